@@ -1,0 +1,1 @@
+"""A configuration-driven runner for reinforcement-learning experiments."""

@@ -1,0 +1,33 @@
+"""Errors in what the user gave us, and the helpers that word them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UsageError(Exception):
+    """Bad config, arguments or input file: exit code 2, a short message and no traceback."""
+
+
+def nearest(name: str, options: Iterable[str], cutoff: float = 0.6) -> str | None:
+    matches = difflib.get_close_matches(name, list(options), n=1, cutoff=cutoff)
+    return matches[0] if matches else None
+
+
+def did_you_mean(name: str, options: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no option is close."""
+    match = nearest(name, options)
+    return f" Did you mean {match}?" if match else ""
+
+
+def install_hint(extra: str) -> str:
+    return f'In the rlrun checkout, run: pip install ".[{extra}]"'
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"{purpose} needs {module}, which is missing. {install_hint(extra)}") from error
