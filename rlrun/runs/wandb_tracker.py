@@ -1,0 +1,177 @@
+"""Sends a run to wandb through a worker process (wandb_worker.py).
+
+The client starts threads, hooks `sys.exit` and the console, keeps global state, takes a second to import
+and can block on the network. In a process of its own none of that reaches training. Messages travel
+through an unlinked file and not a pipe, so a slow or dead worker can never block the writer.
+"""
+
+import json
+import math
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from rlrun.runs import wandb_worker
+from rlrun.runs.tracker import Tracker
+
+INIT_SECONDS = 15.0
+FINISH_SECONDS = 30.0
+# Time for the worker to import wandb and catch up on a busy machine, on top of wandb's own limits.
+SLACK_SECONDS = 45.0
+
+
+def sync_command(directory: Path) -> str:
+    """The command that uploads every offline run of the trackers that were given `directory`."""
+    folder = directory.absolute() / "wandb"
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
+    return f"wandb sync {shlex.quote(str(folder))}"
+
+
+class WandbTracker(Tracker):
+    """One wandb run, whose files go to `directory`/wandb. The jobs of a sweep may share `directory`.
+
+    `mode` is auto, online or offline. With `resumed`, the run of the same `run_id` is continued.
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str,
+        project: str | None,
+        entity: str | None,
+        tags: Sequence[str],
+        group: str | None,
+        name: str | None,
+        directory: Path,
+        run_id: str,
+        config: Mapping[str, Any],
+        resumed: bool,
+        job_type: str = "train",
+    ) -> None:
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._files = ExitStack()
+        self._state: dict[str, Any] = {}
+        if mode == "auto" and os.environ.get("WANDB_MODE") == "disabled":
+            return
+        init_seconds = _seconds("WANDB_INIT_TIMEOUT", INIT_SECONDS)
+        finish_seconds = _seconds("WANDB_FINISH_TIMEOUT", FINISH_SECONDS)
+        self._patience = init_seconds + finish_seconds + SLACK_SECONDS
+        try:
+            self._sync = sync_command(directory)
+            self._messages, worker_input = _channel(self._files)
+            worker_output, self._replies = _channel(self._files)
+            self._worker = subprocess.Popen(
+                [sys.executable, "-P", wandb_worker.__file__, str(os.getpid())],
+                stdin=worker_input,
+                stdout=worker_output,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is for the run, which then finishes the worker
+            )
+        except OSError as error:
+            self._state["error"] = str(error)
+            self._files.close()
+            return
+        run = {"id": run_id, "project": project, "entity": entity, "tags": list(tags), "group": group}
+        self._send(
+            "start",
+            mode=mode,
+            directory=directory.absolute(),
+            resumed=resumed,
+            init_seconds=init_seconds,
+            finish_seconds=finish_seconds,
+            run={**run, "name": name, "job_type": job_type, "config": config},
+        )
+
+    def log(self, row: Mapping[str, float]) -> None:
+        self._send("log", row=row)
+
+    def alert(self, record: Mapping[str, Any], stop: bool) -> None:
+        self._send("alert", record=record, stop=stop)
+
+    def image(self, name: str, path: Path) -> None:
+        self._send("image", name=name, path=path.absolute())
+
+    def table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Record a table, given as rows that all have the same keys."""
+        self._send("table", name=name, rows=rows)
+
+    def finish(self, summary: Mapping[str, Any], exit_code: int, checkpoint: Path | None) -> None:
+        if self._worker is None:
+            return
+        path = checkpoint and checkpoint.absolute()
+        sent = self._send("finish", summary=summary, exit_code=exit_code, checkpoint=path)
+        try:
+            if code := self._worker.wait(self._patience if sent else 0):
+                self._state.setdefault("error", f"its process ended with code {code}")
+        except subprocess.TimeoutExpired:
+            self._state.setdefault("error", f"no answer in {self._patience:.0f} seconds")
+        finally:
+            self._worker.kill()
+            self._worker.wait()
+            self._read_replies()
+            self._worker = None
+            self._files.close()
+
+    def note(self) -> str | None:
+        self._read_replies()
+        state = self._state
+        if "error" in state:
+            return f"wandb failed ({state['error']}); the results on disk are not affected"
+        if state.get("unsent"):
+            return f"wandb did not get all of the run. Upload the rest: {self._sync} --include-online"
+        if "offline" in state:
+            reason = f" ({state['offline']})" if state["offline"] else ""
+            line = f"wandb is offline{reason}. To upload: {self._sync}"
+        elif "url" in state:
+            line = f"wandb: {state['url']}"
+        else:
+            return None
+        return f"{line} (left out: {state['skipped']})" if "skipped" in state else line
+
+    def _send(self, kind: str, **arguments: Any) -> bool:
+        if self._worker is None:
+            return False
+        try:
+            line = json.dumps([kind, arguments], default=_plain, skipkeys=True).encode() + b"\n"
+            if self._messages.write(line) != len(line):
+                raise OSError("no space left for temporary files")
+        except (OSError, ValueError) as error:
+            self._state.setdefault("error", str(error))
+            return False
+        return True
+
+    def _read_replies(self) -> None:
+        if self._worker is not None:
+            while (reply := wandb_worker.read_message(self._replies)) is not None:
+                self._state.update(reply)
+
+
+def _channel(files: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+    """The writing and the reading end of a new file that has no name, so that no exit leaves it behind."""
+    with tempfile.NamedTemporaryFile(prefix="rlrun-wandb-") as file:
+        path = Path(file.name)
+        return files.enter_context(path.open("ab", buffering=0)), files.enter_context(path.open("rb"))
+
+
+def _seconds(variable: str, default: float) -> float:
+    try:
+        seconds = float(os.environ.get(variable, default))
+    except ValueError:
+        return default
+    return seconds if 0 < seconds < math.inf else default
+
+
+def _plain(value: Any) -> Any:
+    """What JSON gets for a value that it does not know."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence) and not isinstance(value, bytes):
+        return list(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,220 @@
+"""The process that talks to wandb, started by wandb_tracker.py as a script.
+
+It reads `[method, arguments]` lines from standard input and answers with JSON objects on standard output.
+It imports nothing from rlrun, and sees neither the run's command line nor its console.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+POLL_SECONDS = 0.05
+MAX_TAG_LENGTH = 64
+
+SETTINGS: dict[str, Any] = {
+    "silent": True,
+    "console": "off",
+    "finish_timeout_raises": True,
+    # These would describe the worker and not the run, cost CPU time, and can hold secrets (a git remote).
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "label_disable": True,
+    "sagemaker_disable": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+    # Parallel jobs share a folder, and would race for the `latest-run` link.
+    "symlink": False,
+}
+
+
+def read_message(file: IO[bytes]) -> Any:
+    """The next line of a growing file, parsed, or None when it is not complete yet."""
+    line = file.readline()
+    if line.endswith(b"\n"):
+        return json.loads(line)
+    file.seek(-len(line), os.SEEK_CUR)
+    return None
+
+
+def describe(error: BaseException) -> str:
+    text = " ".join(str(error).split()) or type(error).__name__
+    if key := os.environ.get("WANDB_API_KEY"):
+        text = text.replace(key, "***")
+    sentence = re.sub(r"://[^/\s@]+@", "://", text).split(". ")[0]
+    return sentence[:200].rstrip(".")
+
+
+class Session:
+    """A wandb run. Its public methods are the messages."""
+
+    def __init__(self, replies: IO[str], parent: int) -> None:
+        self._replies = replies
+        self._parent = parent
+        self._step = 0
+        self._logged_before = -1
+
+    def start(
+        self,
+        mode: str,
+        directory: str,
+        resumed: bool,
+        init_seconds: float,
+        finish_seconds: float,
+        run: dict[str, Any],
+    ) -> None:
+        folder = Path(directory, "wandb")
+        folder.mkdir(parents=True, exist_ok=True)
+        self._wandb = wandb = _import_wandb(folder, init_seconds)
+        run["tags"] = [str(tag)[:MAX_TAG_LENGTH] for tag in run["tags"] if str(tag)] or None
+        settings = {
+            **SETTINGS,
+            "init_timeout": init_seconds,
+            "finish_timeout": finish_seconds,
+            "stop_fn": self._interrupt_parent,
+        }
+
+        def init(mode: str) -> Any:
+            resume = "allow" if resumed else None
+            return wandb.init(**run, mode=mode, dir=directory, resume=resume, settings=settings)
+
+        # wandb's own settings come from WANDB_MODE, `wandb offline` and `wandb disabled`.
+        preferred = wandb.setup().settings.mode
+        if mode == "auto" and preferred == "disabled":
+            self._run = init("disabled")
+            return
+        offline_reason = None
+        if mode == "offline" or (mode == "auto" and preferred in ("offline", "dryrun")):
+            offline_reason = ""
+        else:
+            try:
+                self._run = init("online")  # with no terminal to prompt on, a missing key raises
+            except Exception as error:
+                offline_reason = describe(error)
+                if not isinstance(error, wandb.errors.UsageError):
+                    wandb.teardown(exit_code=1)  # frees the run id, and stops the retries
+        if offline_reason is None:
+            self._logged_before = self._run.summary.get("step", -1) if self._run.resumed else -1
+            self.reply(url=self._run.url)
+        else:
+            self._run = init("offline")
+            self.reply(offline=offline_reason)
+        self._run.define_metric("step", hidden=True)
+        self._run.define_metric("*", step_metric="step")
+
+    def log(self, row: dict[str, float]) -> None:
+        self._step = int(row["step"])
+        # After a kill, training repeats the steps since its checkpoint, and the server has those already.
+        if self._step > self._logged_before:
+            self._run.log(row)
+
+    def alert(self, record: dict[str, Any], stop: bool) -> None:
+        code = record.get("code", "unknown")
+        self._run.summary["fault" if stop else f"warnings/{code}"] = record
+        text = " ".join(str(record[key]) for key in ("message", "hint") if record.get(key))
+        title = f"{'Stopped' if stop else 'Warning'}: {code}"
+        self._run.alert(title[:63], text[:4000], level="ERROR" if stop else "WARN", wait_duration=0)
+
+    def image(self, name: str, path: str) -> None:
+        self._run.log({name: self._wandb.Image(path), "step": max(self._step, self._logged_before)})
+
+    def table(self, name: str, rows: list[dict[str, Any]]) -> None:
+        data = [list(row.values()) for row in rows]
+        self._run.log({name: self._wandb.Table(columns=list(rows[0]), data=data), "step": self._step})
+
+    def finish(self, summary: dict[str, Any], exit_code: int, checkpoint: str | None) -> None:
+        with self.surviving("the summary"):
+            self._run.summary.update(summary)
+        if checkpoint:
+            with self.surviving("the checkpoint"):
+                artifact = self._wandb.Artifact(f"model-{self._run.id}", type="model")
+                artifact.add_file(checkpoint, skip_cache=True)
+                self._run.log_artifact(artifact)
+        try:
+            self._run.finish(exit_code)
+        except TimeoutError:
+            self.reply(unsent=not self._run.offline)
+
+    def close(self) -> None:
+        """Stop wandb's own service process, and wait for it."""
+        if "wandb" in sys.modules:
+            sys.modules["wandb"].teardown()
+
+    def reply(self, **state: Any) -> None:
+        print(json.dumps(state), file=self._replies, flush=True)
+
+    @contextlib.contextmanager
+    def surviving(self, what: str) -> Iterator[None]:
+        """One item that wandb rejects must not cost the others."""
+        try:
+            yield
+        except Exception as error:
+            self.reply(skipped=f"{what}: {describe(error)}")
+
+    def _interrupt_parent(self) -> None:
+        """The Stop button of wandb's page acts like Ctrl-C."""
+        if os.getppid() == self._parent:
+            os.kill(self._parent, signal.SIGINT)
+
+
+def _import_wandb(folder: Path, init_seconds: float) -> Any:
+    os.environ.pop("WANDB_SERVICE", None)  # a wandb session of the user's own script stays the user's
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_HTTP_TIMEOUT", str(max(1, round(init_seconds))))
+    # Offline artifacts wait here until they are synced; a cluster's home folder may be read-only.
+    os.environ.setdefault("WANDB_DATA_DIR", str(folder / "data"))
+    os.environ.setdefault("WANDB_CACHE_DIR", str(folder / "cache"))
+    gc.disable()  # the import makes many objects and no garbage
+    import wandb
+
+    gc.freeze()
+    gc.enable()
+    return wandb
+
+
+def _messages(file: IO[bytes], parent: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    while True:
+        orphaned = os.getppid() != parent  # asked first, so that the parent's last lines are still read
+        if (message := read_message(file)) is not None:
+            yield message
+        elif orphaned:
+            yield "finish", {"summary": {"status": "killed"}, "exit_code": 1, "checkpoint": None}
+        else:
+            time.sleep(POLL_SECONDS)
+
+
+def main(parent: int) -> None:
+    # A scheduler signals every process of a job, and the run still has its last rows to send.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    session = Session(os.fdopen(os.dup(1), "w"), parent)
+    os.dup2(2, 1)
+    messages = _messages(os.fdopen(os.dup(0), "rb"), parent)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    try:
+        session.start(**next(messages)[1])
+        for method, arguments in messages:
+            if method == "finish":
+                session.finish(**arguments)
+                break
+            with session.surviving(arguments.get("name", "a row")):
+                getattr(session, method)(**arguments)
+    except Exception as error:
+        session.reply(error=describe(error))
+    finally:
+        session.close()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
+    os._exit(0)  # everything is written, and the run is waiting: skip the interpreter's slow shutdown
