@@ -1,0 +1,1 @@
+"""A controller and one trading agent per asset, on generated or real prices."""
