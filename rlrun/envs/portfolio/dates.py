@@ -26,7 +26,7 @@ class _MonthNames(parser.parserinfo):
     """English, German, French, Spanish, Italian, Dutch and Portuguese month names."""
 
     MONTHS = [  # noqa: RUF012
-        tuple(names.split())  # type: ignore[misc]
+        tuple(names.split())
         for names in (
             "jan january januar jän janv janvier ene enero gen gennaio januari janeiro",
             "feb february februar févr février febrero febbraio februari fev fevereiro",

@@ -189,7 +189,8 @@ def _dated_rows(
 ) -> tuple[list[Row], list[str]]:
     """Leave out remarks, repeated headers and a footer. A row of prices needs its date."""
     body: list[Row] = []
-    skipped, undated = [], []
+    skipped: list[int] = []
+    undated: list[int] = []
     has_digit = re.compile(r"\d").search
     for row in rows:
         line, cells = row
