@@ -1,0 +1,1 @@
+"""Environments: Gymnasium adapters and batched tensor problems."""

@@ -1,0 +1,1 @@
+"""Routing problems: TSP and CVRP as tensors, their files, and local search."""

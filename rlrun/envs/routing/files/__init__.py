@@ -1,0 +1,1 @@
+"""Readers and writers of routing files. Nothing here imports torch."""
