@@ -105,6 +105,8 @@ class Session:
                     wandb.teardown(exit_code=1)  # frees the run id, and stops the retries
         if offline_reason is None:
             self._logged_before = self._run.summary.get("step", -1) if self._run.resumed else -1
+            if self._run.summary.get("fault"):
+                self._run.summary["fault"] = None  # it belonged to the attempt that this one resumes
             self.reply(url=self._run.url)
         else:
             self._run = init("offline")

@@ -1,0 +1,255 @@
+"""The real wandb client, offline and against the loopback mock."""
+
+import os
+import random
+import shlex
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from rlrun.runs import wandb_tracker
+from rlrun.runs.wandb_tracker import WandbTracker, sync_command
+from tests.runs.wandb_mock import KEY, MockServer, read_offline
+
+CONFIG = {"seed": 0, "optim": {"name": "lion", "lr": 1e-4}}
+FAULT = {"code": "nan_obs", "message": "NaN in obs[2].", "hint": "Check the env.", "source": "env"}
+ARGUMENTS = {
+    "mode": "auto",
+    "project": "demo",
+    "entity": None,
+    "tags": ["a"],
+    "group": "sweep-1",
+    "name": "optim=lion",
+    "run_id": "run1",
+    "config": CONFIG,
+    "resumed": False,
+}
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch, tmp_path):
+    """Every test has an empty home folder and no key, and can reach no server but the mock."""
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "XDG_")) or name == "NETRC"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    with MockServer() as mock:
+        monkeypatch.setenv("WANDB_BASE_URL", mock.url)
+        monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+        yield mock
+
+
+@pytest.fixture
+def key(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+
+
+def start(directory, steps=(), **changes):
+    tracker = WandbTracker(directory=directory, **ARGUMENTS | changes)
+    for step in steps:
+        tracker.log({"step": step, "train/return": step / 2})
+    return tracker
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def sync(note):
+    command = shlex.split(note[note.rindex("wandb sync") :])
+    environ = os.environ | {"WANDB_API_KEY": KEY}
+    subprocess.run([sys.executable, "-m", *command], env=environ, check=True, capture_output=True, timeout=90)
+
+
+def test_without_a_key_everything_is_stored_offline_and_the_process_is_left_as_it_was(
+    tmp_path, server, capfd
+):
+    def process_state():
+        me = psutil.Process()
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        streams = (random.getstate(), np.random.get_state()[1].tolist())
+        return handlers, streams, dict(os.environ), me.num_fds(), me.children(recursive=True)
+
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "curve.png")
+    (tmp_path / "last.ckpt").write_bytes(b"weights")
+    before = process_state()
+    tracker = start(tmp_path, [10, 25], tags=["a", "x" * 80])
+    tracker.log({"step": np.int64(40), "eval/return": np.float32(1.5)})
+    tracker.alert(FAULT | {"code": "no_signal"}, stop=False)
+    tracker.alert(FAULT, stop=True)
+    tracker.image("curve", tmp_path / "curve.png")
+    tracker.image("tours", tmp_path / "missing.png")
+    wait_for(tracker.note)
+    helpers = [child for child in psutil.Process().children(recursive=True) if child not in before[-1]]
+    tracker.finish({"status": "failed"}, 3, tmp_path / "last.ckpt")
+
+    assert len(helpers) >= 2 and all(map(gone, helpers))
+    assert process_state() == before
+    assert capfd.readouterr() == ("", "") and server.traffic == b""
+    assert "No API key" in tracker.note() and "wandb sync wandb (left out: tours" in tracker.note()
+    (run,) = read_offline(tmp_path)
+    assert run.info == {
+        "run_id": "run1",
+        "project": "demo",
+        "entity": "",
+        "display_name": "optim=lion",
+        "run_group": "sweep-1",
+        "job_type": "train",
+        "tags": ["a", "x" * 64],
+    }
+    assert {name: run.config[name] for name in CONFIG} == CONFIG
+    assert run.column("train/return") == [(10, 5), (25, 12.5)] and run.column("eval/return") == [(40, 1.5)]
+    assert run.axes["*"] == "step"
+    assert [alert[:2] for alert in run.alerts] == [
+        ("WARN", "Warning: no_signal"),
+        ("ERROR", "Stopped: nan_obs"),
+    ]
+    assert run.summary["fault"] == FAULT and run.summary["status"] == "failed" and run.exit_code == 3
+    assert list(run.files.values()) == [(tmp_path / "curve.png").read_bytes()]
+    (entry,) = run.artifacts[0].manifest.contents
+    assert entry.path == "last.ckpt" and Path(entry.local_path).read_bytes() == b"weights"
+
+
+def test_a_key_in_netrc_goes_online_and_a_resumed_run_repeats_no_step(tmp_path, server):
+    (tmp_path / ".netrc").write_text(f"machine {server.url[7:]}\n  login user\n  password {KEY}\n")
+    (tmp_path / ".netrc").chmod(0o600)
+    first = start(tmp_path, [10, 20, 30])
+    first.alert(FAULT, stop=True)
+    first.finish({"status": "failed"}, 3, None)
+    run = server.runs["run1"]
+    assert first.note() == f"wandb: {server.url}/team/demo/runs/run1"
+    assert run.exit_code == 3 and run.alerts == [
+        ("ERROR", "Stopped: nan_obs", "NaN in obs[2]. Check the env.")
+    ]
+    assert run.info["groupName"] == "sweep-1" and run.config["optim"] == CONFIG["optim"]
+
+    start(tmp_path, [20, 30, 40], resumed=True, config=CONFIG | {"seed": 1}).finish({"status": "ok"}, 0, None)
+    assert list(server.runs) == ["run1"] and run.exit_code == 0 and run.summary["status"] == "ok"
+    assert run.summary.get("fault") is None and run.config["seed"] == 1
+    assert run.column("train/return") == [(10, 5), (20, 10), (30, 15), (40, 20)]
+
+
+def test_one_printed_command_syncs_a_shared_folder_with_a_resumed_run(tmp_path, server, key, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    folder = tmp_path / "a sweep"
+    one, two = start(folder, [1, 2]), start(folder, [7], run_id="run2")
+    one.finish({}, 130, None)
+    two.finish({}, 1, None)
+    start(folder, [3], resumed=True).finish({}, 0, None)
+    assert server.traffic == b"" and one.note() == f"wandb is offline. To upload: {sync_command(folder)}"
+
+    monkeypatch.delenv("WANDB_MODE")
+    sync(one.note())
+    assert server.runs["run1"].column("train/return") == [(1, 0.5), (2, 1), (3, 1.5)]
+    assert server.runs["run2"].column("train/return") == [(7, 3.5)]
+    assert {name: run.exit_code for name, run in server.runs.items()} == {"run1": 0, "run2": 1}
+
+
+def test_a_server_that_goes_away_in_mid_run_loses_nothing(tmp_path, server, key, monkeypatch):
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
+    tracker = start(tmp_path, range(1, 100))
+    wait_for(lambda: "run1" in server.runs and server.runs["run1"].history)
+    server.close()
+    for step in range(100, 500):
+        tracker.log({"step": step, "train/return": step / 2})
+    tracker.finish({}, 0, None)
+    assert "did not get all" in tracker.note() and server.runs["run1"].exit_code is None
+
+    with MockServer() as revived:
+        revived.runs = server.runs
+        monkeypatch.setenv("WANDB_BASE_URL", revived.url)
+        sync(tracker.note())
+    # A sync sends the whole run again, and a row that it repeats keeps its number.
+    rows = {(row["_step"], row["step"]) for row in server.runs["run1"].history}
+    assert sorted(rows) == list(enumerate(range(1, 500)))
+    assert server.runs["run1"].exit_code == 0
+
+
+@pytest.mark.parametrize("trouble", ["silent", "down", "wrong key", "malformed key"])
+def test_a_server_that_cannot_be_used_leaves_an_offline_run(tmp_path, server, key, monkeypatch, trouble):
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "1")
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "2")
+    server.silent = trouble == "silent"
+    server.status = 401
+    if trouble == "down":
+        server.close()
+    if trouble == "malformed key":
+        monkeypatch.setenv("WANDB_API_KEY", "too-short")
+    tracker = start(tmp_path, [4], mode="online")
+    tracker.finish({}, 0, None)
+    assert (
+        tracker.note().startswith("wandb is offline (") and os.environ["WANDB_API_KEY"] not in tracker.note()
+    )
+    (run,) = read_offline(tmp_path)
+    assert run.column("train/return") == [(4, 2)] and run.exit_code == 0
+
+
+def test_a_killed_run_is_marked_failed_with_all_rows_and_no_secret(tmp_path, server, key):
+    script = f"""
+        import sys, time
+        from pathlib import Path
+        from rlrun.runs.wandb_tracker import WandbTracker
+        tracker = WandbTracker(directory=Path("run"), **{ARGUMENTS!r})
+        while not tracker.note():
+            time.sleep(0.02)
+        tracker.log({{"step": 8, "train/return": 1.0}})
+        assert "wandb" not in sys.modules
+        print(sys.argv[1], flush=True)
+        time.sleep(90)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script), "env.kwargs.token=hunter2"]
+    environ = os.environ | {"MY_TOKEN": "hunter2"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environ) as process:
+        assert b"hunter2" in process.stdout.readline()
+        helpers = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    wait_for(lambda: all(map(gone, helpers)))
+    assert server.runs["run1"].exit_code == 1 and server.runs["run1"].column("train/return") == [(8, 1)]
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert b"hunter2" not in stored + server.traffic and KEY.encode() not in stored + server.traffic
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_dead_or_frozen_worker_never_blocks_the_run(tmp_path, monkeypatch, fate):
+    for name in ("INIT_SECONDS", "FINISH_SECONDS", "SLACK_SECONDS"):
+        monkeypatch.setattr(wandb_tracker, name, 0.1)
+    before = psutil.Process().children()
+    tracker = start(tmp_path)
+    (worker,) = [child for child in psutil.Process().children() if child not in before]
+    worker.send_signal(fate)
+    for step in range(5000):  # far more than a pipe holds
+        tracker.log({"step": step, "train/return": 0.0})
+    tracker.finish({}, 0, None)
+    tracker.finish({}, 0, None)
+    assert tracker.note().startswith("wandb failed") and gone(worker)
+
+
+def test_a_setting_that_wandb_refuses_is_named(tmp_path):
+    tracker = start(tmp_path, [1], project="a/b")
+    tracker.finish({}, 0, None)
+    assert tracker.note().startswith("wandb failed (Invalid project name 'a/b'")
+
+
+def test_wandb_mode_disabled_starts_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    tracker = start(tmp_path, [1])
+    tracker.finish({}, 0, None)
+    assert tracker.note() is None and not (tmp_path / "wandb").exists()
