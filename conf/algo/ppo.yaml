@@ -1,0 +1,10 @@
+# @package _global_
+algo:
+  rollout_steps: 128
+  minibatch_size: 128
+  epochs: 10
+  gae_lambda: 0.95
+  clip_range: 0.2
+  baseline: critic
+  normalize_advantages: true
+tuned_lr: {adamw: 5e-4, lion: 1e-4, hybrid: 5e-4}

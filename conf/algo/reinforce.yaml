@@ -1,0 +1,6 @@
+# @package _global_
+algo:
+  rollout_steps: 32
+  whole_episodes: true
+  baseline: moving_average
+tuned_lr: {adamw: 3e-3, lion: 1e-3, hybrid: 3e-3}

@@ -1,0 +1,2 @@
+kind: gym
+id: CartPole-v1

@@ -1,0 +1,2 @@
+kind: problem
+num_envs: 32

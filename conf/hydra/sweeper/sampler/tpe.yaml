@@ -1,0 +1,3 @@
+_target_: optuna.samplers.TPESampler
+seed: 0
+n_startup_trials: 8

@@ -1,0 +1,2 @@
+kind: mlp
+hidden_sizes: [64, 64]

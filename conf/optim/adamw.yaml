@@ -1,0 +1,2 @@
+kind: adamw
+lr: ${tuned_lr.adamw}

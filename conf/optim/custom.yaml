@@ -1,0 +1,2 @@
+kind: custom
+lr: 1e-3

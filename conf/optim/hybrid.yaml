@@ -1,0 +1,2 @@
+kind: hybrid
+lr: ${tuned_lr.hybrid}

@@ -1,0 +1,6 @@
+# @package _global_
+total_steps: 1_000_000
+env: {num_envs: 4}
+model: {normalize_obs: true}
+algo: {rollout_steps: 512, minibatch_size: 64, normalize_returns: true}
+tuned_lr: {adamw: 3e-4}

@@ -1,0 +1,3 @@
+# @package _global_
+defaults: [/preset/problem/common, _self_]
+algo: {baseline: starts_mean}

@@ -1,0 +1,1 @@
+"""The typed config: schema, composition and validation. Nothing here imports torch."""

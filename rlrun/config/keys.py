@@ -1,0 +1,62 @@
+"""Declaring a config key: its default, meaning and valid values in one place."""
+
+import copy
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`low` and `high` are inclusive, `above` and `below` exclusive. For a list they bind each item."""
+
+    doc: str
+    low: float | None = None
+    high: float | None = None
+    above: float | None = None
+    below: float | None = None
+    choices: tuple[str, ...] = ()
+    path: bool = False  # the value may name a user's file, as FILE or FILE.py:Name
+
+    def admits(self, value: float) -> bool:
+        return not (
+            (self.low is not None and value < self.low)
+            or (self.high is not None and value > self.high)
+            or (self.above is not None and value <= self.above)
+            or (self.below is not None and value >= self.below)
+        )
+
+    def valid_values(self) -> str:
+        if self.choices:
+            return "one of " + ", ".join(self.choices)
+        if self.low is not None and self.high is not None:
+            return f"between {self.low:,} and {self.high:,}"
+        bounds = {"at least": self.low, "above": self.above, "at most": self.high, "below": self.below}
+        return " and ".join(f"{word} {bound:,}" for word, bound in bounds.items() if bound is not None)
+
+
+def key(default: Any, doc: str, **limits: Any) -> Any:
+    """A dataclass field with a Rule; `limits` are Rule's fields."""
+    metadata = {"rule": Rule(doc, **limits)}
+    if isinstance(default, list | dict):
+        return dataclasses.field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def rules(section: Any) -> dict[str, Rule]:
+    """The keys of a section, given as a class or an instance."""
+    return {f.name: f.metadata["rule"] for f in dataclasses.fields(section) if "rule" in f.metadata}
+
+
+@dataclass(frozen=True)
+class Section:
+    def check(self) -> None:
+        """Raise UsageError for values that are valid alone but not together."""
+
+
+@dataclass(frozen=True)
+class Option(Section):
+    """A section that a config group fills."""
+
+    name: str = key("", "The chosen option of the config group; set by rlrun.")
+    kind: str = key("", "Which set of keys applies; set by the option's YAML file.")

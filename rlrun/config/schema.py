@@ -1,0 +1,48 @@
+"""The whole config, and which dataclass each kind of each group uses."""
+
+from dataclasses import dataclass
+
+from rlrun.config.keys import Option, Section, key
+from rlrun.config.sections.algo import AlgoConfig
+from rlrun.config.sections.env import EnvConfig, GymEnv
+from rlrun.config.sections.external import ExternalEnv
+from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
+from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, MomentumOptim, OptimConfig
+from rlrun.config.sections.pettingzoo import PettingZooEnv
+from rlrun.config.sections.portfolio import PortfolioEnv
+from rlrun.config.sections.preference import NashAlgo, PreferenceEnv
+from rlrun.config.sections.routing import ProblemEnv
+from rlrun.config.sections.run import EvalConfig, GuardsConfig, LoggerConfig, TrainerConfig
+from rlrun.config.sections.sweep import SweepConfig
+
+# The first kind of each group is the one that a YAML file without `kind` gets.
+KINDS: dict[str, dict[str, type[Option]]] = {
+    "env": {
+        "gym": GymEnv,
+        "problem": ProblemEnv,
+        "pettingzoo": PettingZooEnv,
+        "portfolio": PortfolioEnv,
+        "external": ExternalEnv,
+        "preference": PreferenceEnv,
+    },
+    "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},
+    "algo": {"policy_gradient": AlgoConfig, "nash_md": NashAlgo},
+    "optim": {"adamw": AdaptiveOptim, "lion": MomentumOptim, "hybrid": AdaptiveOptim, "custom": CustomOptim},
+    "logger": {"wandb": LoggerConfig, "none": LoggerConfig},
+}
+
+
+@dataclass(frozen=True)
+class Config(Section):
+    env: EnvConfig
+    model: ModelConfig
+    algo: AlgoConfig
+    optim: OptimConfig
+    trainer: TrainerConfig
+    guards: GuardsConfig
+    eval: EvalConfig
+    logger: LoggerConfig
+    sweep: SweepConfig
+    seed: int = key(0, "Every random stream of the run derives from this.", low=0)
+    total_steps: int = key(200_000, "Env steps over all copies and ranks; for routing, decisions.", low=1)
+    init_from: str | None = key(None, "A run folder whose last weights this run starts from.", path=True)

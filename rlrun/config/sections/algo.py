@@ -1,0 +1,46 @@
+"""Keys of the policy-gradient algorithms. REINFORCE, A2C and PPO differ only in these values."""
+
+from dataclasses import dataclass
+
+from rlrun.config.keys import Option, key
+from rlrun.errors import UsageError
+
+BASELINES = ("none", "moving_average", "critic", "starts_mean", "greedy_rollout")
+
+
+@dataclass(frozen=True)
+class AlgoConfig(Option):
+    rollout_steps: int = key(
+        128,
+        "Steps per env copy and iteration; with whole episodes, the least. Unused by batched problems.",
+        low=1,
+    )
+    whole_episodes: bool | None = key(
+        None, "Collect only complete episodes; null does so where the baseline or the env needs it."
+    )
+    max_episode_steps: int = key(10_000, "With whole episodes, a longer episode stops the run.", low=1)
+    minibatch_size: int | None = key(
+        None, "Transitions per update, or instances for batched problems; null is all of them.", low=1
+    )
+    epochs: int = key(1, "Passes over each rollout.", low=1)
+    gamma: float = key(0.99, "Discount.", low=0, high=1)
+    gae_lambda: float = key(1.0, "GAE's lambda, used with a critic.", low=0, high=1)
+    clip_range: float | None = key(None, "PPO's ratio clip; null is the plain policy gradient.", above=0)
+    target_kl: float | None = key(None, "End an iteration's updates once KL passes 1.5 times this.", above=0)
+    entropy_coef: float = key(0.0, "Weight of the entropy bonus.", low=0)
+    value_coef: float = key(0.5, "Weight of the critic's squared error.", low=0)
+    baseline: str = key(
+        "critic",
+        "What returns are measured against. The last two are for batched problems.",
+        choices=BASELINES,
+    )
+    baseline_decay: float = key(0.8, "Share of the moving average kept at each iteration.", low=0, below=1)
+    normalize_advantages: bool = key(False, "Standardise each rollout's advantages.")
+    normalize_returns: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
+
+    def check(self) -> None:
+        if self.whole_episodes is False and self.baseline != "critic":
+            raise UsageError(
+                f"algo.baseline={self.baseline} needs whole episodes, since only a critic can value the rest "
+                "of one. Set algo.whole_episodes=true or algo.baseline=critic."
+            )

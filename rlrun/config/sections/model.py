@@ -1,0 +1,61 @@
+"""Keys of the policies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlrun.config.keys import Option, key
+from rlrun.errors import UsageError
+
+
+@dataclass(frozen=True)
+class ModelConfig(Option):
+    normalize_obs: bool = key(False, "Standardise Box observations (not images) by running statistics.")
+    init_log_std: float = key(
+        0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
+    )
+
+
+@dataclass(frozen=True)
+class MlpModel(ModelConfig):
+    hidden_sizes: list[int] = key([64, 64], "Layer widths of the actor, and of the separate critic.", low=1)
+    activation: str = key("tanh", "The hidden layers' activation.", choices=("tanh", "relu"))
+
+
+@dataclass(frozen=True)
+class CnnModel(ModelConfig):
+    channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1)
+    hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1)
+
+
+@dataclass(frozen=True)
+class GraphModel(ModelConfig):
+    embed_dim: int = key(64, "Width of the node embeddings.", low=1)
+    num_layers: int = key(3, "Self-attention layers in the encoder.", low=1)
+    num_heads: int = key(4, "Attention heads; must divide `embed_dim`.", low=1)
+    feedforward_dim: int | None = key(
+        None, "Width of the feed-forward layers; null is 2 × `embed_dim`.", low=1
+    )
+    logit_clip: float = key(10.0, "Logits are squashed into ± this value.", above=0)
+    norm: str = key(
+        "auto",
+        "The encoder's normalisation; `auto` is `instance` for batched problems and `layer` otherwise.",
+        choices=("auto", "instance", "layer"),
+    )
+
+    def check(self) -> None:
+        if self.embed_dim % self.num_heads:
+            fits = [str(n) for n in range(1, 17) if self.embed_dim % n == 0]
+            raise UsageError(
+                f"model.num_heads={self.num_heads} must divide model.embed_dim={self.embed_dim}: "
+                f"{', '.join(fits)} would."
+            )
+
+
+@dataclass(frozen=True)
+class CustomModel(ModelConfig):
+    id: str = key("", "Your nn.Module, as `package.module:Name` or `./file.py:Name`.", path=True)
+    kwargs: dict[str, Any] = key({}, "Arguments after the observation and action spaces.")
+
+    def check(self) -> None:
+        if not self.id:
+            raise UsageError("model=custom needs model.id, such as model.id=./file.py:Name.")

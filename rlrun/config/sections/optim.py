@@ -1,0 +1,50 @@
+"""Keys of the optimizers and their schedules."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlrun.config.keys import Option, key
+from rlrun.errors import UsageError
+
+
+@dataclass(frozen=True)
+class OptimConfig(Option):
+    lr: float = key(3e-4, "Peak learning rate.", low=0)
+    weight_decay: float = key(0.0, "Decoupled weight decay.", low=0)
+    schedule: str = key(
+        "linear", "How the rate falls to 0 over `total_steps`.", choices=("constant", "linear", "cosine")
+    )
+    warmup_iterations: int = key(0, "Iterations over which the rate first rises.", low=0)
+    decay_start: float = key(0.0, "Share of `total_steps` before the rate starts to fall.", low=0, below=1)
+    max_grad_norm: float | None = key(
+        0.5, "Gradients are scaled down to this norm; null is no limit.", above=0
+    )
+
+
+@dataclass(frozen=True)
+class MomentumOptim(OptimConfig):
+    betas: list[float] = key([0.9, 0.999], "The two momentum decays.", low=0, below=1)
+
+    def check(self) -> None:
+        if len(self.betas) != 2:
+            raise UsageError(f"optim.betas must be two numbers, such as [0.9,0.999], not {self.betas}.")
+
+
+@dataclass(frozen=True)
+class AdaptiveOptim(MomentumOptim):
+    eps: float = key(1e-5, "Added to AdamW's denominator.", above=0)
+
+
+@dataclass(frozen=True)
+class CustomOptim(OptimConfig):
+    id: str = key(
+        "", "Any torch optimizer: `torch.optim:SGD`, `package.module:Name` or `./file.py:Name`.", path=True
+    )
+    kwargs: dict[str, Any] = key({}, "Further arguments for it.")
+
+    def check(self) -> None:
+        if not self.id:
+            raise UsageError("optim=custom needs optim.id, such as optim.id=torch.optim:RMSprop.")
+        for name in ("lr", "weight_decay"):
+            if name in self.kwargs:
+                raise UsageError(f"Set optim.{name}, not optim.kwargs.{name}.")

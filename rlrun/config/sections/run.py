@@ -1,0 +1,78 @@
+"""Keys of how a run is carried out, guarded, evaluated and logged."""
+
+from dataclasses import dataclass
+
+from rlrun.config.keys import Option, Section, key
+
+
+@dataclass(frozen=True)
+class TrainerConfig(Section):
+    accelerator: str = key(
+        "auto",
+        "`auto` keeps small MLPs on the CPU and puts other models on a GPU if there is one.",
+        choices=("auto", "cpu", "gpu", "cuda"),
+    )
+    devices: int = key(1, "Ranks that train one run together: GPUs, or CPU processes.", low=1)
+    precision: str = key(
+        "32-true", "`bf16-mixed` runs the network in bfloat16.", choices=("32-true", "32", "bf16-mixed")
+    )
+    threads: int | None = key(
+        None, "Torch threads per rank; null is 1 for small MLPs, else the rank's cores, at most 8.", low=1
+    )
+    backend: str = key(
+        "auto",
+        "What computes actions and gradients; `auto` is `numba` where it applies.",
+        choices=("auto", "torch", "numba"),
+    )
+    max_time: float | None = key(
+        None, "Seconds of training after which this start of the run stops.", above=0
+    )
+    checkpoint_seconds: float = key(30.0, "Time between periodic checkpoints.", low=0)
+    log_every: int | None = key(
+        None, "Steps between metric rows; null is 1% of the steps so far, and at least 512.", low=1
+    )
+
+
+@dataclass(frozen=True)
+class GuardsConfig(Section):
+    enabled: bool = key(True, "Check values, skip bad updates and give early warnings.")
+    on_env_fault: str = key(
+        "stop", "`reset` drops the bad transition and restarts that copy.", choices=("stop", "reset")
+    )
+    max_skipped_updates: int = key(
+        10, "Updates with a non-finite loss or gradient that a run survives.", low=0
+    )
+    max_env_resets: int = key(
+        10,
+        "With `reset`: faults of one copy, with no episode finished between them, that it survives.",
+        low=1,
+    )
+
+
+@dataclass(frozen=True)
+class EvalConfig(Section):
+    every: int | None = key(None, "Steps between evaluations; null is a tenth of `total_steps`.", low=1)
+    episodes: int | None = key(
+        None, "Episodes of each evaluation during training; null is 10, or 256 instances. 0 is none.", low=0
+    )
+    final_episodes: int | None = key(
+        None, "Episodes of the final evaluation; null is 20, or 1,000 instances.", low=1
+    )
+    deterministic: bool = key(True, "Take the most likely action instead of sampling one.")
+    max_episode_steps: int | None = key(
+        None, "Longer episodes are cut and reported; null is the env's time limit, or else 5,000.", low=1
+    )
+
+
+@dataclass(frozen=True)
+class LoggerConfig(Option):
+    name: str = key("", "The run's name in wandb; by default its folder's.")
+    mode: str = key(
+        "auto", "`auto` is online when you have a wandb key.", choices=("auto", "online", "offline")
+    )
+    project: str = key("rlrun", "The wandb project.")
+    entity: str | None = key(None, "The wandb team or user.")
+    tags: list[str] = key([], "Tags of the wandb run.")
+    group: str | None = key(None, "The wandb group; a sweep sets it.")
+    dir: str | None = key(None, "Where wandb keeps its files; null is the run's folder.")
+    upload_checkpoint: bool = key(False, "Send the last checkpoint to wandb as an artifact.")

@@ -1,0 +1,152 @@
+"""Finding the classes and files that a config names."""
+
+import dataclasses
+import functools
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rlrun.config.keys import Section, rules
+from rlrun.config.schema import Config
+from rlrun.errors import UsageError, did_you_mean, install_hint
+
+_EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d"}
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """`place:Name` as (place, Name). Without a colon, the name is empty."""
+    place, colon, name = reference.rpartition(":")
+    return (place, name) if colon else (reference, "")
+
+
+def load_object(reference: str, key: str) -> Callable[..., Any]:
+    """The class or function named by `package.module:Name` or `./file.py:Name`, the value of `key`."""
+    place, name = split_reference(reference)
+    if not name and not place.endswith(".py"):
+        place, _, name = reference.rpartition(".")
+    if not place or not name:
+        raise UsageError(f"{key}={reference} must look like package.module:Name or ./file.py:Name.")
+    if place.endswith(".py") and not Path(place).is_file():
+        raise UsageError(f"{key}: there is no file {place}.")
+    try:
+        module = _import_file(Path(place).resolve()) if place.endswith(".py") else import_module(place)
+    except Exception as error:
+        missing = getattr(error, "name", None) if isinstance(error, ImportError) else None
+        hint = f" {install_hint(_EXTRAS[missing])}" if missing in _EXTRAS else ""
+        raise UsageError(f"{key}: importing {place} failed with {describe(error)}.{hint}") from error
+    try:
+        found = functools.reduce(getattr, name.split("."), module)
+    except AttributeError as error:
+        raise UsageError(f"{key}: {place} has no {name}.{did_you_mean(name, dir(module))}") from error
+    if not callable(found):
+        raise UsageError(f"{key}: {name} in {place} must be a class or a function.")
+    return found
+
+
+def import_module(name: str) -> ModuleType:
+    # `python -m rlrun` finds modules in the working directory, so the console script must too.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return importlib.import_module(name)
+
+
+def check_arguments(
+    factory: Callable[..., Any], positional: int, kwargs: Mapping[str, Any], key: str
+) -> None:
+    """Refuse `key.kwargs` that `factory` cannot be called with, after `positional` arguments of ours."""
+    try:
+        signature = inspect.signature(factory)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*[None] * positional, **kwargs)
+    except TypeError as error:
+        hints = "".join(
+            did_you_mean(name, signature.parameters) for name in kwargs if name not in signature.parameters
+        )
+        takes = ", ".join(signature.parameters)
+        name = getattr(factory, "__name__", "it")
+        raise UsageError(f"Cannot build {name}({takes}) with these {key}.kwargs: {error}.{hints}") from error
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line, with the innermost place outside of libraries that it passed through."""
+    ours = str(Path(__file__).parent.parent)
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "site-packages" not in frame.filename
+        and not frame.filename.startswith((ours, "<", sys.base_prefix + "/lib"))
+    ]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    text = str(error).strip().partition("\n")[0].rstrip(".")[:400]
+    return f"{type(error).__name__}{': ' if text else ''}{text}{place}"
+
+
+def with_absolute_paths(section: Any) -> Any:
+    """A Config or section in which the user's files are named so that any working directory finds them."""
+    changes = {}
+    for name, value in vars(section).items():
+        if isinstance(value, Section):
+            changes[name] = with_absolute_paths(value)
+        elif rules(section)[name].path:
+            changes[name] = _absolute(value)
+    return dataclasses.replace(section, **changes)
+
+
+def user_files(config: Config) -> Iterator[tuple[str, Path]]:
+    """Each (key, file) of the user's code and data, in a config with absolute paths."""
+    for group in ("env", "model", "optim"):
+        section = getattr(config, group)
+        for name, rule in rules(section).items():
+            value = getattr(section, name)
+            for item in (value if isinstance(value, list) else [value]) if rule.path else []:
+                place = _place(item.get("id") if isinstance(item, dict) else item)
+                if place and place.is_absolute():
+                    yield f"{group}.{name}", place
+
+
+def _place(value: Any) -> Path | None:
+    if not isinstance(value, str) or not value:
+        return None
+    place, _ = split_reference(value)
+    return Path(place if place.endswith(".py") else value).expanduser()
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_absolute(item) for item in value]
+    if isinstance(value, dict) and "id" in value:
+        return {**value, "id": _absolute(value["id"])}
+    place = _place(value)
+    if place is None or not os.path.exists(place):
+        return value
+    file, name = split_reference(value)
+    return os.path.abspath(place) + (f":{name}" if name and file.endswith(".py") else "")
+
+
+def _import_file(path: Path) -> ModuleType:
+    source = path.read_bytes()
+    # Named by place and content: two files called env.py stay apart, and a notebook sees an edit.
+    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
+    if name not in sys.modules:
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            # Cached bytecode would miss an edit made within the second.
+            exec(compile(source, str(path), "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
