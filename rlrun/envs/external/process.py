@@ -1,0 +1,182 @@
+"""A child process with pipes that never block past a deadline."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlrun.errors import UsageError
+
+WARDEN = Path(__file__).with_name("warden.py")
+REPORT_SECONDS = 10.0
+LAST_LINES = 20
+ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+class LineTooLong(Exception):
+    """The program wrote more than a line may hold."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a program ended. `status` is negative for a signal, and None where rlrun had to kill it."""
+
+    status: int | None = None
+    output: str = ""
+    unstarted: str | None = None
+
+    @property
+    def last_lines(self) -> str:
+        lines = [ESCAPES.sub("", line)[:500] for line in self.output.splitlines() if line.strip()]
+        return "\n".join(lines[-LAST_LINES:])
+
+    def __str__(self) -> str:
+        if self.status is None:
+            return "closed its standard input or output"
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        name = next((known.name for known in signal.Signals if known == -self.status), -self.status)
+        return f"was killed by signal {name} ({signal.strsignal(-self.status)})"
+
+
+def split_command(command: str | Sequence[str], cwd: str | Path | None = None) -> list[str]:
+    """The words of a command, checked to start with a program. No shell ever reads them."""
+    folder = Path(cwd or ".")
+    if not folder.is_dir():
+        raise UsageError(f"env.cwd: there is no folder {folder}.")
+    if not isinstance(command, str):
+        words = [str(word) for word in command]
+    elif os.sep in command and os.path.isfile(folder / command):  # a path with spaces or quotes in it
+        words = [command]
+    else:
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise UsageError(f"env.command={command!r} cannot be split into words: {error}.") from None
+    if not words or not words[0]:
+        raise UsageError("env=external needs a program to run, such as env.command=./my_program.")
+    name = os.path.expanduser(words[0])
+    path = folder / name
+    if os.sep not in name:
+        if shutil.which(name) is None:
+            advice = f" For the file in this folder, write ./{name}." if os.path.isfile(path) else ""
+            raise UsageError(f"env.command: there is no program {name!r} on the PATH.{advice}")
+    elif not os.path.isfile(path):
+        raise UsageError(f"env.command: there is no file {path.absolute()}.")
+    elif not os.access(path, os.X_OK):
+        raise UsageError(
+            f"env.command: {name} is not executable. Compile it, run chmod +x on it, "
+            "or put its interpreter first."
+        )
+    return [name, *words[1:]]
+
+
+class Process:
+    """A running program. Reads and writes raise TimeoutError at the deadline, and EOFError once it ends."""
+
+    def __init__(
+        self, words: Sequence[str], cwd: str | Path | None, environment: Mapping[str, str], echo: bool
+    ) -> None:
+        if os.name != "posix":
+            raise UsageError("env=external needs Linux or macOS. On Windows, use WSL.")
+        link, far_end = socket.socketpair()
+        with far_end:
+            arguments = [str(far_end.fileno()), str(os.getpid()), str(int(echo)), *words]
+            warden = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(WARDEN), *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                bufsize=0,
+                cwd=cwd,
+                env={**os.environ, **environment},
+                pass_fds=[far_end.fileno()],
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        assert warden.stdin is not None and warden.stdout is not None
+        self._input, self._output = warden.stdin.fileno(), warden.stdout.fileno()
+        os.set_blocking(self._input, False)
+        self._readable, self._writable = select.poll(), select.poll()
+        self._readable.register(self._output, select.POLLIN)
+        self._writable.register(self._input, select.POLLOUT)
+        self._warden, self._link = warden, link
+        self._finish = weakref.finalize(self, _finish, warden, link, os.getpid())
+        self._ending = Ending()
+        self.unread = bytearray()
+
+    def write(self, data: bytes, deadline: float) -> None:
+        while data:
+            try:
+                data = data[os.write(self._input, data) :]
+            except BlockingIOError:
+                _wait(self._writable, deadline)
+            except BrokenPipeError:
+                return  # what the program said before it went comes first: the next read reports both
+
+    def read_line(self, limit: int, deadline: float) -> bytes:
+        searched = 0
+        while (end := self.unread.find(b"\n", searched, limit + 1)) < 0:
+            searched = len(self.unread)
+            if searched > limit:
+                raise LineTooLong
+            self._fill(deadline)
+        return bytes(self.read(end + 1, deadline)[:-1])
+
+    def read(self, size: int, deadline: float) -> bytearray:
+        while len(self.unread) < size:
+            self._fill(deadline)
+        data = self.unread[:size]
+        del self.unread[:size]
+        return data
+
+    def stop(self, grace: float = 0.0) -> Ending:
+        """End the program and all it started. With a grace, first close its input and let it leave."""
+        if self._finish.alive:
+            if grace:
+                assert self._warden.stdin is not None
+                self._warden.stdin.close()
+                leaving = select.poll()
+                leaving.register(self._link, select.POLLIN)
+                leaving.poll(1000 * grace)
+            self._ending = self._finish() or Ending()
+        return self._ending
+
+    def _fill(self, deadline: float) -> None:
+        _wait(self._readable, deadline)
+        chunk = os.read(self._output, 1 << 16)
+        if not chunk:
+            raise EOFError
+        self.unread += chunk
+
+
+def _wait(poller: "select.poll", deadline: float) -> None:
+    # One look comes even after the deadline, in case it was rlrun that was suspended.
+    while not poller.poll(1000 * min(max(deadline - time.monotonic(), 0.0), 3600.0)):
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+
+
+def _finish(warden: "subprocess.Popen[bytes]", link: socket.socket, owner: int) -> Ending:
+    if os.getpid() != owner:  # a fork's copy of the object must not end the owner's program
+        return Ending()
+    ending = Ending()
+    with link:
+        with contextlib.suppress(OSError):
+            link.shutdown(socket.SHUT_WR)
+        link.settimeout(REPORT_SECONDS)
+        with contextlib.suppress(OSError, ValueError), link.makefile("rb") as report:
+            ending = Ending(**json.load(report))
+    with warden:  # closes the pipes and reaps it
+        warden.kill()
+    return ending
