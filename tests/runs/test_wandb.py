@@ -133,8 +133,10 @@ def test_a_key_in_netrc_goes_online_and_a_resumed_run_repeats_no_step(tmp_path, 
     (tmp_path / ".netrc").chmod(0o600)
     first = start(tmp_path, [10, 20, 30])
     first.alert(FAULT, stop=True)
-    first.finish({"status": "failed"}, 3, None)
+    (tmp_path / "last.ckpt").write_bytes(b"weights")
+    first.finish({"status": "failed"}, 3, tmp_path / "last.ckpt")
     run = server.runs["run1"]
+    assert run.artifacts == ["model-run1"] and run.files["artifact/last.ckpt"] == b"weights"
     assert first.note() == f"wandb: {server.url}/team/demo/runs/run1"
     assert run.exit_code == 3 and run.alerts == [
         ("ERROR", "Stopped: nan_obs", "NaN in obs[2]. Check the env.")

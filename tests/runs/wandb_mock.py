@@ -171,9 +171,32 @@ class MockServer:
             alert = (variables["severity"], variables["title"], variables["text"])
             self.runs[variables["runName"]].alerts.append(alert)
             return {"notifyScriptableRunAlert": {"success": True}}
+        if "Artifact" in operation:
+            return self._artifact(operation, variables)
         if "Viewer" in operation:
             return {"viewer": {"id": "u", "entity": "team", "username": "user", "flags": "{}"}}
         return {}
+
+    def _artifact(self, operation, variables):
+        """An artifact's id is its run's, so that its files land among that run's."""
+        given = variables.get("input") or variables
+        if operation == "CreateArtifact":
+            self.runs[given["runName"]].artifacts.append(given["artifactCollectionName"])
+            artifact = {"id": given["runName"], "state": "PENDING", "artifactSequence": {}}
+            return {"createArtifact": {"artifact": artifact}}
+        if operation == "CreateArtifactManifest":
+            file = {"id": "f", "uploadUrl": f"{self.url}/upload/{given['runName']}/manifest"}
+            return {"createArtifactManifest": {"artifactManifest": {"id": "m", "file": file}}}
+        if operation == "CreateArtifactFiles":
+            nodes = [
+                {
+                    "uploadUrl": f"{self.url}/upload/{file['artifactID']}/artifact/{file['name']}",
+                    "artifact": {"id": file["artifactID"]},
+                }
+                for file in given["artifactFiles"]
+            ]
+            return {"createArtifactFiles": {"files": {"edges": [{"node": node} for node in nodes]}}}
+        return {"project": None}
 
 
 class _Handler(BaseHTTPRequestHandler):

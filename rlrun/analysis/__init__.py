@@ -1,0 +1,1 @@
+"""Comparing saved runs: grouping, statistics, tables and plots. Nothing here imports torch."""

@@ -1,0 +1,169 @@
+"""A comparison on the terminal, as JSON, CSV and Markdown, and in wandb."""
+
+import csv
+import json
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from rlrun.analysis import wording
+from rlrun.analysis.comparison import Comparison, Group, Ranking
+from rlrun.runs.wandb_tracker import WandbTracker
+
+PLOT = "compare.png"
+
+
+def as_json(comparison: Comparison) -> dict[str, Any]:
+    rankings = comparison.rankings
+    return {
+        "metric": comparison.metric,
+        "groups": [
+            {
+                **_row(ranking, group),
+                "settings": group.settings,
+                "runs": [str(run.folder) for run in group.runs],
+                "seeds": [run.seed for run in group.runs],
+                "values": [run.value for run in group.runs],
+            }
+            for ranking in rankings
+            for group in ranking.groups
+        ],
+        "comparisons": [
+            {
+                "env": ranking.env,
+                "a": pair.a.label,
+                "b": pair.b.label,
+                "difference": pair.a.value.mean - pair.b.value.mean,
+                "p": pair.p,
+                "verdict": "higher" if pair.differs else "cannot tell",
+                "area_p": pair.area_p,
+                "larger_area": pair.higher_area.label if pair.higher_area else None,
+            }
+            for ranking in rankings
+            for pair in ranking.pairs
+        ],
+        "excluded": [{"run": str(item.run), "reason": item.reason} for item in comparison.excluded],
+        "notes": [line for ranking in rankings for line in wording.findings(ranking)] + comparison.notes,
+    }
+
+
+def show(comparison: Comparison) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000  # a file or a pipe gets whole lines
+    for ranking in comparison.rankings:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        table.add_column(wording.HEADINGS[0], overflow="fold")
+        for heading in wording.HEADINGS[1:]:
+            table.add_column(heading, justify="right", no_wrap=True)
+        for row in wording.cells(ranking):
+            table.add_row(*row)
+        console.print(wording.title(comparison, ranking), style="bold", soft_wrap=True)
+        console.print(table)
+        console.print("", *wording.findings(ranking), sep="\n", soft_wrap=True)
+        console.print()
+    lines = wording.method(comparison) + comparison.notes
+    if comparison.excluded:
+        lines += [f"Excluded ({len(comparison.excluded)}):"]
+        lines += [f"  {item.run}: {item.reason}" for item in comparison.excluded]
+    for line in lines:
+        console.print(line, soft_wrap=True)
+
+
+def write_files(comparison: Comparison, out: Path) -> None:
+    from rlrun.analysis.plot import plot_curves  # matplotlib takes longer to import than most runs to read
+
+    out.mkdir(parents=True, exist_ok=True)
+    rows = _rows(comparison)
+    with (out / "compare.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, fieldnames=list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    (out / "compare.md").write_text(_markdown(comparison), encoding="utf-8")
+    (out / "compare.json").write_text(json.dumps(as_json(comparison), indent=1) + "\n", encoding="utf-8")
+    plot_curves(comparison, out / PLOT)
+
+
+def log_to_wandb(comparison: Comparison, out: Path) -> str | None:
+    """Log what `write_files` wrote to `out` beside the runs, in their project, and say where it went."""
+    runs = [run for ranking in comparison.rankings for group in ranking.groups for run in group.runs]
+
+    def shared(key: str) -> Any:
+        values = {run.logger.get(key) for run in runs}
+        return values.pop() if len(values) == 1 else None
+
+    tracker = WandbTracker(
+        mode=shared("mode") or "auto",
+        project=shared("project") or "rlrun",
+        entity=shared("entity"),
+        tags=[],
+        group=shared("group"),
+        name="comparison",
+        directory=out,
+        run_id=uuid.uuid4().hex[:12],
+        config={"metric": comparison.metric},
+        resumed=False,
+        job_type="compare",
+    )
+    result = as_json(comparison)
+    for name, rows in (
+        ("groups", _rows(comparison)),
+        *((key, result[key]) for key in ("comparisons", "excluded")),
+    ):
+        if rows:
+            tracker.table(name, rows)
+    tracker.image("curves", out / PLOT)
+    tracker.finish({"notes": result["notes"]}, 0, None)
+    return tracker.note()
+
+
+def _rows(comparison: Comparison) -> list[dict[str, Any]]:
+    return [_row(ranking, group) for ranking in comparison.rankings for group in ranking.groups]
+
+
+def _row(ranking: Ranking, group: Group) -> dict[str, Any]:
+    value, area = group.value, group.area
+    return {
+        "label": group.label,
+        "env": ranking.env,
+        "n": value.n,
+        "mean": value.mean,
+        "iqm": value.iqm,
+        "ci_low": value.ci_low,
+        "ci_high": value.ci_high,
+        "std": value.std,
+        "area": area and area.mean,
+        "area_ci_low": area and area.ci_low,
+        "area_ci_high": area and area.ci_high,
+        "steps": group.steps,
+        "train_seconds": group.seconds,
+        "missing": group.missing,
+    }
+
+
+def _markdown(comparison: Comparison) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([|*<`\\]|(?<!\w)_)", r"\\\1", " ".join(text.split()))
+
+    def bullets(lines: list[str]) -> str:
+        return "\n".join(f"- {escaped(line)}" for line in lines)
+
+    blocks = []
+    for ranking in comparison.rankings:
+        rule = ["---"] + ["---:"] * (len(wording.HEADINGS) - 1)
+        rows = [wording.HEADINGS, rule, *wording.cells(ranking)]
+        table = "\n".join("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
+        blocks += [
+            f"## {escaped(wording.title(comparison, ranking))}",
+            table,
+            bullets(wording.findings(ranking)),
+        ]
+    blocks += [f"![Learning curves]({PLOT})", *map(escaped, wording.method(comparison) + comparison.notes)]
+    if comparison.excluded:
+        blocks += ["## Excluded", bullets([f"{item.run}: {item.reason}" for item in comparison.excluded])]
+    return "\n\n".join(filter(None, blocks)) + "\n"

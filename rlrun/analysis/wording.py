@@ -1,0 +1,120 @@
+"""A comparison in words and table cells, the same for the terminal and for Markdown."""
+
+import math
+from collections.abc import Sequence
+
+from rlrun.analysis.comparison import Comparison, Group, Pair, Ranking, same_budget
+from rlrun.analysis.results import AREA, FINAL_RETURN
+
+HEADINGS = ("group", "n", "mean", "95% interval", "IQM", "area", "steps", "seconds")
+MAX_PAIRS = 15
+
+
+def metric_name(metric: str) -> str:
+    return {FINAL_RETURN: "final evaluation return", AREA: "area under the learning curve"}.get(
+        metric, metric
+    )
+
+
+def title(comparison: Comparison, ranking: Ranking) -> str:
+    return f"{ranking.env}: {metric_name(comparison.metric)}"
+
+
+def cells(ranking: Ranking) -> list[list[str]]:
+    """One row per group, under HEADINGS."""
+    spec = _format(ranking.groups)
+    rows = []
+    for group in ranking.groups:
+        value = group.value
+        if value.std is None:
+            interval = "one seed"
+        elif value.std == 0:
+            interval = "all equal"
+        else:
+            interval = f"[{value.ci_low:{spec}}, {value.ci_high:{spec}}]"
+        rows.append(
+            [
+                group.label,
+                f"{value.n} of {value.n + group.missing}" if group.missing else str(value.n),
+                f"{value.mean:{spec}}",
+                interval,
+                f"{value.iqm:{spec}}",
+                f"{group.area.mean:{spec}}" if group.area else "-",
+                f"{group.steps:,.0f}",
+                "-" if group.seconds is None else f"{group.seconds:,.1f}",
+            ]
+        )
+    return rows
+
+
+def findings(ranking: Ranking) -> list[str]:
+    """What the data of one env supports, a sentence each."""
+    lines = []
+    runs = sum(group.value.n for group in ranking.groups)
+    capped = sum(map(ranking.at_ceiling, ranking.groups))
+    if capped == runs:
+        lines.append(
+            f"Every run ends at {ranking.ceiling:.6g}: a ceiling (or floor) that hides any difference. "
+            "The area under the learning curve shows how soon each got there."
+        )
+    elif capped:
+        lines.append(
+            f"{capped} of {runs} runs end at {ranking.ceiling:.6g}: a ceiling, where intervals run narrow."
+        )
+
+    pairs = ranking.pairs
+    if len(pairs) > MAX_PAIRS:
+        pairs = [pair for pair in pairs if pair.a is pairs[0].a][:MAX_PAIRS]
+    spec = _format(ranking.groups)
+    lines += [_sentence(pair, spec) for pair in pairs]
+    if len(pairs) < len(ranking.pairs):
+        supported = sum(pair.differs or pair.higher_area is not None for pair in ranking.pairs)
+        lines.append(
+            f"The data shows a difference in {supported} of all {len(ranking.pairs)} pairs: see the JSON."
+        )
+
+    single = [group.label for group in ranking.groups if group.value.n == 1]
+    if single and len(ranking.groups) > 1:
+        which = ", ".join(single) if len(single) <= 3 else f"{len(single)} groups"
+        lines.append(f"{which}: one seed, so cannot tell. Run more, as with -m seed=0,1,2,3,4.")
+    if not all(same_budget(ranking.groups[0], group) for group in ranking.groups):
+        lines.append("These groups trained for different numbers of steps.")
+    return lines
+
+
+def method(comparison: Comparison) -> list[str]:
+    pairs = [pair for ranking in comparison.rankings for pair in ranking.pairs]
+    tests = sum((pair.p is not None) + (pair.area_p is not None) for pair in pairs)
+    if not tests:
+        return []
+    correction = f", corrected for {tests} comparisons (Holm)" if tests > 1 else ""
+    lines = [f"Differences are Welch's t-tests at the 5% level{correction}."]
+    if any((pair.differs or pair.higher_area) and min(pair.a.value.n, pair.b.value.n) < 5 for pair in pairs):
+        lines.append("Fewer than five seeds can mislead where some seeds learn and others fail.")
+    return lines
+
+
+def _sentence(pair: Pair, spec: str) -> str:
+    a, b = pair.a, pair.b
+    if pair.differs:
+        return f"{a.label} is higher than {b.label}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)})."
+    if (winner := pair.higher_area) and a.area and b.area:
+        loser, gap = b if winner is a else a, abs(a.area.mean - b.area.mean)
+        return f"{winner.label} has a larger area than {loser.label}, by {gap:{spec}} ({_p(pair.area_p)})."
+    evidence = [_p(pair.p)] if pair.p is not None else []
+    evidence += [f"area {_p(pair.area_p)}"] if pair.area_p is not None else []
+    return f"{a.label} against {b.label}: cannot tell ({', '.join(evidence) or 'all equal'})."
+
+
+def _p(p: float | None) -> str:
+    return "p < 0.001" if p is not None and p < 0.001 else f"p = {p:.3f}"
+
+
+def _format(groups: Sequence[Group]) -> str:
+    """One format for a whole table: four digits of the largest mean, and two of the tightest interval."""
+    largest = max(abs(group.value.mean) for group in groups) or 1.0
+    widths = [g.value.ci_high - g.value.mean for g in groups if g.value.ci_high is not None and g.value.std]
+    decimals = 3 - math.floor(math.log10(largest))
+    if widths:
+        decimals = min(max(decimals, 1 - math.floor(math.log10(min(widths)))), decimals + 3)
+    return f".{max(decimals, 0)}f" if 1e-5 <= largest < 1e12 else ".3e"

@@ -1,0 +1,226 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+from scipy import stats as peer
+
+from rlrun.cli.compare import main
+from rlrun.errors import UsageError
+from tests.analysis.fake_runs import write_group, write_run
+from tests.runs.wandb_mock import MockServer
+
+HIGH, ALSO_HIGH, LOW = [100, 104, 98, 101, 97], [99, 103, 95, 102, 96], [50, 55, 45, 52, 48]
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def compare(capsys):
+    def run(*arguments):
+        assert main([*map(str, arguments or ["."]), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    for optim, values in {"lion": LOW, "adamw": HIGH, "hybrid": ALSO_HIGH}.items():
+        write_group(tmp_path / "sweep" / optim, values, optim=optim)
+    return tmp_path / "sweep"
+
+
+def sizes(result):
+    return {group["label"]: group["n"] for group in result["groups"]}
+
+
+def reasons(result):
+    return {item["run"]: item["reason"] for item in result["excluded"]}
+
+
+def test_groups_and_corrected_verdicts(sweep, compare):
+    result = compare(sweep)
+    assert list(sizes(result).items()) == [("optim=adamw", 5), ("optim=hybrid", 5), ("optim=lion", 5)]
+    best = result["groups"][0]
+    assert (best["mean"], best["iqm"], best["steps"], best["train_seconds"]) == pytest.approx(
+        (100, 299 / 3, 1000, 2)
+    )
+    assert (best["ci_low"], best["ci_high"]) == pytest.approx((96.6, 103.4), abs=1e-3)
+    assert best["area"] == pytest.approx(75) and best["settings"]["optim.lr"] == "0.0003"
+    assert [pair["verdict"] for pair in result["comparisons"]] == ["cannot tell", "higher", "higher"]
+    smallest = min(peer.ttest_ind(values, LOW, equal_var=False).pvalue for values in (HIGH, ALSO_HIGH))
+    assert min(pair["p"] for pair in result["comparisons"]) == pytest.approx(3 * smallest)
+    assert result["excluded"] == [] and not (sweep / "compare").exists()
+
+
+def test_the_report_and_its_files(sweep, capsys, compare):
+    write_run(sweep / "late", 0, seed=5, optim="lion", status="interrupted", steps=300)
+    assert main([str(sweep)]) == 0
+    text = capsys.readouterr().out
+    assert "optim=adamw against optim=hybrid: cannot tell" in text and "corrected for 3 comparisons" in text
+    assert (
+        "optim=adamw is higher than optim=lion, by 50.0" in text and "late: interrupted at step 300" in text
+    )
+    out = sweep / "compare"
+    with (out / "compare.csv").open() as file:
+        assert [(row["label"], float(row["mean"])) for row in csv.DictReader(file)][-1] == ("optim=lion", 50)
+    markdown = (out / "compare.md").read_text()
+    assert "| optim=lion | 5 of 6 | 50.0 | [45.3, 54.7] |" in markdown and "interrupted" in markdown
+    assert Image.open(out / "compare.png").getcolors(256) is None
+    assert compare(sweep) == json.loads((out / "compare.json").read_text())
+
+
+def test_only_settings_that_bear_on_results_split_groups(tmp_path, compare):
+    write_run(tmp_path / "a", 1, 0)
+    write_run(tmp_path / "b", 2, 1, keys={"trainer.threads": 2, "logger.project": "x", "sweep.devices": 1})
+    write_run(tmp_path / "c", 3, 2, keys={"env.name": "cartpole", "total_steps": 1000.0})
+    write_run(tmp_path / "d", 4, 0, keys={"algo.gamma": 0.9})
+    write_run(tmp_path / "e", 5, 0, optim="lion")
+    write_run(tmp_path / "f", 6, 0, optim="hybrid", keys={"model.hidden_sizes": [8]})
+    assert sizes(compare()) == {
+        "optim=adamw algo.gamma=0.99": 3,
+        "optim=adamw algo.gamma=0.9": 1,
+        "optim=lion": 1,
+        "optim=hybrid model.hidden_sizes=[8]": 1,
+    }
+
+
+def test_different_envs_are_never_ranked_against_each_other(tmp_path, compare):
+    write_group(tmp_path / "a", HIGH)
+    write_group(tmp_path / "b", ALSO_HIGH, keys={"env.num_envs": 2})
+    write_group(tmp_path / "c", LOW, keys={"env.id": "Acrobot-v1"})
+    write_group(tmp_path / "d", LOW, keys={"env.kwargs.sutton_barto_reward": True})
+    result = compare()
+    assert len({group["env"] for group in result["groups"]}) == 3 and len(sizes(result)) == 4
+    (pair,) = result["comparisons"]
+    assert "env.num_envs=8" in pair["a"] and "env.num_envs=2" in pair["b"]
+
+
+def test_at_a_ceiling_the_area_tells_groups_apart(tmp_path, compare):
+    for seed in range(5):
+        write_run(tmp_path / f"slow{seed}", 500, seed, rise=800 + 10 * seed)
+        write_run(tmp_path / f"fast{seed}", 500, seed, optim="lion", rise=200 + 10 * seed)
+        write_run(
+            tmp_path / f"long{seed}", 500, seed, keys={"total_steps": 9000}, steps=9000, rise=800 + seed
+        )
+    result = compare()
+    assert "Every run ends at 500: a ceiling" in result["notes"][0]
+    assert {pair["verdict"] for pair in result["comparisons"]} == {"cannot tell"}
+    assert [pair["larger_area"] for pair in result["comparisons"]] == [None, None, "optim=lion"]
+    assert compare(".", "--metric", "area")["groups"][1]["mean"] == pytest.approx(500 * (1 - 0.22 / 2))
+
+
+def test_nothing_is_dropped_or_pooled_silently(tmp_path, compare):
+    write_group(tmp_path / "s", [1, 2, 3])
+    fault = {"message": "NaN in obs[2]"}
+    for seed, status in enumerate(["interrupted", "timed_out", "running", "failed", "odd"], 3):
+        write_run(tmp_path / "s" / status, 99, seed, status=status, fault=fault)
+    write_run(tmp_path / "s/newer", 99, 10, format=99)
+    write_run(tmp_path / "s/nan", float("nan"), 11)
+    write_run(tmp_path / "s/uneval", 99, 12, eval=None)
+    write_run(tmp_path / "s/again", 99, 0)
+    shutil.copytree(tmp_path / "s/1", tmp_path / "s/copy")
+    (write_run(tmp_path / "s/cut", 99, 13) / "run.json").write_text('{"format": 1, "sta')
+    (write_run(tmp_path / "s/lost", 99, 14) / "run.json").unlink()
+    (write_run(tmp_path / "s/yaml", 99, 15) / "config.yaml").write_text("a: [")
+    jobs = [{"dir": name, "overrides": [f"seed={name}"]} for name in ("0", "1", "2", "16")]
+    (tmp_path / "s/sweep.json").write_text(json.dumps({"jobs": jobs}))
+    (tmp_path / "s/loop").symlink_to(tmp_path / "s")
+    (tmp_path / "empty").mkdir()
+
+    result = compare("s", tmp_path / "s/2", "empty")
+    assert [(group["n"], group["mean"]) for group in result["groups"]] == [(3, 2)]
+    expected = {
+        "s/interrupted": "interrupted at step 1,000",
+        "s/timed_out": "timed_out",
+        "s/running": "killed",
+        "s/failed": "NaN in obs[2]",
+        "s/odd": "damaged",
+        "s/newer": "format 99",
+        "s/nan": "no finite value",
+        "s/uneval": "no finite value",
+        "s/again": "seed (0) of s/0, with another result (99)",
+        "s/copy": "seed (1) of s/1",
+        "s/cut": "run.json",
+        "s/lost": "run.json",
+        "s/yaml": "config.yaml",
+        "s/16": "never started",
+        "empty": "no runs",
+    }
+    assert reasons(result).keys() == expected.keys()
+    assert [run for run, words in expected.items() if words not in reasons(result)[run]] == []
+    assert any("more than once" in note for note in result["notes"])
+    assert any("7 of 10 seeds have no result" in note for note in result["notes"])
+
+
+def test_timed_out_runs_can_form_groups_of_their_own(tmp_path, compare):
+    write_group(tmp_path / "a", HIGH)
+    write_group(tmp_path / "b", LOW, keys={"trainer.max_time": 60}, status="timed_out")
+    assert sizes(compare(".", "--timed-out")) == {"timed_out_at=unset": 5, "timed_out_at=60": 5}
+
+
+def test_a_damaged_curve_is_named_and_the_result_still_counts(tmp_path, compare):
+    write_group(tmp_path, [1, 2, 3])
+    (tmp_path / "0/metrics.jsonl").unlink()
+    with (tmp_path / "1/metrics.jsonl").open("ab") as file:
+        file.write(b'{"step": 10\xff')
+    result = compare(".", "--out", "out")
+    assert result["groups"][0]["n"] == 3 and result["groups"][0]["area"] is None
+    assert [note.partition(":")[0] for note in result["notes"] if "metrics.jsonl" in note] == ["0", "1"]
+
+
+def test_other_metrics(sweep, compare):
+    assert {group["mean"] for group in compare(sweep, "--metric", "loss/value")["groups"]} == {2.5}
+    assert {group["mean"] for group in compare(sweep, "--metric", "train_seconds")["groups"]} == {2}
+    with pytest.raises(UsageError, match="Did you mean train/return"):
+        main([str(sweep), "--metric", "train/retrun"])
+
+
+def test_errors(tmp_path):
+    with pytest.raises(UsageError, match="no folder nowhere"):
+        main(["nowhere"])
+    with pytest.raises(UsageError, match="holds no runs"):
+        main(["."])
+    write_run(tmp_path / "a", 1, status="interrupted")
+    with pytest.raises(UsageError, match="a: interrupted"):
+        main(["."])
+    write_run(tmp_path / "b", 1)
+    with pytest.raises(UsageError, match=r"Cannot write to b/run\.json"):
+        main([".", "--out", "b/run.json"])
+
+
+def test_a_search_with_many_groups_and_odd_labels_stays_readable(tmp_path, capsys):
+    for trial in range(30):
+        write_group(
+            tmp_path / str(trial), [trial, trial + 0.5][: 1 + trial % 2], keys={"note": f"[/b]|$\\x{trial}$"}
+        )
+    assert main(["."]) == 0
+    text = capsys.readouterr().out
+    assert "note=[/b]|$\\x29$" in text and "of all 105 pairs" in text and "15 groups: one seed" in text
+    assert len(text.splitlines()) < 60
+
+
+def test_logging_to_wandb_without_torch(sweep, tmp_path):
+    code = "import sys, rlrun.cli.compare as c; c.main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
+    with MockServer() as server:
+        command = [sys.executable, "-c", code, str(sweep), "--wandb", "--json"]
+        done = subprocess.run(
+            command, env=environ | server.environ, capture_output=True, text=True, check=True
+        )
+    assert len(json.loads(done.stdout)["groups"]) == 3 and f"wandb: {server.url}/team/demo" in done.stderr
+    (run,) = server.runs.values()
+    assert (run.info["groupName"], run.info["jobType"], run.exit_code) == ("sweep-1", "compare", 0)
+    table = next(
+        json.loads(body) for name, body in run.files.items() if name.startswith("media/table/groups")
+    )
+    assert table["data"][0][:4] == ["optim=adamw", "env.id=CartPole-v1", 5, 100]
+    assert (sweep / "compare/compare.png").read_bytes() in run.files.values()

@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats as peer
+
+from rlrun.analysis.comparison import rank
+from rlrun.analysis.curves import Curve, align
+from rlrun.analysis.results import FINAL_RETURN, read_result
+from rlrun.analysis.stats import estimate, holm, p_value
+from tests.analysis.fake_runs import OPTIMIZERS, write_run
+
+samples = st.lists(st.integers(-500, 500).map(float), min_size=2, max_size=12, unique=True)
+
+
+def test_a_hand_worked_estimate():
+    result = estimate([1.0, 2.0, 3.0, 4.0, 10.0])  # s = sqrt(12.5); the table's t for 4 degrees is 2.7764
+    assert (result.n, result.mean, result.iqm) == (5, 4, 3)
+    assert (result.ci_low, result.ci_high) == pytest.approx((4 - 4.3899, 4 + 4.3899), abs=1e-3)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(samples, samples)
+def test_estimates_and_tests_agree_with_scipy(a, b):
+    result = estimate(a)
+    assert (result.ci_low, result.ci_high) == pytest.approx(peer.ttest_1samp(a, 0).confidence_interval())
+    assert result.iqm == pytest.approx(peer.trim_mean(a, 0.25))
+    assert p_value(result, estimate(b)) == pytest.approx(peer.ttest_ind(a, b, equal_var=False).pvalue)
+
+
+def test_one_seed_gets_no_interval_and_no_test():
+    one = estimate([7.0])
+    assert (one.mean, one.iqm, one.ci_low, one.ci_high) == (7, 7, None, None)
+    assert p_value(one, estimate([1.0, 2.0])) is None
+
+
+def test_groups_without_spread_differ_only_with_enough_seeds():
+    assert p_value(estimate([500.0] * 3), estimate([9.0] * 3)) == 2 / 20
+    assert p_value(estimate([500.0] * 5), estimate([9.0] * 5)) == 2 / 252
+    assert p_value(estimate([0.3] * 5), estimate([0.1 + 0.2] * 5)) is None
+
+
+def test_holm_by_hand():
+    assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+def test_area_weighs_steps_and_not_rows():
+    curve = Curve.of({10: 2, 11: 2, 12: 2, 20: 2, 100: 10})
+    assert curve.area() == pytest.approx((20 * 2 + 80 * 6) / 100)
+    assert curve.area(200) == pytest.approx((20 * 2 + 80 * 6 + 100 * 10) / 200)
+    assert Curve.of({0: 3}).area() == 3
+
+
+@pytest.mark.parametrize("rows", [5, 500])
+def test_curves_are_aligned_only_where_all_have_data(rows):
+    one = Curve.of({step: 2 * step for step in np.geomspace(10, 900, rows)})
+    two = Curve.of({step: -step for step in np.linspace(50, 1000, rows)})
+    steps, values = align([one, two])
+    assert 50 <= steps[0] < 60 and 890 < steps[-1] <= 900
+    assert values == pytest.approx(np.array([2 * steps, -steps]))
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_intervals_cover_and_equal_groups_are_rarely_called_different(tmp_path, seeds):
+    templates = [
+        read_result(write_run(tmp_path / name, 1, optim=name), FINAL_RETURN, False) for name in OPTIMIZERS
+    ]
+    trials, covered, claimed = 1000, 0, 0
+    for trial in np.random.default_rng(0).normal(0, [[1], [1], [3]], (trials, 3, seeds)):
+        groups = [
+            [replace(template, seed=seed, value=value) for seed, value in enumerate(values)]
+            for template, values in zip(templates, trial, strict=True)
+        ]
+        (ranking,) = rank(groups, {})
+        covered += sum(group.value.ci_low <= 0 <= group.value.ci_high for group in ranking.groups)
+        claimed += any(pair.differs for pair in ranking.pairs)
+    # Each bound lies about three standard errors from 5%.
+    assert 0.938 < covered / (3 * trials) < 0.962 and 0 < claimed / trials < 0.07
