@@ -1,0 +1,80 @@
+"""How kernels are compiled, and the cache that saves later runs from compiling them again."""
+
+import hashlib
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import numba
+from filelock import FileLock
+
+log = logging.getLogger(__name__)
+
+# Sums may be reordered and fused, in a way that is fixed for a CPU. Flags that assume finite
+# numbers stay off, because the guards must see every NaN and inf.
+_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_LOCK_SECONDS = 120
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that only other kernels call."""
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def cpu_features() -> str:
+    """The instruction sets that numba compiles for, such as "+avx2,-avx512f"."""
+    if numba.config.CPU_FEATURES is not None:
+        return numba.config.CPU_FEATURES
+    return numba.core.codegen.get_host_cpu_features()
+
+
+def cache_folder(constants: object) -> Path:
+    """One folder for each version of the kernels and each kind of CPU, outside the install.
+
+    numba alone misses edits to the files that a kernel calls into, and machines that share a home
+    folder would race for its index.
+    """
+    cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {cpu_features()} {constants}".encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(root) / "rlrun" / f"kernels-{digest.hexdigest()[:16]}"
+
+
+def build(function: Callable[..., Any], signature: tuple[Any, ...], constants: object) -> Callable[..., Any]:
+    """Compile a kernel that Python calls, or load it. A cache that fails only costs time.
+
+    `constants` are the values from outside this package that are compiled in.
+    """
+    folder = cache_folder(constants)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # The jobs of a sweep start together: one compiles while the others wait.
+        with FileLock(folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
+            try:
+                return _compile(function, signature, folder)
+            except Exception:  # A damaged file can raise anything that pickle or LLVM does.
+                shutil.rmtree(folder, ignore_errors=True)
+                return _compile(function, signature, folder)
+    except (OSError, NotImplementedError) as error:  # The second: a file system without locks.
+        log.debug("Compiling without the cache in %s: %s", folder, error)
+        return _compile(function, signature, None)
+
+
+def _compile(
+    function: Callable[..., Any], signature: tuple[Any, ...], folder: Path | None
+) -> Callable[..., Any]:
+    previous = numba.config.CACHE_DIR
+    try:
+        if folder is not None:
+            folder.mkdir(exist_ok=True)
+            numba.config.CACHE_DIR = str(folder)
+        return numba.njit([signature], cache=folder is not None, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = previous

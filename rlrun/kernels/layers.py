@@ -1,0 +1,146 @@
+"""Forward and backward passes through a stack of linear layers, a block of rows at a time.
+
+A stack is an array of LAYER records, which hold sizes and offsets: `weight` and `bias` into the flat
+parameters and gradients, and the others into one scratch buffer.
+"""
+
+import numpy as np
+
+from rlrun.kernels.compiler import kernel
+from rlrun.kernels.matmul import Pointer, at, matmul
+
+LAYER = np.dtype(
+    [
+        (name, np.intp)
+        for name in (
+            "fan_in",
+            "fan_out",
+            "activation",
+            "weight",  # [fan_out, fan_in]
+            "bias",  # [fan_out]
+            "transposed",  # [fan_in, fan_out]
+            "inputs",  # [BLOCK, fan_in]
+            "outputs",  # [BLOCK, fan_out], after the activation
+            "deltas",  # [BLOCK, fan_out], the loss's gradient before the activation
+        )
+    ]
+)
+LINEAR, TANH, RELU = range(3)
+BLOCK = 64  # Rows at a time: few enough for a layer's operands to stay in the first-level cache.
+FEW_ROWS = 4  # Up to here, dot products cost less than transposing the weights for `matmul`.
+
+# Strides. numba would compile `matmul` again for each pattern of plain literals.
+_REPEAT, _NEXT = np.intp(0), np.intp(1)
+_ZERO, _ONE = np.float32(0), np.float32(1)
+# tanh(x) = x P(x²) / Q(x²): a minimax fit on [0, 9], beyond which float32 tanh is 1. It is as exact
+# as float32 arithmetic allows and, unlike the C library's tanh, it vectorises.
+_SATURATION = np.float32(9)
+_P1, _P2, _P3, _P4 = np.array([1.338397350e-01, 3.498988017e-03, 2.066112920e-05, 1.341963536e-08], "f")
+_Q1, _Q2, _Q3, _Q4 = np.array([4.671729498e-01, 2.589017575e-02, 3.291025163e-04, 7.804653417e-07], "f")
+
+
+@kernel
+def clamp(value: float, low: float, high: float) -> float:
+    """Every comparison is false for NaN, which so passes through, as it does in torch."""
+    return low if value < low else high if value > high else value
+
+
+@kernel
+def load_row(target: Pointer, source: Pointer, scaling: np.ndarray) -> None:
+    """`scaling` [3, features] holds each feature's center, scale and bound."""
+    features = scaling.shape[1]
+    center, scale, bound = at(scaling, 0), at(scaling, features), at(scaling, 2 * features)
+    for i in range(features):
+        target[i] = clamp((source[i] - center[i]) * scale[i], -bound[i], bound[i])
+
+
+@kernel
+def _activate(values: Pointer, count: int, activation: int) -> None:
+    if activation == TANH:
+        for i in range(count):
+            x = values[i]
+            s = x * x
+            p = _ONE + s * (_P1 + s * (_P2 + s * (_P3 + s * _P4)))
+            q = _ONE + s * (_Q1 + s * (_Q2 + s * (_Q3 + s * _Q4)))
+            y = x * p / q
+            y = _ONE if (x > _SATURATION) | (y > _ONE) else y
+            values[i] = -_ONE if (x < -_SATURATION) | (y < -_ONE) else y
+    elif activation == RELU:
+        for i in range(count):
+            values[i] = _ZERO if values[i] < _ZERO else values[i]
+
+
+@kernel
+def transpose_weights(stack: np.ndarray, parameters: Pointer, scratch: Pointer) -> None:
+    for layer in stack:
+        weight, transposed = at(parameters, layer.weight), at(scratch, layer.transposed)
+        fan_in, fan_out = layer.fan_in, layer.fan_out
+        # In strips of eight rows, so that each cache line is fetched once, not once per element.
+        whole = fan_out - fan_out % 8
+        for top in range(0, whole, 8):
+            for i in range(fan_in):
+                for o in range(8):
+                    transposed[i * fan_out + top + o] = weight[(top + o) * fan_in + i]
+        for o in range(whole, fan_out):
+            for i in range(fan_in):
+                transposed[i * fan_out + o] = weight[o * fan_in + i]
+
+
+@kernel
+def forward(stack: np.ndarray, parameters: Pointer, scratch: Pointer, rows: int) -> None:
+    """Fill each layer's outputs. More than FEW_ROWS rows need `transpose_weights` first."""
+    for layer in stack:
+        inputs, outputs = at(scratch, layer.inputs), at(scratch, layer.outputs)
+        weight, bias = at(parameters, layer.weight), at(parameters, layer.bias)
+        fan_in, fan_out = layer.fan_in, layer.fan_out
+        if rows > FEW_ROWS:
+            matmul(
+                outputs,
+                bias,
+                _REPEAT,
+                inputs,
+                fan_in,
+                _NEXT,
+                at(scratch, layer.transposed),
+                rows,
+                fan_out,
+                fan_in,
+            )
+        else:
+            for row in range(rows):
+                for o in range(fan_out):
+                    total = bias[o]
+                    for i in range(fan_in):
+                        total += inputs[row * fan_in + i] * weight[o * fan_in + i]
+                    outputs[row * fan_out + o] = total
+        _activate(outputs, rows * fan_out, layer.activation)
+
+
+@kernel
+def backward(stack: np.ndarray, parameters: Pointer, gradients: Pointer, scratch: Pointer, rows: int) -> None:
+    """Add to the gradients, given the last layer's deltas and what `forward` left in the scratch."""
+    for depth in range(len(stack) - 1, -1, -1):
+        layer = stack[depth]
+        fan_in, fan_out = layer.fan_in, layer.fan_out
+        inputs, deltas = at(scratch, layer.inputs), at(scratch, layer.deltas)
+        weight_gradient, bias_gradient = at(gradients, layer.weight), at(gradients, layer.bias)
+        matmul(
+            weight_gradient, weight_gradient, fan_in, deltas, _NEXT, fan_out, inputs, fan_out, fan_in, rows
+        )
+        for row in range(rows):
+            for o in range(fan_out):
+                bias_gradient[o] += deltas[row * fan_out + o]
+        if depth == 0:
+            break
+        below = at(scratch, stack[depth - 1].deltas)
+        for i in range(rows * fan_in):
+            below[i] = _ZERO
+        matmul(
+            below, below, fan_in, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out
+        )
+        if stack[depth - 1].activation == TANH:
+            for i in range(rows * fan_in):
+                below[i] *= _ONE - inputs[i] * inputs[i]
+        else:
+            for i in range(rows * fan_in):
+                below[i] = _ZERO if inputs[i] <= _ZERO else below[i]

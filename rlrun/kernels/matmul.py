@@ -1,0 +1,119 @@
+"""A matrix product for small float32 matrices, where a BLAS call is mostly overhead.
+
+Kernels pass matrices as pointers to row-major data. Unlike array slices, pointers need no reference
+counts and no checks for negative indices, so their loops vectorise and compile quickly.
+"""
+
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from rlrun.kernels.compiler import cpu_features, kernel
+
+Pointer: TypeAlias = Any
+
+# A tile's sums must fit in the vector registers: 512 floats with AVX-512, and about 128 otherwise.
+_WIDEST = 64 if "+avx512f" in cpu_features() else 16
+_ROWS = 4
+_NARROW_ROWS = 8
+
+
+@intrinsic
+def at(typing_context: Any, data: Any, offset: Any) -> Any:
+    """A pointer `offset` elements into a contiguous array, or past another pointer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_array = isinstance(data, types.Array)
+        start = context.make_array(data)(context, builder, args[0]).data if is_array else args[0]
+        return builder.gep(start, [args[1]])
+
+    return types.CPointer(data.dtype)(data, types.intp), generate
+
+
+def _columns(height: int, width: int) -> Any:
+    """Code for `matmul` on `width` columns at a time, from column `first` for as long as they fit.
+
+    It returns the first column left over. Each tile of [height, width] sums stays in registers, and
+    LLVM maps its vectors to whatever the CPU has.
+    """
+    vector = ir.VectorType(ir.FloatType(), width)
+    index = ir.IntType(types.intp.bitwidth)
+    lane = ir.IntType(32)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        c, start, start_row, a, a_row, a_column, b, m, n, k, first = args
+
+        def address(matrix: Any, row: Any, stride: Any, column: Any) -> Any:
+            element = builder.gep(matrix, [builder.add(builder.mul(row, stride), column)])
+            return builder.bitcast(element, vector.as_pointer())
+
+        def load(*place: Any) -> Any:
+            return builder.load(address(*place), align=4, typ=vector)
+
+        def broadcast(row: Any, column: Any) -> Any:
+            offset = builder.add(builder.mul(row, a_row), builder.mul(column, a_column))
+            single = builder.insert_element(vector(None), builder.load(builder.gep(a, [offset])), lane(0))
+            return builder.shuffle_vector(single, single, ir.VectorType(lane, width)(None))
+
+        stop = builder.sub(n, builder.srem(builder.sub(n, first), index(width)))
+        last = builder.sub(m, index(1))
+        with (
+            cgutils.for_range_slice(builder, first, stop, index(width)) as (column, _),
+            cgutils.for_range_slice(builder, index(0), m, index(height)) as (top, _),
+        ):
+            # A tile that hangs over the bottom repeats the last row, and stores the same sums twice.
+            rows = [builder.add(top, index(i)) for i in range(height)]
+            rows = [builder.select(builder.icmp_signed("<", row, m), row, last) for row in rows]
+            sums = [cgutils.alloca_once_value(builder, load(start, row, start_row, column)) for row in rows]
+            with cgutils.for_range(builder, k) as inner:
+                right = load(b, inner.index, n, column)
+                for row, total in zip(rows, sums, strict=True):
+                    product = builder.fmul(broadcast(row, inner.index), right, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+            for row, total in zip(rows, sums, strict=True):
+                builder.store(builder.load(total), address(c, row, n, column), align=4)
+        return stop
+
+    @intrinsic
+    def columns(typing_context: Any, operands: Any, first: Any) -> Any:
+        def unpack(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return generate(context, builder, signature, [*cgutils.unpack_tuple(builder, args[0]), args[1]])
+
+        return types.intp(operands, types.intp), unpack
+
+    return columns
+
+
+_widest = _columns(_ROWS, _WIDEST)
+_sixteen = _columns(_NARROW_ROWS if _WIDEST > 16 else _ROWS, 16)
+_eight, _four, _two, _one = (_columns(_NARROW_ROWS, width) for width in (8, 4, 2, 1))
+
+
+@kernel
+def matmul(
+    c: Pointer,
+    start: Pointer,
+    start_row: int,
+    a: Pointer,
+    a_row: int,
+    a_column: int,
+    b: Pointer,
+    m: int,
+    n: int,
+    k: int,
+) -> None:
+    """c [m, n] = start + a [m, k] @ b [k, n].
+
+    `start_row`, `a_row` and `a_column` are strides. So `start` can be a bias (stride 0) or c itself
+    (stride n), and `a` can be read transposed.
+    """
+    operands = (c, start, start_row, a, a_row, a_column, b, m, n, k)
+    column = _widest(operands, 0)
+    column = _sixteen(operands, column)
+    column = _eight(operands, column)
+    column = _four(operands, column)
+    column = _two(operands, column)
+    _one(operands, column)
