@@ -1,1 +1,40 @@
 """A configuration-driven runner for reinforcement-learning experiments."""
+
+import importlib
+from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.inference.trained import TrainedPolicy
+    from rlrun.runs.run import Run
+
+__all__ = ["UsageError", "load_policy", "train"]
+
+# The imports are late so that `rlrun --help` and config errors need not wait for torch.
+
+
+def train(overrides: Sequence[str] = ()) -> "Run":
+    """Train in this process. A bad config raises UsageError; a guard's stop returns a `failed` run."""
+    from rlrun.cli.train import train_in_process
+
+    if isinstance(overrides, str):
+        raise UsageError(f"Give the overrides as a list, such as {overrides.split()}.")
+    return train_in_process(list(overrides))
+
+
+def load_policy(
+    run_dir: str | PathLike[str], checkpoint: str = "last", overrides: Sequence[str] = ()
+) -> "TrainedPolicy":
+    """A run's policy, from its `last` or `best` checkpoint. `overrides` can point to a model file that has moved."""
+    from rlrun.inference.trained import TrainedPolicy
+
+    return TrainedPolicy.load(run_dir, checkpoint, overrides)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "optim":
+        return importlib.import_module("rlrun.optim")
+    raise AttributeError(f"module 'rlrun' has no attribute {name!r}")

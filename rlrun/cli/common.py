@@ -15,7 +15,7 @@ class Parser(argparse.ArgumentParser):
     """A command's parser, with `--json`, whose errors are UsageErrors."""
 
     def __init__(self, command: str, description: str) -> None:
-        super().__init__(prog=f"rlrun {command}", description=description, allow_abbrev=False)
+        super().__init__(prog=f"rlrun {command}".strip(), description=description, allow_abbrev=False)
         self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
     def error(self, message: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """Composing a config from conf/, the user's config folders and overrides."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,6 +37,15 @@ def compose(
     overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None
 ) -> Composed:
     """`primary` is a file that replaces conf/config.yaml, such as a run's config.yaml."""
+    with composing(overrides, config_dirs, primary) as tree:
+        return _read(tree, shadowed(config_dirs))
+
+
+@contextlib.contextmanager
+def composing(
+    overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None
+) -> Iterator[DictConfig]:
+    """Hydra's tree, not yet validated. Errors in composing or reading it become UsageErrors."""
     lines = hydra_overrides(overrides, config_dirs)
     # The loader alone, unlike hydra.initialize, leaves the state of a caller's own Hydra app untouched.
     loader = config_loader(config_dirs, primary)
@@ -44,7 +54,7 @@ def compose(
     try:
         tree = loader.load_configuration(primary.stem if primary else "config", lines, RunMode.RUN, False)
         HydraConfig.instance().set_config(tree)
-        return _read(tree, shadowed(config_dirs))
+        yield tree
     except yaml.YAMLError as error:
         raise UsageError("A config file is not valid YAML: " + " ".join(str(error).split())) from error
     except (HydraException, OmegaConfBaseException, OSError, ValueError, AssertionError) as error:

@@ -77,14 +77,15 @@ def check_arguments(
         raise UsageError(f"Cannot build {name}({takes}) with these {key}.kwargs: {error}.{hints}") from error
 
 
+def is_library_file(file: str) -> bool:
+    ours = str(Path(__file__).parent.parent) + os.sep
+    return "site-packages" in file or file.startswith((ours, "<", os.path.dirname(os.__file__)))
+
+
 def describe(error: BaseException) -> str:
     """An exception in one line, with the innermost place outside of libraries that it passed through."""
-    ours = str(Path(__file__).parent.parent)
     frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if "site-packages" not in frame.filename
-        and not frame.filename.startswith((ours, "<", sys.base_prefix + "/lib"))
+        frame for frame in traceback.extract_tb(error.__traceback__) if not is_library_file(frame.filename)
     ]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     text = str(error).strip().partition("\n")[0].rstrip(".")[:400]

@@ -14,11 +14,20 @@ class ModelConfig(Option):
         0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
     )
 
+    @property
+    def is_small(self) -> bool:
+        """Whether it runs fastest on one CPU thread, where a GPU or more threads only add latency."""
+        return False
+
 
 @dataclass(frozen=True)
 class MlpModel(ModelConfig):
     hidden_sizes: list[int] = key([64, 64], "Layer widths of the actor, and of the separate critic.", low=1)
     activation: str = key("tanh", "The hidden layers' activation.", choices=("tanh", "relu"))
+
+    @property
+    def is_small(self) -> bool:
+        return max(self.hidden_sizes, default=0) <= 256
 
 
 @dataclass(frozen=True)

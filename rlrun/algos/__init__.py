@@ -1,0 +1,1 @@
+"""Collecting rollouts, estimating advantages and learning from them."""

@@ -1,0 +1,44 @@
+"""Choosing checked actions for every row of a frame."""
+
+import math
+
+import numpy as np
+
+from rlrun.algos.backend import Acted, Actor
+from rlrun.envs.copies import Copies
+from rlrun.envs.observations import Arrays
+from rlrun.guards.outputs import output_record
+from rlrun.guards.records import Fault
+
+
+def checked_act(
+    actor: Actor,
+    envs: Copies,
+    obs: Arrays,
+    mask: np.ndarray | None,
+    noise: np.ndarray | None,
+    live: np.ndarray,
+    rows: list[int] | None = None,
+) -> Acted:
+    """Only `live` entries can be at fault. `rows` says which frame row each entry is, if not its own."""
+    try:
+        acted = actor.act(obs, mask, noise)
+    except Fault as fault:
+        fault.evidence = _evidence(actor, obs, mask)
+        raise
+    # A NaN or inf in either vector reaches their product. A bad action always has a bad log-probability.
+    if envs.faults.check and not math.isfinite(acted[1].dot(acted[2])):
+        spec = actor.policy.spec
+        for field, values in (("action", acted[1]), ("value", acted[2])):
+            for entry in np.flatnonzero(live & ~np.isfinite(values))[:1].tolist():
+                copy, slot = divmod(rows[entry] if rows else entry, spec.slots)
+                record = output_record(
+                    actor.policy, field, values[entry], spec.agents[slot] if spec.agents else None
+                )
+                raise Fault(envs.locate(copy, record).record, _evidence(actor, obs, mask) | {"row": entry})
+    return acted
+
+
+def _evidence(actor: Actor, obs: Arrays, mask: np.ndarray | None) -> dict[str, object]:
+    weights = {name: value.detach().cpu().clone() for name, value in actor.policy.state_dict().items()}
+    return {"obs": obs, "mask": mask, "weights": weights, "agent": actor.policy.spec.who}

@@ -1,0 +1,50 @@
+"""Playing a fixed number of episodes without learning from them."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from rlrun.algos.acting import checked_act
+from rlrun.algos.backend import Actor
+from rlrun.envs.copies import Copies, Episode
+
+
+def play_episodes(
+    envs: Copies,
+    actors: Mapping[str, Actor],
+    count: int,
+    max_steps: int,
+    rng: np.random.Generator | None,
+    before_step: Callable[[], None] | None = None,
+) -> tuple[list[Episode], int]:
+    """Exactly `count` episodes, and how many of them were cut at `max_steps`. Without `rng`, actions are modes.
+
+    Each copy has its quota from the start: taking the first episodes to finish would favour short ones.
+    """
+    quotas = [len(range(index, count, len(envs.copies))) for index in range(len(envs.copies))]
+    played: list[list[Episode]] = [[] for _ in quotas]
+    active, cut = [index for index, quota in enumerate(quotas) if quota], 0
+    for actor in actors.values():
+        actor.refresh()
+    for copy in envs.copies:
+        copy.episodes = 0
+    envs.start()
+    while active:
+        if before_step:
+            before_step()
+        actions = {}
+        for name, frame in envs.frames.items():
+            noise = frame.spec.actions.noise(rng, frame.rows) if rng else None
+            actions[name] = checked_act(actors[name], envs, *frame.snapshot(), noise, frame.live)[0]
+            frame.endings.clear()
+        envs.step(actions, active)
+        for index in active:
+            if envs.copies[index].length >= max_steps:
+                cut += 1
+                envs.end_episode(index)
+        if envs.finished:
+            for episode in envs.finished:
+                played[episode.copy].append(episode)
+            envs.finished.clear()
+            active = [index for index in active if len(played[index]) < quotas[index]]
+    return [played[i % len(quotas)][i // len(quotas)] for i in range(count)], cut

@@ -1,0 +1,145 @@
+"""From a Rollout to advantages and value targets."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.rollout import Rollout, Targets
+from rlrun.models.normalizer import CLIP, EPSILON, merge_moments
+
+
+class Estimator(ABC):
+    @abstractmethod
+    def estimate(self, rollout: Rollout) -> Targets: ...
+
+    def metrics(self) -> dict[str, float]:
+        """Its own figures for the latest rollout."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027 - most have no state
+        pass
+
+
+def discounted_sums(terms: np.ndarray, rollout: Rollout, decay: float) -> np.ndarray:
+    """sums[t] = terms[t] + decay × sums[t + 1] within an episode, and 0 where not valid."""
+    sums = np.where(rollout.valid, terms, np.float32(0))
+    carried = (rollout.valid & ~rollout.ends) * np.float32(decay)
+    following = sums[-1]
+    for current, carry in zip(sums[-2::-1], carried[-2::-1], strict=True):
+        current += carry * following
+        following = current
+    return sums
+
+
+class Gae(Estimator):
+    """Generalised advantage estimation (Schulman et al., 2016)."""
+
+    def __init__(self, gamma: float, gae_lambda: float) -> None:
+        self.gamma, self.gae_lambda = gamma, gae_lambda
+
+    def estimate(self, rollout: Rollout) -> Targets:
+        errors = rollout.rewards + self.gamma * rollout.next_values - rollout.values
+        advantages = discounted_sums(errors, rollout, self.gamma * self.gae_lambda)
+        return Targets(advantages, advantages + rollout.values)
+
+
+class Returns(Estimator):
+    """Whole-episode returns less a baseline, which is 0 in this class."""
+
+    def __init__(self, gamma: float) -> None:
+        self.gamma = gamma
+
+    def estimate(self, rollout: Rollout) -> Targets:
+        returns = discounted_sums(rollout.rewards, rollout, self.gamma)
+        if rollout.static is not None:
+            # A problem's baselines are costs of whole solutions, so every decision is credited with the whole.
+            returns = np.broadcast_to(returns[0], returns.shape)
+        return Targets((returns - self.baseline(returns, rollout)).astype(np.float32))
+
+    def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray | float:
+        """Anything that broadcasts to `returns` [time, instances, slots]."""
+        return 0.0
+
+
+class MovingAverage(Returns):
+    def __init__(self, gamma: float, decay: float, ranks: Ranks) -> None:
+        super().__init__(gamma)
+        self.decay, self.ranks = decay, ranks
+        self.average: float | None = None
+
+    def baseline(self, returns: np.ndarray, rollout: Rollout) -> float:
+        seen = returns[rollout.valid]
+        total, count = self.ranks.total(np.array([seen.sum(dtype=np.float64), seen.size]))
+        if count:
+            mean = float(total / count)
+            self.average = (
+                mean if self.average is None else self.decay * self.average + (1 - self.decay) * mean
+            )
+        return self.average or 0.0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"average": self.average}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.average = state["average"]
+
+
+class StartsMean(Returns):
+    """The mean over an instance's starts (POMO: Kwon et al., 2020)."""
+
+    def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray:
+        return returns[0].mean(-1, keepdims=True)
+
+
+class ScaledRewards(Estimator):
+    """Another estimator, on rewards divided by the running deviation of the discounted return."""
+
+    def __init__(self, inner: Estimator, gamma: float, ranks: Ranks) -> None:
+        self.inner, self.gamma, self.ranks = inner, gamma, ranks
+        self.moments = np.zeros((3, 1))
+        self.running: np.ndarray | None = None  # each row's discounted return so far
+
+    def estimate(self, rollout: Rollout) -> Targets:
+        returns = np.where(rollout.valid, rollout.rewards, 0).astype(np.float64)
+        carried = (rollout.valid & ~rollout.ends) * self.gamma
+        running = np.zeros(returns.shape[1:]) if self.running is None else self.running
+        for current, carry in zip(returns, carried, strict=True):
+            current += running
+            running = current * carry
+        self.running = running
+        self.moments = merge_moments(self.moments, returns[rollout.valid].reshape(-1, 1), self.ranks.total)
+        _, mean, variance = self.moments[:, 0]
+        # Returns that never vary have no deviation, so their size stands in for it.
+        scale = math.sqrt(variance) if variance > EPSILON * mean**2 else abs(mean) or 1.0
+        rewards = np.clip(rollout.rewards / scale, -CLIP, CLIP).astype(np.float32)
+        return self.inner.estimate(dataclasses.replace(rollout, rewards=rewards))
+
+    def metrics(self) -> dict[str, float]:
+        return self.inner.metrics()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"inner": self.inner.state_dict(), "moments": self.moments, "running": self.running}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(state["inner"])
+        self.moments, self.running = state["moments"], state["running"]
+
+
+def standardized(advantages: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Zero mean and unit deviation over the valid entries; all zero if they differ by rounding at most."""
+    seen = advantages[valid].astype(np.float64)
+    if seen.size < 2:
+        return advantages
+    mean = seen.sum() / seen.size
+    seen -= mean
+    deviation = math.sqrt(seen.dot(seen) / seen.size)
+    if deviation <= 1e-6 * abs(mean):
+        return np.zeros_like(advantages)
+    return ((advantages - mean) / deviation).astype(np.float32)

@@ -1,0 +1,111 @@
+"""The greedy-rollout baseline (Kool et al., 2019)."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun.algos.decoding import NODES, best_solutions, unroll
+from rlrun.algos.estimators import MovingAverage
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.rollout import Rollout
+from rlrun.envs.problem import Problem
+from rlrun.models.policy import Policy
+
+SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Challenge:
+    """How often, in iterations, the policy is tested against the frozen one, and on how many instances."""
+
+    every: int
+    instances: int
+
+
+def p_value_of_gain(gains: np.ndarray) -> float:
+    """A one-sided paired t-test: how likely so large a mean gain is by chance."""
+    from scipy.special import stdtr
+
+    error = gains.std(ddof=1) / np.sqrt(len(gains))
+    if error == 0:
+        return 0.0 if gains[0] > 0 else 1.0
+    return float(stdtr(len(gains) - 1, -gains.mean() / error))
+
+
+class GreedyRollout(MovingAverage):
+    """The return of a frozen policy's greedy solution to the same instance.
+
+    The policy replaces the frozen one whenever it is significantly better on fresh instances. An untrained
+    policy is a poor baseline, so the moving average serves until the first challenge is due.
+    """
+
+    def __init__(
+        self,
+        gamma: float,
+        decay: float,
+        ranks: Ranks,
+        policy: Policy,
+        problem: Problem,
+        challenge: Challenge,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(gamma, decay, ranks)
+        self.policy, self.problem, self.challenge, self.rng = policy, problem, challenge, rng
+        self.frozen: Policy | None = None
+        self.iterations = 0
+        self.figures: dict[str, float] = {}
+
+    def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray | float:
+        if self.iterations and self.iterations % self.challenge.every == 0 and self._policy_wins():
+            self._freeze(self.policy.state_dict())
+            self.figures["baseline/replacements"] = self.figures.get("baseline/replacements", 0) + 1
+        self.iterations += 1
+        if self.frozen is None:
+            return super().baseline(returns, rollout)
+        assert rollout.static is not None
+        nodes = torch.as_tensor(rollout.static[NODES], device=next(self.frozen.parameters()).device)
+        steps = unroll(self.frozen, self.problem, nodes, 1, None, None)
+        return (
+            torch.stack([step.rewards * self.gamma**t for t, step in enumerate(steps)]).sum(0).cpu().numpy()
+        )
+
+    def _policy_wins(self) -> bool:
+        if self.frozen is None:
+            return True
+        # Each rank solves a share, and all of them judge the whole.
+        instances = self.problem.generate(-(-self.challenge.instances // self.ranks.size), self.rng)
+        new, old = (
+            best_solutions(p, self.problem, instances, "greedy", 0)[0] for p in (self.policy, self.frozen)
+        )
+        self.figures["baseline/p_value"] = p_value_of_gain(np.concatenate(self.ranks.gather(new - old)))
+        return self.figures["baseline/p_value"] < SIGNIFICANCE
+
+    def _freeze(self, weights: dict[str, Any]) -> None:
+        if self.frozen is None:
+            self.frozen = copy.deepcopy(self.policy).requires_grad_(False)
+        self.frozen.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
+
+    def metrics(self) -> dict[str, float]:
+        return dict(self.figures)
+
+    def state_dict(self) -> dict[str, Any]:
+        weights = (
+            None if self.frozen is None else {k: v.cpu().clone() for k, v in self.frozen.state_dict().items()}
+        )
+        own = {
+            "iterations": self.iterations,
+            "figures": dict(self.figures),
+            "rng": self.rng.bit_generator.state,
+        }
+        return super().state_dict() | own | {"frozen": weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.iterations, self.figures = state["iterations"], dict(state["figures"])
+        self.rng.bit_generator.state = state["rng"]
+        self.frozen = None
+        if state["frozen"] is not None:
+            self._freeze(state["frozen"])

@@ -1,0 +1,31 @@
+"""What the ranks of one run agree on. This base class is the run with a single rank."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rlrun.guards.records import Fault
+
+
+class Ranks:
+    """Every rank must make the same calls in the same order. Any of them raises another rank's Fault."""
+
+    rank = 0
+    size = 1
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def average(self, tensor: Tensor) -> None:
+        """Replace `tensor`, in place, by its mean over the ranks."""
+
+    def gather(self, item: Any) -> list[Any]:
+        return [item]
+
+    def abort(self, fault: Fault) -> Fault:
+        """Tell the other ranks of a fault. Returns the one that all of them stop with."""
+        return fault
+
+    def close(self) -> None:
+        pass

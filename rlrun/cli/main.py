@@ -1,0 +1,91 @@
+"""The entry point: choosing a command, and turning errors into exit codes."""
+
+import errno
+import importlib
+import os
+import signal
+import sys
+import textwrap
+from collections.abc import Sequence
+
+from rlrun.config.groups import GROUPS, options
+from rlrun.errors import UsageError, did_you_mean
+
+COMMANDS = {
+    "check": ("[OVERRIDES]", "try config, env, model and optimizer, without training"),
+    "explain": ("RUN", "show why a run stopped, and replay its fault"),
+    "resume": ("RUN_OR_SWEEP", "continue a run, or a sweep's unfinished jobs"),
+    "eval": ("RUN", "evaluate a trained policy, or film it"),
+    "solve": ("RUN FILE...", "solve TSPLIB, CVRPLIB or CSV files with a routing run"),
+    "compare": ("DIR...", "compare runs, with honest intervals"),
+    "export": ("RUN --out FILE.onnx", "write the policy as ONNX"),
+}
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def run() -> None:
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(argv: Sequence[str]) -> int:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        return _dispatch(list(argv))
+    except UsageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        if error.errno not in _NO_SPACE:
+            raise
+        print(
+            f"Error: cannot write {error.filename or 'to the disk'}: {error.strerror}. Checkpoints saved so far "
+            "are whole; free some space, then continue with `rlrun resume`.",
+            file=sys.stderr,
+        )
+        return 1
+
+
+def _dispatch(argv: list[str]) -> int:
+    first = argv[0] if argv else ""
+    if first in COMMANDS or first == "train":
+        command, argv = first, argv[1:]
+    elif first.isalpha() and first != "help":
+        raise UsageError(
+            f"There is no command {first}.{did_you_mean(first, COMMANDS)} Overrides look like key=value; see rlrun --help."
+        )
+    else:
+        command = "train"
+    if command == "train" and (first == "help" or {"-h", "--help"} & set(argv)):
+        print(_help())
+        return 0
+    code: int = importlib.import_module(f"rlrun.cli.{command}").main(argv)
+    return code
+
+
+def _help() -> str:
+    usages = {
+        "[OVERRIDES]": "train one run; by default PPO on CartPole-v1",
+        "-m [OVERRIDES]": "sweep, as in -m seed=0,1,2",
+    }
+    usages |= {f"{name} {arguments}": text for name, (arguments, text) in COMMANDS.items()}
+    groups = [
+        textwrap.fill(
+            ", ".join(options(group)), 100, initial_indent=f"  {group:<11}", subsequent_indent=" " * 13
+        )
+        for group in GROUPS
+    ]
+    return "\n".join(
+        [
+            "rlrun: reinforcement-learning experiments from one config.\n\nCommands (each has --help):",
+            *(f"  rlrun {usage:<28}{text}" for usage, text in usages.items()),
+            "\nConfig groups, chosen as in algo=a2c:",
+            *filter(None, groups),
+            "\nAny key can be set, as in optim.lr=1e-3 or env.id=./file.py:Name.",
+            "  --cfg job          print the config with every key, and stop",
+            "  --config-dir DIR   also look for configs in DIR",
+            "  --config FILE      use FILE, such as a run's config.yaml, in place of the defaults",
+            "  --json             print the run's record as JSON, and nothing else",
+        ]
+    )

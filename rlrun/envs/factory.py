@@ -1,0 +1,122 @@
+"""Building one env from its id, arguments and wrappers."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
+from rlrun.errors import UsageError, did_you_mean, install_hint
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    """Picklable, so that an async worker can build its own copy."""
+
+    id: str
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[Any] = ()
+    agents: bool = False  # a PettingZoo parallel env is expected
+    render: bool = False
+    # What `id` stood for in the main process, when a worker could not find it by name.
+    resolved: Any = None
+
+    def portable(self) -> "EnvFactory":
+        """A factory that also works in another process, for envs registered or defined in a script."""
+        resolved = gym.registry.get(self.id)
+        if self.id.startswith("__main__:"):
+            resolved = load_object(self.id, "env.id")
+        return EnvFactory(self.id, self.kwargs, self.wrappers, self.agents, self.render, resolved)
+
+    def __call__(self) -> Any:
+        try:
+            env = self._build()
+            self._check_kind(env)
+            for wrapper in self.wrappers:
+                env = _wrap(env, wrapper)
+            return env
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"Building env.id={self.id} failed with {describe(error)}.{_extra(error)}"
+            ) from error
+
+    def _build(self) -> Any:
+        source = self.resolved or self._source()
+        kwargs = dict(self.kwargs)
+        if not callable(source):
+            # rlrun's own checks replace Gymnasium's, which would report a fault first and less well.
+            rendering = {"render_mode": "rgb_array"} if self.render else {}
+            return gym.make(source, **{"disable_env_checker": True, **kwargs, **rendering})
+        parameters = inspect.signature(source).parameters
+        if self.render and (
+            "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        ):
+            kwargs["render_mode"] = "rgb_array"
+        check_arguments(source, 0, kwargs, "env")
+        return source(**kwargs)
+
+    def _source(self) -> Callable[..., Any] | str:
+        place, name = split_reference(self.id)
+        if self.id in gym.registry:
+            return self.id
+        if place.endswith(".py") or all(part.isidentifier() for part in name.split(".")):
+            return load_object(self.id, "env.id")
+        if name:  # Gymnasium's `module:Name-v0`, whose import registers the id
+            import_module(place)
+            return name
+        if any(spec.name == self.id for spec in gym.registry.values()):
+            return self.id
+        if all(part.isidentifier() for part in self.id.split(".")) and "." in self.id:
+            return load_object(self.id, "env.id")
+        raise UsageError(
+            f"env.id={self.id} is not a registered Gymnasium id.{did_you_mean(self.id, gym.registry)} "
+            "Your own env goes as ./file.py:Name or package.module:Name."
+        )
+
+    def _check_kind(self, env: Any) -> None:
+        if hasattr(env, "agent_iter"):
+            raise UsageError(
+                f"{self.id} is a turn-based PettingZoo env. Use its parallel_env, with env=pettingzoo."
+            )
+        if hasattr(env, "possible_agents") and not self.agents:
+            raise UsageError(f"{self.id} has several agents. Add env=pettingzoo.")
+        if self.agents and not hasattr(env, "possible_agents"):
+            raise UsageError(
+                f"{self.id} has no possible_agents, so it is no PettingZoo env. Use env=gym for it."
+            )
+        if hasattr(env, "generate") and not hasattr(env, "reset"):
+            raise UsageError(f"{self.id} is a batched tensor problem. Add env=problem.")
+        for name in ("observation_space", "action_space", "reset", "step"):
+            if getattr(env, name, None) is None:
+                raise UsageError(
+                    f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have."
+                )
+
+
+def _wrap(env: Any, wrapper: Any) -> Any:
+    entry = {"id": wrapper} if isinstance(wrapper, str) else wrapper
+    if (
+        not isinstance(entry, Mapping)
+        or not isinstance(entry.get("id"), str)
+        or entry.keys() - {"id", "kwargs"}
+    ):
+        raise UsageError(f"Each of env.wrappers is a name or {{id: Name, kwargs: {{...}}}}, not {wrapper}.")
+    reference = f"gymnasium.wrappers:{entry['id']}" if entry["id"].isidentifier() else entry["id"]
+    factory, kwargs = load_object(reference, "env.wrappers"), entry.get("kwargs") or {}
+    check_arguments(factory, 1, kwargs, "env.wrappers")
+    return factory(env, **kwargs)
+
+
+def _extra(error: Exception) -> str:
+    text = str(error).lower()
+    missing = isinstance(error, gym.error.DependencyNotInstalled | ImportError)
+    extras = [
+        extra
+        for word, extra in (("mujoco", "mujoco"), ("box2d", "box2d"), ("pygame", "video"))
+        if word in text
+    ]
+    return f" {install_hint(extras[0])}" if missing and extras else ""

@@ -1,0 +1,157 @@
+"""An observation space as a flat set of named arrays."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlrun.errors import UsageError
+from rlrun.guards.records import EnvError
+from rlrun.guards.values import OBSERVATION_LIMIT, as_numbers, check_numbers, element_name, summary
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """One array of an observation.
+
+    Kinds: `real` is float32; `pixels` is uint8; `index` is int64 as the env gave it, and each of its elements
+    has `sizes` values from `start` on.
+    """
+
+    name: str  # obs, obs.pole.angle, obs[1]
+    path: tuple[str | int, ...]
+    space: Any
+    kind: str
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> type:
+        return {"real": np.float32, "pixels": np.uint8, "index": np.int64}[self.kind]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.asarray(
+            self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec, np.int64
+        )
+
+    @property
+    def start(self) -> np.ndarray:
+        return np.asarray(self.space.start, np.int64)
+
+    @property
+    def width(self) -> int:
+        """Features once flattened, with indices one-hot."""
+        return int(self.sizes.sum()) if self.kind == "index" else math.prod(self.shape)
+
+    @property
+    def is_bytes(self) -> bool:
+        """Whether its values run from 0 to 255, as bytes or as an image of another dtype."""
+        if self.kind != "real" or len(self.shape) < 2 or not isinstance(self.space, spaces.Box):
+            return self.kind == "pixels"
+        return bool((self.space.low == 0).all() and (self.space.high == 255).all())
+
+    def find(self, obs: Any) -> Any:
+        try:
+            for key in self.path:
+                obs = obs[key]
+        except (KeyError, IndexError, TypeError) as error:
+            raise EnvError(
+                "obs_shape",
+                f"the observation has no {self.name}, which observation_space declares.",
+                "Return every declared key and element from both reset() and step().",
+                field=self.name,
+            ) from error
+        return obs
+
+    def read(self, value: Any, check: bool) -> np.ndarray:
+        """`value` as an array of this leaf's shape. Raises EnvError for what would not survive the cast."""
+        array = as_numbers(value)
+        if array.dtype.kind not in "biuf":
+            raise EnvError(
+                "obs_invalid",
+                f"the environment returned {summary(value)} as {self.name}, not numbers.",
+                f"Return values of the declared space, {self.space}.",
+                field=self.name,
+            )
+        if array.shape != self.shape:
+            if array.size != 1 or math.prod(self.shape) != 1:
+                raise EnvError(
+                    "obs_shape",
+                    f"the environment returned {self.name} with shape {array.shape}, but declared {self.shape}.",
+                    "Return the declared shape from every branch of reset() and step(), or correct observation_space.",
+                    field=self.name,
+                )
+            array = array.reshape(self.shape)
+        if check and array.dtype.kind == "f":
+            check_numbers(array, self.name, OBSERVATION_LIMIT, "obs")
+        if self.kind == "index":
+            self._check_range(array, self.start, self.start + self.sizes - 1, whole=array.dtype.kind == "f")
+        elif self.kind == "pixels" and check and array.dtype != np.uint8:
+            self._check_range(array, 0, 255, whole=True)
+        return array
+
+    def _check_range(self, array: np.ndarray, low: Any, high: Any, whole: bool) -> None:
+        bad = (array < low) | (array > high)
+        if whole:
+            bad = bad | (array != np.round(array))
+        if bad.any():
+            index = np.unravel_index(np.argmax(bad), bad.shape)
+            field = element_name(self.name, index)
+            raise EnvError(
+                "obs_out_of_space",
+                f"the environment returned {array[index]} in {field}, outside its declared {self.space}.",
+                "Keep the value a whole number in the declared range, or correct observation_space.",
+                field=field,
+            )
+
+
+class ObservationLayout:
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
+        self.leaves = {leaf.name: leaf for leaf in _leaves(space, "obs", ())}
+        if not self.leaves:
+            raise UsageError("The observation space is empty, so a policy has nothing to see.")
+
+    def zeros(self, rows: int) -> Arrays:
+        """Valid placeholder observations, [rows, ...] for each leaf."""
+        arrays = {name: np.zeros((rows, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
+        for name, leaf in self.leaves.items():
+            if leaf.kind == "index":
+                arrays[name] += leaf.start
+        return arrays
+
+    def nest(self, arrays: Mapping[str, Any]) -> Any:
+        """Leaves put back into the space's dicts and tuples."""
+        return _nest(self.space, "obs", arrays)
+
+
+def _leaves(space: Any, name: str, path: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield from _leaves(child, f"{name}.{key}", (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for position, child in enumerate(space.spaces):
+            yield from _leaves(child, f"{name}[{position}]", (*path, position))
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        yield Leaf(name, path, space, "index", space.shape or ())
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
+        yield Leaf(name, path, space, "pixels" if pixels else "real", space.shape)
+    else:
+        raise UsageError(
+            f"{name} has the space {type(space).__module__}.{type(space).__name__}, which rlrun cannot read. Use "
+            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, in any nesting of Dict and Tuple."
+        )
+
+
+def _nest(space: Any, name: str, arrays: Mapping[str, Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(child, f"{name}.{key}", arrays) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(child, f"{name}[{i}]", arrays) for i, child in enumerate(space.spaces))
+    return arrays[name]

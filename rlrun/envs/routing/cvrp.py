@@ -1,0 +1,63 @@
+"""The capacitated vehicle routing problem. Node 0 is the depot."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrun.envs.routing.plane import PlaneProblem, distance
+from rlrun.errors import UsageError
+
+MAX_DEMAND = 9
+STANDARD_CAPACITIES = {10: 20, 20: 30, 50: 40, 100: 50}
+# Demands are shares of the capacity, so one that exactly fills the vehicle may exceed it by rounding.
+ROUNDING = 1e-6
+
+
+class CvrpState(NamedTuple):
+    nodes: Tensor  # [B, N, 4]: x, y, demand as a share of the capacity, 1 for the depot
+    unserved: Tensor  # [B, S, N]
+    current: Tensor  # [B, S]
+    room: Tensor
+
+
+class CVRP(PlaneProblem):
+    has_depot = True
+
+    def __init__(self, num_nodes: int, capacity: float | None = None) -> None:
+        super().__init__(num_nodes)
+        standard = np.interp(num_nodes, list(STANDARD_CAPACITIES), list(STANDARD_CAPACITIES.values()))
+        self.capacity = round(float(standard)) if capacity is None else capacity
+        if self.capacity < MAX_DEMAND:
+            raise UsageError(f"env.kwargs.capacity={capacity} is below the largest demand, {MAX_DEMAND}.")
+
+    def draw_instances(self, count: int, rng: Any) -> np.ndarray:
+        nodes = np.zeros((count, self.num_nodes + 1, 4))
+        nodes[:, 0, :2], nodes[:, 0, 3] = rng.uniform(size=(count, 2)), 1
+        nodes[:, 1:, :2] = rng.uniform(size=(count, self.num_nodes, 2))
+        integers = rng.integers if isinstance(rng, np.random.Generator) else rng.randint
+        nodes[:, 1:, 2] = integers(1, MAX_DEMAND + 1, size=(count, self.num_nodes)) / self.capacity
+        return nodes
+
+    def start(self, nodes: Tensor, starts: int) -> CvrpState:
+        unserved = nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool)
+        unserved[..., 0] = False
+        room = nodes.new_ones((len(nodes), starts))
+        return CvrpState(nodes, unserved, torch.zeros_like(room, dtype=torch.long), room)
+
+    def observe(self, state: CvrpState) -> dict[str, Tensor]:
+        room = state.room.unsqueeze(-1)
+        mask = state.unserved & (state.nodes[:, None, :, 2] <= room + ROUNDING)
+        mask[..., 0] = (state.current != 0) | ~state.unserved.any(-1)
+        return {"action_mask": mask, "current": state.current, "context": room}
+
+    def step(self, state: CvrpState, action: Tensor) -> tuple[CvrpState, Tensor, Tensor]:
+        points = state.nodes[..., :2]
+        unserved = state.unserved.scatter(-1, action.unsqueeze(-1), False)
+        done = ~unserved.any(-1)
+        # The last customer takes the vehicle home, which is no decision.
+        current = torch.where(done, 0, action)
+        length = distance(points, state.current, action) + distance(points, action, current)
+        room = torch.where(current == 0, 1.0, state.room - state.nodes[..., 2].gather(1, action))
+        return CvrpState(state.nodes, unserved, current, room), -length, done

@@ -1,0 +1,1 @@
+"""Fault records, and the checks and watchers that make them."""

@@ -1,0 +1,156 @@
+"""Checks of a network's layers and parameters, and of the optimizer that holds them."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.guards.records import Fault, Record
+from rlrun.guards.updates import own_name
+from rlrun.optim.stepper import Stepper
+
+_TRAINING_ONLY = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
+
+
+@contextlib.contextmanager
+def layer_outputs(network: nn.Module) -> Iterator[list[tuple[str, list[Tensor]]]]:
+    """Collects each layer's description and floating-point outputs, in the order that they are computed."""
+    seen: list[tuple[str, list[Tensor]]] = []
+    with contextlib.ExitStack() as hooks:
+        for name, layer in network.named_modules():
+            own = own_name(name)
+            label = (
+                f"{own} ({type(layer).__name__})"
+                if own not in ("", "model")
+                else f"{type(layer).__name__}.forward"
+            )
+            hooks.enter_context(
+                layer.register_forward_hook(
+                    lambda _, __, out, label=label: seen.append((label, _floats(out)))
+                )
+            )
+        yield seen
+
+
+def _floats(output: Any) -> list[Tensor]:
+    if isinstance(output, tuple | list):
+        return [tensor for item in output for tensor in _floats(item)]
+    return [output.detach().clone()] if isinstance(output, Tensor) and output.is_floating_point() else []
+
+
+def layer_records(network: nn.Module, forward: Callable[[], Any], agent: str | None) -> Iterator[Record]:
+    """Layers that would make the policy differ between acting and updating."""
+    passes = []
+    for _ in range(2):
+        with layer_outputs(network) as outputs, torch.no_grad():
+            forward()
+        passes.append(outputs)
+    unsteady = [
+        label
+        for (label, first), (_, second) in zip(*passes, strict=False)
+        if not all(
+            a.shape == b.shape and torch.allclose(a, b, equal_nan=True)
+            for a, b in zip(first, second, strict=False)
+        )
+    ]
+    idle = []
+    for name, layer in network.named_modules():
+        if isinstance(layer, _TRAINING_ONLY) and getattr(layer, "p", 1):
+            (idle if getattr(layer, "track_running_stats", True) else unsteady).append(
+                f"{own_name(name)} ({type(layer).__name__})"
+            )
+    if unsteady:
+        message = f"{unsteady[0]} gives different outputs for one input, so updates score another policy than acted."
+        hint = "Remove its randomness or moving state; use LayerNorm or model.normalize_obs=true instead."
+        yield Record("policy_not_repeatable", message, hint, "model", unsteady[0], agent)
+    if idle:
+        message = f"{_some(idle)} will do nothing: policies stay in eval mode, so that updates score the policy that acted."
+        hint = "Remove dropout; replace batch norm by LayerNorm or model.normalize_obs=true."
+        yield Record("layer_inactive", message, hint, "model", idle[0], agent)
+
+
+def gradient_records(
+    network: nn.Module, log_probs: Tensor, values: Tensor | None, agent: str | None, strict: bool
+) -> Iterator[Record]:
+    """One backward pass: which parameters it does not reach. With `strict`, a non-finite gradient is a fault."""
+    named = {own_name(name): p for name, p in network.named_parameters() if p.requires_grad}
+    by_actions, by_value = (_gradients(outputs, named, agent) for outputs in (log_probs, values))
+    unreached = [name for name in named if name not in by_actions and name not in by_value]
+    if unreached and not by_actions:
+        message = f"the model's logits or action means are cut off from its parameters: {_some(unreached)} get no gradient."
+        hint = "Remove .detach(), .item(), .numpy(), torch.tensor(...) or no_grad between those layers and the output."
+        raise Fault(Record("no_gradient", message, hint, "model", unreached[0], agent))
+    # Without a critic, a model's value head is unused by design.
+    if unreached and (values is not None or not getattr(network, "ignores_value", False)):
+        hint = "Use those layers in forward() without .detach(), or freeze them with requires_grad_(False)."
+        yield Record(
+            "no_gradient",
+            f"{_some(unreached)} get no gradient, and will not learn.",
+            hint,
+            "model",
+            unreached[0],
+            agent,
+        )
+    bad = [
+        name
+        for found in (by_actions, by_value)
+        for name, gradient in found.items()
+        if not gradient.isfinite().all()
+    ]
+    if bad and strict:
+        hint = (
+            f"Look near {bad[-1]} for a root, log, norm or division at 0; an epsilon inside it usually helps."
+        )
+        raise Fault(
+            Record(
+                "gradient_not_finite",
+                f"the gradient of {bad[-1]} is not finite.",
+                hint,
+                "model",
+                bad[-1],
+                agent,
+            )
+        )
+
+
+def _gradients(
+    outputs: Tensor | None, named: dict[str, nn.Parameter], agent: str | None
+) -> dict[str, Tensor]:
+    if outputs is None or not outputs.requires_grad:
+        return {}
+    try:
+        found = torch.autograd.grad(outputs.sum(), list(named.values()), retain_graph=True, allow_unused=True)
+    except RuntimeError as error:
+        message = f"the backward pass raised: {str(error).partition('. ')[0]}."
+        hint = "Avoid changing a layer's output in place."
+        raise Fault(
+            Record("model_raised", message, hint, "model", agent=agent, details=traceback.format_exc())
+        ) from error
+    return {
+        name: gradient.to_dense() for name, gradient in zip(named, found, strict=True) if gradient is not None
+    }
+
+
+def optimizer_records(stepper: Stepper, agent: str | None) -> Iterator[Record]:
+    held = {id(p) for group in stepper.groups() for p in group["params"]}
+    missing = [own_name(name) for name, p in stepper.flat.named.items() if id(p) not in held]
+    if missing and id(stepper.flat.weights) not in held and stepper.groups():
+        hint = "In the optimizer of optim.id, pass on every parameter that it is given, not copies."
+        record = Record(
+            "not_optimized",
+            f"the optimizer does not hold {_some(missing)}.",
+            hint,
+            "optimizer",
+            missing[0],
+            agent,
+        )
+        if len(missing) == len(stepper.flat.named):
+            raise Fault(record)
+        yield record
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

@@ -1,0 +1,92 @@
+"""What a guard reports: a record of cause, place and fix."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class Record:
+    """A fault or a warning, as run.json stores it. docs/guards.md lists the codes."""
+
+    code: str
+    message: str
+    hint: str
+    source: str  # env, model or optimizer
+    field: str | None = None
+    agent: str | None = None
+    env_index: int | None = None
+    env_step: int | None = None
+    episode: int | None = None
+    last_action: Any = None
+    before: str | None = None  # what led up to it, in a line
+    details: str | None = None  # a traceback, or a program's last error lines
+    step: int | None = None
+    rank: int | None = None
+    phase: str | None = None  # check or evaluation, when not in training
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Record":
+        return cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored})
+
+    def place(self) -> str:
+        parts = [f"rank {self.rank}"] if self.rank is not None else []
+        if self.env_index is not None:
+            parts.append(f"{self.phase} copy {self.env_index}" if self.phase else f"copy {self.env_index}")
+        if self.env_step is not None:
+            parts.append(f"its step {self.env_step:,} (episode {self.episode or 1:,})")
+        if self.agent is not None:
+            parts.append(f"agent {self.agent}")
+        action = f"; last action {self.last_action}" if self.last_action is not None else ""
+        return ", ".join(parts) + (action if len(action) <= 120 else action[:117] + "...")
+
+    def as_stop(self) -> str:
+        when = "before training" if self.phase == "check" else f"at step {self.step or 0:,}"
+        lines = [f"Stopped {when}: {self.message}"]
+        rows = {"where": self.place(), "before": self.before, "fix": self.hint}
+        lines += [f"  {label:<6} {text}" for label, text in rows.items() if text]
+        lines += [f"    | {line}" for line in (self.details or "").rstrip().splitlines()[-12:]]
+        return "\n".join(lines)
+
+    def as_warning(self) -> str:
+        when = f" at step {self.step:,}" if self.step else ""
+        place = f"\n  where  {self.place()}" if self.env_index is not None else ""
+        return f"Warning{when} ({self.code}): {self.message}{place}\n  fix    {self.hint}"
+
+
+Warn = Callable[[Record], None]
+
+
+class Fault(Exception):
+    """A guard stops the run. `evidence` goes into the bundle, from which `rlrun explain` replays the fault."""
+
+    def __init__(self, record: Record, evidence: dict[str, Any] | None = None) -> None:
+        super().__init__(record)
+        self.record = record
+        self.evidence = evidence or {}
+
+    def __str__(self) -> str:
+        return self.record.as_stop()
+
+
+class EnvError(Exception):
+    """Something wrong with an env, raised where the copy and the step are not known. They are added later."""
+
+    def __init__(
+        self, code: str, message: str, hint: str, details: str = "", field: str | None = None
+    ) -> None:
+        super().__init__(code, message, hint, details, field)
+        self.code, self.message, self.hint, self.details, self.field = code, message, hint, details, field
+        self.agent: str | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    def record(self) -> Record:
+        return Record(
+            self.code, self.message, self.hint, "env", self.field, self.agent, details=self.details or None
+        )

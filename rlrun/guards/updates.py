@@ -1,0 +1,91 @@
+"""Guards around a policy's updates: skipping bad ones, and catching an optimizer that ruins the weights."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from rlrun.guards.records import Fault, Record, Warn
+from rlrun.guards.values import spell
+from rlrun.optim.parameters import FlatParameters
+
+# An iteration that moves the average weight by this much, and by this many times its size, has destroyed it.
+EXPLODED = 100.0
+
+
+def own_name(parameter: str) -> str:
+    """A parameter's or layer's name as its author knows it, without the modules that rlrun puts around it."""
+    return parameter.removeprefix("network.").removeprefix("model.")
+
+
+class UpdateGuard:
+    def __init__(self, flat: FlatParameters, max_skipped: int, agent: str | None, warn: Warn) -> None:
+        self.flat, self.max_skipped, self.agent, self.warn = flat, max_skipped, agent, warn
+        self.weights = flat.weights.detach()
+        self.good_weights = self.weights.clone()
+        self.skipped = 0
+
+    def begin(self) -> None:
+        self.good_weights.copy_(self.weights)
+
+    def skip(self, terms: Mapping[str, float], evidence: Callable[[], dict[str, Any]]) -> None:
+        """Count an update whose loss or gradient is not finite, and stop the run after too many."""
+        self.movement(evidence)
+        self.skipped += 1
+        record = self._cause(terms)
+        if self.skipped > self.max_skipped:
+            record.before = f"{self.skipped} updates were skipped, more than guards.max_skipped_updates"
+            raise Fault(record, evidence())
+        message = f"an update was skipped: {record.message}"
+        hint = f"{record.hint} The run stops past guards.max_skipped_updates={self.max_skipped}."
+        self.warn(Record("update_skipped", message, hint, record.source, record.field, self.agent))
+
+    def _cause(self, terms: Mapping[str, float]) -> Record:
+        parameter = self.flat.first_not_finite(gradients=True)
+        field = parameter and own_name(parameter)
+        for term, value in terms.items():
+            if not math.isfinite(value):
+                hint = (
+                    "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
+                )
+                if term == "value":
+                    hint += " For very large rewards, set algo.normalize_returns=true."
+                message = f"the {term} loss is {spell(value)}" + (
+                    f", and so is the gradient of {field}." if field else "."
+                )
+                return Record("loss_not_finite", message, hint, "model", field or f"loss/{term}", self.agent)
+        if field is None:
+            message, hint = (
+                "the gradient's norm overflows float32.",
+                "Set optim.max_grad_norm, which survives this.",
+            )
+        else:
+            message = f"the gradient of {field} is not finite, though the loss is."
+            hint = f"Look near {field} for a root, log, norm or division at 0; an epsilon inside it usually helps."
+        return Record("gradient_not_finite", message, hint, "model", field, self.agent)
+
+    def movement(self, evidence: Callable[[], dict[str, Any]]) -> float:
+        """How far the weights have moved since `begin`, relative to their size. Stops if they are ruined."""
+        distance = torch.dist(self.weights, self.good_weights).item()
+        ratio = distance / max(math.sqrt(self.good_weights.dot(self.good_weights).item()), 1.0)
+        typical = distance / math.sqrt(len(self.weights))
+        if not (typical < EXPLODED or ratio < EXPLODED):
+            parameter = self.flat.first_not_finite(gradients=False)
+            if parameter:
+                message = (
+                    f"the optimizer's step made {own_name(parameter)} non-finite, from finite gradients."
+                )
+                hint = "Lower optim.lr; in an optimizer of your own, look for a division by zero."
+                record = Record(
+                    "weights_not_finite", message, hint, "optimizer", own_name(parameter), self.agent
+                )
+            else:
+                message = f"the optimizer moved the weights by {spell(typical)} each in one iteration."
+                hint = "optim.lr is far too high: usual rates lie between 1e-5 and 1e-2. Check optim.weight_decay too."
+                record = Record("weights_exploded", message, hint, "optimizer", "optim.lr", self.agent)
+            raise Fault(record, evidence())
+        return ratio
+
+    def restore(self) -> None:
+        self.weights.copy_(self.good_weights)

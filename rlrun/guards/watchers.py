@@ -1,0 +1,168 @@
+"""Early warnings, judged on each row of metrics."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlrun.guards.records import Record
+from rlrun.guards.values import element_name, spell
+
+# Set so that the shipped presets raise none of them; docs/guards.md states each one.
+STD_HIGH, STD_LOW = 2.7, 0.01
+ENTROPY_LOW, EARLY_SHARE = 0.005, 0.1
+KL_HIGH, STEP_HIGH, STEP_LOW = 1.0, 1.0, 1e-7
+VALUE_LOSS_HIGH = 1e8
+OBS_HIGH, OBS_LOW = 100.0, 1e-4
+# Random play finishes Acrobot about once in 50 episodes, of 500 steps each.
+FLAT_EPISODES, FLAT_MIN_STEPS, FLAT_STEPS = 300, 5_000, 150_000
+ENDLESS_EPISODE, ENDLESS_STEPS = 1_500, 10_000
+
+
+@dataclass(frozen=True)
+class WatchedSettings:
+    total_steps: int
+    lr: float
+    entropy_coef: float
+    gamma: float
+
+
+class PolicyWatcher:
+    def __init__(self, settings: WatchedSettings, agent: str | None) -> None:
+        self.settings, self.agent = settings, agent
+        self.whose = f"agent {agent}'s" if agent else "the policy's"
+        self.largest_change = 0.0
+
+    def review(
+        self, signals: Mapping[str, float], steps: int, improved: bool, largest_reward: float
+    ) -> Iterator[Record]:
+        """`signals` are this policy's metrics; `improved` says whether the return has risen since the start."""
+        yield from self._exploration(signals, steps, improved)
+        yield from self._updates(signals)
+        value_loss = signals.get("loss/value", 0.0)
+        largest_value = largest_reward / max(1 - self.settings.gamma, 1e-3)
+        if value_loss > VALUE_LOSS_HIGH and largest_value**2 > value_loss / 100:
+            message = (
+                f"{self.whose} value loss is {spell(value_loss)}, as rewards reach {spell(largest_reward)}."
+            )
+            yield self._record("value_loss_runaway", message, "Set algo.normalize_returns=true.", "env")
+        elif value_loss > 100 * (largest_value**2 + 100):
+            message = (
+                f"{self.whose} value loss is {spell(value_loss)}, far more than the rewards can explain."
+            )
+            hint = f"Lower optim.lr={self.settings.lr:g}, or set model.normalize_obs=true."
+            yield self._record("value_loss_runaway", message, hint, "optimizer")
+
+    def _exploration(self, signals: Mapping[str, float], steps: int, improved: bool) -> Iterator[Record]:
+        coefficient = f"algo.entropy_coef={self.settings.entropy_coef:g}"
+        if "guards/std_max" in signals:
+            if signals["guards/std_max"] > STD_HIGH:
+                message = f"{self.whose} entropy is exploding: its action std has grown to {signals['guards/std_max']:.3g}"
+                hint = f"Lower {coefficient}: for Box actions the bonus rewards an ever larger std."
+                if not self.settings.entropy_coef:
+                    hint = f"With {coefficient} already, lower optim.lr or model.init_log_std."
+                yield self._record(
+                    "entropy_exploding", f"{message}, with {coefficient}.", hint, "model", "log_std"
+                )
+            if signals["guards/std_min"] < STD_LOW:
+                message = f"{self.whose} action std has collapsed to {signals['guards/std_min']:.3g}, near its bound."
+                hint = f"Raise {coefficient}, or lower optim.lr."
+                yield self._record("entropy_collapsed", message, hint, "model", "log_std")
+        elif signals.get("loss/entropy", 1.0) < ENTROPY_LOW and (
+            not improved or steps < EARLY_SHARE * self.settings.total_steps
+        ):
+            message = f"{self.whose} entropy has collapsed to {signals['loss/entropy']:.2g}: it has stopped exploring."
+            hint = f"Unless the task is solved, lower optim.lr={self.settings.lr:g} or raise {coefficient}."
+            yield self._record("entropy_collapsed", message, hint, "model")
+
+    def _updates(self, signals: Mapping[str, float]) -> Iterator[Record]:
+        lower = f"Lower optim.lr={self.settings.lr:g}"
+        change = signals.get("guards/weight_change")
+        if change is not None and change > STEP_HIGH:
+            message = f"one iteration moves {self.whose} weights by {change:.3g} times their size."
+            yield self._record("step_too_large", message, f"{lower}.", "optimizer", "optim.lr")
+        if signals.get("loss/kl", 0.0) > KL_HIGH:
+            message = (
+                f"{self.whose} KL per update has reached {spell(signals['loss/kl'])}; about 0.02 is usual."
+            )
+            hint = f"{lower} or algo.epochs, or set algo.target_kl=0.03."
+            yield self._record("kl_runaway", message, hint, "optimizer")
+        if signals.get("guards/ratio_overflows"):
+            message = f"{self.whose} probability ratio overflowed, and was clamped."
+            yield self._record(
+                "ratio_overflow", message, f"{lower}, or set algo.target_kl=0.03.", "optimizer"
+            )
+        if signals.get("guards/gradient_overflows"):
+            message = f"{self.whose} gradient norm overflowed float32; it was clipped in float64."
+            hint = "Look for very large inputs or rewards: set model.normalize_obs or algo.normalize_returns."
+            yield self._record("gradient_overflow", message, hint, "model")
+        self.largest_change = max(self.largest_change, change or 0.0)
+        if change is not None and self.largest_change < STEP_LOW and signals["train/updates"] >= 3:
+            flat = not signals.get("guards/gradient_norm")
+            message = f"{self.whose} weights are not moving" + (": every gradient is 0." if flat else ".")
+            hint = f"Raise optim.lr={self.settings.lr:g} or optim.max_grad_norm."
+            if flat:
+                hint = "Check that rewards differ between actions, and that the model's outputs are not saturated."
+            yield self._record("weights_not_moving", message, hint, "model" if flat else "optimizer")
+
+    def review_scale(self, name: str, samples: np.ndarray) -> Iterator[Record]:
+        """`samples` [n, ...] of a leaf that reaches the network as it is."""
+        sizes = np.sqrt(np.square(samples, dtype=np.float64).mean(0))
+        if sizes.size and (sizes.max() > OBS_HIGH or 0 < sizes.max() < OBS_LOW):
+            field = element_name(name, np.unravel_index(sizes.argmax(), sizes.shape))
+            message = f"observations are badly scaled: {field} is typically of size {spell(sizes.max())}, not near 1."
+            yield self._record("obs_badly_scaled", message, "Set model.normalize_obs=true.", "env", field)
+
+    def _record(self, code: str, message: str, hint: str, source: str, field: str | None = None) -> Record:
+        return Record(code, message, hint, source, field, self.agent)
+
+
+class EnvWatcher:
+    """Follows whether rewards and episodes give anything to learn from."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, Any] = {
+            "episodes": 0,
+            "last_ending": 0,
+            "largest_reward": 0.0,
+            "first_return": None,
+        }
+        self.seen["ranges"] = {}
+
+    def see(self, name: str, low: float, high: float) -> None:
+        """Widen the range that `name`, a policy's rewards or the episodes' returns or lengths, has covered."""
+        known = self.seen["ranges"].get(name, (low, high))
+        self.seen["ranges"][name] = (min(low, known[0]), max(high, known[1]))
+        if name.startswith("reward"):
+            self.seen["largest_reward"] = max(self.seen["largest_reward"], -low, high)
+
+    def improved(self, mean_return: float | None) -> bool:
+        if self.seen["first_return"] is None:
+            self.seen["first_return"] = mean_return
+            return False
+        return mean_return is None or mean_return > self.seen["first_return"]
+
+    def review(self, steps: int, episodes: int, longest: int) -> Iterator[Record]:
+        """`episodes` have ended since the last review, and the `longest` is still going."""
+        seen = self.seen
+        seen["episodes"] += episodes
+        seen["last_ending"] = steps if episodes else seen["last_ending"]
+        if longest >= ENDLESS_EPISODE and steps - seen["last_ending"] >= ENDLESS_STEPS:
+            yield Record(
+                "no_episode_end",
+                f"no episode has ended for {steps - seen['last_ending']:,} steps, so there is no return to report.",
+                "If episodes should end, set `terminated` in step(), or add a TimeLimit to env.wrappers.",
+                "env",
+            )
+        varied = any(low != high for low, high in seen["ranges"].values())
+        if not varied and (
+            steps >= FLAT_STEPS or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= FLAT_EPISODES)
+        ):
+            yield Record(
+                "no_learning_signal",
+                f"neither the reward nor the episode length has varied in {steps:,} steps: there is nothing to learn from.",
+                "Check that step() computes the reward. If it is sparse, shape it or raise algo.entropy_coef.",
+                "env",
+                "reward",
+            )

@@ -1,0 +1,1 @@
+"""What uses a saved run."""

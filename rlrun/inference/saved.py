@@ -1,0 +1,76 @@
+"""A stored run, opened for use."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlrun.envs.spec import PolicySpec
+from rlrun.errors import UsageError
+from rlrun.models.policy import Policy
+from rlrun.runs import checkpoints
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.stored import stored_config
+from rlrun.training.policies import build_policy, load_weights
+
+
+def to_stderr(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+class SavedRun:
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        checkpoint: str = "last",
+        overrides: Sequence[str] = (),
+        needs: Sequence[str] = ("model",),
+        notify: Callable[[str], None] = to_stderr,
+    ) -> None:
+        """`needs` names the config groups whose own files must be at hand."""
+        if checkpoint not in ("last", "best"):
+            raise UsageError(f"The checkpoint must be last or best, not {checkpoint!r}.")
+        self.folder = RunFolder.open(Path(path))
+        self.config = stored_config(self.folder, overrides, notify, needs)
+        self._which, self._notify = checkpoint, notify
+
+    @cached_property
+    def checkpoint(self) -> dict[str, Any]:
+        if self._which == "last":
+            return checkpoints.load_newest(self.folder, self._notify)
+        best = self.folder.checkpoints / "best.ckpt"
+        if not best.exists():
+            raise UsageError(
+                f"{self.folder} has no best.ckpt, as it was never evaluated. Use the last checkpoint."
+            )
+        return checkpoints.load(best)
+
+    @cached_property
+    def specs(self) -> dict[str, PolicySpec]:
+        """The spaces that it was trained on."""
+        return {
+            name: PolicySpec.from_state_dict(state) for name, state in self.checkpoint["policies"].items()
+        }
+
+    def policies(self, specs: Mapping[str, PolicySpec] | None = None) -> dict[str, Policy]:
+        """On the CPU. Other `specs` are for envs that the same weights fit, such as larger graphs."""
+        policies = {
+            name: build_policy(self.config, name, spec) for name, spec in (specs or self.specs).items()
+        }
+        load_weights(policies, self.checkpoint, str(self.folder))
+        return policies
+
+    @contextlib.contextmanager
+    def same_threads(self) -> Iterator[None]:
+        """Compute with the run's thread count, on which rounding depends."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.folder.record.get("hardware", {}).get("threads", threads))
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)

@@ -1,0 +1,1 @@
+"""Policies, their action distributions and their normalisers."""

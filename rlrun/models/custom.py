@@ -1,0 +1,92 @@
+"""A user's own module, held to the shapes that rlrun expects of it."""
+
+import traceback
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.config.user_code import describe
+from rlrun.envs.spec import PolicySpec
+from rlrun.errors import UsageError
+from rlrun.guards.records import Fault, Record
+from rlrun.models.policy import Tensors
+
+
+class CustomNetwork(nn.Module):
+    center: Tensor
+    radius: Tensor
+
+    def __init__(self, spec: PolicySpec, model: nn.Module, critic: bool) -> None:
+        super().__init__()
+        self.spec, self.model, self.critic = spec, model.float(), critic
+        self.ignores_value = False
+        self.gaussian = spec.actions.kind == "gaussian"
+        if self.gaussian:
+            self.register_buffer(
+                "center", torch.tensor(spec.actions.center, dtype=torch.float32), persistent=False
+            )
+            self.register_buffer(
+                "radius", torch.tensor(spec.actions.radius, dtype=torch.float32), persistent=False
+            )
+
+    def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
+        rows = next(iter(obs.values())).shape[0]
+        try:
+            result = self.model(self.spec.observations.nest(obs))
+        except Exception as error:
+            given = ", ".join(f"{name} {list(value.shape)} {value.dtype}" for name, value in obs.items())
+            raise self._fault(
+                "model_raised",
+                f"the model's forward() raised {describe(error)}.",
+                f"forward() gets a batch in the observation space's structure: {given}.",
+                details="".join(traceback.format_exception(error)),
+            ) from error
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise self._fault(
+                "output_shape",
+                f"the model's forward() returned {_described(result)}, not a pair.",
+                "Return (outputs, value): logits or action means [B, n], and [B], [B, 1] or None.",
+            )
+        outputs, value = self._outputs(result[0], rows), self._value(result[1], rows)
+        # The user's means are in the env's units, and the head's in units of half the bounds' range.
+        return (outputs - self.center) / self.radius if self.gaussian else outputs, value
+
+    def _outputs(self, outputs: Any, rows: int) -> Tensor:
+        width = self.spec.actions.num_outputs
+        if isinstance(outputs, Tensor) and outputs.shape == (rows, width):
+            return outputs
+        name = "action means" if self.gaussian else "logits"
+        fix = f"Make the last layer {width} wide, to fit {self.spec.action_space}, and keep the batch first."
+        if isinstance(outputs, Tensor) and outputs.numel() == rows * width:
+            fix = f"Return outputs.reshape(-1, {width}), and never call squeeze() without a dimension."
+        message = f"the model's {name} have {_described(outputs)}, but [B, {width}] = [{rows}, {width}] is expected."
+        raise self._fault("output_shape", message, fix, field=name)
+
+    def _value(self, value: Any, rows: int) -> Tensor | None:
+        if value is None and self.critic:
+            raise UsageError(
+                "algo.baseline=critic needs a value, but the model's forward() returns None for it. "
+                "Return one as [B], or use algo=reinforce or algo.baseline=moving_average."
+            )
+        if value is None:
+            return None
+        if isinstance(value, Tensor) and (
+            value.shape in ((rows,), (rows, 1)) or (value.ndim == 0 and rows == 1)
+        ):
+            self.ignores_value = not self.critic
+            return value.reshape(rows) if self.critic else None
+        fix = "Give the value head one output for each observation; pool over nodes or pixels before it."
+        if isinstance(value, Tensor) and value.numel() == rows:
+            fix = "Return value.reshape(-1)."
+        message = f"the model's value has {_described(value)}, but [B] or [B, 1] = [{rows}] or [{rows}, 1] is expected."
+        raise self._fault("output_shape", message, fix, field="value")
+
+    def _fault(
+        self, code: str, message: str, hint: str, field: str | None = None, details: str | None = None
+    ) -> Fault:
+        return Fault(Record(code, message, hint, "model", field, self.spec.who, details=details))
+
+
+def _described(value: Any) -> str:
+    return f"shape {list(value.shape)}" if isinstance(value, Tensor) else f"type {type(value).__name__}"

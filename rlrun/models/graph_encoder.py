@@ -1,0 +1,81 @@
+"""Multi-head self-attention over a graph's nodes (Kool et al., 2019)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def split_heads(values: Tensor, heads: int) -> Tensor:
+    """[B, N, D] as [B, heads, N, D / heads]."""
+    return values.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def join_heads(values: Tensor) -> Tensor:
+    return values.transpose(1, 2).flatten(2)
+
+
+def node_mean(values: Tensor, real: Tensor | None) -> Tensor:
+    """[B, N, D] averaged over the nodes where `real` [B, N, 1] holds, as [B, 1, D]."""
+    if real is None:
+        return values.mean(1, keepdim=True)
+    return torch.where(real, values, 0).sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp(min=1)
+
+
+class NodeNorm(nn.Module):
+    """Layer norm, or instance norm over a graph's real nodes. Neither depends on the rest of the batch."""
+
+    def __init__(self, width: int, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, nodes: Tensor, real: Tensor | None) -> Tensor:
+        if self.kind == "layer":
+            return F.layer_norm(nodes, self.weight.shape, self.weight, self.bias)
+        centered = nodes - node_mean(nodes, real)
+        return torch.addcmul(
+            self.bias, centered, self.weight * (node_mean(centered.square(), real) + 1e-5).rsqrt()
+        )
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, width: int, heads: int, feedforward: int, norm: str) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project_in, self.project_out = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
+        self.feedforward = nn.Sequential(
+            nn.Linear(width, feedforward), nn.ReLU(), nn.Linear(feedforward, width)
+        )
+        self.first_norm, self.second_norm = NodeNorm(width, norm), NodeNorm(width, norm)
+
+    def forward(self, nodes: Tensor, visible: Tensor | None, real: Tensor | None) -> Tensor:
+        query, key, value = (split_heads(part, self.heads) for part in self.project_in(nodes).chunk(3, -1))
+        attended = join_heads(F.scaled_dot_product_attention(query, key, value, visible))
+        nodes = self.first_norm(nodes + self.project_out(attended), real)
+        return self.second_norm(nodes + self.feedforward(nodes), real)
+
+
+class GraphEncoder(nn.Module):
+    def __init__(
+        self, features: int, width: int, layers: int, heads: int, feedforward: int, norm: str
+    ) -> None:
+        super().__init__()
+        self.embed = nn.Linear(features, width)
+        self.layers = nn.ModuleList(EncoderLayer(width, heads, feedforward, norm) for _ in range(layers))
+
+    def forward(
+        self, nodes: Tensor, adjacency: Tensor | None = None, node_mask: Tensor | None = None
+    ) -> Tensor:
+        """Embeds [B, N, F] as [B, N, D]. Node i attends to itself, and to each real j with adjacency[i, j]."""
+        visible, real = adjacency, None
+        if node_mask is not None:
+            real = node_mask.unsqueeze(-1)
+            nodes = torch.where(real, nodes, 0)
+            visible = node_mask.unsqueeze(1) if visible is None else visible & node_mask.unsqueeze(1)
+        if visible is not None:
+            positions = torch.arange(nodes.shape[1], device=nodes.device)
+            visible = (visible | (positions == positions.unsqueeze(1))).unsqueeze(1)
+        embedded = self.embed(nodes)
+        for layer in self.layers:
+            embedded = layer(embedded, visible, real)
+        return embedded

@@ -1,0 +1,121 @@
+"""What every policy offers, and the policies that see an observation as a whole."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.envs.spec import PolicySpec
+from rlrun.models.distributions import ActionHead, Distribution
+from rlrun.models.normalizer import Normalizer, Total
+
+Tensors = dict[str, Tensor]
+Decision = tuple[Distribution, Tensor | None]  # and the value, if there is a critic
+
+
+class Policy(nn.Module, ABC):
+    """Observations come in as the env gave them, by leaf name, so a checkpoint or export holds all scaling."""
+
+    # The leaves on which `encode` depends. While they do not change, its result can be reused.
+    static_leaves: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        network: nn.Module,
+        init_log_std: float,
+        normalized: Mapping[str, tuple[int, ...]],
+    ) -> None:
+        """`normalized` gives, for each leaf to standardise, the trailing shape that has its own statistics."""
+        super().__init__()
+        self.spec, self.network = spec, network
+        self.head = ActionHead(spec.actions, init_log_std)
+        self.normalizers = {name: Normalizer(shape) for name, shape in normalized.items()}
+        self.normalizer_list = nn.ModuleList(
+            self.normalizers.values()
+        )  # leaf names are no valid module names
+        self.mixed_precision = False
+        self.eval()
+
+    @abstractmethod
+    def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
+        """One decision for each of B observations."""
+
+    @abstractmethod
+    def encode(self, static: Tensors) -> Tensors:
+        """The work that B instances need only once: [B, ...] in and out."""
+
+    @abstractmethod
+    def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
+        """Q decisions for each encoded instance; `obs` holds the other leaves, as [B, Q, ...]."""
+
+    def decide_once(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
+        """One decision for each encoded instance, from whole observations [B, ...]."""
+        queries = {name: value.unsqueeze(1) for name, value in obs.items() if name not in self.static_leaves}
+        distribution, value = self.decide(memory, queries, None if mask is None else mask.unsqueeze(1))
+        return distribution.squeezed(), None if value is None else value.squeeze(1)
+
+    def observe(self, obs: Mapping[str, np.ndarray], total: Total) -> None:
+        """Update the normalisers from a batch."""
+        for name, normalizer in self.normalizers.items():
+            normalizer.update(obs[name], total)
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in eval mode: dropout or batch statistics would change the policy between acting and updating."""
+        return super().train(False)
+
+    def autocast(self, like: Tensor) -> Any:
+        return (
+            torch.autocast(like.device.type, torch.bfloat16)
+            if self.mixed_precision
+            else contextlib.nullcontext()
+        )
+
+
+class FlatPolicy(Policy):
+    """Its network maps prepared leaves to (outputs [B, n], value [B] or None)."""
+
+    def __init__(self, spec: PolicySpec, network: nn.Module, init_log_std: float, normalize: bool) -> None:
+        leaves = spec.observations.leaves.values()
+        reals = {leaf.name: leaf.shape for leaf in leaves if leaf.kind == "real" and not leaf.is_bytes}
+        super().__init__(spec, network, init_log_std, reals if normalize else {})
+        self._bytes = {leaf.name for leaf in leaves if leaf.is_bytes}
+        self._starts = {
+            leaf.name: leaf.start.tolist() for leaf in leaves if leaf.kind == "index" and leaf.start.any()
+        }
+
+    def prepare(self, obs: Tensors) -> Tensors:
+        """Bytes scaled to [0, 1], indices counted from 0, and reals standardised if that is on."""
+        obs = {name: value.float() if value.dtype == torch.bool else value for name, value in obs.items()}
+        for name in self._bytes:
+            obs[name] = obs[name].float() / 255
+        for name, start in self._starts.items():
+            obs[name] = obs[name] - obs[name].new_tensor(start)
+        for name, normalizer in self.normalizers.items():
+            obs[name] = normalizer(obs[name])
+        return obs
+
+    def outputs(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
+        obs = self.prepare(obs)
+        with self.autocast(next(iter(obs.values()))):
+            outputs, value = self.network(obs)
+        return outputs, None if value is None else value.float()
+
+    def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
+        outputs, value = self.outputs(obs)
+        return self.head(outputs, mask), value
+
+    def encode(self, static: Tensors) -> Tensors:
+        return static
+
+    def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
+        shape = (mask if mask is not None else next(iter(obs.values()))).shape[:2]
+        repeated = {
+            name: value.unsqueeze(1).expand(*shape, *value.shape[1:]) for name, value in memory.items()
+        }
+        outputs, value = self.outputs({name: value.flatten(0, 1) for name, value in (repeated | obs).items()})
+        return self.head(outputs.unflatten(0, shape), mask), None if value is None else value.view(shape)

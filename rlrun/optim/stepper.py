@@ -1,0 +1,71 @@
+"""Driving any optimizer on flat parameters: clipping, the learning rate and state."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rlrun.optim.parameters import FlatParameters
+
+
+class Stepper:
+    def __init__(
+        self, flat: FlatParameters, optimizer: torch.optim.Optimizer, max_grad_norm: float | None
+    ) -> None:
+        self.flat, self.optimizer, self.max_grad_norm = flat, optimizer, max_grad_norm
+        # A user's optimizer may be built from others, which hold the real rates and state.
+        held = [
+            item for v in vars(optimizer).values() for item in (v if isinstance(v, list | tuple) else [v])
+        ]
+        self.optimizers = [item for item in (optimizer, *held) if isinstance(item, torch.optim.Optimizer)]
+        self.optimizers = [item for item in self.optimizers if "param_groups" in vars(item)] or [optimizer]
+        self.peak_rates = [group.get("lr", 0.0) for group in self.groups()]
+        closure = inspect.signature(optimizer.step).parameters.get("closure")
+        self.needs_closure = closure is not None and closure.default is inspect.Parameter.empty
+        self.foreign = not type(optimizer).__module__.startswith(("torch.optim.", "rlrun."))
+        self.overflows = 0
+
+    def groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in getattr(optimizer, "param_groups", ())]
+
+    def set_rate(self, factor: float) -> float:
+        """Set every group to `factor` of its peak rate, and return the first one's."""
+        for group, peak in zip(self.groups(), self.peak_rates, strict=True):
+            group["lr"] = peak * factor
+        return float(self.peak_rates[0] * factor) if self.peak_rates else 0.0
+
+    def clip(self) -> float:
+        """Scale the gradients down to the limit. Returns their norm before, not finite if they are unusable."""
+        gradients = self.flat.gradients
+        norm = math.sqrt(gradients.dot(gradients).item())
+        if self.max_grad_norm is None:
+            return norm
+        if math.isinf(norm):
+            # Finite gradients whose squares overflow float32 would otherwise be scaled to zero.
+            wide = gradients.double()
+            norm = wide.norm().item()
+            if math.isfinite(norm):
+                self.overflows += 1
+                gradients.copy_(wide * (self.max_grad_norm / norm))
+        elif norm > self.max_grad_norm:
+            gradients.mul_(self.max_grad_norm / norm)
+        return norm
+
+    def step(self, closure: Callable[[], float]) -> None:
+        if self.needs_closure:
+            self.optimizer.step(closure)
+        else:
+            self.optimizer.step()
+        if self.foreign:
+            self.flat.attach()
+
+    def state_dict(self) -> dict[str, Any]:
+        states = [optimizer.state_dict() for optimizer in self.optimizers if hasattr(optimizer, "state_dict")]
+        return {"optimizers": states, "overflows": self.overflows}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for optimizer, stored in zip(self.optimizers, state["optimizers"], strict=False):
+            optimizer.load_state_dict(stored)
+        self.overflows = state["overflows"]

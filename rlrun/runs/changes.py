@@ -1,0 +1,58 @@
+"""Which settings may change when a run is resumed. Imports no torch."""
+
+import dataclasses
+import fnmatch
+from collections.abc import Sequence
+from typing import Any
+
+from rlrun.config.overrides import parse_single
+from rlrun.config.schema import Config
+from rlrun.config.secrets import REDACTED
+from rlrun.config.validate import flatten
+from rlrun.errors import UsageError
+from rlrun.runs.folder import RunFolder
+
+# Keys that shape no stored state.
+CHANGEABLE = (
+    "total_steps",
+    "trainer.accelerator trainer.precision trainer.threads trainer.backend trainer.max_time",
+    "trainer.checkpoint_seconds trainer.log_every guards.* eval.* logger.* sweep.*",
+    "optim.lr optim.schedule optim.warmup_iterations optim.decay_start optim.max_grad_norm",
+    "algo.rollout_steps algo.max_episode_steps algo.minibatch_size algo.epochs algo.gamma algo.gae_lambda",
+    "algo.clip_range algo.target_kl algo.entropy_coef algo.value_coef algo.normalize_advantages",
+    "env.vectorization env.timeout",
+)
+
+
+def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """What `overrides` change in the stored run, as {key: {"from": ..., "to": ...}}. Refuses what cannot change."""
+    given = [parse_single(line).key_or_group for line in overrides]
+    files = {file["key"] for file in folder.record.get("files", [])}
+    old, new = flatten(folder.read_config()), flatten(dataclasses.asdict(config))
+    changes = {}
+    for key, value in new.items():
+        before = old.get(key)
+        asked = any(key == name or key.startswith(f"{name}.") for name in given)
+        if not asked or value == before or REDACTED in str(before) or "${oc.env:" in str(before):
+            continue
+        moved = key in files and _named(before) == _named(value)
+        if not (
+            moved or any(fnmatch.fnmatch(key, pattern) for line in CHANGEABLE for pattern in line.split())
+        ):
+            raise UsageError(
+                folder.secrets.scrub(f"{key} cannot change from {before} to {value} on resume. ")
+                + f"For a new run that starts from these weights, train with init_from={folder}."
+            )
+        changes[key] = {"from": before, "to": value}
+    steps = folder.record.get("steps", 0)
+    if "total_steps" in changes and config.total_steps < min(steps, changes["total_steps"]["from"]):
+        raise UsageError(
+            f"total_steps cannot change from {changes['total_steps']['from']} to {config.total_steps}: "
+            f"the run has already taken {steps:,} steps."
+        )
+    return changes
+
+
+def _named(value: Any) -> str:
+    """The class in FILE.py:Name. A file may move, but another class is another experiment."""
+    return str(value).partition(".py:")[2] if isinstance(value, str) else ""

@@ -1,0 +1,116 @@
+"""Checkpoints and bundles: saved atomically, and loaded without unpickling arbitrary objects."""
+
+import contextlib
+import io
+import shutil
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun.errors import UsageError
+from rlrun.runs.files import write_atomically
+from rlrun.runs.folder import FORMAT, RunFolder
+
+_ARRAY = "__ndarray__"
+
+
+class DamagedFile(UsageError):
+    pass
+
+
+def save(path: Path, content: Mapping[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save(_plain({**content, "format": FORMAT}), buffer)
+    path.parent.mkdir(exist_ok=True)
+    write_atomically(path, buffer.getvalue())
+
+
+def load(path: Path) -> dict[str, Any]:
+    try:
+        # torch itself does not verify the archive's checksums, and would load flipped bits as weights.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise ValueError("a checksum does not match")
+        content: dict[str, Any] = _restored(torch.load(path, map_location="cpu", weights_only=True))
+        newer = content["format"] > FORMAT
+    except Exception as error:
+        raise DamagedFile(f"{path} is damaged or not rlrun's ({type(error).__name__}).") from error
+    if newer:
+        raise UsageError(f"{path} has format {content['format']}, written by a newer rlrun. Upgrade rlrun.")
+    return content
+
+
+def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
+    """Write last.ckpt, keeping the one before as previous.ckpt. There is a last.ckpt at every moment."""
+    last, spare = folder.checkpoints / "last.ckpt", folder.checkpoints / ".previous.partial"
+    if last.exists():
+        spare.unlink(missing_ok=True)
+        try:
+            spare.hardlink_to(last)
+        except OSError:
+            shutil.copyfile(last, spare)
+    save(last, content)
+    if spare.exists():
+        spare.replace(folder.checkpoints / "previous.ckpt")
+
+
+def load_last(
+    folder: RunFolder, notify: Callable[[str], None], set_aside: bool = False
+) -> dict[str, Any] | None:
+    """The newest checkpoint that is whole, or None if none was ever written.
+
+    `set_aside` renames a damaged last.ckpt, so that the next save does not make it the previous one.
+    """
+    last, previous = folder.checkpoints / "last.ckpt", folder.checkpoints / "previous.ckpt"
+    if not last.exists():
+        return load(previous) if previous.exists() else None
+    try:
+        return load(last)
+    except DamagedFile as damage:
+        with contextlib.suppress(DamagedFile):
+            content = load(previous)
+            notify(f"{damage} Using {previous.name}, from step {content['steps']:,}.")
+            if set_aside:
+                last.replace(last.with_suffix(".damaged"))
+            return content
+        raise DamagedFile(
+            f"{damage} There is no whole previous checkpoint. To start this run again from step 0, "
+            f"move {folder.checkpoints} away and resume."
+        ) from damage
+
+
+def load_newest(folder: RunFolder, notify: Callable[[str], None]) -> dict[str, Any]:
+    content = load_last(folder, notify)
+    if content is None:
+        raise UsageError(f"{folder} has no checkpoint yet. `rlrun resume {folder}` trains it.")
+    return content
+
+
+def _plain(value: Any) -> Any:
+    """Only what `weights_only=True` accepts."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().clone()  # a view would drag its whole buffer along
+    if isinstance(value, np.ndarray):
+        return {_ARRAY: torch.from_numpy(np.array(value, order="C"))}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [item if type(item) in (int, float) else _plain(item) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    return value
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return (
+            value[_ARRAY].numpy()
+            if _ARRAY in value
+            else {key: _restored(item) for key, item in value.items()}
+        )
+    return type(value)(map(_restored, value)) if type(value) in (list, tuple) else value

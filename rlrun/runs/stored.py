@@ -1,0 +1,75 @@
+"""Reading a stored run's config back, and finding the user's files that it names."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlrun.config.overrides import apply_overrides, parse_single
+from rlrun.config.schema import Config
+from rlrun.config.secrets import REDACTED, find_secrets
+from rlrun.config.user_code import split_reference, with_absolute_paths
+from rlrun.config.validate import flatten, validate
+from rlrun.errors import UsageError
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.provenance import content_hash
+
+ALL_GROUPS = ("env", "model", "optim")
+
+
+def stored_config(
+    folder: RunFolder,
+    overrides: Sequence[str],
+    notify: Callable[[str], None],
+    needs: Sequence[str] = ALL_GROUPS,
+) -> Config:
+    """The run's config with `overrides` applied. Files and secrets must be at hand for the groups in `needs`."""
+    stored = folder.read_config()
+    for group in set(ALL_GROUPS) - set(needs):
+        stored.get(group, {}).pop("kwargs", None)
+    given = {parse_single(line).key_or_group for line in overrides}
+    for file in folder.record.get("files", []):
+        if file["key"] not in given:
+            _find(file, stored, folder, notify, needed=file["key"].partition(".")[0] in needs)
+    raw = apply_overrides(stored, overrides)
+    for key, value in flatten(raw).items():
+        if REDACTED in str(value) and key.partition(".")[0] in needs:
+            raise UsageError(
+                f"{key} holds a secret, which the run did not store. Give it again as {key}=VALUE; "
+                f"as '{key}=${{oc.env:NAME}}' it is read from the environment each time."
+            )
+    folder.secrets = find_secrets(raw, {"stored": stored, "given": list(overrides)})
+    config: Config = with_absolute_paths(validate(raw))
+    return config
+
+
+def _find(
+    file: dict[str, Any],
+    stored: dict[str, Any],
+    folder: RunFolder,
+    notify: Callable[[str], None],
+    needed: bool,
+) -> None:
+    key, recorded = file["key"], Path(file["path"])
+    group, _, name = key.partition(".")
+    nearby = [] if "import_root" in file else [folder.path / file["relative"], Path(recorded.name)]
+    # Another file of the same name stands in only if it has the same content.
+    moved = (path.resolve() for path in nearby if path.exists() and content_hash(path) == file["sha256"])
+    path = recorded if recorded.exists() else next(moved, None)
+    if path is None:
+        if needed and "import_root" not in file:
+            value = stored[group][name]
+            suffix = f":{split_reference(value)[1]}" if isinstance(value, str) and ".py:" in value else ""
+            raise UsageError(
+                f"This run needs {recorded}, which is missing. Point to it with {key}=NEW/PLACE/{recorded.name}{suffix}, "
+                "on the command line or in load_policy's `overrides`."
+            )
+        return
+    if content_hash(path) != file["sha256"]:
+        notify(f"Warning: {path} has changed since this run used it, so results may differ.")
+    if "import_root" in file and file["import_root"] not in sys.path:
+        sys.path.append(file["import_root"])
+    elif path != recorded:
+        old, new = (json.dumps(str(place))[1:-1] for place in (recorded, path))
+        stored[group][name] = json.loads(json.dumps(stored[group][name]).replace(old, new))

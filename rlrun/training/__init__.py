@@ -1,0 +1,1 @@
+"""Assembling a run from its config, and carrying it out."""

@@ -1,0 +1,97 @@
+"""The checks before training. They use their own env, random streams and copy of each policy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rlrun.algos.backend import TorchBackend
+from rlrun.algos.rollout import Batch, Rollout, Targets, make_batch
+from rlrun.envs.spec import PolicySpec
+from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
+from rlrun.guards.records import Fault, Record
+from rlrun.guards.values import element_name
+from rlrun.optim.parameters import FlatParameters
+from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.assembly import build_objective
+from rlrun.training.module import RLModule
+from rlrun.training.policies import build_policy
+from rlrun.training.tasks.task import Task
+
+TRAINING_STEPS, THOROUGH_STEPS = 16, 512
+
+
+def preflight(task: Task, module: RLModule, thorough: bool) -> None:
+    """Raises a Fault, or warns. Only a `thorough` check stops at a bad gradient, which training would skip."""
+    config = task.config
+    try:
+        with own_globals(derive_seed(config.seed, "check")):
+            twins = {}
+            for name, learner in module.learners.items():
+                twin = build_policy(config, name, learner.policy.spec)
+                twin.load_state_dict(learner.policy.state_dict())
+                twins[name] = TorchBackend(twin, FlatParameters(twin), build_objective(config))
+                _try_shapes(twins[name])
+                for record in optimizer_records(learner.stepper, learner.policy.spec.who):
+                    task.warn(record)
+            for name, rollout in task.probe(twins, THOROUGH_STEPS if thorough else TRAINING_STEPS).items():
+                for record in _review(twins[name], rollout, thorough):
+                    task.warn(record)
+    except Fault as fault:
+        fault.record.phase = "check"
+        raise
+
+
+def _try_shapes(backend: TorchBackend) -> None:
+    """Batch sizes that differ from each other and from the outputs' width, so that no wrong shape fits by luck."""
+    spec = backend.policy.spec
+    for rows in (5 if spec.actions.num_outputs != 5 else 6, 1):
+        obs = spec.observations.zeros(rows)
+        for name in obs.keys() & {"obs.action_mask", "obs.node_mask"}:
+            obs[name][:] = 1
+        try:
+            backend.act(obs, None, None)
+        except Fault as fault:
+            # Zeros are no real observation: whatever else they break is left to the real ones.
+            if fault.record.code == "output_shape":
+                fault.evidence = {
+                    "obs": obs,
+                    "mask": None,
+                    "weights": backend.policy.state_dict(),
+                    "agent": spec.who,
+                }
+                raise
+
+
+def _review(backend: TorchBackend, rollout: Rollout, thorough: bool) -> Iterator[Record]:
+    if not rollout.valid.any():
+        return
+    policy, spec = backend.policy, backend.policy.spec
+    batch = make_batch(rollout, Targets(rollout.rewards))
+    yield from _outside_bounds(spec, batch)
+    yield from layer_records(policy.network, lambda: _outputs(backend, batch), spec.who)
+    try:
+        yield from gradient_records(policy.network, *_outputs(backend, batch), spec.who, thorough)
+    except Fault as fault:
+        ones = np.ones_like(batch.log_probs)
+        probed = batch.as_dict() | {"advantages": ones, "targets": ones}
+        fault.evidence = {"batch": probed, "weights": policy.state_dict(), "agent": spec.who}
+        raise
+
+
+def _outputs(backend: TorchBackend, batch: Batch) -> tuple[torch.Tensor, torch.Tensor | None]:
+    distribution, values = backend.decisions(batch.take(np.arange(len(batch))))
+    return distribution.log_prob(torch.as_tensor(batch.actions)), values
+
+
+def _outside_bounds(spec: PolicySpec, batch: Batch) -> Iterator[Record]:
+    for name, values in batch.observations().items():
+        space = spec.observations.leaves[name].space
+        if isinstance(space, spaces.Box):
+            slack = 1e-4 * (1 + np.abs(values))
+            for row, *index in np.argwhere((values + slack < space.low) | (values - slack > space.high))[:1]:
+                field, at = element_name(name, index), tuple(index)
+                message = f"{field} was {values[row][at]:.4g}, outside its declared {space.low[at]:g} to {space.high[at]:g}."
+                hint = "Training goes on with the value as it is. Correct observation_space, or the value."
+                yield Record("obs_outside_bounds", message, hint, "env", field, spec.who)

@@ -1,0 +1,46 @@
+"""The process of a rank other than 0."""
+
+import contextlib
+import os
+import pickle
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+from rlrun.errors import UsageError
+from rlrun.guards.records import Fault
+from rlrun.runs.folder import RunFolder
+from rlrun.training.interrupts import Interrupts
+from rlrun.training.journal import Journal
+
+
+def _follow_rank_zero() -> None:
+    """Standard input closes when rank 0 ends, however it ends."""
+    os.read(0, 1)
+    time.sleep(1)  # for the envs to close
+    os._exit(0)
+
+
+def main() -> None:
+    rank, rendezvous, ready = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+    warnings.simplefilter("ignore")
+    with Interrupts() as interrupts:
+        from rlrun.training.distributed import Distributed
+        from rlrun.training.trainee import Trainee
+
+        config, hardware, path = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=_follow_rank_zero, daemon=True).start()
+        os.write(ready, b"1")
+        os.close(ready)
+        ranks = Distributed(rank, config.trainer.devices, rendezvous, hardware)
+        # Rank 0 reports these.
+        with contextlib.closing(ranks), contextlib.suppress(Fault, UsageError):
+            trainee = Trainee(config, hardware, RunFolder(path), Journal(), ranks)
+            with trainee.working():
+                trainee.train(interrupts)
+
+
+if __name__ == "__main__":
+    main()

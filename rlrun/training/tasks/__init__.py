@@ -1,0 +1,1 @@
+"""One Task for each kind of env."""

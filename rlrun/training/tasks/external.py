@@ -1,0 +1,19 @@
+"""Programs that speak the protocol of docs/external.md."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from rlrun.config.sections import external
+from rlrun.envs.external import ExternalEnv
+from rlrun.errors import UsageError
+from rlrun.training.tasks.stepwise import StepTask
+
+
+class ExternalTask(StepTask):
+    def maker(self, purpose: str) -> Callable[[], Any]:
+        env = self.config.env
+        assert isinstance(env, external.ExternalEnv)
+        if purpose == "video":
+            raise UsageError("env=external does not render, so --video does not apply.")
+        return functools.partial(ExternalEnv, env.words(), env.timeout, env.show_output)

@@ -1,0 +1,22 @@
+"""Gymnasium envs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from rlrun.config.sections.env import GymEnv
+from rlrun.envs.factory import EnvFactory
+from rlrun.envs.remote import RemoteEnv
+from rlrun.training.tasks.stepwise import StepTask
+
+
+class GymTask(StepTask):
+    has_agents = False
+
+    def maker(self, purpose: str) -> Callable[[], Any]:
+        env = self.config.env
+        assert isinstance(env, GymEnv)
+        factory = EnvFactory(env.id, env.kwargs, env.wrappers, self.has_agents, render=purpose == "video")
+        if env.vectorization == "sync" or purpose == "video":
+            return factory
+        return functools.partial(RemoteEnv, factory.portable(), env.timeout)

@@ -1,0 +1,138 @@
+"""What all envs that are stepped one decision at a time share: copies for training, checking and evaluation."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rlrun.algos.collector import Collector
+from rlrun.algos.episodes import play_episodes
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.rollout import Rollout
+from rlrun.algos.step_collector import Horizon, StepCollector
+from rlrun.config.schema import Config
+from rlrun.config.user_code import describe
+from rlrun.envs.copies import Copies, FaultPolicy
+from rlrun.envs.gym_copies import GymCopies
+from rlrun.envs.spec import PolicySpec
+from rlrun.errors import UsageError, install_hint
+from rlrun.guards.records import Fault, Warn
+from rlrun.seeding import derive_seed, generator
+from rlrun.training.tasks.task import Actors, Evaluation, Task, Trial
+
+UNLIMITED_EPISODE_CUT = 5_000
+MAX_FRAMES = 1_000
+Seeds = Callable[[int, int], int]
+
+
+class StepTask(Task):
+    """A `purpose` is train, check, validation (during training), test (at the end) or video."""
+
+    def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
+        super().__init__(config, ranks, warn)
+        self._open: dict[str, Copies] = {}
+
+    @abstractmethod
+    def maker(self, purpose: str) -> Callable[[], Any]:
+        """What builds one env. For `video`, its render() returns RGB frames."""
+
+    def make_copies(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> Copies:
+        return GymCopies(self.maker(purpose), count, seeds, faults)
+
+    def copies(self, purpose: str, count: int) -> Copies:
+        """Built at first use, and kept until `close`."""
+        if purpose not in self._open:
+            seed, rank, guards = self.config.seed, self.ranks.rank, self.config.guards
+            stream = "test" if purpose == "video" else purpose
+            faults = FaultPolicy(
+                guards.enabled, guards.max_env_resets * (guards.on_env_fault == "reset"), self.warn
+            )
+            self._open[purpose] = self.make_copies(
+                purpose,
+                count,
+                lambda copy, episode: derive_seed(seed, stream, rank, episode * count + copy),
+                faults,
+            )
+        return self._open[purpose]
+
+    @cached_property
+    def specs(self) -> dict[str, PolicySpec]:
+        return self.copies("train", self.config.env.num_envs).specs
+
+    def collector(self, actors: Actors) -> Collector:
+        envs, algo = self.copies("train", self.config.env.num_envs), self.config.algo
+        if envs.delayed_rewards and algo.whole_episodes is False:
+            raise UsageError(
+                "This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true."
+            )
+        whole = bool(algo.whole_episodes or algo.baseline != "critic" or envs.delayed_rewards)
+        horizon = Horizon(algo.rollout_steps, whole, algo.max_episode_steps)
+        return StepCollector(envs, actors, horizon, generator(self.config.seed, "actions", self.ranks.rank))
+
+    def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
+        with contextlib.closing(self.copies("check", 1)) as envs:
+            del self._open["check"]
+            collector = StepCollector(
+                envs, actors, Horizon(steps, False, steps), generator(self.config.seed, "check")
+            )
+            with _purpose("check"):
+                collector.start()
+                return collector.collect().rollouts
+
+    def evaluate(self, actors: Actors, trial: Trial) -> Evaluation:
+        purpose = "test" if trial.final else "validation"
+        envs = self.copies(purpose, min(trial.episodes, self.config.env.num_envs))
+        with _purpose(purpose):
+            episodes, cut = play_episodes(envs, actors, trial.episodes, self._cut(envs), self._noise(purpose))
+        figures: dict[str, Any] = {
+            "mean_episode_length": float(np.mean([episode.length for episode in episodes]))
+        }
+        for agent in dict.fromkeys(agent for episode in episodes for agent in episode.by_agent):
+            figures[f"return/{agent}"] = float(
+                np.mean([e.by_agent[agent] for e in episodes if agent in e.by_agent])
+            )
+        return Evaluation(
+            [episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {})
+        )
+
+    def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
+        envs, frames = self.copies("video", 1), []
+        env = envs.copies[0].env
+
+        def capture() -> None:
+            try:
+                frame = env.render()
+            except Exception as error:
+                hint = f" {install_hint('video')}" if "pygame" in str(error) else ""
+                raise UsageError(f"The env's render() failed with {describe(error)}.{hint}") from error
+            if not isinstance(frame, np.ndarray):
+                raise UsageError(
+                    "--video needs an env whose render() returns an image under render_mode='rgb_array'."
+                )
+            frames.append(frame.copy())
+
+        play_episodes(envs, actors, 1, min(self._cut(envs), MAX_FRAMES), self._noise("test"), capture)
+        return frames, float(getattr(env, "metadata", {}).get("render_fps") or 30)
+
+    def _cut(self, envs: Copies) -> int:
+        return self.config.eval.max_episode_steps or envs.time_limit or UNLIMITED_EPISODE_CUT
+
+    def _noise(self, purpose: str) -> np.random.Generator | None:
+        return None if self.config.eval.deterministic else generator(self.config.seed, purpose, "actions")
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+@contextlib.contextmanager
+def _purpose(purpose: str) -> Any:
+    """Note in a fault which envs it came from, so that its replay builds the same kind."""
+    try:
+        yield
+    except Fault as fault:
+        fault.evidence["purpose"] = purpose
+        raise

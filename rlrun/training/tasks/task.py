@@ -1,0 +1,109 @@
+"""What the shared loop needs from each kind of env."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rlrun.algos.backend import Actor
+from rlrun.algos.collector import Collector
+from rlrun.algos.estimators import Estimator, Gae, MovingAverage, Returns
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.rollout import Rollout
+from rlrun.config.schema import Config
+from rlrun.envs.spec import PolicySpec
+from rlrun.errors import UsageError
+from rlrun.guards.records import Warn
+from rlrun.models.policy import Policy
+
+Actors = Mapping[str, Actor]  # by policy name
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What an evaluation is asked for."""
+
+    final: bool  # fresh episodes or the test set, rather than those that pick the best checkpoint
+    episodes: int
+    decode: str | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: Sequence[float]
+    # Further JSON-ready results. Those that are numbers are also logged under eval/.
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    def as_dict(self) -> dict[str, Any]:
+        returns = np.asarray(self.returns, np.float64)
+        summary = {
+            "mean_return": float(returns.mean()),
+            "std_return": float(returns.std()),
+            "episodes": len(returns),
+        }
+        return summary | self.figures
+
+
+class Task(ABC):
+    # Episodes of an evaluation during training and at the end, unless the config says otherwise.
+    default_episodes: ClassVar[tuple[int, int]] = (10, 20)
+
+    def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
+        self.config, self.ranks, self.warn = config, ranks, warn
+
+    @property
+    @abstractmethod
+    def specs(self) -> dict[str, PolicySpec]:
+        """The policies to build, by name."""
+
+    @abstractmethod
+    def collector(self, actors: Actors) -> Collector: ...
+
+    @abstractmethod
+    def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
+        """A little experience for the checks before training, which leaves training's envs and streams alone."""
+
+    @abstractmethod
+    def evaluate(self, actors: Actors, trial: Trial) -> Evaluation: ...
+
+    def estimator(self, policy: Policy) -> Estimator:
+        algo = self.config.algo
+        if algo.baseline == "critic":
+            return Gae(algo.gamma, algo.gae_lambda)
+        if algo.baseline == "moving_average":
+            return MovingAverage(algo.gamma, algo.baseline_decay, self.ranks)
+        return Returns(algo.gamma)
+
+    def report(self, actors: Actors, folder: Path) -> list[Path]:
+        """Write what this kind of run shows at its end. PNG files among the results go to wandb."""
+        return []
+
+    def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """An evaluation's `as_dict`, in lines for the terminal."""
+        cut = (
+            f", {result['cut_episodes']} cut at eval.max_episode_steps" if result.get("cut_episodes") else ""
+        )
+        return [
+            f"return {result['mean_return']:.6g} ± {result['std_return']:.3g} over {result['episodes']:,} episodes{cut}"
+        ]
+
+    def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
+        """The frames of one episode, and how many to show a second."""
+        raise UsageError(f"env={self.config.env.name} does not render, so --video does not apply.")
+
+    def close(self) -> None:  # noqa: B027 - optional
+        pass
+
+    def trial(self, final: bool) -> Trial:
+        wanted = self.config.eval.final_episodes if final else self.config.eval.episodes
+        return Trial(final, self.default_episodes[final] if wanted is None else wanted)
+
+
+def make_task(config: Config, ranks: Ranks, warn: Warn) -> Task:
+    module, _, name = config.env.task.partition(":")
+    task: Task = getattr(importlib.import_module(f"rlrun.training.tasks.{module}"), name)(config, ranks, warn)
+    return task

@@ -1,0 +1,148 @@
+"""One rank's share of a run: build or restore it, check it, train it and save it."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlrun.algos.ranks import Ranks
+from rlrun.config.schema import Config
+from rlrun.guards.records import Fault
+from rlrun.runs import checkpoints
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.provenance import file_records
+from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.assembly import assemble
+from rlrun.training.fit import Pacer, fit
+from rlrun.training.hardware import Hardware
+from rlrun.training.interrupts import Interrupts
+from rlrun.training.journal import Journal, RunJournal
+from rlrun.training.module import RLModule
+from rlrun.training.monitor import Monitor
+from rlrun.training.policies import load_weights
+from rlrun.training.preflight import preflight
+from rlrun.training.tasks.task import make_task
+
+
+class Trainee:
+    module: RLModule
+    monitor: Monitor
+
+    def __init__(
+        self, config: Config, hardware: Hardware, folder: RunFolder, journal: Journal, ranks: Ranks
+    ) -> None:
+        self.config, self.hardware, self.folder, self.journal, self.ranks = (
+            config,
+            hardware,
+            folder,
+            journal,
+            ranks,
+        )
+        self.task = make_task(config, ranks, journal.warn)
+        self.ready = False  # there is a state worth saving
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Holds the threads, the global random streams and the envs. A Fault leaves it agreed and saved."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.hardware.threads)
+        if self.hardware.accelerator == "cuda":
+            torch.cuda.set_device(self.hardware.device(self.ranks.rank))
+        try:
+            with own_globals(derive_seed(self.config.seed, "globals", self.ranks.rank)), torch.enable_grad():
+                try:
+                    yield
+                except Fault as fault:
+                    raise self._after_fault(fault) from None
+        finally:
+            self.task.close()
+            torch.set_num_threads(threads)
+
+    def train(self, interrupts: Interrupts) -> str:
+        """Returns the run's status."""
+        self._prepare()
+        status = fit(
+            self.module, self.monitor, Pacer(self.module, self.config, interrupts, self.save), self.hardware
+        )
+        self.save()
+        # After saving, so that a resumed run drops this row and goes on as if it had never stopped.
+        if status == "timed_out" and self.module.steps > self.monitor.last_row:
+            self.monitor.write_row(evaluate=True)
+        elif status == "timed_out" and self.ranks.rank == 0:
+            self.monitor.validate()
+        return status
+
+    def _prepare(self) -> None:
+        leading = isinstance(self.journal, RunJournal)
+        self.module = module = assemble(self.task, self.hardware)
+        self.monitor = Monitor(self.task, module, self.journal, self.folder.checkpoints / "best.ckpt")
+        stored = checkpoints.load_last(self.folder, self.journal.say, set_aside=True) if leading else None
+        stored = self.ranks.gather(stored)[0]
+        if leading:
+            self.folder.update(files=file_records(self.config, self.folder.path))
+        if stored and stored["steps"]:
+            self._restore(stored)
+        elif self.config.init_from:
+            start_from(module, Path(self.config.init_from), self.journal)
+        self.journal.open_metrics(self.monitor.last_row)
+        self.ready = True
+        if not module.steps:
+            if self.config.guards.enabled and leading:
+                preflight(self.task, module, thorough=False)
+            module.collector.start()
+
+    def _restore(self, stored: Mapping[str, Any]) -> None:
+        fresh = sum(self.ranks.gather(self.module.restore(stored)))
+        self.monitor.load_state_dict(stored["ranks"][self.ranks.rank]["monitor"])
+        self.journal.step = self.module.steps
+        with contextlib.suppress(checkpoints.DamagedFile):
+            self.monitor.best = checkpoints.load(self.monitor.best_file)["best"]
+        self.journal.say(f"Resuming from step {self.module.steps:,}.")
+        if fresh:
+            why = (
+                "the run had stopped at a fault"
+                if stored.get("after_fault")
+                else "its seed and actions did not repeat it"
+            )
+            self.journal.say(
+                f"The env could not be restored in mid-episode ({why}), so {fresh} of its copies continue from "
+                "fresh episodes. The run will differ from an uninterrupted one."
+            )
+        if isinstance(self.journal, RunJournal):
+            self.folder.record["resumes"][-1] |= {"step": self.module.steps, "fresh_episodes": fresh}
+
+    def save(self, **extra: Any) -> None:
+        """Every rank must call it."""
+        checkpoint = self.module.full_checkpoint({"monitor": self.monitor.state_dict()}) | extra
+        if isinstance(self.journal, RunJournal):
+            assert self.journal.metrics
+            self.journal.metrics.sync()
+            checkpoints.save_last(self.folder, checkpoint)
+            self.folder.update(
+                steps=self.module.steps, train_seconds=self.monitor.seconds, best=self.monitor.best
+            )
+
+    def alone(self) -> None:
+        """The other ranks have left, and the checkpoint is final: a later fault concerns neither."""
+        self.ranks, self.ready = Ranks(), False
+
+    def _after_fault(self, fault: Fault) -> Fault:
+        fault = self.ranks.abort(fault)
+        fault.record.step = self.module.steps_taken() if hasattr(self, "module") else 0
+        if self.ready and fault.record.code != "rank_died":
+            for learner in self.module.learners.values():
+                if learner.guard:
+                    learner.guard.skipped = 0  # a run resumed after a repair gets its allowance anew
+            # The weights were put back; what an optimizer at fault has accumulated cannot be.
+            self.save(
+                after_fault=True, **({"optimizer_states": []} if fault.record.source == "optimizer" else {})
+            )
+        return fault
+
+
+def start_from(module: RLModule, source: Path, journal: Journal) -> None:
+    stored = checkpoints.load_newest(RunFolder.open(source), journal.say)
+    policies = {name: learner.policy for name, learner in module.learners.items()}
+    load_weights(policies, stored, f"init_from={source}", strict=False)

@@ -1,0 +1,54 @@
+"""Metrics gathered between two rows of metrics.jsonl."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rlrun.algos.collector import Collected
+
+
+class Window:
+    """[sum, count] for each (policy, key). The policy is "" for metrics of the whole run."""
+
+    def __init__(self, sums: dict[str, dict[str, list[float]]] | None = None) -> None:
+        self.sums = sums or {}
+
+    def add(self, policy: str, metrics: Mapping[str, float]) -> None:
+        sums = self.sums.setdefault(policy, {})
+        for key, value in metrics.items():
+            entry = sums.get(key)
+            if entry is None:
+                sums[key] = [value, 1]
+            else:
+                entry[0] += value
+                entry[1] += 1
+
+    def add_episodes(self, collected: Collected) -> None:
+        self._add_all("train/return", collected.returns)
+        self._add_all("train/episode_length", collected.lengths)
+        for agent, returns in collected.agent_returns.items():
+            self._add_all(f"train/return/{agent}", returns)
+
+    def _add_all(self, key: str, values: Sequence[float]) -> None:
+        if values:
+            self._merge("", key, sum(values), len(values))
+
+    def _merge(self, policy: str, key: str, total: float, count: float) -> None:
+        entry = self.sums.setdefault(policy, {}).setdefault(key, [0.0, 0])
+        entry[0] += total
+        entry[1] += count
+
+    @classmethod
+    def merged(cls, windows: Iterable["Window"]) -> "Window":
+        result = cls()
+        for window in windows:
+            for policy, sums in window.sums.items():
+                for key, (total, count) in sums.items():
+                    result._merge(policy, key, total, count)
+        return result
+
+    def means(self, policy: str) -> dict[str, float]:
+        """A mean over nothing is left out."""
+        return {key: float(total / count) for key, (total, count) in self.sums.get(policy, {}).items()}
+
+    @property
+    def episodes(self) -> int:
+        return int(self.sums.get("", {}).get("train/return", (0, 0))[1])
