@@ -1,0 +1,30 @@
+"""`python -m rlrun -m OVERRIDES`, and `rlrun resume SWEEP`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from rlrun.cli.common import print_json, stdout_to_stderr
+from rlrun.cli.train import config_parser, primary_config
+from rlrun.sweep import report, runner
+from rlrun.sweep.record import Sources
+from rlrun.sweep.resume import resume as resume_sweep
+
+
+def main(argv: list[str]) -> int:
+    parser = config_parser("", "Run every combination of the listed values, or search them.")
+    args = parser.parse_intermixed_args(argv)
+    primary = primary_config(args)
+    sources = Sources([folder.absolute() for folder in args.config_dir], primary and primary.absolute())
+    return _conclude(lambda: runner.start(args.overrides, sources), args.json)
+
+
+def resume(folder: Path, overrides: list[str], as_json: bool) -> int:
+    return _conclude(lambda: resume_sweep(folder, overrides), as_json)
+
+
+def _conclude(run: Callable[[], runner.Result], as_json: bool) -> int:
+    with stdout_to_stderr(as_json):
+        result = run()
+    if as_json:
+        print_json(report.as_json(result.sweep, result.best))
+    return result.exit_code

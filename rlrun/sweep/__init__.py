@@ -1,0 +1,1 @@
+"""Many runs from one command line: planning, device leases, job isolation and search."""

@@ -1,0 +1,97 @@
+"""A running sweep as the user sees it: one live table, or without a terminal a line for each event."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from rlrun.sweep.outcome import latest_metrics
+from rlrun.sweep.processes import Stop
+from rlrun.sweep.record import Job, Sweep
+
+REFRESH_SECONDS = 0.5
+# In the order in which jobs keep their row when the terminal is too short for all.
+STYLES = {
+    "running": "cyan",
+    "failed": "red",
+    "interrupted": "yellow",
+    "queued": "dim",
+    "timed_out": "yellow",
+    "finished": "green",
+}
+STOPPING = "Stopping: the jobs are saving checkpoints. Press Ctrl-C again to kill them."
+
+
+@contextlib.contextmanager
+def showing(sweep: Sweep, stop: Stop, console: Console) -> Iterator[Callable[[], None]]:
+    """Gives a function to call often, which brings the display up to date."""
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield _Lines(sweep, stop, console).show
+        return
+    drawn = 0.0
+    with Live(console=console, auto_refresh=False) as live:
+
+        def show() -> None:
+            nonlocal drawn
+            if time.monotonic() - drawn >= REFRESH_SECONDS:
+                drawn = time.monotonic()
+                footer = STOPPING if stop.requested else tally(sweep.jobs)
+                live.update(Group(table(sweep, console.height - 4), Text(footer)), refresh=True)
+
+        yield show
+        live.update(table(sweep, len(sweep.jobs)))
+
+
+def table(sweep: Sweep, rows: int) -> Table:
+    order = list(STYLES)
+    kept = sorted(sweep.jobs, key=lambda job: order.index(job.status))[: max(1, rows)]
+    steps, value = Column("steps", justify="right"), Column("return", justify="right")
+    grid = Table(Column("job", justify="right"), "settings", "status", "device", steps, value, box=None)
+    for column in grid.columns:
+        column.no_wrap = column.header != "settings"
+    for job in sorted(kept, key=lambda job: job.number):
+        done, score = job.steps, job.mean_return
+        if job.status == "running":
+            latest = latest_metrics(sweep.run_dir(job))
+            done, score = latest.get("step", done), latest.get("train/return")
+        grid.add_row(
+            str(job.number),
+            Text(sweep.secrets.scrub(job.label), no_wrap=True, overflow="ellipsis"),
+            Text(job.status, style=STYLES[job.status]),
+            job.device if job.status == "running" else "",
+            f"{done:,}/{job.total_steps:,}" if job.status != "queued" else "",
+            "" if score is None else f"{score:.4g}",
+        )
+    return grid
+
+
+def tally(jobs: list[Job]) -> str:
+    counts = Counter(job.status for job in jobs)
+    return ", ".join(f"{counts[status]} {status}" for status in reversed(STYLES) if counts[status])
+
+
+def title(sweep: Sweep, job: Job) -> str:
+    return f"job {job.number}" + (f" ({sweep.secrets.scrub(job.label)})" if job.label else "")
+
+
+class _Lines:
+    def __init__(self, sweep: Sweep, stop: Stop, console: Console) -> None:
+        self._sweep, self._stop, self._console = sweep, stop, console
+        self._told = {job.number: job.status for job in sweep.jobs}
+        self._told_stopping = False
+
+    def show(self) -> None:
+        if self._stop.requested and not self._told_stopping:
+            self._told_stopping = True
+            self._console.out(STOPPING)
+        for job in self._sweep.jobs:
+            if self._told.get(job.number, "queued") != job.status:
+                self._told[job.number] = job.status
+                place = f" on {job.device}" if job.status == "running" and job.device else ""
+                score = "" if job.mean_return is None else f", return {job.mean_return:.4g}"
+                self._console.out(f"{title(self._sweep, job)}: {job.status}{place}{score}")

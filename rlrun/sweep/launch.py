@@ -1,0 +1,62 @@
+"""Starting one job as a fresh process: a new run, or the rest of one that exists."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from rlrun.sweep.leases import Lease
+from rlrun.sweep.outcome import has_run
+from rlrun.sweep.processes import Children, Process
+from rlrun.sweep.record import Job, Sweep
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# Jobs must not share a port or a wandb run, nor take themselves for ranks that Slurm started.
+WITHHELD_VARIABLES = ("MASTER_PORT", "WANDB_RUN_ID", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that starting a job takes, in plain values, so that it can travel to another machine."""
+
+    run_dir: str
+    log: str
+    cwd: str
+    threads: int
+    fresh_arguments: list[str]
+    resume_arguments: list[str]
+
+    @classmethod
+    def of(cls, sweep: Sweep, job: Job) -> "Launch":
+        run_dir = str(sweep.run_dir(job))
+        texts = {
+            "hydra.run.dir": run_dir,
+            "logger.group": job.group or sweep.group,
+            "logger.name": job.name,
+            "logger.dir": str(sweep.wandb_dir(job)),
+        }
+        placement = [f"{key}={_quoted(text)}" for key, text in texts.items()]
+        fresh = [*sweep.sources.flags(), *job.overrides, f"trainer.threads={job.threads}", *placement]
+        return cls(
+            run_dir,
+            str(sweep.log(job)),
+            str(sweep.working_dir),
+            job.threads,
+            fresh,
+            ["resume", run_dir, *job.changes],
+        )
+
+    def start(self, children: Children, lease: Lease | None = None) -> Process:
+        env = {name: value for name, value in os.environ.items() if name not in WITHHELD_VARIABLES}
+        env.update(dict.fromkeys(THREAD_VARIABLES, str(self.threads)), PYTHONUNBUFFERED="1")
+        if lease and lease.gpus:
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(lease.gpus)
+        arguments = self.resume_arguments if has_run(Path(self.run_dir)) else self.fresh_arguments
+        command = [sys.executable, "-m", "rlrun", *arguments]
+        return children.start(command, Path(self.cwd), env, Path(self.log), lease.cores if lease else ())
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()

@@ -1,0 +1,98 @@
+"""What became of a job, from its exit code, its run.json and its log."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+from pathlib import Path
+from typing import Any
+
+from rlrun.errors import UsageError
+from rlrun.guards.records import Record
+from rlrun.runs.folder import RunFolder
+from rlrun.sweep.record import Job, Sweep
+
+TAIL_BYTES = 16_384
+STOP_CODES = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGINT, -signal.SIGTERM)
+
+
+def has_run(run_dir: Path) -> bool:
+    return (run_dir / "run.json").exists()
+
+
+def read_run(run_dir: Path) -> dict[str, Any]:
+    """A job's run.json, or nothing when it has none that can be read."""
+    try:
+        return RunFolder.open(run_dir).record
+    except UsageError:
+        return {}
+
+
+def settle(sweep: Sweep, job: Job, code: int | None, stopping: bool, lost: str = "") -> None:
+    """Record how a job's process ended. Without a `code` nobody saw it end, and `lost` says why."""
+    run = read_run(sweep.run_dir(job))
+    status = run.get("status")
+    job.steps = run.get("steps") or 0
+    if (status == "timed_out" and code == 0) or (status == "finished" and (code == 0 or not job.changes)):
+        job.changes, job.mean_return = [], mean_return(run)
+        sweep.mark(job, str(status))
+    elif stopping and (code in STOP_CODES or (code != 2 and status != "failed")):
+        sweep.mark(job, "interrupted" if run else "queued")
+    elif status == "interrupted" and code in STOP_CODES:
+        sweep.mark(job, "interrupted", "It got a signal to stop, and saved a checkpoint.")
+    else:
+        sweep.mark(job, "failed", lost or _cause(run, code, sweep.log(job)))
+    if status == "running" and code is not None:
+        # The run had no chance to say how it ended.
+        with (
+            contextlib.suppress(UsageError, OSError),
+            (folder := RunFolder(sweep.run_dir(job), run)).locked(),
+        ):
+            folder.update(status=job.status, error=job.cause)
+
+
+def mean_return(run: dict[str, Any]) -> float | None:
+    return (run.get("eval") or {}).get("mean_return")
+
+
+def latest_metrics(run_dir: Path) -> dict[str, Any]:
+    """The newest value of each metric among a run's last rows."""
+    latest: dict[str, Any] = {}
+    for line in _tail(run_dir / "metrics.jsonl")[-4:]:
+        with contextlib.suppress(ValueError, TypeError):  # a row may be half written
+            latest.update(json.loads(line))
+    return latest
+
+
+def last_error(log: Path) -> str:
+    """The line of a log that best says what went wrong: its last error, or else its last line."""
+    lines = [re.sub(r"\x1b\[[\d;]*m", "", line).strip() for line in _tail(log) if line.strip()]
+    errors = [line for line in lines if re.match(r"([\w.]*(Error|Exception)|sbatch: error):", line)]
+    line = (errors or lines or ["it printed nothing"])[-1].removeprefix("Error: ")[:600]
+    return line if line.endswith((".", "?", ")")) else f"{line}."
+
+
+def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:
+    if code == 3 and (fault := run.get("fault")):
+        record = Record.from_dict(fault)
+        place = record.place() and f"At {record.place()}."
+        return " ".join(filter(None, [record.message, place, record.hint]))
+    if code == 1 and run.get("error"):
+        return f"{run['error']}."
+    if code is not None and code < 0:
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        hint = " The system does that when memory runs out." if name == "SIGKILL" else ""
+        return f"Its process was killed by {name}.{hint}"
+    if code == 2 or (code == 1 and run.get("status") != "running"):
+        return last_error(log)
+    return f"Its process exited with code {code} before the run had ended."
+
+
+def _tail(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            return file.read().decode(errors="replace").splitlines()
+    except OSError:
+        return []

@@ -1,0 +1,120 @@
+"""Continuing a sweep: each run's own folder says whether it is done."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlrun.config.overrides import parse_single
+from rlrun.config.secrets import REDACTED
+from rlrun.config.user_code import with_absolute_paths
+from rlrun.errors import UsageError
+from rlrun.runs.changes import resume_changes
+from rlrun.runs.folder import RunFolder
+from rlrun.sweep.cluster import withdraw_tickets
+from rlrun.sweep.jobs import merge_secrets
+from rlrun.sweep.outcome import has_run, mean_return, read_run
+from rlrun.sweep.plan import STEERING, Plan, make_plan
+from rlrun.sweep.record import Job, Sweep, holding
+from rlrun.sweep.runner import Result, Runner, search_runner
+
+# The jobs of a sweep that was just killed are still saving their checkpoints.
+PATIENCE_SECONDS = 15.0
+
+
+def resume(folder: Path, overrides: Sequence[str]) -> Result:
+    folder = folder.absolute()
+    with holding(folder):
+        sweep = Sweep.load(folder)
+        _wait_for_strays(sweep)
+        changes = [line for line in overrides if not _key(line).startswith((*STEERING, "sweep."))]
+        fixed = {"hydra/sweeper", *(key for job in sweep.jobs for key in job.params)}
+        for key in (parse_single(line).key_or_group for line in overrides):
+            if key in fixed or key.startswith(("hydra.sweep.", "hydra.sweeper.params")):
+                raise UsageError(f"{key} defines this sweep's jobs, so it cannot change. Start a new sweep.")
+        if any(_key(line) == "hydra/launcher" for line in overrides):
+            sweep.overrides = [
+                line for line in sweep.overrides if not _key(line).startswith("hydra.launcher")
+            ]
+        sweep.overrides = _replaced(sweep.overrides, overrides)
+        if secret := next((_key(line) for line in sweep.overrides if REDACTED in line), None):
+            raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
+        plan = make_plan(sweep.overrides, sweep.sources)
+        for job in sweep.jobs:
+            _refresh(sweep, job)
+        # Relative paths in the overrides start where the sweep did.
+        with contextlib.chdir(sweep.working_dir):
+            unfinished = _take_changes(sweep, plan, changes)
+            if plan.is_search:
+                runner = search_runner(plan)
+            else:
+                jobs = {_setting(job): job for job in unfinished or sweep.jobs[:1]}
+                runner = Runner(plan, [plan.compose(job.params) for job in jobs.values()], None)
+        withdraw_tickets(sweep)
+        return runner.run(sweep, unfinished)
+
+
+def _refresh(sweep: Sweep, job: Job) -> None:
+    """The record lags behind a run that outlived its sweep, or that was resumed alone."""
+    run = read_run(sweep.run_dir(job))
+    status = run.get("status")
+    job.steps, job.mean_return = run.get("steps") or 0, None
+    if status in ("finished", "timed_out") and not job.changes:
+        job.status, job.cause, job.mean_return = status, None, mean_return(run)
+    elif status == "failed" or job.status == "failed":
+        job.status = "failed"
+    else:
+        job.status, job.cause = "interrupted" if run else "queued", None
+
+
+def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
+    """Give `changes` to the jobs that have work left, and return those."""
+    unfinished = []
+    keys = set(map(_key, changes))
+    for job in sweep.jobs:
+        if plan.is_search and job.status == "failed":
+            continue  # a failed trial is a result
+        done = job.succeeded if plan.is_search else job.status == "finished"
+        if done and "total_steps" not in keys:
+            continue
+        if changes:
+            composed = plan.compose(job.params)
+            sweep.secrets = merge_secrets(sweep.secrets, composed.secrets)
+            if done and composed.config.total_steps <= job.steps:
+                continue
+            if has_run(sweep.run_dir(job)):
+                resume_changes(
+                    RunFolder.open(sweep.run_dir(job)), with_absolute_paths(composed.config), changes
+                )
+                job.changes = _replaced(job.changes, changes)
+            job.overrides = _replaced(job.overrides, changes)
+            job.total_steps = composed.config.total_steps
+            job.threads = composed.config.trainer.threads or job.threads
+            job.cores = max(job.cores, job.ranks * job.threads)
+        job.status, job.cause, job.mean_return = "queued", None, None
+        unfinished.append(job)
+    return unfinished
+
+
+def _wait_for_strays(sweep: Sweep) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    for job in sweep.jobs:
+        while has_run(sweep.run_dir(job)) and RunFolder(sweep.run_dir(job)).is_busy():
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"Job {job.number} is still running, in {sweep.run_dir(job)}. Let it end first."
+                )
+            time.sleep(0.2)
+
+
+def _setting(job: Job) -> tuple[object, ...]:
+    return tuple(value for key, value in job.params.items() if key != "seed")
+
+
+def _key(line: str) -> str:
+    return line.partition("=")[0].lstrip("+~")
+
+
+def _replaced(lines: Sequence[str], newer: Sequence[str]) -> list[str]:
+    keys = set(map(_key, newer))
+    return [*(line for line in lines if _key(line) not in keys), *newer]

@@ -1,0 +1,153 @@
+"""A sweep from start to end: plan it, claim its folder, run its jobs and report."""
+
+import secrets
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from rlrun.config.compose import Composed
+from rlrun.errors import UsageError
+from rlrun.runs.folder import fresh_folder
+from rlrun.sweep import grid, report
+from rlrun.sweep.cluster import Cluster, run_on_cluster
+from rlrun.sweep.display import showing
+from rlrun.sweep.jobs import check_dirs, check_names, make_job, make_pool, merge_secrets
+from rlrun.sweep.leases import Pool
+from rlrun.sweep.local import run_here
+from rlrun.sweep.outcome import has_run
+from rlrun.sweep.plan import Plan, label, make_plan
+from rlrun.sweep.processes import catching_signals
+from rlrun.sweep.record import RECORD, Job, Sources, Sweep, holding
+from rlrun.sweep.search import Search, Space
+
+# Trials at a time on a cluster, whose size is unknown. More at once means that fewer learn from the others.
+CLUSTER_TRIALS = 4
+
+
+@dataclass(frozen=True)
+class Result:
+    sweep: Sweep
+    best: Job | None
+    exit_code: int
+
+
+class Runner:
+    """Building one validates the plan and touches no file. `samples` are the configs to check it by."""
+
+    def __init__(self, plan: Plan, samples: Sequence[Composed], space: Space | None) -> None:
+        self.plan, self.samples, self.space = plan, samples, space
+        self.cluster = None if plan.is_local else Cluster(plan.launcher(Path.cwd()))
+        self.pool: Pool = make_pool([sample.config for sample in samples], plan.is_local)
+        if space and self.cluster and space.settings["n_jobs"] is None:
+            space.settings["n_jobs"] = CLUSTER_TRIALS
+
+    def job(self, number: int, point: Mapping[str, Any], composed: Composed, at_once: int) -> Job:
+        ranks = composed.config.trainer.devices
+        cores = (self.cluster.cores or 1) if self.cluster else self.pool.share(at_once, ranks)
+        return make_job(self.plan, number, point, composed, cores)
+
+    def run(self, sweep: Sweep, unfinished: list[Job]) -> Result:
+        sweep.secrets = merge_secrets(sweep.secrets, self.plan.secrets, *(s.secrets for s in self.samples))
+        sweep.save()
+        search = self.space and Search(self.space, sweep, unfinished, lambda point: self._trial(sweep, point))
+        queue = search or grid.Grid(unfinished)
+        console = Console(highlight=False)
+        console.out(self._opening(sweep, unfinished))
+        with catching_signals() as stop, showing(sweep, stop, console) as show:
+            if self.cluster:
+                cluster = Cluster(self.plan.launcher(sweep.folder))
+                run_on_cluster(sweep, queue, cluster, self.pool, stop, show)
+            else:
+                run_here(sweep, queue, self.pool, stop, show)
+        best = search.best() if search else None
+        if best:
+            report.save_best(sweep, best)
+        complete = all(job.is_over if search else job.status == "finished" for job in sweep.jobs)
+        console.out("\n".join(report.summary(sweep, best, stop.requested or not complete)))
+        failed = not all(job.succeeded for job in sweep.jobs)
+        return Result(sweep, best, int(failed) if stop.signal is None else 128 + stop.signal)
+
+    def _trial(self, sweep: Sweep, point: Mapping[str, Any]) -> Job:
+        """Add the job for a proposed point. One that is invalid only in combination fails at once."""
+        assert self.space is not None
+        number, settings = len(sweep.jobs), self.space.settings
+        try:
+            composed = self.plan.compose(point)
+            sweep.secrets = merge_secrets(sweep.secrets, composed.secrets)
+            job = self.job(
+                number, point, composed, min(settings["n_trials"], settings["n_jobs"] or sys.maxsize)
+            )
+            check_dirs([*sweep.jobs, job])
+        except UsageError as error:
+            job = Job(
+                number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point)
+            )
+            job.status, job.cause = "failed", str(error)
+        sweep.jobs.append(job)
+        sweep.save()
+        return job
+
+    def _opening(self, sweep: Sweep, unfinished: list[Job]) -> str:
+        count = len(unfinished)
+        if self.space:
+            count += max(0, self.space.settings["n_trials"] - len(sweep.jobs))
+        what = f"{count} {'trial' if self.space else 'job'}{'s' * (count != 1)}"
+        where = f"through {self.cluster.name}" if self.cluster else f"on {self.pool}"
+        return f"Running {what} {where}, in {report.shown(sweep.folder)}"
+
+
+def start(overrides: Sequence[str], sources: Sources) -> Result:
+    plan = make_plan(overrides, sources)
+    if plan.is_search:
+        runner, jobs = search_runner(plan), []
+        if "seed" in plan.swept:
+            warn(["The search treats seed as a setting to tune, so its best trial may only be the luckiest."])
+    else:
+        points = grid.expand(plan)
+        runner = Runner(plan, [composed for _, composed in points], None)
+        jobs = [runner.job(number, *point, len(points)) for number, point in enumerate(points)]
+        check_dirs(jobs)
+        warn(grid.warnings(plan, points))
+    check_names(sample.config for sample in runner.samples)
+    warn(dict.fromkeys(notice for sample in runner.samples for notice in sample.notices))
+    if any(line.lstrip("+").startswith("hydra.run.dir") for line in plan.steering):
+        warn(["hydra.run.dir does not apply to a sweep. Its folder is hydra.sweep.dir."])
+    folder = _make_folder(plan.folder)
+    with holding(folder):
+        _refuse_used(folder, jobs)
+        group = f"{folder.name}-{secrets.token_hex(3)}"
+        return runner.run(Sweep(folder, Path.cwd(), sources, list(overrides), group, jobs), list(jobs))
+
+
+def search_runner(plan: Plan) -> Runner:
+    space = Space(plan)
+    return Runner(plan, [plan.compose(point) for point in space.corners()], space)
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {message}", file=sys.stderr)
+
+
+def _make_folder(asked: Path | None) -> Path:
+    try:
+        if asked:
+            asked.mkdir(parents=True, exist_ok=True)
+        return (asked or fresh_folder("sweep")).absolute()
+    except OSError as error:
+        raise UsageError(f"Cannot create {error.filename}: {error.strerror}. Set hydra.sweep.dir.") from error
+
+
+def _refuse_used(folder: Path, jobs: list[Job]) -> None:
+    other = "Choose another hydra.sweep.dir"
+    if (folder / RECORD).exists():
+        raise UsageError(
+            f"{folder} holds a sweep. {other}, or continue it: rlrun resume {report.shown(folder)}"
+        )
+    for place in (folder, *(folder / job.dir for job in jobs), *folder.iterdir()):
+        if has_run(place):
+            raise UsageError(f"{place} holds a run. {other}.")

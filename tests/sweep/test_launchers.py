@@ -1,0 +1,123 @@
+"""Sweeps through Hydra's launchers. Slurm is played by four small scripts."""
+
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from rlrun.errors import UsageError
+
+needs_submitit = pytest.mark.skipif(not importlib.util.find_spec("submitit"), reason='needs ".[slurm]"')
+LOCAL = "hydra/launcher=submitit_local"
+
+# Runs the script's one job in the background as job 77, and again when it asks to be requeued.
+SBATCH = """#!/bin/bash
+cp "$1" submitted.sh
+export SLURM_JOB_ID=77 SLURM_NTASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_JOB_NUM_NODES=1
+setsid bash -c 'bash submitted.sh; while rm requeued; do bash submitted.sh; done' >slurm.log 2>&1 &
+echo Submitted batch job 77
+"""
+SRUN = """#!/bin/bash
+while [[ $1 != *python* ]]; do shift; done
+exec "$@"
+"""
+SCONTROL = "#!/bin/bash\n[ $1 = requeue ] && touch requeued\n"
+SACCT = "#!/bin/bash\necho 'JobID|State|NodeList'; echo '77|RUNNING|here'\n"
+
+
+@pytest.fixture
+def slurm(bench, monkeypatch):
+    folder = bench.root / "bin"
+    folder.mkdir()
+    for name, text in {"sbatch": SBATCH, "srun": SRUN, "scontrol": SCONTROL, "sacct": SACCT}.items():
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+
+@needs_submitit
+def test_submitit_local_runs_jobs_and_lists_failures(bench, capsys):
+    assert bench.run(LOCAL, "env.kwargs.do=fault,finish") == 1
+    assert bench.statuses() == ["failed", "finished"]
+    assert "failed: The reward is NaN." in capsys.readouterr().out
+
+
+@needs_submitit
+def test_a_slurm_job_that_is_requeued_saves_and_resumes(bench, slurm):
+    options = ["hydra.launcher.partition=short", "trainer.threads=3"]
+    sweep = bench.spawn("hydra/launcher=submitit_slurm", "env.kwargs.do=wait", *options)
+    bench.wait_until(bench.notes)
+    (start,) = bench.notes()
+    for pid in (start["pids"][0], start["parent"]):  # Slurm warns every process of the job
+        os.kill(pid, signal.SIGUSR2)
+    assert sweep.wait(120) == 0
+    assert [start["resumed"] for start in bench.notes()] == [False, True]
+    assert len(bench.notes("ends")) == 2
+    script = (bench.root / "submitted.sh").read_text()
+    assert "--partition=short" in script
+    assert "--cpus-per-task=3" in script
+
+
+@needs_submitit
+@pytest.mark.slow
+def test_what_sbatch_refuses_is_reported(bench, slurm, capsys):
+    (bench.root / "bin/sbatch").write_text("#!/bin/sh\necho 'sbatch: error: invalid partition' >&2\nexit 1\n")
+    assert bench.run("hydra/launcher=submitit_slurm") == 1
+    assert "invalid partition" in capsys.readouterr().out
+
+
+@needs_submitit
+@pytest.mark.slow
+def test_a_lost_worker_fails_its_own_job_only(bench, monkeypatch):
+    monkeypatch.setattr("rlrun.sweep.tickets.SILENCE_SECONDS", 5.0)
+    assert bench.run(LOCAL, "env.kwargs.do=kill_parent,slow,finish") == 1
+    assert bench.statuses() == ["failed", "finished", "finished"]
+
+
+@needs_submitit
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_submitit_local_jobs_save_and_end_with_their_sweep(bench, number):
+    sweep = bench.spawn(LOCAL, "env.kwargs.do=wait")
+    bench.wait_until(bench.notes)
+    os.killpg(sweep.pid, number)
+    sweep.wait()
+    bench.wait_until(lambda: not bench.survivors(), 30)
+    assert bench.run_json(0)["status"] == "interrupted"
+    assert bench.resume("hydra/launcher=basic") == 0
+
+
+@needs_submitit
+@pytest.mark.slow
+def test_a_search_can_use_a_launcher(bench):
+    pytest.importorskip("optuna")
+    assert (
+        bench.run(LOCAL, "hydra/sweeper=optuna", "optim.lr=interval(1e-4,1e-2)", "hydra.sweeper.n_trials=3")
+        == 0
+    )
+    assert bench.statuses() == ["finished"] * 3
+
+
+@pytest.mark.parametrize(("launcher", "extra"), [("ray", "ray"), ("submitit_slurm", "slurm")])
+def test_a_missing_launcher_names_its_extra(bench, monkeypatch, launcher, extra):
+    monkeypatch.setattr("rlrun.sweep.cluster._installed", lambda _: False)
+    with pytest.raises(UsageError, match=rf'pip install "\.\[{extra}\]"'):
+        bench.run(f"hydra/launcher={launcher}")
+
+
+@pytest.mark.slow
+def test_a_real_sweep_runs_on_a_local_ray_cluster(real):
+    """Ray listens on every interface, so it gets a network of its own."""
+    pytest.importorskip("ray", reason='needs pip install ".[ray]"')
+    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("needs a network namespace")
+    overrides = ["hydra/launcher=ray", "seed=0,1", "total_steps=512", "logger=none", "hydra.sweep.dir=s"]
+    ended = subprocess.run([*isolated, sys.executable, "-m", "rlrun", "-m", *overrides], timeout=500)
+    assert ended.returncode == 0
+    assert [real.run_json(job)["status"] for job in (0, 1)] == ["finished"] * 2
+    real.wait_until(lambda: not real.survivors(), 30)

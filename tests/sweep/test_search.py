@@ -1,0 +1,87 @@
+import math
+import os
+import signal
+
+import pytest
+from omegaconf import OmegaConf
+
+from rlrun.errors import UsageError
+
+optuna = pytest.importorskip("optuna", reason='needs pip install ".[optuna]"')
+
+SEARCH = ("hydra/sweeper=optuna", "optim.lr=tag(log,interval(1e-6,10))")
+
+
+def rates(bench):
+    return [job["params"]["optim.lr"] for job in bench.jobs()]
+
+
+def test_a_search_survives_faults_and_closes_in_on_the_optimum(bench, capsys):
+    """The stand-in's return peaks at a rate of 1e-3, and it faults above 0.1."""
+    assert bench.run(*SEARCH, "hydra.sweeper.n_trials=30", "hydra.sweeper.n_jobs=1") == 1
+    assert [status == "failed" for status in bench.statuses()] == [rate > 0.1 for rate in rates(bench)]
+    distances = [abs(math.log10(rate) + 3) for rate in rates(bench)]
+    assert len(distances) == 30
+    assert min(distances) < 0.2
+    assert sum(distances[-10:]) / 10 < 1.2  # random draws average 1.79
+    best = rates(bench)[distances.index(min(distances))]
+    assert f"Best overrides: optim.lr={best}\n" in capsys.readouterr().out
+    assert OmegaConf.load(bench.folder / "optimization_results.yaml").best_params == {"optim.lr": best}
+
+
+def test_every_kind_of_sweep_can_be_searched(bench):
+    space = ["optim=adamw,lion", "algo.epochs=range(2,9,2)", "algo.gamma=interval(0,1)"]
+    more = ["model.hidden_sizes=[8],[8,8]", "+hydra.sweeper.params.env.num_envs='int(interval(1,4))'"]
+    sweeper = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=random", "hydra.sweeper.n_trials=4"]
+    assert bench.run(*space, *more, *sweeper) == 0
+    for settings in (start["settings"] for start in bench.notes()):
+        assert settings["algo.epochs"] in "2468"
+        assert settings["env.num_envs"] in "1234"
+        assert settings["model.hidden_sizes"] in ("[8]", "[8,8]")
+
+
+def test_an_interrupted_search_continues_without_repeating_itself(bench):
+    options = ["hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=1", "env.kwargs.do=wait_once"]
+    sweep = bench.spawn("hydra/sweeper=optuna", "optim.lr=interval(1e-4,1e-2)", *options)
+    bench.wait_until(bench.notes)
+    os.killpg(sweep.pid, signal.SIGINT)
+    assert (sweep.wait(), bench.statuses()) == (130, ["interrupted"])
+    assert bench.resume("hydra.sweeper.n_trials=1") == 0
+    assert [start["resumed"] for start in bench.notes()] == [False, True]
+    assert bench.resume("hydra.sweeper.n_trials=3") == 0
+    assert len(set(rates(bench))) == 3
+
+
+def test_trials_are_copied_to_a_storage_once(bench):
+    storage = f"sqlite:///{bench.root}/study.db"
+    bench.run(
+        *SEARCH, "hydra.sweeper.n_trials=2", f"hydra.sweeper.storage={storage}", "hydra.sweeper.study_name=a"
+    )
+    bench.resume("hydra.sweeper.n_trials=3")
+    trials = optuna.load_study(study_name="a", storage=storage).trials
+    assert sorted(trial.params["optim.lr"] for trial in trials) == sorted(rates(bench))
+
+
+def test_a_search_in_which_everything_fails_gives_up_and_names_no_best(bench, capsys):
+    limits = ["hydra.sweeper.max_failure_rate=0.1", "hydra.sweeper.n_jobs=1"]
+    assert bench.run(*SEARCH, "env.kwargs.do=fault", *limits) == 1
+    assert bench.statuses() == ["failed"] * 3
+    assert "Best" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([], "needs keys to tune"),
+        (["algo.gamma=interval(0.9,1.5)"], "between 0 and 1"),
+        (["optim.lr=tag(log,interval(0,1))"], "Cannot search"),
+        (["optim=adamw,loin"], "Did you mean lion"),
+        (["optim=adamw,lion", "hydra.sweeper.n_trials=0"], "at least 1"),
+        (["optim=adamw,lion", "hydra.sweeper.direction=up"], "maximize or minimize"),
+        (["optim=adamw,lion", "hydra.sweeper.n_trails=5"], "n_trails"),
+    ],
+)
+def test_a_bad_search_is_refused_before_anything_starts(bench, overrides, message):
+    with pytest.raises(UsageError, match=message):
+        bench.run("hydra/sweeper=optuna", *overrides)
+    assert not bench.folder.exists()
