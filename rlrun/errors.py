@@ -2,12 +2,17 @@
 
 import difflib
 import importlib
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
 
 class UsageError(Exception):
     """Bad config, arguments or input file: exit code 2, a short message and no traceback."""
+
+
+def to_stderr(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 def nearest(name: str, options: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -56,7 +56,8 @@ class Learner:
         except Fault as fault:
             if self.guard:
                 self.guard.restore()
-            if not fault.evidence:
+            # An optimizer's fault is replayed from the weights that it went on to ruin.
+            if not fault.evidence or fault.record.source == "optimizer":
                 fault.evidence = self._evidence(batch)
             raise
         # Only now, so that every update scored the very policy that had acted.

@@ -22,6 +22,10 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
+def add_checkpoint_flag(parser: Parser) -> None:
+    parser.add_argument("--checkpoint", choices=["last", "best"], default="last", help="default: last")
+
+
 def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from rlrun.config.groups import GROUPS, options
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.guards.records import Fault
 
 COMMANDS = {
     "check": ("[OVERRIDES]", "try config, env, model and optimizer, without training"),
@@ -34,6 +35,9 @@ def main(argv: Sequence[str]) -> int:
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
+    except Fault as fault:
+        print(fault, file=sys.stderr)
+        return 3
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:

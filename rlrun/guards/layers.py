@@ -1,6 +1,7 @@
 """Checks of a network's layers and parameters, and of the optimizer that holds them."""
 
 import contextlib
+import functools
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,19 +20,13 @@ _TRAINING_ONLY = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm
 def layer_outputs(network: nn.Module) -> Iterator[list[tuple[str, list[Tensor]]]]:
     """Collects each layer's description and floating-point outputs, in the order that they are computed."""
     seen: list[tuple[str, list[Tensor]]] = []
+
+    def note(label: str, _layer: nn.Module, _inputs: Any, output: Any) -> None:
+        seen.append((label, _floats(output)))
+
     with contextlib.ExitStack() as hooks:
-        for name, layer in network.named_modules():
-            own = own_name(name)
-            label = (
-                f"{own} ({type(layer).__name__})"
-                if own not in ("", "model")
-                else f"{type(layer).__name__}.forward"
-            )
-            hooks.enter_context(
-                layer.register_forward_hook(
-                    lambda _, __, out, label=label: seen.append((label, _floats(out)))
-                )
-            )
+        for label, layer in _labelled(network):
+            hooks.enter_context(layer.register_forward_hook(functools.partial(note, label)))
         yield seen
 
 
@@ -154,3 +149,37 @@ def optimizer_records(stepper: Stepper, agent: str | None) -> Iterator[Record]:
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+
+
+def first_bad_output(network: nn.Module, forward: Callable[[], Any]) -> str | None:
+    with layer_outputs(network) as outputs, torch.no_grad():
+        forward()
+    return next((label for label, tensors in outputs if not all(t.isfinite().all() for t in tensors)), None)
+
+
+def first_bad_gradient(network: nn.Module, backward: Callable[[], Any]) -> str | None:
+    """Where a backward pass first meets NaN or inf: just after a layer's output, or inside a layer."""
+    found: list[str] = []
+
+    def note(place: str, gradient: Tensor) -> None:
+        if not gradient.isfinite().all():
+            found.append(place)
+
+    def watch(label: str, _layer: nn.Module, _inputs: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and output.requires_grad:
+            output.register_hook(functools.partial(note, f"in what is computed from the output of {label}"))
+
+    with contextlib.ExitStack() as hooks:
+        for label, layer in _labelled(network):
+            hooks.enter_context(layer.register_forward_hook(functools.partial(watch, label)))
+        for name, parameter in network.named_parameters():
+            if parameter.requires_grad:
+                hooks.enter_context(parameter.register_hook(functools.partial(note, f"at {own_name(name)}")))
+        backward()
+    return found[0] if found else None
+
+
+def _labelled(network: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    for name, layer in network.named_modules():
+        own, kind = own_name(name), type(layer).__name__
+        yield f"{kind}.forward" if own in ("", "model") else f"{own} ({kind})", layer

@@ -1,7 +1,6 @@
 """A stored run, opened for use."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
@@ -11,16 +10,12 @@ from typing import Any
 import torch
 
 from rlrun.envs.spec import PolicySpec
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, to_stderr
 from rlrun.models.policy import Policy
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.stored import stored_config
 from rlrun.training.policies import build_policy, load_weights
-
-
-def to_stderr(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 class SavedRun:

@@ -1,0 +1,35 @@
+"""`rlrun check [OVERRIDES]`."""
+
+from rlrun.cli.common import print_json, stdout_to_stderr
+from rlrun.cli.train import compose_arguments, config_parser
+from rlrun.config.pairings import pairing_hints
+from rlrun.errors import to_stderr
+
+
+def main(argv: list[str]) -> int:
+    parser = config_parser("check", "Try the config, env, model and optimizer in seconds, without training.")
+    args = parser.parse_intermixed_args(argv)
+    composed = compose_arguments(args)
+    with stdout_to_stderr(args.json):
+        from rlrun.training.check import check
+
+        found = check(composed.config)
+    if args.json:
+        fault = found.fault and found.fault.as_dict()
+        result = {"ok": not fault, "fault": fault, "warnings": [w.as_dict() for w in found.warnings]}
+        print_json(composed.secrets.hide(result | {"policies": found.policies}))
+    else:
+        lines = [*composed.notices, *pairing_hints(composed.config)]
+        for name, policy in found.policies.items():
+            lines.append(
+                f"{name}: {policy['observations']} -> {policy['actions']}, {policy['parameters']:,} parameters"
+            )
+        lines += [warning.as_warning() for warning in found.warnings]
+        if not found.fault:
+            lines.append(
+                f"The config, env, model and optimizer pass, with {len(found.warnings) or 'no'} warning(s)."
+            )
+        print(composed.secrets.scrub("\n".join(lines)), flush=True)
+    if found.fault:
+        to_stderr(composed.secrets.scrub(found.fault.as_stop()))
+    return 3 if found.fault else 0

@@ -1,0 +1,38 @@
+"""`rlrun export RUN --out FILE.onnx`."""
+
+from pathlib import Path
+
+from rlrun.cli.common import Parser, add_checkpoint_flag, print_json, stdout_to_stderr
+from rlrun.errors import UsageError
+from rlrun.runs.folder import RunFolder
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        "export", "Write a run's policy as ONNX, with normalisation, masks and action scaling inside."
+    )
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="model.id=PLACE", help="where your model's file is now"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
+    add_checkpoint_flag(parser)
+    parser.add_argument("--agent", help="with several agents, export only this one's policy")
+    args = parser.parse_intermixed_args(argv)
+    if args.out.suffix != ".onnx":
+        raise UsageError(f"--out must end in .onnx, not {args.out}.")
+    RunFolder.open(args.run)  # a wrong path need not wait for torch
+    with stdout_to_stderr(args.json):
+        from rlrun.inference.export import export
+        from rlrun.inference.saved import SavedRun
+
+        files = export(SavedRun(args.run, args.checkpoint, args.overrides), args.out, args.agent)
+    if args.json:
+        print_json({"files": files})
+        return 0
+    for file in files:
+        print(f"Wrote {file['file']}" + (f", for {', '.join(file['agents'])}" if file["agents"] else ""))
+        for side in ("input", "output"):
+            for port in file[f"{side}s"]:
+                print(f"  {side:<7}{port['name']}: {port['type']} [{', '.join(map(str, port['shape']))}]")
+    return 0

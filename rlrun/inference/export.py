@@ -1,0 +1,153 @@
+"""A policy as ONNX: raw observations in, the env's action out."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rlrun.config.user_code import describe
+from rlrun.errors import UsageError, require
+from rlrun.inference.saved import SavedRun
+from rlrun.models.policy import Policy
+from rlrun.runs.files import write_atomically
+
+MASK_LEAF = "obs.action_mask"
+
+
+class Exported(nn.Module):
+    """The deterministic policy, with ActionLayout.for_env done in torch."""
+
+    def __init__(self, policy: Policy, masked: bool) -> None:
+        super().__init__()
+        self.policy, self.layout = policy, policy.spec.actions
+        self.leaves = list(policy.spec.observations.leaves.values())
+        self.mask_input = masked and MASK_LEAF not in policy.spec.observations.leaves
+
+    def example(self) -> dict[str, Tensor]:
+        """Each input by name. A Dict's keys go without the `obs.` before them."""
+        inputs = {}
+        for leaf, zeros in zip(self.leaves, self.policy.spec.observations.zeros(2).values(), strict=True):
+            inputs[leaf.name.removeprefix("obs.")] = torch.as_tensor(
+                zeros + 1 if leaf.name == MASK_LEAF else zeros
+            )
+        if self.mask_input:
+            inputs["action_mask"] = torch.ones(2, self.layout.num_choices, dtype=torch.bool)
+        return inputs
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        obs = {leaf.name: value for leaf, value in zip(self.leaves, inputs, strict=False)}
+        mask = inputs[-1] if self.mask_input else self._mask_in(obs)
+        actions, layout = self.policy(obs, mask)[0].sample(None), self.layout
+        if layout.kind == "gaussian":
+            radius, center, low, high = (
+                torch.tensor(a).float() for a in (layout.radius, layout.center, layout.low, layout.high)
+            )
+            actions = torch.minimum(torch.maximum(actions * radius + center, low), high)
+            actions = actions if layout.space.dtype.kind == "f" else actions.round().long()
+        else:
+            actions = actions + torch.tensor(layout.start)
+        return actions.reshape(-1, *layout.shape)
+
+    def _mask_in(self, obs: dict[str, Tensor]) -> Tensor | None:
+        if MASK_LEAF not in obs or not self.layout.num_choices:
+            return None
+        mask = (obs[MASK_LEAF] != 0).flatten(1)
+        if isinstance(self.layout.space, spaces.MultiBinary) and mask.shape[1] == self.layout.width:
+            return torch.stack([torch.ones_like(mask), mask], -1).flatten(1)
+        return mask
+
+
+def export(saved: SavedRun, out: Path, agent: str | None) -> list[dict[str, Any]]:
+    """One file for each policy, or just for `agent`'s. Returns each file with its inputs and output."""
+    require("onnxscript", "onnx", "Export")
+    runtime = require("onnxruntime", "onnx", "Export")
+    policies = {
+        name: p for name, p in saved.policies().items() if agent is None or agent in (name, *p.spec.agents)
+    }
+    if not policies:
+        agents = [agent for spec in saved.specs.values() for agent in spec.agents]
+        raise UsageError(f"This run has no agent {agent}. Its agents: {', '.join(agents) or 'none'}.")
+    written = []
+    for name, policy in policies.items():
+        path = out if len(policies) == 1 else out.with_stem(f"{out.stem}_{name.replace('/', '_')}")
+        module = Exported(policy, saved.checkpoint["policies"][name]["masked"]).eval()
+        model = _converted(module)
+        session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        _verify(module, session)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, model)
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+        ports = {"inputs": _ports(session.get_inputs()), "outputs": _ports(session.get_outputs())}
+        written.append({"file": str(path), "agents": list(policy.spec.agents), **ports})
+    return written
+
+
+def _converted(module: Exported) -> bytes:
+    example = module.example()
+    batch = torch.export.Dim("batch")
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                module,
+                tuple(example.values()),
+                input_names=list(example),
+                output_names=["action"],
+                dynamic_shapes=(tuple({0: batch} for _ in example),),
+                verbose=False,
+            )
+    except Exception as error:
+        raise UsageError(
+            f"torch cannot export this model to ONNX: {describe(error.__cause__ or error)}."
+        ) from error
+    assert program is not None
+    model: bytes = program.model_proto.SerializeToString()
+    return model
+
+
+def _verify(module: Exported, session: Any) -> None:
+    """Tracing can bake in a batch size or a branch; better to say so now than to act wrongly later."""
+    inputs = {name: value[:1] for name, value in module.example().items()}
+    with torch.no_grad():
+        expected = module(*inputs.values()).numpy()
+    try:
+        (found,) = session.run(None, {port.name: inputs[port.name].numpy() for port in session.get_inputs()})
+    except Exception as error:
+        raise UsageError(f"The export of this model does not run: {describe(error)}.") from error
+    if found.shape != expected.shape or (
+        found.dtype.kind == "f" and not np.allclose(found, expected, 1e-3, 1e-4)
+    ):
+        raise UsageError(
+            "The export of this model gives other actions than the model. Avoid branches on data in forward()."
+        )
+
+
+def _ports(ports: Any) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": p.name,
+            "type": p.type.removeprefix("tensor(").removesuffix(")"),
+            "shape": ["batch", *p.shape[1:]],
+        }
+        for p in ports
+    ]
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,168 @@
+"""Reproducing a fault from its bundle."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun.algos.backend import TorchBackend
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.rollout import Batch
+from rlrun.envs.copies import FaultPolicy
+from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_records
+from rlrun.guards.records import Fault, Record
+from rlrun.guards.updates import UpdateGuard
+from rlrun.guards.values import spell
+from rlrun.inference.saved import SavedRun
+from rlrun.optim.stepper import Stepper
+from rlrun.training.assembly import build_objective
+from rlrun.training.optimizers import build_stepper
+from rlrun.training.policies import build_policy
+from rlrun.training.tasks.stepwise import StepTask
+from rlrun.training.tasks.task import make_task
+
+REPLAYED_STEPS = 200  # the most optimizer steps that a replay takes
+
+
+@dataclass(frozen=True)
+class Replay:
+    reproduced: bool
+    finding: str
+    location: dict[str, str] = field(default_factory=dict)  # the layer or loss term that went bad first
+
+
+def replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
+    if "episode" in bundle:
+        return _replay_episode(saved, record, bundle)
+    if "weights" in bundle:
+        return _replay_model(saved, record, bundle)
+    return Replay(
+        False,
+        "This fault has no episode or batch to replay. `rlrun check` with the run's overrides tries its parts.",
+    )
+
+
+def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
+    seed, actions = bundle["episode"]["seed"], bundle["episode"]["actions"]
+    if actions is None:
+        return Replay(False, "The episode was too long for its actions to be kept.")
+    how = f"a fresh env, reset with seed {seed} and given the episode's {len(actions):,} actions"
+    with contextlib.closing(make_task(saved.config, Ranks(), lambda _: None)) as task:
+        assert isinstance(task, StepTask)
+        with contextlib.closing(
+            task.make_copies(bundle.get("purpose", "train"), 1, lambda *_: 0, FaultPolicy())
+        ) as envs:
+            try:
+                envs.replay(0, seed, actions)
+            except Fault as fault:
+                again, step = fault.record, len(fault.evidence["episode"]["actions"])
+                same = (again.code, again.field, again.agent, step) == (
+                    record.code,
+                    record.field,
+                    record.agent,
+                    len(actions),
+                )
+                return Replay(
+                    same,
+                    f"In {how}, {'the same' if same else 'another'} fault came at step {step:,}: {again.message}",
+                )
+            if record.code == "episode_too_long" and envs.copies[0].length == len(actions):
+                return Replay(True, f"In {how}, the episode again did not end.")
+    return Replay(
+        False,
+        f"In {how}, nothing went wrong. Unless you have fixed it, the fault hangs on something else: randomness "
+        "that does not come from self.np_random, state kept between episodes, or the world outside.",
+    )
+
+
+def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
+    name, spec = next((name, spec) for name, spec in saved.specs.items() if spec.who == bundle["agent"])
+    policy = build_policy(saved.config, name, spec)
+    if {k: v.shape for k, v in policy.state_dict().items()} != {
+        k: v.shape for k, v in bundle["weights"].items()
+    }:
+        return Replay(
+            False, "The model's parameters are no longer those of the run, so its weights do not fit."
+        )
+    policy.load_state_dict(bundle["weights"])
+    policy.mixed_precision = saved.config.trainer.precision == "bf16-mixed"
+    stepper = build_stepper(saved.config.optim, policy)
+    backend = TorchBackend(policy, stepper.flat, build_objective(saved.config))
+    try:
+        found = (
+            _acting(backend, bundle)
+            if "obs" in bundle
+            else _updating(backend, stepper, record, Batch(**bundle["batch"]))
+        )
+    except Fault as fault:
+        return Replay(
+            fault.record.code == record.code, f"With the saved weights and inputs, {fault.record.message}"
+        )
+    except Exception as error:
+        return Replay(
+            record.code.endswith("_raised"), f"With the saved weights and inputs, it raised {error!r}."
+        )
+    return found or Replay(
+        False,
+        "With the saved weights and inputs, everything was finite. Unless you have fixed it, the fault hangs on "
+        "randomness or on state outside the model's parameters and buffers.",
+    )
+
+
+def _acting(backend: TorchBackend, bundle: Mapping[str, Any]) -> Replay | None:
+    def act() -> bool:
+        _, log_probs, values = backend.act(bundle["obs"], bundle["mask"], None)
+        return bool(np.isfinite(log_probs + values).all())
+
+    return None if act() else _bad_layer(backend, act)
+
+
+def _bad_layer(backend: TorchBackend, forward: Any) -> Replay | None:
+    backend.refresh()
+    layer = first_bad_output(backend.policy.network, forward)
+    finding = f"With the saved weights and inputs, the first output that is not finite is that of {layer}."
+    return Replay(True, finding, {"layer": layer}) if layer else None
+
+
+def _updating(backend: TorchBackend, stepper: Stepper, record: Record, batch: Batch) -> Replay | None:
+    index, network = np.arange(len(batch)), backend.policy.network
+    if record.code == "no_gradient":
+        distribution, values = backend.decisions(batch)
+        list(
+            gradient_records(
+                network, distribution.log_prob(torch.as_tensor(batch.actions)), values, record.agent, False
+            )
+        )
+        return None
+    if record.source == "optimizer":
+        _stepping(backend, stepper, record, batch)
+        return None
+    losses = backend.gradients(batch, index)
+    for term in ("value", "policy", "entropy"):
+        if not math.isfinite(value := getattr(losses, term)):
+            finding = (
+                f"The network's outputs are finite on the saved batch, but the {term} loss is {spell(value)}."
+            )
+            return _bad_layer(backend, lambda: backend.loss(batch)) or Replay(
+                True, finding, {"loss_term": term}
+            )
+    if math.isfinite(stepper.clip()):
+        return None
+    layer = first_bad_gradient(network, lambda: backend.gradients(batch, index)) or str(record.field)
+    finding = f"The loss is finite on the saved batch. Going backwards, the gradient first goes bad {layer}."
+    return Replay(True, finding, {"layer": layer})
+
+
+def _stepping(backend: TorchBackend, stepper: Stepper, record: Record, batch: Batch) -> None:
+    """Raises the fault again, if a fresh optimizer also ruins the last good weights."""
+    guard = UpdateGuard(stepper.flat, 0, record.agent, lambda _: None)
+    index = np.arange(len(batch))[:256]
+    for _ in range(REPLAYED_STEPS):
+        losses = backend.gradients(batch, index)
+        stepper.clip()
+        stepper.step(lambda: backend.objective.total(losses))  # noqa: B023 - called at once
+        guard.movement(dict)
