@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rlrun.analysis.discover import Excluded, discover
 from rlrun.analysis.results import FINAL_RETURN, Result, Unusable, read_result, unknown_metric
-from rlrun.analysis.settings import UNSET, Settings, differing, labels
+from rlrun.analysis.settings import Settings, differing, labels
 from rlrun.analysis.stats import ALPHA, Estimate, estimate, holm, p_value, same
 
 
@@ -117,7 +117,7 @@ def _groups(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -
         group = Group(
             label=label,
             runs=runs,
-            settings={key: own.values.get(key, UNSET) for key in keys},
+            settings={key: own.values[key] for key in keys if key in own.values},
             value=estimate([run.value for run in runs]),
             area=estimate(areas) if len(areas) == len(runs) else None,
             steps=statistics.fmean(run.steps for run in runs),

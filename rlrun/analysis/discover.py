@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rlrun.errors import UsageError
 
@@ -74,9 +75,13 @@ def _planned_jobs(sweep: Path) -> list[Excluded]:
     """Every job of a sweep, as never started. `discover` withdraws those whose run it finds."""
     try:
         jobs = json.loads((sweep / "sweep.json").read_bytes())["jobs"]
-        return [
-            Excluded(sweep / job["dir"], f"never started, or deleted ({' '.join(job['overrides'])})")
-            for job in jobs
-        ]
-    except (OSError, ValueError, KeyError, TypeError):
+        return [Excluded(sweep / job["dir"], _why_no_run(job)) for job in jobs]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return [Excluded(sweep / "sweep.json", "damaged, so jobs that never started cannot be listed")]
+
+
+def _why_no_run(job: Mapping[str, Any]) -> str:
+    name = job.get("label") or " ".join(job["overrides"])
+    if job.get("status") in ("finished", "timed_out"):
+        return f"its run is gone from the sweep's folder ({name})"
+    return f"never started ({name})" + (f": {job['cause']}" if job.get("cause") else "")

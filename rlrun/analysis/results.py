@@ -1,25 +1,23 @@
 """Reading what a comparison needs from one run folder, or the reason why it cannot be used."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rlrun.analysis.curves import Curve
 from rlrun.analysis.settings import Settings
+from rlrun.config.validate import flatten
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.metrics import read_metrics
 
-FORMAT = 1
 FINAL_RETURN = "eval.mean_return"
 AREA = "area"
 # The first of these that a run logged is its learning curve.
 CURVE_KEYS = ("train/return", "eval/return")
 # Beyond this a variance overflows.
 _LARGEST = 1e150
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,22 +45,27 @@ class Unusable(Exception):
     metrics: Collection[str] = ()  # what the run has, if it lacks the metric
 
 
-def read_result(folder: Path, metric: str, timed_out: bool) -> Result:
-    record = _read(folder / "run.json")
-    if not isinstance(record.get("format", FORMAT), int) or record.get("format", FORMAT) > FORMAT:
-        raise Unusable(f"has format {record['format']}, and this rlrun reads up to {FORMAT}: upgrade rlrun")
-    config = _read(folder / "config.yaml")
+def read_result(path: Path, metric: str, timed_out: bool) -> Result:
+    try:
+        folder = RunFolder.open(path)
+        record, config = folder.record, folder.read_config()
+    except (UsageError, OSError) as error:
+        reason = (
+            str(error).replace(f"{path.absolute()}/", "").removeprefix(f"{path}/").removeprefix(f"{path} ")
+        )
+        raise Unusable(reason) from error
     if not isinstance(seed := config.get("seed"), int):
         raise Unusable("config.yaml is damaged: it has no seed")
-    kept_apart = timed_out and record.get("status") == "timed_out"
-    if kept_apart:
-        config["timed_out_at"] = _mapping(config.get("trainer")).get("max_time")
-    typed = _typed_keys(record) + ["timed_out_at"] * kept_apart
-    settings = Settings.of(config, _mapping(record.get("choices")), typed)
     try:
-        if record.get("status") != "finished" and not kept_apart:
-            raise Unusable(_unfinished(folder, record))
-        return _result(folder, record, config, settings, metric)
+        settings = Settings.of(config, record)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise Unusable(f"run.json is damaged: {error!r}") from error
+    try:
+        if record.get("status") != "finished" and not (timed_out and record.get("status") == "timed_out"):
+            raise Unusable(_unfinished(folder))
+        if record["status"] == "timed_out":
+            settings = settings.stopped_at(_mapping(config.get("trainer")).get("max_time"))
+        return _result(path, record, config, settings, metric)
     except Unusable as error:
         error.settings, error.seed = settings, seed
         raise
@@ -81,7 +84,9 @@ def unknown_metric(metric: str, unusable: Sequence[Unusable]) -> UsageError | No
 def _result(
     folder: Path, record: Mapping[str, Any], config: Mapping[str, Any], settings: Settings, metric: str
 ) -> Result:
-    recorded = dict(_numbers(record))
+    recorded = {key: float(value) for key, value in flatten(record).items() if _is_number(value)}
+    if metric in ("eval/mean_return", "mean_return"):  # as wandb's summary and `rlrun eval` call it
+        metric = FINAL_RETURN
     logged = metric not in recorded and metric not in (AREA, FINAL_RETURN)
     rows, remark = _read_rows(folder / "metrics.jsonl")
     curve, curve_key = None, ""
@@ -113,68 +118,33 @@ def _result(
     )
 
 
-def _unfinished(folder: Path, record: Mapping[str, Any]) -> str:
+def _unfinished(folder: RunFolder) -> str:
+    record = folder.record
     status, steps = record.get("status"), record.get("steps")
     place = f" at step {steps:,}" if isinstance(steps, int) else ""
     if status == "failed":
         cause = _mapping(record.get("fault")).get("message") or record.get("error") or "see its train.log"
-        return f"failed{place}: {str(cause).strip().splitlines()[0]}"
+        return f"failed{place}: {' '.join(str(cause).split())[:200]}"
     if status == "interrupted":
         return f"interrupted{place}; `rlrun resume` continues it"
     if status == "timed_out":
         return f"timed_out{place}; `rlrun resume` continues it, and --timed-out shows it apart"
     if status == "running":
-        return "still running, or killed"
+        if folder.is_busy():
+            return "still running"
+        return "killed while running; `rlrun resume` continues it"
     return f"run.json is damaged: its status is {status!r}"
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-        tree = json.loads(content) if path.suffix == ".json" else yaml.load(content, _Loader)
-    except FileNotFoundError as error:
-        raise Unusable(f"{path.name} is missing") from error
-    except OSError as error:
-        raise Unusable(f"{path.name} cannot be read: {error.strerror}") from error
-    except (ValueError, yaml.YAMLError):
-        tree = None
-    if not isinstance(tree, dict):
-        raise Unusable(f"{path.name} is damaged")
-    return tree
-
-
-def _read_rows(path: Path) -> tuple[list[dict[str, Any]], str | None]:
+def _read_rows(path: Path) -> tuple[list[dict[str, float]], str | None]:
     """The rows that can be read, and a remark if that is not all of them."""
     try:
-        lines = [line for line in path.read_text("utf-8-sig", "replace").splitlines() if line.strip()]
+        lines = sum(bool(line.strip()) for line in path.read_bytes().splitlines())
+        rows = [row for row in read_metrics(path) if _is_number(row["step"])]
     except OSError:
         return [], f"{path.name} cannot be read, so it has no curve"
-    rows = []
-    for line in lines:
-        try:
-            row = json.loads(line)
-        except ValueError:
-            continue
-        if isinstance(row, dict) and _is_number(row.get("step")):
-            rows.append(row)
-    damaged = len(lines) - len(rows)
-    return rows, f"{damaged} of the {len(lines)} lines of {path.name} are damaged" if damaged else None
-
-
-def _typed_keys(record: Mapping[str, Any]) -> list[str]:
-    """The dotted keys that the run's command line set."""
-    command = record.get("overrides") or record.get("command") or []
-    words = command if isinstance(command, list) else str(command).split()
-    keys = [str(word).partition("=")[0].lstrip("'\"+") for word in words if "=" in str(word)]
-    return [key for key in keys if key not in ("env", "model", "algo", "optim")]
-
-
-def _numbers(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for name, value in tree.items():
-        if isinstance(value, dict):
-            yield from _numbers(value, f"{prefix}{name}.")
-        elif _is_number(value):
-            yield prefix + name, float(value)
+    damaged = lines - len(rows)
+    return rows, f"{damaged} of the {lines} lines of {path.name} are damaged" if damaged else None
 
 
 def _is_number(value: Any) -> bool:

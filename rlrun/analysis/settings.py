@@ -2,13 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Self
 
+from rlrun.config.validate import flatten
+
 CHOICES = ("env", "model", "algo", "optim")
-UNSET = "unset"
+_HASH = "@sha256"  # after a key that names a file: an edited env or model is another one
 # Where, how often and on how many cores a run was recorded has no bearing on its result.
 _IGNORED = (
     "seed",
@@ -16,13 +18,21 @@ _IGNORED = (
     "sweep",
     "hydra",
     "env.timeout",
+    "env.show_output",
     "trainer.threads",
     "trainer.max_time",
     "trainer.checkpoint_seconds",
     "trainer.log_every",
 )
 # Keys under env that say how a task is learned or played, and leave the task and its rewards as they are.
-_NOT_THE_TASK = ("env.num_envs", "env.vectorization", "env.num_starts", "env.decode", "env.policies")
+_NOT_THE_TASK = (
+    "env.num_envs",
+    "env.vectorization",
+    "env.num_starts",
+    "env.decode",
+    "env.policies",
+    "env.episode_days",
+)
 
 
 @dataclass(frozen=True)
@@ -34,8 +44,22 @@ class Settings:
     typed: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], choices: Mapping[str, Any], typed: Iterable[str] = ()) -> Self:
-        values = {key: text for key, text in _flatten(config) if not _under(key, _IGNORED)}
+    def of(cls, config: Mapping[str, Any], record: Mapping[str, Any]) -> Self:
+        """From the contents of a run's config.yaml and run.json."""
+        flat = flatten({str(key): value for key, value in config.items()})
+        values = {
+            key: _text(value) for key, value in flat.items() if value != {} and not _under(key, _IGNORED)
+        }
+        typed = _typed(record)
+        # A key that was tied to the seed is one more seed, and so is the file that it names.
+        seeded = {key: text for key, text in typed.items() if "${seed}" in text and key in values}
+        values |= seeded
+        for file in (file for file in record.get("files") or [] if file["key"] not in seeded):
+            key = file["key"] + _HASH
+            values[key] = values.get(key, "") + file["sha256"][:8]
+        earlier = _earlier_values(record, constant_rate=flat.get("optim.schedule") == "constant")
+        values |= earlier
+        choices = record.get("choices") or {}
         names = {}
         for group in CHOICES:
             # Two options with the same values are the same settings, whatever they are called.
@@ -49,7 +73,13 @@ class Settings:
                 names[group] = f"{group}={name}"
         if choices.get("experiment"):
             names["experiment"] = f"experiment={choices['experiment']}"
-        return cls(values, names, frozenset(typed))
+        return cls(values, names, frozenset([*typed, *earlier]))
+
+    def stopped_at(self, max_time: float | None) -> "Settings":
+        """These settings, for a run that its time limit cut short."""
+        return Settings(
+            {**self.values, "timed_out_at": _text(max_time)}, self.choices, self.typed | {"timed_out_at"}
+        )
 
     @property
     def identity(self) -> frozenset[tuple[str, str]]:
@@ -89,17 +119,15 @@ def labels(groups: Sequence[Settings]) -> list[str]:
 
     result = []
     for head, group in zip(heads, groups, strict=True):
-        keys = [
-            key
-            for key in anywhere
-            if key in within[head]
-            or (key in group.values and _under(key, group.typed) and not key.endswith(".id"))
-        ]
-        parts = [f"{key}={group.values.get(key, UNSET)}" for key in keys]
+        in_head = {part.partition("=")[0] for part in head}
+        typed = {key for key in group.values if _under(key, group.typed)} - in_head
+        shown = within[head] | typed.intersection(anywhere)
+        # A hash is needed only where the name of its file does not tell the groups apart.
+        keys = [key for key in anywhere if key in shown and not _hash_is_implied(key, families[head])]
+        parts = [f"{key}={group.values[key]}" for key in keys if key in group.values]
         # In full, a key says more than the short form of it in the head.
-        result.append(
-            " ".join([part for part in head if part.partition("=")[0] not in keys] + parts) or "defaults"
-        )
+        kept = [part for part in head if part.partition("=")[0] not in keys]
+        result.append(" ".join(kept + parts) or "defaults")
     return result
 
 
@@ -107,12 +135,29 @@ def _under(key: str, prefixes: Collection[str]) -> bool:
     return any(key == prefix or key.startswith(prefix + ".") for prefix in prefixes)
 
 
-def _flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterable[tuple[str, str]]:
-    for name, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", _text(value)
+def _hash_is_implied(key: str, family: Sequence[Settings]) -> bool:
+    if not key.endswith(_HASH):
+        return False
+    pairs = {(group.values.get(key.removesuffix(_HASH)), group.values.get(key)) for group in family}
+    return len(pairs) == len(dict(pairs))
+
+
+def _earlier_values(record: Mapping[str, Any], constant_rate: bool) -> dict[str, str]:
+    """The settings under which a resumed run took its first steps, where they are not its last ones."""
+    harmless = (*_IGNORED, "eval", "guards", "trainer.accelerator", "trainer.backend", "env.vectorization")
+    earlier = defaultdict(list)
+    for resume in record.get("resumes") or []:
+        for key, change in resume["changes"].items() if resume["step"] else ():
+            # An extended run has followed another learning-rate schedule than one planned at its length.
+            if not _under(key, harmless) and not (key == "total_steps" and constant_rate):
+                earlier[f"before_resume.{key}"].append(_text(change["from"]))
+    return {key: ",".join(values) for key, values in earlier.items()}
+
+
+def _typed(record: Mapping[str, Any]) -> dict[str, str]:
+    """The values that the run's command line gave."""
+    parts = (word.strip("'+").partition("=") for word in str(record.get("command")).split())
+    return {key: value for key, equals, value in parts if equals and key not in CHOICES}
 
 
 def _text(value: Any) -> str:

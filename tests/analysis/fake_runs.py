@@ -36,7 +36,7 @@ def write_run(folder, value, seed=0, optim="adamw", keys=None, rise=500, rows=No
         "train_seconds": 2.0,
         "eval": {"mean_return": value, "std_return": 1.0, "episodes": 20},
         "choices": {group: config[group]["name"] for group in ("env", "model", "algo", "optim")},
-        "overrides": [f"optim={optim}", f"seed={seed}", *(f"{k}={v}" for k, v in (keys or {}).items())],
+        "command": " ".join([f"rlrun optim={optim}", *(f"{k}={v}" for k, v in (keys or {}).items())]),
         **record,
     }
     if rows is None:

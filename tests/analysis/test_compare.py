@@ -11,6 +11,7 @@ from scipy import stats as peer
 
 from rlrun.cli.compare import main
 from rlrun.errors import UsageError
+from rlrun.runs.folder import RunFolder
 from tests.analysis.fake_runs import write_group, write_run
 from tests.runs.wandb_mock import MockServer
 
@@ -93,6 +94,13 @@ def test_only_settings_that_bear_on_results_split_groups(tmp_path, compare):
     }
 
 
+def test_a_key_tied_to_the_seed_counts_as_a_seed(tmp_path, compare):
+    for seed in range(3):
+        keys = {"env.kwargs.level": seed}
+        write_run(tmp_path / str(seed), seed, seed, keys=keys, command="rlrun 'env.kwargs.level=${seed}'")
+    assert list(sizes(compare()).values()) == [3]
+
+
 def test_different_envs_are_never_ranked_against_each_other(tmp_path, compare):
     write_group(tmp_path / "a", HIGH)
     write_group(tmp_path / "b", ALSO_HIGH, keys={"env.num_envs": 2})
@@ -164,7 +172,42 @@ def test_nothing_is_dropped_or_pooled_silently(tmp_path, compare):
 def test_timed_out_runs_can_form_groups_of_their_own(tmp_path, compare):
     write_group(tmp_path / "a", HIGH)
     write_group(tmp_path / "b", LOW, keys={"trainer.max_time": 60}, status="timed_out")
-    assert sizes(compare(".", "--timed-out")) == {"timed_out_at=unset": 5, "timed_out_at=60": 5}
+    assert sizes(compare(".", "--timed-out")) == {"defaults": 5, "timed_out_at=60": 5}
+
+
+def test_an_edited_file_or_a_change_on_resume_is_another_setting(tmp_path, compare):
+    def env_file(digit):
+        return {"keys": {"env.id": "/a/env.py:Maze"}, "files": [{"key": "env.id", "sha256": digit * 64}]}
+
+    def resumed(key, before):
+        return [{"step": 400, "changes": {key: {"from": before, "to": None}}}]
+
+    write_run(tmp_path / "a", 1, 0, **env_file("a"))
+    write_run(tmp_path / "b", 2, 1, **env_file("a"), resumes=resumed("trainer.max_time", 5))
+    write_run(tmp_path / "c", 3, 2, **env_file("a"), resumes=resumed("optim.lr", 0.1))
+    write_run(tmp_path / "d", 4, 3, **env_file("b"))
+    result = compare()
+    assert sizes(result) == {
+        "env.id@sha256=aaaaaaaa": 2,
+        "env.id@sha256=aaaaaaaa before_resume.optim.lr=0.1": 1,
+        "env.id@sha256=bbbbbbbb": 1,
+    }
+    assert len({group["env"] for group in result["groups"]}) == 2
+
+
+def test_real_runs_one_of_them_still_being_written(train, cli, tmp_path):
+    tiny = ["total_steps=64", "env.num_envs=2", "algo.rollout_steps=32", "trainer.backend=torch"]
+    runs = [train(*tiny, f"optim={optim}", f"seed={seed}") for optim in ("adamw", "lion") for seed in (0, 1)]
+    folder = RunFolder.open(runs[3].dir)
+    with folder.locked():
+        folder.update(status="running")
+        result = json.loads(cli("compare", tmp_path, "--json").stdout)
+    groups = {group["label"]: group for group in result["groups"]}
+    returns = [run.record["eval"]["mean_return"] for run in runs]
+    assert groups["optim=adamw"]["mean"] == pytest.approx((returns[0] + returns[1]) / 2)
+    assert (groups["optim=lion"]["mean"], groups["optim=lion"]["ci_low"]) == (returns[2], None)
+    assert reasons(result) == {str(runs[3].dir): "still running"}
+    assert cli("compare", runs[3].dir).returncode == 2
 
 
 def test_a_damaged_curve_is_named_and_the_result_still_counts(tmp_path, compare):

@@ -255,3 +255,23 @@ def test_wandb_mode_disabled_starts_nothing(tmp_path, monkeypatch):
     tracker = start(tmp_path, [1])
     tracker.finish({}, 0, None)
     assert tracker.note() is None and not (tmp_path / "wandb").exists()
+
+
+def test_a_training_run_and_its_resumption_reach_wandb_without_their_secret(
+    train, cli, tmp_path, server, key
+):
+    (tmp_path / "locked.py").write_text(
+        "import gymnasium\ndef make(api_key):\n  print(api_key)\n  return gymnasium.make('CartPole-v1')\n"
+    )
+    secret = "env.kwargs.api_key=hunter2hunter2"
+    tiny = ["total_steps=1024", "algo.epochs=1", "trainer.backend=torch", "env.id=./locked.py:make", secret]
+    done = train(*tiny, "logger=wandb", "logger.upload_checkpoint=true")
+    resumed = cli("resume", done.dir, "total_steps=2048", secret)
+    (run,) = server.runs.values()
+    assert resumed.returncode == 0 and f"wandb: {server.url}" in resumed.stdout + resumed.stderr
+    assert run.column("train/return") == [(row["step"], row["train/return"]) for row in done.history]
+    assert run.config["total_steps"] == run.summary["steps"] == 2048 and run.exit_code == 0
+    assert run.files["artifact/last.ckpt"] == (done.dir / "checkpoints/last.ckpt").read_bytes()
+    assert (done.dir / "curve.png").read_bytes() in run.files.values()
+    stored = b"".join(path.read_bytes() for path in done.dir.glob("wandb/**/*") if path.is_file())
+    assert b"hunter2" not in server.traffic + stored
