@@ -7,7 +7,7 @@ from rlrun.config.sections.algo import AlgoConfig
 from rlrun.config.sections.env import EnvConfig, GymEnv
 from rlrun.config.sections.external import ExternalEnv
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
-from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, MomentumOptim, OptimConfig
+from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.sections.pettingzoo import PettingZooEnv
 from rlrun.config.sections.portfolio import PortfolioEnv
 from rlrun.config.sections.preference import NashAlgo, PreferenceEnv
@@ -27,7 +27,7 @@ KINDS: dict[str, dict[str, type[Option]]] = {
     },
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},
     "algo": {"policy_gradient": AlgoConfig, "nash_md": NashAlgo},
-    "optim": {"adamw": AdaptiveOptim, "lion": MomentumOptim, "hybrid": AdaptiveOptim, "custom": CustomOptim},
+    "optim": {"adamw": AdaptiveOptim, "lion": MomentumOptim, "hybrid": HybridOptim, "custom": CustomOptim},
     "logger": {"wandb": LoggerConfig, "none": LoggerConfig},
 }
 

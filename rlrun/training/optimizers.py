@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, MomentumOptim, OptimConfig
+from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.user_code import check_arguments, describe, load_object
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault, Record
@@ -37,7 +37,8 @@ def _optimizer(optim: OptimConfig, flat: FlatParameters) -> torch.optim.Optimize
     # Elementwise optimizers take the whole buffer as one tensor; Hybrid needs each tensor's own norm.
     if not isinstance(optim, AdaptiveOptim):
         return Lion([flat.weights], **settings)
-    if optim.kind == "hybrid":
+    if isinstance(optim, HybridOptim):
+        settings["lion_betas"] = tuple(optim.lion_betas)
         return Hybrid(flat.named.values(), eps=optim.eps, **settings)
     return torch.optim.AdamW([flat.weights], eps=optim.eps, fused=True, **settings)
 

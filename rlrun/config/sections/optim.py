@@ -26,13 +26,19 @@ class MomentumOptim(OptimConfig):
     betas: list[float] = key([0.9, 0.999], "The two momentum decays.", low=0, below=1)
 
     def check(self) -> None:
-        if len(self.betas) != 2:
-            raise UsageError(f"optim.betas must be two numbers, such as [0.9,0.999], not {self.betas}.")
+        for name, value in vars(self).items():
+            if name.endswith("betas") and len(value) != 2:
+                raise UsageError(f"optim.{name} must be two numbers, such as [0.9,0.999], not {value}.")
 
 
 @dataclass(frozen=True)
 class AdaptiveOptim(MomentumOptim):
     eps: float = key(1e-5, "Added to AdamW's denominator.", above=0)
+
+
+@dataclass(frozen=True)
+class HybridOptim(AdaptiveOptim):
+    lion_betas: list[float] = key([0.9, 0.99], "The decays of the Lion direction.", low=0, below=1)
 
 
 @dataclass(frozen=True)
