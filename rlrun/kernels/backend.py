@@ -22,7 +22,7 @@ _NO_TARGETS = np.empty(0, np.float32)
 
 
 class NumbaBackend:
-    """It keeps no weights of its own, so optimizers, guards and checkpoints need not know about it."""
+    """It keeps no state of its own, so optimizers, guards and checkpoints need not know about it."""
 
     def __init__(self, policy: Policy, flat: FlatParameters, objective: Objective) -> None:
         network = policy.network
@@ -44,6 +44,7 @@ class NumbaBackend:
         self._gradient = flat.gradients.numpy()
         self._batch: Batch | None = None
         self._columns: tuple[np.ndarray, ...] = ()
+        self._new_weights = True
         self._scale()
 
     def _offset(self, parameter: Tensor) -> int:
@@ -85,6 +86,7 @@ class NumbaBackend:
                 center[:], scale[:], bound[:] = 0, 1 / 255 if leaf.is_bytes else 1, math.inf
 
     def refresh(self) -> None:
+        self._new_weights = True
         if self.policy.normalizers:
             self._scale()
 
@@ -100,7 +102,8 @@ class NumbaBackend:
         noise = _NO_NOISE if noise is None else _fitted(noise, (rows, self._noise_width))
         actions = np.empty((rows, layout.width), np.float32)
         log_probs, values = np.empty(rows, np.float32), np.zeros(rows, np.float32)
-        self._act(*self._network, inputs, mask, noise, actions, log_probs, values)
+        self._act(*self._network, inputs, mask, noise, actions, log_probs, values, self._new_weights)
+        self._new_weights = False
         return actions.astype(np.int64) if layout.sizes else actions, log_probs, values
 
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:

@@ -27,7 +27,6 @@ LAYER = np.dtype(
 )
 LINEAR, TANH, RELU = range(3)
 BLOCK = 64  # Rows at a time: few enough for a layer's operands to stay in the first-level cache.
-FEW_ROWS = 4  # Up to here, dot products cost less than transposing the weights for `matmul`.
 
 # Strides. numba would compile `matmul` again for each pattern of plain literals.
 _REPEAT, _NEXT = np.intp(0), np.intp(1)
@@ -88,31 +87,12 @@ def transpose_weights(stack: np.ndarray, parameters: Pointer, scratch: Pointer) 
 
 @kernel
 def forward(stack: np.ndarray, parameters: Pointer, scratch: Pointer, rows: int) -> None:
-    """Fill each layer's outputs. More than FEW_ROWS rows need `transpose_weights` first."""
+    """Fill each layer's outputs, with the weights as `transpose_weights` last saw them."""
     for layer in stack:
         inputs, outputs = at(scratch, layer.inputs), at(scratch, layer.outputs)
-        weight, bias = at(parameters, layer.weight), at(parameters, layer.bias)
+        transposed, bias = at(scratch, layer.transposed), at(parameters, layer.bias)
         fan_in, fan_out = layer.fan_in, layer.fan_out
-        if rows > FEW_ROWS:
-            matmul(
-                outputs,
-                bias,
-                _REPEAT,
-                inputs,
-                fan_in,
-                _NEXT,
-                at(scratch, layer.transposed),
-                rows,
-                fan_out,
-                fan_in,
-            )
-        else:
-            for row in range(rows):
-                for o in range(fan_out):
-                    total = bias[o]
-                    for i in range(fan_in):
-                        total += inputs[row * fan_in + i] * weight[o * fan_in + i]
-                    outputs[row * fan_out + o] = total
+        matmul(outputs, bias, _REPEAT, inputs, fan_in, _NEXT, transposed, rows, fan_out, fan_in)
         _activate(outputs, rows * fan_out, layer.activation)
 
 

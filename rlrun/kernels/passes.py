@@ -14,7 +14,7 @@ import numpy as np
 from rlrun.algos.objectives import MAX_LOG_RATIO
 from rlrun.kernels import heads
 from rlrun.kernels.compiler import build, kernel
-from rlrun.kernels.layers import BLOCK, FEW_ROWS, LAYER, backward, clamp, forward, load_row, transpose_weights
+from rlrun.kernels.layers import BLOCK, LAYER, backward, clamp, forward, load_row, transpose_weights
 from rlrun.kernels.matmul import at
 from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, MASKED
 
@@ -31,13 +31,14 @@ def act(
     actions: np.ndarray,
     log_probs: np.ndarray,
     values: np.ndarray,
+    new_weights: bool,
 ) -> None:
     """Fill actions [rows, width], log_probs [rows] and, with a critic, values [rows]."""
     depth, log_std, edges, sources = heads.unpack(head)
     weights, base, features = at(parameters, 0), at(scratch, 0), scaling.shape[1]
     last, logits, work = layers[depth - 1], base, at(base, len(sources))
     size = last.fan_out
-    if len(actions) > FEW_ROWS:
+    if new_weights:
         transpose_weights(layers, weights, base)
     if log_std >= 0:
         heads.gaussian_prepare(work, at(weights, log_std), size)
@@ -156,6 +157,6 @@ def compiled() -> tuple[Callable[..., Any], Callable[..., Any]]:
     shared = (numba.from_dtype(LAYER)[::1], integers, vector, vector, matrix, matrix, numba.boolean[:, ::1])
     constants = LOG_STD_MIN, LOG_STD_MAX, MASKED, MAX_LOG_RATIO
     return (
-        build(act, (*shared, matrix, matrix, vector, vector), constants),
+        build(act, (*shared, matrix, matrix, vector, vector, numba.boolean), constants),
         build(gradients, (*shared, matrix, *[vector] * 3, integers, vector, *[numba.float64] * 3), constants),
     )

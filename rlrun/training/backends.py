@@ -1,22 +1,51 @@
-"""The fixed rule that chooses what computes actions and gradients."""
+"""The fixed rule that chooses what computes actions and gradients. It never depends on a timing."""
 
 import torch
 
 from rlrun.algos.backend import Actor, Backend, TorchActor, TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.config.schema import Config
+from rlrun.config.sections.routing import ProblemEnv
+from rlrun.errors import UsageError
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
 
 
 def choose_backend(config: Config, device: torch.device) -> str:
-    return "torch"
+    asked, obstacle = config.trainer.backend, _obstacle(config, device)
+    if asked == "numba" and obstacle:
+        raise UsageError(
+            f"trainer.backend=numba does not cover {obstacle}. Use trainer.backend=auto or torch."
+        )
+    if asked == "auto":
+        # Wider layers gain more from torch's threads than from the kernels, which use one.
+        return "numba" if config.model.is_small and not obstacle else "torch"
+    return asked
+
+
+def _obstacle(config: Config, device: torch.device) -> str | None:
+    if config.model.kind != "mlp":
+        return f"model={config.model.name}, only model=mlp"
+    if isinstance(config.env, ProblemEnv):
+        return f"batched problems such as env={config.env.name}"
+    if device.type != "cpu":
+        return "GPUs"
+    if config.trainer.precision == "bf16-mixed":
+        return "trainer.precision=bf16-mixed"
+    return None
 
 
 def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Objective) -> Backend:
-    return TorchBackend(policy, flat, objective)
+    if name == "torch":
+        return TorchBackend(policy, flat, objective)
+    # Imported late: numba takes time and memory that other runs do not need.
+    from rlrun.kernels.backend import NumbaBackend
+
+    return NumbaBackend(policy, flat, objective)
 
 
 def make_actor(name: str, policy: Policy) -> Actor:
     """For evaluating a stored run with the arithmetic that it was trained with."""
-    return TorchActor(policy)
+    if name == "torch":
+        return TorchActor(policy)
+    return make_backend(name, policy, FlatParameters(policy), Objective(None, 0.0, 0.0))

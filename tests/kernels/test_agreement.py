@@ -171,6 +171,7 @@ def test_a_nan_in_any_parameter_reaches_the_guards(actions, activation, rows):
     for name, parameter in pair.policy.named_parameters():
         values = parameter.detach().view(-1)
         before, values[-1] = values[-1].item(), math.nan
+        pair.kernels.refresh()
         _, log_probs, estimates = pair.kernels.act(pair.obs, None, pair.noise)
         assert np.isnan(estimates if "critic" in name else log_probs).all(), name
         losses = pair.kernels.gradients(pair.batch, pair.index)
