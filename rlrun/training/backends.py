@@ -5,6 +5,7 @@ import torch
 from rlrun.algos.backend import Actor, Backend, TorchActor, TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.config.schema import Config
+from rlrun.config.sections.preference import PreferenceEnv
 from rlrun.config.sections.routing import ProblemEnv
 from rlrun.errors import UsageError
 from rlrun.models.policy import Policy
@@ -26,7 +27,7 @@ def choose_backend(config: Config, device: torch.device) -> str:
 def _obstacle(config: Config, device: torch.device) -> str | None:
     if config.model.kind != "mlp":
         return f"model={config.model.name}, only model=mlp"
-    if isinstance(config.env, ProblemEnv):
+    if isinstance(config.env, ProblemEnv | PreferenceEnv):
         return f"batched problems such as env={config.env.name}"
     if device.type != "cpu":
         return "GPUs"
