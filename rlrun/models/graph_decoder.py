@@ -4,19 +4,38 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from rlrun.models.distributions import MASKED
 from rlrun.models.graph_encoder import join_heads, node_mean, split_heads
 from rlrun.models.policy import Tensors
+
+# The slope on distance starts at 0, and this gain lets it grow about as fast as the rest learns.
+SLOPE_GAIN = 3.0
+
+
+def rows_at(table: Tensor, index: Tensor) -> Tensor:
+    """[B, Q, D] from rows `index` [B, Q] of `table` [B, R, D]. Whole rows copy far faster than gather's elements."""
+    offsets = torch.arange(table.shape[0], device=index.device).unsqueeze(1) * table.shape[1]
+    return table.flatten(0, 1).index_select(0, (index + offsets).flatten()).view(*index.shape, table.shape[2])
 
 
 class PointerDecoder(nn.Module):
     """Queries do not attend to each other, so any number of starts and time steps go through in one call."""
 
     def __init__(
-        self, width: int, heads: int, pointers: int, context: int, logit_clip: float, critic: bool
+        self,
+        width: int,
+        heads: int,
+        pointers: int,
+        context: int,
+        logit_clip: float,
+        critic: bool,
+        spatial: bool,
     ) -> None:
-        """A query is made of the whole graph, `pointers` nodes (current, first) and `context` features."""
+        """A query is made of the whole graph, `pointers` nodes (current, first) and `context` features.
+
+        If `spatial`, it also learns how much a node's distance from the first pointer counts against it.
+        """
         super().__init__()
         self.heads, self.logit_clip = heads, logit_clip
         self.project_nodes = nn.Linear(width, 3 * width, bias=False)
@@ -24,15 +43,19 @@ class PointerDecoder(nn.Module):
         self.project_pointers = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(pointers))
         self.no_node = nn.Parameter(torch.zeros(1, 1, width)) if pointers else None
         self.project_context = nn.Linear(context, width, bias=False) if context else None
+        self.slope = nn.Linear(width, 1) if spatial and pointers else None
+        for parameter in self.slope.parameters() if self.slope else ():
+            nn.init.zeros_(parameter)
         self.value = (
             nn.Sequential(nn.Linear(2 * width + 1, width), nn.ReLU(), nn.Linear(width, 1)) if critic else None
         )
 
-    def remember(self, embedded: Tensor, node_mask: Tensor | None) -> Tensors:
+    def remember(self, embedded: Tensor, node_mask: Tensor | None, distances: Tensor | None) -> Tensors:
         """All that depends on the embeddings [B, N, D] alone."""
         keys, values, targets = self.project_nodes(embedded).chunk(3, -1)
+        keys = split_heads(keys, self.heads)
         memory = {
-            "keys": split_heads(keys, self.heads).contiguous(),
+            "keys": (keys / math.sqrt(keys.shape[-1])).transpose(2, 3).contiguous(),
             "values": split_heads(values, self.heads).contiguous(),
             "targets": (targets / math.sqrt(targets.shape[-1])).transpose(1, 2).contiguous(),
             "graph": self.project_graph(
@@ -42,6 +65,8 @@ class PointerDecoder(nn.Module):
         if self.no_node is not None:
             padded = torch.cat([embedded, self.no_node.expand(embedded.shape[0], 1, -1)], 1)
             memory |= {f"pointer{i}": project(padded) for i, project in enumerate(self.project_pointers)}
+        if self.slope is not None and distances is not None:
+            memory["distances"] = nn.functional.pad(distances, (0, 0, 0, 1))
         return memory
 
     def forward(
@@ -50,16 +75,20 @@ class PointerDecoder(nn.Module):
         """Logits [B, Q, N] and values [B, Q], from node indices [B, Q], context [B, Q, C] and a mask [B, Q, N]."""
         nodes = mask.shape[-1]
         query = memory["graph"].expand(-1, mask.shape[1], -1)
-        for i, pointer in enumerate(pointers):
-            index = torch.where((pointer < 0) | (pointer >= nodes), nodes, pointer)
-            query = query + memory[f"pointer{i}"].gather(1, index.unsqueeze(-1).expand(query.shape))
+        # Row N of each table stands for no node.
+        indices = [pointer.clamp(-1, nodes) % (nodes + 1) for pointer in pointers]
+        for i, index in enumerate(indices):
+            query = query + rows_at(memory[f"pointer{i}"], index)
         if self.project_context is not None:
             query = query + self.project_context(context)
-        heads = split_heads(query, self.heads)
-        glimpse = join_heads(
-            F.scaled_dot_product_attention(heads, memory["keys"], memory["values"], mask.unsqueeze(1))
-        )
+        distances = rows_at(memory["distances"], indices[0]) if self.slope is not None else None
+        penalty = torch.where(mask, 0.0 if distances is None else -distances, MASKED)
+        # On a CPU this beats scaled_dot_product_attention at these sizes.
+        attention = (split_heads(query, self.heads) @ memory["keys"] + penalty.unsqueeze(1)).softmax(-1)
+        glimpse = join_heads(attention @ memory["values"])
         logits = self.logit_clip * torch.tanh((glimpse @ memory["targets"]).float())
+        if self.slope is not None and distances is not None:
+            logits = torch.addcmul(logits, self.slope(query).float(), distances, value=-SLOPE_GAIN)
         if self.value is None:
             return logits, None
         # Attention averages, so it cannot tell how many choices are left.

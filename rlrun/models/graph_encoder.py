@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+MAX_SLOPE = 2.0
+
 
 def split_heads(values: Tensor, heads: int) -> Tensor:
     """[B, N, D] as [B, heads, N, D / heads]."""
@@ -19,6 +21,22 @@ def node_mean(values: Tensor, real: Tensor | None) -> Tensor:
     if real is None:
         return values.mean(1, keepdim=True)
     return torch.where(real, values, 0).sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp(min=1)
+
+
+def relative_distances(points: Tensor, node_mask: Tensor | None) -> Tensor:
+    """[B, N, N] between points [B, N, C], in units of twice the mean distance to the nearest other point.
+
+    In these units a neighbourhood looks alike in graphs of any size and scale.
+    """
+    real = None if node_mask is None else node_mask.unsqueeze(-1)
+    points = points if real is None else torch.where(real, points, 0)
+    squares = torch.zeros_like(points[..., :1])
+    for axis in points.split(1, -1):
+        squares = squares + (axis - axis.transpose(1, 2)).square()
+    distances = squares.sqrt()
+    apart = distances > 0 if node_mask is None else (distances > 0) & node_mask.unsqueeze(1)
+    nearest = torch.where(apart, distances, torch.inf).amin(-1, keepdim=True)
+    return distances / (2 * node_mean(nearest, real)).clamp(min=1e-12)
 
 
 class NodeNorm(nn.Module):
@@ -60,13 +78,21 @@ class GraphEncoder(nn.Module):
         self, features: int, width: int, layers: int, heads: int, feedforward: int, norm: str
     ) -> None:
         super().__init__()
+        self.heads = heads
         self.embed = nn.Linear(features, width)
         self.layers = nn.ModuleList(EncoderLayer(width, heads, feedforward, norm) for _ in range(layers))
 
     def forward(
-        self, nodes: Tensor, adjacency: Tensor | None = None, node_mask: Tensor | None = None
+        self,
+        nodes: Tensor,
+        adjacency: Tensor | None = None,
+        node_mask: Tensor | None = None,
+        distances: Tensor | None = None,
     ) -> Tensor:
-        """Embeds [B, N, F] as [B, N, D]. Node i attends to itself, and to each real j with adjacency[i, j]."""
+        """Embeds [B, N, F] as [B, N, D]. Node i attends to itself, and to each real j with adjacency[i, j].
+
+        With `distances` [B, N, N], the first head still sees the whole graph and each later one less far.
+        """
         visible, real = adjacency, None
         if node_mask is not None:
             real = node_mask.unsqueeze(-1)
@@ -75,6 +101,10 @@ class GraphEncoder(nn.Module):
         if visible is not None:
             positions = torch.arange(nodes.shape[1], device=nodes.device)
             visible = (visible | (positions == positions.unsqueeze(1))).unsqueeze(1)
+        if distances is not None:
+            slopes = torch.linspace(0, -MAX_SLOPE, self.heads, device=nodes.device).view(-1, 1, 1)
+            penalty = slopes * distances.unsqueeze(1)
+            visible = penalty if visible is None else torch.where(visible, penalty, -torch.inf)
         embedded = self.embed(nodes)
         for layer in self.layers:
             embedded = layer(embedded, visible, real)

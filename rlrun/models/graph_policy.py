@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.models.distributions import Categorical
 from rlrun.models.graph_decoder import PointerDecoder
-from rlrun.models.graph_encoder import GraphEncoder
+from rlrun.models.graph_encoder import GraphEncoder, relative_distances
 from rlrun.models.normalizer import Total
 from rlrun.models.policy import Decision, Policy, Tensors
 
@@ -32,6 +33,7 @@ class GraphSize:
     feedforward: int
     logit_clip: float
     norm: str
+    coordinates: int = 0  # how many of the first node features are a position
 
 
 class GraphPolicy(Policy):
@@ -42,14 +44,20 @@ class GraphPolicy(Policy):
             leaves[NODES].shape[1],
             math.prod(leaves[CONTEXT].shape) if CONTEXT in leaves else 0,
         )
+        if size.coordinates > features:
+            raise UsageError(
+                f"model.coordinates={size.coordinates}, but this env's nodes have {features} features."
+            )
         pointers = [name for name in POINTERS if name in leaves]
         encoder = GraphEncoder(features, size.width, size.layers, size.heads, size.feedforward, size.norm)
-        decoder = PointerDecoder(size.width, size.heads, len(pointers), context, size.logit_clip, critic)
+        decoder = PointerDecoder(
+            size.width, size.heads, len(pointers), context, size.logit_clip, critic, size.coordinates > 0
+        )
         normalized = {NODES: (features,)} | ({CONTEXT: (context,)} if context else {})
         network = nn.ModuleDict({"encoder": encoder, "decoder": decoder})
         super().__init__(spec, network, 0.0, normalized if normalize else {})
         self.parts = (encoder, decoder)
-        self.pointers = pointers
+        self.pointers, self.coordinates = pointers, size.coordinates
         self.static_leaves = tuple(name for name in (NODES, ADJACENCY, NODE_MASK) if name in leaves)
         box = leaves[NODES].space
         self.unit_nodes = isinstance(box, spaces.Box) and bool((box.low == 0).all() and (box.high == 1).all())
@@ -57,15 +65,18 @@ class GraphPolicy(Policy):
     def encode(self, static: Tensors) -> Tensors:
         encoder, decoder = self.parts
         nodes = static[NODES].float()
+        adjacency, node_mask = (
+            static[name] != 0 if name in static else None for name in (ADJACENCY, NODE_MASK)
+        )
+        distances = (
+            relative_distances(nodes[..., : self.coordinates], node_mask) if self.coordinates else None
+        )
         if NODES in self.normalizers:
             nodes = self.normalizers[NODES](nodes)
         elif self.unit_nodes:
             nodes = 2 * nodes - 1  # centred inputs learn markedly faster
-        adjacency, node_mask = (
-            static[name] != 0 if name in static else None for name in (ADJACENCY, NODE_MASK)
-        )
         with self.autocast(nodes):
-            memory = decoder.remember(encoder(nodes, adjacency, node_mask), node_mask)
+            memory = decoder.remember(encoder(nodes, adjacency, node_mask, distances), node_mask, distances)
         return memory if node_mask is None else memory | {"node_mask": node_mask}
 
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
@@ -82,7 +93,8 @@ class GraphPolicy(Policy):
         pointers = [obs[name].long().reshape(shape) for name in self.pointers]
         with self.autocast(mask):
             logits, value = self.parts[1](memory, pointers, context, mask)
-        return self.head(logits, mask), value
+        # Not self.head, which knows one N: these weights serve graphs of any size.
+        return Categorical(logits, (logits.shape[-1],), mask), value
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
         return self.decide_once(self.encode({name: obs[name] for name in self.static_leaves}), obs, mask)

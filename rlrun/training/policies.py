@@ -8,6 +8,7 @@ from torch import nn
 
 from rlrun.config.schema import Config
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel
+from rlrun.config.sections.routing import ProblemEnv
 from rlrun.config.user_code import check_arguments, describe, load_object
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
@@ -16,6 +17,7 @@ from rlrun.models.custom import CustomNetwork
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import FlatPolicy, Policy
+from rlrun.models.prompts import PromptPolicy, Table
 from rlrun.seeding import derive_seed, own_globals
 
 
@@ -26,14 +28,21 @@ def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
         if isinstance(model, GraphModel):
             return GraphPolicy(spec, _graph_size(model, config), critic, model.normalize_obs)
         network: nn.Module
-        if isinstance(model, MlpModel):
+        prompts = config.env.kind == "preference"
+        if isinstance(model, MlpModel) and prompts and not model.hidden_sizes:
+            network = Table(spec, critic)
+        elif isinstance(model, MlpModel):
             network = Mlp(spec, model.hidden_sizes, model.activation, critic)
         elif isinstance(model, CnnModel):
             network = Cnn(spec, model.channels, model.hidden_sizes, critic)
         else:
             assert isinstance(model, CustomModel)
             network = CustomNetwork(spec, _users_model(model, spec), critic)
-        policy = FlatPolicy(spec, network, model.init_log_std, model.normalize_obs)
+        policy: Policy
+        if prompts:
+            policy = PromptPolicy(spec, network)
+        else:
+            policy = FlatPolicy(spec, network, model.init_log_std, model.normalize_obs)
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
             policy({leaf: torch.as_tensor(zeros) for leaf, zeros in spec.observations.zeros(2).items()}, None)
         return policy
@@ -42,7 +51,11 @@ def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
 def _graph_size(model: GraphModel, config: Config) -> GraphSize:
     norm = model.norm if model.norm != "auto" else "instance" if config.env.kind == "problem" else "layer"
     feedforward = model.feedforward_dim or 2 * model.embed_dim
-    return GraphSize(model.embed_dim, model.num_layers, model.num_heads, feedforward, model.logit_clip, norm)
+    in_the_plane = isinstance(config.env, ProblemEnv) and config.env.routing_kind is not None
+    coordinates = 2 * in_the_plane if model.coordinates is None else model.coordinates
+    return GraphSize(
+        model.embed_dim, model.num_layers, model.num_heads, feedforward, model.logit_clip, norm, coordinates
+    )
 
 
 def _users_model(model: CustomModel, spec: PolicySpec) -> nn.Module:

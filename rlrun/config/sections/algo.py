@@ -35,10 +35,19 @@ class AlgoConfig(Option):
         choices=BASELINES,
     )
     baseline_decay: float = key(0.8, "Share of the moving average kept at each iteration.", low=0, below=1)
+    baseline_every: int = key(
+        100, "With `greedy_rollout`: iterations between t-tests of the policy against its frozen copy.", low=1
+    )
+    baseline_instances: int = key(1000, "With `greedy_rollout`: instances of each t-test.", low=2)
     normalize_advantages: bool = key(False, "Standardise each rollout's advantages.")
     normalize_returns: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
 
     def check(self) -> None:
+        if self.baseline == "greedy_rollout" and self.normalize_returns:
+            raise UsageError(
+                "algo.baseline=greedy_rollout compares unscaled returns. Set algo.normalize_returns=false; "
+                "algo.normalize_advantages=true has a like effect."
+            )
         if self.whole_episodes is False and self.baseline != "critic":
             raise UsageError(
                 f"algo.baseline={self.baseline} needs whole episodes, since only a critic can value the rest "

@@ -50,6 +50,12 @@ class GraphModel(ModelConfig):
         "The encoder's normalisation; `auto` is `instance` for batched problems and `layer` otherwise.",
         choices=("auto", "instance", "layer"),
     )
+    coordinates: int | None = key(
+        None,
+        "How many of the first node features are a position, so that attention can weigh distances; "
+        "null is 2 for TSP and CVRP, and otherwise 0.",
+        low=0,
+    )
 
     def check(self) -> None:
         if self.embed_dim % self.num_heads:

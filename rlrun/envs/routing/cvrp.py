@@ -12,7 +12,7 @@ from rlrun.errors import UsageError
 MAX_DEMAND = 9
 STANDARD_CAPACITIES = {10: 20, 20: 30, 50: 40, 100: 50}
 # Demands are shares of the capacity, so one that exactly fills the vehicle may exceed it by rounding.
-ROUNDING = 1e-6
+ROUNDING_ERRORS = 100
 
 
 class CvrpState(NamedTuple):
@@ -22,6 +22,13 @@ class CvrpState(NamedTuple):
     room: Tensor
 
 
+def cvrp_nodes(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """[..., N, 4] from points [..., N, 2] and the customers' shares of the capacity [..., N - 1]."""
+    nodes = np.zeros((*points.shape[:-1], 4))
+    nodes[..., :2], nodes[..., 1:, 2], nodes[..., 0, 3] = points, shares, 1
+    return nodes
+
+
 class CVRP(PlaneProblem):
     has_depot = True
 
@@ -29,16 +36,16 @@ class CVRP(PlaneProblem):
         super().__init__(num_nodes)
         standard = np.interp(num_nodes, list(STANDARD_CAPACITIES), list(STANDARD_CAPACITIES.values()))
         self.capacity = round(float(standard)) if capacity is None else capacity
-        if self.capacity < MAX_DEMAND:
-            raise UsageError(f"env.kwargs.capacity={capacity} is below the largest demand, {MAX_DEMAND}.")
+        if not (isinstance(self.capacity, int | float) and self.capacity >= MAX_DEMAND):
+            raise UsageError(
+                f"env.kwargs.capacity must be at least {MAX_DEMAND}, the largest demand, not {capacity}."
+            )
 
     def draw_instances(self, count: int, rng: Any) -> np.ndarray:
-        nodes = np.zeros((count, self.num_nodes + 1, 4))
-        nodes[:, 0, :2], nodes[:, 0, 3] = rng.uniform(size=(count, 2)), 1
-        nodes[:, 1:, :2] = rng.uniform(size=(count, self.num_nodes, 2))
+        depots, customers = rng.uniform(size=(count, 1, 2)), rng.uniform(size=(count, self.num_nodes, 2))
         integers = rng.integers if isinstance(rng, np.random.Generator) else rng.randint
-        nodes[:, 1:, 2] = integers(1, MAX_DEMAND + 1, size=(count, self.num_nodes)) / self.capacity
-        return nodes
+        demands = integers(1, MAX_DEMAND + 1, size=(count, self.num_nodes))
+        return cvrp_nodes(np.concatenate([depots, customers], 1), demands / self.capacity)
 
     def start(self, nodes: Tensor, starts: int) -> CvrpState:
         unserved = nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool)
@@ -48,7 +55,8 @@ class CVRP(PlaneProblem):
 
     def observe(self, state: CvrpState) -> dict[str, Tensor]:
         room = state.room.unsqueeze(-1)
-        mask = state.unserved & (state.nodes[:, None, :, 2] <= room + ROUNDING)
+        slack = ROUNDING_ERRORS * torch.finfo(room.dtype).eps
+        mask = state.unserved & (state.nodes[:, None, :, 2] <= room + slack)
         mask[..., 0] = (state.current != 0) | ~state.unserved.any(-1)
         return {"action_mask": mask, "current": state.current, "context": room}
 

@@ -8,6 +8,7 @@ from typing import Any
 from rlrun.algos.collector import Collector
 from rlrun.algos.decoding import best_solutions
 from rlrun.algos.estimators import Estimator, StartsMean
+from rlrun.algos.greedy_baseline import Challenge, GreedyRollout
 from rlrun.algos.problem_collector import ProblemCollector
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.rollout import Rollout
@@ -55,8 +56,15 @@ class RoutingTask(Task):
         return ProblemCollector(self.problem, actors[SOLE_POLICY].policy, 3, 2, rng).collect().rollouts
 
     def estimator(self, policy: Policy) -> Estimator:
-        if self.config.algo.baseline == "starts_mean":
-            return StartsMean(self.config.algo.gamma)
+        algo = self.config.algo
+        if algo.baseline == "starts_mean":
+            return StartsMean(algo.gamma)
+        if algo.baseline == "greedy_rollout":
+            challenge = Challenge(algo.baseline_every, algo.baseline_instances)
+            rng = generator(self.config.seed, "baseline", self.ranks.rank)
+            return GreedyRollout(
+                algo.gamma, algo.baseline_decay, self.ranks, policy, self.problem, challenge, rng
+            )
         return super().estimator(policy)
 
     def evaluate(self, actors: Actors, trial: Trial) -> Evaluation:
