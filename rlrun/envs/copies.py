@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -269,6 +270,16 @@ def attribute(env: Any, name: str) -> Any:
         return env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
     except AttributeError:
         return None
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """An env's `action_masks`. Where it takes an agent, a function that maps the present agents to masks."""
+    method = attribute(env, "action_masks")
+    if not callable(method):
+        return None
+    if hasattr(env, "possible_agents") and inspect.signature(method).parameters:
+        return lambda: {agent: method(agent) for agent in env.agents}
+    return method
 
 
 def given_mask(obs: Any, info: Any) -> Any:

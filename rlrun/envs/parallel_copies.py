@@ -1,17 +1,36 @@
 """Copies of a PettingZoo parallel env, whose agents may join and leave."""
 
-import fnmatch
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.envs.copies import MAX_REPLAY_STEPS, Copies, Episode, FaultPolicy, given_mask, shown_action
-from rlrun.envs.frame import Ending
+from rlrun.config.user_code import describe
+from rlrun.envs.copies import (
+    MAX_REPLAY_STEPS,
+    Copies,
+    Episode,
+    FaultPolicy,
+    given_mask,
+    mask_method,
+    shown_action,
+)
+from rlrun.envs.frame import Ending, Frame
 from rlrun.envs.spec import PolicySpec
+from rlrun.envs.teams import assign_policies
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
-from rlrun.guards.values import as_env_error, check_result, read_flag, read_reward
+from rlrun.guards.values import as_env_error, check_result, read_flag, read_reward, summary
+
+
+class Seat(NamedTuple):
+    """Where one agent of one copy sits. `agent` is the env's own key, which need not be a string."""
+
+    agent: Any
+    name: str
+    policy: str
+    frame: Frame
+    row: int
 
 
 class ParallelCopies(Copies):
@@ -28,67 +47,89 @@ class ParallelCopies(Copies):
         self.policies, self.scored_agent = policies, scored_agent
         super().__init__(make, count, seeds, faults)
         by_name = {str(agent): agent for agent in self.copies[0].env.possible_agents}
-        self.seats = {
-            by_name[agent]: (name, slot)
-            for name, spec in self.specs.items()
-            for slot, agent in enumerate(spec.agents)
-        }
-        self.acting: list[list[Any]] = [[] for _ in self.copies]
+        self.seats = [
+            {
+                by_name[name]: Seat(
+                    by_name[name], name, policy, self.frames[policy], index * spec.slots + slot
+                )
+                for policy, spec in self.specs.items()
+                for slot, name in enumerate(spec.agents)
+            }
+            for index in range(count)
+        ]
+        self.acting: list[list[Seat]] = [[] for _ in self.copies]
         self.returns: list[dict[str, float]] = [{} for _ in self.copies]
+        self.has_mask_method = mask_method(self.copies[0].env) is not None
 
     def _specs(self, env: Any) -> dict[str, PolicySpec]:
-        spaces = {str(a): (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
+        try:
+            spaces = {str(a): (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"Asking for the agents' spaces failed with {describe(error)}. A PettingZoo env needs "
+                "the methods observation_space(agent) and action_space(agent) for all its possible_agents."
+            ) from error
+        if not spaces:
+            raise UsageError("The env's possible_agents is empty. List every agent in it, in __init__.")
         return {
             name: PolicySpec(*spaces[agents[0]], tuple(agents))
             for name, agents in assign_policies(spaces, self.policies).items()
         }
 
-    def _seat(self, index: int, agent: Any) -> tuple[str, int]:
-        if agent not in self.seats:
-            raise EnvError(
-                "agent_unknown",
-                f"agent {agent} appeared, but is not in possible_agents.",
-                "List every agent that can ever join in possible_agents.",
-            )
-        name, slot = self.seats[agent]
-        return name, index * self.specs[name].slots + slot
-
     def _begin(self, index: int, obs: Any, info: Any) -> None:
-        for frame in self.frames.values():
-            frame.live[index * frame.spec.slots : (index + 1) * frame.spec.slots] = False
+        for seat in self.seats[index].values():
+            seat.frame.live[seat.row] = False
+            # A bad value from a dropped step must not outlast it in the row of an agent that joins later.
+            for array in seat.frame.obs.values():
+                array[seat.row] = 0
         self.acting[index], self.returns[index] = [], {}
-        self._admit(index, list(self.copies[index].env.agents), obs, info)
+        _check_mappings("reset", observations=obs)
+        masks = self._masks(index)
+        for agent in self.copies[index].env.agents:
+            self._admit(index, agent, obs, info or {}, masks)
         if not self.acting[index]:
             raise EnvError("agent_missing", "reset() left env.agents empty.", "Fill self.agents in reset().")
 
-    def _admit(self, index: int, agents: Sequence[Any], obs: Any, info: Any) -> None:
-        for agent in agents:
-            name, row = self._seat(index, agent)
-            frame = self.frames[name]
-            try:
-                own = _entry(obs, agent, "observation")
-                frame.write(row, own, given_mask(own, (info or {}).get(agent)))
-                if frame.check:
-                    frame.verify(row)
-            except EnvError as error:
-                error.agent = str(agent)
-                raise
-            frame.live[row] = True
-            self.acting[index].append(agent)
-            self.returns[index].setdefault(str(agent), 0.0)
+    def _masks(self, index: int) -> Mapping[Any, Any]:
+        method = mask_method(self.copies[index].env) if self.has_mask_method else None
+        masks = method() if method else {}
+        _check_mappings("action_masks", masks=masks)
+        return masks
+
+    def _admit(self, index: int, agent: Any, obs: Any, infos: Any, masks: Any, reward: Any = 0.0) -> None:
+        """A reward on joining counts in the agent's return, but follows no action to learn from."""
+        try:
+            if (seat := self.seats[index].get(agent)) is None:
+                raise EnvError(
+                    "agent_unknown",
+                    f"agent {agent} appeared, but is not in possible_agents.",
+                    "List every agent that can ever join in possible_agents.",
+                )
+            own, frame = _entry(obs, agent, "observation"), seat.frame
+            frame.write(seat.row, own, _mask(agent, own, infos, masks))
+            if frame.check:
+                frame.verify(seat.row)
+            earned = read_reward(reward, frame.check)
+        except EnvError as error:
+            error.agent = str(agent)
+            raise
+        frame.live[seat.row] = True
+        self.acting[index].append(seat)
+        self.returns[index][seat.name] = self.returns[index].get(seat.name, 0.0) + earned
 
     def _step(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> None:
         for_env = {name: self.specs[name].actions.for_env(rows) for name, rows in actions.items()}
         logged = {name: rows.tolist() for name, rows in actions.items()}
         joint = {}
         for index in active:
-            copy = self.copies[index]
+            copy, seats = self.copies[index], self.acting[index]
             copy.steps += 1
             copy.length += 1
-            seats = [(agent, *self._seat(index, agent)) for agent in self.acting[index]]
-            joint[index] = {agent: for_env[name][row] for agent, name, row in seats}
+            joint[index] = {agent: for_env[policy][row] for agent, _, policy, _, row in seats}
             if copy.length <= MAX_REPLAY_STEPS:
-                copy.actions.append({str(agent): logged[name][row] for agent, name, row in seats})
+                copy.actions.append({name: logged[policy][row] for _, name, policy, _, row in seats})
             if self.parallel:
                 copy.env.step_async(joint[index])
         for index in active:
@@ -106,36 +147,39 @@ class ParallelCopies(Copies):
     def _record(
         self, index: int, obs: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
     ) -> None:
-        present = list(self.copies[index].env.agents)
+        _check_mappings(
+            "step", observations=obs, rewards=rewards, terminations=terminations, truncations=truncations
+        )
+        newcomers = dict.fromkeys(self.copies[index].env.agents, True)
+        infos, masks, returns = infos or {}, self._masks(index), self.returns[index]
         acted, self.acting[index] = self.acting[index], []
-        for agent in acted:
-            name, row = self._seat(index, agent)
-            frame = self.frames[name]
+        for seat in acted:
+            agent, name, policy, frame, row = seat
             try:
-                terminated = read_flag(terminations.get(agent, False), "terminated")
-                truncated = read_flag(truncations.get(agent, False), "truncated")
-                stays = agent in present and not (terminated or truncated)
+                terminated, truncated = terminations.get(agent, False), truncations.get(agent, False)
+                if terminated is not False or truncated is not False:
+                    terminated = read_flag(terminated, "terminated")
+                    truncated = read_flag(truncated, "truncated")
+                stays = newcomers.pop(agent, False) and not (terminated or truncated)
                 own = _entry(obs, agent, "observation") if stays else obs.get(agent)
-                mask = given_mask(own, (infos or {}).get(agent))
+                mask = _mask(agent, own, infos, masks) if frame.spec.actions.num_choices else None
                 if stays:
                     frame.write(row, own, mask)
-                    self.acting[index].append(agent)
+                    self.acting[index].append(seat)
                 else:
-                    final = None if own is None else self._final(name, own, mask)
+                    final = None if own is None else self._final(policy, own, mask)
                     frame.endings.append(Ending(row, final if truncated and not terminated else None))
                     frame.live[row] = False
                 frame.reward[row] = reward = read_reward(_entry(rewards, agent, "reward"), frame.check)
             except EnvError as error:
-                error.agent = str(agent)
+                error.agent = name
                 raise
-            self.returns[index][str(agent)] += reward
-        # Some envs go on listing an agent that is done; its flags say that it has not come back.
-        joining = [
-            a
-            for a in present
-            if a not in acted and a in obs and not (terminations.get(a) or truncations.get(a))
-        ]
-        self._admit(index, joining, obs, infos)
+            returns[name] += reward
+        for agent in newcomers:
+            # Some envs go on listing an agent that is done: it has its flag still, or no observation.
+            done = terminations.get(agent) or truncations.get(agent)
+            if not done and (agent in obs or str(agent) not in returns):
+                self._admit(index, agent, obs, infos, masks, rewards.get(agent, 0.0))
 
     def _episode(self, index: int) -> Episode:
         returns = dict(self.returns[index])
@@ -163,37 +207,28 @@ class ParallelCopies(Copies):
         }
 
 
-def _entry(values: Any, agent: Any, what: str) -> Any:
-    if not isinstance(values, Mapping) or agent not in values:
+def _mask(agent: Any, obs: Any, infos: Mapping[Any, Any], masks: Mapping[Any, Any]) -> Any:
+    info = infos.get(agent)
+    mask = given_mask(obs, info if isinstance(info, dict) else None)
+    return masks.get(agent) if mask is None else mask
+
+
+def _check_mappings(call: str, **parts: Any) -> None:
+    for what, part in parts.items():
+        if type(part) is not dict and not isinstance(part, Mapping):
+            raise EnvError(
+                "step_invalid",
+                f"{call}() returned {summary(part)} as its {what}, not a dict by agent.",
+                "A PettingZoo parallel env returns dicts whose keys are its agents.",
+            )
+
+
+def _entry(values: Mapping[Any, Any], agent: Any, what: str) -> Any:
+    if agent not in values:
         raise EnvError(
             "agent_missing",
             f"the environment gave no {what} for agent {agent}.",
-            f"Return a dict with a {what} for every agent that acted or is to act.",
+            f"Return a dict with the {what} of every agent that acted or is to act.",
             field="reward" if what == "reward" else "obs",
         )
     return values[agent]
-
-
-def assign_policies(spaces: Mapping[str, Any], policies: str | Mapping[str, str]) -> dict[str, list[str]]:
-    """The agents of each policy. `spaces` holds each agent's (observation space, action space)."""
-    teams: dict[str, list[str]] = {}
-    if isinstance(policies, Mapping):
-        for pattern in policies:
-            if pattern not in spaces and not fnmatch.filter(spaces, str(pattern)):
-                raise UsageError(f"env.policies names {pattern}, but the agents are {', '.join(spaces)}.")
-    for agent in spaces:
-        if isinstance(policies, Mapping):
-            matches = [policies[p] for p in policies if fnmatch.fnmatchcase(agent, str(p))]
-            name = str(policies.get(agent, matches[0] if matches else agent))
-        elif policies == "shared":
-            equal = [name for name, team in teams.items() if spaces[team[0]] == spaces[agent]]
-            name = equal[0] if equal else f"shared_{len(teams)}" if teams else "shared"
-        else:
-            name = agent
-        teams.setdefault(name, []).append(agent)
-        if spaces[teams[name][0]] != spaces[agent]:
-            raise UsageError(
-                f"{teams[name][0]} and {agent} have different spaces, so they cannot share the policy {name}. "
-                "Give them separate ones in env.policies."
-            )
-    return teams

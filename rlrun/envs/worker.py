@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.copies import attribute, time_limit
+from rlrun.envs.copies import attribute, mask_method, time_limit
 from rlrun.errors import UsageError
 from rlrun.guards.values import as_env_error
 
@@ -27,7 +27,7 @@ def serve(pipe: Connection) -> None:
     except UsageError as error:
         pipe.send(error)
         return
-    masks = attribute(env, "action_masks")
+    masks = mask_method(env)
     pipe.send(_facts(env) | {"has_mask_method": callable(masks)})
     with contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext():
         while True:

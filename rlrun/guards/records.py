@@ -54,7 +54,8 @@ class Record:
 
     def as_warning(self) -> str:
         when = f" at step {self.step:,}" if self.step else ""
-        place = f"\n  where  {self.place()}" if self.env_index is not None else ""
+        unsaid = self.env_index is not None or (self.agent or "") not in self.message
+        place = f"\n  where  {self.place()}" if unsaid else ""
         return f"Warning{when} ({self.code}): {self.message}{place}\n  fix    {self.hint}"
 
 

@@ -25,7 +25,8 @@ def agent_names(market: Market) -> list[str]:
 class TradingEnv(ParallelEnv):
     """Trades through `days`, or through a random window of `episode_days` of them.
 
-    An asset's agent joins on the day of its first price. `history` holds the episode's days so far.
+    An asset's agent joins on the day of its first price. `history` holds the episode's days so far,
+    and `last_history` those of the episode before.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "portfolio", "render_modes": []}
@@ -33,7 +34,7 @@ class TradingEnv(ParallelEnv):
 
     def __init__(self, market: Market, days: range, cost: float, episode_days: int | None = None) -> None:
         self.market, self.days, self.cost = market, days, cost
-        self.episode_days = min(episode_days or len(days), len(days))
+        self.max_episode_steps = min(episode_days or len(days), len(days))
         self._traders = agent_names(market)
         assets = len(self._traders)
         self.possible_agents = [CONTROLLER, *self._traders]
@@ -42,6 +43,7 @@ class TradingEnv(ParallelEnv):
         self.observation_spaces[CONTROLLER] = _unbounded(assets * (len(_CONTROLLER_FEATURES) + 1))
         self.action_spaces = {name: spaces.Box(0.0, 1.0, (1,), np.float32) for name in self._traders}
         self.action_spaces[CONTROLLER] = spaces.Box(-1.0, 1.0, (assets + 1,), np.float32)
+        self.history: list[Day] = []
         self._rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Box:
@@ -55,9 +57,9 @@ class TradingEnv(ParallelEnv):
     ) -> tuple[Observations, dict[str, dict[str, Any]]]:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        self.day = self.days.start + int(self._rng.integers(len(self.days) - self.episode_days + 1))
-        self._end = self.day + self.episode_days
-        self.history: list[Day] = []
+        self.day = self.days.start + int(self._rng.integers(len(self.days) - self.max_episode_steps + 1))
+        self._end = self.day + self.max_episode_steps
+        self.last_history, self.history = self.history, []
         self._accounts = Accounts(self.market, self.cost)
         self._shares, self._held = np.zeros((2, len(self._traders)))
         self._present = np.zeros(len(self._traders), dtype=bool)

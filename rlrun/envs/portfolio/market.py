@@ -18,8 +18,9 @@ MIN_PERIOD_DAYS = 2
 
 _TREND_SPANS = (5, 20, 60)
 _USUAL_VOLATILITY = 0.015
-_COMMON_VOLATILITY = 0.006
-_DRIFT = 0.0003
+_COMMON_VOLATILITY = 0.003
+# Large beside the market's swings, so that sitting in cash seldom beats equal weights by luck.
+_DRIFT = 0.0004
 _PERSISTENCE = 0.95
 
 
@@ -35,6 +36,8 @@ def generate_prices(assets: int, days: int, signal: float, seed: int) -> Prices:
     hidden = rng.standard_normal((days, assets))
     for day in range(1, days):
         hidden[day] = _PERSISTENCE * hidden[day - 1] + np.sqrt(1 - _PERSISTENCE**2) * hidden[day]
+    if assets > 1:
+        hidden -= hidden.mean(axis=1, keepdims=True)  # it favours some assets, and leaves the market alone
     spread = signal * _USUAL_VOLATILITY
     variance = _USUAL_VOLATILITY**2 + _COMMON_VOLATILITY**2 + spread**2
     closes = 100 * np.exp(np.cumsum(_DRIFT - variance / 2 + spread * hidden + noise, axis=0))

@@ -1,0 +1,4 @@
+# @package _global_
+# A decision mostly shapes the next day alone, and daily returns are far smaller than a critic's first errors.
+algo: {gamma: 0.5, normalize_returns: true, normalize_advantages: true}
+model: {init_log_std: -0.7}
