@@ -27,7 +27,7 @@ def measure(program: str, copies: int, frames: int) -> tuple[float, float]:
     rounds = frames // copies
     actions = np.random.default_rng(0).integers(6, size=(rounds, 6))
     wall, cpu = time.perf_counter(), cpu_seconds()
-    envs = [ExternalEnv(program) for _ in range(copies)]
+    envs = [ExternalEnv([program]) for _ in range(copies)]
     for seed, env in enumerate(envs):
         env.reset(seed=seed)
     for index, action in enumerate(actions, start=1):

@@ -1,5 +1,6 @@
 """Nash-MD-PG (Munos et al., 2023): responses are rewarded by preference against a mixture policy."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,24 @@ def whole_policy(policy: PromptPolicy, game: Game) -> tuple[np.ndarray, np.ndarr
     return game.log_softmax(logits), values
 
 
+def explored(game: Game, chances: np.ndarray, exploration: float) -> np.ndarray:
+    """[R]: what responses are drawn from, the policy with a share of uniform choice."""
+    return (1 - exploration) * chances + exploration / game.sizes[game.owner]
+
+
 class PreferenceCollector(Collector):
-    """Draws equally many responses to every prompt. Each earns its preference over the reference's response."""
+    """Draws equally many responses to every prompt. Each earns its preference over the reference's."""
 
     def __init__(
-        self, game: Game, policy: PromptPolicy, log_reference: np.ndarray, steps: int, rng: np.random.Generator
+        self,
+        game: Game,
+        policy: PromptPolicy,
+        log_reference: np.ndarray,
+        steps: int,
+        exploration: float,
+        rng: np.random.Generator,
     ) -> None:
-        self.game, self.policy, self.rng = game, policy, rng
+        self.game, self.policy, self.exploration, self.rng = game, policy, exploration, rng
         self.draws = -(-steps // len(game.prompts))
         self.rewards = game.preference(np.exp(log_reference)).astype(np.float32)
 
@@ -52,7 +64,8 @@ class PreferenceCollector(Collector):
         chances = np.exp(log_policy)
         # Systematic sampling: unbiased, and each response is drawn within one of its expected number of times.
         points = prompts[:, None] + (np.arange(self.draws) + self.rng.random((len(prompts), 1))) / self.draws
-        drawn = np.searchsorted(chances.cumsum(), points[None], side="right")  # [1, P, draws]
+        bounds = explored(game, chances, self.exploration).cumsum()
+        drawn = np.searchsorted(bounds, points[None], side="right")  # [1, P, draws]
         drawn = drawn.clip(game.starts[:, None], (game.starts + game.sizes - 1)[:, None])
         everywhere = np.ones(drawn.shape, bool)
         rollout = Rollout(
@@ -78,6 +91,7 @@ class PreferenceCollector(Collector):
         return 0
 
 
+@dataclass
 class NashMd(Estimator):
     """advantage(y) = P(y is preferred to the opponent) - kl_coef × log(policy(y) / reference(y)) - its mean.
 
@@ -85,11 +99,12 @@ class NashMd(Estimator):
     with given responses the expectation is at hand, and then every advantage is 0 at the equilibrium.
     """
 
-    def __init__(
-        self, game: Game, policy: PromptPolicy, log_reference: np.ndarray, mixture: float, kl_coef: float
-    ) -> None:
-        self.game, self.policy, self.log_reference = game, policy, log_reference
-        self.mixture, self.kl_coef = mixture, kl_coef
+    game: Game
+    policy: PromptPolicy
+    log_reference: np.ndarray
+    mixture: float
+    kl_coef: float
+    exploration: float
 
     def advantages(self, log_policy: np.ndarray) -> np.ndarray:
         """[R] to [R]."""
@@ -99,10 +114,14 @@ class NashMd(Estimator):
         return rewards - game.total(np.exp(log_policy) * rewards)[game.owner]
 
     def estimate(self, rollout: Rollout) -> Targets:
-        advantages = self.advantages(whole_policy(self.policy, self.game)[0])
-        drawn = self.game.starts[rollout.obs["obs"]] + rollout.actions[..., 0]
-        # The loss then sums over prompts. In a mean over thousands, each gradient would sink under Adam's epsilon.
-        return Targets((len(self.game.prompts) * advantages[drawn]).astype(np.float32))
+        game, log_policy = self.game, whole_policy(self.policy, self.game)[0]
+        chances = np.exp(log_policy)
+        # Exploration lets a response come back from near 0; these weights take its bias out again.
+        weights = chances / np.maximum(explored(game, chances, self.exploration), np.finfo(float).tiny)
+        drawn = game.starts[rollout.obs["obs"]] + rollout.actions[..., 0]
+        advantages, weights = self.advantages(log_policy)[drawn], weights[drawn]
+        # The loss sums over prompts: in a mean over thousands, each gradient would sink under Adam's epsilon.
+        return Targets((len(game.prompts) * weights * advantages).astype(np.float32))
 
     def residual(self, log_policy: np.ndarray) -> np.ndarray:
         """[P]: the total variation from the policy to its penalised best reply, 0 only at the equilibrium."""

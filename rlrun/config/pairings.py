@@ -36,4 +36,11 @@ def pairing_hints(config: Config) -> list[str]:
         return [
             f"The MLP trains on env={config.env.name}, but model=graph_attn is made for it and does far better."
         ]
+    if config.env.name == "lamps" and config.model.kind == "mlp":
+        return ["The MLP trains on env=lamps, but model=cnn is made for frames."]
+    if config.env.kind == "preference" and config.algo.kind != "nash_md":
+        return [
+            f"algo={config.algo.name} learns the best reply to a uniform opponent, which can be exploited. "
+            "algo=nash_md learns the equilibrium."
+        ]
     return []

@@ -52,18 +52,14 @@ class ImageEncoder(nn.Module):
 
 
 class Cnn(nn.Module):
-    def __init__(
-        self, spec: PolicySpec, channels: Sequence[int], hidden_sizes: Sequence[int], critic: bool
-    ) -> None:
+    def __init__(self, spec: PolicySpec, channels: Sequence[int], hidden_sizes: Sequence[int], critic: bool) -> None:
         super().__init__()
         leaves = spec.observations.leaves.values()
         self.images = [leaf for leaf in leaves if is_image(leaf)]
         self.others = [leaf for leaf in leaves if not is_image(leaf)]
         if not self.images:
             found = ", ".join(f"{leaf.name} has shape {leaf.shape}" for leaf in leaves)
-            raise UsageError(
-                f"model=cnn needs an image, [H, W], [H, W, C] or [C, H, W], but {found}. Use model=mlp."
-            )
+            raise UsageError(f"model=cnn needs an image, [H, W], [H, W, C] or [C, H, W], but {found}. Use model=mlp.")
         encoders = [ImageEncoder(leaf.shape, channels) for leaf in self.images]
         sizes = [sum(e.width for e in encoders) + sum(leaf.width for leaf in self.others), *hidden_sizes]
         self.encoders = nn.ModuleList(encoders)

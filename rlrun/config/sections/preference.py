@@ -12,9 +12,7 @@ from rlrun.errors import UsageError
 class PreferenceEnv(EnvConfig):
     task = "preference:PreferenceTask"
 
-    data: str | None = key(
-        None, "A JSON Lines or CSV file of comparisons; null is a generated game.", path=True
-    )
+    data: str | None = key(None, "A JSON Lines or CSV file of comparisons; null is a generated game.", path=True)
     smoothing: float = key(1.0, "Wins added to each side of every compared pair of `data`.", low=0)
     num_prompts: int = key(4, "Prompts of the generated game.", low=1)
     num_responses: int = key(3, "Responses to each prompt of the generated game.", low=3)
@@ -27,14 +25,11 @@ class NashAlgo(AlgoConfig):
         0.125, "The reference's weight in the opponent: 0 is self-play, 1 the reference alone.", low=0, high=1
     )
     kl_coef: float = key(0.05, "Weight of the KL penalty towards the reference.", low=0)
-    reference: str = key(
-        "uniform", "`uniform`, `wins` or a file with prompt, response and probability.", path=True
-    )
+    reference: str = key("uniform", "`uniform`, `wins` or a file with prompt, response and probability.", path=True)
+    exploration: float = key(0.5, "Share of responses drawn uniformly; importance weights undo it.", low=0, high=1)
 
     def check(self) -> None:
         if self.baseline != "none":
-            raise UsageError(
-                f"algo.baseline={self.baseline} does not apply to algo=nash_md, whose baseline is exact."
-            )
+            raise UsageError(f"algo.baseline={self.baseline} does not apply to algo=nash_md, whose baseline is exact.")
         if self.normalize_returns:
             raise UsageError("algo.normalize_returns does not apply to algo=nash_md: preferences lie in [0, 1].")

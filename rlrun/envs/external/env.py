@@ -4,14 +4,13 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rlrun.envs.external import protocol
-from rlrun.envs.external.process import LineTooLong, Process, split_command
+from rlrun.envs.external.process import LineTooLong, Process
 from rlrun.envs.external.protocol import Declaration, Violation
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
@@ -29,15 +28,8 @@ class ExternalEnv(gym.Env):
     The program owns its loop and cannot be told to drop an episode, so a reset in mid-episode restarts it.
     """
 
-    def __init__(
-        self,
-        command: str | Sequence[str],
-        timeout: float = 30.0,
-        cwd: str | Path | None = None,
-        show_output: bool = False,
-    ) -> None:
-        self._words = split_command(command, cwd)
-        self._timeout, self._cwd, self._show_output = timeout, cwd, show_output
+    def __init__(self, command: Sequence[str], timeout: float = 30.0, show_output: bool = False) -> None:
+        self._words, self._timeout, self._show_output = command, timeout, show_output
         self._steps = 0
         self._declared = self._start()
         self.observation_space = self._declared.observation_space
@@ -102,7 +94,7 @@ class ExternalEnv(gym.Env):
 
     def _start(self) -> Declaration:
         environment = {protocol.VERSION_VARIABLE: str(protocol.VERSION)}
-        self._process = Process(self._words, self._cwd, environment, self._show_output)
+        self._process = Process(self._words, environment, self._show_output)
         self._state = "starting"
         with self._faults(max(self._timeout, MIN_START_SECONDS)):
             declared = protocol.parse_greeting(self._process.read_line(self._line_limit, self._deadline))
@@ -209,6 +201,5 @@ class ExternalEnv(gym.Env):
     def _error(self, code: str, what: str) -> EnvError:
         self._state = "stopped"
         lines = self._process.stop().last_lines
-        details = f"The program's last lines:\n{lines}" if lines else ""
-        message = f"The program {shlex.join(self._words)} {what}"
-        return EnvError(code, message.removesuffix(".") + ".", protocol.HINTS[code], details=details)
+        message = f"the program {shlex.join(self._words)} {what}"
+        return EnvError(code, message.removesuffix(".") + ".", protocol.HINTS[code], details=lines)

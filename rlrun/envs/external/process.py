@@ -5,7 +5,6 @@ import json
 import os
 import re
 import select
-import shlex
 import shutil
 import signal
 import socket
@@ -51,46 +50,26 @@ class Ending:
         return f"was killed by signal {name} ({signal.strsignal(-self.status)})"
 
 
-def split_command(command: str | Sequence[str], cwd: str | Path | None = None) -> list[str]:
-    """The words of a command, checked to start with a program. No shell ever reads them."""
-    folder = Path(cwd or ".")
-    if not folder.is_dir():
-        raise UsageError(f"env.cwd: there is no folder {folder}.")
-    if not isinstance(command, str):
-        words = [str(word) for word in command]
-    elif os.sep in command and os.path.isfile(folder / command):  # a path with spaces or quotes in it
-        words = [command]
-    else:
-        try:
-            words = shlex.split(command)
-        except ValueError as error:
-            raise UsageError(f"env.command={command!r} cannot be split into words: {error}.") from None
-    if not words or not words[0]:
-        raise UsageError("env=external needs a program to run, such as env.command=./my_program.")
-    name = os.path.expanduser(words[0])
-    path = folder / name
+def check_program(name: str) -> None:
     if os.sep not in name:
         if shutil.which(name) is None:
-            advice = f" For the file in this folder, write ./{name}." if os.path.isfile(path) else ""
+            advice = f" For the file in this folder, write ./{name}." if os.path.isfile(name) else ""
             raise UsageError(f"env.command: there is no program {name!r} on the PATH.{advice}")
-    elif not os.path.isfile(path):
-        raise UsageError(f"env.command: there is no file {path.absolute()}.")
-    elif not os.access(path, os.X_OK):
+    elif not os.path.isfile(name):
+        raise UsageError(f"env.command: there is no file {name}.")
+    elif not os.access(name, os.X_OK):
         raise UsageError(
-            f"env.command: {name} is not executable. Compile it, run chmod +x on it, "
-            "or put its interpreter first."
+            f"env.command: {name} is not executable. Compile it, run chmod +x on it, or put its interpreter first."
         )
-    return [name, *words[1:]]
 
 
 class Process:
     """A running program. Reads and writes raise TimeoutError at the deadline, and EOFError once it ends."""
 
-    def __init__(
-        self, words: Sequence[str], cwd: str | Path | None, environment: Mapping[str, str], echo: bool
-    ) -> None:
+    def __init__(self, words: Sequence[str], environment: Mapping[str, str], echo: bool) -> None:
         if os.name != "posix":
             raise UsageError("env=external needs Linux or macOS. On Windows, use WSL.")
+        check_program(words[0])
         link, far_end = socket.socketpair()
         with far_end:
             arguments = [str(far_end.fileno()), str(os.getpid()), str(int(echo)), *words]
@@ -99,7 +78,6 @@ class Process:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
-                cwd=cwd,
                 env={**os.environ, **environment},
                 pass_fds=[far_end.fileno()],
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C

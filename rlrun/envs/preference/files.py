@@ -14,6 +14,7 @@ import numpy as np
 from rlrun.envs.preference.game import Game
 from rlrun.envs.preference.rows import read_rows
 from rlrun.errors import UsageError
+from rlrun.guards.records import Record
 
 MAX_COUNT = 1e15
 COUNT_SYNONYMS = {"counts", "cnt", "n", "num", "weight", "votes", "times", "frequency"}
@@ -50,8 +51,7 @@ def read_game(path: Path, smoothing: float = 1.0) -> Game:
     margin = np.divide(won, 2 * (won + lost + 2 * smoothing), out=np.zeros_like(won), where=won > 0)
     responses = [response for known in numbers.values() for response in known]
     wins = np.bincount(winner, won, sizes.sum())
-    notices = tuple(f"{path}: {notice}" for notice in _notices(numbers, names))
-    return Game(list(numbers), responses, sizes, winner, loser, margin, wins, notices)
+    return Game(list(numbers), responses, sizes, winner, loser, margin, wins, tuple(_warnings(numbers, names)))
 
 
 def reference_policy(game: Game, reference: str) -> np.ndarray:
@@ -86,16 +86,18 @@ def write_probabilities(game: Game, policy: np.ndarray, folder: Path) -> Path:
     return path
 
 
-def _notices(responses: dict[str, dict[str, int]], names: set[str]) -> Iterator[str]:
+def _warnings(responses: dict[str, dict[str, int]], names: set[str]) -> Iterator[Record]:
     if "count" not in names and (synonyms := sorted(names & COUNT_SYNONYMS)):
-        yield f"{synonyms[0]!r} is ignored, so each row counts once. If it holds counts, name it 'count'."
+        message = f"the field {synonyms[0]!r} of env.data is ignored, so each row counts once."
+        yield Record("count_ignored", message, "If it holds counts, name it 'count'.", "env", "env.data")
     pairs = [pair for texts in (responses, *responses.values()) for pair in _lookalikes(texts)]
     if pairs:
         first, second = (ascii(text[:60]) for text in pairs[0])
-        yield (
-            f"{first} and {second} differ only in case, spacing, a full stop or Unicode form, and are "
-            f"kept apart ({len(pairs)} such in all). If they are one text, spell them alike."
+        message = (
+            f"{first} and {second} differ only in case, spacing, a full stop or Unicode form, "
+            f"and are kept apart ({len(pairs):,} such in all)."
         )
+        yield Record("lookalike_texts", message, "If they are one text, spell them alike.", "env", "env.data")
 
 
 def _lookalikes(texts: Iterable[str]) -> Iterator[tuple[str, str]]:

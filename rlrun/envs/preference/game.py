@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from rlrun.guards.records import Record
+
 
 @dataclass(frozen=True)
 class Game:
@@ -22,7 +24,7 @@ class Game:
     second: np.ndarray  # [E]
     margin: np.ndarray  # [E]
     wins: np.ndarray  # [R]: how often each response was chosen
-    notices: tuple[str, ...] = ()  # what looked unintended in its file
+    warnings: tuple[Record, ...] = ()  # what looked unintended in its file
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -35,11 +37,14 @@ class Game:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
-    def fingerprint(self) -> str:
+    def position(self) -> np.ndarray:
+        """[R]: each response's number within its prompt, which is the policy's action."""
+        return np.arange(len(self.responses)) - self.starts[self.owner]
+
+    @cached_property
+    def fingerprint(self) -> bytes:
         """Changes whenever a prompt's or a response's number does."""
-        return hashlib.sha256(
-            json.dumps([self.prompts, self.responses, self.sizes.tolist()]).encode()
-        ).hexdigest()
+        return hashlib.sha256(json.dumps([self.prompts, self.responses, self.sizes.tolist()]).encode()).digest()
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """[R] to [P]: sums within each prompt."""
@@ -64,6 +69,10 @@ class Game:
     def exploitability(self, policy: np.ndarray) -> np.ndarray:
         """[P]: the best reply's win rate against the policy, less 1/2. It is 0 at a Nash equilibrium."""
         return np.maximum(np.maximum.reduceat(self.preference(policy), self.starts) - 0.5, 0.0)
+
+    def worst_win_rate(self, policy: np.ndarray) -> np.ndarray:
+        """[P]: the policy's win rate against the best reply to it."""
+        return 0.5 - self.exploitability(policy)
 
     def kl(self, log_policy: np.ndarray, log_reference: np.ndarray) -> np.ndarray:
         """[P]: KL(policy || reference), in nats."""

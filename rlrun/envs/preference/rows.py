@@ -63,9 +63,7 @@ class Row:
         if not word and default is not None:
             return default
         if MAYBE_THOUSANDS.fullmatch(word) and ("," in word or not self.decimal_point_is_certain):
-            raise self.error(
-                f"{name!r} is {word}, which can be read in two ways. Write it without a separator."
-            )
+            raise self.error(f"{name!r} is {word}, which can be read in two ways. Write it without a separator.")
         if not NUMBER.fullmatch(word) or not math.isfinite(number := float(word.replace(",", "."))):
             raise self.error(f"{name!r} must be a plain number of at least 0, not {word[:40]!r}.")
         return number

@@ -59,17 +59,20 @@ class PreferenceTask(Task):
             hint = f"Raise total_steps to at least {FEW_ITERATIONS * prompts:,}."
             self.warn(Record("few_iterations", message, hint, "env", "total_steps"))
         rng = generator(config.seed, "actions", self.ranks.rank)
-        return PreferenceCollector(self.game, policy, self.log_reference, steps, rng)
+        exploration = self.nash.exploration if self.nash else 0.0
+        return PreferenceCollector(self.game, policy, self.log_reference, steps, exploration, rng)
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         rng = generator(self.config.seed, "check")
-        return PreferenceCollector(self.game, _policy(actors), self.log_reference, steps, rng).collect().rollouts
+        collector = PreferenceCollector(self.game, _policy(actors), self.log_reference, steps, 0.0, rng)
+        return collector.collect().rollouts
 
     def estimator(self, policy: Policy) -> Estimator:
         if self.nash is None:
             return super().estimator(policy)
         assert isinstance(policy, PromptPolicy)
-        return NashMd(self.game, policy, self.log_reference, self.nash.mixture, self.nash.kl_coef)
+        nash = self.nash
+        return NashMd(self.game, policy, self.log_reference, nash.mixture, nash.kl_coef, nash.exploration)
 
     def evaluate(self, actors: Actors, trial: Trial) -> Evaluation:
         """Exact, from the whole distribution. A prompt's return is its win rate against the best reply."""

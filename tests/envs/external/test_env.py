@@ -12,8 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
+from rlrun.config.compose import compose
 from rlrun.envs.external import ExternalEnv, env, protocol
-from rlrun.envs.external.process import split_command
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from tests.envs.external.programs import compiled, program
@@ -129,29 +129,44 @@ def test_a_bad_greeting(old, new, cause):
         protocol.parse_greeting(line.replace(old, new).encode())
 
 
+def words(command):
+    return compose(["env=external", f'env.command="{command}"']).config.env.words()
+
+
 def test_no_shell_reads_the_command(tmp_path):
     marker = tmp_path / "marker"
-    with closing(ExternalEnv(f"{shlex.join(program('good'))} $(touch {marker}) ; touch {marker}")) as env:
+    command = f"{shlex.join(program('good'))} $(touch {marker}) ; touch {marker}"
+    with closing(ExternalEnv(words(command))) as env:
         play(env)
     assert not marker.exists()
-    assert split_command("echo 'a b' $HOME *") == ["echo", "a b", "$HOME", "*"]
 
 
-def test_a_command_that_cannot_run_is_a_usage_error(tmp_path):
+def test_files_in_the_command_are_found_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "game").mkdir()
+    (tmp_path / "my game.py").touch()
+    assert words("./my game.py") == [f"{tmp_path}/my game.py"]
+    assert words("run 'my game.py' game $HOME *") == ["run", f"{tmp_path}/my game.py", "game", "$HOME", "*"]
+    listed = compose(["env=external", "env.command=[run,./game/,3,true]"]).config.env
+    assert listed.words() == ["run", f"{tmp_path}/game/", "3", "true"]
+
+
+def test_a_command_that_cannot_run_is_a_usage_error(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "source.cpp").touch()
-    (tmp_path / "my text").write_text("no interpreter line")
-    (tmp_path / "my text").chmod(0o755)
+    (tmp_path / "text").write_text("no interpreter line")
+    (tmp_path / "text").chmod(0o755)
     causes = {
         "": "needs a program",
         "./missing": "no file",
-        "source.cpp": "write ./source.cpp",
-        "./source.cpp": "not executable",
-        "./my text": "cannot be started",
+        "text": "write ./text",
+        "source.cpp": "not executable",
+        "./text": "cannot be started",
         "echo 'open": "cannot be split",
     }
     for command, cause in causes.items():
         with pytest.raises(UsageError, match=cause):
-            ExternalEnv(command, cwd=tmp_path)
+            ExternalEnv(words(command))
 
 
 def family(path):
@@ -192,7 +207,7 @@ time.sleep(600)
 
 def test_the_header_keeps_its_channel_whatever_the_application_prints(tmp_path):
     binary = compiled(Path(__file__).with_name("noisy.cpp"), tmp_path)
-    with closing(ExternalEnv(binary)) as env:
+    with closing(ExternalEnv([binary])) as env:
         assert env.action_space == gym.spaces.Box(-2, 3, (1,))
         for seed in (3, 4):
             assert env.reset(seed=seed)[0].tolist() == [seed, -0.5]

@@ -52,7 +52,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_hand_worked_preferences(tmp_path, form):
     game = read_game(saved(tmp_path, FORMS[form], "data"))
-    assert (game.prompts, game.responses, game.notices) == (["q"], ["café", "tea", "milk"], ())
+    assert (game.prompts, game.responses, game.warnings) == (["q"], ["café", "tea", "milk"], ())
     assert truth.matrices(game)[0] == pytest.approx(MATRIX)
 
 
@@ -104,8 +104,8 @@ def test_a_file_without_comparisons_is_refused(tmp_path, content, cause):
 def test_likely_slips_are_kept_as_written_and_pointed_out(tmp_path):
     game = read_game(saved(tmp_path, "prompt,chosen,rejected,votes\nq,Tea,milk,3\nq,tea ,milk,4\n"))
     assert game.responses == ["Tea", "milk", "tea "]
-    assert "'votes' is ignored" in game.notices[0]
-    assert "'Tea' and 'tea '" in game.notices[1]
+    assert "'votes' of env.data is ignored" in game.warnings[0].message
+    assert "'Tea' and 'tea '" in game.warnings[1].message
 
 
 def test_text_stays_text(tmp_path):

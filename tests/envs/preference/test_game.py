@@ -33,13 +33,9 @@ def test_bradley_terry_recovers_the_rewards_behind_a_transitive_game():
 @given(st.integers(1, 4), st.integers(3, 7), st.integers(0, 1000))
 def test_the_sparse_measures_match_dense_ones(prompts, responses, seed):
     game = cyclic_game(prompts, responses, seed)
-    logs = [
-        game.log_softmax(row) for row in np.random.default_rng(seed).normal(size=(2, prompts * responses))
-    ]
+    logs = [game.log_softmax(row) for row in np.random.default_rng(seed).normal(size=(2, prompts * responses))]
     policy, other = np.exp(logs)
-    rows = list(
-        zip(truth.matrices(game), policy.reshape(prompts, -1), other.reshape(prompts, -1), strict=True)
-    )
+    rows = list(zip(truth.matrices(game), policy.reshape(prompts, -1), other.reshape(prompts, -1), strict=True))
     assert game.total(policy) == pytest.approx(1.0)
     assert game.win_rate(policy, other) == pytest.approx([p @ matrix @ q for matrix, p, q in rows])
     assert game.exploitability(policy) == pytest.approx([truth.exploitability(m, p) for m, p, _ in rows])

@@ -3,6 +3,9 @@
 A matrix holds P(row is preferred to column) for one prompt.
 """
 
+import itertools
+import json
+
 import numpy as np
 from scipy.optimize import linprog, minimize, root
 from scipy.special import expit, log_expit, log_softmax, softmax
@@ -58,3 +61,26 @@ def exploitability(matrix, policy):
 
 def total_variation(first, second):
     return np.abs(first - second).sum() / 2
+
+
+def write_comparisons(path, sizes, count, rng):
+    """Write `count` random comparisons of prompts with `sizes` responses. Returns the smoothed matrices."""
+    tastes = [expit(taste - taste.T) for taste in (rng.normal(0, 1.5, (size, size)) for size in sizes)]
+    wins = [np.zeros((size, size)) for size in sizes]
+    # The first rows meet prompts and responses in order, which is how rlrun numbers them.
+    rows = [(prompt, index, index + 1) for prompt, size in enumerate(sizes) for index in range(size - 1)]
+    for prompt in rng.integers(len(sizes), size=count - len(rows)):
+        a, b = rng.choice(sizes[prompt], 2, replace=False)
+        rows.append((prompt, a, b) if rng.random() < tastes[prompt][a, b] else (prompt, b, a))
+    with path.open("w") as file:
+        for prompt, a, b in rows:
+            wins[prompt][a, b] += 1
+            print(json.dumps({"prompt": f"p{prompt}", "chosen": f"r{a}", "rejected": f"r{b}"}), file=file)
+    return [matrix_from_wins(table) for table in wins]
+
+
+def learnt(run_dir):
+    """Each prompt's probabilities, from a run's folder."""
+    rows = map(json.loads, (run_dir / "probabilities.jsonl").read_text().splitlines())
+    groups = itertools.groupby(rows, lambda row: row["prompt"])
+    return [np.array([row["probability"] for row in group]) for _, group in groups]

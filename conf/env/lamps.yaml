@@ -1,0 +1,2 @@
+kind: gym
+id: rlrun.envs.lamps:Lamps

@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [/preset/lamps/common, _self_]
