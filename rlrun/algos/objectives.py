@@ -56,7 +56,7 @@ class Objective:
             loss = loss - self.entropy_coef * entropy
         with torch.no_grad():
             kl = (ratio - 1 - log_ratio).mean()
-            overflows = (unbounded.abs() > MAX_LOG_RATIO).sum()
+            overflows = (unbounded > MAX_LOG_RATIO).sum()
             return loss, torch.stack(
                 [policy, value, entropy, kl, (clipped != ratio).float().mean(), overflows]
             )

@@ -96,6 +96,8 @@ def hydra_overrides(overrides: Sequence[str], config_dirs: Sequence[Path] = ()) 
     names = {override.key_or_group for override in parsed}
     if "env.id" in names and "model" in names and not names & {"env", "experiment"}:
         lines.insert(0, "env=gym")  # a model's default env yields to the user's own
+    if "env=preference" in lines and not names & {"algo", "experiment"}:
+        lines.insert(0, "algo=nash_md")
     return lines
 
 

@@ -25,7 +25,7 @@ class EnvFactory:
 
     def portable(self) -> "EnvFactory":
         """A factory that also works in another process, for envs registered or defined in a script."""
-        resolved = gym.registry.get(self.id)
+        resolved: Any = gym.registry.get(self.id)
         if self.id.startswith("__main__:"):
             resolved = load_object(self.id, "env.id")
         return EnvFactory(self.id, self.kwargs, self.wrappers, self.agents, self.render, resolved)
@@ -98,7 +98,7 @@ class EnvFactory:
 
 
 def _wrap(env: Any, wrapper: Any) -> Any:
-    entry = {"id": wrapper} if isinstance(wrapper, str) else wrapper
+    entry: Any = {"id": wrapper} if isinstance(wrapper, str) else wrapper
     if (
         not isinstance(entry, Mapping)
         or not isinstance(entry.get("id"), str)

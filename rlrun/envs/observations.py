@@ -119,7 +119,7 @@ class ObservationLayout:
 
     def zeros(self, rows: int) -> Arrays:
         """Valid placeholder observations, [rows, ...] for each leaf."""
-        arrays = {name: np.zeros((rows, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
+        arrays: Arrays = {name: np.zeros((rows, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
         for name, leaf in self.leaves.items():
             if leaf.kind == "index":
                 arrays[name] += leaf.start

@@ -51,9 +51,9 @@ def layer_records(network: nn.Module, forward: Callable[[], Any], agent: str | N
             for a, b in zip(first, second, strict=False)
         )
     ]
-    idle = []
+    idle: list[str] = []
     for name, layer in network.named_modules():
-        if isinstance(layer, _TRAINING_ONLY) and getattr(layer, "p", 1):
+        if isinstance(layer, _TRAINING_ONLY) and getattr(layer, "p", None) != 0:
             (idle if getattr(layer, "track_running_stats", True) else unsteady).append(
                 f"{own_name(name)} ({type(layer).__name__})"
             )

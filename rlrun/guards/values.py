@@ -3,7 +3,7 @@
 import math
 import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 
@@ -14,7 +14,7 @@ OBSERVATION_LIMIT = 1.8e19
 REWARD_LIMIT = 1e15
 
 
-def element_name(name: str, index: Sequence[int]) -> str:
+def element_name(name: str, index: Sequence[SupportsInt]) -> str:
     return f"{name}[{', '.join(str(int(i)) for i in index)}]" if len(index) else name
 
 

@@ -70,7 +70,7 @@ def _policy_term(
     """One row of `Objective`: the loss, its slope in log_prob, KL, and whether it clipped or overflowed."""
     unbounded = log_prob - old_log_prob
     log_ratio = clamp(unbounded, -MAX_LOG_RATIO, MAX_LOG_RATIO)
-    ratio, overflow = math.exp(log_ratio), abs(unbounded) > MAX_LOG_RATIO
+    ratio, overflow = math.exp(log_ratio), unbounded > MAX_LOG_RATIO
     kl = ratio - 1 - log_ratio
     if clip_range < 0:
         return -log_prob * advantage, -advantage, kl, False, overflow

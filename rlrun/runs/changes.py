@@ -20,7 +20,7 @@ CHANGEABLE = (
     "optim.lr optim.schedule optim.warmup_iterations optim.decay_start optim.max_grad_norm",
     "algo.rollout_steps algo.max_episode_steps algo.minibatch_size algo.epochs algo.gamma algo.gae_lambda",
     "algo.clip_range algo.target_kl algo.entropy_coef algo.value_coef algo.normalize_advantages",
-    "env.vectorization env.timeout",
+    "algo.mixture algo.kl_coef env.vectorization env.timeout env.show_output",
 )
 
 

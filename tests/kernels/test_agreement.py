@@ -141,7 +141,7 @@ def test_huge_log_ratios_are_clamped_and_counted(algorithm):
     old[pair.index[:4]] += [89, 89, -89, -89]
     advantages = pair.batch.advantages.copy()
     advantages[pair.index[:4]] = [1, -1, 1, -1]
-    assert pair.assert_same_gradients(log_probs=old, advantages=advantages).overflows == 4
+    assert pair.assert_same_gradients(log_probs=old, advantages=advantages).overflows == 2
 
 
 def test_log_std_is_bounded_and_learns_only_inside_its_bounds():
