@@ -4,6 +4,6 @@ defaults:
   - override /model: graph_attn
   - override /algo: ppo
 
-total_steps: 71_680_000
+total_steps: 61_440_000
 env: {num_nodes: 20, decode: augment}
 eval: {episodes: 64}

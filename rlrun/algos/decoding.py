@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.algos import problem_calls
 from rlrun.envs.problem import Problem
 from rlrun.guards.outputs import output_record
 from rlrun.guards.records import EnvError, Fault
@@ -16,7 +17,7 @@ from rlrun.models.policy import Policy, Tensors
 NODES = "obs.nodes"
 SAMPLES = 128  # solutions per instance in the `sample` mode
 # Solutions × nodes decoded at once, which bounds the memory of an evaluation.
-CHUNK_ELEMENTS = 1_000_000
+CHUNK_ELEMENTS = 250_000
 # No solution needs more choices than this many for each node.
 MAX_STEPS_PER_NODE = 20
 
@@ -42,28 +43,22 @@ def unroll(
     first: Tensor | None,
     rng: torch.Generator | None,
 ) -> Iterator[Step]:
-    """Solve each instance `starts` times. `first` [B, S] forces the first choice; without `rng` it is greedy."""
+    """Solve each instance `starts` times, greedily without `rng`. `first` [B, S] forces the first choice."""
     _check(nodes, NODES, OBSERVATION_LIMIT, "obs", 0)
     memory = policy.encode({NODES: nodes.float()})
-    state = problem.start(nodes, starts)
+    state = problem_calls.start(problem, nodes, starts)
     valid = nodes.new_ones((len(nodes), starts), dtype=torch.bool)
     for time in range(MAX_STEPS_PER_NODE * nodes.shape[1]):
-        obs = {
-            f"obs.{k}": v.float() if v.is_floating_point() else v for k, v in problem.observe(state).items()
-        }
+        obs = problem_calls.observe(problem, state, (len(nodes), starts, nodes.shape[1]))
         mask = obs["obs.action_mask"].bool()
         distribution, values = policy.decide(memory, obs, mask)
         noise = None if rng is None else _gumbel(mask, rng)
         actions = distribution.sample(noise) if time or first is None else first.unsqueeze(-1)
         log_probs = distribution.log_prob(actions)
         values = torch.zeros_like(log_probs) if values is None else values
-        state, rewards, done = problem.step(state, actions.squeeze(-1))
+        state, rewards, done = problem_calls.step(problem, state, actions.squeeze(-1))
         step = Step(obs, mask, actions, log_probs, values, torch.where(valid, rewards, 0), valid)
-        sound = (
-            (log_probs + values).isfinite()
-            & (step.rewards.abs() < REWARD_LIMIT)
-            & mask.gather(-1, actions)[..., 0]
-        )
+        sound = (log_probs + values).isfinite() & (step.rewards.abs() < REWARD_LIMIT) & mask.gather(-1, actions)[..., 0]
         if not (sound | ~valid).all():
             raise _fault(policy, nodes, step, time)
         yield step
@@ -80,13 +75,10 @@ def unroll(
 
 def first_choices(problem: Problem, nodes: Tensor, starts: int | None, rng: torch.Generator | None) -> Tensor:
     """[B, S] different legal first nodes, at random with `rng`; all of them if `starts` is None."""
-    legal = problem.observe(problem.start(nodes, 1))["action_mask"][:, 0].bool()
+    obs = problem_calls.observe(problem, problem_calls.start(problem, nodes, 1), (len(nodes), 1, nodes.shape[1]))
+    legal = obs["obs.action_mask"][:, 0].bool()
     counts = legal.sum(-1, keepdim=True).clamp(min=1)
-    scores = (
-        legal.float()
-        if rng is None
-        else legal + torch.rand(legal.shape, generator=rng, device=legal.device) / 2
-    )
+    scores = legal.float() if rng is None else legal + torch.rand(legal.shape, generator=rng, device=legal.device) / 2
     order = scores.argsort(dim=-1, descending=True, stable=True)
     return order.gather(1, torch.arange(starts or int(counts.max()), device=legal.device) % counts)
 
@@ -101,12 +93,20 @@ class Solutions(NamedTuple):
         return self.returns.max(1), [row[row >= 0].tolist() for row in rows]
 
 
-def decode(policy: Policy, problem: Problem, nodes: Tensor, mode: str, rng: torch.Generator) -> Solutions:
-    """Every solution that a decode mode builds for each of a few instances."""
+def decode(
+    policy: Policy, problem: Problem, nodes: Tensor, mode: str, rng: torch.Generator, most: int | None = None
+) -> Solutions:
+    """Every solution that a decode mode builds for each of a few instances; `most` for each symmetry."""
     returns, actions = [], []
-    for version in problem.symmetries(nodes) if mode == "augment" else [nodes]:
-        first = first_choices(problem, version, None, None) if mode in ("multistart", "augment") else None
-        starts = first.shape[1] if first is not None else SAMPLES if mode == "sample" else 1
+    with problem_calls.calling("symmetries"):
+        versions = problem.symmetries(nodes) if mode == "augment" else [nodes]
+    for version in versions:
+        first, starts = None, min(SAMPLES, most or SAMPLES) if mode == "sample" else 1
+        if mode in ("multistart", "augment"):
+            first = first_choices(problem, version, None, None)
+            if most and first.shape[1] > most:
+                first = first_choices(problem, version, most, rng)
+            starts = first.shape[1]
         total, chosen = torch.zeros((), dtype=torch.float64), []
         for step in unroll(policy, problem, version, starts, first, rng if mode == "sample" else None):
             total = total + step.rewards.double()
@@ -128,7 +128,7 @@ def best_solutions(
     chunk = max(1, CHUNK_ELEMENTS // (size * max(size, SAMPLES if mode == "sample" else 64)))
     returns, solutions = [], []
     for start in range(0, len(instances), chunk):
-        nodes = torch.as_tensor(instances[start : start + chunk], device=device)
+        nodes = torch.as_tensor(instances[start : start + chunk], dtype=torch.float32, device=device)
         best, chosen = decode(policy, problem, nodes, mode, rng).best()
         returns.append(best)
         solutions += chosen
@@ -168,9 +168,7 @@ def _fault(policy: Policy, nodes: Tensor, step: Step, time: int) -> Fault:
             record, evidence = error.record(), {}
     else:
         field, values = (
-            ("value", step.values)
-            if step.log_probs[instance, start].isfinite()
-            else ("action", step.log_probs)
+            ("value", step.values) if step.log_probs[instance, start].isfinite() else ("action", step.log_probs)
         )
         record = output_record(policy, field, values[instance, start].item(), None)
         obs[NODES] = nodes[instance, None].float().cpu().numpy()

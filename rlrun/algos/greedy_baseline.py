@@ -9,6 +9,7 @@ import torch
 
 from rlrun.algos.decoding import NODES, best_solutions, unroll
 from rlrun.algos.estimators import MovingAverage
+from rlrun.algos.problem_calls import generate
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.rollout import Rollout
 from rlrun.envs.problem import Problem
@@ -68,18 +69,14 @@ class GreedyRollout(MovingAverage):
         assert rollout.static is not None
         nodes = torch.as_tensor(rollout.static[NODES], device=next(self.frozen.parameters()).device)
         steps = unroll(self.frozen, self.problem, nodes, 1, None, None)
-        return (
-            torch.stack([step.rewards * self.gamma**t for t, step in enumerate(steps)]).sum(0).cpu().numpy()
-        )
+        return torch.stack([step.rewards * self.gamma**t for t, step in enumerate(steps)]).sum(0).cpu().numpy()
 
     def _policy_wins(self) -> bool:
         if self.frozen is None:
             return True
         # Each rank solves a share, and all of them judge the whole.
-        instances = self.problem.generate(-(-self.challenge.instances // self.ranks.size), self.rng)
-        new, old = (
-            best_solutions(p, self.problem, instances, "greedy", 0)[0] for p in (self.policy, self.frozen)
-        )
+        instances = generate(self.problem, -(-self.challenge.instances // self.ranks.size), self.rng)
+        new, old = (best_solutions(p, self.problem, instances, "greedy", 0)[0] for p in (self.policy, self.frozen))
         self.figures["baseline/p_value"] = p_value_of_gain(np.concatenate(self.ranks.gather(new - old)))
         return self.figures["baseline/p_value"] < SIGNIFICANCE
 
@@ -92,9 +89,7 @@ class GreedyRollout(MovingAverage):
         return dict(self.figures)
 
     def state_dict(self) -> dict[str, Any]:
-        weights = (
-            None if self.frozen is None else {k: v.cpu().clone() for k, v in self.frozen.state_dict().items()}
-        )
+        weights = None if self.frozen is None else {k: v.cpu().clone() for k, v in self.frozen.state_dict().items()}
         own = {
             "iterations": self.iterations,
             "figures": dict(self.figures),

@@ -7,6 +7,7 @@ import torch
 
 from rlrun.algos.collector import Collected, Collector
 from rlrun.algos.decoding import NODES, first_choices, unroll
+from rlrun.algos.problem_calls import generate
 from rlrun.algos.rollout import Rollout
 from rlrun.envs.problem import Problem
 from rlrun.envs.spec import SOLE_POLICY
@@ -16,9 +17,7 @@ from rlrun.models.policy import Policy
 class ProblemCollector(Collector):
     """Samples without gradients and records each decision's inputs, so that updates need no problem."""
 
-    def __init__(
-        self, problem: Problem, policy: Policy, instances: int, starts: int, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, problem: Problem, policy: Policy, instances: int, starts: int, rng: np.random.Generator) -> None:
         self.problem, self.policy, self.instances, self.starts, self.rng = (
             problem,
             policy,
@@ -29,7 +28,7 @@ class ProblemCollector(Collector):
 
     def collect(self) -> Collected:
         device = next(self.policy.parameters()).device
-        instances = np.asarray(self.problem.generate(self.instances, self.rng), np.float32)
+        instances = generate(self.problem, self.instances, self.rng)
         nodes = torch.as_tensor(instances, device=device)
         rng = torch.Generator(device).manual_seed(int(self.rng.integers(2**62)))
         first = first_choices(self.problem, nodes, self.starts, rng) if self.starts > 1 else None
@@ -44,15 +43,10 @@ class ProblemCollector(Collector):
             rewards[1] += rewards[0]
         rollout = Rollout(
             {name: torch.stack([step[name] for step in obs[kept]]).cpu().numpy() for name in obs[0]},
-            *(
-                array[kept]
-                for array in (masks, actions, log_probs, values, next_values, rewards, ~following, valid)
-            ),
+            *(array[kept] for array in (masks, actions, log_probs, values, next_values, rewards, ~following, valid)),
             static={NODES: instances},
         )
-        return Collected(
-            {SOLE_POLICY: rollout}, int(lengths.sum()), returns.ravel().tolist(), lengths.ravel().tolist()
-        )
+        return Collected({SOLE_POLICY: rollout}, int(lengths.sum()), returns.ravel().tolist(), lengths.ravel().tolist())
 
     def state_dict(self) -> dict[str, Any]:
         return {"rng": self.rng.bit_generator.state}

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from torch import Tensor
 class Problem(ABC):
     """B instances are one tensor, `nodes` [B, N, F]; each has S solutions in progress.
 
-    A state is whatever the subclass likes, and is never changed in place. The class is built as
+    A state is whatever the subclass likes, but `nodes` is never changed in place. The class is built as
     `Name(num_nodes, **env.kwargs)`.
     """
 
@@ -30,14 +29,15 @@ class Problem(ABC):
 
     @abstractmethod
     def observe(self, state: Any) -> dict[str, Tensor]:
-        """`action_mask` [B, S, N], and optionally `current` and `first` [B, S] (-1 for none) and `context` [B, S, C].
+        """`action_mask` [B, S, N]; optionally `current` and `first` [B, S], and `context` [B, S, C].
 
+        A node index of -1 means none.
         A finished solution must keep one legal action, since others in its batch go on.
         """
 
     @abstractmethod
     def step(self, state: Any, action: Tensor) -> tuple[Any, Tensor, Tensor]:
-        """The next state, the reward [B, S] and whether each solution is complete, after choosing nodes [B, S]."""
+        """After choosing nodes [B, S]: the next state, the rewards [B, S] and which solutions are done."""
 
     def test_set(self, count: int) -> np.ndarray:
         """The instances on which final figures are measured."""
@@ -59,18 +59,5 @@ class Problem(ABC):
         """Save a picture of a few solutions, if the problem has one."""
 
     def node_space(self, nodes: np.ndarray) -> spaces.Box:
+        """The bounds of one of these instances. The model centres features that lie in [0, 1]."""
         return spaces.Box(-np.inf, np.inf, nodes.shape[1:], np.float32)
-
-    def spaces(self) -> tuple[spaces.Dict, spaces.Space[Any]]:
-        """The observation and action spaces of one decision."""
-        nodes = self.generate(1, np.random.default_rng(0))
-        count = nodes.shape[1]
-        declared: dict[str, Any] = {"nodes": self.node_space(nodes)}
-        for name, value in self.observe(self.start(torch.as_tensor(nodes, dtype=torch.float32), 1)).items():
-            if name == "action_mask":
-                declared[name] = spaces.MultiBinary(count)
-            elif name in ("current", "first"):
-                declared[name] = spaces.Discrete(count + 1, start=-1)
-            else:
-                declared[name] = spaces.Box(-np.inf, np.inf, tuple(value.shape[2:]), np.float32)
-        return spaces.Dict(declared), spaces.Discrete(count)

@@ -14,7 +14,7 @@ SLOPE_GAIN = 3.0
 
 
 def rows_at(table: Tensor, index: Tensor) -> Tensor:
-    """[B, Q, D] from rows `index` [B, Q] of `table` [B, R, D]. Whole rows copy far faster than gather's elements."""
+    """Rows `index` [B, Q] of `table` [B, R, D], as [B, Q, D]. It is several times as fast as gather."""
     offsets = torch.arange(table.shape[0], device=index.device).unsqueeze(1) * table.shape[1]
     return table.flatten(0, 1).index_select(0, (index + offsets).flatten()).view(*index.shape, table.shape[2])
 
@@ -46,9 +46,7 @@ class PointerDecoder(nn.Module):
         self.slope = nn.Linear(width, 1) if spatial and pointers else None
         for parameter in self.slope.parameters() if self.slope else ():
             nn.init.zeros_(parameter)
-        self.value = (
-            nn.Sequential(nn.Linear(2 * width + 1, width), nn.ReLU(), nn.Linear(width, 1)) if critic else None
-        )
+        self.value = nn.Sequential(nn.Linear(2 * width + 1, width), nn.ReLU(), nn.Linear(width, 1)) if critic else None
 
     def remember(self, embedded: Tensor, node_mask: Tensor | None, distances: Tensor | None) -> Tensors:
         """All that depends on the embeddings [B, N, D] alone."""
@@ -58,9 +56,7 @@ class PointerDecoder(nn.Module):
             "keys": (keys / math.sqrt(keys.shape[-1])).transpose(2, 3).contiguous(),
             "values": split_heads(values, self.heads).contiguous(),
             "targets": (targets / math.sqrt(targets.shape[-1])).transpose(1, 2).contiguous(),
-            "graph": self.project_graph(
-                node_mean(embedded, None if node_mask is None else node_mask.unsqueeze(-1))
-            ),
+            "graph": self.project_graph(node_mean(embedded, None if node_mask is None else node_mask.unsqueeze(-1))),
         }
         if self.no_node is not None:
             padded = torch.cat([embedded, self.no_node.expand(embedded.shape[0], 1, -1)], 1)
@@ -72,7 +68,7 @@ class PointerDecoder(nn.Module):
     def forward(
         self, memory: Tensors, pointers: list[Tensor], context: Tensor | None, mask: Tensor
     ) -> tuple[Tensor, Tensor | None]:
-        """Logits [B, Q, N] and values [B, Q], from node indices [B, Q], context [B, Q, C] and a mask [B, Q, N]."""
+        """Logits [B, Q, N] and values [B, Q], from pointers [B, Q], context [B, Q, C] and mask [B, Q, N]."""
         nodes = mask.shape[-1]
         query = memory["graph"].expand(-1, mask.shape[1], -1)
         # Row N of each table stands for no node.

@@ -51,9 +51,7 @@ class NodeNorm(nn.Module):
         if self.kind == "layer":
             return F.layer_norm(nodes, self.weight.shape, self.weight, self.bias)
         centered = nodes - node_mean(nodes, real)
-        return torch.addcmul(
-            self.bias, centered, self.weight * (node_mean(centered.square(), real) + 1e-5).rsqrt()
-        )
+        return torch.addcmul(self.bias, centered, self.weight * (node_mean(centered.square(), real) + 1e-5).rsqrt())
 
 
 class EncoderLayer(nn.Module):
@@ -61,9 +59,7 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.heads = heads
         self.project_in, self.project_out = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
-        self.feedforward = nn.Sequential(
-            nn.Linear(width, feedforward), nn.ReLU(), nn.Linear(feedforward, width)
-        )
+        self.feedforward = nn.Sequential(nn.Linear(width, feedforward), nn.ReLU(), nn.Linear(feedforward, width))
         self.first_norm, self.second_norm = NodeNorm(width, norm), NodeNorm(width, norm)
 
     def forward(self, nodes: Tensor, visible: Tensor | None, real: Tensor | None) -> Tensor:
@@ -74,9 +70,7 @@ class EncoderLayer(nn.Module):
 
 
 class GraphEncoder(nn.Module):
-    def __init__(
-        self, features: int, width: int, layers: int, heads: int, feedforward: int, norm: str
-    ) -> None:
+    def __init__(self, features: int, width: int, layers: int, heads: int, feedforward: int, norm: str) -> None:
         super().__init__()
         self.heads = heads
         self.embed = nn.Linear(features, width)

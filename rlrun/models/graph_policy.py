@@ -45,9 +45,7 @@ class GraphPolicy(Policy):
             math.prod(leaves[CONTEXT].shape) if CONTEXT in leaves else 0,
         )
         if size.coordinates > features:
-            raise UsageError(
-                f"model.coordinates={size.coordinates}, but this env's nodes have {features} features."
-            )
+            raise UsageError(f"model.coordinates={size.coordinates}, but this env's nodes have {features} features.")
         pointers = [name for name in POINTERS if name in leaves]
         encoder = GraphEncoder(features, size.width, size.layers, size.heads, size.feedforward, size.norm)
         decoder = PointerDecoder(
@@ -65,12 +63,8 @@ class GraphPolicy(Policy):
     def encode(self, static: Tensors) -> Tensors:
         encoder, decoder = self.parts
         nodes = static[NODES].float()
-        adjacency, node_mask = (
-            static[name] != 0 if name in static else None for name in (ADJACENCY, NODE_MASK)
-        )
-        distances = (
-            relative_distances(nodes[..., : self.coordinates], node_mask) if self.coordinates else None
-        )
+        adjacency, node_mask = (static[name] != 0 if name in static else None for name in (ADJACENCY, NODE_MASK))
+        distances = relative_distances(nodes[..., : self.coordinates], node_mask) if self.coordinates else None
         if NODES in self.normalizers:
             nodes = self.normalizers[NODES](nodes)
         elif self.unit_nodes:
@@ -125,12 +119,6 @@ def check_convention(spec: PolicySpec) -> None:
             )
         if leaf.shape != expected.get(name, leaf.shape) or (name in POINTERS and math.prod(leaf.shape) != 1):
             wanted = (
-                "one node index"
-                if name in POINTERS
-                else f"[{count}, F]"
-                if name == NODES
-                else list(expected[name])
+                "one node index" if name in POINTERS else f"[{count}, F]" if name == NODES else list(expected[name])
             )
-            raise UsageError(
-                f"{CONVENTION}. With N = {count}, {name} must be {wanted}, not {list(leaf.shape)}."
-            )
+            raise UsageError(f"{CONVENTION}. With N = {count}, {name} must be {wanted}, not {list(leaf.shape)}.")

@@ -9,6 +9,7 @@ from rlrun.algos.collector import Collector
 from rlrun.algos.decoding import best_solutions
 from rlrun.algos.estimators import Estimator, StartsMean
 from rlrun.algos.greedy_baseline import Challenge, GreedyRollout
+from rlrun.algos.problem_calls import calling, problem_spec
 from rlrun.algos.problem_collector import ProblemCollector
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.rollout import Rollout
@@ -39,17 +40,16 @@ class RoutingTask(Task):
                 f"env.id={self.env.id} is no rlrun.envs.problem.Problem. For a Gymnasium env, use env=gym."
             )
         check_arguments(factory, 1, self.env.kwargs, "env")
-        self.problem = factory(self.env.num_nodes, **self.env.kwargs)
+        with calling("__init__"):
+            self.problem = factory(self.env.num_nodes, **self.env.kwargs)
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
-        return {SOLE_POLICY: PolicySpec(*self.problem.spaces())}
+        return {SOLE_POLICY: problem_spec(self.problem)}
 
     def collector(self, actors: Actors) -> Collector:
         rng = generator(self.config.seed, "train", self.ranks.rank)
-        return ProblemCollector(
-            self.problem, actors[SOLE_POLICY].policy, self.env.num_envs, self.env.num_starts, rng
-        )
+        return ProblemCollector(self.problem, actors[SOLE_POLICY].policy, self.env.num_envs, self.env.num_starts, rng)
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         rng = generator(self.config.seed, "check")
@@ -62,31 +62,23 @@ class RoutingTask(Task):
         if algo.baseline == "greedy_rollout":
             challenge = Challenge(algo.baseline_every, algo.baseline_instances)
             rng = generator(self.config.seed, "baseline", self.ranks.rank)
-            return GreedyRollout(
-                algo.gamma, algo.baseline_decay, self.ranks, policy, self.problem, challenge, rng
-            )
+            return GreedyRollout(algo.gamma, algo.baseline_decay, self.ranks, policy, self.problem, challenge, rng)
         return super().estimator(policy)
 
     def evaluate(self, actors: Actors, trial: Trial) -> Evaluation:
-        instances = (self.problem.test_set if trial.final else self.problem.validation_set)(trial.episodes)
+        method = self.problem.test_set if trial.final else self.problem.validation_set
+        with calling(method.__name__):
+            instances = method(trial.episodes)
         mode, seed = trial.decode or self.env.decode, derive_seed(self.config.seed, "decode")
         returns, _ = best_solutions(actors[SOLE_POLICY].policy, self.problem, instances, mode, seed)
         return Evaluation(returns.tolist(), {"decode": mode, **self.problem.figures(returns)})
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
-        name, mean = (
-            ("length", result["mean_length"])
-            if "mean_length" in result
-            else ("return", result["mean_return"])
-        )
-        return [
-            f"mean {name} {mean:.4f} over {result['episodes']:,} test instances, decoded {result['decode']}"
-        ]
+        name, mean = ("length", result["mean_length"]) if "mean_length" in result else ("return", result["mean_return"])
+        return [f"mean {name} {mean:.4f} over {result['episodes']:,} test instances, decoded {result['decode']}"]
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         instances, path = self.problem.test_set(DRAWN_INSTANCES), folder / "tours.png"
-        returns, solutions = best_solutions(
-            actors[SOLE_POLICY].policy, self.problem, instances, self.env.decode, 0
-        )
+        returns, solutions = best_solutions(actors[SOLE_POLICY].policy, self.problem, instances, self.env.decode, 0)
         self.problem.draw(path, instances, solutions, returns)
         return [path] if path.exists() else []

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - kool_tsp20
+  - _self_
+
+total_steps: 6_400_000_000  # 128 million instances
+env: {num_nodes: 50}
