@@ -41,9 +41,7 @@ class Cluster:
                 name = package.replace("_", "-")
                 raise UsageError(f"This launcher needs {name}, which is missing. {install_hint(extra)}")
         if self.name == "SlurmLauncher" and shutil.which("srun") is None:
-            raise UsageError(
-                "Slurm is not on this machine. To rehearse here, use hydra/launcher=submitit_local."
-            )
+            raise UsageError("Slurm is not on this machine. To rehearse here, use hydra/launcher=submitit_local.")
         if settings.get("tasks_per_node", 1) != 1 or settings.get("nodes", 1) != 1:
             raise UsageError(
                 "A job starts its own ranks. Leave hydra.launcher.nodes and tasks_per_node at 1, "

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 
 from rich.console import Console, Group
 from rich.live import Live
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from rlrun.sweep.outcome import latest_metrics
+from rlrun.sweep.plan import brief
 from rlrun.sweep.processes import Stop
 from rlrun.sweep.record import Job, Sweep
 
@@ -50,18 +51,24 @@ def showing(sweep: Sweep, stop: Stop, console: Console) -> Iterator[Callable[[],
 def table(sweep: Sweep, rows: int) -> Table:
     order = list(STYLES)
     kept = sorted(sweep.jobs, key=lambda job: order.index(job.status))[: max(1, rows)]
-    steps, value = Column("steps", justify="right"), Column("return", justify="right")
-    grid = Table(Column("job", justify="right"), "settings", "status", "device", steps, value, box=None)
-    for column in grid.columns:
-        column.no_wrap = column.header != "settings"
+    keys = list(sweep.jobs[0].params) if sweep.jobs else []
+    grid = Table(box=None, pad_edge=False)
+    grid.add_column("job", justify="right", no_wrap=True)
+    for key in keys:
+        # A key goes by its last part, where that is enough to tell it from the others.
+        leaf = key.rpartition(".")[2]
+        grid.add_column(leaf if sum(other.rpartition(".")[2] == leaf for other in keys) == 1 else key)
+    for header in ("status", "device", "steps", "return"):
+        grid.add_column(header, justify="right" if header in ("steps", "return") else "left", no_wrap=True)
     for job in sorted(kept, key=lambda job: job.number):
         done, score = job.steps, job.mean_return
         if job.status == "running":
             latest = latest_metrics(sweep.run_dir(job))
             done, score = latest.get("step", done), latest.get("train/return")
+        params = sweep.secrets.hide(job.params)
         grid.add_row(
             str(job.number),
-            Text(sweep.secrets.scrub(job.label), no_wrap=True, overflow="ellipsis"),
+            *(Text(brief(value), no_wrap=True, overflow="ellipsis") for value in params.values()),
             Text(job.status, style=STYLES[job.status]),
             job.device if job.status == "running" else "",
             f"{done:,}/{job.total_steps:,}" if job.status != "queued" else "",

@@ -31,8 +31,7 @@ def expand(plan: Plan) -> list[tuple[Point, Composed]]:
     for entry in plan.swept.values():
         if not entry.is_discrete_sweep():
             raise UsageError(
-                f"A grid cannot list {entry.input_line}. Give its values, or search it with "
-                "hydra/sweeper=optuna."
+                f"A grid cannot list {entry.input_line}. Give its values, or search it with hydra/sweeper=optuna."
             )
     axes = {key: values(entry) for key, entry in plan.swept.items()}
     if (size := math.prod(map(len, axes.values()))) > MAX_JOBS:
@@ -51,9 +50,7 @@ def warnings(plan: Plan, jobs: list[tuple[Point, Composed]]) -> Iterator[str]:
         envs[asked].setdefault(_env_name(composed.config), point)
     for found in envs.values():
         if len(found) > 1:
-            cases = ", ".join(
-                f"{_difference(point, found.values())} uses {env}" for env, point in found.items()
-            )
+            cases = ", ".join(f"{_difference(point, found.values())} uses {env}" for env, point in found.items())
             yield f"The env changes within this sweep: {cases}. Add env=NAME to compare them on one env."
             return
 
@@ -69,10 +66,7 @@ def _compose_all(plan: Plan, points: list[dict[str, str]]) -> Iterator[Composed]
             continue
         composed = plan.compose(point)
         earlier = first.setdefault(setting, composed)
-        if (
-            earlier.config.seed != composed.config.seed
-            and _with_seed(earlier, composed.config.seed) == composed
-        ):
+        if earlier.config.seed != composed.config.seed and _with_seed(earlier, composed.config.seed) == composed:
             copyable.add(setting)
         yield composed
 

@@ -31,9 +31,7 @@ def make_pool(configs: Sequence[Config], is_local: bool) -> Pool:
     if is_local and accelerators & {"gpu", "cuda"} and not machine.gpus:
         raise UsageError("trainer.accelerator asks for a GPU, and none is visible. Use auto or cpu.")
     if machine.gpus and ranks > len(machine.gpus):
-        raise UsageError(
-            f"trainer.devices={ranks} needs as many GPUs, and the sweep has {len(machine.gpus)}."
-        )
+        raise UsageError(f"trainer.devices={ranks} needs as many GPUs, and the sweep has {len(machine.gpus)}.")
     return Pool(machine, settings.jobs_per_device)
 
 
@@ -41,9 +39,7 @@ def make_job(plan: Plan, number: int, point: Mapping[str, Any], composed: Compos
     """`cores` is the job's share, for all of its ranks."""
     config = composed.config
     ranks = config.trainer.devices
-    threads = config.trainer.threads or (
-        1 if config.model.is_small else min(MAX_THREADS, max(1, cores // ranks))
-    )
+    threads = config.trainer.threads or (1 if config.model.is_small else min(MAX_THREADS, max(1, cores // ranks)))
     name = " ".join(filter(None, [config.logger.name, label(point)])) or f"job {number}"
     return Job(
         number=number,
@@ -80,9 +76,7 @@ def check_dirs(jobs: Sequence[Job]) -> None:
 
 def check_names(configs: Iterable[Config]) -> None:
     """Refuse a missing file or env id, which composing does not look up. None of the user's code runs."""
-    names = {
-        (group, getattr(getattr(c, group), "id", "")) for c in configs for group in ("env", "model", "optim")
-    }
+    names = {(group, getattr(getattr(c, group), "id", "")) for c in configs for group in ("env", "model", "optim")}
     for group, name in sorted(names):
         place, _ = split_reference(name)
         if place.endswith(".py") and not Path(place).is_file():
@@ -105,6 +99,4 @@ def _check_registered(name: str) -> None:
 
 
 def _stays_on_cpu(config: Config) -> bool:
-    return config.trainer.accelerator == "cpu" or (
-        config.trainer.accelerator == "auto" and config.model.is_small
-    )
+    return config.trainer.accelerator == "cpu" or (config.trainer.accelerator == "auto" and config.model.is_small)

@@ -147,7 +147,12 @@ def values(entry: Override) -> list[str]:
 
 def label(point: Mapping[str, Any]) -> str:
     """What sets a job apart from the others."""
-    return " ".join(f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in point.items())
+    return " ".join(f"{key}={brief(value)}" for key, value in point.items())
+
+
+def brief(value: Any) -> str:
+    """A swept value for display. A search draws floats of 17 digits."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _check_choices(plan: Plan) -> None:

@@ -20,7 +20,7 @@ def summary(sweep: Sweep, best: Job | None, can_resume: bool) -> Iterator[str]:
             yield f"  {title(sweep, job)} {job.status}: {job.cause}"
             if (sweep.run_dir(job) / "fault").is_dir():
                 yield f"    More: rlrun explain {shown(sweep.run_dir(job))}"
-            else:
+            elif sweep.log(job).exists():
                 yield f"    Log: {shown(sweep.log(job))}"
     if best:
         yield f"Best trial: job {best.number}, with an evaluation return of {best.mean_return:.6g}."

@@ -33,9 +33,7 @@ def resume(folder: Path, overrides: Sequence[str]) -> Result:
             if key in fixed or key.startswith(("hydra.sweep.", "hydra.sweeper.params")):
                 raise UsageError(f"{key} defines this sweep's jobs, so it cannot change. Start a new sweep.")
         if any(_key(line) == "hydra/launcher" for line in overrides):
-            sweep.overrides = [
-                line for line in sweep.overrides if not _key(line).startswith("hydra.launcher")
-            ]
+            sweep.overrides = [line for line in sweep.overrides if not _key(line).startswith("hydra.launcher")]
         sweep.overrides = _replaced(sweep.overrides, overrides)
         if secret := next((_key(line) for line in sweep.overrides if REDACTED in line), None):
             raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
@@ -83,9 +81,7 @@ def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
             if done and composed.config.total_steps <= job.steps:
                 continue
             if has_run(sweep.run_dir(job)):
-                resume_changes(
-                    RunFolder.open(sweep.run_dir(job)), with_absolute_paths(composed.config), changes
-                )
+                resume_changes(RunFolder.open(sweep.run_dir(job)), with_absolute_paths(composed.config), changes)
                 job.changes = _replaced(job.changes, changes)
             job.overrides = _replaced(job.overrides, changes)
             job.total_steps = composed.config.total_steps
@@ -101,9 +97,7 @@ def _wait_for_strays(sweep: Sweep) -> None:
     for job in sweep.jobs:
         while has_run(sweep.run_dir(job)) and RunFolder(sweep.run_dir(job)).is_busy():
             if time.monotonic() > deadline:
-                raise UsageError(
-                    f"Job {job.number} is still running, in {sweep.run_dir(job)}. Let it end first."
-                )
+                raise UsageError(f"Job {job.number} is still running, in {sweep.run_dir(job)}. Let it end first.")
             time.sleep(0.2)
 
 

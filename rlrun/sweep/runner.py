@@ -78,14 +78,10 @@ class Runner:
         try:
             composed = self.plan.compose(point)
             sweep.secrets = merge_secrets(sweep.secrets, composed.secrets)
-            job = self.job(
-                number, point, composed, min(settings["n_trials"], settings["n_jobs"] or sys.maxsize)
-            )
+            job = self.job(number, point, composed, min(settings["n_trials"], settings["n_jobs"] or sys.maxsize))
             check_dirs([*sweep.jobs, job])
         except UsageError as error:
-            job = Job(
-                number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point)
-            )
+            job = Job(number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point))
             job.status, job.cause = "failed", str(error)
         sweep.jobs.append(job)
         sweep.save()
@@ -145,9 +141,7 @@ def _make_folder(asked: Path | None) -> Path:
 def _refuse_used(folder: Path, jobs: list[Job]) -> None:
     other = "Choose another hydra.sweep.dir"
     if (folder / RECORD).exists():
-        raise UsageError(
-            f"{folder} holds a sweep. {other}, or continue it: rlrun resume {report.shown(folder)}"
-        )
+        raise UsageError(f"{folder} holds a sweep. {other}, or continue it: rlrun resume {report.shown(folder)}")
     for place in (folder, *(folder / job.dir for job in jobs), *folder.iterdir()):
         if has_run(place):
             raise UsageError(f"{place} holds a run. {other}.")

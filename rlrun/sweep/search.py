@@ -61,9 +61,7 @@ class Space:
             return None
         name, direction = self.settings["study_name"] or default_name, self.settings["direction"]
         try:
-            return self.optuna.create_study(
-                storage=storage, study_name=name, direction=direction, load_if_exists=True
-            )
+            return self.optuna.create_study(storage=storage, study_name=name, direction=direction, load_if_exists=True)
         except Exception as error:
             raise UsageError(f"Cannot open hydra.sweeper.storage ({type(error).__name__}).") from error
 
@@ -103,10 +101,7 @@ class Search:
             job = self._unfinished.pop(0)
         else:
             failures = sum(job.status == "failed" for job in jobs)
-            if (
-                len(jobs) >= settings["n_trials"]
-                or failures > settings["max_failure_rate"] * settings["n_trials"]
-            ):
+            if len(jobs) >= settings["n_trials"] or failures > settings["max_failure_rate"] * settings["n_trials"]:
                 return None
             job = self._new_job(self._propose())
         self._taken.append(job)
@@ -120,9 +115,7 @@ class Search:
 
     def _propose(self) -> dict[str, Any]:
         space, optuna = self._space, self._space.optuna
-        study = optuna.create_study(
-            direction=space.settings["direction"], sampler=space.sampler(len(self._sweep.jobs))
-        )
+        study = optuna.create_study(direction=space.settings["direction"], sampler=space.sampler(len(self._sweep.jobs)))
         others = self._store()
         study.add_trials([*others, *map(self._trial, self._sweep.jobs)])
         with warnings.catch_warnings():
@@ -147,14 +140,11 @@ class Search:
             return []
         trials = self._stored.get_trials(deepcopy=False)
         ours = {t.user_attrs["job"] for t in trials if t.user_attrs.get("sweep") == self._sweep.group}
-        self._stored.add_trials(
-            self._trial(j) for j in self._sweep.jobs if j.is_over and j.number not in ours
-        )
+        self._stored.add_trials(self._trial(j) for j in self._sweep.jobs if j.is_over and j.number not in ours)
         return [
             trial
             for trial in trials
-            if trial.user_attrs.get("sweep") != self._sweep.group
-            and trial.distributions == self._space.distributions
+            if trial.user_attrs.get("sweep") != self._sweep.group and trial.distributions == self._space.distributions
         ]
 
 

@@ -16,4 +16,6 @@ class Faulty(gym.Wrapper):
         obs, reward, *rest = super().step(action)
         if self.calls == 40 and self.fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
-        return obs, float("nan") if self.calls == 40 and self.fault == "nan" else reward, *rest
+        if self.calls == 40 and self.fault == "kill_job":  # from an async worker, whose parent is the job
+            os.kill(os.getppid(), signal.SIGKILL)
+        return obs, float("nan") if self.calls == 40 and self.fault == "reward" else reward, *rest

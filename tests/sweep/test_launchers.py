@@ -95,10 +95,7 @@ def test_submitit_local_jobs_save_and_end_with_their_sweep(bench, number):
 @pytest.mark.slow
 def test_a_search_can_use_a_launcher(bench):
     pytest.importorskip("optuna")
-    assert (
-        bench.run(LOCAL, "hydra/sweeper=optuna", "optim.lr=interval(1e-4,1e-2)", "hydra.sweeper.n_trials=3")
-        == 0
-    )
+    assert bench.run(LOCAL, "hydra/sweeper=optuna", "optim.lr=interval(1e-4,1e-2)", "hydra.sweeper.n_trials=3") == 0
     assert bench.statuses() == ["finished"] * 3
 
 
@@ -110,9 +107,10 @@ def test_a_missing_launcher_names_its_extra(bench, monkeypatch, launcher, extra)
 
 
 @pytest.mark.slow
-def test_a_real_sweep_runs_on_a_local_ray_cluster(real):
+def test_a_real_sweep_runs_on_a_local_ray_cluster(real, monkeypatch):
     """Ray listens on every interface, so it gets a network of its own."""
     pytest.importorskip("ray", reason='needs pip install ".[ray]"')
+    monkeypatch.setenv("HOME", str(real.root))  # Ray keeps a token there
     isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("needs a network namespace")

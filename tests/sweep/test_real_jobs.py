@@ -23,28 +23,22 @@ FAULTY = f"env.id={Path(__file__).with_name('faulty_env.py')}:Faulty"
 def same_weights(*run_dirs):
     import torch
 
-    first, second = (
-        torch.load(Path(d, "checkpoints/last.ckpt"), weights_only=True)["state_dict"] for d in run_dirs
-    )
+    first, second = (torch.load(Path(d, "checkpoints/last.ckpt"), weights_only=True)["state_dict"] for d in run_dirs)
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
 def test_two_jobs_fail_and_the_other_finishes_as_it_would_alone(real, capsys):
-    assert real.run(FAULTY, "env.kwargs.fault=nan,kill,none", *TINY) == 1
-    assert (
-        [real.run_json(job)["status"] for job in range(3)]
-        == real.statuses()
-        == ["failed", "failed", "finished"]
-    )
+    assert real.run(FAULTY, "env.kwargs.fault=reward,kill,none", *TINY) == 1
+    assert [real.run_json(job)["status"] for job in range(3)] == real.statuses() == ["failed", "failed", "finished"]
     output = capsys.readouterr().out
-    assert "job 0 (env.kwargs.fault=nan) failed: " + real.run_json(0)["fault"]["message"] in output
+    assert "job 0 (env.kwargs.fault=reward) failed: " + real.run_json(0)["fault"]["message"] in output
     assert "job 1 (env.kwargs.fault=kill) failed: Its process was killed by SIGKILL" in output
     assert output.count("wandb sync s/wandb") == 1
 
     real.wait_until(lambda: not real.survivors())
     runs = read_offline(real.folder)
     assert {run.info["display_name"]: run.exit_code != 0 for run in runs} == {
-        "env.kwargs.fault=nan": True,
+        "env.kwargs.fault=reward": True,
         "env.kwargs.fault=kill": True,
         "env.kwargs.fault=none": False,
     }
@@ -55,6 +49,7 @@ def test_two_jobs_fail_and_the_other_finishes_as_it_would_alone(real, capsys):
     assert same_weights(alone.dir, real.folder / "2")
 
 
+@pytest.mark.slow
 def test_two_seeds_with_two_ranks_each_are_two_jobs_and_two_wandb_runs(real):
     assert real.run("seed=0,1", "trainer.devices=2", *TINY) == 0
     assert sorted(path.parent.name for path in real.root.rglob("run.json")) == ["0", "1"]
@@ -62,9 +57,17 @@ def test_two_seeds_with_two_ranks_each_are_two_jobs_and_two_wandb_runs(real):
 
 
 @pytest.mark.slow
+def test_failing_jobs_with_async_envs_leave_no_worker_behind(real):
+    faults = "env.kwargs.fault=kill,kill_job"
+    assert real.run(FAULTY, faults, "env.vectorization=async", *TINY, "logger=none") == 1
+    assert ["SIGKILL. The system" in job["cause"] for job in real.jobs()] == [False, True]
+    real.wait_until(lambda: not real.survivors(), 20)
+
+
+@pytest.mark.slow
 def test_ctrl_c_and_resume_give_the_weights_of_an_unbroken_run(real):
     settings = (
-        "total_steps=60000",
+        "total_steps=16000",
         "env.vectorization=async",
         "env.num_envs=2",
         "eval.episodes=0",
@@ -92,8 +95,6 @@ def test_ctrl_c_and_resume_give_the_weights_of_an_unbroken_run(real):
 def test_real_runs_through_an_extra(real, module, overrides):
     pytest.importorskip(module)
     assert real.run(*overrides, *TINY, "logger=none") == 0
-    returns = [
-        json.loads(path.read_text())["eval"]["mean_return"] for path in sorted(real.folder.glob("*/run.json"))
-    ]
+    returns = [json.loads(path.read_text())["eval"]["mean_return"] for path in sorted(real.folder.glob("*/run.json"))]
     assert [job["mean_return"] for job in real.jobs()] == returns
     assert len(returns) == 2

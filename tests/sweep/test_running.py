@@ -50,9 +50,7 @@ def test_jobs_run_side_by_side_on_cores_of_their_own(bench):
     bench.run("seed=range(4)", "env.kwargs.do=slow", "sweep.devices=2")
     assert overlapping(bench)
     assert all(not set(a["cores"]) & set(b["cores"]) for a, b in overlapping(bench))
-    assert {(start["threads"], start["settings"]["trainer.threads"]) for start in bench.notes()} == {
-        ("1", "1")
-    }
+    assert {(start["threads"], start["settings"]["trainer.threads"]) for start in bench.notes()} == {("1", "1")}
 
 
 @pytest.mark.parametrize(
@@ -88,9 +86,7 @@ def test_each_kind_of_failure_is_listed_and_touches_no_other_job(bench, capsys):
 
 def test_a_hundred_jobs_some_failing_leave_no_process_or_file_handle(bench):
     handles = psutil.Process().num_fds()
-    assert (
-        bench.run("seed=range(25)", "env.kwargs.do=finish,raise,kill,fault", "sweep.jobs_per_device=4") == 1
-    )
+    assert bench.run("seed=range(25)", "env.kwargs.do=finish,raise,kill,fault", "sweep.jobs_per_device=4") == 1
     assert bench.statuses().count("finished") == 25
     assert len(bench.notes()) == 100
     bench.wait_until(lambda: not bench.survivors(), 10)
@@ -183,4 +179,4 @@ def test_the_table_shows_progress_and_keeps_running_jobs_on_a_short_terminal(ben
     console.print(table(sweep, rows=3))
     rows = [line.split() for line in console.file.getvalue().splitlines()[1:]]
     assert [row[2] for row in rows] == ["failed", "queued", "running"]
-    assert rows[2] == ["3", "seed=3", "running", "gpu", "1", "1,234/200,000", "56.5"]
+    assert rows[2] == ["3", "3", "running", "gpu", "1", "1,234/200,000", "56.5"]

@@ -54,9 +54,7 @@ def test_an_interrupted_search_continues_without_repeating_itself(bench):
 
 def test_trials_are_copied_to_a_storage_once(bench):
     storage = f"sqlite:///{bench.root}/study.db"
-    bench.run(
-        *SEARCH, "hydra.sweeper.n_trials=2", f"hydra.sweeper.storage={storage}", "hydra.sweeper.study_name=a"
-    )
+    bench.run(*SEARCH, "hydra.sweeper.n_trials=2", f"hydra.sweeper.storage={storage}", "hydra.sweeper.study_name=a")
     bench.resume("hydra.sweeper.n_trials=3")
     trials = optuna.load_study(study_name="a", storage=storage).trials
     assert sorted(trial.params["optim.lr"] for trial in trials) == sorted(rates(bench))
