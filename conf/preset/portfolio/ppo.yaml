@@ -1,5 +1,4 @@
 # @package _global_
 defaults: [/preset/portfolio/common, _self_]
-total_steps: 100_000
-env: {num_envs: 16}
 algo: {rollout_steps: 128, minibatch_size: 512, epochs: 3}
+tuned_lr: {adamw: 1e-3, lion: 3e-4, hybrid: 1e-3}

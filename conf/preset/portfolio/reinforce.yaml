@@ -1,4 +1,3 @@
 # @package _global_
 defaults: [/preset/portfolio/common, _self_]
-total_steps: 100_000
-env: {num_envs: 16}
+tuned_lr: {adamw: 2e-3, lion: 5e-4, hybrid: 2e-3}

@@ -18,7 +18,7 @@ class PortfolioEnv(EnvConfig):
     )
     decimal: str = key("auto", "Settles numbers like 1,234 in `prices`.", choices=("auto", "point", "comma"))
     num_assets: int = key(14, "Assets of the generated market.", low=1)
-    days: int = key(3000, "Trading days of the generated market.", low=7, high=1_000_000)
+    days: int = key(10_000, "Trading days of the generated market.", low=7, high=1_000_000)
     signal: float = key(
         0.25, "The generated market's hidden drift, relative to its daily noise; 0 is none.", low=0, high=1
     )

@@ -41,7 +41,7 @@ def generate_prices(assets: int, days: int, signal: float, seed: int) -> Prices:
     spread = signal * _USUAL_VOLATILITY
     variance = _USUAL_VOLATILITY**2 + _COMMON_VOLATILITY**2 + spread**2
     closes = 100 * np.exp(np.cumsum(_DRIFT - variance / 2 + spread * hidden + noise, axis=0))
-    dates = np.busday_offset(np.datetime64("2010-01-04"), np.arange(days))
+    dates = np.busday_offset(np.datetime64("1985-01-02"), np.arange(days))
     return Prices(dates, tuple(f"asset_{index}" for index in range(assets)), closes)
 
 
