@@ -27,15 +27,23 @@ class Estimator(ABC):
         pass
 
 
+def _carry_back(sums: np.ndarray, carried: np.ndarray) -> None:
+    """sums[t] += carried[t] × sums[t + 1], from the last step to the first. Both arrays are overwritten.
+
+    Each pass doubles the span that is summed, so 2,048 steps take 11 passes.
+    """
+    span = 1
+    while span < len(sums):
+        sums[:-span] += carried[:-span] * sums[span:]
+        carried[:-span] = carried[:-span] * carried[span:]
+        span *= 2
+
+
 def discounted_sums(terms: np.ndarray, rollout: Rollout, decay: float) -> np.ndarray:
     """sums[t] = terms[t] + decay × sums[t + 1] within an episode, and 0 where not valid."""
-    sums = np.where(rollout.valid, terms, np.float32(0))
-    carried = (rollout.valid & ~rollout.ends) * np.float32(decay)
-    following = sums[-1]
-    for current, carry in zip(sums[-2::-1], carried[-2::-1], strict=True):
-        current += carry * following
-        following = current
-    return sums
+    sums = np.where(rollout.valid, terms, 0).astype(np.float64)
+    _carry_back(sums, (rollout.valid & ~rollout.ends) * float(decay))
+    return sums.astype(np.result_type(terms, np.float32))
 
 
 class Gae(Estimator):
@@ -79,9 +87,7 @@ class MovingAverage(Returns):
         total, count = self.ranks.total(np.array([seen.sum(dtype=np.float64), seen.size]))
         if count:
             mean = float(total / count)
-            self.average = (
-                mean if self.average is None else self.decay * self.average + (1 - self.decay) * mean
-            )
+            self.average = mean if self.average is None else self.decay * self.average + (1 - self.decay) * mean
         return self.average or 0.0
 
     def state_dict(self) -> dict[str, Any]:
@@ -108,12 +114,12 @@ class ScaledRewards(Estimator):
 
     def estimate(self, rollout: Rollout) -> Targets:
         returns = np.where(rollout.valid, rollout.rewards, 0).astype(np.float64)
-        carried = (rollout.valid & ~rollout.ends) * self.gamma
-        running = np.zeros(returns.shape[1:]) if self.running is None else self.running
-        for current, carry in zip(returns, carried, strict=True):
-            current += running
-            running = current * carry
-        self.running = running
+        carried = (rollout.valid & ~rollout.ends) * float(self.gamma)
+        if self.running is not None:
+            returns[0] += self.running
+        # These sums run forwards in time, and step t takes over what step t - 1 carries.
+        _carry_back(returns[::-1], np.roll(carried, 1, axis=0)[::-1])
+        self.running = returns[-1] * carried[-1]
         self.moments = merge_moments(self.moments, returns[rollout.valid].reshape(-1, 1), self.ranks.total)
         _, mean, variance = self.moments[:, 0]
         # Returns that never vary have no deviation, so their size stands in for it.
@@ -139,7 +145,7 @@ def standardized(advantages: np.ndarray, valid: np.ndarray) -> np.ndarray:
         return advantages
     mean = seen.sum() / seen.size
     seen -= mean
-    deviation = math.sqrt(seen.dot(seen) / seen.size)
+    deviation = math.sqrt((seen * seen).sum() / seen.size)  # a long dot product rounds by BLAS's thread count
     if deviation <= 1e-6 * abs(mean):
         return np.zeros_like(advantages)
     return ((advantages - mean) / deviation).astype(np.float32)

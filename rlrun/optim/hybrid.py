@@ -33,9 +33,7 @@ class Hybrid(PerTensorOptimizer):
 
     def direction(self, gradient: torch.Tensor, state: dict[str, Any], group: dict[str, Any]) -> torch.Tensor:
         if not state:
-            state.update(
-                {name: torch.zeros_like(gradient) for name in ("momentum", "exp_avg", "exp_avg_sq")}, step=0
-            )
+            state.update({name: torch.zeros_like(gradient) for name in ("momentum", "exp_avg", "exp_avg_sq")}, step=0)
         state["step"] += 1
         beta1, beta2 = group["betas"]
         mean = state["exp_avg"].lerp_(gradient, 1 - beta1)

@@ -8,9 +8,7 @@ import torch
 from rlrun.optim.parameters import check_settings, listed
 
 
-def lion_direction(
-    gradient: torch.Tensor, momentum: torch.Tensor, betas: tuple[float, float]
-) -> torch.Tensor:
+def lion_direction(gradient: torch.Tensor, momentum: torch.Tensor, betas: tuple[float, float]) -> torch.Tensor:
     """The sign to step against. Advances `momentum` in place."""
     direction = momentum.lerp(gradient, 1 - betas[0]).sign_()
     momentum.lerp_(gradient, 1 - betas[1])

@@ -62,12 +62,8 @@ class FlatParameters:
         self.weights = nn.Parameter(torch.cat([p.detach().reshape(-1) for p in self.named.values()]))
         self.gradients = self.weights.grad = torch.zeros_like(self.weights)
         sizes = [p.numel() for p in self.named.values()]
-        pieces = zip(
-            self.named.values(), self.weights.detach().split(sizes), self.gradients.split(sizes), strict=True
-        )
-        self._views = [
-            (p, weights.view(p.shape), gradients.view(p.shape)) for p, weights, gradients in pieces
-        ]
+        pieces = zip(self.named.values(), self.weights.detach().split(sizes), self.gradients.split(sizes), strict=True)
+        self._views = [(p, weights.view(p.shape), gradients.view(p.shape)) for p, weights, gradients in pieces]
         self.attach()
 
     def attach(self) -> None:

@@ -7,18 +7,15 @@ from typing import Any
 
 import torch
 
+from rlrun.optim.adamw import can_step_directly, step_directly
 from rlrun.optim.parameters import FlatParameters
 
 
 class Stepper:
-    def __init__(
-        self, flat: FlatParameters, optimizer: torch.optim.Optimizer, max_grad_norm: float | None
-    ) -> None:
+    def __init__(self, flat: FlatParameters, optimizer: torch.optim.Optimizer, max_grad_norm: float | None) -> None:
         self.flat, self.optimizer, self.max_grad_norm = flat, optimizer, max_grad_norm
         # A user's optimizer may be built from others, which hold the real rates and state.
-        held = [
-            item for v in vars(optimizer).values() for item in (v if isinstance(v, list | tuple) else [v])
-        ]
+        held = [item for v in vars(optimizer).values() for item in (v if isinstance(v, list | tuple) else [v])]
         self.optimizers = [item for item in (optimizer, *held) if isinstance(item, torch.optim.Optimizer)]
         self.optimizers = [item for item in self.optimizers if "param_groups" in vars(item)] or [optimizer]
         self.peak_rates = [group.get("lr", 0.0) for group in self.groups()]
@@ -26,6 +23,9 @@ class Stepper:
         self.needs_closure = closure is not None and closure.default is inspect.Parameter.empty
         self.foreign = not type(optimizer).__module__.startswith(("torch.optim.", "rlrun."))
         self.overflows = 0
+        self._direct = can_step_directly(optimizer, flat)
+        # On a small buffer, NumPy's calls take a quarter of the time of torch's.
+        self._gradients: Any = flat.gradients.numpy() if flat.gradients.is_cpu else flat.gradients
 
     def groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self.optimizers for group in getattr(optimizer, "param_groups", ())]
@@ -38,23 +38,25 @@ class Stepper:
 
     def clip(self) -> float:
         """Scale the gradients down to the limit. Returns their norm before, not finite if they are unusable."""
-        gradients = self.flat.gradients
-        norm = math.sqrt(gradients.dot(gradients).item())
+        gradients = self._gradients
+        norm = math.sqrt(gradients.dot(gradients))
         if self.max_grad_norm is None:
             return norm
         if math.isinf(norm):
             # Finite gradients whose squares overflow float32 would otherwise be scaled to zero.
-            wide = gradients.double()
+            wide = self.flat.gradients.double()
             norm = wide.norm().item()
             if math.isfinite(norm):
                 self.overflows += 1
-                gradients.copy_(wide * (self.max_grad_norm / norm))
+                self.flat.gradients.copy_(wide * (self.max_grad_norm / norm))
         elif norm > self.max_grad_norm:
-            gradients.mul_(self.max_grad_norm / norm)
+            gradients *= self.max_grad_norm / norm
         return norm
 
     def step(self, closure: Callable[[], float]) -> None:
-        if self.needs_closure:
+        if self._direct:
+            step_directly(self.optimizer, self.flat)
+        elif self.needs_closure:
             self.optimizer.step(closure)
         else:
             self.optimizer.step()
