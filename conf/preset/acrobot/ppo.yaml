@@ -2,5 +2,5 @@
 total_steps: 1_000_000
 env: {num_envs: 16}
 model: {normalize_obs: true}
-algo: {rollout_steps: 256, minibatch_size: 64, epochs: 4, gae_lambda: 0.94, normalize_returns: true}
-tuned_lr: {adamw: 3e-4}
+algo: {rollout_steps: 256, minibatch_size: 256, epochs: 4, gae_lambda: 0.94, normalize_returns: true}
+tuned_lr: {adamw: 1e-3}
