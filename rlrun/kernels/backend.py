@@ -62,14 +62,10 @@ class NumbaBackend:
             inputs, linears = observations, [module for module in stack if isinstance(module, nn.Linear)]
             for linear in linears:
                 fan_out, fan_in = linear.weight.shape
-                activation = (
-                    LINEAR if linear is linears[-1] else {"tanh": TANH, "relu": RELU}[network.activation]
-                )
+                activation = LINEAR if linear is linears[-1] else {"tanh": TANH, "relu": RELU}[network.activation]
                 weight, bias = self._offset(linear.weight), self._offset(linear.bias)
                 transposed, outputs, deltas = (self._reserve(n * fan_out) for n in (fan_in, BLOCK, BLOCK))
-                records.append(
-                    (fan_in, fan_out, activation, weight, bias, transposed, inputs, outputs, deltas)
-                )
+                records.append((fan_in, fan_out, activation, weight, bias, transposed, inputs, outputs, deltas))
                 inputs = outputs
         return np.array(records, LAYER)
 
@@ -114,9 +110,7 @@ class NumbaBackend:
                 batch,
                 (
                     _fitted(self._inputs(batch.obs), (rows, self._features)),
-                    _NO_MASK
-                    if batch.masks is None
-                    else _fitted(batch.masks, (rows, layout.num_choices), bool),
+                    _NO_MASK if batch.masks is None else _fitted(batch.masks, (rows, layout.num_choices), bool),
                     _fitted(batch.actions, (rows, layout.width)),
                     _fitted(batch.log_probs, (rows,)),
                     _fitted(batch.advantages, (rows,)),

@@ -67,9 +67,7 @@ def build(function: Callable[..., Any], signature: tuple[Any, ...], constants: o
         return _compile(function, signature, None)
 
 
-def _compile(
-    function: Callable[..., Any], signature: tuple[Any, ...], folder: Path | None
-) -> Callable[..., Any]:
+def _compile(function: Callable[..., Any], signature: tuple[Any, ...], folder: Path | None) -> Callable[..., Any]:
     previous = numba.config.CACHE_DIR
     try:
         if folder is not None:

@@ -46,9 +46,7 @@ def mask_logits(logits: Pointer, outputs: Pointer, sources: np.ndarray, mask: np
 
 
 @kernel
-def categorical_choose(
-    actions: Pointer, logits: Pointer, edges: np.ndarray, noise: Pointer, noisy: bool
-) -> None:
+def categorical_choose(actions: Pointer, logits: Pointer, edges: np.ndarray, noise: Pointer, noisy: bool) -> None:
     for group in range(len(edges) - 1):
         best, highest = edges[group], -math.inf
         for j in range(edges[group], edges[group + 1]):
@@ -59,9 +57,7 @@ def categorical_choose(
 
 
 @kernel
-def categorical_score(
-    actions: Pointer, logits: Pointer, edges: np.ndarray, work: Pointer
-) -> tuple[float, float]:
+def categorical_score(actions: Pointer, logits: Pointer, edges: np.ndarray, work: Pointer) -> tuple[float, float]:
     """Turns the logits into log-probabilities in place. `work` gets [n] probabilities, [groups] entropies."""
     log_prob = entropy = 0.0
     for group in range(len(edges) - 1):

@@ -104,9 +104,7 @@ def backward(stack: np.ndarray, parameters: Pointer, gradients: Pointer, scratch
         fan_in, fan_out = layer.fan_in, layer.fan_out
         inputs, deltas = at(scratch, layer.inputs), at(scratch, layer.deltas)
         weight_gradient, bias_gradient = at(gradients, layer.weight), at(gradients, layer.bias)
-        matmul(
-            weight_gradient, weight_gradient, fan_in, deltas, _NEXT, fan_out, inputs, fan_out, fan_in, rows
-        )
+        matmul(weight_gradient, weight_gradient, fan_in, deltas, _NEXT, fan_out, inputs, fan_out, fan_in, rows)
         for row in range(rows):
             for o in range(fan_out):
                 bias_gradient[o] += deltas[row * fan_out + o]
@@ -115,9 +113,7 @@ def backward(stack: np.ndarray, parameters: Pointer, gradients: Pointer, scratch
         below = at(scratch, stack[depth - 1].deltas)
         for i in range(rows * fan_in):
             below[i] = _ZERO
-        matmul(
-            below, below, fan_in, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out
-        )
+        matmul(below, below, fan_in, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out)
         if stack[depth - 1].activation == TANH:
             for i in range(rows * fan_in):
                 below[i] *= _ONE - inputs[i] * inputs[i]

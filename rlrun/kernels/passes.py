@@ -77,7 +77,8 @@ def _policy_term(
     bounded = clamp(ratio, 1 - clip_range, 1 + clip_range)
     if bounded * advantage < ratio * advantage:
         return -bounded * advantage, 0.0, kl, True, overflow
-    return -ratio * advantage, 0.0 if overflow else -ratio * advantage, kl, bounded != ratio, overflow
+    slope = 0.0 if abs(unbounded) > MAX_LOG_RATIO else -ratio * advantage
+    return -ratio * advantage, slope, kl, bounded != ratio, overflow
 
 
 def gradients(
@@ -118,9 +119,7 @@ def gradients(
         for i in range(rows):
             if not 0 <= index[top + i] < len(actions):
                 raise IndexError("a minibatch's index lies outside the batch")
-            load_row(
-                at(base, layers[0].inputs + i * features), at(inputs, index[top + i] * features), scaling
-            )
+            load_row(at(base, layers[0].inputs + i * features), at(inputs, index[top + i] * features), scaling)
         forward(used, weights, base, rows)
         for i in range(rows):
             row = index[top + i]

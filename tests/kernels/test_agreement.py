@@ -86,9 +86,7 @@ class Pair:
         self.noise = spec.actions.noise(rng, rows)
         taken, log_probs, _ = self.reference.act(self.obs, self.mask, self.noise)
         drift, advantages, targets = rng.standard_normal((3, rows), np.float32)
-        self.batch = Batch(
-            self.obs, self.mask, taken, log_probs + drift / 3, advantages, targets if critic else None
-        )
+        self.batch = Batch(self.obs, self.mask, taken, log_probs + drift / 3, advantages, targets if critic else None)
         self.index = rng.permutation(rows)[: rows - rows // 4]
 
     def results(self, **changes):
@@ -100,9 +98,7 @@ class Pair:
     def assert_same_gradients(self, **changes):
         (expected, expected_gradient), (losses, gradient) = self.results(**changes)
         np.testing.assert_allclose(losses, expected, rtol=1e-4, atol=2e-5)
-        np.testing.assert_allclose(
-            gradient, expected_gradient, atol=3e-5 * np.abs(expected_gradient).max() + 1e-7
-        )
+        np.testing.assert_allclose(gradient, expected_gradient, atol=3e-5 * np.abs(expected_gradient).max() + 1e-7)
         return losses
 
 
@@ -126,9 +122,7 @@ cases = st.fixed_dictionaries(
 def test_actions_losses_and_gradients_agree(algorithm, actions, case):
     pair = Pair(algorithm, actions, **case)
     for noise in (pair.noise, None):
-        acted, expected = (
-            backend.act(pair.obs, pair.mask, noise) for backend in (pair.kernels, pair.reference)
-        )
+        acted, expected = (backend.act(pair.obs, pair.mask, noise) for backend in (pair.kernels, pair.reference))
         for ours, theirs in zip(acted, expected, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5, strict=True)
     pair.assert_same_gradients()

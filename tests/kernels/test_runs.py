@@ -49,9 +49,7 @@ def test_a_run_resumes_exactly_on_its_own_back_end_and_closely_on_the_other(trai
 def test_eval_repeats_the_final_evaluation_of_a_compiled_run(train, cli):
     run = train(*SMALL, *PENDULUM, "total_steps=128")
     assert record(run)["hardware"]["backend"] == "numba"
-    assert (
-        json.loads(cli("eval", run.dir, "--json").stdout)["mean_return"] == record(run)["eval"]["mean_return"]
-    )
+    assert json.loads(cli("eval", run.dir, "--json").stdout)["mean_return"] == record(run)["eval"]["mean_return"]
 
 
 @pytest.mark.parametrize("backend", ["torch", "numba"])

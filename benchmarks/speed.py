@@ -1,0 +1,167 @@
+"""Env steps a second of rlrun and Stable-Baselines3, run in turn on one pinned core.
+
+    pip install ".[bench,mujoco]"
+    python benchmarks/speed.py [--repeats 3] [--cpu-time] [SETTING ...]
+
+Every run is a fresh process. Both libraries get the same env, number of steps, networks, optimizer and
+hyperparameters. rlrun has its guards on and logs to metrics.jsonl and offline wandb; Stable-Baselines3
+logs to CSV.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import types
+from dataclasses import dataclass
+from pathlib import Path
+
+LEARNING_RATE = 3e-4
+
+
+@dataclass(frozen=True)
+class Setting:
+    env: str
+    algo: str
+    copies: int
+    rollout_steps: int
+    minibatch_size: int
+    epochs: int
+    total_steps: int
+    target: float
+    custom_model: bool = False
+
+    def overrides(self) -> list[str]:
+        """rlrun's form of the setting. What it leaves open takes Stable-Baselines3's defaults."""
+        ppo = self.algo == "ppo"
+        model = ["model=custom", f"model.id={Path(__file__).resolve().with_name('plain_mlp.py')}:PlainMlp"]
+        return [
+            *(model if self.custom_model else ["model.hidden_sizes=[64,64]", "model.activation=tanh"]),
+            *f"env.id={self.env} env.num_envs={self.copies} total_steps={self.total_steps}".split(),
+            *f"algo={self.algo} algo.rollout_steps={self.rollout_steps} algo.epochs={self.epochs}".split(),
+            *f"algo.minibatch_size={self.minibatch_size} algo.normalize_advantages={ppo}".split(),
+            *f"algo.gae_lambda={0.95 if ppo else 1.0} algo.clip_range={0.2 if ppo else 'null'}".split(),
+            *["algo.gamma=0.99", "algo.entropy_coef=0", "algo.value_coef=0.5", "algo.target_kl=null"],
+            *[f"optim.lr={LEARNING_RATE}", "optim.schedule=constant", "optim.max_grad_norm=0.5"],
+            *["trainer.accelerator=cpu", "trainer.threads=1", "eval.episodes=0", "eval.final_episodes=1"],
+        ]
+
+
+SETTINGS = {
+    "ppo-1x2048": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 8_192, 10),
+    "ppo-8x32": Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 12_800, 8),
+    "ppo-64x64": Setting("CartPole-v1", "ppo", 64, 64, 1024, 4, 81_920, 2.5),
+    "ppo-halfcheetah": Setting("HalfCheetah-v5", "ppo", 1, 2048, 64, 10, 6_144, 6),
+    "a2c-8x5": Setting("CartPole-v1", "a2c", 8, 5, 40, 1, 24_000, 4),
+    "ppo-custom": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 8_192, 2.5, custom_model=True),
+}
+
+
+def train_rlrun(overrides: list[str], folder: Path, cpu_time: bool) -> float:
+    """Returns the seconds of the training loop."""
+    import rlrun
+
+    if cpu_time:
+        from rlrun.training import monitor
+
+        monitor.time = types.SimpleNamespace(monotonic=time.process_time)
+    run = rlrun.train([*overrides, f"hydra.run.dir={folder}"])
+    assert run.status == "finished", run.status
+    return json.loads((run.dir / "run.json").read_text())["train_seconds"]
+
+
+def train_sb3(setting: Setting, seed: int, folder: Path, cpu_time: bool) -> float:
+    import stable_baselines3 as sb3
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.logger import configure
+
+    torch.set_num_threads(1)
+    envs = make_vec_env(setting.env, setting.copies, seed, env_kwargs={"disable_env_checker": True})
+    shared = {"n_steps": setting.rollout_steps, "learning_rate": LEARNING_RATE, "seed": seed, "device": "cpu"}
+    if setting.algo == "ppo":
+        model = sb3.PPO("MlpPolicy", envs, batch_size=setting.minibatch_size, n_epochs=setting.epochs, **shared)
+    else:
+        model = sb3.A2C("MlpPolicy", envs, use_rms_prop=False, **shared)
+    model.set_logger(configure(str(folder), ["csv"]))
+    clock = time.process_time if cpu_time else time.monotonic
+    start = clock()
+    model.learn(setting.total_steps)
+    return clock() - start
+
+
+def work(library: str, name: str, seed: int, cpu_time: bool, scratch: Path) -> None:
+    setting = SETTINGS[name]
+    if library == "rlrun":
+        overrides = [*setting.overrides(), f"seed={seed}", "logger.mode=offline"]
+        loop = train_rlrun(overrides, scratch / "run", cpu_time)
+    else:
+        loop = train_sb3(setting, seed, scratch, cpu_time)
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    (scratch / "result.json").write_text(json.dumps({"loop": loop, "memory": megabytes}))
+
+
+def measure(library: str, name: str, seed: int, cpu_time: bool) -> dict[str, float]:
+    def clock() -> float:
+        return sum(os.times()[2:4]) if cpu_time else time.monotonic()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, __file__, "--work", json.dumps([library, name, seed, cpu_time, scratch])]
+        env = os.environ | {"OMP_NUM_THREADS": "1", "WANDB_ERROR_REPORTING": "false"}
+        start = clock()
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        elapsed = clock() - start
+        if done.returncode:
+            sys.exit(f"{library} failed on {name}:\n{done.stdout}{done.stderr}")
+        result = json.loads(Path(scratch, "result.json").read_text())
+    return result | {"speed": SETTINGS[name].total_steps / result["loop"], "rest": elapsed - result["loop"]}
+
+
+def pin_to_one_core() -> None:
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def row(name: str, pairs: list[tuple[dict[str, float], ...]]) -> str:
+    def medians(key: str, form: str) -> list[str]:
+        return [format(statistics.median(run[key] for run in runs), form) for runs in zip(*pairs, strict=True)]
+
+    ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
+    ratio = f"{statistics.median(ratios):.1f}× ({min(ratios):.1f} to {max(ratios):.1f})"
+    memory = " / ".join(medians("memory", ".0f"))
+    cells = [name, *medians("speed", ",.0f"), ratio, f"{SETTINGS[name].target:g}×"]
+    return f"| {' | '.join([*cells, ' / '.join(medians('rest', '.1f')), memory])} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("settings", nargs="*", help=f"some of: {', '.join(SETTINGS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, for a machine that is busy")
+    parser.add_argument("--work", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.work:
+        return work(*args.work[:-1], Path(args.work[-1]))
+    if unknown := set(args.settings) - set(SETTINGS):
+        parser.error(f"unknown settings {', '.join(unknown)}; choose from {', '.join(SETTINGS)}")
+    pin_to_one_core()
+    # Fill the kernels' cache, as any earlier run would have.
+    subprocess.run([sys.executable, "-c", "from rlrun.kernels.passes import compiled; compiled()"], check=True)
+    print(
+        "| Setting | rlrun, steps/s | SB3, steps/s | Median ratio (range) | Target "
+        "| Start-up and exit, s: rlrun / SB3 | Peak MB: rlrun / SB3 |\n" + "|---" * 7 + "|"
+    )
+    for name in args.settings or SETTINGS:
+        pairs = [
+            tuple(measure(library, name, seed, args.cpu_time) for library in ("rlrun", "sb3"))
+            for seed in range(args.repeats)
+        ]
+        print(row(name, pairs), flush=True)
+
+
+if __name__ == "__main__":
+    main()
