@@ -64,7 +64,7 @@ class Copies(ABC):
         self.finished: list[Episode] = []  # for the caller to drain
         self.resets = 0
         try:
-            self.copies.extend(Copy(make()) for _ in range(count))
+            self.copies.extend(Copy(self._made()) for _ in range(count))
             env = self.copies[0].env
             self.specs = self._specs(env)
             self.frames = {
@@ -176,7 +176,13 @@ class Copies(ABC):
     def _rebuild(self, copy: Copy) -> None:
         with contextlib.suppress(Exception):
             copy.env.close()
-        copy.env = self.make()
+        copy.env = self._made()
+
+    def _made(self) -> Any:
+        try:
+            return self.make()
+        except EnvError as error:
+            raise Fault(error.record()) from None
 
     def locate(self, index: int, record: Record) -> Fault:
         """A fault at the current step of a copy, with what replays its episode."""
