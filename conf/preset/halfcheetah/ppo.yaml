@@ -1,5 +1,5 @@
 # @package _global_
-# CleanRL's settings, with the smaller first deviation that Andrychowicz et al. (2021) advise.
+# Near CleanRL's settings, with the smaller first deviation that Andrychowicz et al. (2021) advise.
 total_steps: 1_000_000
 env: {num_envs: 8}
 model: {normalize_obs: true, init_log_std: -0.7}

@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [/preset/halfcheetah/ppo]
+defaults: [/preset/hopper/ppo]
