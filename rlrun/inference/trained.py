@@ -44,9 +44,15 @@ class TrainedPolicy:
             raise ValueError(
                 f"Give a mapping from agent to observation. The agents are {', '.join(self._by_agent)}."
             )
-        return {
-            agent: act(self._by_agent[str(agent)], own, (mask or {}).get(agent)) for agent, own in obs.items()
-        }
+        if not isinstance(mask, Mapping | None):
+            raise ValueError("With several agents, give `mask` as a mapping from agent to mask.")
+        actions = {}
+        for agent, own in obs.items():
+            try:
+                actions[agent] = act(self._by_agent[str(agent)], own, (mask or {}).get(agent))
+            except ValueError as error:
+                raise ValueError(f"Agent {agent}: {error}") from None
+        return actions
 
     def _act(self, actor: TorchActor, obs: Any, mask: Any, deterministic: bool) -> Any:
         spec = actor.policy.spec

@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 80_000
+total_steps: 50_000
 env: {num_envs: 16}
 # A decision mostly shapes the next day alone, and daily returns are far smaller than a critic's first errors.
 algo: {gamma: 0.5, normalize_returns: true, normalize_advantages: true}

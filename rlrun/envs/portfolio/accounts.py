@@ -42,9 +42,7 @@ class Accounts:
         return Day(math.log(growth * (1 - self.cost * turnover)), turnover, float(targets.sum()))
 
 
-def own_returns(
-    holds: np.ndarray, held: np.ndarray, returns: np.ndarray, cost: float
-) -> tuple[np.ndarray, np.ndarray]:
+def own_returns(holds: np.ndarray, held: np.ndarray, returns: np.ndarray, cost: float) -> tuple[np.ndarray, np.ndarray]:
     """Each agent's return on its own share after costs, and the fraction that it holds at the next close.
 
     All are [assets]. An agent pays for moving from `held` to `holds`; trades that come from the

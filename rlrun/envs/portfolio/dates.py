@@ -145,9 +145,7 @@ def _from_digits(digits: str) -> datetime.date | None:
 def _from_month_name(text: str, order: str) -> datetime.date | None:
     words, numbers = re.findall(r"[^\W\d]+", text), re.findall(r"\d+", text)
     months = [month for word in words if (month := _MONTH_NAMES.month(word))]
-    known = (
-        _MONTH_NAMES.month(w) or _MONTH_NAMES.jump(w) or _MONTH_NAMES.weekday(w) is not None for w in words
-    )
+    known = (_MONTH_NAMES.month(w) or _MONTH_NAMES.jump(w) or _MONTH_NAMES.weekday(w) is not None for w in words)
     if len(months) != 1 or not all(known):
         return None
     if len(numbers) == 1 and len(numbers[0]) == 4:

@@ -83,11 +83,7 @@ class TradingEnv(ParallelEnv):
         earned, self._held = own_returns(holds, self._held, market.returns[day + 1], self.cost)
         self.day += 1
         over = self.day == self._end
-        if (
-            not over
-            and len(self._rows) < len(self._traders)
-            and (market.listed[self.day] > self._present).any()
-        ):
+        if not over and len(self._rows) < len(self._traders) and (market.listed[self.day] > self._present).any():
             self._admit()
 
         agents, observations = self.agents, self._observe()

@@ -105,8 +105,7 @@ def split_days(
             if validation_start or test_start:
                 fix = "Put env.validation_start before env.test_start, and both well inside these dates."
             raise UsageError(
-                f"The {name} period is too short: the prices cover {len(dates)} days, "
-                f"{dates[0]} to {dates[-1]}. {fix}"
+                f"The {name} period is too short: the prices cover {len(dates)} days, {dates[0]} to {dates[-1]}. {fix}"
             )
     return periods
 

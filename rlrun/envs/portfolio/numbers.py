@@ -81,8 +81,7 @@ def parse_prices(cells: Sequence[str], mark: str, where: Callable[[int], str]) -
     for index in np.flatnonzero((values <= 0) | np.isinf(values))[:1]:
         problem = "at or below zero" if values[index] <= 0 else "not finite"
         raise UsageError(
-            f"{where(index)}: the price {cells[index]} is {problem}. "
-            "Correct it, or leave the cell empty to mark a gap."
+            f"{where(index)}: the price {cells[index]} is {problem}. Correct it, or leave the cell empty to mark a gap."
         )
     return values
 
@@ -106,6 +105,5 @@ def _parse(cell: str, mark: str, index: int, where: Callable[[int], str]) -> flo
         with contextlib.suppress(ValueError):
             return float(text.replace(mark, "."))
     raise UsageError(
-        f"{where(index)}: {cell!r} is not a price like 1234{mark}5. "
-        "Correct it, or leave the cell empty to mark a gap."
+        f"{where(index)}: {cell!r} is not a price like 1234{mark}5. Correct it, or leave the cell empty to mark a gap."
     )

@@ -34,12 +34,14 @@ def read_prices(path: str | Path, date_order: str = "auto", decimal: str = "auto
     files = _files(Path(path).expanduser())
     notes: list[str] = []
     spellings: dict[str, str] = {}
-    parts = []
+    parts, written_days = [], []
     for number, file in enumerate(files):
         table = read_table(file)
         series, left_out = find_series(table)
         notes += table.notes + left_out
-        for part in _quotes(table, series, date_order, decimal, notes):
+        days = parse_dates(table.columns[table.date_column], date_order, table.where)
+        written_days.append(days)
+        for part in _quotes(table, series, days.astype(np.int64), decimal, notes):
             for ticker in part["ticker"].unique():
                 spellings.setdefault(_identity(ticker), unicodedata.normalize("NFKC", ticker))
             parts.append(part.assign(file=number))
@@ -54,6 +56,8 @@ def read_prices(path: str | Path, date_order: str = "auto", decimal: str = "auto
     closes = _fill(quotes, day, asset, files, notes)
     tickers = tuple(spellings[key] for key in keys)
     dates = dates.astype("datetime64[D]")
+    if len(empty := np.setdiff1d(np.concatenate(written_days), dates)):
+        notes.append(f"Gaps in every asset, left out: {_count_days(len(empty))}, first {empty[0]}.")
     return Prices(dates, tickers, closes, (*notes, *_describe(dates, tickers, closes)))
 
 
@@ -81,10 +85,9 @@ def _files(path: Path) -> list[Path]:
 
 
 def _quotes(
-    table: Table, series: list[Series], date_order: str, decimal: str, notes: list[str]
+    table: Table, series: list[Series], days: np.ndarray, decimal: str, notes: list[str]
 ) -> Iterator[pd.DataFrame]:
     """A frame per series, with a row for each price: ticker, day, close and line."""
-    days = parse_dates(table.columns[table.date_column], date_order, table.where).astype(np.int64)
     lines = np.asarray(table.lines)
     columns = [table.columns[column] for one in series for column in one.columns]
     mark = MARKS.get(decimal) or find_decimal_mark(columns, table.separator, table.where)
@@ -106,14 +109,10 @@ def _quotes(
         for ticker in sorted(set(tickers) - set(tickers[known]) - {""}):
             notes.append(f"{table.path.name}: left out {ticker}, which has no prices.")
         named = pd.Series(tickers[known], dtype=object)
-        yield pd.DataFrame(
-            {"ticker": named, "day": days[known], "close": closes[known], "line": lines[known]}
-        )
+        yield pd.DataFrame({"ticker": named, "day": days[known], "close": closes[known], "line": lines[known]})
 
 
-def _fill(
-    quotes: pd.DataFrame, day: np.ndarray, asset: np.ndarray, files: list[Path], notes: list[str]
-) -> np.ndarray:
+def _fill(quotes: pd.DataFrame, day: np.ndarray, asset: np.ndarray, files: list[Path], notes: list[str]) -> np.ndarray:
     """The [days, assets] grid. A repeated quote must agree with the first."""
     closes = np.full((day.max() + 1, asset.max() + 1), np.nan)
     values = quotes["close"].to_numpy()
@@ -133,6 +132,10 @@ def _fill(
     return closes
 
 
+def _count_days(count: int) -> str:
+    return "1 day" if count == 1 else f"{count} days"
+
+
 def _describe(dates: np.ndarray, tickers: tuple[str, ...], closes: np.ndarray) -> Iterator[str]:
     late, gaps, ended, jumps = [], [], [], []
     for ticker, column in zip(tickers, closes.T, strict=True):
@@ -141,7 +144,7 @@ def _describe(dates: np.ndarray, tickers: tuple[str, ...], closes: np.ndarray) -
             late.append(f"{ticker} ({dates[days[0]]})")
         if missing := days[-1] - days[0] + 1 - len(days):
             first = days[np.argmax(np.diff(days) > 1)] + 1
-            gaps.append(f"{ticker} ({missing} {'day' if missing == 1 else 'days'}, first {dates[first]})")
+            gaps.append(f"{ticker} ({_count_days(missing)}, first {dates[first]})")
         if days[-1] < len(dates) - 1:
             ended.append(f"{ticker} ({dates[days[-1]]})")
         moves = np.diff(np.log(column[days]))

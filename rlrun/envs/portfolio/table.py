@@ -184,9 +184,7 @@ def _find_header(path: Path, rows: list[Row], date_column: int) -> tuple[int, in
     raise UsageError(f"{path} has no rows of prices. {_EXAMPLE}")
 
 
-def _dated_rows(
-    path: Path, rows: list[Row], headers: list[list[str]], date_column: int
-) -> tuple[list[Row], list[str]]:
+def _dated_rows(path: Path, rows: list[Row], headers: list[list[str]], date_column: int) -> tuple[list[Row], list[str]]:
     """Leave out remarks, repeated headers and a footer. A row of prices needs its date."""
     body: list[Row] = []
     skipped: list[int] = []
@@ -197,9 +195,7 @@ def _dated_rows(
         date = _cell(cells, date_column)
         if date[:1].isdigit() or (has_digit(date) and (is_written_date(date) or any(map(is_number, cells)))):
             if undated:
-                raise UsageError(
-                    f"{path}, row {undated[0]}: prices without a date. Add it, or delete the row."
-                )
+                raise UsageError(f"{path}, row {undated[0]}: prices without a date. Add it, or delete the row.")
             body.append(row)
         elif cells not in headers:
             skipped.append(line)

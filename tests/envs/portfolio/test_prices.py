@@ -155,14 +155,18 @@ def test_a_missing_file_gets_the_nearest_name(read, tmp_path):
 
 
 def test_oddities_are_reported(read):
-    prices = read(
-        "date,LATE,GAP,ENDS,SPLIT\n2024-01-11,,1,1,8\n2024-01-12,1,null,1,8\n2024-01-15,1,1,#N/A,2\n"
-    )
+    prices = read("date,LATE,GAP,ENDS,SPLIT\n2024-01-11,,1,1,8\n2024-01-12,1,null,1,8\n2024-01-15,1,1,#N/A,2\n")
     late, gap, ends, split = prices.notes
     assert "LATE (2024-01-12)" in late
     assert "GAP (1 day, first 2024-01-12)" in gap
     assert "ENDS (2024-01-12)" in ends
     assert "SPLIT (×0.25 on 2024-01-15)" in split
+
+
+def test_a_day_without_any_price_is_left_out_and_reported(read):
+    prices = read("Date,Open,Close\n2024-01-11,1,1\n2024-01-12,null,null\n2024-01-15,1,1\n")
+    assert prices.closes.shape == (2, 1)
+    assert prices.notes == ("Gaps in every asset, left out: 1 day, first 2024-01-12.",)
 
 
 def test_shared_files_match_pandas(shared_data):
