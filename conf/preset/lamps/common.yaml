@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 300_000
+total_steps: 200_000
 env: {num_envs: 16}
 # A choice affects only its own frame's reward. With less entropy, lamps settle on a few spots for good.
 algo: {gamma: 0.0, rollout_steps: 16, normalize_advantages: true, entropy_coef: 0.12}
