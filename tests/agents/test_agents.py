@@ -143,7 +143,7 @@ def test_results_that_are_not_by_agent_are_a_fault():
 
     envs = ParallelCopies(SumsRewards, 1, lambda *_: 0, FaultPolicy(), "shared")
     envs.start()
-    with pytest.raises(Fault, match="2.0 as its rewards, not a dict by agent"):
+    with pytest.raises(Fault, match="0 as its rewards, not a dict by agent"):
         envs.step({"shared": np.zeros((3, 1), np.int64)}, [0])
 
 

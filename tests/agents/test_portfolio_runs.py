@@ -36,6 +36,7 @@ def test_the_report_agrees_with_the_loaded_policy_on_the_test_period(train, cli)
     assert values["policy"].iloc[-1] == pytest.approx(1 + result["total_return"])
     assert values["equal_weight"].iloc[-1] == pytest.approx(1 + result["equal_weight"]["total_return"])
     assert values["date"].iloc[-1] == result["period"]["end"] == str(market.prices.dates[-1])
+    assert result["validation_return"] == rows(run)[-1]["eval/return"] != result["mean_return"]
     assert "Equal weights" in (run.dir / "report.txt").read_text()
     assert (run.dir / "equity.png").read_bytes().startswith(b"\x89PNG")
     assert json.loads(cli("eval", run.dir, "--json", "--episodes", 2).stdout).items() >= result.items()

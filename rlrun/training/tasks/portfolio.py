@@ -94,6 +94,10 @@ class PortfolioTask(StepTask):
             "equal_weight": report.summarise(self._histories["equal_weight"], per_year),
             "period": {"name": period, "start": str(dates[days.start + 1]), "end": str(dates[days.stop])},
         }
+        if trial.final:
+            # A search that ranked its trials by the test period would tune on it.
+            validation = super().evaluate(actors, Trial(False, 1))
+            self._result["validation_return"] = validation.as_dict()["mean_return"]
         return Evaluation(evaluation.returns, evaluation.figures | self._result)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
