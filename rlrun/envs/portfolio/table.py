@@ -173,7 +173,7 @@ def _find_header(path: Path, rows: list[Row], date_column: int) -> tuple[int, in
         if plain_name(date) in _DATE_NAMES and not any(map(is_written_date, others)):
             names_row = index
         elif names_row is not None:
-            if re.search(r"\d", date) or (any(map(is_number, others)) and not date.isalpha()):
+            if re.search(r"\d", date) or (any(map(is_number, others)) and plain_name(date) != "ticker"):
                 return names_row, index
         elif is_written_date(date) and any(map(is_number, others)):
             while index and re.match(r"\d", _cell(rows[index - 1][1], date_column)):
@@ -193,7 +193,8 @@ def _dated_rows(path: Path, rows: list[Row], headers: list[list[str]], date_colu
     for row in rows:
         line, cells = row
         date = _cell(cells, date_column)
-        if date[:1].isdigit() or (has_digit(date) and (is_written_date(date) or any(map(is_number, cells)))):
+        usual = date[:1].isdigit() and len(cells) - cells.count("") > 1
+        if usual or (has_digit(date) and (is_written_date(date) or any(map(is_number, cells)))):
             if undated:
                 raise UsageError(f"{path}, row {undated[0]}: prices without a date. Add it, or delete the row.")
             body.append(row)

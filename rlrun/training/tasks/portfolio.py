@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rlrun.algos.ranks import Ranks
@@ -45,9 +46,7 @@ class PortfolioTask(StepTask):
         prices = read_prices(env.prices, env.date_order, env.decimal)
         if prices.notes:
             message = "the prices are irregular." + "".join(f"\n    {note}" for note in prices.notes)
-            self.warn(
-                Record("prices_irregular", message, "If any of this is a surprise, check the file.", "env")
-            )
+            self.warn(Record("prices_irregular", message, "If any of this is a surprise, check the file.", "env"))
         return Market.of(prices)
 
     @functools.cached_property
@@ -70,13 +69,12 @@ class PortfolioTask(StepTask):
 
     def _warn_of_untrained(self, envs: Copies) -> None:
         listed = self.market.listed[: self.periods["train"].stop].any(axis=0)
-        absent = {name for name, seen in zip(agent_names(self.market), listed, strict=True) if not seen}
+        names = agent_names(self.market)
+        absent = {names[asset] for asset in np.flatnonzero(~listed)}
         if untrained := [spec.who or "" for spec in envs.specs.values() if absent.issuperset(spec.agents)]:
             who = ", ".join(untrained)
             message = f"the training period has no prices for {who}, so they will trade untrained."
-            hint = (
-                "Set env.policies=shared, so that all assets use one policy, or a later env.validation_start."
-            )
+            hint = "Set env.policies=shared, so that all assets use one policy, or a later env.validation_start."
             self.warn(Record("agent_untrained", message, hint, "env", agent=who))
 
     def evaluate(self, actors: Actors, trial: Trial) -> Evaluation:
@@ -101,7 +99,7 @@ class PortfolioTask(StepTask):
         return Evaluation(evaluation.returns, evaluation.figures | self._result)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
-        return report.table(_title(result), {"policy": result, "equal_weight": result["equal_weight"]})
+        return report.table(_title(result), {"policy": dict(result), "equal_weight": result["equal_weight"]})
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Of the final evaluation, which has just run."""
