@@ -118,7 +118,9 @@ class StepTask(Task):
         return frames, float(getattr(env, "metadata", {}).get("render_fps") or 30)
 
     def _cut(self, envs: Copies) -> int:
-        return self.config.eval.max_episode_steps or envs.time_limit or UNLIMITED_EPISODE_CUT
+        # A cut would lose all of a delayed reward, so such episodes may be as long as in training.
+        longest = self.config.algo.max_episode_steps if envs.delayed_rewards else 0
+        return self.config.eval.max_episode_steps or envs.time_limit or max(UNLIMITED_EPISODE_CUT, longest)
 
     def _noise(self, purpose: str) -> np.random.Generator | None:
         return None if self.config.eval.deterministic else generator(self.config.seed, purpose, "actions")
