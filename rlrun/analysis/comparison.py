@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rlrun.analysis.discover import Excluded, discover
 from rlrun.analysis.results import FINAL_RETURN, Result, Unusable, read_result, unknown_metric
-from rlrun.analysis.settings import Settings, differing, labels
+from rlrun.analysis.settings import Settings, differing, labels, short_labels
 from rlrun.analysis.stats import ALPHA, Estimate, estimate, holm, p_value, same
 
 
@@ -17,7 +17,8 @@ from rlrun.analysis.stats import ALPHA, Estimate, estimate, holm, p_value, same
 class Group:
     """Runs that differ in their seed alone."""
 
-    label: str
+    label: str  # sets it apart from all other groups
+    name: str  # sets it apart within its env
     runs: Sequence[Result]
     settings: dict[str, str]  # all that differs from some other group
     value: Estimate
@@ -77,7 +78,7 @@ def compare(folders: Sequence[Path], metric: str = FINAL_RETURN, timed_out: bool
             results.append(read_result(folder, metric, timed_out))
         except Unusable as error:
             unusable.append(error)
-            excluded.append(Excluded(folder, str(error)))
+            excluded.append(Excluded(folder, str(error), found.jobs.get(folder, "")))
     if not results and (mistake := unknown_metric(metric, unusable)):
         raise mistake
 
@@ -87,13 +88,14 @@ def compare(folders: Sequence[Path], metric: str = FINAL_RETURN, timed_out: bool
         if first is not result:
             outcome = "" if same(first.value, result.value) else f", with another result ({result.value:.6g})"
             reason = f"repeats the settings and seed ({result.seed}) of {first.folder}{outcome}"
-            excluded.append(Excluded(result.folder, reason))
+            excluded.append(Excluded(result.folder, reason, found.jobs.get(result.folder, "")))
     lost: dict[object, set[object]] = defaultdict(set)
     for run in unusable:
         if run.settings and run.seed not in by_settings.get(run.settings.identity, ()):
             lost[run.settings.identity].add(run.seed)
 
     rankings = rank([list(runs.values()) for runs in by_settings.values()], lost)
+    excluded.sort(key=lambda item: (item.run.parent, len(item.run.name), item.run.name))
     return Comparison(metric, rankings, excluded, _notes(rankings, found.repeats))
 
 
@@ -106,9 +108,9 @@ def rank(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -> l
 
 def _groups(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -> list[Group]:
     settings = [
-        replace(runs[0].settings, typed=frozenset().union(*(run.settings.typed for run in runs)))
-        for runs in samples
+        replace(runs[0].settings, typed=frozenset().union(*(run.settings.typed for run in runs))) for runs in samples
     ]
+    names = _names_within_envs(settings)
     keys = differing(settings)
     groups = []
     for label, own, runs in zip(labels(settings), settings, samples, strict=True):
@@ -116,6 +118,7 @@ def _groups(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -
         seconds = [run.seconds for run in runs if run.seconds is not None]
         group = Group(
             label=label,
+            name=names.get(own.identity, label),
             runs=runs,
             settings={key: own.values[key] for key in keys if key in own.values},
             value=estimate([run.value for run in runs]),
@@ -126,6 +129,18 @@ def _groups(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -
         )
         groups.append(group)
     return groups
+
+
+def _names_within_envs(settings: Sequence[Settings]) -> dict[object, str]:
+    by_task = defaultdict(list)
+    for own in settings:
+        by_task[own.task().identity].append(own)
+    return {
+        own.identity: name
+        for members in by_task.values()
+        if len(members) > 1
+        for own, name in zip(members, short_labels(members), strict=True)
+    }
 
 
 def _by_env(groups: list[Group]) -> list[Ranking]:
@@ -184,9 +199,7 @@ def _notes(rankings: list[Ranking], repeats: int) -> list[str]:
     for group in groups:
         if group.missing:
             total = group.missing + group.value.n
-            notes.append(
-                f"{group.label}: {group.missing} of {total} seeds have no result; the rest may flatter it."
-            )
+            notes.append(f"{group.label}: {group.missing} of {total} seeds have no result; the rest may flatter it.")
         if len({run.code for run in group.runs}) > 1:
             notes.append(f"{group.label}: its runs were made by different versions of the code.")
         notes += [f"{run.folder}: {run.remark}." for run in group.runs if run.remark]

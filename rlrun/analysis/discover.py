@@ -18,12 +18,17 @@ _NO_RUNS_INSIDE = {"wandb", "checkpoints", "fault"}
 class Excluded:
     run: Path
     reason: str
+    job: str = ""  # in a sweep, the overrides that set it apart
+
+    def __str__(self) -> str:
+        return f"{self.run} ({self.job}): {self.reason}" if self.job else f"{self.run}: {self.reason}"
 
 
 @dataclass
 class Found:
     runs: list[Path] = field(default_factory=list)
     excluded: list[Excluded] = field(default_factory=list)
+    jobs: dict[Path, str] = field(default_factory=dict)  # what each job of a sweep is called
     repeats: int = 0  # runs that more than one of the given paths lead to
 
 
@@ -44,6 +49,7 @@ def discover(folders: Sequence[Path]) -> Found:
                 runs.setdefault(item.resolve(), item)
     found.runs = list(runs.values())
     found.excluded = [item for place, item in excluded.items() if place not in runs]
+    found.jobs = {path: excluded[place].job for place, path in runs.items() if place in excluded}
     return found
 
 
@@ -59,9 +65,7 @@ def _search(folder: Path, visited: set[Path]) -> list[Path | Excluded]:
     is_run = bool(names & _RUN_FILES) or {"config.yaml", "checkpoints"} <= names
     items: list[Path | Excluded] = [folder] if is_run else []
     for entry in entries:
-        skipped = entry.name.startswith(".") or (
-            entry.name in _NO_RUNS_INSIDE and (is_run or "sweep.json" in names)
-        )
+        skipped = entry.name.startswith(".") or (entry.name in _NO_RUNS_INSIDE and (is_run or "sweep.json" in names))
         if os.path.isdir(entry) and not skipped:
             items += _search(folder / entry.name, visited)
         elif entry.is_symlink() and not os.path.exists(entry) and not skipped:
@@ -75,13 +79,15 @@ def _planned_jobs(sweep: Path) -> list[Excluded]:
     """Every job of a sweep, as never started. `discover` withdraws those whose run it finds."""
     try:
         jobs = json.loads((sweep / "sweep.json").read_bytes())["jobs"]
-        return [Excluded(sweep / job["dir"], _why_no_run(job)) for job in jobs]
+        return [
+            Excluded(sweep / job["dir"], _why_no_run(job), job.get("label") or " ".join(job["overrides"]))
+            for job in jobs
+        ]
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return [Excluded(sweep / "sweep.json", "damaged, so jobs that never started cannot be listed")]
 
 
 def _why_no_run(job: Mapping[str, Any]) -> str:
-    name = job.get("label") or " ".join(job["overrides"])
     if job.get("status") in ("finished", "timed_out"):
-        return f"its run is gone from the sweep's folder ({name})"
-    return f"never started ({name})" + (f": {job['cause']}" if job.get("cause") else "")
+        return "its run is gone from the sweep's folder"
+    return "never started" + (f": {job['cause']}" if job.get("cause") else "")

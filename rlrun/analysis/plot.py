@@ -27,17 +27,11 @@ def plot_curves(comparison: Comparison, path: Path) -> None:
     grid = figure.subplots(len(rankings), 2, squeeze=False, width_ratios=(3, 1.3))
     for (left, right), ranking in zip(grid, rankings, strict=True):
         groups = ranking.groups[: len(COLOURS)]
-        cut = (
-            f" (the highest {len(groups)} of {len(ranking.groups)} groups)"
-            if groups != ranking.groups
-            else ""
-        )
+        cut = f" (the highest {len(groups)} of {len(ranking.groups)} groups)" if groups != ranking.groups else ""
         left.set_title(_wrapped(ranking.env + cut, 70), loc="left", fontweight="bold")
         _curves(left, groups)
         _results(right, groups)
-        right.set_xlabel(
-            _wrapped(f"{wording.metric_name(comparison.metric)}: seeds, mean and 95% interval", 32)
-        )
+        right.set_xlabel(_wrapped(f"{wording.metric_name(comparison.metric)}: seeds, mean and 95% interval", 32))
         for axes in (left, right):
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
@@ -51,10 +45,8 @@ def _curves(axes: Axes, groups: Sequence[Group]) -> None:
             continue
         steps, values = align(curves)
         mean = values.mean(axis=0)
-        label = _wrapped(f"{group.label} (n = {len(curves)})", 60)
-        axes.plot(
-            steps, mean, color=colour, label=label, marker="o" if len(steps) < 15 else None, markersize=3
-        )
+        label = _wrapped(f"{group.name} (n = {len(curves)})", 60)
+        axes.plot(steps, mean, color=colour, label=label, marker="o" if len(steps) < 15 else None, markersize=3)
         if len(curves) > 1:
             half = half_width(values)
             axes.fill_between(steps, mean - half, mean + half, color=colour, alpha=0.16, linewidth=0)
@@ -70,7 +62,9 @@ def _curves(axes: Axes, groups: Sequence[Group]) -> None:
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set(xlabel="env steps", ylabel=_wrapped(f"{', '.join(sorted(keys))}: mean and 95% interval", 50))
-    axes.legend(fontsize=9, framealpha=0.7, edgecolor="none")
+    # A tall legend would hide the curves, and the other panel names the colours too.
+    if sum(1 + len(group.name) // 40 for group in groups) <= len(COLOURS):
+        axes.legend(fontsize=9, framealpha=0.7, edgecolor="none")
 
 
 def _results(axes: Axes, groups: Sequence[Group]) -> None:
@@ -80,7 +74,7 @@ def _results(axes: Axes, groups: Sequence[Group]) -> None:
         axes.plot([run.value for run in group.runs], heights, ".", color=colour, alpha=0.55)
         half = None if value.ci_high is None else value.ci_high - value.mean
         axes.errorbar(value.mean, row, xerr=half, color=colour, marker="D", markersize=5, capsize=3)
-    axes.set_yticks(range(len(groups)), [_wrapped(group.label, 28) for group in groups], fontsize=9)
+    axes.set_yticks(range(len(groups)), [_wrapped(group.name, 28) for group in groups], fontsize=9)
     axes.set_ylim(len(groups) - 0.4, -0.5)
     axes.locator_params(axis="x", nbins=4)
 

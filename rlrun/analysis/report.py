@@ -47,7 +47,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
             for ranking in rankings
             for pair in ranking.pairs
         ],
-        "excluded": [{"run": str(item.run), "reason": item.reason} for item in comparison.excluded],
+        "excluded": [{"run": str(item.run), "reason": item.reason, "job": item.job} for item in comparison.excluded],
         "notes": [line for ranking in rankings for line in wording.findings(ranking)] + comparison.notes,
     }
 
@@ -65,12 +65,13 @@ def show(comparison: Comparison) -> None:
             table.add_row(*row)
         console.print(wording.title(comparison, ranking), style="bold", soft_wrap=True)
         console.print(table)
-        console.print("", *wording.findings(ranking), sep="\n", soft_wrap=True)
+        if findings := wording.findings(ranking):
+            console.print("", *findings, sep="\n", soft_wrap=True)
         console.print()
     lines = wording.method(comparison) + comparison.notes
     if comparison.excluded:
         lines += [f"Excluded ({len(comparison.excluded)}):"]
-        lines += [f"  {item.run}: {item.reason}" for item in comparison.excluded]
+        lines += [f"  {item}" for item in comparison.excluded]
     for line in lines:
         console.print(line, soft_wrap=True)
 
@@ -165,5 +166,5 @@ def _markdown(comparison: Comparison) -> str:
         ]
     blocks += [f"![Learning curves]({PLOT})", *map(escaped, wording.method(comparison) + comparison.notes)]
     if comparison.excluded:
-        blocks += ["## Excluded", bullets([f"{item.run}: {item.reason}" for item in comparison.excluded])]
+        blocks += ["## Excluded", bullets([str(item) for item in comparison.excluded])]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -50,9 +50,7 @@ def read_result(path: Path, metric: str, timed_out: bool) -> Result:
         folder = RunFolder.open(path)
         record, config = folder.record, folder.read_config()
     except (UsageError, OSError) as error:
-        reason = (
-            str(error).replace(f"{path.absolute()}/", "").removeprefix(f"{path}/").removeprefix(f"{path} ")
-        )
+        reason = str(error).replace(f"{path.absolute()}/", "").removeprefix(f"{path}/").removeprefix(f"{path} ")
         raise Unusable(reason) from error
     if not isinstance(seed := config.get("seed"), int):
         raise Unusable("config.yaml is damaged: it has no seed")
@@ -76,9 +74,7 @@ def unknown_metric(metric: str, unusable: Sequence[Unusable]) -> UsageError | No
     known = sorted({key for error in unusable for key in error.metrics})
     if not known or metric in known or metric == FINAL_RETURN:
         return None
-    return UsageError(
-        f"No run has the metric {metric}.{did_you_mean(metric, known)} They have: {', '.join(known)}."
-    )
+    return UsageError(f"No run has the metric {metric}.{did_you_mean(metric, known)} They have: {', '.join(known)}.")
 
 
 def _result(

@@ -1,6 +1,7 @@
 """Which settings split runs into groups, which of them make an env, and a short label for each group."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,9 +48,7 @@ class Settings:
     def of(cls, config: Mapping[str, Any], record: Mapping[str, Any]) -> Self:
         """From the contents of a run's config.yaml and run.json."""
         flat = flatten({str(key): value for key, value in config.items()})
-        values = {
-            key: _text(value) for key, value in flat.items() if value != {} and not _under(key, _IGNORED)
-        }
+        values = {key: _text(value) for key, value in flat.items() if value != {} and not _under(key, _IGNORED)}
         typed = _typed(record)
         # A key that was tied to the seed is one more seed, and so is the file that it names.
         seeded = {key: text for key, text in typed.items() if "${seed}" in text and key in values}
@@ -64,9 +63,7 @@ class Settings:
         for group in CHOICES:
             # Two options with the same values are the same settings, whatever they are called.
             name = values.pop(f"{group}.name", None) or choices.get(group) or values.get(f"{group}.kind")
-            generic = name in (None, "custom") or (
-                group == "env" and name in ("gym", "problem", "pettingzoo")
-            )
+            generic = name in (None, "custom") or (group == "env" and name in ("gym", "problem", "pettingzoo"))
             if generic and (reference := values.get(f"{group}.id")):
                 names[group] = f"{group}.id={PurePath(reference).name if '.py:' in reference else reference}"
             elif name:
@@ -77,9 +74,7 @@ class Settings:
 
     def stopped_at(self, max_time: float | None) -> "Settings":
         """These settings, for a run that its time limit cut short."""
-        return Settings(
-            {**self.values, "timed_out_at": _text(max_time)}, self.choices, self.typed | {"timed_out_at"}
-        )
+        return Settings({**self.values, "timed_out_at": _text(max_time)}, self.choices, self.typed | {"timed_out_at"})
 
     @property
     def identity(self) -> frozenset[tuple[str, str]]:
@@ -129,6 +124,14 @@ def labels(groups: Sequence[Settings]) -> list[str]:
         kept = [part for part in head if part.partition("=")[0] not in keys]
         result.append(" ".join(kept + parts) or "defaults")
     return result
+
+
+def short_labels(groups: Sequence[Settings]) -> list[str]:
+    """Labels for reading: the long decimals that a search draws are rounded, if they still differ then."""
+    exact = labels(groups)
+    pattern = r"(?<==)-?\d+\.\d{7,}(e-?\d+)?(?!\S)"
+    rounded = [re.sub(pattern, lambda match: f"{float(match[0]):.4g}", label) for label in exact]
+    return rounded if len(set(rounded)) == len(exact) else exact
 
 
 def _under(key: str, prefixes: Collection[str]) -> bool:

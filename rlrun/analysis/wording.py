@@ -11,9 +11,7 @@ MAX_PAIRS = 15
 
 
 def metric_name(metric: str) -> str:
-    return {FINAL_RETURN: "final evaluation return", AREA: "area under the learning curve"}.get(
-        metric, metric
-    )
+    return {FINAL_RETURN: "final evaluation return", AREA: "area under the learning curve"}.get(metric, metric)
 
 
 def title(comparison: Comparison, ranking: Ranking) -> str:
@@ -34,7 +32,7 @@ def cells(ranking: Ranking) -> list[list[str]]:
             interval = f"[{value.ci_low:{spec}}, {value.ci_high:{spec}}]"
         rows.append(
             [
-                group.label,
+                group.name,
                 f"{value.n} of {value.n + group.missing}" if group.missing else str(value.n),
                 f"{value.mean:{spec}}",
                 interval,
@@ -58,9 +56,7 @@ def findings(ranking: Ranking) -> list[str]:
             "The area under the learning curve shows how soon each got there."
         )
     elif capped:
-        lines.append(
-            f"{capped} of {runs} runs end at {ranking.ceiling:.6g}: a ceiling, where intervals run narrow."
-        )
+        lines.append(f"{capped} of {runs} runs end at {ranking.ceiling:.6g}: a ceiling, where intervals run narrow.")
 
     pairs = ranking.pairs
     if len(pairs) > MAX_PAIRS:
@@ -69,11 +65,9 @@ def findings(ranking: Ranking) -> list[str]:
     lines += [_sentence(pair, spec) for pair in pairs]
     if len(pairs) < len(ranking.pairs):
         supported = sum(pair.differs or pair.higher_area is not None for pair in ranking.pairs)
-        lines.append(
-            f"The data shows a difference in {supported} of all {len(ranking.pairs)} pairs: see the JSON."
-        )
+        lines.append(f"The data shows a difference in {supported} of all {len(ranking.pairs)} pairs: see the JSON.")
 
-    single = [group.label for group in ranking.groups if group.value.n == 1]
+    single = [group.name for group in ranking.groups if group.value.n == 1]
     if single and len(ranking.groups) > 1:
         which = ", ".join(single) if len(single) <= 3 else f"{len(single)} groups"
         lines.append(f"{which}: one seed, so cannot tell. Run more, as with -m seed=0,1,2,3,4.")
@@ -97,13 +91,13 @@ def method(comparison: Comparison) -> list[str]:
 def _sentence(pair: Pair, spec: str) -> str:
     a, b = pair.a, pair.b
     if pair.differs:
-        return f"{a.label} is higher than {b.label}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)})."
+        return f"{a.name} is higher than {b.name}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)})."
     if (winner := pair.higher_area) and a.area and b.area:
         loser, gap = b if winner is a else a, abs(a.area.mean - b.area.mean)
-        return f"{winner.label} has a larger area than {loser.label}, by {gap:{spec}} ({_p(pair.area_p)})."
+        return f"{winner.name} has a larger area than {loser.name}, by {gap:{spec}} ({_p(pair.area_p)})."
     evidence = [_p(pair.p)] if pair.p is not None else []
     evidence += [f"area {_p(pair.area_p)}"] if pair.area_p is not None else []
-    return f"{a.label} against {b.label}: cannot tell ({', '.join(evidence) or 'all equal'})."
+    return f"{a.name} against {b.name}: cannot tell ({', '.join(evidence) or 'all equal'})."
 
 
 def _p(p: float | None) -> str:

@@ -13,9 +13,7 @@ MAX_REASONS = 10
 
 def main(argv: list[str]) -> int:
     parser = Parser("compare", "Group runs by the settings that differ, seeds aside, and compare the groups.")
-    parser.add_argument(
-        "dirs", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of them"
-    )
+    parser.add_argument("dirs", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of them")
     parser.add_argument(
         "--metric",
         default="eval.mean_return",
@@ -23,9 +21,7 @@ def main(argv: list[str]) -> int:
         help="a key of metrics.jsonl (last value), a number in run.json, or area (default: %(default)s)",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the CSV, Markdown, JSON and PNG go")
-    parser.add_argument(
-        "--timed-out", action="store_true", help="show timed-out runs, as groups of their own"
-    )
+    parser.add_argument("--timed-out", action="store_true", help="show timed-out runs, as groups of their own")
     parser.add_argument("--wandb", action="store_true", help="also log the comparison to the runs' project")
     args = parser.parse_intermixed_args(argv)
 
@@ -37,7 +33,7 @@ def main(argv: list[str]) -> int:
     if not comparison.rankings:
         if args.json:
             print_json(report.as_json(comparison))
-        lines = [f"  {item.run}: {item.reason}" for item in comparison.excluded]
+        lines = [f"  {item}" for item in comparison.excluded]
         if len(lines) > MAX_REASONS:
             lines[MAX_REASONS:] = [f"  and {len(lines) - MAX_REASONS} more, which --json lists"]
         raise UsageError("\n".join(["There are no finished runs to compare.", *lines]))

@@ -51,9 +51,7 @@ def test_groups_and_corrected_verdicts(sweep, compare):
     result = compare(sweep)
     assert list(sizes(result).items()) == [("optim=adamw", 5), ("optim=hybrid", 5), ("optim=lion", 5)]
     best = result["groups"][0]
-    assert (best["mean"], best["iqm"], best["steps"], best["train_seconds"]) == pytest.approx(
-        (100, 299 / 3, 1000, 2)
-    )
+    assert (best["mean"], best["iqm"], best["steps"], best["train_seconds"]) == pytest.approx((100, 299 / 3, 1000, 2))
     assert (best["ci_low"], best["ci_high"]) == pytest.approx((96.6, 103.4), abs=1e-3)
     assert best["area"] == pytest.approx(75) and best["settings"]["optim.lr"] == "0.0003"
     assert [pair["verdict"] for pair in result["comparisons"]] == ["cannot tell", "higher", "higher"]
@@ -67,9 +65,7 @@ def test_the_report_and_its_files(sweep, capsys, compare):
     assert main([str(sweep)]) == 0
     text = capsys.readouterr().out
     assert "optim=adamw against optim=hybrid: cannot tell" in text and "corrected for 3 comparisons" in text
-    assert (
-        "optim=adamw is higher than optim=lion, by 50.0" in text and "late: interrupted at step 300" in text
-    )
+    assert "optim=adamw is higher than optim=lion, by 50.0" in text and "late: interrupted at step 300" in text
     out = sweep / "compare"
     with (out / "compare.csv").open() as file:
         assert [(row["label"], float(row["mean"])) for row in csv.DictReader(file)][-1] == ("optim=lion", 50)
@@ -116,9 +112,7 @@ def test_at_a_ceiling_the_area_tells_groups_apart(tmp_path, compare):
     for seed in range(5):
         write_run(tmp_path / f"slow{seed}", 500, seed, rise=800 + 10 * seed)
         write_run(tmp_path / f"fast{seed}", 500, seed, optim="lion", rise=200 + 10 * seed)
-        write_run(
-            tmp_path / f"long{seed}", 500, seed, keys={"total_steps": 9000}, steps=9000, rise=800 + seed
-        )
+        write_run(tmp_path / f"long{seed}", 500, seed, keys={"total_steps": 9000}, steps=9000, rise=800 + seed)
     result = compare()
     assert "Every run ends at 500: a ceiling" in result["notes"][0]
     assert {pair["verdict"] for pair in result["comparisons"]} == {"cannot tell"}
@@ -139,7 +133,7 @@ def test_nothing_is_dropped_or_pooled_silently(tmp_path, compare):
     (write_run(tmp_path / "s/cut", 99, 13) / "run.json").write_text('{"format": 1, "sta')
     (write_run(tmp_path / "s/lost", 99, 14) / "run.json").unlink()
     (write_run(tmp_path / "s/yaml", 99, 15) / "config.yaml").write_text("a: [")
-    jobs = [{"dir": name, "overrides": [f"seed={name}"]} for name in ("0", "1", "2", "16")]
+    jobs = [{"dir": name, "overrides": [f"seed={name}"]} for name in ("0", "1", "2", "16", "odd")]
     (tmp_path / "s/sweep.json").write_text(json.dumps({"jobs": jobs}))
     (tmp_path / "s/loop").symlink_to(tmp_path / "s")
     (tmp_path / "empty").mkdir()
@@ -165,6 +159,7 @@ def test_nothing_is_dropped_or_pooled_silently(tmp_path, compare):
     }
     assert reasons(result).keys() == expected.keys()
     assert [run for run, words in expected.items() if words not in reasons(result)[run]] == []
+    assert [item["job"] for item in result["excluded"] if item["job"]] == ["seed=16", "seed=odd"]
     assert any("more than once" in note for note in result["notes"])
     assert any("7 of 10 seeds have no result" in note for note in result["notes"])
 
@@ -242,13 +237,20 @@ def test_errors(tmp_path):
 
 def test_a_search_with_many_groups_and_odd_labels_stays_readable(tmp_path, capsys):
     for trial in range(30):
-        write_group(
-            tmp_path / str(trial), [trial, trial + 0.5][: 1 + trial % 2], keys={"note": f"[/b]|$\\x{trial}$"}
-        )
+        write_group(tmp_path / str(trial), [trial, trial + 0.5][: 1 + trial % 2], keys={"note": f"[/b]|$\\x{trial}$"})
     assert main(["."]) == 0
     text = capsys.readouterr().out
     assert "note=[/b]|$\\x29$" in text and "of all 105 pairs" in text and "15 groups: one seed" in text
     assert len(text.splitlines()) < 60
+
+
+def test_a_table_names_groups_by_what_differs_within_its_env(tmp_path, capsys):
+    for name, rate in {"a": 0.001234567891, "b": 0.004321987654}.items():
+        write_run(tmp_path / name, 1, keys={"optim.lr": rate})
+    write_run(tmp_path / "c", 1, optim="lion", keys={"env.id": "Acrobot-v1"})
+    assert main(["."]) == 0
+    assert "\noptim.lr=0.001235 " in capsys.readouterr().out
+    assert "env.id=CartPole-v1 optim=adamw optim.lr=0.001234567891," in (tmp_path / "compare/compare.csv").read_text()
 
 
 def test_logging_to_wandb_without_torch(sweep, tmp_path):
@@ -256,14 +258,10 @@ def test_logging_to_wandb_without_torch(sweep, tmp_path):
     environ = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     with MockServer() as server:
         command = [sys.executable, "-c", code, str(sweep), "--wandb", "--json"]
-        done = subprocess.run(
-            command, env=environ | server.environ, capture_output=True, text=True, check=True
-        )
+        done = subprocess.run(command, env=environ | server.environ, capture_output=True, text=True, check=True)
     assert len(json.loads(done.stdout)["groups"]) == 3 and f"wandb: {server.url}/team/demo" in done.stderr
     (run,) = server.runs.values()
     assert (run.info["groupName"], run.info["jobType"], run.exit_code) == ("sweep-1", "compare", 0)
-    table = next(
-        json.loads(body) for name, body in run.files.items() if name.startswith("media/table/groups")
-    )
+    table = next(json.loads(body) for name, body in run.files.items() if name.startswith("media/table/groups"))
     assert table["data"][0][:4] == ["optim=adamw", "env.id=CartPole-v1", 5, 100]
     assert (sweep / "compare/compare.png").read_bytes() in run.files.values()

@@ -64,9 +64,7 @@ def test_curves_are_aligned_only_where_all_have_data(rows):
 
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_intervals_cover_and_equal_groups_are_rarely_called_different(tmp_path, seeds):
-    templates = [
-        read_result(write_run(tmp_path / name, 1, optim=name), FINAL_RETURN, False) for name in OPTIMIZERS
-    ]
+    templates = [read_result(write_run(tmp_path / name, 1, optim=name), FINAL_RETURN, False) for name in OPTIMIZERS]
     trials, covered, claimed = 1000, 0, 0
     for trial in np.random.default_rng(0).normal(0, [[1], [1], [3]], (trials, 3, seeds)):
         groups = [

@@ -79,9 +79,7 @@ def sync(note):
     subprocess.run([sys.executable, "-m", *command], env=environ, check=True, capture_output=True, timeout=90)
 
 
-def test_without_a_key_everything_is_stored_offline_and_the_process_is_left_as_it_was(
-    tmp_path, server, capfd
-):
+def test_without_a_key_everything_is_stored_offline_and_the_process_is_left_as_it_was(tmp_path, server, capfd):
     def process_state():
         me = psutil.Process()
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
@@ -138,9 +136,7 @@ def test_a_key_in_netrc_goes_online_and_a_resumed_run_repeats_no_step(tmp_path, 
     run = server.runs["run1"]
     assert run.artifacts == ["model-run1"] and run.files["artifact/last.ckpt"] == b"weights"
     assert first.note() == f"wandb: {server.url}/team/demo/runs/run1"
-    assert run.exit_code == 3 and run.alerts == [
-        ("ERROR", "Stopped: nan_obs", "NaN in obs[2]. Check the env.")
-    ]
+    assert run.exit_code == 3 and run.alerts == [("ERROR", "Stopped: nan_obs", "NaN in obs[2]. Check the env.")]
     assert run.info["groupName"] == "sweep-1" and run.config["optim"] == CONFIG["optim"]
 
     start(tmp_path, [20, 30, 40], resumed=True, config=CONFIG | {"seed": 1}).finish({"status": "ok"}, 0, None)
@@ -197,9 +193,7 @@ def test_a_server_that_cannot_be_used_leaves_an_offline_run(tmp_path, server, ke
         monkeypatch.setenv("WANDB_API_KEY", "too-short")
     tracker = start(tmp_path, [4], mode="online")
     tracker.finish({}, 0, None)
-    assert (
-        tracker.note().startswith("wandb is offline (") and os.environ["WANDB_API_KEY"] not in tracker.note()
-    )
+    assert tracker.note().startswith("wandb is offline (") and os.environ["WANDB_API_KEY"] not in tracker.note()
     (run,) = read_offline(tmp_path)
     assert run.column("train/return") == [(4, 2)] and run.exit_code == 0
 
@@ -250,6 +244,29 @@ def test_a_setting_that_wandb_refuses_is_named(tmp_path):
     assert tracker.note().startswith("wandb failed (Invalid project name 'a/b'")
 
 
+@pytest.mark.slow  # the client asks every 15 seconds
+def test_the_stop_button_acts_like_ctrl_c(tmp_path, server, key):
+    server.stop_pressed, received = True, []
+    previous = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    tracker = start(tmp_path, [1])
+    try:
+        wait_for(lambda: received)
+    finally:
+        tracker.finish({}, 130, None)
+        signal.signal(signal.SIGINT, previous)
+    assert received == [signal.SIGINT] and server.runs["run1"].exit_code == 130
+
+
+@pytest.mark.parametrize("mode", ["offline", "disabled"])
+def test_wandbs_own_settings_file_is_followed(tmp_path, server, key, mode):
+    (tmp_path / "wandb").mkdir()
+    (tmp_path / "wandb/settings").write_text(f"[default]\nmode = {mode}\n")
+    tracker = start(tmp_path / "run", [1])
+    tracker.finish({}, 0, None)
+    assert server.traffic == b"" and len(read_offline(tmp_path / "run")) == (mode == "offline")
+    assert (tracker.note() is None) == (mode == "disabled")
+
+
 def test_wandb_mode_disabled_starts_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
     tracker = start(tmp_path, [1])
@@ -257,9 +274,7 @@ def test_wandb_mode_disabled_starts_nothing(tmp_path, monkeypatch):
     assert tracker.note() is None and not (tmp_path / "wandb").exists()
 
 
-def test_a_training_run_and_its_resumption_reach_wandb_without_their_secret(
-    train, cli, tmp_path, server, key
-):
+def test_a_training_run_and_its_resumption_reach_wandb_without_their_secret(train, cli, tmp_path, server, key):
     (tmp_path / "locked.py").write_text(
         "import gymnasium\ndef make(api_key):\n  print(api_key)\n  return gymnasium.make('CartPole-v1')\n"
     )

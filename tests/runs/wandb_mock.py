@@ -91,6 +91,7 @@ class MockServer:
         self.traffic = b""
         self.status = 200
         self.silent = False
+        self.stop_pressed = False
         self.closed = threading.Event()
         self._lock = threading.Lock()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -123,7 +124,7 @@ class MockServer:
             elif path.startswith("/upload/"):
                 _, _, run_id, name = path.split("/", 3)
                 self.runs[run_id].files[name] = body
-            return {}
+            return {"stopped": self.stop_pressed}
 
     def _stream(self, run, request):
         files = request.get("files", {})
@@ -160,9 +161,7 @@ class MockServer:
                 "logLineCount": 0,
                 "wandbConfig": json.dumps({"t": 1}),
             }
-            return {
-                "model": {"id": "p", "name": "p", "entity": {"id": "e", "name": "team"}, "bucket": bucket}
-            }
+            return {"model": {"id": "p", "name": "p", "entity": {"id": "e", "name": "team"}, "bucket": bucket}}
         if operation == "CreateRunFiles":
             base = f"{self.url}/upload/{variables['run']}"
             files = [{"name": name, "uploadUrl": f"{base}/{name}"} for name in variables["files"]]
@@ -171,6 +170,8 @@ class MockServer:
             alert = (variables["severity"], variables["title"], variables["text"])
             self.runs[variables["runName"]].alerts.append(alert)
             return {"notifyScriptableRunAlert": {"success": True}}
+        if operation == "RunStoppedStatus":
+            return {"project": {"run": {"stopped": self.stop_pressed}}}
         if "Artifact" in operation:
             return self._artifact(operation, variables)
         if "Viewer" in operation:
