@@ -27,7 +27,7 @@ def serve(pipe: Connection) -> None:
     except UsageError as error:
         pipe.send(error)
         return
-    masks = mask_method(env)
+    masks, has_agents = mask_method(env), hasattr(env, "possible_agents")
     pipe.send(_facts(env) | {"has_mask_method": callable(masks)})
     with contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext():
         while True:
@@ -37,7 +37,7 @@ def serve(pipe: Connection) -> None:
                     random.seed(argument)
                     np.random.seed(argument)
                 result = env.reset(seed=argument) if call == "reset" else env.step(argument)
-                extras = (masks() if callable(masks) else None, list(getattr(env, "agents", None) or ()))
+                extras = (masks() if callable(masks) else None, list(env.agents) if has_agents else [])
                 answer = _pickled(result, extras)
             except Exception as error:
                 answer = pickle.dumps(as_env_error(error, call))
@@ -60,9 +60,7 @@ def _needed(info: dict[Any, Any]) -> dict[Any, Any]:
 def _facts(env: Any) -> dict[str, Any]:
     if hasattr(env, "possible_agents"):
         agents = list(env.possible_agents)
-        spaces = {
-            name: {a: getattr(env, name)(a) for a in agents} for name in ("observation_space", "action_space")
-        }
+        spaces = {name: {a: getattr(env, name)(a) for a in agents} for name in ("observation_space", "action_space")}
         return {"possible_agents": agents, **spaces}
     return {
         "observation_space": env.observation_space,

@@ -44,13 +44,11 @@ class PolicyWatcher:
         largest_value = largest_reward / max(1 - self.settings.gamma, 1e-3)
         if value_loss > VALUE_LOSS_HIGH and largest_value**2 > value_loss / 100:
             message = (
-                f"{self.whose} value loss is {spell(value_loss)}, as rewards reach {spell(largest_reward)}."
+                f"{self.whose} value loss is {spell(value_loss)}, as rewards or returns reach {spell(largest_reward)}."
             )
             yield self._record("value_loss_runaway", message, "Set algo.normalize_returns=true.", "env")
         elif value_loss > 100 * (largest_value**2 + 100):
-            message = (
-                f"{self.whose} value loss is {spell(value_loss)}, far more than the rewards can explain."
-            )
+            message = f"{self.whose} value loss is {spell(value_loss)}, far more than the rewards can explain."
             hint = f"Lower optim.lr={self.settings.lr:g}, or set model.normalize_obs=true."
             yield self._record("value_loss_runaway", message, hint, "optimizer")
 
@@ -58,13 +56,13 @@ class PolicyWatcher:
         coefficient = f"algo.entropy_coef={self.settings.entropy_coef:g}"
         if "guards/std_max" in signals:
             if signals["guards/std_max"] > STD_HIGH:
-                message = f"{self.whose} entropy is exploding: its action std has grown to {signals['guards/std_max']:.3g}"
+                message = (
+                    f"{self.whose} entropy is exploding: its action std has grown to {signals['guards/std_max']:.3g}"
+                )
                 hint = f"Lower {coefficient}: for Box actions the bonus rewards an ever larger std."
                 if not self.settings.entropy_coef:
                     hint = f"With {coefficient} already, lower optim.lr or model.init_log_std."
-                yield self._record(
-                    "entropy_exploding", f"{message}, with {coefficient}.", hint, "model", "log_std"
-                )
+                yield self._record("entropy_exploding", f"{message}, with {coefficient}.", hint, "model", "log_std")
             if signals["guards/std_min"] < STD_LOW:
                 message = f"{self.whose} action std has collapsed to {signals['guards/std_min']:.3g}, near its bound."
                 hint = f"Raise {coefficient}, or lower optim.lr."
@@ -83,16 +81,12 @@ class PolicyWatcher:
             message = f"one iteration moves {self.whose} weights by {change:.3g} times their size."
             yield self._record("step_too_large", message, f"{lower}.", "optimizer", "optim.lr")
         if signals.get("loss/kl", 0.0) > KL_HIGH:
-            message = (
-                f"{self.whose} KL per update has reached {spell(signals['loss/kl'])}; about 0.02 is usual."
-            )
+            message = f"{self.whose} KL per update has reached {spell(signals['loss/kl'])}; about 0.02 is usual."
             hint = f"{lower} or algo.epochs, or set algo.target_kl=0.03."
             yield self._record("kl_runaway", message, hint, "optimizer")
         if signals.get("guards/ratio_overflows"):
             message = f"{self.whose} probability ratio overflowed, and was clamped."
-            yield self._record(
-                "ratio_overflow", message, f"{lower}, or set algo.target_kl=0.03.", "optimizer"
-            )
+            yield self._record("ratio_overflow", message, f"{lower}, or set algo.target_kl=0.03.", "optimizer")
         if signals.get("guards/gradient_overflows"):
             message = f"{self.whose} gradient norm overflowed float32; it was clipped in float64."
             hint = "Look for very large inputs or rewards: set model.normalize_obs or algo.normalize_returns."
@@ -134,7 +128,8 @@ class EnvWatcher:
         """Widen the range that `name`, a policy's rewards or the episodes' returns or lengths, has covered."""
         known = self.seen["ranges"].get(name, (low, high))
         self.seen["ranges"][name] = (min(low, known[0]), max(high, known[1]))
-        if name.startswith("reward"):
+        # Returns count too, since a rare large reward may fall outside the rollouts that are looked at.
+        if "length" not in name:
             self.seen["largest_reward"] = max(self.seen["largest_reward"], -low, high)
 
     def improved(self, mean_return: float | None) -> bool:
@@ -156,9 +151,7 @@ class EnvWatcher:
                 "env",
             )
         varied = any(low != high for low, high in seen["ranges"].values())
-        if not varied and (
-            steps >= FLAT_STEPS or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= FLAT_EPISODES)
-        ):
+        if not varied and (steps >= FLAT_STEPS or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= FLAT_EPISODES)):
             yield Record(
                 "no_learning_signal",
                 f"neither the reward nor the episode length has varied in {steps:,} steps: there is nothing to learn from.",

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import os
 import re
 import secrets
@@ -10,7 +11,7 @@ import shutil
 import signal
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,7 @@ EXIT_CODES = {"finished": 0, "timed_out": 0, "failed": 3}
 def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Run:
     """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
     config: Config = with_absolute_paths(composed.config)
-    env = (
-        re.split(r"[:/]", getattr(config.env, "id", ""))[-1] if config.env.name == "gym" else config.env.name
-    )
+    env = re.split(r"[:/]", getattr(config.env, "id", ""))[-1] if config.env.name == "gym" else config.env.name
     record = {
         "format": FORMAT,
         "id": secrets.token_hex(6),
@@ -80,9 +79,7 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
         before, stored = dict(folder.record), (folder.path / "config.yaml").read_bytes()
         entry = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "step": 0, "changes": changes}
         entry |= {"after_fault": before["fault"]} if before.get("fault") else {}
-        folder.update(
-            status="running", eval=None, fault=None, error=None, resumes=[*before["resumes"], entry]
-        )
+        folder.update(status="running", eval=None, fault=None, error=None, resumes=[*before["resumes"], entry])
         folder.write_config(config)
         try:
             return _conduct(_on_same_hardware(config, folder, changes), folder, notices, own_process)
@@ -128,7 +125,8 @@ def _conduct(config: Config, folder: RunFolder, notices: Sequence[str], own_proc
             journal.tracker = _tracker(config, folder)
             for notice in notices:
                 journal.say(notice)
-            from rlrun.training.lead import lead
+            with _without_collection(freeze=own_process):
+                from rlrun.training.lead import lead
 
             lines = lead(config, journal, interrupts)
             exit_code = EXIT_CODES.get(folder.record["status"], 128 + (interrupts.received or signal.SIGTERM))
@@ -147,6 +145,20 @@ def _conduct(config: Config, folder: RunFolder, notices: Sequence[str], own_proc
         if lines or note:
             journal.say("\n".join([*lines, *([note] if note else [])]))
     return Run(folder, exit_code)
+
+
+@contextlib.contextmanager
+def _without_collection(freeze: bool) -> Iterator[None]:
+    """Importing torch makes a million objects and no garbage; walking them costs a second or more."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if freeze:
+            gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def _tracker(config: Config, folder: RunFolder) -> Tracker:
@@ -172,7 +184,5 @@ def _tracker(config: Config, folder: RunFolder) -> Tracker:
 def _finish_tracking(config: Config, journal: RunJournal, exit_code: int) -> None:
     record, last = journal.folder.record, journal.folder.checkpoints / "last.ckpt"
     summary = {key: record[key] for key in ("status", "steps", "train_seconds")}
-    summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items() if key == "mean_return"}
-    journal.tracker.finish(
-        summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None
-    )
+    summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items()}
+    journal.tracker.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)

@@ -1,23 +1,21 @@
 """The callback that turns iterations into rows of metrics, evaluations and early warnings."""
 
 import time
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import lightning
 
-from rlrun.guards.records import Fault, Record
-from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
+from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
 from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.early_warnings import EarlyWarnings
 from rlrun.training.journal import Journal
 from rlrun.training.module import RLModule
 from rlrun.training.tasks.task import Task
 from rlrun.training.window import Window
 
 MIN_ROW_STEPS = 512
-SCALE_SAMPLES = 256
 
 
 class Monitor(lightning.Callback):
@@ -25,12 +23,7 @@ class Monitor(lightning.Callback):
 
     def __init__(self, task: Task, module: RLModule, journal: Journal, best_file: Path) -> None:
         self.task, self.module, self.journal, self.best_file = task, module, journal, best_file
-        self.config = config = task.config
-        settings = WatchedSettings(
-            config.total_steps, config.optim.lr, config.algo.entropy_coef, config.algo.gamma
-        )
-        self.watchers = {name: PolicyWatcher(settings, spec.who) for name, spec in task.specs.items()}
-        self.env_watcher = EnvWatcher()
+        self.config, self.warnings = task.config, EarlyWarnings(task.config, module)
         self.last_row = self.episodes = 0
         self.seconds = 0.0  # of training, less evaluation
         self.best: dict[str, Any] | None = None
@@ -69,19 +62,13 @@ class Monitor(lightning.Callback):
         self._tick()
         row: dict[str, float] = {"step": steps, **window.means(""), "train/episodes": self.episodes}
         row |= {key: sum(part[1][key] for part in shared) for key in shared[0][1]}
-        row["speed/steps_per_second"] = (steps - self._row_steps) / max(
-            self.seconds - self._row_seconds, 1e-9
-        )
+        row["speed/steps_per_second"] = (steps - self._row_steps) / max(self.seconds - self._row_seconds, 1e-9)
         row["speed/train_seconds"] = self.seconds
         signals = {name: window.means(name) | self._state_of(name) for name in module.learners}
         for name, metrics in signals.items():
-            row |= (
-                {f"{key}/{name}": v for key, v in metrics.items()}
-                if self.task.specs[name].agents
-                else metrics
-            )
+            row |= {f"{key}/{name}": v for key, v in metrics.items()} if self.task.specs[name].agents else metrics
         if module.ranks.rank == 0:
-            found = list(self._review(window, signals)) if self.config.guards.enabled else []
+            found = list(self.warnings.review(window, signals)) if self.config.guards.enabled else []
             for record in [*(record for part in shared for record in part[2]), *found]:
                 self.journal.warn(record)
             if evaluate:
@@ -98,31 +85,6 @@ class Monitor(lightning.Callback):
         stds = log_std.detach().exp().tolist()
         return learner.counters() | {"guards/std_min": min(stds), "guards/std_max": max(stds)}
 
-    def _review(self, window: Window, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
-        module, watcher, means = self.module, self.env_watcher, window.means("")
-        assert module.latest
-        for key in means.keys() & {"train/return", "train/episode_length"}:
-            watcher.see(key, round(means[key], 9), round(means[key], 9))
-        improved = watcher.improved(means.get("train/return"))
-        for name, rollout in module.latest.rollouts.items():
-            rewards, policy = rollout.rewards[rollout.valid], module.learners[name].policy
-            if not rewards.size:
-                continue
-            watcher.see(f"reward/{name}", float(rewards.min()), float(rewards.max()))
-            yield from self.watchers[name].review(
-                signals[name], module.steps, improved, watcher.seen["largest_reward"]
-            )
-            sampled = tuple(axis[:: 1 + rewards.size // SCALE_SAMPLES] for axis in rollout.valid.nonzero())
-            for leaf in policy.spec.observations.leaves.values():
-                if leaf.kind == "real" and not leaf.is_bytes and leaf.name not in policy.normalizers:
-                    samples = (
-                        rollout.obs[leaf.name][sampled]
-                        if leaf.name in rollout.obs
-                        else (rollout.static or {})[leaf.name]
-                    )
-                    yield from self.watchers[name].review_scale(leaf.name, samples)
-        yield from watcher.review(module.steps, window.episodes, module.collector.longest_episode())
-
     def validate(self) -> dict[str, float]:
         if not self.task.trial(final=False).episodes:
             return {}
@@ -130,14 +92,8 @@ class Monitor(lightning.Callback):
         if self.best is None or result["mean_return"] >= self.best["mean_return"]:
             self.best = {"step": self.module.steps, "mean_return": result["mean_return"]}
             checkpoints.save(self.best_file, self.module.weights_checkpoint() | {"best": self.best})
-        numbers = {
-            key: value
-            for key, value in result.items()
-            if isinstance(value, int | float) and key != "episodes"
-        }
-        return {
-            "eval/" + ("return" if key == "mean_return" else key): value for key, value in numbers.items()
-        }
+        numbers = {key: value for key, value in result.items() if isinstance(value, int | float) and key != "episodes"}
+        return {"eval/" + ("return" if key == "mean_return" else key): value for key, value in numbers.items()}
 
     def evaluate(self, final: bool) -> dict[str, Any]:
         self._tick()
@@ -155,14 +111,9 @@ class Monitor(lightning.Callback):
             "last_row": self.last_row,
             "episodes": self.episodes,
             "seconds": self.seconds,
-            "env_watcher": self.env_watcher.seen,
-            "largest_changes": {name: watcher.largest_change for name, watcher in self.watchers.items()},
+            "warnings": self.warnings.state_dict(),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.last_row, self.episodes, self.seconds = (
-            state_dict[key] for key in ("last_row", "episodes", "seconds")
-        )
-        self.env_watcher.seen = state_dict["env_watcher"]
-        for name, change in state_dict["largest_changes"].items():
-            self.watchers[name].largest_change = change
+        self.last_row, self.episodes, self.seconds = (state_dict[key] for key in ("last_row", "episodes", "seconds"))
+        self.warnings.load_state_dict(state_dict["warnings"])
