@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from rlrun.algos.estimators import Gae, MovingAverage, Returns, ScaledRewards, StartsMean, standardized
+from rlrun.algos.objectives import Losses, Objective
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.rollout import Rollout
+
+
+def rollout(rewards, ends, values=0, next_values=0, valid=True, static=None):
+    rewards = np.array(rewards, np.float32).reshape(len(rewards), 1, -1)
+
+    def like(column, dtype):
+        return np.broadcast_to(np.reshape(column, (-1, 1, 1)), rewards.shape).astype(dtype)
+
+    return Rollout(
+        {}, None, rewards, rewards, like(values, np.float32), like(next_values, np.float32), rewards,
+        like(ends, bool), like(valid, bool), static,
+    )  # fmt: skip
+
+
+def test_gae_by_hand():
+    # Errors: 1 + 0.9 × 2 - 1 = 1.8; 2 - 2 = 0 at a termination; 3 + 0.9 × 5 - 4 = 3.5; 1 + 0.9 × 10 - 5 = 5.
+    targets = Gae(0.9, 0.5).estimate(rollout([1, 2, 3, 1], [0, 1, 0, 0], [1, 2, 4, 5], [2, 0, 5, 10]))
+    assert targets.advantages.ravel() == pytest.approx([1.8, 0, 3.5 + 0.45 * 5, 5])
+    assert targets.values.ravel() == pytest.approx([2.8, 2, 9.75, 10])
+
+
+def test_what_is_not_valid_cannot_leak_in():
+    targets = Gae(1, 1).estimate(rollout([1, np.nan, 2], [0, 0, 1], [0, np.nan, 0], [3, np.nan, 0], [1, 0, 1]))
+    assert targets.advantages.ravel().tolist() == [4, 0, 2]
+
+
+def test_returns_and_their_baselines_by_hand():
+    episodes = rollout([1, 2, 4, 8], [0, 0, 1, 1])
+    assert Returns(0.5).estimate(episodes).advantages.ravel().tolist() == [3, 4, 4, 8]
+    moving = MovingAverage(0.5, 0.8, Ranks())
+    assert moving.estimate(episodes).advantages.ravel().tolist() == [-1.75, -0.75, -0.75, 3.25]
+    assert moving.estimate(rollout([10], [1])).advantages.item() == pytest.approx(10 - (0.8 * 4.75 + 0.2 * 10))
+    starts = rollout([[-1, -2, -3], [-1, -1, -4]], [0, 1], static={})
+    assert StartsMean(1).estimate(starts).advantages[:, 0].tolist() == [[2, 1, -3]] * 2
+
+
+def test_scaled_rewards_do_not_depend_on_the_unit_and_stay_finite():
+    def scaled(rewards):
+        return ScaledRewards(Returns(0), 0.0, Ranks()).estimate(rollout(rewards, 1)).advantages.ravel()
+
+    assert scaled([1, 3]) == pytest.approx(scaled([1000, 3000])) == [1, 3]
+    assert scaled([7, 7]).tolist() == [1, 1]
+    assert scaled([0, 0]).tolist() == [0, 0]
+
+
+def test_standardising_equal_advantages_gives_zeros():
+    assert not standardized(np.full(65, 0.1, np.float32), np.ones(65, bool)).any()
+    assert standardized(np.float32([1, 3, 99]), np.array([True, True, False]))[:2].tolist() == [-1, 1]
+
+
+def losses(objective, ratios, advantages):
+    log_probs = torch.tensor(ratios, dtype=torch.float64).log().float().requires_grad_()
+    values, targets = torch.full((len(ratios),), 1.0), torch.full((len(ratios),), 3.0)
+    loss, terms = objective(log_probs, values / 2, values, torch.zeros_like(values), torch.tensor(advantages), targets)
+    loss.backward()
+    return loss.item(), Losses(*terms.tolist()), log_probs.grad.tolist()
+
+
+def test_the_clipped_objective_by_hand():
+    loss, terms, gradient = losses(Objective(0.2, 0.5, 0.1), [1.5, 0.5, 1.5, 1.1], [1.0, -1.0, -1.0, 2.0])
+    assert terms.policy == pytest.approx(-(1.2 - 0.8 - 1.5 + 2.2) / 4)
+    assert loss == pytest.approx(-0.275 + 0.5 * 4 - 0.1 * 0.5)
+    assert gradient == pytest.approx([0, 0, 1.5 / 4, -2.2 / 4])
+    assert terms.clip_fraction == 0.75
+
+
+def test_the_policy_gradient_by_hand():
+    _, terms, gradient = losses(Objective(None, 0.5, 0), [0.5, 0.25], [2.0, -1.0])
+    assert terms.policy == pytest.approx(-(2 * math.log(0.5) - math.log(0.25)) / 2, abs=1e-6)
+    assert gradient == [-1, 0.5]
+
+
+def test_a_log_ratio_of_89_is_finite_and_counted():
+    loss, terms, gradient = losses(Objective(0.2, 0.5, 0), [math.exp(89), 1.0], [-1.0, 1.0])
+    assert np.isfinite([loss, *terms, *gradient]).all()
+    assert terms.overflows == 1
