@@ -42,7 +42,7 @@ class ReferenceReturns(NamedTuple):
 
 @cache
 def room() -> Room:
-    pixels = np.stack(np.mgrid[:SIZE, :SIZE], axis=-1)
+    pixels = np.moveaxis(np.indices((SIZE, SIZE)), 0, -1)
     rows, columns = np.moveaxis(pixels - CENTRE, -1, 0)
     radius = np.hypot(rows, columns)
     turn = np.arctan2(columns, -rows) % (2 * np.pi) / SECTOR  # clockwise from the top, in sectors

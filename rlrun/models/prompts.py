@@ -14,14 +14,19 @@ TABLE_GAIN = 20.0
 FINGERPRINT_BYTES = 32
 
 
+def _filled(rows: int, columns: int, value: float) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(torch.full((rows, columns), value), freeze=False)
+
+
 class Table(nn.Module):
     """The MLP without hidden layers, as a look-up: one-hot prompts would cost prompts² to multiply."""
 
     def __init__(self, spec: PolicySpec, critic: bool) -> None:
         super().__init__()
         prompts = spec.observations.leaves["obs"].width
-        self.actor = nn.Embedding.from_pretrained(torch.zeros(prompts, spec.actions.num_outputs), freeze=False)
-        self.critic = nn.Embedding.from_pretrained(torch.zeros(prompts, 1), freeze=False) if critic else None
+        # Equal logits, but not 0: the guards measure each step against the size of the weights.
+        self.actor = _filled(prompts, spec.actions.num_outputs, 0.1)
+        self.critic = _filled(prompts, 1, 0.0) if critic else None
 
     def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
         value = None if self.critic is None else self.critic(obs["obs"]).squeeze(-1)

@@ -103,6 +103,11 @@ def test_a_bad_row_is_exit_code_2_with_its_line(cli, tmp_path):
     assert "bad.csv, line 3" in result.stderr
 
 
+def test_many_prompts_warn_only_of_too_few_iterations(train):
+    run = train(*NASH, "env.num_prompts=50000", "optim=hybrid", "total_steps=100000")
+    assert [warning["code"] for warning in run.record["warnings"]] == ["few_iterations"]
+
+
 def test_even_preferences_leave_the_policy_at_the_reference(train, tmp_path):
     (tmp_path / "even.csv").write_text("prompt,chosen,rejected\nq,a,b\nq,b,a\n")
     run = train(*BRIEF, f"env.data={tmp_path}/even.csv", "optim=hybrid")

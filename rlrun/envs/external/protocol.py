@@ -17,7 +17,7 @@ BYTES_PER_REWARD = 64  # what each step adds to the limit of an `end` line
 MAX_OBSERVATION_BYTES = 1 << 26
 MAX_ACTION_OUTPUTS = 1 << 20
 SEED_RANGE = 1 << 63
-DTYPES = {"uint8": np.dtype("u1"), "float32": np.dtype("<f4"), "float64": np.dtype("<f8")}
+DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("uint8", "float32", "float64")}
 
 HINTS = {
     "external_crash": "Its last lines, if any, follow. The fault is in the program or in how it is started.",

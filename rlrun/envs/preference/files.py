@@ -90,7 +90,8 @@ def _warnings(responses: dict[str, dict[str, int]], names: set[str]) -> Iterator
     if "count" not in names and (synonyms := sorted(names & COUNT_SYNONYMS)):
         message = f"the field {synonyms[0]!r} of env.data is ignored, so each row counts once."
         yield Record("count_ignored", message, "If it holds counts, name it 'count'.", "env", "env.data")
-    pairs = [pair for texts in (responses, *responses.values()) for pair in _lookalikes(texts)]
+    groups: list[Iterable[str]] = [responses, *responses.values()]
+    pairs = [pair for texts in groups for pair in _lookalikes(texts)]
     if pairs:
         first, second = (ascii(text[:60]) for text in pairs[0])
         message = (
