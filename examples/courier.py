@@ -1,6 +1,6 @@
 """Your own graph as a Gymnasium env: a courier collects parcels that pile up at 11 sites.
 
-python -m rlrun model=graph_attn env.id=./examples/courier.py:Courier
+python -m rlrun model=graph_attn env.id=./examples/courier.py:Courier total_steps=20000
 """
 
 import gymnasium as gym

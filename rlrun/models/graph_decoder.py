@@ -11,6 +11,7 @@ from rlrun.models.policy import Tensors
 
 # The slope on distance starts at 0, and this gain lets it grow about as fast as the rest learns.
 SLOPE_GAIN = 3.0
+GENTLE_GAIN = 0.1
 
 
 def rows_at(table: Tensor, index: Tensor) -> Tensor:
@@ -31,13 +32,16 @@ class PointerDecoder(nn.Module):
         logit_clip: float,
         critic: bool,
         spatial: bool,
+        gentle: bool,
     ) -> None:
         """A query is made of the whole graph, `pointers` nodes (current, first) and `context` features.
 
         If `spatial`, it also learns how much a node's distance from the first pointer counts against it.
+        If `gentle`, the first policy is nearly uniform. Layer norm needs that: it leaves what all nodes
+        share in each embedding, which would saturate the logits.
         """
         super().__init__()
-        self.heads, self.logit_clip = heads, logit_clip
+        self.heads, self.logit_clip, self.gentle = heads, logit_clip, gentle
         self.project_nodes = nn.Linear(width, 3 * width, bias=False)
         self.project_graph = nn.Linear(width, width)
         self.project_pointers = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(pointers))
@@ -51,12 +55,15 @@ class PointerDecoder(nn.Module):
     def remember(self, embedded: Tensor, node_mask: Tensor | None, distances: Tensor | None) -> Tensors:
         """All that depends on the embeddings [B, N, D] alone."""
         keys, values, targets = self.project_nodes(embedded).chunk(3, -1)
+        real = None if node_mask is None else node_mask.unsqueeze(-1)
+        if self.gentle:
+            targets = GENTLE_GAIN * (targets - node_mean(targets, real))
         keys = split_heads(keys, self.heads)
         memory = {
             "keys": (keys / math.sqrt(keys.shape[-1])).transpose(2, 3).contiguous(),
             "values": split_heads(values, self.heads).contiguous(),
             "targets": (targets / math.sqrt(targets.shape[-1])).transpose(1, 2).contiguous(),
-            "graph": self.project_graph(node_mean(embedded, None if node_mask is None else node_mask.unsqueeze(-1))),
+            "graph": self.project_graph(node_mean(embedded, real)),
         }
         if self.no_node is not None:
             padded = torch.cat([embedded, self.no_node.expand(embedded.shape[0], 1, -1)], 1)

@@ -49,7 +49,14 @@ class GraphPolicy(Policy):
         pointers = [name for name in POINTERS if name in leaves]
         encoder = GraphEncoder(features, size.width, size.layers, size.heads, size.feedforward, size.norm)
         decoder = PointerDecoder(
-            size.width, size.heads, len(pointers), context, size.logit_clip, critic, size.coordinates > 0
+            size.width,
+            size.heads,
+            len(pointers),
+            context,
+            size.logit_clip,
+            critic,
+            spatial=size.coordinates > 0,
+            gentle=size.norm == "layer",
         )
         normalized = {NODES: (features,)} | ({CONTEXT: (context,)} if context else {})
         network = nn.ModuleDict({"encoder": encoder, "decoder": decoder})

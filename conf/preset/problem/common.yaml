@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 14_080_000
+total_steps: 12_288_000
 env: {num_envs: 32}
 algo: {gamma: 1.0, gae_lambda: 1.0, normalize_advantages: true, minibatch_size: 32, epochs: 1}
 optim: {schedule: linear, decay_start: 0.5, warmup_iterations: 20, max_grad_norm: 1.0}
