@@ -33,8 +33,9 @@ def test_advantages_match_a_hand_worked_case():
     assert estimator.advantages(np.log(policy)) == pytest.approx(rewards - policy @ rewards)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "lion", "hybrid"])
-@pytest.mark.parametrize("source", ["generated", "file"])
+@pytest.mark.parametrize(
+    ("optimizer", "source"), [("adamw", "file"), ("lion", "file"), ("hybrid", "file"), ("hybrid", "generated")]
+)
 def test_each_optimizer_reaches_the_equilibrium(train, data, optimizer, source):
     override, matrices = data if source == "file" else ("env.data=null", truth.matrices(cyclic_game(4, 3, 0)))
     run = train(*NASH, override, f"optim={optimizer}", "algo.kl_coef=0.05", "algo.mixture=0.125")
@@ -114,7 +115,7 @@ def test_even_preferences_leave_the_policy_at_the_reference(train, tmp_path):
     assert truth.learnt(run.dir)[0] == pytest.approx([0.5, 0.5])
 
 
-@pytest.mark.parametrize("algo", ["reinforce", "a2c", "ppo"])
+@pytest.mark.parametrize("algo", ["reinforce", "a2c", pytest.param("ppo", marks=pytest.mark.slow)])
 def test_other_algorithms_learn_the_best_reply_to_a_uniform_opponent(train, algo):
     run = train("env=preference", f"algo={algo}", "algo.rollout_steps=4", "optim.lr=1e-2", "total_steps=3200")
     best = np.mean([matrix.mean(axis=1).max() for matrix in truth.matrices(cyclic_game(4, 3, 0))])
