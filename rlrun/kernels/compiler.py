@@ -43,7 +43,7 @@ def cache_folder(constants: object) -> Path:
     digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {cpu_features()} {constants}".encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
-    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root) / "rlrun" / f"kernels-{digest.hexdigest()[:16]}"
 
 
@@ -52,8 +52,8 @@ def build(function: Callable[..., Any], signature: tuple[Any, ...], constants: o
 
     `constants` are the values from outside this package that are compiled in.
     """
-    folder = cache_folder(constants)
     try:
+        folder = cache_folder(constants)
         folder.parent.mkdir(parents=True, exist_ok=True)
         # The jobs of a sweep start together: one compiles while the others wait.
         with FileLock(folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
@@ -62,8 +62,8 @@ def build(function: Callable[..., Any], signature: tuple[Any, ...], constants: o
             except Exception:  # A damaged file can raise anything that pickle or LLVM does.
                 shutil.rmtree(folder, ignore_errors=True)
                 return _compile(function, signature, folder)
-    except (OSError, NotImplementedError) as error:  # The second: a file system without locks.
-        log.debug("Compiling without the cache in %s: %s", folder, error)
+    except (OSError, RuntimeError) as error:  # The second: no home folder, or a file system without locks.
+        log.debug("Compiling without the cache: %s", error)
         return _compile(function, signature, None)
 
 

@@ -1,5 +1,7 @@
 """The fixed rule that chooses what computes actions and gradients. It never depends on a timing."""
 
+import os
+
 import torch
 
 from rlrun.algos.backend import Actor, Backend, TorchActor, TorchBackend
@@ -33,6 +35,8 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
         return "GPUs"
     if config.trainer.precision == "bf16-mixed":
         return "trainer.precision=bf16-mixed"
+    if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):  # as set to debug an env that uses numba
+        return "runs with NUMBA_DISABLE_JIT set"
     return None
 
 

@@ -75,5 +75,10 @@ def test_the_rule_takes_the_kernels_for_small_mlps_on_a_cpu():
     assert chosen(device="cuda") == "torch"
 
 
+def test_the_rule_takes_torch_while_numba_is_switched_off(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    assert chosen() == "torch"
+
+
 def chosen(*overrides, device="cpu"):
     return choose_backend(compose(list(overrides), []).config, torch.device(device))
