@@ -57,17 +57,18 @@ class Runner:
         queue = search or grid.Grid(unfinished)
         console = Console(highlight=False)
         console.out(self._opening(sweep, unfinished))
-        with catching_signals() as stop, showing(sweep, stop, console) as show:
-            if self.cluster:
-                cluster = Cluster(self.plan.launcher(sweep.folder))
-                run_on_cluster(sweep, queue, cluster, self.pool, stop, show)
-            else:
-                run_here(sweep, queue, self.pool, stop, show)
-        best = search.best() if search else None
-        if best:
-            report.save_best(sweep, best)
-        complete = all(job.is_over if search else job.status == "finished" for job in sweep.jobs)
-        console.out("\n".join(report.summary(sweep, best, stop.requested or not complete)))
+        with catching_signals() as stop:
+            with showing(sweep, stop, console) as show:
+                if self.cluster:
+                    cluster = Cluster(self.plan.launcher(sweep.folder))
+                    run_on_cluster(sweep, queue, cluster, self.pool, stop, show)
+                else:
+                    run_here(sweep, queue, self.pool, stop, show)
+            best = search.best() if search else None
+            if best:
+                report.save_best(sweep, best)
+            complete = all(job.is_over if search else job.status == "finished" for job in sweep.jobs)
+            console.out("\n".join(report.summary(sweep, best, stop.requested or not complete)))
         failed = not all(job.succeeded for job in sweep.jobs)
         return Result(sweep, best, int(failed) if stop.signal is None else 128 + stop.signal)
 

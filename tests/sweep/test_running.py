@@ -3,6 +3,7 @@ import itertools
 import json
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from rlrun.cli import sweep as command
 from rlrun.errors import UsageError
 from rlrun.sweep.display import table
 from rlrun.sweep.machine import Machine
+from rlrun.sweep.processes import ECHO_SECONDS
 from rlrun.sweep.record import Sweep, holding
 
 TWO_AT_ONCE = ("sweep.devices=1", "sweep.jobs_per_device=2")
@@ -112,7 +114,11 @@ def test_a_signal_saves_the_running_jobs_and_resume_runs_the_rest(bench, number)
 def test_a_second_ctrl_c_kills_a_job_that_hangs(bench):
     sweep = bench.spawn("env.kwargs.do=hang")
     bench.wait_until(bench.notes)
-    bench.wait_until(lambda: sweep.send_signal(signal.SIGINT) or sweep.poll() is not None, 30)
+    sweep.send_signal(signal.SIGINT)
+    assert any(line.startswith("Stopping") for line in iter(sweep.stdout.readline, ""))
+    time.sleep(ECHO_SECONDS)
+    sweep.send_signal(signal.SIGINT)
+    sweep.wait(60)
     assert (sweep.returncode, bench.statuses()) == (130, ["interrupted"])
     bench.wait_until(lambda: not bench.survivors(), 10)
 
