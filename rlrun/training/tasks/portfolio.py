@@ -106,7 +106,8 @@ class PortfolioTask(StepTask):
         prices, start = self.market.prices, self.periods["test"].start
         dates = prices.dates[start : start + len(self._histories["policy"]) + 1]
         plot, values, text = folder / "equity.png", folder / "equity.csv", folder / "report.txt"
-        report.plot_equity(plot, _title(self._result), dates, self._histories)
+        source = Path(self.settings.prices).name if self.settings.prices else "generated prices"
+        report.plot_equity(plot, f"{_title(self._result)} ({source})", dates, self._histories)
         curves = {name: report.equity(history) for name, history in self._histories.items()}
         pd.DataFrame({"date": dates.astype(str), **curves}).to_csv(values, index=False)
         lines = [*self.summary(self._result), "", f"Assets: {', '.join(prices.tickers)}."]
