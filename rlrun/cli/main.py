@@ -89,7 +89,7 @@ def _help() -> str:
             "\nAny key can be set, as in optim.lr=1e-3 or env.id=./file.py:Name.",
             "  --cfg job          print the config with every key, and stop",
             "  --config-dir DIR   also look for configs in DIR",
-            "  --config FILE      use FILE, such as a run's config.yaml, in place of the defaults",
+            "  --config FILE      take settings from FILE: your own YAML, or a run's config.yaml",
             "  --json             print the run's record as JSON, and nothing else",
         ]
     )

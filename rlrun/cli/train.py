@@ -22,7 +22,7 @@ def config_parser(command: str, description: str) -> Parser:
     parser.add_argument(
         "--config-dir", "-cd", type=Path, action="append", default=[], help="a folder of more configs"
     )
-    parser.add_argument("--config", type=Path, help="a file to use in place of the defaults")
+    parser.add_argument("--config", type=Path, help="a YAML file of settings, or a run's config.yaml")
     parser.add_argument("--config-path", "-cp", type=Path, help="Hydra's spelling of --config: its folder")
     parser.add_argument("--config-name", "-cn", help="Hydra's spelling of --config: its name")
     return parser

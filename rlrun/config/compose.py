@@ -20,6 +20,7 @@ from rlrun.config.groups import CONF_DIR, GROUPS, options, shadowed
 from rlrun.config.overrides import as_dict, first_line, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets, find_secrets
+from rlrun.config.settings_file import file_overrides
 from rlrun.config.validate import defaults, validate
 from rlrun.errors import UsageError, did_you_mean
 
@@ -36,7 +37,7 @@ class Composed:
 def compose(
     overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None
 ) -> Composed:
-    """`primary` is a file that replaces conf/config.yaml, such as a run's config.yaml."""
+    """`primary` is a file of settings, or one that replaces conf/config.yaml, such as a run's config.yaml."""
     with composing(overrides, config_dirs, primary) as tree:
         return _read(tree, shadowed(config_dirs))
 
@@ -46,12 +47,14 @@ def composing(
     overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None
 ) -> Iterator[DictConfig]:
     """Hydra's tree, not yet validated. Errors in composing or reading it become UsageErrors."""
-    lines = hydra_overrides(overrides, config_dirs)
-    # The loader alone, unlike hydra.initialize, leaves the state of a caller's own Hydra app untouched.
-    loader = config_loader(config_dirs, primary)
     setup_globals()
     previous = HydraConfig.instance().cfg
     try:
+        if primary and (settings := file_overrides(primary)) is not None:
+            overrides, primary = [*settings, *overrides], None
+        lines = hydra_overrides(overrides, config_dirs)
+        # The loader alone, unlike hydra.initialize, leaves the state of a caller's own Hydra app untouched.
+        loader = config_loader(config_dirs, primary)
         tree = loader.load_configuration(primary.stem if primary else "config", lines, RunMode.RUN, False)
         HydraConfig.instance().set_config(tree)
         yield tree

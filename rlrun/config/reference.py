@@ -25,7 +25,8 @@ Choose an option of a group with `algo=a2c`, and set a key with `optim.lr=1e-3`.
 and presets give theirs under `tuned_lr`, by optimizer, and `optim.lr` takes the chosen optimizer's entry.
 
 `--config-dir DIR` adds your own options, laid out like `conf/`: `DIR/env/maze.yaml` makes `env=maze`, and
-`DIR/preset/maze/ppo.yaml` tunes it. `--config RUN/config.yaml` repeats a run. `hydra.run.dir` names its folder.
+`DIR/preset/maze/ppo.yaml` tunes it. `--config FILE.yaml` takes a file of settings as overrides, and
+`--config RUN/config.yaml` repeats a run. `hydra.run.dir` names its folder.
 """
 
 

@@ -8,10 +8,14 @@ from typing import Any
 
 REDACTED = "<redacted>"
 _NAME = (
-    r"(?:password|passwd|passphrase|secret|token|credentials?|authorization|auth"
-    r"|(?:api|access|secret|private|license|wandb)[_-]?key)"
+    r"(?:password|passwd|passphrase|secret|token|credentials?|authorization|auth|bearer|cookie"
+    r"|(?:db|user|admin|login)[_-]?(?:pass|pwd)"
+    r"|(?:api|access|secret|private|licen[sc]e|wandb|auth|session|service|subscription)[_-]?key)"
 )
-_SECRET_NAME = re.compile(rf"(?:^|[_.-]|(?-i:(?<=[a-z])(?=[A-Z]))){_NAME}$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    rf"(?:^|[_.-]|(?-i:(?<=[a-z])(?=[A-Z])))(?:{_NAME}|api_keys|secrets|passwords)(?:[_-]?(?:\d+|value|string))?$",
+    re.IGNORECASE,
+)
 # A URL's password, or `--token abc` and `api_key=abc` inside a longer value.
 _EMBEDDED = re.compile(
     rf"://[^/\s:@]*:([^/\s@]+)@|{_NAME}=([^\s&'\",]+)|--[\w-]*{_NAME} ([^\s'\"]+)", re.IGNORECASE
@@ -41,7 +45,7 @@ class Secrets:
         if not self.stand_ins:
             return tree
         if isinstance(tree, Mapping):
-            return {key: self.hide(value, str(key)) for key, value in tree.items()}
+            return {key: self.hide(value, _inherited(name, key)) for key, value in tree.items()}
         if isinstance(tree, list | tuple):
             return [self.hide(item, name) for item in tree]
         if _SECRET_NAME.search(name) and str(tree) in self.stand_ins:
@@ -53,7 +57,9 @@ def find_secrets(resolved: Mapping[str, Any], unresolved: Mapping[str, Any]) -> 
     """Values under secret-sounding keys or from secret-sounding environment variables."""
     stand_ins = {}
     for name, value in _leaves(resolved):
-        if _SECRET_NAME.search(name) and (isinstance(value, str) or "passw" in name.lower()):
+        # A short number, as in pad_token=0, is a setting.
+        number = type(value) is int and ("passw" in name.lower() or len(str(value)) >= _MIN_SCRUBBED)
+        if _SECRET_NAME.search(name) and (isinstance(value, str) or number):
             stand_ins[str(value)] = REDACTED
         elif isinstance(value, str):
             stand_ins.update({"".join(groups): REDACTED for groups in _EMBEDDED.findall(value)})
@@ -65,10 +71,15 @@ def find_secrets(resolved: Mapping[str, Any], unresolved: Mapping[str, Any]) -> 
     return Secrets({value: text for value, text in stand_ins.items() if value not in ("", "None", REDACTED)})
 
 
+def _inherited(parent: str, key: Any) -> str:
+    """The name that judges a value: all that lies under `credentials` is secret, whatever it is called."""
+    return parent if _SECRET_NAME.search(parent) and not _SECRET_NAME.search(str(key)) else str(key)
+
+
 def _leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(tree, Mapping):
         for key, value in tree.items():
-            yield from _leaves(value, str(key))
+            yield from _leaves(value, _inherited(name, key))
     elif isinstance(tree, list):
         # In an argument list, a value is named by the flag before it.
         for before, item in zip([None, *tree], tree, strict=False):
