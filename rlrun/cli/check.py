@@ -3,6 +3,7 @@
 from rlrun.cli.common import print_json, stdout_to_stderr
 from rlrun.cli.train import compose_arguments, config_parser
 from rlrun.config.pairings import pairing_hints
+from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import to_stderr
 
 
@@ -13,7 +14,7 @@ def main(argv: list[str]) -> int:
     with stdout_to_stderr(args.json):
         from rlrun.training.check import check
 
-        found = check(composed.config)
+        found = check(with_absolute_paths(composed.config))
     if args.json:
         fault = found.fault and found.fault.as_dict()
         result = {"ok": not fault, "fault": fault, "warnings": [w.as_dict() for w in found.warnings]}

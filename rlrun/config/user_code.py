@@ -38,7 +38,7 @@ def load_object(reference: str, key: str) -> Callable[..., Any]:
         raise UsageError(f"{key}: there is no file {place}.")
     try:
         module = _import_file(Path(place).resolve()) if place.endswith(".py") else import_module(place)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script without a __main__ guard may exit
         missing = getattr(error, "name", None) if isinstance(error, ImportError) else None
         hint = f" {install_hint(_EXTRAS[missing])}" if missing in _EXTRAS else ""
         raise UsageError(f"{key}: importing {place} failed with {describe(error)}.{hint}") from error

@@ -13,7 +13,7 @@ import numpy as np
 from rlrun.envs.frame import Ending, Frame
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.records import EnvError, Fault, Record, Warn
-from rlrun.guards.values import as_env_error, check_result, trend
+from rlrun.guards.values import ENV_FAILURES, as_env_error, check_result, trend
 
 # Bounds the memory and the resume time of an episode that never ends.
 MAX_REPLAY_STEPS = 100_000
@@ -70,8 +70,10 @@ class Copies(ABC):
             self.frames = {
                 name: Frame(spec, count * spec.slots, faults.check) for name, spec in self.specs.items()
             }
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, EnvError):  # a worker that died or hung while building its env
+                raise Fault(error.record()) from None
             raise
         self._finals = {name: Frame(spec, 1, faults.check) for name, spec in self.specs.items()}
         self.parallel = hasattr(env, "step_async")
@@ -125,7 +127,7 @@ class Copies(ABC):
             copy.episodes += 1
             try:
                 return self.reset(index, self.seeds(index, copy.episodes - 1))
-            except Exception as error:
+            except ENV_FAILURES as error:
                 self._survive(index, as_env_error(error, "reset"))
                 self._rebuild(copy)
 
@@ -212,7 +214,7 @@ class Copies(ABC):
         try:
             try:
                 self.reset(index, seed)
-            except Exception as error:
+            except ENV_FAILURES as error:
                 self._survive(index, as_env_error(error, "reset"))
             for logged in actions:
                 self.step(self._rows(index, logged), [index])

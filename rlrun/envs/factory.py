@@ -1,7 +1,8 @@
 """Building one env from its id, arguments and wrappers."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,20 +27,28 @@ class EnvFactory:
     def portable(self) -> "EnvFactory":
         """A factory that also works in another process, for envs registered or defined in a script."""
         resolved: Any = gym.registry.get(self.id)
+        # Imported here too: the run records the file, and must know the classes in a worker's answers.
+        with self._building():
+            source = self._source()
         if self.id.startswith("__main__:"):
-            resolved = load_object(self.id, "env.id")
+            resolved = source
         return EnvFactory(self.id, self.kwargs, self.wrappers, self.agents, self.render, resolved)
 
     def __call__(self) -> Any:
-        try:
+        with self._building():
             env = self._build()
             self._check_kind(env)
             for wrapper in self.wrappers:
                 env = _wrap(env, wrapper)
             return env
+
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[None]:
+        try:
+            yield
         except UsageError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UsageError(
                 f"Building env.id={self.id} failed with {describe(error)}.{_extra(error)}"
             ) from error

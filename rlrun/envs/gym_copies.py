@@ -9,7 +9,7 @@ from rlrun.envs.copies import MAX_REPLAY_STEPS, Copies, FaultPolicy, attribute, 
 from rlrun.envs.frame import Ending
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.guards.records import EnvError
-from rlrun.guards.values import REWARD_LIMIT, as_env_error, check_result, read_flag, read_reward
+from rlrun.guards.values import ENV_FAILURES, REWARD_LIMIT, as_env_error, check_result, read_flag, read_reward
 
 
 class GymCopies(Copies):
@@ -72,7 +72,7 @@ class GymCopies(Copies):
                     copy.total += reward
                     continue
                 ended = self._record(index, obs, reward, terminated, truncated, info)
-            except Exception as error:
+            except ENV_FAILURES as error:
                 self._fail(index, as_env_error(error, "step"))
                 continue
             if ended:

@@ -38,23 +38,22 @@ def serve(pipe: Connection) -> None:
                     np.random.seed(argument)
                 result = env.reset(seed=argument) if call == "reset" else env.step(argument)
                 extras = (masks() if callable(masks) else None, list(env.agents) if has_agents else [])
-                answer = _pickled(result, extras)
+                answer = pickle.dumps((_portable(result), *extras))
             except Exception as error:
                 answer = pickle.dumps(as_env_error(error, call))
             pipe.send_bytes(answer)
 
 
-def _pickled(result: Any, extras: tuple[Any, ...]) -> bytes:
-    try:
-        return pickle.dumps((result, *extras))
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return pickle.dumps(((*result[:-1], _needed(result[-1])), *extras))
+def _portable(result: Any) -> Any:
+    has_info = isinstance(result, tuple | list) and len(result) > 1 and isinstance(result[-1], dict)
+    return (*result[:-1], _needed(result[-1])) if has_info else result
 
 
 def _needed(info: dict[Any, Any]) -> dict[Any, Any]:
     """An info without what rlrun does not read, such as handles that cannot leave the process."""
     kept = {key: value for key, value in info.items() if key in ("action_mask", "episode_rewards")}
-    return kept | {key: _needed(value) for key, value in info.items() if isinstance(value, dict)}
+    nested = {key: _needed(value) for key, value in info.items() if isinstance(value, dict)}
+    return {key: value for key, value in nested.items() if value} | kept
 
 
 def _facts(env: Any) -> dict[str, Any]:

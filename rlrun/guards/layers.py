@@ -74,8 +74,12 @@ def gradient_records(
     named = {own_name(name): p for name, p in network.named_parameters() if p.requires_grad}
     by_actions, by_value = (_gradients(outputs, named, agent) for outputs in (log_probs, values))
     unreached = [name for name in named if name not in by_actions and name not in by_value]
-    if unreached and not by_actions:
-        message = f"the model's logits or action means are cut off from its parameters: {_some(unreached)} get no gradient."
+    if not by_actions:
+        unreached = unreached or list(named)  # those that the value alone reaches
+        message = (
+            "the model's logits or action means are cut off from its parameters: "
+            f"{_some(unreached)} get no gradient from them."
+        )
         hint = "Remove .detach(), .item(), .numpy(), torch.tensor(...) or no_grad between those layers and the output."
         raise Fault(Record("no_gradient", message, hint, "model", unreached[0], agent))
     # Without a critic, a model's value head is unused by design.

@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, SupportsInt
 
 import numpy as np
@@ -12,6 +13,8 @@ from rlrun.guards.records import EnvError
 # The square of a larger observation overflows float32. Rewards are summed before they are squared.
 OBSERVATION_LIMIT = 1.8e19
 REWARD_LIMIT = 1e15
+# Simulators also give up by calling sys.exit.
+ENV_FAILURES = (Exception, SystemExit)
 
 
 def element_name(name: str, index: Sequence[SupportsInt]) -> str:
@@ -101,7 +104,7 @@ def old_api(symptom: str) -> EnvError:
     )
 
 
-def as_env_error(error: Exception, call: str) -> EnvError:
+def as_env_error(error: BaseException, call: str) -> EnvError:
     """Any exception that came out of an env's `call`."""
     if isinstance(error, EnvError):
         return error
@@ -109,7 +112,7 @@ def as_env_error(error: Exception, call: str) -> EnvError:
     if isinstance(error, TypeError) and "reset() got an unexpected keyword" in text:
         return old_api("reset() does not take `seed` and `options`")
     frames = traceback.extract_tb(error.__traceback__)
-    if "(expected 5, got 4)" in text and "wrappers" in frames[-1].filename:
+    if "(expected 5, got 4)" in text and "gymnasium" in Path(frames[-1].filename).parts:
         return old_api("step() returned four values")
     return EnvError(
         "env_raised",

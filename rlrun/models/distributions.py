@@ -22,7 +22,7 @@ class Categorical:
     def __init__(self, logits: Tensor, sizes: Sequence[int], mask: Tensor | None = None) -> None:
         """`logits` and `mask` are [..., sum(sizes)]."""
         self.sizes = sizes
-        logits = logits.clamp(min=MASKED)
+        logits = logits.clamp(min=MASKED / 2)  # even a logit of -inf must beat a masked one
         if mask is not None:
             logits = torch.where(mask, logits, MASKED)
         self.log_probs = self._grouped(logits, MASKED).log_softmax(-1)  # [..., groups, largest size]

@@ -96,7 +96,7 @@ def lead_ranks(size: int, hardware: Hardware, job: Any) -> Iterator[Ranks]:
     with tempfile.TemporaryDirectory(prefix="rlrun-") as scratch:
         rendezvous = Path(scratch) / "rendezvous"
         try:
-            handshakes = [_start(rank, rendezvous, job) for rank in range(1, size)]
+            handshakes = [_start(rank, size, rendezvous, job) for rank in range(1, size)]
             children = [child for child, _ in handshakes]
             for rank, (_, ready) in enumerate(handshakes, 1):
                 with open(ready, "rb") as pipe:
@@ -115,14 +115,16 @@ def lead_ranks(size: int, hardware: Hardware, job: Any) -> Iterator[Ranks]:
                 child.wait()
 
 
-def _start(rank: int, rendezvous: Path, job: Any) -> tuple[subprocess.Popen[bytes], int]:
+def _start(rank: int, size: int, rendezvous: Path, job: Any) -> tuple[subprocess.Popen[bytes], int]:
     ready, theirs = os.pipe()
+    # As torchrun and Lightning set them, for envs that pick a port or a device by rank.
+    names = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(size)}
     child = subprocess.Popen(
         [sys.executable, "-m", "rlrun.training.rank", str(rank), str(rendezvous), str(theirs)],
         stdin=subprocess.PIPE,
         pass_fds=[theirs],
         start_new_session=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env={**os.environ, **names, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
     )
     os.close(theirs)
     assert child.stdin
