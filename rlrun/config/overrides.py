@@ -47,6 +47,8 @@ def apply_overrides(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, A
     try:
         for override in map(parse_single, lines):
             name, value = override.key_or_group, override.value()
+            if name == "logger" and not isinstance(value, dict):  # its options differ in nothing else
+                name, value = "logger.kind", value or "none"
             if isinstance(raw.get(name), Mapping) and not isinstance(value, dict):
                 option = raw[name].get("name") or raw[name].get("kind")
                 if value == option:

@@ -32,7 +32,10 @@ def evaluate(
     task = make_task(config, Ranks(), lambda record: to_stderr(record.as_warning()))
     backend = saved.folder.record.get("hardware", {}).get("backend", "torch")
     with contextlib.closing(task), saved.same_threads():
-        actors = {name: make_actor(backend, policy) for name, policy in saved.policies(task.specs).items()}
+        policies = saved.policies(task.specs)
+        for policy in policies.values():
+            policy.mixed_precision = config.trainer.precision == "bf16-mixed"
+        actors = {name: make_actor(backend, policy) for name, policy in policies.items()}
         try:
             with own_globals(derive_seed(config.seed, "evaluation", True)):
                 result = task.evaluate(

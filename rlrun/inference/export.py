@@ -32,10 +32,11 @@ class Exported(nn.Module):
         self.mask_input = masked and MASK_LEAF not in policy.spec.observations.leaves
 
     def example(self) -> dict[str, Tensor]:
-        """Each input by name. A Dict's keys go without the `obs.` before them."""
+        """Each input by name. A Dict's keys go without the `obs.` before them, unless the output has that name."""
         inputs = {}
         for leaf, zeros in zip(self.leaves, self.policy.spec.observations.zeros(2).values(), strict=True):
-            inputs[leaf.name.removeprefix("obs.")] = torch.as_tensor(
+            name = leaf.name if leaf.name == "obs.action" else leaf.name.removeprefix("obs.")
+            inputs[name] = torch.as_tensor(
                 zeros + 1 if leaf.name == MASK_LEAF else zeros
             )
         if self.mask_input:

@@ -58,7 +58,10 @@ class TrainedPolicy:
         spec = actor.policy.spec
         frame = Frame(spec, 1, check=True)
         try:
-            frame.write(0, obs, given_mask(obs, None) if mask is None else mask)
+            own = given_mask(obs, None)
+            if mask is not None and own is not None and spec.actions.num_choices:
+                mask = spec.actions.read_mask(mask) & spec.actions.read_mask(own)
+            frame.write(0, obs, own if mask is None else mask)
             frame.verify(0)
         except EnvError as error:
             raise ValueError(

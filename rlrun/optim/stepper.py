@@ -15,7 +15,8 @@ class Stepper:
     def __init__(self, flat: FlatParameters, optimizer: torch.optim.Optimizer, max_grad_norm: float | None) -> None:
         self.flat, self.optimizer, self.max_grad_norm = flat, optimizer, max_grad_norm
         # A user's optimizer may be built from others, which hold the real rates and state.
-        held = [item for v in vars(optimizer).values() for item in (v if isinstance(v, list | tuple) else [v])]
+        values = [list(v.values()) if isinstance(v, dict) else v for v in vars(optimizer).values()]
+        held = [item for v in values for item in (v if isinstance(v, list | tuple) else [v])]
         self.optimizers = [item for item in (optimizer, *held) if isinstance(item, torch.optim.Optimizer)]
         self.optimizers = [item for item in self.optimizers if "param_groups" in vars(item)] or [optimizer]
         self.peak_rates = [group.get("lr", 0.0) for group in self.groups()]

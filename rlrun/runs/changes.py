@@ -8,6 +8,7 @@ from typing import Any
 from rlrun.config.overrides import parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED
+from rlrun.config.user_code import split_reference
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
@@ -25,15 +26,18 @@ CHANGEABLE = (
 
 
 def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """What `overrides` change in the stored run, as {key: {"from": ..., "to": ...}}. Refuses what cannot change."""
+    """What `overrides` and edits of config.yaml change, as {key: {"from": ..., "to": ...}}. Refuses what cannot."""
     given = [parse_single(line).key_or_group for line in overrides]
     files = {file["key"] for file in folder.record.get("files", [])}
-    old, new = flatten(folder.read_config()), flatten(dataclasses.asdict(config))
+    old, new = flatten(folder.read_config(as_used=True)), flatten(dataclasses.asdict(config))
+    edited = flatten(folder.read_config())
+    given += [key for key in old | edited if old.get(key) != edited.get(key)]
     changes = {}
-    for key, value in new.items():
-        before = old.get(key)
+    for key in new | old:
+        before, value = old.get(key), new.get(key)
         asked = any(key == name or key.startswith(f"{name}.") for name in given)
-        if not asked or value == before or REDACTED in str(before) or "${oc.env:" in str(before):
+        secret = REDACTED in str(before) or "${oc.env:" in str(before)
+        if not asked or secret or value == before or {} in (before, value):
             continue
         moved = key in files and _named(before) == _named(value)
         if not (
@@ -54,5 +58,6 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
 
 
 def _named(value: Any) -> str:
-    """The class in FILE.py:Name. A file may move, but another class is another experiment."""
-    return str(value).partition(".py:")[2] if isinstance(value, str) else ""
+    """The class in PLACE:Name. A file may move, but another class is another experiment."""
+    name = split_reference(value)[1] if isinstance(value, str) else ""
+    return "" if "/" in name else name

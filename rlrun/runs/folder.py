@@ -21,6 +21,8 @@ from rlrun.runs.files import strict_json, write_atomically
 # Raise this with a migration in `RunFolder.open`; docs/runs.md describes each version.
 FORMAT = 1
 OUTPUTS = Path("outputs")
+# config.yaml as the run last used it, against which a resume finds the edits made to that file.
+USED_CONFIG = ".config.used"
 _OURS = ("run.json", "config.yaml", "metrics.jsonl", "train.log", "curve.png", "checkpoints", "fault")
 
 
@@ -89,7 +91,7 @@ class RunFolder:
     def _discard(self, keep_folder: bool) -> None:
         if not keep_folder:
             shutil.rmtree(self.path, ignore_errors=True)
-        for path in (self.path / name for name in (*_OURS, ".lock")):
+        for path in (self.path / name for name in (*_OURS, USED_CONFIG, ".lock")):
             if path.is_file():
                 path.unlink()
 
@@ -129,10 +131,15 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         from omegaconf import OmegaConf  # it quotes text that Hydra would read back as a number
 
-        write_atomically(self.path / "config.yaml", OmegaConf.to_yaml(self.public_config(config)).encode())
+        text = OmegaConf.to_yaml(self.public_config(config))
+        for name in (USED_CONFIG, "config.yaml"):
+            write_atomically(self.path / name, text.encode())
 
-    def read_config(self) -> dict[str, Any]:
-        file = self.path / "config.yaml"
+    def config_files(self) -> list[Path]:
+        return [path for path in (self.path / "config.yaml", self.path / USED_CONFIG) if path.exists()]
+
+    def read_config(self, as_used: bool = False) -> dict[str, Any]:
+        file = self.path / (USED_CONFIG if as_used and (self.path / USED_CONFIG).exists() else "config.yaml")
         try:
             stored = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         except (OSError, yaml.YAMLError) as error:

@@ -9,7 +9,7 @@ from typing import Any
 from rlrun.config.overrides import apply_overrides, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, find_secrets
-from rlrun.config.user_code import split_reference, with_absolute_paths
+from rlrun.config.user_code import import_module, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten, validate
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
@@ -58,11 +58,13 @@ def _find(
     moved = (path.resolve() for path in nearby if path.exists() and content_hash(path) == file["sha256"])
     path = recorded if recorded.exists() else next(moved, None)
     if path is None:
-        if needed and "import_root" not in file:
-            value = stored[group][name]
-            suffix = f":{split_reference(value)[1]}" if isinstance(value, str) and ".py:" in value else ""
+        value, is_module = stored[group][name], "import_root" in file
+        if needed and not (is_module and _importable(split_reference(value)[0])):
+            named = isinstance(value, str) and (is_module or ".py:" in value)
+            suffix = f":{split_reference(value)[1]}" if named else ""
             raise UsageError(
-                f"This run needs {recorded}, which is missing. Point to it with {key}=NEW/PLACE/{recorded.name}{suffix}, "
+                f"This run needs {recorded}, which is missing. "
+                f"Point to it with {key}=NEW/PLACE/{recorded.name}{suffix}, "
                 "on the command line or in load_policy's `overrides`."
             )
         return
@@ -73,3 +75,13 @@ def _find(
     elif path != recorded:
         old, new = (json.dumps(str(place))[1:-1] for place in (recorded, path))
         stored[group][name] = json.loads(json.dumps(stored[group][name]).replace(old, new))
+
+
+def _importable(module: str) -> bool:
+    try:
+        import_module(module)
+    except ModuleNotFoundError as error:
+        return not f"{module}.".startswith(f"{error.name}.")
+    except Exception:
+        return True  # it is there; building the run will say what is wrong with it
+    return True

@@ -19,6 +19,9 @@ from rlrun.training.interrupts import Interrupts
 from rlrun.training.module import RLModule
 from rlrun.training.monitor import Monitor
 
+# Checkpoints start close together, so that a short run also has one to fall back on.
+EARLY_SAVE_SECONDS = (0.0, 2.0, 8.0)
+
 
 class Pacer(lightning.Callback):
     """Decides, with all ranks, when to save and when to stop."""
@@ -28,10 +31,12 @@ class Pacer(lightning.Callback):
     ) -> None:
         self.module, self.config, self.interrupts, self.save = module, config, interrupts, save
         self.status: str | None = None
+        self._early: list[float] = []
         self._started = self._saved = time.monotonic()
 
     def on_train_start(self, *_: Any) -> None:
         self.interrupts.install()  # in place of Lightning's handler, which stops without saving
+        self._early = [] if self.module.steps else list(EARLY_SAVE_SECONDS)
         self._started = self._saved = time.monotonic()
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
@@ -46,7 +51,7 @@ class Pacer(lightning.Callback):
             received == signal.SIGINT,
             received == signal.SIGTERM,
             late,
-            now - self._saved >= trainer.checkpoint_seconds,
+            now - self._saved >= min([trainer.checkpoint_seconds, *self._early]),
         ]
         sigint, sigterm, late, due = self.module.ranks.total(np.array(votes, np.int64))
         if self.module.steps >= self.config.total_steps:
@@ -60,7 +65,7 @@ class Pacer(lightning.Callback):
             self.status = "timed_out"
         elif due:
             self.save()
-            self._saved = time.monotonic()
+            self._saved, self._early = time.monotonic(), self._early[1:]
         return self.status is not None
 
 

@@ -69,14 +69,15 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
         notices += [_described(key, change, config) for key, change in changes.items()]
         if folder.record["status"] == "finished" and config.total_steps <= folder.record["steps"]:
             if changes.keys() - {"total_steps"}:
+                listed = ", ".join(f"{key} from {c['from']} to {c['to']}" for key, c in changes.items())
                 raise UsageError(
-                    f"{folder} is finished, so {', '.join(changes)} would change nothing. Add total_steps=N."
+                    f"{folder} is finished, so changing {folder.secrets.scrub(listed)} does nothing. Add total_steps=N."
                 )
             Display().say(
                 f"{folder} is already finished, at {folder.record['steps']:,} steps. total_steps=N extends it."
             )
             return Run(folder, 0)
-        before, stored = dict(folder.record), (folder.path / "config.yaml").read_bytes()
+        before, stored = dict(folder.record), {file: file.read_bytes() for file in folder.config_files()}
         entry = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "step": 0, "changes": changes}
         entry |= {"after_fault": before["fault"]} if before.get("fault") else {}
         folder.update(status="running", eval=None, fault=None, error=None, resumes=[*before["resumes"], entry])
@@ -85,7 +86,8 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
             return _conduct(_on_same_hardware(config, folder, changes), folder, notices, own_process)
         except UsageError:
             if folder.record["steps"] == before["steps"]:
-                (folder.path / "config.yaml").write_bytes(stored)
+                for file, content in stored.items():
+                    file.write_bytes(content)
                 folder.update(**before)
             raise
 

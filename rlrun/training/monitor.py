@@ -97,9 +97,10 @@ class Monitor(lightning.Callback):
 
     def evaluate(self, final: bool) -> dict[str, Any]:
         self._tick()
+        step = 0 if final else self.module.steps
         try:
-            with own_globals(derive_seed(self.config.seed, "evaluation", final)):
-                return self.task.evaluate(self.module.actors, self.task.trial(final)).as_dict()
+            with own_globals(derive_seed(self.config.seed, "evaluation", final or step)):
+                return self.task.evaluate(self.module.actors, self.task.trial(final, step)).as_dict()
         except Fault as fault:
             fault.record.phase = "evaluation"
             raise

@@ -45,18 +45,16 @@ class StepTask(Task):
     def copies(self, purpose: str, count: int) -> Copies:
         """Built at first use, and kept until `close`."""
         if purpose not in self._open:
-            seed, rank, guards = self.config.seed, self.ranks.rank, self.config.guards
-            stream = "test" if purpose == "video" else purpose
+            guards = self.config.guards
             faults = FaultPolicy(
                 guards.enabled, guards.max_env_resets * (guards.on_env_fault == "reset"), self.warn
             )
-            self._open[purpose] = self.make_copies(
-                purpose,
-                count,
-                lambda copy, episode: derive_seed(seed, stream, rank, episode * count + copy),
-                faults,
-            )
+            self._open[purpose] = self.make_copies(purpose, count, self._seeds(purpose, count), faults)
         return self._open[purpose]
+
+    def _seeds(self, stream: str, count: int) -> Seeds:
+        seed, rank, stream = self.config.seed, self.ranks.rank, "test" if stream == "video" else stream
+        return lambda copy, episode: derive_seed(seed, stream, rank, episode * count + copy)
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
@@ -85,8 +83,10 @@ class StepTask(Task):
     def evaluate(self, actors: Actors, trial: Trial) -> Evaluation:
         purpose = "test" if trial.final else "validation"
         envs = self.copies(purpose, min(trial.episodes, self.config.env.num_envs))
+        stream = f"{purpose} at {trial.step}" if trial.step else purpose
+        envs.seeds = self._seeds(stream, len(envs.copies))
         with _purpose(purpose):
-            episodes, cut = play_episodes(envs, actors, trial.episodes, self._cut(envs), self._noise(purpose))
+            episodes, cut = play_episodes(envs, actors, trial.episodes, self._cut(envs), self._noise(stream))
         figures: dict[str, Any] = {
             "mean_episode_length": float(np.mean([episode.length for episode in episodes]))
         }

@@ -30,6 +30,7 @@ class Trial:
     final: bool  # fresh episodes or the test set, rather than those that pick the best checkpoint
     episodes: int
     decode: str | None = None
+    step: int = 0  # of an evaluation during training, which gives each of them its own episodes
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,9 @@ class Task(ABC):
     def close(self) -> None:  # noqa: B027 - optional
         pass
 
-    def trial(self, final: bool) -> Trial:
+    def trial(self, final: bool, step: int = 0) -> Trial:
         wanted = self.config.eval.final_episodes if final else self.config.eval.episodes
-        return Trial(final, self.default_episodes[final] if wanted is None else wanted)
+        return Trial(final, self.default_episodes[final] if wanted is None else wanted, step=step)
 
 
 def make_task(config: Config, ranks: Ranks, warn: Warn) -> Task:
