@@ -14,9 +14,7 @@ from rlrun.errors import UsageError
 class ExternalEnv(EnvConfig):
     task = "external:ExternalTask"
 
-    command: Any = key(  # noqa: RUF009 - a field
-        "", "The program and its arguments, as a string or a list. No shell reads it.", path=True
-    )
+    command: Any = key("", "The program and its arguments, as a string or a list. No shell reads it.", path=True)
     timeout: float = key(
         30.0, "Seconds the program may take to answer before it counts as hung; at least 10 to start.", above=0
     )
