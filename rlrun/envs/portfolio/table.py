@@ -1,16 +1,14 @@
 """Finds the dated table in a text file, whatever its encoding, separator, title and footer."""
 
-import codecs
 import csv
-import gzip
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlrun.envs.portfolio.dates import is_written_date
 from rlrun.envs.portfolio.numbers import is_number
+from rlrun.envs.text_files import encoding_of, open_bytes
 from rlrun.errors import UsageError
 
 _DATE_NAMES = (
@@ -80,25 +78,9 @@ def read_table(path: Path) -> Table:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", errors="replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    for encoding, high_bytes in (("utf-16-le", data[1:16:2]), ("utf-16-be", data[0:16:2])):
-        if high_bytes == bytes(8):
-            return data.decode(encoding, errors="replace")
-    if b"\0" in data[:4096] or data.startswith((b"PK\x03\x04", b"PAR1")):
-        raise UsageError(f"{path} is not a text file. Save the prices as CSV.")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    with open_bytes(path) as file:
+        data: bytes = file.read()
+    return data.decode(encoding_of(path, data, "Save the prices as CSV."), errors="replace")
 
 
 def _split(path: Path, text: str) -> tuple[str, list[Row]]:

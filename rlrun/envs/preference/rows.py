@@ -1,33 +1,20 @@
 """Rows of named text fields from a user's JSON Lines or CSV file, each with its line number."""
 
-import codecs
 import csv
-import gzip
 import io
 import json
 import math
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlrun.envs.text_files import WINDOWS, encoding_of, open_bytes
 from rlrun.errors import UsageError, did_you_mean
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 30
-BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or zip",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"PAR1": "a Parquet file",
-}
 NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 MAYBE_THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
@@ -80,23 +67,15 @@ def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
 
 
 def _decode(path: Path) -> str:
+    with open_bytes(path) as file:
+        data: bytes = file.read()
+    encoding = encoding_of(path, data, "Save it as CSV or JSON Lines, in UTF-8.")
     try:
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-    if data[:4] in OTHER_FORMATS:
-        raise UsageError(f"{path} is {OTHER_FORMATS[data[:4]]}. Save it as CSV or JSON Lines.")
-    encoding = next((name for bom, name in BOMS.items() if data.startswith(bom)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
+        # A file with some valid UTF-8 in it is damaged, not in Windows' encoding.
+        text = data.decode("utf-8" if encoding == WINDOWS and not data.decode(errors="ignore").isascii() else encoding)
     except UnicodeDecodeError as error:
-        # Excel's plain "CSV" is Windows-1252. A file with some valid UTF-8 in it is damaged instead.
-        text = data.decode("cp1252", errors="replace")
-        if encoding != "utf-8-sig" or "\ufffd" in text or not data.decode(errors="ignore").isascii():
-            line = data.count(b"\n", 0, error.start) + 1
-            raise UsageError(f"{path}, line {line}: this is not valid text. Save it as UTF-8.") from None
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not valid text. Save it as UTF-8.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UsageError(f"{path}, line {line}: a zero byte is not text. Save the file as UTF-8.")

@@ -105,7 +105,7 @@ def test_matrix_layouts(read, layout, weights):
         TSP.encode("utf-8-sig"),
         TSP.encode("utf-16"),
         ("COMMENT : Grötschel\n" + TSP).encode("latin-1"),
-        gzip.compress(TSP.encode()),
+        gzip.compress(TSP.encode(), mtime=0),
     ],
     ids=range(10),
 )
@@ -118,7 +118,7 @@ def test_spellings_of_one_file(read, content):
     [
         ("", "empty"),
         (b"PK\x03\x04\0\0", "not a text file"),
-        (gzip.compress(TSP.encode())[:-20], "cannot read it"),
+        (gzip.compress(TSP.encode(), mtime=0)[:-20], "Cannot read"),
         (TSP[: TSP.index("4 0 4")], "line 3: DIMENSION is 4, but NODE_COORD_SECTION has 3"),
         (TSP[: TSP.index(" 4\nEOF")], "line 9: expected a node id and 2 coordinates"),
         (TSP[: TSP.index("NODE")], "NODE_COORD_SECTION is missing"),
@@ -172,7 +172,7 @@ def test_bad_files_name_the_line_or_the_reason(read, content, message):
 
 def test_a_missing_file_or_a_folder(tmp_path):
     for path in (tmp_path / "none.tsp", tmp_path):
-        with pytest.raises(UsageError, match="cannot read it"):
+        with pytest.raises(UsageError, match="Cannot read"):
             read_instance(path)
 
 

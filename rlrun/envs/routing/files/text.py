@@ -1,23 +1,16 @@
 """What the readers share: decoding a file, and numbers with errors that name their line."""
 
-import codecs
-import gzip
+import io
 import math
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES
+from rlrun.envs.text_files import encoding_of, open_bytes
 from rlrun.errors import UsageError
 
 MAX_BYTES = 400_000_000
 """Room for a full matrix of MAX_NODES nodes."""
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def bad_file(path: Path, reason: str, line: int | None = None) -> UsageError:
@@ -34,31 +27,16 @@ def quoted(text: str) -> str:
 
 def read_lines(path: Path) -> Iterator[str]:
     """Lines one at a time, so that an oversized problem is refused before it is read."""
-    try:
-        with path.open("rb") as raw:
-            opener = gzip.open if raw.read(2) == b"\x1f\x8b" else open
-        with opener(path, "rb") as raw:
-            start = raw.read(65536)
-        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-        if encoding is None and b"\0" in start:
-            raise bad_file(path, "this is not a text file. Give a TSPLIB, CVRPLIB or CSV file.")
-        with opener(path, "rt", encoding=encoding or _guess_encoding(start), errors="replace") as file:
-            left = MAX_BYTES
+    with open_bytes(path) as raw:
+        encoding = encoding_of(path, raw.read(65536), "Give a TSPLIB, CVRPLIB or CSV file.")
+        raw.seek(0)
+        left = MAX_BYTES
+        with io.TextIOWrapper(raw, encoding, errors="replace") as file:
             while line := file.readline(left + 1):
                 left -= len(line)
                 if left < 0:
                     raise bad_file(path, f"it is larger than the limit of {MAX_BYTES // 10**6} MB.")
                 yield line.replace("\x1a", "").replace("\u2212", "-")
-    except (OSError, EOFError, zlib.error) as error:
-        raise bad_file(path, f"cannot read it: {getattr(error, 'strerror', None) or error}.") from error
-
-
-def _guess_encoding(start: bytes) -> str:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
 
 
 def to_float(text: str) -> float | None:
