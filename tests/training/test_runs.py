@@ -93,7 +93,12 @@ def test_any_spaces_train_and_every_action_is_legal(train, obs, action, mask, re
 
 
 def test_actions_are_scaled_to_far_bounds(train):
-    run = train(*toys.env("Aim", low=0, high=1000, target=650), "total_steps=10000", "algo.normalize_returns=true")
+    run = train(
+        *toys.env("Aim", low=0, high=1000, target=650),
+        "total_steps=10000",
+        "algo.normalize_returns=true",
+        "model.init_log_std=-1.5",
+    )
     assert run.record["eval"]["mean_return"] > -40
 
 
