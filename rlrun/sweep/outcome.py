@@ -53,7 +53,10 @@ def settle(sweep: Sweep, job: Job, code: int | None, stopping: bool, lost: str =
 
 
 def mean_return(run: dict[str, Any]) -> float | None:
-    return (run.get("eval") or {}).get("mean_return")
+    """What jobs are ranked by. A run with a held-out test period is ranked on its validation period."""
+    result = run.get("eval") or {}
+    value: float | None = result.get("validation_return", result.get("mean_return"))
+    return value
 
 
 def latest_metrics(run_dir: Path) -> dict[str, Any]:

@@ -97,9 +97,8 @@ class Search:
         self._taken = [job for job in self._taken if job.status in ("queued", "running")]
         if len(self._taken) >= (settings["n_jobs"] or math.inf):
             return None
-        if self._unfinished:
-            job = self._unfinished.pop(0)
-        else:
+        job = self._unfinished.pop(0) if self._unfinished else None
+        while job is None or job.status == "failed":  # an invalid point has failed without running
             failures = sum(job.status == "failed" for job in jobs)
             if len(jobs) >= settings["n_trials"] or failures > settings["max_failure_rate"] * settings["n_trials"]:
                 return None

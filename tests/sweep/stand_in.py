@@ -91,7 +91,10 @@ def play(argv):
         if script == "timeout":
             end("timed_out", 0, eval={"mean_return": 1.0})
         time.sleep({"wait": 60, "hang": 60, "kill_parent": 60, "slow": 0.6, "brief": 0.1}.get(script, 0))
-    end("finished", 0, total, eval={"mean_return": -abs(math.log10(rate) + 3)})
+    result = {"mean_return": -abs(math.log10(rate) + 3)}
+    if settings.get("env") == "portfolio":
+        result["validation_return"] = rate
+    end("finished", 0, total, eval=result)
 
 
 if __name__ == "__main__":

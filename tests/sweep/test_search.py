@@ -83,3 +83,18 @@ def test_a_bad_search_is_refused_before_anything_starts(bench, overrides, messag
     with pytest.raises(UsageError, match=message):
         bench.run("hydra/sweeper=optuna", *overrides)
     assert not bench.folder.exists()
+
+
+def test_a_portfolio_search_never_ranks_on_the_test_period(bench):
+    """The stand-in's test return peaks at a rate of 1e-3, and its validation return is the rate."""
+    space = ["env=portfolio", "optim.lr=interval(1e-3,1e-2)"]
+    assert bench.run("hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", *space) == 0
+    result = OmegaConf.load(bench.folder / "optimization_results.yaml")
+    assert result.best_value == result.best_params["optim.lr"] == max(rates(bench))
+
+
+def test_a_trial_that_is_invalid_only_in_combination_never_starts(bench):
+    space = ["optim.lr=interval(1e-3,1e-2)", "hydra.sweep.subdir=same"]
+    assert bench.run("hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", *space) == 1
+    assert bench.statuses() == ["finished", "failed", "failed"]
+    assert "the same folder" in bench.jobs()[1]["cause"] and len(bench.notes()) == 1
