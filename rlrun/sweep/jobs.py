@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rlrun.config.compose import Composed
+from rlrun.config.resources import stays_on_cpu, threads_per_rank
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.config.sections.env import GymEnv
@@ -16,18 +17,16 @@ from rlrun.sweep.machine import Machine
 from rlrun.sweep.plan import Plan, label
 from rlrun.sweep.record import RESERVED, Job
 
-MAX_THREADS = 8
-
 
 def make_pool(configs: Sequence[Config], is_local: bool) -> Pool:
     """This machine's slots. Jobs that would leave a GPU idle get cores, of which there are more."""
     settings, machine = configs[0].sweep, Machine.detect()
     accelerators = {config.trainer.accelerator for config in configs}
-    wanted = settings.devices != "auto" or not all(map(_stays_on_cpu, configs))
+    wanted = settings.devices != "auto" or not all(map(stays_on_cpu, configs))
     if accelerators == {"cpu"} or not wanted or not is_local:
         machine = replace(machine, gpus=())
     machine = select_devices(machine, settings.devices)
-    ranks = max((c.trainer.devices for c in configs if not _stays_on_cpu(c)), default=0)
+    ranks = max((c.trainer.devices for c in configs if not stays_on_cpu(c)), default=0)
     if is_local and accelerators & {"gpu", "cuda"} and not machine.gpus:
         raise UsageError("trainer.accelerator asks for a GPU, and none is visible. Use auto or cpu.")
     if machine.gpus and ranks > len(machine.gpus):
@@ -39,7 +38,7 @@ def make_job(plan: Plan, number: int, point: Mapping[str, Any], composed: Compos
     """`cores` is the job's share, for all of its ranks."""
     config = composed.config
     ranks = config.trainer.devices
-    threads = config.trainer.threads or (1 if config.model.is_small else min(MAX_THREADS, max(1, cores // ranks)))
+    threads = threads_per_rank(config, cores)
     name = " ".join(filter(None, [config.logger.name, label(point)])) or f"job {number}"
     return Job(
         number=number,
@@ -96,7 +95,3 @@ def _check_registered(name: str) -> None:
 
     if not any(name in (spec.id, spec.name) for spec in gymnasium.registry.values()):
         EnvFactory(name)()  # which words the error
-
-
-def _stays_on_cpu(config: Config) -> bool:
-    return config.trainer.accelerator == "cpu" or (config.trainer.accelerator == "auto" and config.model.is_small)

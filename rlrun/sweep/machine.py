@@ -1,20 +1,18 @@
 """The cores and GPUs that this process may use, found without importing torch."""
 
 import itertools
-import math
 import os
 import shutil
 import subprocess
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
-CGROUP = Path("/sys/fs/cgroup")
+from rlrun.config.resources import allowed_cores, usable_cores
 
 
 @dataclass(frozen=True)
 class Machine:
-    """`cores` is the CPU affinity. A container may see many and have time on fewer: that is `usable`."""
+    """`cores` is the CPU affinity, and `usable` is how many of them the CPU quota allows at once."""
 
     cores: tuple[int, ...]
     usable: int
@@ -22,23 +20,7 @@ class Machine:
 
     @classmethod
     def detect(cls) -> "Machine":
-        if hasattr(os, "sched_getaffinity"):
-            cores = tuple(sorted(os.sched_getaffinity(0)))
-        else:
-            cores = tuple(range(os.cpu_count() or 1))
-        return cls(cores, min(len(cores), cpu_quota() or len(cores)), visible_gpus())
-
-
-def cpu_quota(root: Path = CGROUP) -> int | None:
-    """The cores' worth of time that the container allows (cgroup v2 or v1), or None without a limit."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None
+        return cls(allowed_cores(), usable_cores(), visible_gpus())
 
 
 def visible_gpus() -> tuple[str, ...]:

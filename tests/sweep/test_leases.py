@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlrun.config.resources import cpu_quota
 from rlrun.errors import UsageError
 from rlrun.sweep.leases import Pool, select_devices
-from rlrun.sweep.machine import Machine, cpu_quota, visible_gpus
+from rlrun.sweep.machine import Machine, visible_gpus
 
 CORES = Machine(tuple(range(8)), 8)
 GPUS = Machine(tuple(range(8)), 8, ("3", "5"))

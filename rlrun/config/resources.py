@@ -1,0 +1,46 @@
+"""The fixed rules for a run's threads and device, which single runs and sweeps share. Imports no torch."""
+
+import math
+import os
+from pathlib import Path
+
+from rlrun.config.schema import Config
+
+MAX_THREADS = 8
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def threads_per_rank(config: Config, cores: int) -> int:
+    """`cores` is what the run has for all of its ranks."""
+    share = max(1, min(cores // config.trainer.devices, MAX_THREADS))
+    return config.trainer.threads or (1 if config.model.is_small else share)
+
+
+def stays_on_cpu(config: Config) -> bool:
+    """Whether the run would leave a GPU unused."""
+    return config.trainer.accelerator == "cpu" or (config.trainer.accelerator == "auto" and config.model.is_small)
+
+
+def allowed_cores() -> tuple[int, ...]:
+    """The CPU affinity."""
+    if hasattr(os, "sched_getaffinity"):
+        return tuple(sorted(os.sched_getaffinity(0)))
+    return tuple(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """A container may see many cores and have time on fewer."""
+    allowed = len(allowed_cores())
+    return min(allowed, cpu_quota() or allowed)
+
+
+def cpu_quota(root: Path = CGROUP) -> int | None:
+    """The cores' worth of time that the container allows (cgroup v2 or v1), or None without a limit."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None
