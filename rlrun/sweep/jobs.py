@@ -1,7 +1,11 @@
 """From configs to jobs: the devices they share, their threads, their folders and their names."""
 
+import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -10,12 +14,15 @@ from rlrun.config.resources import stays_on_cpu, threads_per_rank
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.config.sections.env import GymEnv
-from rlrun.config.user_code import split_reference
+from rlrun.config.user_code import load_object, split_reference, with_absolute_paths
+from rlrun.config.validate import flatten
 from rlrun.errors import UsageError
 from rlrun.sweep.leases import Pool, select_devices
 from rlrun.sweep.machine import Machine
 from rlrun.sweep.plan import Plan, label
 from rlrun.sweep.record import RESERVED, Job
+
+DATA_KEYS = ("env.prices", "env.data", "init_from")
 
 
 def make_pool(configs: Sequence[Config], is_local: bool) -> Pool:
@@ -42,7 +49,7 @@ def make_job(plan: Plan, number: int, point: Mapping[str, Any], composed: Compos
     name = " ".join(filter(None, [config.logger.name, label(point)])) or f"job {number}"
     return Job(
         number=number,
-        dir=plan.subdir(point, number),
+        dir=plan.subdir(point, number, config),
         overrides=plan.overrides(point),
         label=label(point),
         name=composed.secrets.scrub(name),
@@ -74,18 +81,30 @@ def check_dirs(jobs: Sequence[Job]) -> None:
 
 
 def check_names(configs: Iterable[Config]) -> None:
-    """Refuse a missing file or env id, which composing does not look up. None of the user's code runs."""
-    names = {(group, getattr(getattr(c, group), "id", "")) for c in configs for group in ("env", "model", "optim")}
+    """Refuse a missing file, package or env id, which composing does not look up. None of the user's code runs."""
+    names = set()
+    for config in map(with_absolute_paths, configs):
+        names |= {(group, getattr(getattr(config, group), "id", "")) for group in ("env", "model", "optim")}
+        settings = flatten(asdict(config))
+        for key in DATA_KEYS:
+            if settings.get(key) and not os.path.exists(settings[key]):
+                raise UsageError(f"{key}: there is no file or folder {settings[key]}.")
     for group, name in sorted(names):
         place, _ = split_reference(name)
-        if place.endswith(".py") and not Path(place).is_file():
-            raise UsageError(f"{group}.id: there is no file {place}.")
+        is_file = place.endswith(".py")
+        if (is_file and not Path(place).is_file()) or (not is_file and ":" in name and _lacks_package(place)):
+            load_object(name, f"{group}.id")  # which words the error
         if group == "env" and name not in ("", GymEnv.id) and not set(name) & set(":."):
             _check_registered(name)
 
 
 def merge_secrets(*found: Secrets) -> Secrets:
     return Secrets({value: text for secrets in found for value, text in secrets.stand_ins.items()})
+
+
+def _lacks_package(module: str) -> bool:
+    top = module.partition(".")[0]
+    return top.isidentifier() and not (PathFinder.find_spec(top, [os.getcwd()]) or top in sys.modules or find_spec(top))
 
 
 def _check_registered(name: str) -> None:

@@ -1,6 +1,8 @@
 """Reading a multirun command line: what is swept, by which sweeper, and through which launcher."""
 
 import contextlib
+import dataclasses
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +13,11 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from rlrun.config.compose import Composed, compose, composing, config_loader
 from rlrun.config.overrides import as_dict, first_line, parse_override
+from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets, find_secrets
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError, did_you_mean
@@ -38,7 +41,7 @@ class Plan:
     entries: dict[str, Override] = field(default_factory=dict)
     sweeper: dict[str, Any] = field(default_factory=dict)
     is_local: bool = True
-    folder: Path | None = None
+    has_own_dir: bool = False
     has_own_subdir: bool = False
     secrets: Secrets = field(default_factory=Secrets)  # those among Hydra's own settings
 
@@ -66,11 +69,18 @@ class Plan:
             where = f" (In the job with {label(point)}.)" if point else ""
             raise UsageError(f"{error}{where}") from error
 
-    def subdir(self, point: Mapping[str, Any], number: int) -> str:
+    def folder(self, config: Config) -> Path | None:
+        """The sweep's folder, if `hydra.sweep.dir` is set. It may refer to keys of `config`."""
+        if not self.has_own_dir:
+            return None
+        with self._tree({}, config) as tree:
+            return Path(str(tree.hydra.sweep.dir)).expanduser()
+
+    def subdir(self, point: Mapping[str, Any], number: int, config: Config) -> str:
         """A job's folder, from `hydra.sweep.subdir`."""
         if not self.has_own_subdir:
             return str(number)
-        with self._tree(point) as tree:
+        with self._tree(point, config) as tree:
             job = tree.hydra.job
             job.num, job.id = number, str(number)
             style = job.config.override_dirname
@@ -86,7 +96,7 @@ class Plan:
             return as_dict(tree.hydra.launcher, resolve=True)
 
     def add(self, line: str) -> None:
-        entry = parse_override(line)
+        entry = _parse_values(line)
         key = entry.get_key_element().lstrip("+")
         if entry.is_sweep_override() and ".params." in key and key.startswith("hydra.sweeper"):
             self.add(line.partition(".params.")[2])
@@ -101,7 +111,8 @@ class Plan:
             self.entries[key] = entry
 
     @contextlib.contextmanager
-    def _tree(self, point: Mapping[str, Any]) -> Iterator[DictConfig]:
+    def _tree(self, point: Mapping[str, Any], config: Config | None = None) -> Iterator[DictConfig]:
+        """With `config`, the tree also has the keys that only the schema gives, such as `algo.name`."""
         _hide_optuna_plugin()
         lines = [*self.overrides(point), *self.steering]
         with warnings.catch_warnings():
@@ -109,6 +120,8 @@ class Plan:
             warnings.filterwarnings("ignore", message=r"(?s).*validated against ConfigStore schema")
             with composing(lines, self.sources.config_dirs, self.sources.primary) as tree:
                 OmegaConf.set_readonly(tree.hydra, False)
+                with open_dict(tree):
+                    tree.update(dataclasses.asdict(config) if config else {})
                 yield tree
 
 
@@ -119,8 +132,7 @@ def make_plan(overrides: Sequence[str], sources: Sources) -> Plan:
     _check_choices(plan)
     with plan._tree({}) as tree:
         written = as_dict(tree.hydra.sweep, resolve=False)
-        if written["dir"] != DEFAULT_DIR:
-            plan.folder = Path(str(tree.hydra.sweep.dir)).expanduser()
+        plan.has_own_dir = written["dir"] != DEFAULT_DIR
         plan.has_own_subdir = written["subdir"] != DEFAULT_SUBDIR
         plan.sweeper = as_dict(tree.hydra.sweeper, resolve=True)
         settings = {name: as_dict(tree.hydra[name], resolve=False) for name in ("sweeper", "launcher")}
@@ -142,7 +154,8 @@ def values(entry: Override) -> list[str]:
         raise UsageError(f"Cannot list the values of {entry.input_line}: {first_line(error)}") from error
     if not found:
         raise UsageError(f"{entry.input_line} has no values, so there is nothing to run.")
-    return found
+    # Hydra escapes the colon of file.py:Name, which it reads just as well without.
+    return [text if text.startswith(tuple("'\"[{")) else re.sub(r"(?<!\\)\\:", ":", text) for text in found]
 
 
 def label(point: Mapping[str, Any]) -> str:
@@ -153,6 +166,16 @@ def label(point: Mapping[str, Any]) -> str:
 def brief(value: Any) -> str:
     """A swept value for display. A search draws floats of 17 digits."""
     return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _parse_values(line: str) -> Override:
+    """Commas make a sweep even of values that Hydra's grammar refuses unquoted, such as paths with accents."""
+    entry = parse_override(line)
+    key, _, text = line.partition("=")
+    if entry.input_line == line or "," not in text or key.lstrip("+").startswith("hydra"):
+        return entry
+    singles = (str(parse_override(f"{key}={value}").input_line) for value in text.split(","))
+    return parse_override(f"{key}={','.join(single.partition('=')[2] for single in singles)}")
 
 
 def _check_choices(plan: Plan) -> None:

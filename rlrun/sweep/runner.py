@@ -113,7 +113,7 @@ def start(overrides: Sequence[str], sources: Sources) -> Result:
     warn(dict.fromkeys(notice for sample in runner.samples for notice in sample.notices))
     if any(line.lstrip("+").startswith("hydra.run.dir") for line in plan.steering):
         warn(["hydra.run.dir does not apply to a sweep. Its folder is hydra.sweep.dir."])
-    folder = _make_folder(plan.folder)
+    folder = _make_folder(plan.folder(runner.samples[0].config))
     with holding(folder):
         _refuse_used(folder, jobs)
         group = f"{folder.name}-{secrets.token_hex(3)}"

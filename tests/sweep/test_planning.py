@@ -49,6 +49,9 @@ def test_an_experiment_file_can_hold_the_grid_and_the_command_line_wins(bench):
         (["optim=adamw,lion", "seed=0,-1"], "seed must be at least 0"),
         (["env.id=CartPole-v1,Acrobat-v1"], "Did you mean Acrobot-v1"),
         (["env.id=./gone.py:Env"], "no file ./gone.py"),
+        (["env.id=CartPole-v1,no_such_package.envs:Env"], "No module named 'no_such_package'"),
+        (["env=portfolio", "env.prices=gone.csv"], "env.prices: there is no file or folder gone.csv"),
+        (["init_from=gone", "seed=0,1"], "init_from: there is no file or folder gone"),
         (["optim.lrr=1,2"], "Did you mean optim.lr"),
         (["optim.lr=interval(0.1,0.2)"], "hydra/sweeper=optuna"),
         (["seed=range(0)"], "has no values"),
@@ -114,3 +117,22 @@ def test_secrets_reach_the_jobs_but_not_the_record(bench, capsys):
         bench.resume()
     assert bench.resume("env.kwargs.api_key=hunter2hunter2") == 1
     assert "hunter2" not in (bench.folder / "sweep.json").read_text()
+
+
+def test_folder_names_can_use_any_key_of_the_config(bench):
+    folders = ["hydra.sweep.dir=${env.name}-${total_steps}", "hydra.sweep.subdir=${algo.name}-${seed}"]
+    assert command.main(["algo=a2c,ppo", "env=acrobot", "total_steps=5", *folders]) == 0
+    assert sorted(map(str, Path().glob("*/*/run.json"))) == ["acrobot-5/a2c-0/run.json", "acrobot-5/ppo-0/run.json"]
+
+
+def test_own_code_is_found_as_a_single_run_finds_it_and_is_not_imported(bench, monkeypatch):
+    monkeypatch.setenv("HOME", str(bench.root))
+    Path("mine.py").write_text("raise SystemExit")
+    assert bench.run("env.id=mine.py:A,mine:B,'~/mine.py:C'") == 0
+    assert [job["label"] for job in bench.jobs()][:2] == ["env.id=mine.py:A", "env.id=mine:B"]
+
+
+def test_values_outside_hydras_grammar_are_swept_too(bench):
+    bench.run("env.kwargs.city=Zürich,Genève", "env.kwargs.text='é,è'")
+    kwargs = {(s["settings"]["env.kwargs.city"], s["settings"]["env.kwargs.text"]) for s in bench.notes()}
+    assert kwargs == {("Zürich", "é,è"), ("Genève", "é,è")}
