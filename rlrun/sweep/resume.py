@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rlrun.config.overrides import parse_single
+from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
@@ -16,7 +17,7 @@ from rlrun.sweep.jobs import merge_secrets
 from rlrun.sweep.outcome import has_run, mean_return, read_run
 from rlrun.sweep.plan import STEERING, Plan, make_plan
 from rlrun.sweep.record import Job, Sweep, holding
-from rlrun.sweep.runner import Result, Runner, search_runner
+from rlrun.sweep.runner import Result, Runner, search_runner, warn
 
 # The jobs of a sweep that was just killed are still saving their checkpoints.
 PATIENCE_SECONDS = 15.0
@@ -67,18 +68,19 @@ def _refresh(sweep: Sweep, job: Job) -> None:
 
 def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
     """Give `changes` to the jobs that have work left, and return those."""
-    unfinished = []
-    keys = set(map(_key, changes))
+    unfinished, too_late = [], set()
+    extends = "total_steps" in map(_key, changes)
     for job in sweep.jobs:
         if plan.is_search and job.status == "failed":
             continue  # a failed trial is a result
         done = job.succeeded if plan.is_search else job.status == "finished"
-        if done and "total_steps" not in keys:
+        if done and not changes:
             continue
         if changes:
             composed = plan.compose(job.params)
             sweep.secrets = merge_secrets(sweep.secrets, composed.secrets)
-            if done and composed.config.total_steps <= job.steps:
+            if done and not (extends and composed.config.total_steps > job.steps):
+                too_late |= _missed_changes(sweep, job, composed.config, changes)
                 continue
             if has_run(sweep.run_dir(job)):
                 resume_changes(RunFolder.open(sweep.run_dir(job)), with_absolute_paths(composed.config), changes)
@@ -89,7 +91,21 @@ def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
             job.cores = max(job.cores, job.ranks * job.threads)
         job.status, job.cause, job.mean_return = "queued", None, None
         unfinished.append(job)
+    if too_late:
+        missed = sweep.secrets.scrub(", ".join(sorted(too_late)))
+        if not unfinished and not plan.is_search:
+            raise UsageError(f"Every job is finished, so it is too late to change {missed}. Raise total_steps too.")
+        warn([f"For the jobs that are finished, it is too late to change {missed}."])
     return unfinished
+
+
+def _missed_changes(sweep: Sweep, job: Job, config: Config, changes: list[str]) -> set[str]:
+    """What `changes` would change in a finished job. Refuses what no run can change."""
+    others = [line for line in changes if _key(line) != "total_steps"]
+    missed = resume_changes(RunFolder.open(sweep.run_dir(job)), with_absolute_paths(config), others)
+    if others != changes and config.total_steps < job.total_steps:
+        missed["total_steps"] = {"from": job.total_steps, "to": config.total_steps}
+    return {f"{key} from {change['from']} to {change['to']}" for key, change in missed.items()}
 
 
 def _wait_for_strays(sweep: Sweep) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from rlrun.cli import sweep as command
+from rlrun.config.secrets import REDACTED
 from rlrun.errors import UsageError
 
 
@@ -115,6 +116,8 @@ def test_secrets_reach_the_jobs_but_not_the_record(bench, capsys):
     assert "hunter2" not in (bench.folder / "sweep.json").read_text() + capsys.readouterr().out
     with pytest.raises(UsageError, match=r"env\.kwargs\.api_key is a secret"):
         bench.resume()
+    with (bench.folder / "0/config.yaml").open("a") as config:  # as a real run stores it
+        config.write(f"\nenv: {{kwargs: {{api_key: '{REDACTED}'}}}}")
     assert bench.resume("env.kwargs.api_key=hunter2hunter2") == 1
     assert "hunter2" not in (bench.folder / "sweep.json").read_text()
 

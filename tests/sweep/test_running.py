@@ -170,6 +170,21 @@ def test_resume_refuses_what_it_cannot_do_and_changes_nothing(bench):
         bench.resume()
 
 
+def test_a_change_that_finished_jobs_cannot_take_is_never_ignored(bench, capsys):
+    bench.run("env.kwargs.do=finish,kill", "total_steps=20")
+    assert bench.resume("optim.lr=0.01") == 0
+    assert "jobs that are finished, it is too late to change optim.lr" in capsys.readouterr().err
+    record = (bench.folder / "sweep.json").read_text()
+    for line, message in [
+        ("optim.lr=0.02", r"Every job is finished.* to 0\.02"),
+        ("total_steps=10", "total_steps from 20 to 10"),
+        ("model.activation=relu", "cannot change"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            bench.resume(line)
+    assert (bench.folder / "sweep.json").read_text() == record
+
+
 def test_json_is_all_that_standard_output_gets(bench, capfd):
     assert command.main(["--json", "env.kwargs.do=finish,fault"]) == 1
     jobs = json.loads(capfd.readouterr().out)["jobs"]
