@@ -12,10 +12,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
+
+import psutil
 
 from rlrun.runs import wandb_worker
 from rlrun.runs.tracker import Tracker
@@ -24,6 +26,8 @@ INIT_SECONDS = 15.0
 FINISH_SECONDS = 30.0
 # Time for the worker to import wandb and catch up on a busy machine, on top of wandb's own limits.
 SLACK_SECONDS = 45.0
+# How the notes begin that say that wandb lacks some of a run.
+FAILED, UNSENT = "wandb failed", "wandb did not get all of the run"
 
 
 def sync_command(directory: Path) -> str:
@@ -32,6 +36,12 @@ def sync_command(directory: Path) -> str:
     if folder.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
     return f"wandb sync {shlex.quote(str(folder))}"
+
+
+def workers_of(runs: Collection[int]) -> list[int]:
+    """The workers that runs with these process ids started. That of a killed run lives on to mark it failed."""
+    wanted = {(wandb_worker.__file__, str(pid)) for pid in runs}
+    return [p.pid for p in psutil.process_iter(["cmdline"]) if tuple(p.info["cmdline"] or ())[-2:] in wanted]
 
 
 class WandbTracker(Tracker):
@@ -123,9 +133,9 @@ class WandbTracker(Tracker):
         self._read_replies()
         state = self._state
         if "error" in state:
-            return f"wandb failed ({state['error']}); the results on disk are not affected"
+            return f"{FAILED} ({state['error']}); the results on disk are not affected"
         if state.get("unsent"):
-            return f"wandb did not get all of the run. Upload the rest: {self._sync} --include-online"
+            return f"{UNSENT}. Upload the rest: {self._sync} --include-online"
         if "offline" in state:
             reason = f" ({state['offline']})" if state["offline"] else ""
             line = f"wandb is offline{reason}. To upload: {self._sync}"

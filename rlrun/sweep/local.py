@@ -21,7 +21,7 @@ def run_here(sweep: Sweep, queue: Queue, pool: Pool, stop: Stop, show: Callable[
     running: dict[Process, tuple[Job, Lease]] = {}
     waiting: Job | None = None
     signalled = False
-    with contextlib.closing(Children()) as children:
+    with contextlib.closing(Children(stop)) as children:
         while True:
             while not stop.requested and pool.has_room and (waiting := waiting or queue.take()):
                 lease = pool.acquire(pool.width(waiting.ranks, waiting.cores))

@@ -11,6 +11,7 @@ from typing import Any
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.wandb_tracker import FAILED, UNSENT
 from rlrun.sweep.record import Job, Sweep
 
 TAIL_BYTES = 16_384
@@ -74,6 +75,11 @@ def last_error(log: Path) -> str:
     errors = [line for line in lines if re.match(r"([\w.]*(Error|Exception)|sbatch: error):", line)]
     line = (errors or lines or ["it printed nothing"])[-1].removeprefix("Error: ")[:600]
     return line if line.endswith((".", "?", ")")) else f"{line}."
+
+
+def wandb_trouble(log: Path) -> str | None:
+    """A run's last line, if it says that wandb lacks some of the run."""
+    return next((line for line in _tail(log)[-1:] if line.startswith((FAILED, UNSENT))), None)
 
 
 def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:

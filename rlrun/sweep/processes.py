@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rlrun.runs.wandb_tracker import workers_of
 from rlrun.sweep import watchdog
 
 POLL_SECONDS = 0.05
@@ -17,6 +18,8 @@ POLL_SECONDS = 0.05
 GRACE_SECONDS = 120.0
 # `timeout` and `make` pass one Ctrl-C on twice. That must not count as a second one.
 ECHO_SECONDS = 0.5
+# How long the wandb clients of killed jobs have after a second Ctrl-C.
+HURRIED_SECONDS = 10.0
 
 Process = subprocess.Popen[bytes]
 
@@ -24,8 +27,10 @@ Process = subprocess.Popen[bytes]
 class Children:
     """Starts processes, each in a session of its own: the terminal's Ctrl-C reaches the parent alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, stop: "Stop | None" = None) -> None:
         self._alive: list[Process] = []
+        self._ended: list[int] = []
+        self._stop = stop or Stop()
         command = [sys.executable, "-I", "-S", watchdog.__file__, str(GRACE_SECONDS)]
         quiet = subprocess.DEVNULL
         self._watchdog = subprocess.Popen(
@@ -58,6 +63,7 @@ class Children:
         watchdog.kill_group(process.pid)
         code = process.wait()
         self._alive.remove(process)
+        self._ended.append(process.pid)
         self._tell_watchdog(f"-{process.pid}")
         return code
 
@@ -74,6 +80,17 @@ class Children:
     def close(self) -> None:
         self.end(*self._alive)
         self._watchdog.communicate()
+        self._await_wandb()
+
+    def _await_wandb(self) -> None:
+        """A killed job's wandb client is still writing the run that the user is about to sync or resume."""
+        workers, since = workers_of(self._ended), time.monotonic()
+        while workers := list(filter(watchdog.is_running, workers)):
+            if time.monotonic() - since > (HURRIED_SECONDS if self._stop.urgent else GRACE_SECONDS):
+                for worker in workers:
+                    watchdog.kill_group(worker)
+                return
+            time.sleep(POLL_SECONDS)
 
     def _tell_watchdog(self, line: str) -> None:
         assert self._watchdog.stdin is not None

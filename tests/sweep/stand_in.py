@@ -84,7 +84,15 @@ def play(argv):
             end("failed", 1, error="RuntimeError: the disk is on fire")
         if script in ("exit0", "exit7"):
             os._exit(int(script[-1]))
-        if script == "kill":
+        if script == "unsent":
+            print("wandb did not get all of the run. Upload the rest: wandb sync s/wandb --include-online")
+        if script == "kill_tracked":
+            from rlrun.runs.wandb_tracker import WandbTracker
+
+            unset = dict.fromkeys(["project", "entity", "group", "name"])
+            place = Path(settings["logger.dir"])
+            WandbTracker(mode="offline", directory=place, run_id="a", tags=[], config={}, resumed=False, **unset)
+        if script in ("kill", "kill_tracked"):
             os.kill(os.getpid(), signal.SIGKILL)
         if script == "kill_parent":
             os.kill(os.getppid(), signal.SIGKILL)

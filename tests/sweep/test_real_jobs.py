@@ -35,7 +35,6 @@ def test_two_jobs_fail_and_the_other_finishes_as_it_would_alone(real, capsys):
     assert "job 1 (env.kwargs.fault=kill) failed: Its process was killed by SIGKILL" in output
     assert output.count("wandb sync s/wandb") == 1
 
-    real.wait_until(lambda: not real.survivors())
     runs = read_offline(real.folder)
     assert {run.info["display_name"]: run.exit_code != 0 for run in runs} == {
         "env.kwargs.fault=reward": True,
@@ -47,6 +46,17 @@ def test_two_jobs_fail_and_the_other_finishes_as_it_would_alone(real, capsys):
 
     alone = rlrun.train([FAULTY, *TINY, "trainer.threads=1", "logger=none"])
     assert same_weights(alone.dir, real.folder / "2")
+
+
+def test_a_sweep_outlasts_the_wandb_client_of_a_killed_job(bench):
+    assert bench.run("env.kwargs.do=kill_tracked") == 1
+    (run,) = read_offline(bench.folder)
+    assert run.exit_code == 1
+
+
+def test_a_sweep_says_once_that_wandb_lacks_some_runs(bench, capsys):
+    assert bench.run("env.kwargs.do=unsent", "seed=0,1") == 0
+    assert capsys.readouterr().out.count("wandb did not get all of the run") == 1
 
 
 @pytest.mark.slow
