@@ -91,7 +91,7 @@ def _result(
             curve = Curve.of(points)
             break
     steps = recorded.get("steps") or (rows[-1]["step"] if rows else 0)
-    area = curve.area(steps) if curve else None
+    area = curve.area(max(steps, curve.steps[-1])) if curve else None
     value = area if metric == AREA else float(curve.values[-1]) if logged and curve else recorded.get(metric)
     if value is None:
         error = Unusable(f"has no finite value of {metric}" + (f" ({remark})" if remark else ""))

@@ -120,6 +120,11 @@ def test_at_a_ceiling_the_area_tells_groups_apart(tmp_path, compare):
     assert compare(".", "--metric", "area")["groups"][1]["mean"] == pytest.approx(500 * (1 - 0.22 / 2))
 
 
+def test_the_area_covers_the_whole_curve_whatever_steps_the_record_gives(tmp_path, compare):
+    write_run(tmp_path / "a", 100, rise=1000, steps=10)
+    assert compare()["groups"][0]["area"] == pytest.approx(50)
+
+
 def test_nothing_is_dropped_or_pooled_silently(tmp_path, compare):
     write_group(tmp_path / "s", [1, 2, 3])
     fault = {"message": "NaN in obs[2]"}
