@@ -1,5 +1,6 @@
 """Envs, models and optimizers written in less usual, but real, ways."""
 
+import collections
 import enum
 import os
 import sys
@@ -63,3 +64,55 @@ class KeptInDict(torch.optim.Optimizer):
     def step(self):
         for part in self.parts.values():
             part.step()
+
+
+class Alternating:
+    """No Optimizer itself, and with a count of its own."""
+
+    def __init__(self, params, lr):
+        self.adam, self.sgd, self.count = torch.optim.Adam(params, lr), torch.optim.SGD(params, lr), 0
+
+    def step(self):
+        self.count += 1
+        (self.adam if self.count % 3 else self.sgd).step()
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
+class Smoothed(torch.optim.Optimizer):
+    """With a function among its settings, and a deque in its state."""
+
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr, "squash": lambda values: values.tanh()})
+
+    def step(self):
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                recent = self.state[parameter].setdefault("recent", collections.deque())
+                recent.append(parameter.grad.clone())
+                if len(recent) > 3:
+                    recent.popleft()
+                parameter.data -= group["lr"] * group["squash"](sum(recent))
+
+
+class Centre(nn.Module):
+    def forward(self, values):
+        return values - values.mean(0)
+
+
+class Centred(nn.Module):
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.centre, self.head = Centre(), nn.Linear(4, 3)
+
+    def forward(self, obs):
+        return self.head(self.centre(obs)).split([2, 1], -1)
+
+
+class FloatFrames(Guess):
+    def render(self):
+        return np.full((4, 4, 3), 1.0)

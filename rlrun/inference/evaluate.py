@@ -65,6 +65,8 @@ def _prepare_video(path: Path) -> None:
 
 
 def _write_video(path: Path, frames: list[np.ndarray], fps: float) -> None:
+    if frames[0].dtype.kind == "f" and max(frame.max() for frame in frames) <= 1:
+        frames = [255 * frame for frame in frames]
     images = [Image.fromarray(np.squeeze(frame).astype(np.uint8)).convert("RGB") for frame in frames]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

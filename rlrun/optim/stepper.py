@@ -19,6 +19,10 @@ class Stepper:
         held = [item for v in values for item in (v if isinstance(v, list | tuple) else [v])]
         self.optimizers = [item for item in (optimizer, *held) if isinstance(item, torch.optim.Optimizer)]
         self.optimizers = [item for item in self.optimizers if "param_groups" in vars(item)] or [optimizer]
+        self._stateful = [item for item in self.optimizers if hasattr(item, "state_dict")]
+        inherited = torch.optim.Optimizer.state_dict
+        if optimizer not in self.optimizers and getattr(type(optimizer), "state_dict", inherited) is not inherited:
+            self._stateful.append(optimizer)  # it has no groups of its own, but may count its steps
         self.peak_rates = [group.get("lr", 0.0) for group in self.groups()]
         closure = inspect.signature(optimizer.step).parameters.get("closure")
         self.needs_closure = closure is not None and closure.default is inspect.Parameter.empty
@@ -65,10 +69,13 @@ class Stepper:
             self.flat.attach()
 
     def state_dict(self) -> dict[str, Any]:
-        states = [optimizer.state_dict() for optimizer in self.optimizers if hasattr(optimizer, "state_dict")]
+        states = [optimizer.state_dict() for optimizer in self._stateful]
         return {"optimizers": states, "overflows": self.overflows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for optimizer, stored in zip(self.optimizers, state["optimizers"], strict=False):
+        built = self.groups()
+        for optimizer, stored in zip(self._stateful, state["optimizers"], strict=False):
             optimizer.load_state_dict(stored)
+        for group, settings in zip(self.groups(), built, strict=True):
+            group.update(settings | group)  # a checkpoint leaves out settings that are functions or other objects
         self.overflows = state["overflows"]

@@ -3,7 +3,9 @@
 import contextlib
 import io
 import shutil
+import warnings
 import zipfile
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,9 @@ from rlrun.errors import UsageError
 from rlrun.runs.files import write_atomically
 from rlrun.runs.folder import FORMAT, RunFolder
 
-_ARRAY = "__ndarray__"
+_ARRAY, _DEQUE = "__ndarray__", "__deque__"
+_STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, set, torch.dtype, torch.device)
+_SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
 
 class DamagedFile(UsageError):
@@ -99,14 +103,26 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items() if _storable(key, item)}
+    if isinstance(value, deque):
+        return {_DEQUE: _plain(list(value)), "maxlen": value.maxlen}
     if isinstance(value, list | tuple):
         items = [item if type(item) in (int, float) else _plain(item) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
     return value
 
 
+def _storable(key: Any, value: Any) -> bool:
+    """One object of a user's optimizer would make the whole file unreadable, weights and all."""
+    if type(value) in _SCALARS or isinstance(value, _STORABLE):
+        return True
+    warnings.warn(f"Checkpoints leave out {key!r}, which is a {type(value).__name__}.", stacklevel=1)
+    return False
+
+
 def _restored(value: Any) -> Any:
+    if isinstance(value, dict) and _DEQUE in value:
+        return deque(_restored(value[_DEQUE]), value["maxlen"])
     if isinstance(value, dict):
         return (
             value[_ARRAY].numpy()

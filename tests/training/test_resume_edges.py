@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import rlrun
 from tests import oddities, toys
@@ -36,8 +37,9 @@ def test_a_short_run_also_has_a_previous_checkpoint(train, cli):
     assert toys.same_weights(whole, half)
 
 
-def test_optimizers_kept_in_a_dict_are_saved(train, cli):
-    overrides = [*SMALL, "optim=custom", f"optim.id={oddities.__file__}:KeptInDict"]
+@pytest.mark.parametrize("name", ["KeptInDict", "Alternating", "Smoothed"])
+def test_an_unusual_optimizer_resumes_exactly(train, cli, name):
+    overrides = [*SMALL, "optim=custom", f"optim.id={oddities.__file__}:{name}"]
     whole, half = train(*overrides, "total_steps=480"), train(*overrides)
     assert cli("resume", half.dir, "total_steps=480").returncode == 0
     assert toys.same_weights(whole, half)
@@ -65,3 +67,8 @@ def test_a_given_mask_and_the_observations_both_count(train):
     assert {policy.act(obs, [1, 0, 1], deterministic=False) for _ in range(20)} == {1}
     with pytest.raises(ValueError, match="no legal action"):
         policy.act(obs, [1, 0, 0])
+
+
+def test_frames_between_0_and_1_are_not_filmed_black(train, cli, tmp_path):
+    cli("eval", train(*SMALL, f"env.id={oddities.__file__}:FloatFrames").dir, "--video", tmp_path / "film.gif")
+    assert np.asarray(Image.open(tmp_path / "film.gif").convert("RGB")).min() == 255
