@@ -2,13 +2,13 @@
 
 import argparse
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from rlrun.errors import UsageError
+from rlrun.runs.files import strict_json
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,7 +33,7 @@ def positive_int(text: str) -> int:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    print(json.dumps(result, allow_nan=False))
+    print(strict_json(result))
 
 
 @contextlib.contextmanager

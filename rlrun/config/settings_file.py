@@ -19,8 +19,8 @@ def file_overrides(path: Path) -> list[str] | None:
         raise UsageError(f"There is no config file {path}.")
     with path.open("rb") as file:  # as bytes, so that YAML reads a byte-order mark
         tree = OmegaConf.load(file)
-    if not isinstance(tree, DictConfig):
-        raise UsageError(f"{path} must hold settings such as `seed: 1`, not a list.")
+    if not isinstance(tree, DictConfig) or not tree:
+        raise UsageError(f"{path} holds no settings, such as `seed: 1`.")
     settings = as_dict(tree, resolve=False)
     if "defaults" in settings or all(isinstance(settings.get(g), dict) and "kind" in settings[g] for g in KINDS):
         return None

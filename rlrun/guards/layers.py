@@ -36,21 +36,21 @@ def _floats(output: Any) -> list[Tensor]:
     return [output.detach().clone()] if isinstance(output, Tensor) and output.is_floating_point() else []
 
 
-def layer_records(network: nn.Module, forward: Callable[[], Any], agent: str | None) -> Iterator[Record]:
-    """Layers that would make the policy differ between acting and updating."""
-    passes = []
-    for _ in range(2):
+def layer_records(
+    network: nn.Module, forward: Callable[[int], Any], rows: int, agent: str | None
+) -> Iterator[Record]:
+    """Layers that would make the policy differ between acting and updating.
+
+    `forward(n)` gives the log-probabilities of the first n of a batch's `rows`.
+    """
+    passes, results = [], []
+    for count in (rows, rows, (rows + 1) // 2):
         with layer_outputs(network) as outputs, torch.no_grad():
-            forward()
+            results.append(forward(count))
         passes.append(outputs)
-    unsteady = [
-        label
-        for (label, first), (_, second) in zip(*passes, strict=False)
-        if not all(
-            a.shape == b.shape and torch.allclose(a, b, equal_nan=True)
-            for a, b in zip(first, second, strict=False)
-        )
-    ]
+    unsteady = _differing(passes[0], passes[1], 1e-8)
+    if not unsteady and not _agree(results[0], results[2], 1e-3):  # it uses the statistics of its batch
+        unsteady = _differing(passes[0], passes[2], 1e-3)
     idle: list[str] = []
     for name, layer in network.named_modules():
         if isinstance(layer, _TRAINING_ONLY) and getattr(layer, "p", None) != 0:
@@ -62,9 +62,25 @@ def layer_records(network: nn.Module, forward: Callable[[], Any], agent: str | N
         hint = "Remove its randomness or moving state; use LayerNorm or model.normalize_obs=true instead."
         yield Record("policy_not_repeatable", message, hint, "model", unsteady[0], agent)
     if idle:
-        message = f"{_some(idle)} will do nothing: policies stay in eval mode, so that updates score the policy that acted."
+        message = f"{_some(idle)} will do nothing: policies stay in eval mode, so that updates score what acted."
         hint = "Remove dropout; replace batch norm by LayerNorm or model.normalize_obs=true."
         yield Record("layer_inactive", message, hint, "model", idle[0], agent)
+
+
+def _differing(
+    first: Sequence[tuple[str, list[Tensor]]], second: Sequence[tuple[str, list[Tensor]]], tolerance: float
+) -> list[str]:
+    return [
+        label
+        for (label, ones), (_, others) in zip(first, second, strict=False)
+        if not all(_agree(a, b, tolerance) for a, b in zip(ones, others, strict=False))
+    ]
+
+
+def _agree(whole: Tensor, part: Tensor, tolerance: float) -> bool:
+    """Whether `part` is the first rows of `whole`. Tensors that are not batch-first cannot be compared."""
+    whole = whole[: len(part)] if whole.ndim and part.ndim else whole
+    return whole.shape != part.shape or torch.allclose(whole, part, max(tolerance, 1e-5), tolerance, equal_nan=True)
 
 
 def gradient_records(

@@ -138,8 +138,8 @@ class EnvWatcher:
             return False
         return mean_return is None or mean_return > self.seen["first_return"]
 
-    def review(self, steps: int, episodes: int, longest: int) -> Iterator[Record]:
-        """`episodes` have ended since the last review, and the `longest` is still going."""
+    def review(self, steps: int, episodes: int, longest: int, last: bool) -> Iterator[Record]:
+        """`episodes` have ended since the last review, and the `longest` is still going. None follows the `last`."""
         seen = self.seen
         seen["episodes"] += episodes
         seen["last_ending"] = steps if episodes else seen["last_ending"]
@@ -151,10 +151,12 @@ class EnvWatcher:
                 "env",
             )
         varied = any(low != high for low, high in seen["ranges"].values())
-        if not varied and (steps >= FLAT_STEPS or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= FLAT_EPISODES)):
+        enough = FLAT_EPISODES // 2 if last else FLAT_EPISODES
+        if not varied and (steps >= FLAT_STEPS or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= enough)):
             yield Record(
                 "no_learning_signal",
-                f"neither the reward nor the episode length has varied in {steps:,} steps: there is nothing to learn from.",
+                f"neither the reward nor the episode length has varied in {steps:,} steps: "
+                "there is nothing to learn from.",
                 "Check that step() computes the reward. If it is sparse, shape it or raise algo.entropy_coef.",
                 "env",
                 "reward",

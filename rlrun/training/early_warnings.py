@@ -32,7 +32,8 @@ class EarlyWarnings:
         for name, rollout in module.latest.rollouts.items():
             if rollout.valid.any():
                 yield from self._review_policy(name, rollout, dict(signals[name]), improved)
-        yield from self.env.review(module.steps, window.episodes, module.collector.longest_episode())
+        last = module.steps >= module.schedule.total_steps
+        yield from self.env.review(module.steps, window.episodes, module.collector.longest_episode(), last)
 
     def _review_policy(
         self, name: str, rollout: Rollout, signals: dict[str, float], improved: bool

@@ -85,6 +85,8 @@ class RunJournal(Journal):
         """While it lasts, Python's warnings go to train.log and not to the terminal."""
         with warnings.catch_warnings():
             warnings.showwarning = self._show_warning
+            # The guards find large values by these overflows, which a caller's filter must not turn into errors.
+            warnings.filterwarnings("ignore", "(overflow|invalid value) encountered", RuntimeWarning, r"rlrun\.")
             try:
                 yield
             finally:

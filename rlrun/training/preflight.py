@@ -70,7 +70,9 @@ def _review(backend: TorchBackend, rollout: Rollout, thorough: bool) -> Iterator
     policy, spec = backend.policy, backend.policy.spec
     batch = make_batch(rollout, Targets(rollout.rewards))
     yield from _outside_bounds(spec, batch)
-    yield from layer_records(policy.network, lambda: _outputs(backend, batch), spec.who)
+    yield from layer_records(
+        policy.network, lambda rows: _outputs(backend, batch.take(np.arange(rows)))[0], len(batch), spec.who
+    )
     try:
         yield from gradient_records(policy.network, *_outputs(backend, batch), spec.who, thorough)
     except Fault as fault:
@@ -92,6 +94,7 @@ def _outside_bounds(spec: PolicySpec, batch: Batch) -> Iterator[Record]:
             slack = 1e-4 * (1 + np.abs(values))
             for row, *index in np.argwhere((values + slack < space.low) | (values - slack > space.high))[:1]:
                 field, at = element_name(name, index), tuple(index)
-                message = f"{field} was {values[row][at]:.4g}, outside its declared {space.low[at]:g} to {space.high[at]:g}."
+                bounds = f"{space.low[at]:g} to {space.high[at]:g}"
+                message = f"{field} was {values[row][at]:.4g}, outside its declared {bounds}."
                 hint = "Training goes on with the value as it is. Correct observation_space, or the value."
                 yield Record("obs_outside_bounds", message, hint, "env", field, spec.who)

@@ -35,7 +35,7 @@ def test_a_file_that_names_no_algorithm_trains_ppo(tmp_path):
     assert compose([], primary=tmp_path / "mine.yaml").config == compose(["algo.gamma=0.9"]).config
 
 
-@pytest.mark.parametrize("content", ["- a", "seed: [", "sed: 1", "algo: pop", "seed:", "just words"])
+@pytest.mark.parametrize("content", ["", "- a", "seed: [", "sed: 1", "algo: pop", "seed:", "just words"])
 def test_a_bad_file_is_a_usage_error(tmp_path, content):
     (tmp_path / "mine.yaml").write_text(content)
     with pytest.raises(UsageError):

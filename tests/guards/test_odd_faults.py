@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 
@@ -42,3 +44,22 @@ def test_a_masked_action_loses_even_to_a_logit_of_minus_infinity():
 def test_an_env_can_read_its_rank_from_the_environment(train):
     run = train(*SMALL, "total_steps=200", f"env.id={FILE}:bad_on_rank_one", "trainer.devices=2")
     assert (run.record["fault"]["rank"], run.record["fault"]["env_step"]) == (1, 45)
+
+
+def test_a_layer_that_uses_its_batchs_statistics_is_named(train):
+    warning = train(*SMALL, "model=custom", f"model.id={FILE}:Centred").record["warnings"][0]
+    assert (warning["code"], warning["field"]) == ("policy_not_repeatable", "centre (Centre)")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_callers_warning_filter_does_not_change_the_fault(train):
+    assert train(*SMALL, *toys.env("Faulty", fault="huge_obs")).record["fault"]["code"] == "obs_too_large"
+
+
+def test_a_run_that_ends_without_any_learning_signal_says_so(train):
+    assert "no_learning_signal" in toys.codes(train(*toys.env("Constant", length=30), "total_steps=6000"))
+
+
+def test_json_stays_valid_when_unguarded_returns_are_not(train, cli):
+    faulty = [*toys.env("Faulty", fault="nan_reward", at=2), "guards.enabled=false"]
+    assert json.loads(cli("eval", train(*SMALL).dir, "--json", *faulty).stdout)["mean_return"] is None
