@@ -15,6 +15,8 @@ from rlrun.training.interrupts import Interrupts
 from rlrun.training.journal import RunJournal
 from rlrun.training.trainee import Trainee
 
+ENV_DEATHS = ("external_crash", "env_raised", "worker_died")
+
 
 def lead(config: Config, journal: RunJournal, interrupts: Interrupts) -> list[str]:
     """Carry the run to an end that run.json records. Returns the lines that sum it up."""
@@ -32,8 +34,14 @@ def lead(config: Config, journal: RunJournal, interrupts: Interrupts) -> list[st
                 journal.display.close()
                 lines = [] if status == "interrupted" else _evaluate(trainee, journal)
         except Fault as fault:
-            status, lines = "failed", []
-            _record_fault(fault, journal)
+            # A scheduler signals every process of a job, so an env's own process may die of the same signal.
+            if interrupts.received and fault.record.code in ENV_DEATHS:
+                status, lines = "interrupted", []
+                journal.display.close()
+                journal.say(f"After the signal, {fault.record.message}")
+            else:
+                status, lines = "failed", []
+                _record_fault(fault, journal)
     _draw(config, journal)
     folder.update(status=status)
     return [] if status == "failed" else _summary(config, journal, lines)

@@ -88,6 +88,14 @@ def test_a_failing_program_stops_the_run(cli, tmp_path, mode, code):
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
+def test_a_signal_that_also_kills_the_program_is_an_interruption(train, cli):
+    settings = ["env.num_envs=1", "trainer.backend=torch", "algo=reinforce", "algo.rollout_steps=3", "total_steps=90"]
+    run = train(*external(*program("whole_job", os.getpid())), *settings)
+    assert (run.exit_code, run.status, run.record["fault"], run.record["steps"]) == (143, "interrupted", None, 60)
+    assert cli("resume", run.dir).returncode == 0
+    assert (record(run.dir)["resumes"][0]["step"], record(run.dir)["steps"]) == (60, 90)
+
+
 def test_a_bad_start_or_reward_is_a_fault_too(train, cli):
     unstarted = train(*external(*program("banner")))
     assert unstarted.record["fault"]["code"] == "external_stray_output"

@@ -3,6 +3,7 @@
 Its three-step episodes show a frame filled with the seed's last byte, and pay the first choice.
 """
 
+import itertools
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ each_step = mode.startswith("step")
 steps = 1 if mode == "one_frame" else 3
 side = 64 if mode in ("black", "one_frame", "equal_rewards") else 2
 SIZE = side * side
+episodes = itertools.count()
 
 
 def send(data):
@@ -48,6 +50,9 @@ def misbehave():
         sys.exit(0)
     if mode == "abort":
         os.kill(os.getpid(), signal.SIGKILL)
+    if mode == "whole_job" and next(episodes) == 20:
+        os.kill(int(sys.argv[2]), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGTERM)
     if mode == "closes_output":
         os.close(1)
     if mode == "half_a_frame":
@@ -61,6 +66,8 @@ def misbehave():
         sys.stderr.write("chatter\n" * 100_000)
     noise = {
         "stray": "Loading level 2\n",
+        "stray_like_an_end": "end of level\n",
+        "stray_like_a_reward": "reward so far: 3\n",
         "stray_no_newline": "50% ",
         "stray_after_frame": "obs 4\nabcdDone\n",
         "huge_frame": "obs 99999999999\n",
