@@ -66,12 +66,11 @@ std::string join(const Values& values, const char* separator) {
   return text.str();
 }
 
-template <class T>
-std::vector<T> numbers(const std::string& line) {
+inline std::vector<double> numbers(const std::string& line) {
   std::istringstream text(line);
   text.imbue(std::locale::classic());
-  std::vector<T> values;
-  for (T value; text >> value;) values.push_back(value);
+  std::vector<double> values;
+  for (double value; text >> value;) values.push_back(value);
   return values;
 }
 
@@ -140,11 +139,18 @@ class Agent {
     send_observation("obs ", values, count);
     std::string rest;
     if (!receive("action", rest)) std::exit(0);
-    return detail::numbers<Action>(rest);
+    const std::vector<double> action = detail::numbers(rest);
+    return std::vector<Action>(action.begin(), action.end());
   }
   template <class Action = int, class Container>
   std::vector<Action> act(const Container& frame) {
     return act<Action>(frame.data(), frame.size());
+  }
+  // A plain array, of any number of dimensions.
+  template <class Action = int, class Row, std::size_t Rows>
+  std::vector<Action> act(const Row (&frame)[Rows]) {
+    using Value = typename std::remove_all_extents<Row>::type;
+    return act<Action>(reinterpret_cast<const Value*>(frame), sizeof frame / sizeof(Value));
   }
 
   // With Rewards::EachStep: once after each act().

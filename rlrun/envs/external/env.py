@@ -17,7 +17,6 @@ from rlrun.guards.records import EnvError
 
 GRACE_SECONDS = 2.0
 MIN_START_SECONDS = 10.0
-WORDS = (b"obs", b"reward", b"final", b"end")
 
 Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
@@ -137,7 +136,7 @@ class ExternalEnv(gym.Env):
     def _message(self) -> tuple[bytes, list[bytes]]:
         line = self._process.read_line(self._line_limit, self._deadline)
         words = line.split()
-        if not words or words[0] not in WORDS:
+        if not protocol.is_message(words):
             raise protocol.stray(line, "where a message was expected")
         return words[0], words[1:]
 

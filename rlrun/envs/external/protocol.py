@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ BYTES_PER_REWARD = 64  # what each step adds to the limit of an `end` line
 MAX_OBSERVATION_BYTES = 1 << 26
 MAX_ACTION_OUTPUTS = 1 << 20
 SEED_RANGE = 1 << 63
+WORDS = (b"obs", b"reward", b"final", b"end")
+NUMBER_START = re.compile(rb"[^a-z]|nan|inf", re.IGNORECASE)
 DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("uint8", "float32", "float64")}
 
 HINTS = {
@@ -51,6 +54,11 @@ def excerpt(data: bytes | bytearray, limit: int = 80) -> str:
 
 def stray(data: bytes | bytearray, expected: str) -> Violation:
     return Violation("external_stray_output", f"wrote stray output, {excerpt(data)}, {expected}")
+
+
+def is_message(words: list[bytes]) -> bool:
+    """A log line such as "end of level" starts like a message, but goes on in prose."""
+    return bool(words) and words[0] in WORDS and all(map(NUMBER_START.match, words[1:2]))
 
 
 def parse_greeting(line: bytes) -> Declaration:

@@ -68,6 +68,8 @@ def test_a_reset_in_mid_episode_starts_afresh():
         ("hang", "hang", "hung: no whole message came in 1 seconds after action 2"),
         ("half_a_frame", "hang", "unfinished message of 2 bytes"),
         ("stray", "stray_output", "'Loading level 2'"),
+        ("stray_like_an_end", "stray_output", "'end of level'"),
+        ("stray_like_a_reward", "stray_output", "'reward so far: 3'"),
         ("stray_no_newline", "stray_output", "'50% obs 4'"),
         ("stray_after_frame", "stray_output", "'Done"),
         ("endless_line", "oversized", "oversized line"),
@@ -221,3 +223,10 @@ def test_the_header_keeps_its_channel_whatever_the_application_prints(tmp_path):
     alone = subprocess.run([binary], capture_output=True, text=True, check=False)
     assert (alone.returncode, alone.stdout) == (2, "static banner\n")
     assert "env=external" in alone.stderr
+
+
+def test_the_header_takes_plain_arrays_and_gives_choices_as_bytes(tmp_path):
+    with closing(ExternalEnv([compiled(Path(__file__).with_name("arrays.cpp"), tmp_path)])) as env:
+        assert env.reset(seed=0)[0].tolist() == [[1, 2, 3], [4, 5, 6]]
+        assert env.step([3, 17])[0].tolist() == [[6, 5, 4], [3, 2, 1]]
+        assert env.step([12, 0])[4] == {"episode_rewards": [17, 12]}
