@@ -24,9 +24,7 @@ class TrainerConfig(Section):
         "What computes actions and gradients; `auto` is `numba` where it applies.",
         choices=("auto", "torch", "numba"),
     )
-    max_time: float | None = key(
-        None, "Seconds of training after which this start of the run stops.", above=0
-    )
+    max_time: float | None = key(None, "Seconds of training after which this start of the run stops.", above=0)
     checkpoint_seconds: float = key(30.0, "Time between periodic checkpoints.", low=0)
     log_every: int | None = key(
         None, "Steps between metric rows; null is 1% of the steps so far, and at least 512.", low=1
@@ -39,9 +37,7 @@ class GuardsConfig(Section):
     on_env_fault: str = key(
         "stop", "`reset` drops the bad transition and restarts that copy.", choices=("stop", "reset")
     )
-    max_skipped_updates: int = key(
-        10, "Updates with a non-finite loss or gradient that a run survives.", low=0
-    )
+    max_skipped_updates: int = key(10, "Updates with a non-finite loss or gradient that a run survives.", low=0)
     max_env_resets: int = key(
         10,
         "With `reset`: faults of one copy, with no episode finished between them, that it survives.",
@@ -55,21 +51,20 @@ class EvalConfig(Section):
     episodes: int | None = key(
         None, "Episodes of each evaluation during training; null is 10, or 256 instances. 0 is none.", low=0
     )
-    final_episodes: int | None = key(
-        None, "Episodes of the final evaluation; null is 20, or 1,000 instances.", low=1
-    )
+    final_episodes: int | None = key(None, "Episodes of the final evaluation; null is 20, or 1,000 instances.", low=1)
     deterministic: bool = key(True, "Take the most likely action instead of sampling one.")
     max_episode_steps: int | None = key(
-        None, "Longer episodes are cut and reported; null is the env's time limit, or else 5,000.", low=1
+        None,
+        "Longer episodes are cut and reported; null is the env's time limit, or else 5,000 "
+        "(at least `algo.max_episode_steps` where rewards come at an episode's end).",
+        low=1,
     )
 
 
 @dataclass(frozen=True)
 class LoggerConfig(Option):
     name: str = key("", "The run's name in wandb; by default its folder's.")
-    mode: str = key(
-        "auto", "`auto` is online when you have a wandb key.", choices=("auto", "online", "offline")
-    )
+    mode: str = key("auto", "`auto` is online when you have a wandb key.", choices=("auto", "online", "offline"))
     project: str = key("rlrun", "The wandb project.")
     entity: str | None = key(None, "The wandb team or user.")
     tags: list[str] = key([], "Tags of the wandb run.")
