@@ -17,6 +17,7 @@ class Rule:
     below: float | None = None
     choices: tuple[str, ...] = ()
     path: bool = False  # the value may name a user's file, as FILE or FILE.py:Name
+    folder: bool = False  # with `path`: or a folder
 
     def admits(self, value: float) -> bool:
         return not (

@@ -45,4 +45,4 @@ class Config(Section):
     sweep: SweepConfig
     seed: int = key(0, "Every random stream of the run derives from this.", low=0)
     total_steps: int = key(200_000, "Env steps over all copies and ranks; for routing, decisions.", low=1)
-    init_from: str | None = key(None, "A run folder whose last weights this run starts from.", path=True)
+    init_from: str | None = key(None, "A run folder whose last weights this run starts from.", path=True, folder=True)

@@ -98,14 +98,15 @@ def with_absolute_paths(section: Any) -> Any:
     for name, value in vars(section).items():
         if isinstance(value, Section):
             changes[name] = with_absolute_paths(value)
-        elif rules(section)[name].path:
-            changes[name] = _absolute(value)
+        elif (rule := rules(section)[name]).path:
+            # A run folder called CartPole-v1 or uniform must not stand in for the name.
+            changes[name] = _absolute(value, os.path.exists if rule.folder else os.path.isfile)
     return dataclasses.replace(section, **changes)
 
 
 def user_files(config: Config) -> Iterator[tuple[str, Path]]:
     """Each (key, file) of the user's code and data, in a config with absolute paths."""
-    for group in ("env", "model", "optim"):
+    for group in ("env", "model", "algo", "optim"):
         section = getattr(config, group)
         for name, rule in rules(section).items():
             value = getattr(section, name)
@@ -122,13 +123,13 @@ def _place(value: Any) -> Path | None:
     return Path(place if place.endswith(".py") else value).expanduser()
 
 
-def _absolute(value: Any) -> Any:
+def _absolute(value: Any, exists: Callable[[Path], bool]) -> Any:
     if isinstance(value, list):
-        return [_absolute(item) for item in value]
+        return [_absolute(item, exists) for item in value]
     if isinstance(value, dict) and "id" in value:
-        return {**value, "id": _absolute(value["id"])}
+        return {**value, "id": _absolute(value["id"], exists)}
     place = _place(value)
-    if place is None or not os.path.exists(place):
+    if place is None or not exists(place):
         return value
     file, name = split_reference(value)
     return os.path.abspath(place) + (f":{name}" if name and file.endswith(".py") else "")

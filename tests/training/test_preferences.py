@@ -97,6 +97,21 @@ def test_weights_are_never_applied_to_other_responses(train, cli, data, tmp_path
         assert "other prompts and responses" in result.stderr
 
 
+def test_a_folder_named_like_a_reference_is_not_read_as_one(train, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train(*BRIEF, "algo.reference=wins", "hydra.run.dir=wins")
+    result = cli("eval", "wins")
+    assert result.returncode == 0
+    assert "not yet at the equilibrium" in result.stdout
+
+
+def test_an_edit_of_the_reference_file_is_noticed(train, cli, tmp_path):
+    reference = train(*BRIEF).dir / "probabilities.csv"
+    run = train(*BRIEF, f"algo.reference={reference}")
+    reference.write_text(reference.read_text() + "another,response,1\n")
+    assert "probabilities.csv has changed" in cli("eval", run.dir).stderr
+
+
 def test_a_bad_row_is_exit_code_2_with_its_line(cli, tmp_path):
     (tmp_path / "bad.csv").write_text("prompt,chosen,rejected\nq,a,b\nq,a\n")
     result = cli(*BRIEF, f"env.data={tmp_path}/bad.csv", "logger=none", f"hydra.run.dir={tmp_path}/run")

@@ -12,7 +12,9 @@ from rlrun.config.sections.pettingzoo import POLICIES_DOC, check_policies
 class PortfolioEnv(EnvConfig):
     task = "portfolio:PortfolioTask"
 
-    prices: str | None = key(None, "A price file or a folder of them; null is a generated market.", path=True)
+    prices: str | None = key(
+        None, "A price file or a folder of them; null is a generated market.", path=True, folder=True
+    )
     date_order: str = key(
         "auto", "Settles dates like 01/02/2024 in `prices`.", choices=("auto", "dmy", "mdy", "ymd")
     )

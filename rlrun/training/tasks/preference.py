@@ -27,6 +27,7 @@ from rlrun.training.tasks.task import Actors, Evaluation, Task, Trial
 
 MAX_CELLS = 25_000_000  # of the table of logits, or of one-hot prompts
 FEW_ITERATIONS = 100
+SETTLED_RESIDUAL = 0.05
 
 
 class PreferenceTask(Task):
@@ -91,10 +92,15 @@ class PreferenceTask(Task):
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         prompts = f"{result['episodes']:,} prompt{'s' * (result['episodes'] > 1)}"
-        return [
+        lines = [
             f"exploitability {result['exploitability']:.4f} over {prompts}",
             f"against the reference: win rate {result['win_rate']:.4f}, KL {result['kl']:.4f}",
         ]
+        if result.get("residual", 0) > SETTLED_RESIDUAL:
+            lines.append(
+                f"not yet at the equilibrium (residual {result['residual']:.2f}): raise total_steps or algo.kl_coef"
+            )
+        return lines
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         return [write_probabilities(self.game, np.exp(whole_policy(_policy(actors), self.game)[0]), folder)]
