@@ -42,10 +42,14 @@ def unroll(
     starts: int,
     first: Tensor | None,
     rng: torch.Generator | None,
+    known: Tensors | None = None,
 ) -> Iterator[Step]:
-    """Solve each instance `starts` times, greedily without `rng`. `first` [B, S] forces the first choice."""
+    """Solve each instance `starts` times, greedily without `rng`. `first` [B, S] forces the first choice.
+
+    `known` holds any further inputs of the policy's `encode`.
+    """
     _check(nodes, NODES, OBSERVATION_LIMIT, "obs", 0)
-    memory = policy.encode({NODES: nodes.float()})
+    memory = policy.encode({NODES: nodes.float(), **(known or {})})
     state = problem_calls.start(problem, nodes, starts)
     valid = nodes.new_ones((len(nodes), starts), dtype=torch.bool)
     for time in range(MAX_STEPS_PER_NODE * nodes.shape[1]):
@@ -94,7 +98,13 @@ class Solutions(NamedTuple):
 
 
 def decode(
-    policy: Policy, problem: Problem, nodes: Tensor, mode: str, rng: torch.Generator, most: int | None = None
+    policy: Policy,
+    problem: Problem,
+    nodes: Tensor,
+    mode: str,
+    rng: torch.Generator,
+    most: int | None = None,
+    known: Tensors | None = None,
 ) -> Solutions:
     """Every solution that a decode mode builds for each of a few instances; `most` for each symmetry."""
     returns, actions = [], []
@@ -108,7 +118,7 @@ def decode(
                 first = first_choices(problem, version, most, rng)
             starts = first.shape[1]
         total, chosen = torch.zeros((), dtype=torch.float64), []
-        for step in unroll(policy, problem, version, starts, first, rng if mode == "sample" else None):
+        for step in unroll(policy, problem, version, starts, first, rng if mode == "sample" else None, known):
             total = total + step.rewards.double()
             chosen.append(torch.where(step.valid, step.actions.squeeze(-1), -1))
         returns.append(total.cpu().numpy())

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rlrun.algos.decoding import NODES, best_solutions, unroll
-from rlrun.algos.estimators import MovingAverage
+from rlrun.algos.estimators import MovingAverage, Returns
 from rlrun.algos.problem_calls import generate
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.rollout import Rollout
@@ -36,7 +36,7 @@ def p_value_of_gain(gains: np.ndarray) -> float:
     return float(stdtr(len(gains) - 1, -gains.mean() / error))
 
 
-class GreedyRollout(MovingAverage):
+class GreedyRollout(Returns):
     """The return of a frozen policy's greedy solution to the same instance.
 
     The policy replaces the frozen one whenever it is significantly better on fresh instances. An untrained
@@ -53,7 +53,8 @@ class GreedyRollout(MovingAverage):
         challenge: Challenge,
         rng: np.random.Generator,
     ) -> None:
-        super().__init__(gamma, decay, ranks)
+        super().__init__(gamma)
+        self.warm_up, self.ranks = MovingAverage(gamma, decay, ranks), ranks
         self.policy, self.problem, self.challenge, self.rng = policy, problem, challenge, rng
         self.frozen: Policy | None = None
         self.iterations = 0
@@ -65,7 +66,7 @@ class GreedyRollout(MovingAverage):
             self.figures["baseline/replacements"] = self.figures.get("baseline/replacements", 0) + 1
         self.iterations += 1
         if self.frozen is None:
-            return super().baseline(returns, rollout)
+            return self.warm_up.baseline(returns, rollout)
         assert rollout.static is not None
         nodes = torch.as_tensor(rollout.static[NODES], device=next(self.frozen.parameters()).device)
         steps = unroll(self.frozen, self.problem, nodes, 1, None, None)
@@ -95,10 +96,10 @@ class GreedyRollout(MovingAverage):
             "figures": dict(self.figures),
             "rng": self.rng.bit_generator.state,
         }
-        return super().state_dict() | own | {"frozen": weights}
+        return self.warm_up.state_dict() | own | {"frozen": weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
+        self.warm_up.load_state_dict(state)
         self.iterations, self.figures = state["iterations"], dict(state["figures"])
         self.rng.bit_generator.state = state["rng"]
         self.frozen = None

@@ -43,7 +43,14 @@ class ProblemCollector(Collector):
             rewards[1] += rewards[0]
         rollout = Rollout(
             {name: torch.stack([step[name] for step in obs[kept]]).cpu().numpy() for name in obs[0]},
-            *(array[kept] for array in (masks, actions, log_probs, values, next_values, rewards, ~following, valid)),
+            masks[kept],
+            actions[kept],
+            log_probs[kept],
+            values[kept],
+            next_values[kept],
+            rewards[kept],
+            ~following[kept],
+            valid[kept],
             static={NODES: instances},
         )
         return Collected({SOLE_POLICY: rollout}, int(lengths.sum()), returns.ravel().tolist(), lengths.ravel().tolist())

@@ -12,6 +12,7 @@ from rlrun.envs.routing.cvrp import CVRP, cvrp_nodes
 from rlrun.envs.routing.embedding import policy_points
 from rlrun.envs.routing.instance import Instance, Solution
 from rlrun.envs.routing.tsp import TSP
+from rlrun.models.graph_policy import DISTANCES, GraphPolicy
 from rlrun.models.policy import Policy
 
 WORK = 50_000_000
@@ -33,7 +34,9 @@ def policy_tours(policy: Policy, instance: Instance, mode: str) -> np.ndarray:
         nodes, problem = cvrp_nodes(nodes, instance.demands[1:] / instance.capacity), CVRP(count - 1)
     # The problem's state stays in float64, so that a large capacity is kept to the unit.
     batch, rng = torch.as_tensor(nodes, dtype=torch.float64)[None], torch.Generator().manual_seed(0)
-    tours = decode(policy, problem, batch, mode, rng, most=max(1, WORK // count**2)).actions[0]
+    # Points in the plane only approximate some metrics, and the graph model can be told the true one.
+    known = {DISTANCES: torch.as_tensor(instance.distances)[None]} if isinstance(policy, GraphPolicy) else None
+    tours = decode(policy, problem, batch, mode, rng, max(1, WORK // count**2), known).actions[0]
     return tours if instance.demands is None else np.pad(tours.clip(min=0), ((0, 0), (1, 0)))
 
 

@@ -23,19 +23,23 @@ def node_mean(values: Tensor, real: Tensor | None) -> Tensor:
     return torch.where(real, values, 0).sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp(min=1)
 
 
-def relative_distances(points: Tensor, node_mask: Tensor | None) -> Tensor:
-    """[B, N, N] between points [B, N, C], in units of twice the mean distance to the nearest other point.
+def euclidean_distances(points: Tensor) -> Tensor:
+    """[B, N, N] between points [B, N, C]."""
+    squares = torch.zeros_like(points[..., :1])
+    for axis in points.split(1, -1):
+        squares = squares + (axis - axis.transpose(1, 2)).square()
+    return squares.sqrt()
+
+
+def relative_distances(distances: Tensor, node_mask: Tensor | None) -> Tensor:
+    """`distances` [B, N, N] in units of twice the mean distance to the nearest other place.
 
     In these units a neighbourhood looks alike in graphs of any size and scale.
     """
     real = None if node_mask is None else node_mask.unsqueeze(-1)
-    points = points if real is None else torch.where(real, points, 0)
-    squares = torch.zeros_like(points[..., :1])
-    for axis in points.split(1, -1):
-        squares = squares + (axis - axis.transpose(1, 2)).square()
-    distances = squares.sqrt()
-    apart = distances > 0 if node_mask is None else (distances > 0) & node_mask.unsqueeze(1)
-    nearest = torch.where(apart, distances, torch.inf).amin(-1, keepdim=True)
+    if real is not None:
+        distances = torch.where(real & real.transpose(1, 2), distances, 0)
+    nearest = torch.where(distances > 0, distances, torch.inf).amin(-1, keepdim=True)
     return distances / (2 * node_mean(nearest, real)).clamp(min=1e-12)
 
 

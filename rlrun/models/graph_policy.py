@@ -13,11 +13,12 @@ from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.models.distributions import Categorical
 from rlrun.models.graph_decoder import PointerDecoder
-from rlrun.models.graph_encoder import GraphEncoder, relative_distances
+from rlrun.models.graph_encoder import GraphEncoder, euclidean_distances, relative_distances
 from rlrun.models.normalizer import Total
 from rlrun.models.policy import Decision, Policy, Tensors
 
 NODES, ADJACENCY, NODE_MASK, CONTEXT = "obs.nodes", "obs.adjacency", "obs.node_mask", "obs.context"
+DISTANCES = "distances"  # [B, N, N], where the true ones are not those between the coordinates
 POINTERS = ("obs.current", "obs.first")
 CONVENTION = (
     "model=graph_attn needs a Discrete(N) action and a Dict observation with nodes [N, F] and action_mask [N], "
@@ -71,7 +72,11 @@ class GraphPolicy(Policy):
         encoder, decoder = self.parts
         nodes = static[NODES].float()
         adjacency, node_mask = (static[name] != 0 if name in static else None for name in (ADJACENCY, NODE_MASK))
-        distances = relative_distances(nodes[..., : self.coordinates], node_mask) if self.coordinates else None
+        distances = None
+        if self.coordinates:
+            given = static.get(DISTANCES)
+            distances = euclidean_distances(nodes[..., : self.coordinates]) if given is None else given.float()
+            distances = relative_distances(distances, node_mask)
         if NODES in self.normalizers:
             nodes = self.normalizers[NODES](nodes)
         elif self.unit_nodes:

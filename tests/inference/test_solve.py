@@ -12,7 +12,10 @@ import rlrun
 from rlrun.envs.routing.checker import score
 from rlrun.envs.routing.files.read import read_instance
 from rlrun.envs.routing.files.solutions import read_routes
+from rlrun.envs.routing.instance import Instance
+from rlrun.envs.routing.nearest import nearest_neighbour_tours
 from rlrun.inference import solve
+from rlrun.inference.saved import SavedRun
 
 TINY = ["model=graph_attn", "model.embed_dim=16", "model.num_layers=1", "env.num_nodes=6", "total_steps=1"]
 
@@ -114,3 +117,12 @@ def test_eval_and_init_from_take_the_weights_to_another_size(runs, cli, train):
     again = cli("eval", larger.dir, "--episodes", 3, "--decode", "augment", "--json")
     assert json.loads(again.stdout)["lengths"] == json.loads(done.stdout)["lengths"]
     assert (larger.dir / "tours.png").exists()
+
+
+def test_the_policy_is_told_distances_that_no_plane_holds(runs):
+    (policy,) = SavedRun(runs / "tsp").policies().values()
+    policy.network["decoder"].slope.bias.data.fill_(1e4)  # nearest neighbour, by whatever distances it sees
+    upper = np.triu(np.random.default_rng(0).uniform(1, 2, (12, 12)), 1)
+    instance = Instance("random", tuple(range(12)), "EXPLICIT", matrix=upper + upper.T)
+    expected = nearest_neighbour_tours(instance, np.arange(12))
+    assert solve.policy_tours(policy, instance, "multistart").tolist() == expected.tolist()

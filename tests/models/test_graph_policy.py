@@ -6,7 +6,7 @@ from gymnasium import spaces
 from rlrun.algos.backend import TorchActor
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
-from rlrun.models.graph_encoder import GraphEncoder, relative_distances
+from rlrun.models.graph_encoder import GraphEncoder, euclidean_distances, relative_distances
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 
 VARIANTS = pytest.mark.parametrize(("norm", "coordinates"), [("layer", 0), ("instance", 0), ("instance", 2)])
@@ -97,8 +97,10 @@ def test_each_layer_sees_one_hop_further_along_the_adjacency(layers):
 def test_relative_distances_ignore_scale_and_coinciding_points():
     points = torch.tensor([[[0.0], [0.0], [1.0], [6.0]]])  # the nearest others are 1, 1, 1 and 5 away
     for scale in (1, 1000):
-        assert relative_distances(scale * points, None)[0, 0].tolist() == pytest.approx([0, 0, 0.25, 1.5])
-    assert (relative_distances(torch.ones(1, 3, 2), None) == 0).all()
+        assert relative_distances(euclidean_distances(scale * points), None)[0, 0].tolist() == pytest.approx(
+            [0, 0, 0.25, 1.5]
+        )
+    assert (relative_distances(torch.zeros(1, 3, 3), None) == 0).all()
 
 
 @pytest.mark.parametrize(

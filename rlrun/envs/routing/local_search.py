@@ -5,7 +5,7 @@ a CVRP with one route and no demands. Edge p joins places p and p + 1. All compi
 file because numba's cache does not notice edits to a callee in another.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -14,8 +14,9 @@ MAX_SEGMENT = 3
 MAX_RUIN = 15
 
 # Nothing here allocates, and counting references to a Search's arrays would take most of the time.
-_compiled = njit(cache=True, _nrt=False)
-_inlined = njit(cache=True, _nrt=False, forceinline=True)
+_OPTIONS: dict[str, Any] = {"cache": True, "_nrt": False}
+_compiled = njit(**_OPTIONS)
+_inlined = njit(forceinline=True, **_OPTIONS)
 
 
 class Search(NamedTuple):
