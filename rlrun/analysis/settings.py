@@ -61,13 +61,13 @@ class Settings:
         choices = record.get("choices") or {}
         names = {}
         for group in CHOICES:
-            # Two options with the same values are the same settings, whatever they are called.
-            name = values.pop(f"{group}.name", None) or choices.get(group) or values.get(f"{group}.kind")
+            name = values.get(f"{group}.name") or choices.get(group) or values.get(f"{group}.kind")
             generic = name in (None, "custom") or (group == "env" and name in ("gym", "problem", "pettingzoo"))
             if generic and (reference := values.get(f"{group}.id")):
                 names[group] = f"{group}.id={PurePath(reference).name if '.py:' in reference else reference}"
             elif name:
                 names[group] = f"{group}={name}"
+        values.pop("env.name", None)  # env=cartpole and env.id=CartPole-v1 are one env
         if choices.get("experiment"):
             names["experiment"] = f"experiment={choices['experiment']}"
         return cls(values, names, frozenset([*typed, *earlier]))

@@ -90,6 +90,12 @@ def test_only_settings_that_bear_on_results_split_groups(tmp_path, compare):
     }
 
 
+def test_options_with_equal_values_stay_apart_under_their_own_names(tmp_path, compare):
+    write_group(tmp_path / "a", HIGH)
+    write_group(tmp_path / "b", LOW, keys={"optim.name": "mine"}, command="rlrun optim=mine")
+    assert sizes(compare()) == {"optim=adamw": 5, "optim=mine": 5}
+
+
 def test_a_key_tied_to_the_seed_counts_as_a_seed(tmp_path, compare):
     for seed in range(3):
         keys = {"env.kwargs.level": seed}
