@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from rlrun.runs.folder import USED_CONFIG, RunFolder
 from rlrun.sweep.leases import Lease
 from rlrun.sweep.outcome import has_run
 from rlrun.sweep.processes import Children, Process
@@ -53,9 +54,20 @@ class Launch:
         env.update(dict.fromkeys(THREAD_VARIABLES, str(self.threads)), PYTHONUNBUFFERED="1")
         if lease and lease.gpus:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(lease.gpus)
-        arguments = self.resume_arguments if has_run(Path(self.run_dir)) else self.fresh_arguments
+        if has_run(Path(self.run_dir)):
+            arguments = self.resume_arguments
+        else:
+            _clear_false_start(RunFolder(Path(self.run_dir)))
+            arguments = self.fresh_arguments
         command = [sys.executable, "-m", "rlrun", *arguments]
         return children.start(command, Path(self.cwd), env, Path(self.log), lease.cores if lease else ())
+
+
+def _clear_false_start(folder: RunFolder) -> None:
+    """A job that was stopped between writing its config and its run.json has left files that block a new run."""
+    if (folder.path / USED_CONFIG).exists() and not folder.log_file.exists():
+        for path in folder.config_files():
+            path.unlink()
 
 
 def _quoted(text: str) -> str:

@@ -73,8 +73,7 @@ def last_error(log: Path) -> str:
     """The line of a log that best says what went wrong: its last error, or else its last line."""
     lines = [re.sub(r"\x1b\[[\d;]*m", "", line).strip() for line in _tail(log) if line.strip()]
     errors = [line for line in lines if re.match(r"([\w.]*(Error|Exception)|sbatch: error):", line)]
-    line = (errors or lines or ["it printed nothing"])[-1].removeprefix("Error: ")[:600]
-    return line if line.endswith((".", "?", ")")) else f"{line}."
+    return _sentence((errors or lines or ["it printed nothing"])[-1].removeprefix("Error: ")[:600])
 
 
 def wandb_trouble(log: Path) -> str | None:
@@ -86,9 +85,9 @@ def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:
     if code == 3 and (fault := run.get("fault")):
         record = Record.from_dict(fault)
         place = record.place() and f"At {record.place()}."
-        return " ".join(filter(None, [record.message, place, record.hint]))
+        return " ".join(filter(None, [_sentence(record.message), place, record.hint]))
     if code == 1 and run.get("error"):
-        return f"{run['error']}."
+        return _sentence(run["error"])
     if code is not None and code < 0:
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         hint = " The system does that when memory runs out." if name == "SIGKILL" else ""
@@ -96,6 +95,10 @@ def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:
     if code == 2 or (code == 1 and run.get("status") != "running"):
         return last_error(log)
     return f"Its process exited with code {code} before the run had ended."
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
 def _tail(path: Path) -> list[str]:

@@ -43,6 +43,9 @@ def play(argv):
 
     if script == "wait_once":
         script = "finish" if Path("starts.jsonl").exists() else "wait"
+    if not resumed and (folder / "config.yaml").exists():
+        print("Error: A run would overwrite config.yaml.", file=sys.stderr)
+        sys.exit(2)
     if script == "refuse":
         print("Error: There is no env Nope-v0.", file=sys.stderr)
         sys.exit(2)

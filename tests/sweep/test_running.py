@@ -11,6 +11,7 @@ from rich.console import Console
 
 from rlrun.cli import sweep as command
 from rlrun.errors import UsageError
+from rlrun.runs.folder import USED_CONFIG
 from rlrun.sweep.display import table
 from rlrun.sweep.machine import Machine
 from rlrun.sweep.processes import ECHO_SECONDS
@@ -143,6 +144,16 @@ def test_resume_runs_only_what_is_unfinished_from_any_folder(bench, monkeypatch)
     ]
     assert bench.resume() == 0
     assert len(bench.notes()) == 5
+
+
+def test_a_job_stopped_before_its_record_starts_again_but_other_files_are_never_removed(bench):
+    bench.run("seed=0,1,2")
+    for path in bench.folder.glob("*/run.json"):
+        path.unlink()
+    for name in (f"0/{USED_CONFIG}", f"1/{USED_CONFIG}", "1/train.log"):
+        (bench.folder / name).touch()
+    assert bench.resume() == 1
+    assert bench.statuses() == ["finished", "failed", "failed"]
 
 
 def test_resume_with_more_steps_extends_every_job_once(bench):
