@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
-
 from rlrun.guards.records import Fault, Record, Warn
 from rlrun.guards.values import spell
-from rlrun.optim.parameters import FlatParameters
+from rlrun.optim.parameters import FlatParameters, quick_view
 
 # An iteration that moves the average weight by this much, and by this many times its size, has destroyed it.
 EXPLODED = 100.0
@@ -22,12 +20,12 @@ def own_name(parameter: str) -> str:
 class UpdateGuard:
     def __init__(self, flat: FlatParameters, max_skipped: int, agent: str | None, warn: Warn) -> None:
         self.flat, self.max_skipped, self.agent, self.warn = flat, max_skipped, agent, warn
-        self.weights = flat.weights.detach()
-        self.good_weights = self.weights.clone()
+        self.weights = quick_view(flat.weights)
+        self.good_weights = quick_view(flat.weights.clone())
         self.skipped = 0
 
     def begin(self) -> None:
-        self.good_weights.copy_(self.weights)
+        self.good_weights[:] = self.weights
 
     def skip(self, terms: Mapping[str, float], evidence: Callable[[], dict[str, Any]]) -> None:
         """Count an update whose loss or gradient is not finite, and stop the run after too many."""
@@ -67,8 +65,9 @@ class UpdateGuard:
 
     def movement(self, evidence: Callable[[], dict[str, Any]]) -> float:
         """How far the weights have moved since `begin`, relative to their size. Stops if they are ruined."""
-        distance = torch.dist(self.weights, self.good_weights).item()
-        ratio = distance / max(math.sqrt(self.good_weights.dot(self.good_weights).item()), 1.0)
+        change = self.weights - self.good_weights
+        distance = math.sqrt(change.dot(change))
+        ratio = distance / max(math.sqrt(self.good_weights.dot(self.good_weights)), 1.0)
         typical = distance / math.sqrt(len(self.weights))
         if not (typical < EXPLODED or ratio < EXPLODED):
             parameter = self.flat.first_not_finite(gradients=False)
@@ -88,4 +87,4 @@ class UpdateGuard:
         return ratio
 
     def restore(self) -> None:
-        self.weights.copy_(self.good_weights)
+        self.weights[:] = self.good_weights

@@ -51,6 +51,11 @@ def check_settings(lr: float, weight_decay: float, *betas: tuple[float, float]) 
             raise ValueError(f"betas must be two numbers from 0 to below 1, not {pair}.")
 
 
+def quick_view(buffer: torch.Tensor) -> Any:
+    """A CPU tensor as an array, since NumPy's calls take a quarter of the time of torch's. Any other as it is."""
+    return buffer.detach().numpy() if buffer.is_cpu else buffer.detach()
+
+
 class FlatParameters:
     """A module's trainable parameters as views of one buffer, and their gradients as views of another.
 

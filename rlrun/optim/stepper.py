@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from rlrun.optim.adamw import can_step_directly, step_directly
-from rlrun.optim.parameters import FlatParameters
+from rlrun.optim.parameters import FlatParameters, quick_view
 
 
 class Stepper:
@@ -29,8 +29,7 @@ class Stepper:
         self.foreign = not type(optimizer).__module__.startswith(("torch.optim.", "rlrun."))
         self.overflows = 0
         self._direct = can_step_directly(optimizer, flat)
-        # On a small buffer, NumPy's calls take a quarter of the time of torch's.
-        self._gradients: Any = flat.gradients.numpy() if flat.gradients.is_cpu else flat.gradients
+        self._gradients = quick_view(flat.gradients)
 
     def groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self.optimizers for group in getattr(optimizer, "param_groups", ())]
