@@ -17,13 +17,24 @@ def play_episodes(
     rng: np.random.Generator | None,
     before_step: Callable[[], None] | None = None,
 ) -> tuple[list[Episode], int]:
-    """Exactly `count` episodes, and how many of them were cut at `max_steps`. Without `rng`, actions are modes.
+    """Exactly `count` episodes, and how many of them were cut short. Without `rng`, actions are modes.
 
     Each copy has its quota from the start: taking the first episodes to finish would favour short ones.
     """
     quotas = [len(range(index, count, len(envs.copies))) for index in range(len(envs.copies))]
     played: list[list[Episode]] = [[] for _ in quotas]
     active, cut = [index for index, quota in enumerate(quotas) if quota], 0
+    attempts = [0] * len(quotas)
+
+    def give_up_in_time(episode: Episode) -> None:
+        """A flaky env may never get to an episode's end, so the last of several attempts counts as far as it got."""
+        nonlocal cut
+        attempts[episode.copy] += 1
+        if attempts[episode.copy] > envs.faults.max_resets:
+            cut += 1
+            envs.finished.append(episode)
+
+    envs.on_drop = give_up_in_time
     for actor in actors.values():
         actor.refresh()
     for copy in envs.copies:
@@ -45,6 +56,7 @@ def play_episodes(
         if envs.finished:
             for episode in envs.finished:
                 played[episode.copy].append(episode)
+                attempts[episode.copy] = 0
             envs.finished.clear()
             active = [index for index in active if len(played[index]) < quotas[index]]
     return [played[i % len(quotas)][i // len(quotas)] for i in range(count)], cut

@@ -18,7 +18,7 @@ from rlrun.guards.values import ENV_FAILURES, as_env_error, check_result, trend
 # Bounds the memory and the resume time of an episode that never ends.
 MAX_REPLAY_STEPS = 100_000
 # So many good steps in a row show, like a finished episode, that a copy has recovered.
-RECOVERY_STEPS = 1_000
+RECOVERY_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Copies(ABC):
         self.make, self.seeds, self.faults = make, seeds, faults
         self.copies: list[Copy] = []
         self.finished: list[Episode] = []  # for the caller to drain
+        self.on_drop: Callable[[Episode], None] | None = None  # told of each episode that a fault ends
         self.resets = 0
         try:
             self.copies.extend(Copy(self._made()) for _ in range(count))
@@ -149,6 +150,8 @@ class Copies(ABC):
     def _fail(self, index: int, error: EnvError) -> None:
         """A step went wrong: stop the run, or drop the step and restart the copy."""
         self._survive(index, error)
+        if self.on_drop:
+            self.on_drop(self._episode(index))
         for frame in self.frames.values():
             rows = range(index * frame.spec.slots, (index + 1) * frame.spec.slots)
             frame.endings.extend(Ending(row, dropped=True) for row in rows)

@@ -92,6 +92,12 @@ def test_reset_replaces_a_dead_worker(train):
     assert train(*SHORT, *flaky, "guards.on_env_fault=reset").metrics["guards/env_resets"] == 1
 
 
+def test_a_flaky_env_that_never_gets_to_an_end_trains_and_is_evaluated(train):
+    flaky = toys.env("Faulty", fault="nan_obs", at=25, every=True, length=99)
+    run = train(*flaky, *SHORT, "total_steps=640", "guards.on_env_fault=reset")
+    assert (run.status, run.metrics["guards/env_resets"], run.record["eval"]["cut_episodes"]) == ("finished", 24, 2)
+
+
 def test_a_copy_that_keeps_failing_still_stops_the_run(train):
     run = train(*toys.env("Faulty", fault="nan_reward", at=5, every=True), *SHORT, "guards.on_env_fault=reset")
     assert (run.record["fault"]["env_step"], run.exit_code) == (55, 3)

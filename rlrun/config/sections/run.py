@@ -40,7 +40,7 @@ class GuardsConfig(Section):
     max_skipped_updates: int = key(10, "Updates with a non-finite loss or gradient that a run survives.", low=0)
     max_env_resets: int = key(
         10,
-        "With `reset`: faults of one copy, with no episode finished between them, that it survives.",
+        "With `reset`: faults that a copy survives without a finished episode or 20 good steps between them.",
         low=1,
     )
 
@@ -55,7 +55,7 @@ class EvalConfig(Section):
     deterministic: bool = key(True, "Take the most likely action instead of sampling one.")
     max_episode_steps: int | None = key(
         None,
-        "Longer episodes are cut and reported; null is the env's time limit, or else 5,000 "
+        "Longer episodes are cut and reported; null is the env's time limit (up to 200,000), or else 5,000 "
         "(at least `algo.max_episode_steps` where rewards come at an episode's end).",
         low=1,
     )

@@ -23,7 +23,8 @@ from rlrun.guards.records import Fault, Warn
 from rlrun.seeding import derive_seed, generator
 from rlrun.training.tasks.task import Actors, Evaluation, Task, Trial
 
-UNLIMITED_EPISODE_CUT = 5_000
+# Evaluation cuts an episode here if the env has no time limit, or one too far off to wait for.
+UNLIMITED_EPISODE_CUT, LONGEST_TIME_LIMIT = 5_000, 200_000
 MAX_FRAMES = 1_000
 Seeds = Callable[[int, int], int]
 
@@ -120,7 +121,8 @@ class StepTask(Task):
     def _cut(self, envs: Copies) -> int:
         # A cut would lose all of a delayed reward, so such episodes may be as long as in training.
         longest = self.config.algo.max_episode_steps if envs.delayed_rewards else 0
-        return self.config.eval.max_episode_steps or envs.time_limit or max(UNLIMITED_EPISODE_CUT, longest)
+        limit = envs.time_limit if (envs.time_limit or 0) <= LONGEST_TIME_LIMIT else None
+        return self.config.eval.max_episode_steps or limit or max(UNLIMITED_EPISODE_CUT, longest)
 
     def _noise(self, purpose: str) -> np.random.Generator | None:
         return None if self.config.eval.deterministic else generator(self.config.seed, purpose, "actions")
