@@ -14,7 +14,9 @@ from rlrun.errors import UsageError
 ORDERS = ("dmy", "mdy", "ymd")
 
 # The day is taken as written: converting zones would move a midnight stamp to the day before.
-_TIME = re.compile(r"(?:,?\s+|T)\d{1,2}:\d\d.*$")
+_TIME = re.compile(r"(?:(?:,?\s+|T)\d{1,2}:\d\d|(?<=\d)T\d{4}).*$")
+_TIME_BEFORE_YEAR = re.compile(r"(?<=[A-Za-z]{3} )( ?\d{1,2}) \d\d:\d\d:\d\d(?: [A-Z]{3,4})?(?= \d{4}$)")
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+", re.IGNORECASE)
 _THREE_NUMBERS = re.compile(r"(\d{1,4})\s*[-/.年\s]\s*(\d{1,2})\s*[-/.月\s]\s*(\d{1,4})[.日]?")
 _YEAR_MONTH = re.compile(r"(\d{4})[-/](\d\d)")
 _PLAIN_NUMBER = re.compile(r"(\d+)(?:[.,]\d+)?")
@@ -100,7 +102,9 @@ def _distance(days: Sequence[datetime.date]) -> int:
 
 
 def _without_time(text: str) -> str:
-    return _TIME.sub("", unicodedata.normalize("NFKC", text).strip())
+    """Also without a weekday, or the apostrophe that marks text in a spreadsheet."""
+    text = _WEEKDAY.sub("", unicodedata.normalize("NFKC", text).strip().strip("'"))
+    return _TIME.sub("", _TIME_BEFORE_YEAR.sub(r"\1", text))
 
 
 def _depends_on_order(text: str) -> bool:

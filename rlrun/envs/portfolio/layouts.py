@@ -21,7 +21,8 @@ _TICKER_NAMES = (
     *("ticker", "tickers", "symbol", "symbols", "tic", "sym", "asset", "stock", "security", "instrument"),
     *("code", "tscode", "isin", "permno", "name", "company"),
 )
-_ROW_NUMBER_NAMES = ("", "index", "row", "unnamed0")
+_ROW_NUMBER_NAMES = ("index", "row", "unnamed0")
+_FRACTION = re.compile(r"\d[.,]\d*[1-9]")
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ class Series:
 
 def find_series(table: Table) -> tuple[list[Series], list[str]]:
     """The table's series, and notes on the columns that were left out."""
-    names = table.headers[table.names_row]
     if series := _under_two_headers(table) or _under_joined_names(table):
         return series, []
 
+    names = _column_names(table)
     fields = {column: plain_name(name) for column, name in enumerate(names) if column != table.date_column}
     numeric = [column for column in fields if holds_numbers(table.columns[column])]
-    assets = [c for c in numeric if fields[c] not in _ROW_NUMBER_NAMES and any(table.columns[c])]
+    assets = [c for c in numeric if any(table.columns[c]) and not _numbers_rows(fields[c], table.columns[c])]
     ticker_column = _find_ticker_column(table, fields, numeric)
     closes = _best_first({column: fields[column] for column in fields}, _CLOSES)
     has_bars = sum(field in _OTHER_FIELDS for field in fields.values()) >= 3
@@ -67,6 +68,22 @@ def find_series(table: Table) -> tuple[list[Series], list[str]]:
     return [Series(names[column], [column]) for column in assets], notes
 
 
+def _column_names(table: Table) -> list[str]:
+    """One field cut from a yfinance table has `Ticker,AAPL,MSFT` above `Date,,`."""
+    names = table.headers[table.names_row]
+    above = table.headers[max(0, table.names_row - 1)]
+    return above if sum(map(bool, names)) == 1 and plain_name(above[table.date_column]) in _TICKER_NAMES else names
+
+
+def _has_fractions(cells: Sequence[str]) -> bool:
+    """Row numbers and numeric tickers have none, which tells them from the prices of INDEX or SYM."""
+    return any(map(_FRACTION.search, cells))
+
+
+def _numbers_rows(field: str, cells: Sequence[str]) -> bool:
+    return not field or (field in _ROW_NUMBER_NAMES and not _has_fractions(cells))
+
+
 def _best_first(fields: dict[int, str], ranking: Sequence[str]) -> list[int]:
     return [column for wanted in ranking for column, field in fields.items() if field == wanted]
 
@@ -88,7 +105,8 @@ def _find_ticker_column(table: Table, fields: dict[int, str], numeric: list[int]
     """A column named like "symbol", or else a column of text that tells a date's rows apart."""
     for column in _best_first(fields, _TICKER_NAMES):
         has_close = any(field in _CLOSES + _LOOSE_CLOSES for field in fields.values())
-        if any(table.columns[column]) and (column not in numeric or has_close or _dates_repeat(table)):
+        cells = table.columns[column]
+        if any(cells) and (column not in numeric or _dates_repeat(table) or (has_close and not _has_fractions(cells))):
             return column
     texts = [column for column in fields if column not in numeric and len(set(table.columns[column])) > 1]
     return texts[0] if texts and _dates_repeat(table) else None

@@ -68,6 +68,8 @@ SAME = {
     "month first": dated("1/11/24", "1/12/24", "1/15/24"),
     "points": dated("11.01.24", "12.01.24", "15.01.24"),
     "month names": dated("11-Jan-24", '"January 12th, 2024"', "15. Januar 2024"),
+    "weekdays": dated("Thu Jan 11 16:00:00 EST 2024", '"Friday, 12/01/2024"', "Mon 15/01/2024"),
+    "marked as text": dated("'2024-01-11", "'2024-01-12'", "20240115T160000Z"),
     "compact": dated("20240111", "20240112", "20240115"),
     "serial": dated("45302", "45303", "45306"),
     "unix": dated("1704931200", "1705017600", "1705276800000"),
@@ -78,6 +80,8 @@ SAME = {
     "yfinance": rows("Price,Close,Close,Low,Low\nTicker,AAA,BBB,AAA,BBB\nDate,,,,", "{d},{a},{b},0,0"),
     "yfinance by ticker": rows("Ticker,AAA,,BBB,\nPrice,Low,Close,Low,Close\nDate,,,,", "{d},1,{a},1,{b}"),
     "yfinance, index reset": rows("Date,Close,Close,Low,Low\n,AAA,BBB,AAA,BBB", "{d},{a},{b},1,1"),
+    "yfinance, one field": rows("Ticker,AAA,BBB\nDate,,", "{d},{a},{b}"),
+    "named row numbers": rows("index,date,AAA,BBB", "7.0,{d},{a},{b}"),
     "joined names": rows("Date,AAA.Close,AAA.Volume,Close_BBB", "{d},{a},5,{b}"),
 }
 
@@ -100,7 +104,7 @@ def test_a_folder_holds_a_file_per_ticker(tmp_path):
     np.testing.assert_array_equal(prices.closes, CLOSES)
 
 
-@pytest.mark.parametrize("header", ["LOW,OPEN", "NA,PRICE", "600519,7203", "^GSPC,BRK.B"])
+@pytest.mark.parametrize("header", ["LOW,OPEN", "NA,PRICE", "600519,7203", "^GSPC,BRK.B", "Index,ROW", "NAV,SYM"])
 def test_tickers_may_look_like_something_else(read, header):
     assert read(CLEAN.replace("AAA,BBB", header)).tickers == tuple(header.split(","))
 
