@@ -186,6 +186,8 @@ def test_a_missing_file_or_a_folder(tmp_path):
         ("My shops\n\nY;X;\n0;0;\n0;1,5;\n;;\n2;1,5;\n", (1, 2, 3)),
         ("0,0,0\n1,1.5,0\n2,1.5,2\n", (0, 1, 2)),
         (",x,y\n0,0,0\n1,1.5,0\n2,1.5,2\n", (1, 2, 3)),
+        (",0,1\n0,0,0\n1,1.5,0\n2,1.5,2\n", (1, 2, 3)),
+        ("Points,3\nx,y\n0,0\n1.5,0\n1.5,2\n", (1, 2, 3)),
         ("node id,x_coord,y_coord\n30,0,0\n10,1.5,0\n20,1.5,2\n", (30, 10, 20)),
         ('"Bonn, West",0,0\nKöln,1.5,0\nUlm,1.5,2\n', (1, 2, 3)),
     ],
@@ -194,6 +196,12 @@ def test_csv_points_have_unrounded_lengths(read, content, ids):
     instance = read(content, "points.csv")
     assert instance.ids == ids
     assert instance.distances[0].tolist() == [0, 1.5, 2.5]
+
+
+def test_a_first_point_that_may_be_a_header_from_pandas_gets_a_note(read):
+    doubtful = read("0,1\n0.5,0.25\n1.0,0.75\n", "points.csv")
+    assert len(doubtful.ids) == 3 and "header" in doubtful.notes[0]
+    assert not read("0,1\n2,3\n4.5,5\n", "points.csv").notes
 
 
 def test_csv_of_places_uses_great_circles(read):

@@ -41,9 +41,16 @@ class Columns:
 
 def read_points(path: Path, lines: Iterable[str]) -> Instance:
     rows = _rows(path, lines)
+    # pandas calls unnamed columns 0 and 1. With its index before them they are no point, and without it they may be.
+    opening = rows[0][1] if rows else []
+    if opening == ["", "0", "1"] and all(cells[0] for _, cells in rows[1:]):
+        opening[1:] = "x", "y"
+    notes = []
+    if opening == ["0", "1"] and all("." in cell for _, cells in rows[1:] for cell in cells):
+        notes.append("The first row, 0,1, is taken as a point. If it is a header, change it to x,y.")
     header = next((place for place, (_, cells) in enumerate(rows) if _named_columns(cells)), None)
     first = next((place for place, (_, cells) in enumerate(rows) if _numbers(cells)), len(rows))
-    if header is not None and (header < first or len(rows[first][1]) < len(rows[header][1])):
+    if header is not None and (header < first or _is_title(rows[first][1], rows[header][1])):
         titles, rows = rows[header][1], rows[header + 1 :]
         columns = _named_columns(titles)
         rows = [row for row in rows if row[1] != titles]
@@ -59,23 +66,28 @@ def read_points(path: Path, lines: Iterable[str]) -> Instance:
     width = max(len(titles), len(rows[0][1]) if not _named_columns(titles) else 0)
     for line, cells in rows:
         if len(cells) > width or len(cells) <= max(columns.axes):
-            raise bad_file(
-                path, f"expected {width} columns, not {len(cells)}: {quoted(','.join(cells))}.", line
-            )
+            raise bad_file(path, f"expected {width} columns, not {len(cells)}: {quoted(','.join(cells))}.", line)
         cells.extend([""] * (width - len(cells)))
     points = _coordinates(path, rows, columns)
     ids = _ids(path, rows, columns.id)
     name = columns.name if columns.name is not None or ids else columns.id
     used = {*columns.axes, columns.id, columns.name}
     unused = [title for place, title in enumerate(titles) if title and place not in used]
+    if unused:
+        notes.append(f"These columns are not used: {', '.join(unused)}.")
     return Instance(
         name=path.stem,
         ids=tuple(ids or range(1, len(rows) + 1)),
         metric=columns.metric,
         coordinates=points,
         labels=None if name is None else tuple(cells[name] for _, cells in rows),
-        notes=(f"These columns are not used: {', '.join(unused)}.",) if unused else (),
+        notes=tuple(notes),
     )
+
+
+def _is_title(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """Whether a row with a number, such as `Points,3`, is a title above the header and no point."""
+    return len(cells) < len(header) or _numbers(cells) < 2
 
 
 def _rows(path: Path, lines: Iterable[str]) -> list[Row]:
@@ -140,9 +152,7 @@ def _named_columns(titles: Sequence[str]) -> Columns | None:
             places.setdefault((axes or roles)[-1], place)
     for axes_needed, metric in METRIC_OF_AXES.items():
         if all(axis in places for axis in axes_needed):
-            return Columns(
-                metric, [places[axis] for axis in axes_needed], places.get("id"), places.get("name")
-            )
+            return Columns(metric, [places[axis] for axis in axes_needed], places.get("id"), places.get("name"))
     return None
 
 
