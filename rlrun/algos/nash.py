@@ -16,6 +16,10 @@ from rlrun.guards.outputs import output_record
 from rlrun.guards.records import Fault
 from rlrun.models.prompts import PromptPolicy
 
+# Settling takes hundreds of iterations. They start small and grow with the run, so that a short one has enough.
+FIRST_ITERATION_STEPS = 256
+ITERATION_SHARE = 0.005  # of the steps taken so far
+
 
 @torch.no_grad()
 def whole_policy(policy: PromptPolicy, game: Game) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +47,10 @@ def explored(game: Game, chances: np.ndarray, exploration: float) -> np.ndarray:
 
 
 class PreferenceCollector(Collector):
-    """Draws equally many responses to every prompt. Each earns its preference over the reference's."""
+    """Draws equally many responses to every prompt, up to `steps` in all.
+
+    Each earns its preference over the reference's.
+    """
 
     def __init__(
         self,
@@ -55,15 +62,18 @@ class PreferenceCollector(Collector):
         rng: np.random.Generator,
     ) -> None:
         self.game, self.policy, self.exploration, self.rng = game, policy, exploration, rng
-        self.draws = -(-steps // len(game.prompts))
+        self.steps, self.taken = steps, 0
         self.rewards = game.preference(np.exp(log_reference)).astype(np.float32)
 
     def collect(self) -> Collected:
         game, prompts = self.game, np.arange(len(self.game.prompts))
         log_policy, values = whole_policy(self.policy, game)
         chances = np.exp(log_policy)
+        steps = min(self.steps, max(FIRST_ITERATION_STEPS, int(ITERATION_SHARE * self.taken)))
+        draws = -(-steps // len(prompts))
+        self.taken += draws * len(prompts)
         # Systematic sampling: unbiased, and each response is drawn within one of its expected number of times.
-        points = prompts[:, None] + (np.arange(self.draws) + self.rng.random((len(prompts), 1))) / self.draws
+        points = prompts[:, None] + (np.arange(draws) + self.rng.random((len(prompts), 1))) / draws
         bounds = explored(game, chances, self.exploration).cumsum()
         drawn = np.searchsorted(bounds, points[None], side="right")  # [1, P, draws]
         drawn = drawn.clip(game.starts[:, None], (game.starts + game.sizes - 1)[:, None])
@@ -84,10 +94,10 @@ class PreferenceCollector(Collector):
         return Collected({SOLE_POLICY: rollout}, drawn.size, returns, [1] * len(returns))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rng": self.rng.bit_generator.state}
+        return {"rng": self.rng.bit_generator.state, "taken": self.taken}
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
-        self.rng.bit_generator.state = state["rng"]
+        self.rng.bit_generator.state, self.taken = state["rng"], state["taken"]
         return 0
 
 

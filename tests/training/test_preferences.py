@@ -50,6 +50,12 @@ def test_each_optimizer_reaches_the_equilibrium(train, data, optimizer, source):
     assert run.record["warnings"] == []
 
 
+def test_a_short_run_on_the_preset_settles_too(train):
+    run = train("algo=nash_md", "optim=hybrid", "total_steps=100000")
+    for matrix, policy in zip(truth.matrices(cyclic_game(4, 3, 0)), truth.learnt(run.dir), strict=True):
+        assert truth.total_variation(truth.equilibrium(matrix, 0.05, 0.125), policy) < 0.02
+
+
 def test_the_mixture_penalty_and_reference_set_the_answer(train, cli, data, tmp_path):
     override, matrices = data
     references = [softmax(np.linspace(-1, 1, len(matrix))) for matrix in matrices]
@@ -83,9 +89,9 @@ def test_a_loaded_policy_plays_the_mixture_and_only_real_responses(train, data):
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(train, cli):
-    settings = [*BRIEF, "optim=hybrid", "optim.schedule=constant"]
-    whole, half = train(*settings), train(*settings, "total_steps=1280")
-    assert cli("resume", half.dir, "total_steps=2560").returncode == 0
+    settings = ["algo=nash_md", "optim=hybrid", "optim.schedule=constant"]
+    whole, half = train(*settings, "total_steps=60000"), train(*settings, "total_steps=55000")
+    assert cli("resume", half.dir, "total_steps=60000").returncode == 0
     assert np.array_equal(truth.learnt(half.dir), truth.learnt(whole.dir))
 
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rlrun.algos.collector import Collector
 from rlrun.algos.estimators import Estimator
-from rlrun.algos.nash import NashMd, PreferenceCollector, whole_policy
+from rlrun.algos.nash import FIRST_ITERATION_STEPS, NashMd, PreferenceCollector, whole_policy
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.rollout import Rollout
 from rlrun.config.schema import Config
@@ -55,7 +55,7 @@ class PreferenceTask(Task):
         for record in self.game.warnings:
             self.warn(record)
         steps, prompts = config.env.num_envs * config.algo.rollout_steps, len(self.game.prompts)
-        if prompts > steps and config.total_steps < FEW_ITERATIONS * prompts:
+        if prompts > min(steps, FIRST_ITERATION_STEPS) and config.total_steps < FEW_ITERATIONS * prompts:
             message = f"{prompts:,} prompts take a step each an iteration, which leaves too few iterations."
             hint = f"Raise total_steps to at least {FEW_ITERATIONS * prompts:,}."
             self.warn(Record("few_iterations", message, hint, "env", "total_steps"))
