@@ -1,7 +1,7 @@
 // An application that draws grey frames, needs six 6-way choices for each, and scores them only at the end.
 //
 //   g++ -O2 -o spotlights examples/cpp/spotlights.cpp
-//   python -m rlrun env=external env.command=./spotlights model=cnn algo=reinforce
+//   python -m rlrun env=external env.command=./spotlights model=cnn algo=reinforce algo.gamma=0
 //
 // Six actors stand in six lanes of a stage, each on one of six marks, and each lane has a spotlight.
 // A frame earns the share of actors who are lit: an episode returns 8 at best, and 8/6 by chance.
