@@ -25,18 +25,22 @@ class OutFolder:
             raise UsageError(f"Cannot write to the folder --out {path}: {error.strerror}.") from error
 
     def save(self, file: Path, instance: Instance, solved: Solved) -> list[Path]:
-        from rlrun.envs.routing.plot import draw_tours
+        from rlrun.envs.routing.plot import draw_tours, is_own_picture
 
         stem = Path(file.name.removesuffix(".gz")).stem
         for name in itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2))):
             text, picture = self.path / (name + SUFFIXES[instance.kind]), self.path / f"{name}.png"
-            # A pair is an earlier call's. One alone is not ours: a published solution, say.
-            if text not in self.written and text.exists() == picture.exists():
+            # Only an earlier call's pair is replaced, never a published solution or its picture.
+            free = is_own_picture(picture) if text.exists() else not picture.exists()
+            if free and text not in self.written:
                 break
         self.written.add(text)
-        write_solution(text, instance, solved.solution)
         title = f"{instance.name}: cost {spell_cost(solved.solution.cost)}"
-        draw_tours(picture, [picture_points(instance)], [solved.tour.tolist()], [title], instance.kind == "cvrp")
+        try:
+            write_solution(text, instance, solved.solution)
+            draw_tours(picture, [picture_points(instance)], [solved.tour.tolist()], [title], instance.kind == "cvrp")
+        except OSError as error:
+            raise UsageError(f"Cannot write {error.filename or text}: {error.strerror}.") from error
         return [text, picture]
 
 

@@ -126,3 +126,21 @@ def test_the_policy_is_told_distances_that_no_plane_holds(runs):
     instance = Instance("random", tuple(range(12)), "EXPLICIT", matrix=upper + upper.T)
     expected = nearest_neighbour_tours(instance, np.arange(12))
     assert solve.policy_tours(policy, instance, "multistart").tolist() == expected.tolist()
+
+
+def test_out_spares_a_published_solution_with_its_picture(runs, solutions, tmp_path):
+    file = write_points(tmp_path / "p.csv", [(0, 0), (3, 4), (5, 1)])
+    published = [tmp_path / "p.tour", tmp_path / "p.png"]
+    for path in published:
+        path.write_text("published")
+    for _ in range(2):
+        (solution,) = solutions(runs / "tsp", file, "--out", tmp_path)
+        assert solution["written"] == [str(tmp_path / "p-2.tour"), str(tmp_path / "p-2.png")]
+    assert [path.read_text() for path in published] == ["published"] * 2
+
+
+def test_an_output_that_cannot_be_written_is_a_short_error(runs, cli, tmp_path):
+    file = write_points(tmp_path / "p.csv", [(0, 0), (3, 4), (5, 1)])
+    (tmp_path / "p.tour").symlink_to(tmp_path / "gone" / "p.tour")
+    done = cli("solve", runs / "tsp", file, "--out", tmp_path)
+    assert done.returncode == 2 and "Cannot write" in done.stderr

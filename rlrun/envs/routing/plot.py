@@ -8,8 +8,19 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 MAX_COLUMNS = 3
+SOFTWARE = "rlrun"
+
+
+def is_own_picture(path: Path) -> bool:
+    """Whether `draw_tours` wrote this file."""
+    try:
+        with Image.open(path) as image:
+            return image.info.get("Software") == SOFTWARE
+    except OSError:
+        return False
 
 
 def draw_tours(
@@ -34,7 +45,7 @@ def draw_tours(
         axes = figure.add_subplot(rows, columns, index + 1)
         _draw_tour(axes, np.asarray(xy), [int(node) for node in tour], depot)
         axes.set_title(title, fontsize=10, parse_math=False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110, metadata={"Software": SOFTWARE})
 
 
 def _draw_tour(axes: Axes, xy: np.ndarray, tour: list[int], depot: bool) -> None:
