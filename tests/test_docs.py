@@ -1,0 +1,70 @@
+"""The commands in the docs' bash blocks run, at a tiny size, and their links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from rlrun.cli.main import COMMANDS
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TINY = {"total_steps": 64, "eval.episodes": 1, "eval.final_episodes": 2, "eval.max_episode_steps": 50}
+SET_UP = ("cd", "git", "make", "pip", "source", ".")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shrunk(words):
+    if words[:1] == ["resume"]:
+        return [re.sub(r"^total_steps=.*", "total_steps=5000", word) for word in words]
+    if words[:1] and words[0] in COMMANDS:
+        return words
+    words = [word for word in words if word.partition("=")[0] not in TINY]
+    if "-m" in words:
+        # Two jobs show a sweep; each further one costs a start of Python and torch.
+        swept = [i for i, word in enumerate(words) if re.fullmatch(r"[\w.]+=[\w.-]+(,[\w.-]+)+", word)]
+        for position in swept:
+            words[position] = ",".join(words[position].split(",")[: 2 if position == swept[0] else 1])
+        words = [re.sub(r"n_trials=\d+", "n_trials=2", word) for word in words]
+    return [*words, *(f"{key}={value}" for key, value in TINY.items())]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "bash")], ids=lambda page: page.name)
+def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        if not words or words[0] in SET_UP:
+            continue
+        if words[0] == "g++":
+            subprocess.run(words, check=True)
+        elif words[0] == "python" and words[1] != "-m":
+            assert (ROOT / words[1]).is_file()
+        else:
+            arguments = words[words.index("rlrun") + 1 :]
+            fails = "# exit code 3" in line  # which takes as many steps as it takes
+            result = cli(*(arguments if fails else shrunk(arguments)))
+            assert result.returncode == (3 if fails else 0), f"{line}\n{result.stdout}{result.stderr}"
+
+
+def test_the_documented_model_trains(train, tmp_path):
+    (tmp_path / "net.py").write_text(blocks(ROOT / "docs/models.md", "python")[0])
+    run = train("model=custom", f"model.id={tmp_path}/net.py:Net", "model.kwargs.width=16", "total_steps=1")
+    assert (run.status, run.record["warnings"]) == ("finished", [])
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
