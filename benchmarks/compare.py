@@ -45,8 +45,7 @@ def write_runs(root: Path, groups: int, seeds: int, rows: int) -> None:
     rng = np.random.default_rng(0)
     keys = ["train/return", *(f"loss/term_{index}" for index in range(19))]
     lines = "".join(
-        json.dumps({"step": 512 * (row + 1), **dict(zip(keys, (row + rng.random(20)).tolist(), strict=True))})
-        + "\n"
+        json.dumps({"step": 512 * (row + 1), **dict(zip(keys, (row + rng.random(20)).tolist(), strict=True))}) + "\n"
         for row in range(rows)
     )
     for index in range(groups * seeds):
@@ -97,9 +96,7 @@ def speed(root: Path) -> None:
     for flags in (["--json"], []):
         before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         command = [sys.executable, "-m", "rlrun", "compare", str(root), *flags]
-        subprocess.run(
-            command, check=True, stdout=subprocess.DEVNULL, env={**os.environ, "OMP_NUM_THREADS": "1"}
-        )
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env={**os.environ, "OMP_NUM_THREADS": "1"})
         after, wall = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - start
         cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         print(f"| `{' '.join(['rlrun compare DIR', *flags])}` | {wall:.1f} | {cpu:.1f} |")

@@ -55,9 +55,7 @@ def train_rl4co(updates: int) -> None:
     sizes = {"train_data_size": updates * BATCH, "val_data_size": 1, "test_data_size": 1}
     model = POMO(env, policy, num_starts=STARTS, batch_size=BATCH, optimizer_kwargs={"lr": 1e-3}, **sizes)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    RL4COTrainer(max_epochs=1, accelerator="cpu", devices=1, precision=32, limit_val_batches=0, **quiet).fit(
-        model
-    )
+    RL4COTrainer(max_epochs=1, accelerator="cpu", devices=1, precision=32, limit_val_batches=0, **quiet).fit(model)
 
 
 TRAINERS = {"rlrun": train_rlrun, "RL4CO": train_rl4co}
@@ -85,9 +83,7 @@ def measure(python: str, name: str, updates: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rl4co-python", default=sys.executable, help="a Python that has RL4CO")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--updates", type=int, default=200, help="timed updates of each run")

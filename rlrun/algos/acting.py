@@ -32,9 +32,7 @@ def checked_act(
         for field, values in (("action", acted[1]), ("value", acted[2])):
             for entry in np.flatnonzero(live & ~np.isfinite(values))[:1].tolist():
                 copy, slot = divmod(rows[entry] if rows else entry, spec.slots)
-                record = output_record(
-                    actor.policy, field, values[entry], spec.agents[slot] if spec.agents else None
-                )
+                record = output_record(actor.policy, field, values[entry], spec.agents[slot] if spec.agents else None)
                 raise Fault(envs.locate(copy, record).record, _evidence(actor, obs, mask) | {"row": entry})
     return acted
 

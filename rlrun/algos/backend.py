@@ -15,9 +15,7 @@ from rlrun.optim.parameters import FlatParameters
 
 # Decisions × choices scored at once. It bounds the memory of an update on a batched problem.
 CHUNK_ELEMENTS = 4_000_000
-Acted = tuple[
-    np.ndarray, np.ndarray, np.ndarray
-]  # actions [rows, width], log-probabilities and values [rows]
+Acted = tuple[np.ndarray, np.ndarray, np.ndarray]  # actions [rows, width], log-probabilities and values [rows]
 
 
 class Actor(Protocol):
@@ -55,9 +53,7 @@ class TorchActor:
     @torch.no_grad()
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         if self.policy.static_leaves:
-            distribution, values = self.policy.decide_once(
-                self._memory(obs), self.tensors(obs), self.tensor(mask)
-            )
+            distribution, values = self.policy.decide_once(self._memory(obs), self.tensors(obs), self.tensor(mask))
         else:
             # A copy, since a user's model may change its input in place.
             inputs = self.tensors({name: array.copy() for name, array in obs.items()})
@@ -74,14 +70,10 @@ class TorchActor:
         if any(name not in known or known[name].shape != array.shape for name, array in static.items()):
             memory = self.policy.encode(self.tensors(static))
         else:
-            differs = [
-                (array != known[name]).reshape(len(array), -1).any(1) for name, array in static.items()
-            ]
+            differs = [(array != known[name]).reshape(len(array), -1).any(1) for name, array in static.items()]
             rows = np.flatnonzero(np.any(differs, 0))
             if rows.size:
-                fresh = self.policy.encode(
-                    self.tensors({name: array[rows] for name, array in static.items()})
-                )
+                fresh = self.policy.encode(self.tensors({name: array[rows] for name, array in static.items()}))
                 for name, value in fresh.items():
                     memory[name][rows] = value
         self._encoded = static, memory

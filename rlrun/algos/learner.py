@@ -81,9 +81,7 @@ class Learner:
             self._step(batch, index)
         if not seen:
             return {}
-        policy, value, entropy, kl, clipped, overflows, norm = (
-            sum(c) / len(seen) for c in zip(*seen, strict=True)
-        )
+        policy, value, entropy, kl, clipped, overflows, norm = (sum(c) / len(seen) for c in zip(*seen, strict=True))
         metrics = {
             "loss/policy": policy,
             "loss/entropy": entropy,
@@ -132,9 +130,7 @@ class Learner:
 
     def _raised(self, error: Exception, source: str, what: str, hint: str) -> Fault:
         message, details = f"{what} raised {describe(error)}.", "".join(traceback.format_exception(error))
-        return Fault(
-            Record(f"{source}_raised", message, hint, source, agent=self.policy.spec.who, details=details)
-        )
+        return Fault(Record(f"{source}_raised", message, hint, source, agent=self.policy.spec.who, details=details))
 
     def _evidence(self, batch: Batch) -> dict[str, Any]:
         weights = {name: value.detach().cpu().clone() for name, value in self.policy.state_dict().items()}

@@ -57,9 +57,7 @@ class Objective:
         with torch.no_grad():
             kl = (ratio - 1 - log_ratio).mean()
             overflows = (unbounded > MAX_LOG_RATIO).sum()
-            return loss, torch.stack(
-                [policy, value, entropy, kl, (clipped != ratio).float().mean(), overflows]
-            )
+            return loss, torch.stack([policy, value, entropy, kl, (clipped != ratio).float().mean(), overflows])
 
     def total(self, losses: Losses) -> float:
         return losses.policy + self.value_coef * losses.value - self.entropy_coef * losses.entropy

@@ -23,9 +23,7 @@ class Horizon:
 
 
 class StepCollector(Collector):
-    def __init__(
-        self, envs: Copies, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, envs: Copies, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator) -> None:
         self.envs, self.actors, self.horizon, self.rng = envs, actors, horizon, rng
 
     def start(self) -> None:
@@ -67,9 +65,7 @@ class StepCollector(Collector):
         for episode in episodes:
             for agent, total in episode.by_agent.items():
                 by_agent.setdefault(agent, []).append(total)
-        return Collected(
-            rollouts, sum(lengths), [e.total for e in episodes], [e.length for e in episodes], by_agent
-        )
+        return Collected(rollouts, sum(lengths), [e.total for e in episodes], [e.length for e in episodes], by_agent)
 
     def _unfinished(self, active: list[int], time: int, lengths: list[int]) -> list[int]:
         copies, cap = self.envs.copies, self.horizon.max_episode_steps

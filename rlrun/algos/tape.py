@@ -17,9 +17,7 @@ class Tape:
         self.rewards: list[np.ndarray] = []
         self.endings: list[tuple[int, Ending]] = []
 
-    def rollout(
-        self, last_values: np.ndarray, final_values: list[float], lengths: list[int] | None
-    ) -> Rollout:
+    def rollout(self, last_values: np.ndarray, final_values: list[float], lengths: list[int] | None) -> Rollout:
         """`final_values` follow the endings that have a final observation.
 
         With whole episodes, `lengths` says how many of the steps each copy took.
@@ -50,7 +48,8 @@ class Tape:
         return Rollout(
             {name: shaped(array) for name, array in stacked_obs(obs).items()},
             None if stacked is None else shaped(stacked),
-            *map(shaped, (actions, log_probs, values, next_values, rewards, ends, valid)),
+            *(shaped(actions), shaped(log_probs), shaped(values), shaped(next_values)),
+            *(shaped(rewards), shaped(ends), shaped(valid)),
         )
 
 

@@ -14,18 +14,14 @@ def main(argv: list[str]) -> int:
     parser = Parser("eval", "Evaluate a trained policy on episodes that training never saw.")
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("overrides", nargs="*", metavar="env.KEY=V", help="env.*, eval.* or seed to change")
-    parser.add_argument(
-        "--episodes", type=positive_int, metavar="N", help="for routing, the first N test instances"
-    )
+    parser.add_argument("--episodes", type=positive_int, metavar="N", help="for routing, the first N test instances")
     add_checkpoint_flag(parser)
     parser.add_argument("--decode", choices=DECODE_MODES, help="how a routing run builds solutions")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also film one episode, as .gif or .mp4")
     args = parser.parse_intermixed_args(argv)
     for line in args.overrides:
         if not line.lstrip("+").startswith(CHANGEABLE):
-            raise UsageError(
-                f"eval cannot apply {line}. It takes env.KEY=V, eval.KEY=V, seed=N and model.id=PLACE."
-            )
+            raise UsageError(f"eval cannot apply {line}. It takes env.KEY=V, eval.KEY=V, seed=N and model.id=PLACE.")
     RunFolder.open(args.run)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
         from rlrun.inference.evaluate import evaluate

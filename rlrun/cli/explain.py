@@ -24,9 +24,7 @@ SHOWN_KEYS = (
 def main(argv: list[str]) -> int:
     parser = Parser("explain", "Show why a run stopped and what led up to it, and replay its fault.")
     parser.add_argument("run", type=Path, metavar="RUN")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="such as env.id=PLACE for a file that moved"
-    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as env.id=PLACE for a file that moved")
     args = parser.parse_intermixed_args(argv)
     folder = RunFolder.open(args.run)
     result = {key: folder.record.get(key) for key in ("status", "steps", "fault", "warnings", "error")}
@@ -40,12 +38,9 @@ def main(argv: list[str]) -> int:
         print_json(result)
     elif result["fault"]:
         if result["recent_values"]:
-            print(
-                f"\nThe last values of {result['fault']['field']}: {', '.join(f'{v:.3g}' for v in result['recent_values'])}"
-            )
-        print(
-            f"\n{'Reproduced' if result['reproduced'] else 'The fault did not reproduce'}. {result['finding']}"
-        )
+            values = ", ".join(f"{value:.3g}" for value in result["recent_values"])
+            print(f"\nThe last values of {result['fault']['field']}: {values}")
+        print(f"\n{'Reproduced' if result['reproduced'] else 'The fault did not reproduce'}. {result['finding']}")
     return 0
 
 
@@ -74,26 +69,17 @@ def _story(folder: RunFolder, result: dict[str, Any]) -> list[str]:
     if result["fault"]:
         parts = [Record.from_dict(result["fault"]).as_stop()]
     elif result["error"]:
-        parts = [
-            f"The run ended in an unexpected error: {result['error']}. The traceback is in {folder.log_file}."
-        ]
+        parts = [f"The run ended in an unexpected error: {result['error']}. The traceback is in {folder.log_file}."]
     elif result["status"] == "running" and not folder.is_busy():
-        parts = [
-            f"No fault: the run was killed. `rlrun resume {folder}` continues from step {result['steps']:,}."
-        ]
+        parts = [f"No fault: the run was killed. `rlrun resume {folder}` continues from step {result['steps']:,}."]
     else:
         parts = [f"No fault: the run is {result['status'].replace('_', ' ')}, at step {result['steps']:,}."]
     parts += [Record.from_dict(warning).as_warning() for warning in result["warnings"]]
     rows, agent = result["metrics"], (result["fault"] or {}).get("agent")
-    keys = [
-        next((k for k in (f"{key}/{agent}", key) if any(k in row for row in rows)), None)
-        for key in SHOWN_KEYS
-    ]
+    keys = [next((k for k in (f"{key}/{agent}", key) if any(k in row for row in rows)), None) for key in SHOWN_KEYS]
     columns = [[key, *(_cell(row.get(key)) for row in rows)] for key in keys if key]
     if columns:
-        lines = zip(
-            *([cell.rjust(max(map(len, column))) for cell in column] for column in columns), strict=True
-        )
+        lines = zip(*([cell.rjust(max(map(len, column))) for cell in column] for column in columns), strict=True)
         parts.append("\n".join(["The last metrics:", *("  " + "  ".join(line) for line in lines)]))
     return parts
 

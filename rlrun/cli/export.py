@@ -8,13 +8,9 @@ from rlrun.runs.folder import RunFolder
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(
-        "export", "Write a run's policy as ONNX, with normalisation, masks and action scaling inside."
-    )
+    parser = Parser("export", "Write a run's policy as ONNX, with normalisation, masks and action scaling inside.")
     parser.add_argument("run", type=Path, metavar="RUN")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="model.id=PLACE", help="where your model's file is now"
-    )
+    parser.add_argument("overrides", nargs="*", metavar="model.id=PLACE", help="where your model's file is now")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
     add_checkpoint_flag(parser)
     parser.add_argument("--agent", help="with several agents, export only this one's policy")

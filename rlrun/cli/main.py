@@ -57,7 +57,7 @@ def _dispatch(argv: list[str]) -> int:
         command, argv = first, argv[1:]
     elif first.isalpha() and first != "help":
         raise UsageError(
-            f"There is no command {first}.{did_you_mean(first, COMMANDS)} Overrides look like key=value; see rlrun --help."
+            f"There is no command {first}.{did_you_mean(first, COMMANDS)} Overrides look like key=value; see --help."
         )
     else:
         command = "train"
@@ -75,9 +75,7 @@ def _help() -> str:
     }
     usages |= {f"{name} {arguments}": text for name, (arguments, text) in COMMANDS.items()}
     groups = [
-        textwrap.fill(
-            ", ".join(options(group)), 100, initial_indent=f"  {group:<11}", subsequent_indent=" " * 13
-        )
+        textwrap.fill(", ".join(options(group)), 100, initial_indent=f"  {group:<11}", subsequent_indent=" " * 13)
         for group in GROUPS
     ]
     return "\n".join(

@@ -8,9 +8,7 @@ from rlrun.cli.common import Parser, stdout_to_stderr
 def main(argv: list[str]) -> int:
     parser = Parser("resume", "Continue a run exactly where it stopped, or a sweep's unfinished jobs.")
     parser.add_argument("folder", type=Path, metavar="RUN_OR_SWEEP")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="settings to change, such as total_steps=N"
-    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="settings to change, such as total_steps=N")
     args = parser.parse_intermixed_args(argv)
     if (args.folder / "sweep.json").is_file():
         from rlrun.cli import sweep

@@ -19,9 +19,7 @@ def config_parser(command: str, description: str) -> Parser:
     """A parser of overrides and of the flags that say where configs lie. Use `parse_intermixed_args`."""
     parser = Parser(command, description)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
-    parser.add_argument(
-        "--config-dir", "-cd", type=Path, action="append", default=[], help="a folder of more configs"
-    )
+    parser.add_argument("--config-dir", "-cd", type=Path, action="append", default=[], help="a folder of more configs")
     parser.add_argument("--config", type=Path, help="a YAML file of settings, or a run's config.yaml")
     parser.add_argument("--config-path", "-cp", type=Path, help="Hydra's spelling of --config: its folder")
     parser.add_argument("--config-name", "-cn", help="Hydra's spelling of --config: its name")

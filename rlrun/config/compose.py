@@ -34,9 +34,7 @@ class Composed:
     notices: list[str] = field(default_factory=list)
 
 
-def compose(
-    overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None
-) -> Composed:
+def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None) -> Composed:
     """`primary` is a file of settings, or one that replaces conf/config.yaml, such as a run's config.yaml."""
     with composing(overrides, config_dirs, primary) as tree:
         return _read(tree, shadowed(config_dirs))
@@ -91,9 +89,7 @@ def hydra_overrides(overrides: Sequence[str], config_dirs: Sequence[Path] = ()) 
             if value is not None or name == "logger":
                 lines.append(f"{name}={_option(name, 'none' if value is None else str(value), config_dirs)}")
             elif name != "experiment":
-                raise UsageError(
-                    f"{name} cannot be null. Choose from: {', '.join(options(name, config_dirs))}."
-                )
+                raise UsageError(f"{name} cannot be null. Choose from: {', '.join(options(name, config_dirs))}.")
         else:
             lines.append("++" + str(override.input_line).lstrip("+"))
     names = {override.key_or_group for override in parsed}
@@ -117,9 +113,7 @@ def _option(group: str, option: str, config_dirs: Sequence[Path]) -> str:
 
 def _read(tree: DictConfig, notices: list[str]) -> Composed:
     choices = {g: option for g, option in tree.hydra.runtime.choices.items() if g in GROUPS and option}
-    written = as_dict(
-        OmegaConf.masked_copy(tree, [str(name) for name in tree if name != "hydra"]), resolve=False
-    )
+    written = as_dict(OmegaConf.masked_copy(tree, [str(name) for name in tree if name != "hydra"]), resolve=False)
     base = defaults(written)
     for group in choices.keys() & {"env", "model", "algo", "optim"}:
         base[group]["name"] = choices[group]

@@ -21,9 +21,7 @@ def parse_override(line: str) -> Override:
     except HydraException as error:
         name, _, value = line.partition("=")
         if not re.fullmatch(r"\+{0,2}[\w.]+", name) or not value:
-            raise UsageError(
-                f"Cannot read {line!r}. Overrides look like key=value, as in algo=ppo."
-            ) from error
+            raise UsageError(f"Cannot read {line!r}. Overrides look like key=value, as in algo=ppo.") from error
         if value[0] in "[{'\"" or re.match(r"\w+\(", value):
             raise UsageError(f"Cannot read the value in {line!r}. Check its brackets and quotes.") from error
         return parser.parse_overrides([f"{name}={QuotedString(value, Quote.single).with_quotes()}"])[0]

@@ -26,16 +26,12 @@ def check_pairings(config: Config) -> None:
         better = "graph_attn" if env.kind == "problem" else "mlp"
         raise UsageError(f"model=cnn needs images, which env={env.name} does not give. Use model={better}.")
     if model.kind == "graph_attn" and env.kind in ("portfolio", "preference"):
-        raise UsageError(
-            f"model=graph_attn needs a graph, which env={env.name} does not give. Use model=mlp."
-        )
+        raise UsageError(f"model=graph_attn needs a graph, which env={env.name} does not give. Use model=mlp.")
 
 
 def pairing_hints(config: Config) -> list[str]:
     if config.env.kind == "problem" and config.model.kind == "mlp":
-        return [
-            f"The MLP trains on env={config.env.name}, but model=graph_attn is made for it and does far better."
-        ]
+        return [f"The MLP trains on env={config.env.name}, but model=graph_attn is made for it and does far better."]
     if config.env.name == "lamps" and config.model.kind == "mlp":
         return ["The MLP trains on env=lamps, but model=cnn is made for frames."]
     if config.env.kind == "preference" and config.algo.kind != "nash_md":

@@ -62,9 +62,7 @@ def _table(prefix: str, cls: Any, values: dict[str, Any]) -> str:
     for key, rule in rules(cls).items():
         if key in values:
             default = "" if values[key] == "" else "`" + json.dumps(values[key]).strip('"') + "`"
-            lines.append(
-                f"| `{prefix}{key}` | {default} | {rule.valid_values()} | {rule.doc.replace('|', '/')} |"
-            )
+            lines.append(f"| `{prefix}{key}` | {default} | {rule.valid_values()} | {rule.doc.replace('|', '/')} |")
     return "\n".join(lines) + "\n"
 
 

@@ -17,9 +17,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 # A URL's password, or `--token abc` and `api_key=abc` inside a longer value.
-_EMBEDDED = re.compile(
-    rf"://[^/\s:@]*:([^/\s@]+)@|{_NAME}=([^\s&'\",]+)|--[\w-]*{_NAME} ([^\s'\"]+)", re.IGNORECASE
-)
+_EMBEDDED = re.compile(rf"://[^/\s:@]*:([^/\s@]+)@|{_NAME}=([^\s&'\",]+)|--[\w-]*{_NAME} ([^\s'\"]+)", re.IGNORECASE)
 _FROM_ENVIRONMENT = re.compile(r"\$\{oc\.env:(\w+)[^}]*\}")
 # Replacing a shorter value wherever it occurs would garble unrelated text.
 _MIN_SCRUBBED = 6

@@ -58,9 +58,7 @@ def import_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
-def check_arguments(
-    factory: Callable[..., Any], positional: int, kwargs: Mapping[str, Any], key: str
-) -> None:
+def check_arguments(factory: Callable[..., Any], positional: int, kwargs: Mapping[str, Any], key: str) -> None:
     """Refuse `key.kwargs` that `factory` cannot be called with, after `positional` arguments of ours."""
     try:
         signature = inspect.signature(factory)
@@ -69,9 +67,7 @@ def check_arguments(
     try:
         signature.bind(*[None] * positional, **kwargs)
     except TypeError as error:
-        hints = "".join(
-            did_you_mean(name, signature.parameters) for name in kwargs if name not in signature.parameters
-        )
+        hints = "".join(did_you_mean(name, signature.parameters) for name in kwargs if name not in signature.parameters)
         takes = ", ".join(signature.parameters)
         name = getattr(factory, "__name__", "it")
         raise UsageError(f"Cannot build {name}({takes}) with these {key}.kwargs: {error}.{hints}") from error
@@ -84,9 +80,7 @@ def is_library_file(file: str) -> bool:
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the innermost place outside of libraries that it passed through."""
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not is_library_file(frame.filename)
-    ]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library_file(frame.filename)]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     text = str(error).strip().partition("\n")[0].rstrip(".")[:400]
     return f"{type(error).__name__}{': ' if text else ''}{text}{place}"

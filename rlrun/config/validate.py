@@ -66,9 +66,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _section_classes(raw: Mapping[str, Any]) -> dict[str, Any]:
     hints = typing.get_type_hints(Config)
-    return {
-        name: _section_class(name, raw.get(name), hints[name]) for name in hints if name not in rules(Config)
-    }
+    return {name: _section_class(name, raw.get(name), hints[name]) for name in hints if name not in rules(Config)}
 
 
 def _section_class(name: str, given: Any, declared: Any) -> Any:
@@ -91,9 +89,7 @@ def _build(cls: Any, given: Mapping[str, Any], prefix: str, known: list[str]) ->
         if name not in names:
             leaf = next(iter(flatten({name: value})))
             raise UsageError(_unknown_key(prefix + leaf, given.get("name"), known))
-        values[name] = (
-            _convert(value, hints[name], declared[name], prefix + name) if name in declared else value
-        )
+        values[name] = _convert(value, hints[name], declared[name], prefix + name) if name in declared else value
     section = cls(**values)
     section.check()
     return section
@@ -153,9 +149,7 @@ def _scalar(value: Any, hint: Any, rule: Rule, path: str) -> Any:
         expected = rule.valid_values() if rule.choices else TYPE_NAMES[hint]
         raise UsageError(f"{path} must be {expected}, not {'null' if value is None else repr(value)}.")
     if rule.choices and value not in rule.choices:
-        raise UsageError(
-            f"{path} must be {rule.valid_values()}, not {value!r}.{did_you_mean(value, rule.choices)}"
-        )
+        raise UsageError(f"{path} must be {rule.valid_values()}, not {value!r}.{did_you_mean(value, rule.choices)}")
     if hint in (int, float) and not rule.admits(value):
         raise UsageError(f"{path} must be {rule.valid_values()}, not {value}.")
     return value

@@ -72,17 +72,13 @@ class ActionLayout:
         if isinstance(mask, tuple | list) and len(self.sizes) > 1 and all(np.ndim(part) for part in mask):
             mask = np.concatenate([np.ravel(part) for part in mask])
         array = as_numbers(mask).ravel()
-        if array.dtype.kind not in "biuf" or (
-            array.dtype != bool and not ((array == 0) | (array == 1)).all()
-        ):
+        if array.dtype.kind not in "biuf" or (array.dtype != bool and not ((array == 0) | (array == 1)).all()):
             shown = np.array2string(array, threshold=8) if array.dtype.kind in "biuf" else summary(mask)
             raise self._bad_mask(f"the action mask holds {shown}, not only booleans or 0 and 1.")
         if self.kind == "binary" and array.size == self.width:
             array = np.stack([np.ones_like(array), array], axis=-1).ravel()  # a bit may always stay 0
         if array.size != self.num_choices:
-            raise self._bad_mask(
-                f"the action mask has shape {np.shape(mask)}, but ({self.num_choices},) is needed."
-            )
+            raise self._bad_mask(f"the action mask has shape {np.shape(mask)}, but ({self.num_choices},) is needed.")
         legal = array.astype(bool)
         if np.logical_or.reduceat(legal, self._groups).all():
             return legal

@@ -68,9 +68,7 @@ class Copies(ABC):
             self.copies.extend(Copy(self._made()) for _ in range(count))
             env = self.copies[0].env
             self.specs = self._specs(env)
-            self.frames = {
-                name: Frame(spec, count * spec.slots, faults.check) for name, spec in self.specs.items()
-            }
+            self.frames = {name: Frame(spec, count * spec.slots, faults.check) for name, spec in self.specs.items()}
         except BaseException as error:
             self.close()
             if isinstance(error, EnvError):  # a worker that died or hung while building its env
@@ -165,17 +163,13 @@ class Copies(ABC):
         copy.strikes = 1 if copy.length >= RECOVERY_STEPS else copy.strikes + 1
         if copy.strikes > self.faults.max_resets:
             if self.faults.max_resets:
-                fault.record.before = (
-                    f"this copy failed {copy.strikes} times in a row (guards.max_env_resets)"
-                )
+                fault.record.before = f"this copy failed {copy.strikes} times in a row (guards.max_env_resets)"
             raise fault
         self.resets += 1
         if self.faults.warn:
             record = fault.record
             record.code, record.message = "env_restarted", f"{record.message} The copy was restarted."
-            record.hint = (
-                "guards/env_resets counts these. Set guards.on_env_fault=stop to stop and explain one."
-            )
+            record.hint = "guards/env_resets counts these. Set guards.on_env_fault=stop to stop and explain one."
             self.faults.warn(record)
 
     def _rebuild(self, copy: Copy) -> None:

@@ -49,9 +49,7 @@ class EnvFactory:
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
-            raise UsageError(
-                f"Building env.id={self.id} failed with {describe(error)}.{_extra(error)}"
-            ) from error
+            raise UsageError(f"Building env.id={self.id} failed with {describe(error)}.{_extra(error)}") from error
 
     def _build(self) -> Any:
         source = self.resolved or self._source()
@@ -61,9 +59,7 @@ class EnvFactory:
             rendering = {"render_mode": "rgb_array"} if self.render else {}
             return gym.make(source, **{"disable_env_checker": True, **kwargs, **rendering})
         parameters = inspect.signature(source).parameters
-        if self.render and (
-            "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-        ):
+        if self.render and ("render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())):
             kwargs["render_mode"] = "rgb_array"
         check_arguments(source, 0, kwargs, "env")
         return source(**kwargs)
@@ -88,31 +84,21 @@ class EnvFactory:
 
     def _check_kind(self, env: Any) -> None:
         if hasattr(env, "agent_iter"):
-            raise UsageError(
-                f"{self.id} is a turn-based PettingZoo env. Use its parallel_env, with env=pettingzoo."
-            )
+            raise UsageError(f"{self.id} is a turn-based PettingZoo env. Use its parallel_env, with env=pettingzoo.")
         if hasattr(env, "possible_agents") and not self.agents:
             raise UsageError(f"{self.id} has several agents. Add env=pettingzoo.")
         if self.agents and not hasattr(env, "possible_agents"):
-            raise UsageError(
-                f"{self.id} has no possible_agents, so it is no PettingZoo env. Use env=gym for it."
-            )
+            raise UsageError(f"{self.id} has no possible_agents, so it is no PettingZoo env. Use env=gym for it.")
         if hasattr(env, "generate") and not hasattr(env, "reset"):
             raise UsageError(f"{self.id} is a batched tensor problem. Add env=problem.")
         for name in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, name, None) is None:
-                raise UsageError(
-                    f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have."
-                )
+                raise UsageError(f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have.")
 
 
 def _wrap(env: Any, wrapper: Any) -> Any:
     entry: Any = {"id": wrapper} if isinstance(wrapper, str) else wrapper
-    if (
-        not isinstance(entry, Mapping)
-        or not isinstance(entry.get("id"), str)
-        or entry.keys() - {"id", "kwargs"}
-    ):
+    if not isinstance(entry, Mapping) or not isinstance(entry.get("id"), str) or entry.keys() - {"id", "kwargs"}:
         raise UsageError(f"Each of env.wrappers is a name or {{id: Name, kwargs: {{...}}}}, not {wrapper}.")
     reference = f"gymnasium.wrappers:{entry['id']}" if entry["id"].isidentifier() else entry["id"]
     factory, kwargs = load_object(reference, "env.wrappers"), entry.get("kwargs") or {}
@@ -120,12 +106,8 @@ def _wrap(env: Any, wrapper: Any) -> Any:
     return factory(env, **kwargs)
 
 
-def _extra(error: Exception) -> str:
+def _extra(error: BaseException) -> str:
     text = str(error).lower()
     missing = isinstance(error, gym.error.DependencyNotInstalled | ImportError)
-    extras = [
-        extra
-        for word, extra in (("mujoco", "mujoco"), ("box2d", "box2d"), ("pygame", "video"))
-        if word in text
-    ]
+    extras = [extra for word, extra in (("mujoco", "mujoco"), ("box2d", "box2d"), ("pygame", "video")) if word in text]
     return f" {install_hint(extras[0])}" if missing and extras else ""

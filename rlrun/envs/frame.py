@@ -44,9 +44,7 @@ class Frame:
         for leaf in self._leaves:
             value = leaf.find(obs)
             regular = type(value) is np.ndarray and value.shape == leaf.shape and leaf.kind != "index"
-            if not (
-                regular and (value.dtype.kind in "biuf" if leaf.kind == "real" else value.dtype == np.uint8)
-            ):
+            if not (regular and (value.dtype.kind in "biuf" if leaf.kind == "real" else value.dtype == np.uint8)):
                 value = leaf.read(value, self.check)
             self.obs[leaf.name][row] = value
         if mask is not None and self.spec.actions.num_choices:
@@ -93,7 +91,5 @@ class Frame:
             rest = (field or "").removeprefix(leaf.name)
             if rest != field and field and (rest.startswith("[") if leaf.shape else not rest):
                 index = tuple(int(i) for i in rest.strip("[]").split(",") if i)
-                return (
-                    [float(obs[leaf.name][(row, *index)]) for obs in self.history][-steps:] if steps else []
-                )
+                return [float(obs[leaf.name][(row, *index)]) for obs in self.history][-steps:] if steps else []
         return []

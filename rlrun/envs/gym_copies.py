@@ -112,9 +112,7 @@ class GymCopies(Copies):
 
     def _delayed(self, index: int, info: Any) -> np.ndarray:
         copy = self.copies[index]
-        rewards = [
-            read_reward(reward, self.frame.check) for reward in (info or {}).get("episode_rewards", ())
-        ]
+        rewards = [read_reward(reward, self.frame.check) for reward in (info or {}).get("episode_rewards", ())]
         if len(rewards) != copy.length:
             raise EnvError(
                 "reward_count",

@@ -35,9 +35,7 @@ class Leaf:
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.asarray(
-            self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec, np.int64
-        )
+        return np.asarray(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec, np.int64)
 
     @property
     def start(self) -> np.ndarray:

@@ -49,9 +49,7 @@ class ParallelCopies(Copies):
         by_name = {str(agent): agent for agent in self.copies[0].env.possible_agents}
         self.seats = [
             {
-                by_name[name]: Seat(
-                    by_name[name], name, policy, self.frames[policy], index * spec.slots + slot
-                )
+                by_name[name]: Seat(by_name[name], name, policy, self.frames[policy], index * spec.slots + slot)
                 for policy, spec in self.specs.items()
                 for slot, name in enumerate(spec.agents)
             }
@@ -144,12 +142,8 @@ class ParallelCopies(Copies):
             if not self.acting[index]:
                 self.end_episode(index)
 
-    def _record(
-        self, index: int, obs: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
-    ) -> None:
-        _check_mappings(
-            "step", observations=obs, rewards=rewards, terminations=terminations, truncations=truncations
-        )
+    def _record(self, index: int, obs: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> None:
+        _check_mappings("step", observations=obs, rewards=rewards, terminations=terminations, truncations=truncations)
         newcomers = dict.fromkeys(self.copies[index].env.agents, True)
         infos, masks, returns = infos or {}, self._masks(index), self.returns[index]
         acted, self.acting[index] = self.acting[index], []
@@ -191,9 +185,7 @@ class ParallelCopies(Copies):
         arrays = {}
         for name, frame in self.frames.items():
             layout = frame.spec.actions
-            arrays[name] = np.zeros(
-                (frame.rows, layout.width), np.float32 if layout.kind == "gaussian" else np.int64
-            )
+            arrays[name] = np.zeros((frame.rows, layout.width), np.float32 if layout.kind == "gaussian" else np.int64)
             for slot, agent in enumerate(frame.spec.agents):
                 arrays[name][index * frame.spec.slots + slot] = logged.get(agent, 0)
         return arrays

@@ -46,9 +46,7 @@ class PolicySpec:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "PolicySpec":
-        return cls(
-            _restored(state["observation_space"]), _restored(state["action_space"]), tuple(state["agents"])
-        )
+        return cls(_restored(state["observation_space"]), _restored(state["action_space"]), tuple(state["agents"]))
 
 
 def _stored(space: Any) -> dict[str, Any]:
@@ -71,7 +69,5 @@ def _restored(stored: dict[str, Any]) -> spaces.Space[Any]:
         return spaces.Dict([(key, _restored(child)) for key, child in stored["spaces"]])
     if stored["type"] == "Tuple":
         return spaces.Tuple([_restored(child) for child in stored["spaces"]])
-    classes: dict[str, Any] = {
-        c.__name__: c for c in (spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
-    }
+    classes: dict[str, Any] = {c.__name__: c for c in (spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)}
     return classes.get(stored["type"], spaces.Box)(**arguments)

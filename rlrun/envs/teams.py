@@ -15,8 +15,7 @@ def assign_policies(spaces: Mapping[str, Any], policies: str | Mapping[Any, Any]
     for pattern in rules:
         if not any(agent == pattern or fnmatch.fnmatchcase(agent, pattern) for agent in spaces):
             raise UsageError(
-                f"env.policies names {pattern}, but the agents are {', '.join(spaces)}."
-                + did_you_mean(pattern, spaces)
+                f"env.policies names {pattern}, but the agents are {', '.join(spaces)}." + did_you_mean(pattern, spaces)
             )
     teams: dict[str, list[str]] = {}
     for agent in spaces:

@@ -36,9 +36,7 @@ def _floats(output: Any) -> list[Tensor]:
     return [output.detach().clone()] if isinstance(output, Tensor) and output.is_floating_point() else []
 
 
-def layer_records(
-    network: nn.Module, forward: Callable[[int], Any], rows: int, agent: str | None
-) -> Iterator[Record]:
+def layer_records(network: nn.Module, forward: Callable[[int], Any], rows: int, agent: str | None) -> Iterator[Record]:
     """Layers that would make the policy differ between acting and updating.
 
     `forward(n)` gives the log-probabilities of the first n of a batch's `rows`.
@@ -110,15 +108,10 @@ def gradient_records(
             agent,
         )
     bad = [
-        name
-        for found in (by_actions, by_value)
-        for name, gradient in found.items()
-        if not gradient.isfinite().all()
+        name for found in (by_actions, by_value) for name, gradient in found.items() if not gradient.isfinite().all()
     ]
     if bad and strict:
-        hint = (
-            f"Look near {bad[-1]} for a root, log, norm or division at 0; an epsilon inside it usually helps."
-        )
+        hint = f"Look near {bad[-1]} for a root, log, norm or division at 0; an epsilon inside it usually helps."
         raise Fault(
             Record(
                 "gradient_not_finite",
@@ -131,9 +124,7 @@ def gradient_records(
         )
 
 
-def _gradients(
-    outputs: Tensor | None, named: dict[str, nn.Parameter], agent: str | None
-) -> dict[str, Tensor]:
+def _gradients(outputs: Tensor | None, named: dict[str, nn.Parameter], agent: str | None) -> dict[str, Tensor]:
     if outputs is None or not outputs.requires_grad:
         return {}
     try:
@@ -144,9 +135,7 @@ def _gradients(
         raise Fault(
             Record("model_raised", message, hint, "model", agent=agent, details=traceback.format_exc())
         ) from error
-    return {
-        name: gradient.to_dense() for name, gradient in zip(named, found, strict=True) if gradient is not None
-    }
+    return {name: gradient.to_dense() for name, gradient in zip(named, found, strict=True) if gradient is not None}
 
 
 def optimizer_records(stepper: Stepper, agent: str | None) -> Iterator[Record]:

@@ -77,9 +77,7 @@ class Fault(Exception):
 class EnvError(Exception):
     """Something wrong with an env, raised where the copy and the step are not known. They are added later."""
 
-    def __init__(
-        self, code: str, message: str, hint: str, details: str = "", field: str | None = None
-    ) -> None:
+    def __init__(self, code: str, message: str, hint: str, details: str = "", field: str | None = None) -> None:
         super().__init__(code, message, hint, details, field)
         self.code, self.message, self.hint, self.details, self.field = code, message, hint, details, field
         self.agent: str | None = None
@@ -88,6 +86,4 @@ class EnvError(Exception):
         return self.message
 
     def record(self) -> Record:
-        return Record(
-            self.code, self.message, self.hint, "env", self.field, self.agent, details=self.details or None
-        )
+        return Record(self.code, self.message, self.hint, "env", self.field, self.agent, details=self.details or None)

@@ -44,9 +44,7 @@ class UpdateGuard:
         field = parameter and own_name(parameter)
         for term, value in terms.items():
             if not math.isfinite(value):
-                hint = (
-                    "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
-                )
+                hint = "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
                 if term == "value":
                     hint += " For very large rewards, set algo.normalize_returns=true."
                 message = f"the {term} loss is {spell(value)}" + (
@@ -72,13 +70,9 @@ class UpdateGuard:
         if not (typical < EXPLODED or ratio < EXPLODED):
             parameter = self.flat.first_not_finite(gradients=False)
             if parameter:
-                message = (
-                    f"the optimizer's step made {own_name(parameter)} non-finite, from finite gradients."
-                )
+                message = f"the optimizer's step made {own_name(parameter)} non-finite, from finite gradients."
                 hint = "Lower optim.lr; in an optimizer of your own, look for a division by zero."
-                record = Record(
-                    "weights_not_finite", message, hint, "optimizer", own_name(parameter), self.agent
-                )
+                record = Record("weights_not_finite", message, hint, "optimizer", own_name(parameter), self.agent)
             else:
                 message = f"the optimizer moved the weights by {spell(typical)} each in one iteration."
                 hint = "optim.lr is far too high: usual rates lie between 1e-5 and 1e-2. Check optim.weight_decay too."

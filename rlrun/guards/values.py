@@ -90,9 +90,7 @@ def check_result(result: Any, call: str) -> None:
     if count == 4 or call == "reset":
         got = "four values" if call == "step" else "no (obs, info) pair"
         raise old_api(f"{call}() returned {got}")
-    raise EnvError(
-        "step_invalid", f"step() returned {summary(result)}.", f"Return {expected}, with a dict as info."
-    )
+    raise EnvError("step_invalid", f"step() returned {summary(result)}.", f"Return {expected}, with a dict as info.")
 
 
 def old_api(symptom: str) -> EnvError:
@@ -148,6 +146,4 @@ def trend(name: str, values: Sequence[float]) -> str | None:
     if start < len(values) - 1 and abs(values[-1]) > 10 * max(abs(values[start]), 1):
         steps = len(values) - 1 - start
         return f"{name} grew from {spell(values[start])} to {spell(values[-1])} over the last {steps} steps"
-    return (
-        f"{name} lay between {spell(min(values))} and {spell(max(values))} over the last {len(values)} steps"
-    )
+    return f"{name} lay between {spell(min(values))} and {spell(max(values))} over the last {len(values)} steps"

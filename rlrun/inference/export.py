@@ -36,9 +36,7 @@ class Exported(nn.Module):
         inputs = {}
         for leaf, zeros in zip(self.leaves, self.policy.spec.observations.zeros(2).values(), strict=True):
             name = leaf.name if leaf.name == "obs.action" else leaf.name.removeprefix("obs.")
-            inputs[name] = torch.as_tensor(
-                zeros + 1 if leaf.name == MASK_LEAF else zeros
-            )
+            inputs[name] = torch.as_tensor(zeros + 1 if leaf.name == MASK_LEAF else zeros)
         if self.mask_input:
             inputs["action_mask"] = torch.ones(2, self.layout.num_choices, dtype=torch.bool)
         return inputs
@@ -70,9 +68,7 @@ def export(saved: SavedRun, out: Path, agent: str | None) -> list[dict[str, Any]
     """One file for each policy, or just for `agent`'s. Returns each file with its inputs and output."""
     require("onnxscript", "onnx", "Export")
     runtime = require("onnxruntime", "onnx", "Export")
-    policies = {
-        name: p for name, p in saved.policies().items() if agent is None or agent in (name, *p.spec.agents)
-    }
+    policies = {name: p for name, p in saved.policies().items() if agent is None or agent in (name, *p.spec.agents)}
     if not policies:
         agents = [agent for spec in saved.specs.values() for agent in spec.agents]
         raise UsageError(f"This run has no agent {agent}. Its agents: {', '.join(agents) or 'none'}.")
@@ -107,9 +103,7 @@ def _converted(module: Exported) -> bytes:
                 verbose=False,
             )
     except Exception as error:
-        raise UsageError(
-            f"torch cannot export this model to ONNX: {describe(error.__cause__ or error)}."
-        ) from error
+        raise UsageError(f"torch cannot export this model to ONNX: {describe(error.__cause__ or error)}.") from error
     assert program is not None
     model: bytes = program.model_proto.SerializeToString()
     return model
@@ -124,9 +118,7 @@ def _verify(module: Exported, session: Any) -> None:
         (found,) = session.run(None, {port.name: inputs[port.name].numpy() for port in session.get_inputs()})
     except Exception as error:
         raise UsageError(f"The export of this model does not run: {describe(error)}.") from error
-    if found.shape != expected.shape or (
-        found.dtype.kind == "f" and not np.allclose(found, expected, 1e-3, 1e-4)
-    ):
+    if found.shape != expected.shape or (found.dtype.kind == "f" and not np.allclose(found, expected, 1e-3, 1e-4)):
         raise UsageError(
             "The export of this model gives other actions than the model. Avoid branches on data in forward()."
         )

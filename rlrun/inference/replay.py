@@ -82,12 +82,8 @@ def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) 
 def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
     name, spec = next((name, spec) for name, spec in saved.specs.items() if spec.who == bundle["agent"])
     policy = build_policy(saved.config, name, spec)
-    if {k: v.shape for k, v in policy.state_dict().items()} != {
-        k: v.shape for k, v in bundle["weights"].items()
-    }:
-        return Replay(
-            False, "The model's parameters are no longer those of the run, so its weights do not fit."
-        )
+    if {k: v.shape for k, v in policy.state_dict().items()} != {k: v.shape for k, v in bundle["weights"].items()}:
+        return Replay(False, "The model's parameters are no longer those of the run, so its weights do not fit.")
     policy.load_state_dict(bundle["weights"])
     policy.mixed_precision = saved.config.trainer.precision == "bf16-mixed"
     stepper = build_stepper(saved.config.optim, policy)
@@ -99,13 +95,9 @@ def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) ->
             else _updating(backend, stepper, record, Batch(**bundle["batch"]))
         )
     except Fault as fault:
-        return Replay(
-            fault.record.code == record.code, f"With the saved weights and inputs, {fault.record.message}"
-        )
+        return Replay(fault.record.code == record.code, f"With the saved weights and inputs, {fault.record.message}")
     except Exception as error:
-        return Replay(
-            record.code.endswith("_raised"), f"With the saved weights and inputs, it raised {error!r}."
-        )
+        return Replay(record.code.endswith("_raised"), f"With the saved weights and inputs, it raised {error!r}.")
     return found or Replay(
         False,
         "With the saved weights and inputs, everything was finite. Unless you have fixed it, the fault hangs on "
@@ -144,12 +136,8 @@ def _updating(backend: TorchBackend, stepper: Stepper, record: Record, batch: Ba
     losses = backend.gradients(batch, index)
     for term in ("value", "policy", "entropy"):
         if not math.isfinite(value := getattr(losses, term)):
-            finding = (
-                f"The network's outputs are finite on the saved batch, but the {term} loss is {spell(value)}."
-            )
-            return _bad_layer(backend, lambda: backend.loss(batch)) or Replay(
-                True, finding, {"loss_term": term}
-            )
+            finding = f"The network's outputs are finite on the saved batch, but the {term} loss is {spell(value)}."
+            return _bad_layer(backend, lambda: backend.loss(batch)) or Replay(True, finding, {"loss_term": term})
     if math.isfinite(stepper.clip()):
         return None
     layer = first_bad_gradient(network, lambda: backend.gradients(batch, index)) or str(record.field)

@@ -40,23 +40,17 @@ class SavedRun:
             return checkpoints.load_newest(self.folder, self._notify)
         best = self.folder.checkpoints / "best.ckpt"
         if not best.exists():
-            raise UsageError(
-                f"{self.folder} has no best.ckpt, as it was never evaluated. Use the last checkpoint."
-            )
+            raise UsageError(f"{self.folder} has no best.ckpt, as it was never evaluated. Use the last checkpoint.")
         return checkpoints.load(best)
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
         """The spaces that it was trained on."""
-        return {
-            name: PolicySpec.from_state_dict(state) for name, state in self.checkpoint["policies"].items()
-        }
+        return {name: PolicySpec.from_state_dict(state) for name, state in self.checkpoint["policies"].items()}
 
     def policies(self, specs: Mapping[str, PolicySpec] | None = None) -> dict[str, Policy]:
         """On the CPU. Other `specs` are for envs that the same weights fit, such as larger graphs."""
-        policies = {
-            name: build_policy(self.config, name, spec) for name, spec in (specs or self.specs).items()
-        }
+        policies = {name: build_policy(self.config, name, spec) for name, spec in (specs or self.specs).items()}
         load_weights(policies, self.checkpoint, str(self.folder))
         return policies
 

@@ -41,9 +41,7 @@ class TrainedPolicy:
         if not self._by_agent:
             return act(self._sole, obs, mask)
         if not isinstance(obs, Mapping) or any(str(agent) not in self._by_agent for agent in obs):
-            raise ValueError(
-                f"Give a mapping from agent to observation. The agents are {', '.join(self._by_agent)}."
-            )
+            raise ValueError(f"Give a mapping from agent to observation. The agents are {', '.join(self._by_agent)}.")
         if not isinstance(mask, Mapping | None):
             raise ValueError("With several agents, give `mask` as a mapping from agent to mask.")
         actions = {}
@@ -64,9 +62,7 @@ class TrainedPolicy:
             frame.write(0, obs, own if mask is None else mask)
             frame.verify(0)
         except EnvError as error:
-            raise ValueError(
-                f"Cannot act: {error.message.replace('the environment returned', 'got')}"
-            ) from None
+            raise ValueError(f"Cannot act: {error.message.replace('the environment returned', 'got')}") from None
         noise = None if deterministic else spec.actions.noise(self._rng, 1)
         actions, log_probs, _ = actor.act(frame.obs, frame.mask, noise)
         if not np.isfinite(log_probs).all():

@@ -36,7 +36,7 @@ class NumbaBackend:
         self._reserved = 2 * self._actions.num_choices + self._actions.width + 1
         layers = self._layers(network)
         log_std = -1 if policy.head.log_std is None else self._offset(policy.head.log_std)
-        head = heads.pack(len(network.actor[::2]), log_std, self._actions)
+        head = heads.pack(len(network.actor) // 2 + 1, log_std, self._actions)
         scratch = np.zeros(self._reserved + _LINE, np.float32)
         scratch = scratch[-scratch.ctypes.data // scratch.itemsize % _LINE :]
         self._scaling = np.empty((3, self._features), np.float32)

@@ -79,7 +79,7 @@ def categorical_score(actions: Pointer, logits: Pointer, edges: np.ndarray, work
         if not 0 <= actions[group] < stop - first:
             raise IndexError("an action lies outside its space")
         log_prob += logits[first + int(actions[group])]
-        entropy += spread
+        entropy += float(spread)
     return log_prob, entropy
 
 

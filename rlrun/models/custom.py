@@ -23,12 +23,8 @@ class CustomNetwork(nn.Module):
         self.ignores_value = False
         self.gaussian = spec.actions.kind == "gaussian"
         if self.gaussian:
-            self.register_buffer(
-                "center", torch.tensor(spec.actions.center, dtype=torch.float32), persistent=False
-            )
-            self.register_buffer(
-                "radius", torch.tensor(spec.actions.radius, dtype=torch.float32), persistent=False
-            )
+            self.register_buffer("center", torch.tensor(spec.actions.center, dtype=torch.float32), persistent=False)
+            self.register_buffer("radius", torch.tensor(spec.actions.radius, dtype=torch.float32), persistent=False)
 
     def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
         rows = next(iter(obs.values())).shape[0]
@@ -71,9 +67,7 @@ class CustomNetwork(nn.Module):
             )
         if value is None:
             return None
-        if isinstance(value, Tensor) and (
-            value.shape in ((rows,), (rows, 1)) or (value.ndim == 0 and rows == 1)
-        ):
+        if isinstance(value, Tensor) and (value.shape in ((rows,), (rows, 1)) or (value.ndim == 0 and rows == 1)):
             self.ignores_value = not self.critic
             return value.reshape(rows) if self.critic else None
         fix = "Give the value head one output for each observation; pool over nodes or pixels before it."
@@ -82,9 +76,7 @@ class CustomNetwork(nn.Module):
         message = f"the model's value has {_described(value)}, but [B] or [B, 1] = [{rows}] or [{rows}, 1] is expected."
         raise self._fault("output_shape", message, fix, field="value")
 
-    def _fault(
-        self, code: str, message: str, hint: str, field: str | None = None, details: str | None = None
-    ) -> Fault:
+    def _fault(self, code: str, message: str, hint: str, field: str | None = None, details: str | None = None) -> Fault:
         return Fault(Record(code, message, hint, "model", field, self.spec.who, details=details))
 
 

@@ -32,9 +32,7 @@ class Categorical:
         if min(self.sizes) == largest:
             return values.unflatten(-1, (len(self.sizes), largest))
         groups = values.split(list(self.sizes), -1)
-        return torch.stack(
-            [F.pad(group, (0, largest - group.shape[-1]), value=filler) for group in groups], -2
-        )
+        return torch.stack([F.pad(group, (0, largest - group.shape[-1]), value=filler) for group in groups], -2)
 
     def squeezed(self) -> Self:
         """The distribution over [B] that one over [B, 1] is."""
@@ -81,9 +79,7 @@ class ActionHead(nn.Module):
     def __init__(self, layout: ActionLayout, init_log_std: float) -> None:
         super().__init__()
         self.layout = layout
-        self.log_std = (
-            nn.Parameter(torch.full((layout.width,), init_log_std)) if layout.kind == "gaussian" else None
-        )
+        self.log_std = nn.Parameter(torch.full((layout.width,), init_log_std)) if layout.kind == "gaussian" else None
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
         outputs = outputs.float()

@@ -25,9 +25,7 @@ def initialized(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:
 
 
 def hidden_layers(sizes: Sequence[int], activation: str) -> list[nn.Module]:
-    pairs = [
-        (initialized(nn.Linear(a, b), HIDDEN_GAIN), ACTIVATIONS[activation]()) for a, b in pairwise(sizes)
-    ]
+    pairs = [(initialized(nn.Linear(a, b), HIDDEN_GAIN), ACTIVATIONS[activation]()) for a, b in pairwise(sizes)]
     return [layer for pair in pairs for layer in pair]
 
 
@@ -57,9 +55,7 @@ class Mlp(nn.Module):
         sizes = [sum(leaf.width for leaf in self.leaves), *hidden_sizes]
 
         def stack(outputs: int, gain: float) -> nn.Sequential:
-            return nn.Sequential(
-                *hidden_layers(sizes, activation), initialized(nn.Linear(sizes[-1], outputs), gain)
-            )
+            return nn.Sequential(*hidden_layers(sizes, activation), initialized(nn.Linear(sizes[-1], outputs), gain))
 
         self.actor = stack(spec.actions.num_outputs, POLICY_GAIN)
         self.critic = stack(1, VALUE_GAIN) if critic else None

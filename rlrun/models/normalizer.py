@@ -16,9 +16,7 @@ def merge_moments(moments: np.ndarray, samples: np.ndarray, total: Total) -> np.
     """[count, mean, variance] as [3, F] float64, after also seeing `samples` [n, F] from every rank."""
     count, mean, variance = moments
     offsets = samples - mean
-    added, first, second = total(
-        np.array([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)])
-    )
+    added, first, second = total(np.array([np.full_like(mean, len(samples)), offsets.sum(0), (offsets**2).sum(0)]))
     if not added.any():
         return moments
     shift = first / (count + added)

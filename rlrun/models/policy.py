@@ -35,9 +35,7 @@ class Policy(nn.Module, ABC):
         self.spec, self.network = spec, network
         self.head = ActionHead(spec.actions, init_log_std)
         self.normalizers = {name: Normalizer(shape) for name, shape in normalized.items()}
-        self.normalizer_list = nn.ModuleList(
-            self.normalizers.values()
-        )  # leaf names are no valid module names
+        self.normalizer_list = nn.ModuleList(self.normalizers.values())  # leaf names are no valid module names
         self.mixed_precision = False
         self.eval()
 
@@ -69,11 +67,7 @@ class Policy(nn.Module, ABC):
         return super().train(False)
 
     def autocast(self, like: Tensor) -> Any:
-        return (
-            torch.autocast(like.device.type, torch.bfloat16)
-            if self.mixed_precision
-            else contextlib.nullcontext()
-        )
+        return torch.autocast(like.device.type, torch.bfloat16) if self.mixed_precision else contextlib.nullcontext()
 
 
 class FlatPolicy(Policy):
@@ -84,9 +78,7 @@ class FlatPolicy(Policy):
         reals = {leaf.name: leaf.shape for leaf in leaves if leaf.kind == "real" and not leaf.is_bytes}
         super().__init__(spec, network, init_log_std, reals if normalize else {})
         self._bytes = {leaf.name for leaf in leaves if leaf.is_bytes}
-        self._starts = {
-            leaf.name: leaf.start.tolist() for leaf in leaves if leaf.kind == "index" and leaf.start.any()
-        }
+        self._starts = {leaf.name: leaf.start.tolist() for leaf in leaves if leaf.kind == "index" and leaf.start.any()}
 
     def prepare(self, obs: Tensors) -> Tensors:
         """Bytes scaled to [0, 1], indices counted from 0, and reals standardised if that is on."""
@@ -114,8 +106,6 @@ class FlatPolicy(Policy):
 
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
         shape = (mask if mask is not None else next(iter(obs.values()))).shape[:2]
-        repeated = {
-            name: value.unsqueeze(1).expand(*shape, *value.shape[1:]) for name, value in memory.items()
-        }
+        repeated = {name: value.unsqueeze(1).expand(*shape, *value.shape[1:]) for name, value in memory.items()}
         outputs, value = self.outputs({name: value.flatten(0, 1) for name, value in (repeated | obs).items()})
         return self.head(outputs.unflatten(0, shape), mask), None if value is None else value.view(shape)

@@ -32,7 +32,7 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
     old, new = flatten(folder.read_config(as_used=True)), flatten(dataclasses.asdict(config))
     edited = flatten(folder.read_config())
     given += [key for key in old | edited if old.get(key) != edited.get(key)]
-    changes = {}
+    changes: dict[str, dict[str, Any]] = {}
     for key in new | old:
         before, value = old.get(key), new.get(key)
         asked = any(key == name or key.startswith(f"{name}.") for name in given)
@@ -40,9 +40,7 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
         if not asked or secret or value == before or {} in (before, value):
             continue
         moved = key in files and _named(before) == _named(value)
-        if not (
-            moved or any(fnmatch.fnmatch(key, pattern) for line in CHANGEABLE for pattern in line.split())
-        ):
+        if not (moved or any(fnmatch.fnmatch(key, pattern) for line in CHANGEABLE for pattern in line.split())):
             raise UsageError(
                 folder.secrets.scrub(f"{key} cannot change from {before} to {value} on resume. ")
                 + f"For a new run that starts from these weights, train with init_from={folder}."

@@ -62,9 +62,7 @@ def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
         spare.replace(folder.checkpoints / "previous.ckpt")
 
 
-def load_last(
-    folder: RunFolder, notify: Callable[[str], None], set_aside: bool = False
-) -> dict[str, Any] | None:
+def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool = False) -> dict[str, Any] | None:
     """The newest checkpoint that is whole, or None if none was ever written.
 
     `set_aside` renames a damaged last.ckpt, so that the next save does not make it the previous one.
@@ -124,9 +122,5 @@ def _restored(value: Any) -> Any:
     if isinstance(value, dict) and _DEQUE in value:
         return deque(_restored(value[_DEQUE]), value["maxlen"])
     if isinstance(value, dict):
-        return (
-            value[_ARRAY].numpy()
-            if _ARRAY in value
-            else {key: _restored(item) for key, item in value.items()}
-        )
+        return value[_ARRAY].numpy() if _ARRAY in value else {key: _restored(item) for key, item in value.items()}
     return type(value)(map(_restored, value)) if type(value) in (list, tuple) else value

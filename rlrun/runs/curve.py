@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-_STYLES = {
+_STYLES: dict[str, dict[str, Any]] = {
     "train/return": {"label": "training episodes", "color": "tab:blue", "linewidth": 1.2},
     "eval/return": {"label": "evaluation", "color": "tab:orange", "marker": "o", "markersize": 4},
 }
@@ -18,7 +19,8 @@ def draw_curve(rows: Sequence[Mapping[str, float]], path: Path, title: str) -> N
     for key, style in _STYLES.items():
         points = [(row["step"], row[key]) for row in rows if key in row]
         if points:
-            axes.plot(*zip(*points, strict=True), **({"marker": "."} if len(points) < 20 else {}) | style)
+            dots: dict[str, Any] = {"marker": "."} if len(points) < 20 else {}
+            axes.plot(*zip(*points, strict=True), **dots | style)
     if axes.lines:
         axes.legend(frameon=False)
     else:

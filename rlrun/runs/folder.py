@@ -65,9 +65,7 @@ class RunFolder:
                 requested.mkdir(parents=True, exist_ok=True)
             folder = cls(requested or fresh_folder(label))
         except OSError as error:
-            raise UsageError(
-                f"Cannot create {error.filename}: {error.strerror}. Set hydra.run.dir."
-            ) from error
+            raise UsageError(f"Cannot create {error.filename}: {error.strerror}. Set hydra.run.dir.") from error
         folder._refuse_to_overwrite()
         with folder.locked():
             folder._refuse_to_overwrite()

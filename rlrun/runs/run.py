@@ -24,9 +24,7 @@ class Run:
     def metrics(self) -> dict[str, float]:
         """The latest value of every metric, and the final evaluation as `eval/mean_return`."""
         latest = {key: value for row in self.history for key, value in row.items()}
-        return latest | (
-            {"eval/mean_return": self.record["eval"]["mean_return"]} if self.record["eval"] else {}
-        )
+        return latest | ({"eval/mean_return": self.record["eval"]["mean_return"]} if self.record["eval"] else {})
 
     def __repr__(self) -> str:
         return f"Run(dir={str(self.dir)!r}, status={self.status!r})"

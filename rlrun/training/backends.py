@@ -17,9 +17,7 @@ from rlrun.optim.parameters import FlatParameters
 def choose_backend(config: Config, device: torch.device) -> str:
     asked, obstacle = config.trainer.backend, _obstacle(config, device)
     if asked == "numba" and obstacle:
-        raise UsageError(
-            f"trainer.backend=numba does not cover {obstacle}. Use trainer.backend=auto or torch."
-        )
+        raise UsageError(f"trainer.backend=numba does not cover {obstacle}. Use trainer.backend=auto or torch.")
     if asked == "auto":
         # Wider layers gain more from torch's threads than from the kernels, which use one.
         return "numba" if config.model.is_small and not obstacle else "torch"

@@ -26,9 +26,7 @@ EARLY_SAVE_SECONDS = (0.0, 2.0, 8.0)
 class Pacer(lightning.Callback):
     """Decides, with all ranks, when to save and when to stop."""
 
-    def __init__(
-        self, module: RLModule, config: Config, interrupts: Interrupts, save: Callable[[], None]
-    ) -> None:
+    def __init__(self, module: RLModule, config: Config, interrupts: Interrupts, save: Callable[[], None]) -> None:
         self.module, self.config, self.interrupts, self.save = module, config, interrupts, save
         self.status: str | None = None
         self._early: list[float] = []
@@ -44,9 +42,7 @@ class Pacer(lightning.Callback):
 
     def decide(self) -> bool:
         now, trainer, received = time.monotonic(), self.config.trainer, self.interrupts.received
-        late = (
-            trainer.max_time is not None and now - self._started >= trainer.max_time and self.module.steps > 0
-        )
+        late = trainer.max_time is not None and now - self._started >= trainer.max_time and self.module.steps > 0
         votes = [
             received == signal.SIGINT,
             received == signal.SIGTERM,

@@ -94,9 +94,7 @@ class RunJournal(Journal):
                 if self.metrics:
                     self.metrics.close()
 
-    def _show_warning(
-        self, message: Any, category: Any, filename: str, lineno: int, *_: Any, **__: Any
-    ) -> None:
+    def _show_warning(self, message: Any, category: Any, filename: str, lineno: int, *_: Any, **__: Any) -> None:
         self.log(f"{category.__name__} at {filename}:{lineno}: {message}")
 
 

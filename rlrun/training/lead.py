@@ -48,12 +48,9 @@ def lead(config: Config, journal: RunJournal, interrupts: Interrupts) -> list[st
 
 
 def title(config: Config) -> str:
-    env = (
-        Path(getattr(config.env, "id", "")).name
-        if config.env.name in ("gym", "pettingzoo", "problem")
-        else ""
-    )
-    return f"{config.algo.name} with {config.model.name} and {config.optim.name} on {env or config.env.name}, seed {config.seed}"
+    env = Path(getattr(config.env, "id", "")).name if config.env.name in ("gym", "pettingzoo", "problem") else ""
+    parts = f"{config.algo.name} with {config.model.name} and {config.optim.name}"
+    return f"{parts} on {env or config.env.name}, seed {config.seed}"
 
 
 def _evaluate(trainee: Trainee, journal: RunJournal) -> list[str]:
@@ -61,9 +58,7 @@ def _evaluate(trainee: Trainee, journal: RunJournal) -> list[str]:
     result, monitor = trainee.monitor.evaluate(final=True), trainee.monitor
     if monitor.best is None:
         checkpoints.save(monitor.best_file, trainee.module.weights_checkpoint() | {"best": None})
-    journal.folder.update(
-        eval={key: value for key, value in result.items() if key != "lengths"}, best=monitor.best
-    )
+    journal.folder.update(eval={key: value for key, value in result.items() if key != "lengths"}, best=monitor.best)
     written = trainee.task.report(trainee.module.actors, journal.folder.path)
     for path in written:
         if path.suffix == ".png":
@@ -103,9 +98,7 @@ def _summary(config: Config, journal: RunJournal, evaluation: Sequence[str]) -> 
         *evaluation,
     ]
     if record["warnings"]:
-        lines.append(
-            f"  warned {', '.join(dict.fromkeys(warning['code'] for warning in record['warnings']))}"
-        )
+        lines.append(f"  warned {', '.join(dict.fromkeys(warning['code'] for warning in record['warnings']))}")
     follow_up = f"eval {folder}" + (" --decode augment" if config.env.kind == "problem" else "")
     return [
         *lines,

@@ -21,9 +21,7 @@ STEP_SECONDS = 0.05
 
 
 class RLModule(lightning.LightningModule):
-    def __init__(
-        self, learners: Mapping[str, Learner], collector: Collector, schedule: Schedule, ranks: Ranks
-    ) -> None:
+    def __init__(self, learners: Mapping[str, Learner], collector: Collector, schedule: Schedule, ranks: Ranks) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.learners, self.collector, self.schedule, self.ranks = learners, collector, schedule, ranks
@@ -60,9 +58,7 @@ class RLModule(lightning.LightningModule):
             self.window.add(name, learner.learn(rollout) | {"train/lr": rate})
             if rollout.masks is not None:
                 self.masked.add(name)
-        self.steps += (
-            collected.steps if self.ranks.size == 1 else int(self.ranks.total(np.array(collected.steps)))
-        )
+        self.steps += collected.steps if self.ranks.size == 1 else int(self.ranks.total(np.array(collected.steps)))
         self.iterations += 1
         self._counted = self.collector.steps_taken()
 
@@ -100,9 +96,7 @@ class RLModule(lightning.LightningModule):
     def restore(self, checkpoint: Mapping[str, Any]) -> int:
         """Returns how many of this rank's env copies had to begin a fresh episode."""
         local = checkpoint["ranks"][self.ranks.rank]
-        load_weights(
-            {name: learner.policy for name, learner in self.learners.items()}, checkpoint, "the checkpoint"
-        )
+        load_weights({name: learner.policy for name, learner in self.learners.items()}, checkpoint, "the checkpoint")
         for learner, state in zip(self.learners.values(), checkpoint["optimizer_states"], strict=False):
             learner.stepper.load_state_dict(state)
         for name, learner in self.learners.items():

@@ -30,9 +30,7 @@ class Trainee:
     module: RLModule
     monitor: Monitor
 
-    def __init__(
-        self, config: Config, hardware: Hardware, folder: RunFolder, journal: Journal, ranks: Ranks
-    ) -> None:
+    def __init__(self, config: Config, hardware: Hardware, folder: RunFolder, journal: Journal, ranks: Ranks) -> None:
         self.config, self.hardware, self.folder, self.journal, self.ranks = (
             config,
             hardware,
@@ -63,9 +61,7 @@ class Trainee:
     def train(self, interrupts: Interrupts) -> str:
         """Returns the run's status."""
         self._prepare()
-        status = fit(
-            self.module, self.monitor, Pacer(self.module, self.config, interrupts, self.save), self.hardware
-        )
+        status = fit(self.module, self.monitor, Pacer(self.module, self.config, interrupts, self.save), self.hardware)
         self.save()
         # After saving, so that a resumed run drops this row and goes on as if it had never stopped.
         if status == "timed_out" and self.module.steps > self.monitor.last_row:
@@ -120,9 +116,7 @@ class Trainee:
             assert self.journal.metrics
             self.journal.metrics.sync()
             checkpoints.save_last(self.folder, checkpoint)
-            self.folder.update(
-                steps=self.module.steps, train_seconds=self.monitor.seconds, best=self.monitor.best
-            )
+            self.folder.update(steps=self.module.steps, train_seconds=self.monitor.seconds, best=self.monitor.best)
 
     def alone(self) -> None:
         """The other ranks have left, and the checkpoint is final: a later fault concerns neither."""
@@ -136,9 +130,7 @@ class Trainee:
                 if learner.guard:
                     learner.guard.skipped = 0  # a run resumed after a repair gets its allowance anew
             # The weights were put back; what an optimizer at fault has accumulated cannot be.
-            self.save(
-                after_fault=True, **({"optimizer_states": []} if fault.record.source == "optimizer" else {})
-            )
+            self.save(after_fault=True, **({"optimizer_states": []} if fault.record.source == "optimizer" else {}))
         return fault
 
 

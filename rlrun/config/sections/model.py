@@ -41,9 +41,7 @@ class GraphModel(ModelConfig):
     embed_dim: int = key(64, "Width of the node embeddings.", low=1)
     num_layers: int = key(3, "Self-attention layers in the encoder.", low=1)
     num_heads: int = key(4, "Attention heads; must divide `embed_dim`.", low=1)
-    feedforward_dim: int | None = key(
-        None, "Width of the feed-forward layers; null is 2 × `embed_dim`.", low=1
-    )
+    feedforward_dim: int | None = key(None, "Width of the feed-forward layers; null is 2 × `embed_dim`.", low=1)
     logit_clip: float = key(10.0, "Logits are squashed into ± this value.", above=0)
     norm: str = key(
         "auto",

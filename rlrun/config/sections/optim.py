@@ -16,9 +16,7 @@ class OptimConfig(Option):
     )
     warmup_iterations: int = key(0, "Iterations over which the rate first rises.", low=0)
     decay_start: float = key(0.0, "Share of `total_steps` before the rate starts to fall.", low=0, below=1)
-    max_grad_norm: float | None = key(
-        0.5, "Gradients are scaled down to this norm; null is no limit.", above=0
-    )
+    max_grad_norm: float | None = key(0.5, "Gradients are scaled down to this norm; null is no limit.", above=0)
 
 
 @dataclass(frozen=True)
@@ -43,9 +41,7 @@ class HybridOptim(AdaptiveOptim):
 
 @dataclass(frozen=True)
 class CustomOptim(OptimConfig):
-    id: str = key(
-        "", "Any torch optimizer: `torch.optim:SGD`, `package.module:Name` or `./file.py:Name`.", path=True
-    )
+    id: str = key("", "Any torch optimizer: `torch.optim:SGD`, `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Further arguments for it.")
 
     def check(self) -> None:

@@ -33,14 +33,10 @@ def check_policies(policies: Any) -> None:
 class PettingZooEnv(GymEnv):
     task = "pettingzoo:PettingZooTask"
 
-    id: str = key(
-        "", "`package.module:Name` or `./file.py:Name` of a parallel env or its factory.", path=True
-    )
+    id: str = key("", "`package.module:Name` or `./file.py:Name` of a parallel env or its factory.", path=True)
     policies: Any = key("separate", POLICIES_DOC)
 
     def check(self) -> None:
         if not self.id:
-            raise UsageError(
-                "env=pettingzoo needs env.id, such as env.id=mpe2.simple_spread_v4:parallel_env."
-            )
+            raise UsageError("env=pettingzoo needs env.id, such as env.id=mpe2.simple_spread_v4:parallel_env.")
         check_policies(self.policies)

@@ -9,7 +9,7 @@ from rlrun.errors import UsageError
 
 @dataclass(frozen=True)
 class SweepConfig(Section):
-    devices: Any = key(  # noqa: RUF009
+    devices: Any = key(
         "auto", "The GPUs, or without any the cores, that jobs get: `auto`, a number, or a list like `[0,2]`."
     )
     jobs_per_device: int = key(1, "Jobs that share one GPU or one core.", low=1)

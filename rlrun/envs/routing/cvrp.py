@@ -37,9 +37,7 @@ class CVRP(PlaneProblem):
         standard = np.interp(num_nodes, list(STANDARD_CAPACITIES), list(STANDARD_CAPACITIES.values()))
         self.capacity = round(float(standard)) if capacity is None else capacity
         if not (isinstance(self.capacity, int | float) and self.capacity >= MAX_DEMAND):
-            raise UsageError(
-                f"env.kwargs.capacity must be at least {MAX_DEMAND}, the largest demand, not {capacity}."
-            )
+            raise UsageError(f"env.kwargs.capacity must be at least {MAX_DEMAND}, the largest demand, not {capacity}.")
 
     def draw_instances(self, count: int, rng: Any) -> np.ndarray:
         depots, customers = rng.uniform(size=(count, 1, 2)), rng.uniform(size=(count, self.num_nodes, 2))

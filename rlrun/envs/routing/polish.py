@@ -45,9 +45,7 @@ def _search(instance: Instance, nearest: np.ndarray, cycle: np.ndarray) -> Searc
     return Search(
         distances=instance.distances,
         neighbours=np.ascontiguousarray(nearest[:, : NEIGHBOURS + 1]),
-        demands=np.zeros(count)
-        if instance.demands is None
-        else np.ascontiguousarray(instance.demands, float),
+        demands=np.zeros(count) if instance.demands is None else np.ascontiguousarray(instance.demands, float),
         capacity=float(instance.capacity),
         epsilon=1e-14 * float(instance.distances.max()),
         tour=tour,

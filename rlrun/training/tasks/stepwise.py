@@ -47,9 +47,7 @@ class StepTask(Task):
         """Built at first use, and kept until `close`."""
         if purpose not in self._open:
             guards = self.config.guards
-            faults = FaultPolicy(
-                guards.enabled, guards.max_env_resets * (guards.on_env_fault == "reset"), self.warn
-            )
+            faults = FaultPolicy(guards.enabled, guards.max_env_resets * (guards.on_env_fault == "reset"), self.warn)
             self._open[purpose] = self.make_copies(purpose, count, self._seeds(purpose, count), faults)
         return self._open[purpose]
 
@@ -64,9 +62,7 @@ class StepTask(Task):
     def collector(self, actors: Actors) -> Collector:
         envs, algo = self.copies("train", self.config.env.num_envs), self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
-            raise UsageError(
-                "This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true."
-            )
+            raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
         whole = bool(algo.whole_episodes or algo.baseline != "critic" or envs.delayed_rewards)
         horizon = Horizon(algo.rollout_steps, whole, algo.max_episode_steps)
         return StepCollector(envs, actors, horizon, generator(self.config.seed, "actions", self.ranks.rank))
@@ -74,9 +70,7 @@ class StepTask(Task):
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         with contextlib.closing(self.copies("check", 1)) as envs:
             del self._open["check"]
-            collector = StepCollector(
-                envs, actors, Horizon(steps, False, steps), generator(self.config.seed, "check")
-            )
+            collector = StepCollector(envs, actors, Horizon(steps, False, steps), generator(self.config.seed, "check"))
             with _purpose("check"):
                 collector.start()
                 return collector.collect().rollouts
@@ -88,16 +82,10 @@ class StepTask(Task):
         envs.seeds = self._seeds(stream, len(envs.copies))
         with _purpose(purpose):
             episodes, cut = play_episodes(envs, actors, trial.episodes, self._cut(envs), self._noise(stream))
-        figures: dict[str, Any] = {
-            "mean_episode_length": float(np.mean([episode.length for episode in episodes]))
-        }
+        figures: dict[str, Any] = {"mean_episode_length": float(np.mean([episode.length for episode in episodes]))}
         for agent in dict.fromkeys(agent for episode in episodes for agent in episode.by_agent):
-            figures[f"return/{agent}"] = float(
-                np.mean([e.by_agent[agent] for e in episodes if agent in e.by_agent])
-            )
-        return Evaluation(
-            [episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {})
-        )
+            figures[f"return/{agent}"] = float(np.mean([e.by_agent[agent] for e in episodes if agent in e.by_agent]))
+        return Evaluation([episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {}))
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
         envs, frames = self.copies("video", 1), []
@@ -110,9 +98,7 @@ class StepTask(Task):
                 hint = f" {install_hint('video')}" if "pygame" in str(error) else ""
                 raise UsageError(f"The env's render() failed with {describe(error)}.{hint}") from error
             if not isinstance(frame, np.ndarray):
-                raise UsageError(
-                    "--video needs an env whose render() returns an image under render_mode='rgb_array'."
-                )
+                raise UsageError("--video needs an env whose render() returns an image under render_mode='rgb_array'.")
             frames.append(frame.copy())
 
         play_episodes(envs, actors, 1, min(self._cut(envs), MAX_FRAMES), self._noise("test"), capture)

@@ -85,9 +85,7 @@ class Task(ABC):
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         """An evaluation's `as_dict`, in lines for the terminal."""
-        cut = (
-            f", {result['cut_episodes']} of them cut short" if result.get("cut_episodes") else ""
-        )
+        cut = f", {result['cut_episodes']} of them cut short" if result.get("cut_episodes") else ""
         return [
             f"return {result['mean_return']:.6g} ± {result['std_return']:.3g} over {result['episodes']:,} episodes{cut}"
         ]

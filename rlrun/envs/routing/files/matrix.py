@@ -41,8 +41,7 @@ def read_matrix(file: Sections, count: int) -> np.ndarray:
     if ends[-1] != given.sum():
         cause = "Is the file cut short, or DIMENSION wrong?" if ends[-1] < given.sum() else "Check both."
         raise file.error(
-            f"{SECTION} has {ends[-1]:,} weights, but {layout} at DIMENSION {count} has "
-            f"{given.sum():,}. {cause}",
+            f"{SECTION} has {ends[-1]:,} weights, but {layout} at DIMENSION {count} has {given.sum():,}. {cause}",
             SECTION,
         )
     matrix = np.zeros((count, count))

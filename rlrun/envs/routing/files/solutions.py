@@ -42,9 +42,7 @@ def read_routes(path: Path, instance: Instance) -> list[list[int]]:
     """The routes of a `.tour` or `.sol` file, in the instance's node ids."""
     if instance.kind == "tsp":
         rows = split_sections(path, read_lines(path)).rows["TOUR_SECTION"]
-        return [
-            list(takewhile(lambda node: node >= 0, (int(word) for _, row in rows for word in row.split())))
-        ]
+        return [list(takewhile(lambda node: node >= 0, (int(word) for _, row in rows for word in row.split())))]
     offset = _sol_offset(instance)
     routes = re.findall(r"Route\s*#\d+\s*:(.*)", "".join(read_lines(path)))
     return [[int(word) + offset for word in route.split()] for route in routes]

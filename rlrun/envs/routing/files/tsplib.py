@@ -89,9 +89,7 @@ def _check_problem(file: Sections) -> bool:
         if section in OTHER_SECTIONS:
             raise file.error(f"{section} gives {OTHER_SECTIONS[section]}. {SUPPORTED}", section)
         if section not in KNOWN_SECTIONS:
-            raise file.error(
-                f"{section} is unknown.{did_you_mean(section, KNOWN_SECTIONS)} {SUPPORTED}", section
-            )
+            raise file.error(f"{section} is unknown.{did_you_mean(section, KNOWN_SECTIONS)} {SUPPORTED}", section)
     for key in ROUTE_LIMITS:
         if to_float(file.values.get(key, "0")) != 0:
             raise file.error(f"{key} limits the length of a route. {SUPPORTED}", key)
