@@ -77,24 +77,40 @@ class Returns(Estimator):
 
 
 class MovingAverage(Returns):
+    """One average for each step of an episode, since the return still to come shrinks as the end nears."""
+
     def __init__(self, gamma: float, decay: float, ranks: Ranks) -> None:
         super().__init__(gamma)
         self.decay, self.ranks = decay, ranks
-        self.average: float | None = None
+        self.averages = np.zeros(0)
 
-    def baseline(self, returns: np.ndarray, rollout: Rollout) -> float:
-        seen = returns[rollout.valid]
-        total, count = self.ranks.total(np.array([seen.sum(dtype=np.float64), seen.size]))
-        if count:
-            mean = float(total / count)
-            self.average = mean if self.average is None else self.decay * self.average + (1 - self.decay) * mean
-        return self.average or 0.0
+    def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray | float:
+        valid = rollout.valid
+        # In a problem, every decision is credited with the whole return.
+        positions = episode_positions(rollout) if rollout.static is None else np.zeros(valid.shape, np.int64)
+        size = max(self.ranks.gather(int(positions.max()) + 1))
+        sums = [np.bincount(positions[valid], weights, size) for weights in (returns[valid], None)]
+        totals, counts = self.ranks.total(np.array(sums, np.float64))
+        means, known = totals[counts > 0] / counts[counts > 0], self.averages
+        # Steps that no episode has reached before start from what they show now.
+        averages = np.concatenate([known, means[len(known) :]])
+        averages[: len(means)] += (1 - self.decay) * (means - averages[: len(means)])
+        self.averages = averages
+        return averages[positions] if len(averages) else 0.0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"average": self.average}
+        return {"averages": self.averages}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.average = state["average"]
+        self.averages = state["averages"]
+
+
+def episode_positions(rollout: Rollout) -> np.ndarray:
+    """How many steps of its episode came before each valid entry; 0 for the others."""
+    taken = rollout.valid.cumsum(0)
+    before_episode = np.maximum.accumulate(np.where(rollout.ends, taken, 0), 0)
+    before_episode = np.concatenate([np.zeros_like(taken[:1]), before_episode[:-1]])
+    return np.where(rollout.valid, taken - before_episode - 1, 0)
 
 
 class StartsMean(Returns):

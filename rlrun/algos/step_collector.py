@@ -76,7 +76,7 @@ class StepCollector(Collector):
                     "episode_too_long",
                     f"an episode has not ended after {cap:,} steps, and this run collects whole episodes.",
                     "Give the env a time limit (the TimeLimit wrapper), raise algo.max_episode_steps, "
-                    "or use algo=ppo or algo=a2c without algo.whole_episodes.",
+                    "or, unless its rewards come at the end, use algo=ppo or algo=a2c without algo.whole_episodes.",
                     "env",
                 )
                 raise self.envs.locate(index, record)

@@ -38,8 +38,8 @@ def test_returns_and_their_baselines_by_hand():
     episodes = rollout([1, 2, 4, 8], [0, 0, 1, 1])
     assert Returns(0.5).estimate(episodes).advantages.ravel().tolist() == [3, 4, 4, 8]
     moving = MovingAverage(0.5, 0.8, Ranks())
-    assert moving.estimate(episodes).advantages.ravel().tolist() == [-1.75, -0.75, -0.75, 3.25]
-    assert moving.estimate(rollout([10], [1])).advantages.item() == pytest.approx(10 - (0.8 * 4.75 + 0.2 * 10))
+    assert moving.estimate(episodes).advantages.ravel().tolist() == [-2.5, 0, 0, 2.5]
+    assert moving.estimate(rollout([10], [1])).advantages.item() == pytest.approx(10 - (0.8 * 5.5 + 0.2 * 10))
     starts = rollout([[-1, -2, -3], [-1, -1, -4]], [0, 1], static={})
     assert StartsMean(1).estimate(starts).advantages[:, 0].tolist() == [[2, 1, -3]] * 2
 
