@@ -68,7 +68,8 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
         changes = resume_changes(folder, config, overrides)
         notices += [_described(key, change, config) for key, change in changes.items()]
         if folder.record["status"] == "finished" and config.total_steps <= folder.record["steps"]:
-            if changes.keys() - {"total_steps"}:
+            # A job script may resume with a time limit until the run is done.
+            if changes.keys() - {"total_steps", "trainer.max_time"}:
                 listed = ", ".join(f"{key} from {c['from']} to {c['to']}" for key, c in changes.items())
                 raise UsageError(
                     f"{folder} is finished, so changing {folder.secrets.scrub(listed)} does nothing. Add total_steps=N."

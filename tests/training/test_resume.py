@@ -22,7 +22,7 @@ ENVS = {
     "lunarlander": ["env=lunarlander", *STEPWISE, "total_steps=900"],
     "tsp": ["model=graph_attn", "env.num_nodes=6", "env.num_envs=4", "env.num_starts=3", "total_steps=720"],
 }
-LONG = [*QUIET, "algo=a2c", "total_steps=150000", "trainer.checkpoint_seconds=0.05"]
+LONG = [*QUIET, "algo=a2c", "total_steps=300000", "trainer.checkpoint_seconds=0.05"]
 
 
 @pytest.fixture
