@@ -150,7 +150,8 @@ def main() -> None:
         parser.error(f"unknown settings {', '.join(unknown)}; choose from {', '.join(SETTINGS)}")
     pin_to_one_core()
     # Fill the kernels' cache, as any earlier run would have.
-    subprocess.run([sys.executable, "-c", "from rlrun.kernels.passes import compiled; compiled()"], check=True)
+    code = "[p.compiled(f) for f in (p.mlp_act, p.mlp_gradients, p.head_act, p.head_gradients)]"
+    subprocess.run([sys.executable, "-c", f"import rlrun.kernels.passes as p; {code}"], check=True)
     print(
         "| Setting | rlrun, steps/s | SB3, steps/s | Median ratio (range) | Target "
         "| Start-up and exit, s: rlrun / SB3 | Peak MB: rlrun / SB3 |\n" + "|---" * 7 + "|"

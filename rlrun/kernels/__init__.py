@@ -1,1 +1,1 @@
-"""Compiled acting and gradients for the MLP on one CPU. The torch modules are the reference."""
+"""Compiled acting and gradients on one CPU. The torch modules are the reference."""

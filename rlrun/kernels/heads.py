@@ -16,20 +16,26 @@ from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, MASKED
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _ZERO = np.float32(0)
-_MASKED = np.float32(MASKED)
+_MASKED, _LOWEST = np.float32(MASKED), np.float32(MASKED / 2)
 
 
-def pack(depth: int, log_std: int, layout: ActionLayout) -> np.ndarray:
+def scratch_size(layout: ActionLayout) -> int:
+    """Room for one row's logits, and then `work`."""
+    return 2 * layout.num_choices + layout.width + 1
+
+
+def pack(log_std: int, layout: ActionLayout) -> np.ndarray:
     """A head as one array, since every argument of a kernel adds to the cost of calling it."""
     sources = np.arange(layout.num_choices)
     if layout.kind == "binary":
         sources = np.where(sources % 2, sources // 2, -1)
-    return np.array([depth, log_std, len(layout.sizes), *np.cumsum([0, *layout.sizes]), *sources], np.intp)
+    edges = np.cumsum([0, *layout.sizes])
+    return np.array([layout.num_outputs, log_std, len(layout.sizes), *edges, *sources], np.intp)
 
 
 @kernel
 def unpack(head: np.ndarray) -> tuple[int, int, np.ndarray, np.ndarray]:
-    """The actor's number of layers; log-std's offset in the parameters, or -1; `edges`; and `sources`.
+    """The actor's number of outputs; log-std's offset in the parameters, or -1; `edges`; and `sources`.
 
     Group g holds the logits from `edges[g]` up to `edges[g + 1]`. `sources` names the actor's output
     behind each logit, or is -1 for the constant 0 of a binary choice.
@@ -42,7 +48,7 @@ def unpack(head: np.ndarray) -> tuple[int, int, np.ndarray, np.ndarray]:
 def mask_logits(logits: Pointer, outputs: Pointer, sources: np.ndarray, mask: np.ndarray, row: int) -> None:
     for j in range(len(sources)):
         logit = outputs[sources[j]] if sources[j] >= 0 else _ZERO
-        logits[j] = _MASKED if logit < _MASKED or (mask.size > 0 and not mask[row, j]) else logit
+        logits[j] = _MASKED if mask.size > 0 and not mask[row, j] else _LOWEST if logit < _LOWEST else logit
 
 
 @kernel

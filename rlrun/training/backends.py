@@ -10,6 +10,7 @@ from rlrun.config.schema import Config
 from rlrun.config.sections.preference import PreferenceEnv
 from rlrun.config.sections.routing import ProblemEnv
 from rlrun.errors import UsageError
+from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
 
@@ -20,13 +21,14 @@ def choose_backend(config: Config, device: torch.device) -> str:
         raise UsageError(f"trainer.backend=numba does not cover {obstacle}. Use trainer.backend=auto or torch.")
     if asked == "auto":
         # Wider layers gain more from torch's threads than from the kernels, which use one.
-        return "numba" if config.model.is_small and not obstacle else "torch"
+        wide = config.model.kind == "mlp" and not config.model.is_small
+        return "torch" if obstacle or wide else "numba"
     return asked
 
 
 def _obstacle(config: Config, device: torch.device) -> str | None:
-    if config.model.kind != "mlp":
-        return f"model={config.model.name}, only model=mlp"
+    if config.model.kind not in ("mlp", "custom"):
+        return f"model={config.model.name}, only model=mlp and model=custom"
     if isinstance(config.env, ProblemEnv | PreferenceEnv):
         return f"batched problems such as env={config.env.name}"
     if device.type != "cpu":
@@ -42,9 +44,10 @@ def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Obj
     if name == "torch":
         return TorchBackend(policy, flat, objective)
     # Imported late: numba takes time and memory that other runs do not need.
-    from rlrun.kernels.backend import NumbaBackend
+    from rlrun.kernels.backend import HeadBackend
+    from rlrun.kernels.mlp_backend import MlpBackend
 
-    return NumbaBackend(policy, flat, objective)
+    return (MlpBackend if isinstance(policy.network, Mlp) else HeadBackend)(policy, flat, objective)
 
 
 def make_actor(name: str, policy: Policy) -> Actor:

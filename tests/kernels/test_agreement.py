@@ -14,7 +14,8 @@ from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.algos.rollout import Batch
 from rlrun.envs.spec import PolicySpec
-from rlrun.kernels.backend import NumbaBackend
+from rlrun.kernels.backend import HeadBackend
+from rlrun.kernels.mlp_backend import MlpBackend
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import FlatPolicy
 from rlrun.optim.parameters import FlatParameters
@@ -60,6 +61,7 @@ class Pair:
         masked=False,
         normalize=False,
         seed=0,
+        kernels=MlpBackend,
     ):
         torch.manual_seed(seed)
         rng = np.random.default_rng(seed)
@@ -70,7 +72,7 @@ class Pair:
         for parameter in self.policy.parameters():
             parameter.data.normal_(0, 1 / math.sqrt(max(parameter.shape[-1], 4)))
         self.reference = TorchBackend(self.policy, self.flat, objective)
-        self.kernels = NumbaBackend(self.policy, self.flat, objective)
+        self.kernels = kernels(self.policy, self.flat, objective)
 
         observations.seed(seed)
         samples = [observations.sample() for _ in range(rows)]
@@ -110,6 +112,7 @@ cases = st.fixed_dictionaries(
         "rows": st.integers(1, 9) | st.integers(60, 200),
         "masked": st.booleans(),
         "normalize": st.booleans(),
+        "kernels": st.sampled_from([MlpBackend, HeadBackend]),
         "seed": st.integers(0, 10**6),
     }
 )
@@ -117,7 +120,7 @@ cases = st.fixed_dictionaries(
 
 @pytest.mark.parametrize("actions", ACTIONS)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(cases)
 def test_actions_losses_and_gradients_agree(algorithm, actions, case):
     pair = Pair(algorithm, actions, **case)
@@ -194,6 +197,14 @@ def test_tanh_is_as_exact_as_float32_allows():
     values = pair.kernels.act({"obs": x[:, None]}, None, None)[2]
     np.testing.assert_allclose(values, np.tanh(x.astype(np.float64)), rtol=5e-7)
     assert np.abs(values).max() == 1
+
+
+def test_a_legal_logit_of_minus_infinity_beats_a_masked_one():
+    pair = Pair(hidden=())
+    pair.policy.network.actor[-1].bias.data.fill_(-math.inf)
+    pair.kernels.refresh()
+    for backend in (pair.kernels, pair.reference):
+        assert (backend.act(pair.obs, np.tile([False, False, True], (9, 1)), pair.noise)[0] == 2).all()
 
 
 def test_wrong_sizes_never_reach_the_kernels():

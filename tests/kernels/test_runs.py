@@ -8,8 +8,10 @@ import torch
 from rlrun.config.compose import compose
 from rlrun.errors import UsageError
 from rlrun.training.backends import choose_backend
+from tests.conftest import ROOT
 
-SMALL = ["env.num_envs=2", "algo.rollout_steps=32", "optim.schedule=constant", "model.hidden_sizes=[16]"]
+SMALL = ["env.num_envs=2", "algo.rollout_steps=32", "optim.schedule=constant"]
+CUSTOM = ["model=custom", f"model.id={ROOT}/benchmarks/plain_mlp.py:PlainMlp"]
 PENDULUM = ["env.id=Pendulum-v1", "model.normalize_obs=true", "algo.normalize_returns=true"]
 
 
@@ -24,8 +26,8 @@ def record(run):
 
 @pytest.mark.parametrize(
     "setting",
-    [["algo=ppo"], ["algo=a2c", "env.id=FrozenLake-v1"], ["algo=reinforce"], ["algo=ppo", *PENDULUM]],
-    ids=" ".join,
+    [["algo=ppo"], ["algo=a2c", "env.id=FrozenLake-v1"], ["algo=reinforce"], ["algo=ppo", *PENDULUM], CUSTOM],
+    ids=["ppo", "a2c", "reinforce", "box", "custom"],
 )
 def test_both_back_ends_train_to_the_same_weights(train, setting):
     runs = [train(*SMALL, *setting, "total_steps=256", f"trainer.backend={b}") for b in ("torch", "numba")]
@@ -70,7 +72,7 @@ def test_the_rule_leaves_to_torch_what_the_kernels_do_not_cover(setting, named):
 
 
 def test_the_rule_takes_the_kernels_for_small_mlps_on_a_cpu():
-    assert chosen() == chosen("model.hidden_sizes=[512]", "trainer.backend=numba") == "numba"
+    assert chosen() == chosen(*CUSTOM) == chosen("model.hidden_sizes=[512]", "trainer.backend=numba") == "numba"
     assert chosen("model.hidden_sizes=[512]") == chosen("trainer.backend=torch") == "torch"
     assert chosen(device="cuda") == "torch"
 
