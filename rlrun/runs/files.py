@@ -8,6 +8,12 @@ from pathlib import Path
 from typing import Any
 
 
+def short_path(path: Path) -> str:
+    """An absolute path as the user would type it here."""
+    inside = path.is_relative_to(Path.cwd()) and path != Path.cwd()
+    return str(path.relative_to(Path.cwd()) if inside else path)
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.errors import UsageError
-from rlrun.runs.files import strict_json, write_atomically
+from rlrun.runs.files import short_path, strict_json, write_atomically
 
 # Raise this with a migration in `RunFolder.open`; docs/runs.md describes each version.
 FORMAT = 1
@@ -147,8 +147,7 @@ class RunFolder:
         return stored
 
     def __str__(self) -> str:
-        inside = self.path.is_relative_to(Path.cwd()) and self.path != Path.cwd()
-        return str(self.path.relative_to(Path.cwd()) if inside else self.path)
+        return short_path(self.path)
 
 
 def fresh_folder(label: str) -> Path:

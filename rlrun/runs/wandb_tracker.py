@@ -20,6 +20,7 @@ from typing import IO, Any
 import psutil
 
 from rlrun.runs import wandb_worker
+from rlrun.runs.files import short_path
 from rlrun.runs.tracker import Tracker
 
 INIT_SECONDS = 15.0
@@ -32,10 +33,7 @@ FAILED, UNSENT = "wandb failed", "wandb did not get all of the run"
 
 def sync_command(directory: Path) -> str:
     """The command that uploads every offline run of the trackers that were given `directory`."""
-    folder = directory.absolute() / "wandb"
-    if folder.is_relative_to(Path.cwd()):
-        folder = folder.relative_to(Path.cwd())
-    return f"wandb sync {shlex.quote(str(folder))}"
+    return f"wandb sync {shlex.quote(short_path(directory.absolute() / 'wandb'))}"
 
 
 def workers_of(runs: Collection[int]) -> list[int]:

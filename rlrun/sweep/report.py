@@ -8,6 +8,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from rlrun.config.overrides import parse_single
+from rlrun.runs.files import short_path
 from rlrun.runs.wandb_tracker import sync_command
 from rlrun.sweep.display import tally, title
 from rlrun.sweep.outcome import wandb_trouble
@@ -57,6 +58,4 @@ def sync_commands(sweep: Sweep) -> list[str]:
 
 
 def shown(path: Path) -> str:
-    """A path as the user would type it."""
-    inside = path.is_relative_to(Path.cwd()) and path != Path.cwd()
-    return shlex.quote(str(path.relative_to(Path.cwd()) if inside else path))
+    return shlex.quote(short_path(path))
