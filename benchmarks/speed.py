@@ -64,15 +64,15 @@ SETTINGS = {
 
 def train_rlrun(overrides: list[str], folder: Path, cpu_time: bool) -> float:
     """Returns the seconds of the training loop."""
-    import rlrun
+    from rlrun.cli.main import main as command_line
 
     if cpu_time:
         from rlrun.training import monitor
 
         monitor.time = types.SimpleNamespace(monotonic=time.process_time)
-    run = rlrun.train([*overrides, f"hydra.run.dir={folder}"])
-    assert run.status == "finished", run.status
-    return json.loads((run.dir / "run.json").read_text())["train_seconds"]
+    if code := command_line([*overrides, f"hydra.run.dir={folder}"]):
+        sys.exit(code)
+    return json.loads((folder / "run.json").read_text())["train_seconds"]
 
 
 def train_sb3(setting: Setting, seed: int, folder: Path, cpu_time: bool) -> float:
