@@ -9,6 +9,7 @@ import secrets
 import shlex
 import shutil
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -153,13 +154,15 @@ def _conduct(config: Config, folder: RunFolder, notices: Sequence[str], own_proc
 @contextlib.contextmanager
 def _without_collection(freeze: bool) -> Iterator[None]:
     """Importing torch makes a million objects and no garbage; walking them costs a second or more."""
-    collecting = gc.isenabled()
+    collecting, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
         if freeze:
             gc.freeze()
+        elif collecting and len(sys.modules) > modules:
+            gc.collect()  # the one full pass that they are due, here and not in the training loop
         if collecting:
             gc.enable()
 
