@@ -3,7 +3,7 @@
     pip install ".[box2d,mujoco]"
     python benchmarks/scores.py [--out outputs/scores] [ENV/ALGO ...]
 
-Sweeps that are already in --out are resumed or reused. No preset was tuned on the seeds used here.
+Sweeps that are already in --out are resumed or reused. Tune presets on other seeds than these.
 """
 
 import argparse
