@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import stats
 
 import rlrun
-from rlrun.envs.portfolio.prices import read_prices
+from rlrun.domains.portfolio.prices import read_prices
 from rlrun.runs.metrics import read_metrics
 
 PRICES = Path(__file__).resolve().parents[2] / "shared" / "data" / "prices"

@@ -15,8 +15,8 @@ from scipy.special import softmax
 
 import rlrun
 from rlrun.config.compose import compose
-from rlrun.envs.preference.game import cyclic_game
-from tests.envs.preference import truth
+from rlrun.domains.preference.game import cyclic_game
+from tests.domains.preference import truth
 
 OPTIMIZERS = ("adamw", "lion", "hybrid")
 

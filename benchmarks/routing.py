@@ -17,11 +17,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rlrun.config.sections.routing import DECODE_MODES
-from rlrun.envs.routing.checker import verify
-from rlrun.envs.routing.files.read import read_instance
-from rlrun.envs.routing.nearest import nearest_neighbour_tours
-from rlrun.envs.routing.polish import polish
+from rlrun.config.sections.problem import DECODE_MODES
+from rlrun.domains.routing.checker import verify
+from rlrun.domains.routing.files.read import read_instance
+from rlrun.domains.routing.nearest import nearest_neighbour_tours
+from rlrun.domains.routing.polish import polish
 from rlrun.runs.folder import RunFolder
 
 CASES = ("tsp20", "cvrp20", "tsp50")

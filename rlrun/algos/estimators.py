@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Rollout, Targets
+from rlrun.collect.rollout import Rollout, Targets
 from rlrun.models.normalizer import CLIP, EPSILON, merge_moments
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlrun.algos.decoding import NODES, best_solutions, unroll
 from rlrun.algos.estimators import MovingAverage, Returns
-from rlrun.algos.problem_calls import generate
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Rollout
+from rlrun.collect.decoding import NODES, best_solutions, unroll
+from rlrun.collect.problem_calls import generate
+from rlrun.collect.rollout import Rollout
 from rlrun.envs.problem import Problem
 from rlrun.models.policy import Policy
 
@@ -28,12 +28,11 @@ class Challenge:
 
 def p_value_of_gain(gains: np.ndarray) -> float:
     """A one-sided paired t-test: how likely so large a mean gain is by chance."""
-    from scipy.special import stdtr
+    from scipy.stats import ttest_1samp  # slow to import
 
-    error = gains.std(ddof=1) / np.sqrt(len(gains))
-    if error == 0:
+    if np.ptp(gains) == 0:
         return 0.0 if gains[0] > 0 else 1.0
-    return float(stdtr(len(gains) - 1, -gains.mean() / error))
+    return float(ttest_1samp(gains, 0, alternative="greater").pvalue)
 
 
 class GreedyRollout(Returns):

@@ -12,7 +12,7 @@ from rlrun.algos.backend import Backend
 from rlrun.algos.estimators import Estimator, standardized
 from rlrun.algos.objectives import Losses
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Batch, Rollout, Targets, make_batch
+from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
 from rlrun.config.user_code import describe
 from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import UpdateGuard
@@ -133,8 +133,7 @@ class Learner:
         return Fault(Record(f"{source}_raised", message, hint, source, agent=self.policy.spec.who, details=details))
 
     def _evidence(self, batch: Batch) -> dict[str, Any]:
-        weights = {name: value.detach().cpu().clone() for name, value in self.policy.state_dict().items()}
-        return {"batch": batch.as_dict(), "weights": weights, "agent": self.policy.spec.who}
+        return self.policy.evidence(batch=batch.as_dict())
 
     def counters(self) -> dict[str, float]:
         """Totals since the start of the run."""

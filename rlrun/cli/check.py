@@ -1,7 +1,7 @@
 """`rlrun check [OVERRIDES]`."""
 
 from rlrun.cli.common import print_json, stdout_to_stderr
-from rlrun.cli.train import compose_arguments, config_parser
+from rlrun.cli.config_arguments import compose_arguments, config_parser
 from rlrun.config.pairings import pairing_hints
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import to_stderr

@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 from rlrun.errors import UsageError
 from rlrun.runs.files import strict_json
 
+SWEEP_FLAGS = ("-m", "--multirun")
+
 
 class Parser(argparse.ArgumentParser):
     """A command's parser, with `--json`, whose errors are UsageErrors."""

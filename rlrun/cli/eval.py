@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rlrun.cli.common import Parser, add_checkpoint_flag, positive_int, print_json, stdout_to_stderr
-from rlrun.config.sections.routing import DECODE_MODES
+from rlrun.config.sections.problem import DECODE_MODES
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 

@@ -8,18 +8,20 @@ import sys
 import textwrap
 from collections.abc import Sequence
 
+from rlrun.cli.common import SWEEP_FLAGS
 from rlrun.config.groups import GROUPS, options
+from rlrun.config.registry import Command, domains
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import Fault
 
 COMMANDS = {
-    "check": ("[OVERRIDES]", "try config, env, model and optimizer, without training"),
-    "explain": ("RUN", "show why a run stopped, and replay its fault"),
-    "resume": ("RUN_OR_SWEEP", "continue a run, or a sweep's unfinished jobs"),
-    "eval": ("RUN", "evaluate a trained policy, or film it"),
-    "solve": ("RUN FILE...", "solve TSPLIB, CVRPLIB or CSV files with a routing run"),
-    "compare": ("DIR...", "compare runs, with honest intervals"),
-    "export": ("RUN --out FILE.onnx", "write the policy as ONNX"),
+    "check": Command("rlrun.cli.check", "[OVERRIDES]", "try config, env, model and optimizer, without training"),
+    "explain": Command("rlrun.cli.explain", "RUN", "show why a run stopped, and replay its fault"),
+    "resume": Command("rlrun.cli.resume", "RUN_OR_SWEEP", "continue a run, or a sweep's unfinished jobs"),
+    "eval": Command("rlrun.cli.eval", "RUN", "evaluate a trained policy, or film it"),
+    "compare": Command("rlrun.cli.compare", "DIR...", "compare runs, with honest intervals"),
+    "export": Command("rlrun.cli.export", "RUN --out FILE.onnx", "write the policy as ONNX"),
+    **{name: command for domain in domains() for name, command in domain.commands.items()},
 }
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -64,7 +66,10 @@ def _dispatch(argv: list[str]) -> int:
     if command == "train" and (first == "help" or {"-h", "--help"} & set(argv)):
         print(_help())
         return 0
-    code: int = importlib.import_module(f"rlrun.cli.{command}").main(argv)
+    module = COMMANDS[command].module if command in COMMANDS else "rlrun.cli.train"
+    if command == "train" and any(flag in argv for flag in SWEEP_FLAGS):
+        module, argv = "rlrun.cli.sweep", [argument for argument in argv if argument not in SWEEP_FLAGS]
+    code: int = importlib.import_module(module).main(argv)
     return code
 
 
@@ -73,7 +78,7 @@ def _help() -> str:
         "[OVERRIDES]": "train one run; by default PPO on CartPole-v1",
         "-m [OVERRIDES]": "sweep, as in -m seed=0,1,2",
     }
-    usages |= {f"{name} {arguments}": text for name, (arguments, text) in COMMANDS.items()}
+    usages |= {f"{name} {command.arguments}": command.summary for name, command in COMMANDS.items()}
     groups = [
         textwrap.fill(", ".join(options(group)), 100, initial_indent=f"  {group:<11}", subsequent_indent=" " * 13)
         for group in GROUPS

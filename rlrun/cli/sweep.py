@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rlrun.cli.common import print_json, stdout_to_stderr
-from rlrun.cli.train import config_parser, primary_config
+from rlrun.cli.config_arguments import config_parser, primary_config
 from rlrun.sweep import report, runner
 from rlrun.sweep.record import Sources
 from rlrun.sweep.resume import resume as resume_sweep

@@ -18,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.groups import CONF_DIR, GROUPS, options, shadowed
 from rlrun.config.overrides import as_dict, first_line, parse_single
-from rlrun.config.schema import Config
+from rlrun.config.schema import KINDS, Config
 from rlrun.config.secrets import Secrets, find_secrets
 from rlrun.config.settings_file import file_overrides
 from rlrun.config.validate import defaults, validate
@@ -95,8 +95,9 @@ def hydra_overrides(overrides: Sequence[str], config_dirs: Sequence[Path] = ()) 
     names = {override.key_or_group for override in parsed}
     if "env.id" in names and "model" in names and not names & {"env", "experiment"}:
         lines.insert(0, "env=gym")  # a model's default env yields to the user's own
-    if "env=preference" in lines and not names & {"algo", "experiment"}:
-        lines.insert(0, "algo=nash_md")
+    for kind, env in KINDS["env"].items():
+        if f"env={kind}" in lines and not names & {"algo", "experiment"} and (algo := getattr(env, "default_algo", "")):
+            lines.insert(0, f"algo={algo}")
     return lines
 
 

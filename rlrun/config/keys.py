@@ -3,7 +3,10 @@
 import copy
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,13 @@ def rules(section: Any) -> dict[str, Rule]:
 class Section:
     def check(self) -> None:
         """Raise UsageError for values that are valid alone but not together."""
+
+    def check_pairing(self, config: "Config") -> None:
+        """Raise UsageError if this section cannot work with the others of `config`."""
+
+    def hints(self, config: "Config") -> list[str]:
+        """Sentences on choices in `config` that work with this section, but badly."""
+        return []
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 
 from rlrun.config.keys import Option, Section, key
+from rlrun.config.registry import domains
 from rlrun.config.sections.algo import AlgoConfig
 from rlrun.config.sections.env import EnvConfig, GymEnv
 from rlrun.config.sections.external import ExternalEnv
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.sections.pettingzoo import PettingZooEnv
-from rlrun.config.sections.portfolio import PortfolioEnv
-from rlrun.config.sections.preference import NashAlgo, PreferenceEnv
-from rlrun.config.sections.routing import ProblemEnv
+from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.sections.run import EvalConfig, GuardsConfig, LoggerConfig, TrainerConfig
 from rlrun.config.sections.sweep import SweepConfig
 
@@ -21,15 +20,16 @@ KINDS: dict[str, dict[str, type[Option]]] = {
         "gym": GymEnv,
         "problem": ProblemEnv,
         "pettingzoo": PettingZooEnv,
-        "portfolio": PortfolioEnv,
         "external": ExternalEnv,
-        "preference": PreferenceEnv,
     },
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},
-    "algo": {"policy_gradient": AlgoConfig, "nash_md": NashAlgo},
+    "algo": {"policy_gradient": AlgoConfig},
     "optim": {"adamw": AdaptiveOptim, "lion": MomentumOptim, "hybrid": HybridOptim, "custom": CustomOptim},
     "logger": {"wandb": LoggerConfig, "none": LoggerConfig},
 }
+for _domain in domains():
+    for _group, _kinds in _domain.kinds.items():
+        KINDS[_group] |= _kinds
 
 
 @dataclass(frozen=True)

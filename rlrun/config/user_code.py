@@ -92,22 +92,43 @@ def with_absolute_paths(section: Any) -> Any:
     for name, value in vars(section).items():
         if isinstance(value, Section):
             changes[name] = with_absolute_paths(value)
-        elif (rule := rules(section)[name]).path:
+        else:
+            rule = rules(section)[name]
             # A run folder called CartPole-v1 or uniform must not stand in for the name.
-            changes[name] = _absolute(value, os.path.exists if rule.folder else os.path.isfile)
+            changes[name] = _absolute(value, rule.path, os.path.exists if rule.folder else os.path.isfile)
     return dataclasses.replace(section, **changes)
+
+
+def references(section: Section, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each (key, text) under a Config or section that may name the user's code or data."""
+    for name, value in vars(section).items():
+        if isinstance(value, Section):
+            yield from references(value, f"{prefix}{name}.")
+        elif name != "init_from":  # a run's folder, which only the first start reads
+            yield from ((prefix + name, text) for text in _references(value, rules(section)[name].path))
+
+
+def _references(value: Any, names_file: bool) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _references(item, names_file)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _references(item, _names_file(name, names_file))
+    elif names_file and isinstance(value, str):
+        yield value
+
+
+def _names_file(entry: Any, in_part: bool) -> bool:
+    return bool(entry == "_target_" or (in_part and entry == "id"))
 
 
 def user_files(config: Config) -> Iterator[tuple[str, Path]]:
     """Each (key, file) of the user's code and data, in a config with absolute paths."""
-    for group in ("env", "model", "algo", "optim"):
-        section = getattr(config, group)
-        for name, rule in rules(section).items():
-            value = getattr(section, name)
-            for item in (value if isinstance(value, list) else [value]) if rule.path else []:
-                place = _place(item.get("id") if isinstance(item, dict) else item)
-                if place and place.is_absolute():
-                    yield f"{group}.{name}", place
+    for key, text in references(config):
+        place = _place(text)
+        if place and place.is_absolute():
+            yield key, place
 
 
 def _place(value: Any) -> Path | None:
@@ -117,12 +138,12 @@ def _place(value: Any) -> Path | None:
     return Path(place if place.endswith(".py") else value).expanduser()
 
 
-def _absolute(value: Any, exists: Callable[[Path], bool]) -> Any:
+def _absolute(value: Any, names_file: bool, exists: Callable[[Path], bool]) -> Any:
     if isinstance(value, list):
-        return [_absolute(item, exists) for item in value]
-    if isinstance(value, dict) and "id" in value:
-        return {**value, "id": _absolute(value["id"], exists)}
-    place = _place(value)
+        return [_absolute(item, names_file, exists) for item in value]
+    if isinstance(value, dict):
+        return {name: _absolute(item, _names_file(name, names_file), exists) for name, item in value.items()}
+    place = _place(value) if names_file else None
     if place is None or not exists(place):
         return value
     file, name = split_reference(value)

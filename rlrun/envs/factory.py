@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
 from rlrun.errors import UsageError, did_you_mean, install_hint
 
@@ -39,7 +40,7 @@ class EnvFactory:
             env = self._build()
             self._check_kind(env)
             for wrapper in self.wrappers:
-                env = _wrap(env, wrapper)
+                env = Part.read(wrapper, "env.wrappers").build(env, home="gymnasium.wrappers")
             return env
 
     @contextlib.contextmanager
@@ -53,7 +54,7 @@ class EnvFactory:
 
     def _build(self) -> Any:
         source = self.resolved or self._source()
-        kwargs = dict(self.kwargs)
+        kwargs = instantiated(self.kwargs, "env.kwargs")
         if not callable(source):
             # rlrun's own checks replace Gymnasium's, which would report a fault first and less well.
             rendering = {"render_mode": "rgb_array"} if self.render else {}
@@ -94,16 +95,6 @@ class EnvFactory:
         for name in ("observation_space", "action_space", "reset", "step"):
             if getattr(env, name, None) is None:
                 raise UsageError(f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have.")
-
-
-def _wrap(env: Any, wrapper: Any) -> Any:
-    entry: Any = {"id": wrapper} if isinstance(wrapper, str) else wrapper
-    if not isinstance(entry, Mapping) or not isinstance(entry.get("id"), str) or entry.keys() - {"id", "kwargs"}:
-        raise UsageError(f"Each of env.wrappers is a name or {{id: Name, kwargs: {{...}}}}, not {wrapper}.")
-    reference = f"gymnasium.wrappers:{entry['id']}" if entry["id"].isidentifier() else entry["id"]
-    factory, kwargs = load_object(reference, "env.wrappers"), entry.get("kwargs") or {}
-    check_arguments(factory, 1, kwargs, "env.wrappers")
-    return factory(env, **kwargs)
 
 
 def _extra(error: BaseException) -> str:

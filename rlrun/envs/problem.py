@@ -16,6 +16,8 @@ class Problem(ABC):
     `Name(num_nodes, **env.kwargs)`.
     """
 
+    coordinates = 0  # how many of a node's first features are its position, so that attention can weigh distances
+
     def __init__(self, num_nodes: int) -> None:
         self.num_nodes = num_nodes
 

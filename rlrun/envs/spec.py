@@ -18,6 +18,8 @@ class PolicySpec:
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     agents: tuple[str, ...] = ()  # those it acts for; empty in an env without agents
+    batched: bool = False  # it solves the instances of a batched problem
+    coordinates: int = 0  # how many of the first node features are a position
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -42,11 +44,19 @@ class PolicySpec:
             "observation_space": _stored(self.observation_space),
             "action_space": _stored(self.action_space),
             "agents": list(self.agents),
+            "batched": self.batched,
+            "coordinates": self.coordinates,
         }
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "PolicySpec":
-        return cls(_restored(state["observation_space"]), _restored(state["action_space"]), tuple(state["agents"]))
+        return cls(
+            _restored(state["observation_space"]),
+            _restored(state["action_space"]),
+            tuple(state["agents"]),
+            state["batched"],
+            state["coordinates"],
+        )
 
 
 def _stored(space: Any) -> dict[str, Any]:

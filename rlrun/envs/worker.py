@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.copies import attribute, mask_method, time_limit
+from rlrun.envs.group import attribute, mask_method, time_limit
 from rlrun.errors import UsageError
 from rlrun.guards.values import as_env_error
 

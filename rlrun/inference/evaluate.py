@@ -15,7 +15,7 @@ from rlrun.guards.records import Fault
 from rlrun.inference.saved import SavedRun
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.backends import make_actor
-from rlrun.training.tasks.task import Trial, make_task
+from rlrun.training.tasks.task import EvalRequest, make_task
 
 
 def evaluate(
@@ -23,7 +23,7 @@ def evaluate(
 ) -> tuple[dict[str, Any], list[str]]:
     """The result, and its summary. With no arguments it repeats the run's final evaluation."""
     config = saved.config
-    if decode and config.env.kind != "problem":
+    if decode and not config.env.decodes:
         raise UsageError(
             f"--decode is for routing runs. To sample actions on env={config.env.name}, add eval.deterministic=false."
         )
@@ -39,7 +39,7 @@ def evaluate(
         try:
             with own_globals(derive_seed(config.seed, "evaluation", True)):
                 result = task.evaluate(
-                    actors, Trial(True, episodes or task.trial(final=True).episodes, decode)
+                    actors, EvalRequest(True, episodes or task.eval_request(final=True).episodes, decode)
                 ).as_dict()
                 if video:
                     _write_video(video, *task.film(actors))

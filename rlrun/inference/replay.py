@@ -11,8 +11,8 @@ import torch
 
 from rlrun.algos.backend import TorchBackend
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Batch
-from rlrun.envs.copies import FaultPolicy
+from rlrun.collect.rollout import Batch
+from rlrun.envs.group import FaultPolicy
 from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_records
 from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import UpdateGuard
@@ -54,7 +54,7 @@ def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) 
     with contextlib.closing(make_task(saved.config, Ranks(), lambda _: None)) as task:
         assert isinstance(task, StepTask)
         with contextlib.closing(
-            task.make_copies(bundle.get("purpose", "train"), 1, lambda *_: 0, FaultPolicy())
+            task.make_group(bundle.get("purpose", "train"), 1, lambda *_: 0, FaultPolicy())
         ) as envs:
             try:
                 envs.replay(0, seed, actions)

@@ -41,7 +41,7 @@ class SavedRun:
         best = self.folder.checkpoints / "best.ckpt"
         if not best.exists():
             raise UsageError(f"{self.folder} has no best.ckpt, as it was never evaluated. Use the last checkpoint.")
-        return checkpoints.load(best)
+        return checkpoints.load_checkpoint(self.folder, best)
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:

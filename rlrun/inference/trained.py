@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.algos.backend import TorchActor
-from rlrun.envs.copies import given_mask
-from rlrun.envs.frame import Frame
+from rlrun.collect.actor import TorchActor
+from rlrun.envs.group import given_mask
+from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
 from rlrun.inference.saved import SavedRun
 from rlrun.models.policy import Policy
@@ -54,17 +54,17 @@ class TrainedPolicy:
 
     def _act(self, actor: TorchActor, obs: Any, mask: Any, deterministic: bool) -> Any:
         spec = actor.policy.spec
-        frame = Frame(spec, 1, check=True)
+        buffer = StepBuffer(spec, 1, check=True)
         try:
             own = given_mask(obs, None)
             if mask is not None and own is not None and spec.actions.num_choices:
                 mask = spec.actions.read_mask(mask) & spec.actions.read_mask(own)
-            frame.write(0, obs, own if mask is None else mask)
-            frame.verify(0)
+            buffer.write(0, obs, own if mask is None else mask)
+            buffer.verify(0)
         except EnvError as error:
             raise ValueError(f"Cannot act: {error.message.replace('the environment returned', 'got')}") from None
         noise = None if deterministic else spec.actions.noise(self._rng, 1)
-        actions, log_probs, _ = actor.act(frame.obs, frame.mask, noise)
+        actions, log_probs, _ = actor.act(buffer.obs, buffer.mask, noise)
         if not np.isfinite(log_probs).all():
             raise ValueError("Cannot act: the model's output is not finite for this observation.")
         return spec.actions.for_env(actions)[0]

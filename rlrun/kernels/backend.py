@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.algos.backend import Acted
 from rlrun.algos.objectives import Losses, Objective
-from rlrun.algos.rollout import Batch
+from rlrun.collect.actor import Acted
+from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
 from rlrun.kernels import heads, passes
 from rlrun.models.policy import FlatPolicy, Policy
@@ -88,7 +88,7 @@ class HeadBackend(KernelBackend):
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         with torch.no_grad():
-            # Copies, since a user's model may change its input in place, or return a tensor that it keeps.
+            # EnvGroup, since a user's model may change its input in place, or return a tensor that it keeps.
             outputs, values = self._network({name: torch.from_numpy(array.copy()) for name, array in obs.items()})
         rows = len(next(iter(obs.values())))
         choosing = self._choosing(rows, mask, noise)

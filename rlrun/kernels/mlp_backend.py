@@ -5,9 +5,9 @@ import math
 import numpy as np
 from torch import nn
 
-from rlrun.algos.backend import Acted
 from rlrun.algos.objectives import Losses, Objective
-from rlrun.algos.rollout import Batch
+from rlrun.collect.actor import Acted
+from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays, Leaf
 from rlrun.kernels import heads, passes
 from rlrun.kernels.backend import KernelBackend, fitted

@@ -62,6 +62,11 @@ class Policy(nn.Module, ABC):
         for name, normalizer in self.normalizers.items():
             normalizer.update(obs[name], total)
 
+    def evidence(self, **inputs: Any) -> dict[str, Any]:
+        """What replays a fault of this policy: its weights as they are now, and the `inputs` that met them."""
+        weights = {name: value.detach().cpu().clone() for name, value in self.state_dict().items()}
+        return {**inputs, "weights": weights, "agent": self.spec.who}
+
     def train(self, mode: bool = True) -> Self:
         """Stay in eval mode: dropout or batch statistics would change the policy between acting and updating."""
         return super().train(False)

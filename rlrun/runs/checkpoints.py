@@ -15,7 +15,8 @@ import torch
 
 from rlrun.errors import UsageError
 from rlrun.runs.files import write_atomically
-from rlrun.runs.folder import FORMAT, RunFolder
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 
 _ARRAY, _DEQUE = "__ndarray__", "__deque__"
 _STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, set, torch.dtype, torch.device)
@@ -48,6 +49,12 @@ def load(path: Path) -> dict[str, Any]:
     return content
 
 
+def load_checkpoint(folder: RunFolder, path: Path) -> dict[str, Any]:
+    """One of a run's checkpoints, in the present format."""
+    content = load(path)
+    return content if content["format"] == FORMAT else migrate_checkpoint(content, folder.read_config())
+
+
 def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
     """Write last.ckpt, keeping the one before as previous.ckpt. There is a last.ckpt at every moment."""
     last, spare = folder.checkpoints / "last.ckpt", folder.checkpoints / ".previous.partial"
@@ -69,12 +76,12 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
     """
     last, previous = folder.checkpoints / "last.ckpt", folder.checkpoints / "previous.ckpt"
     if not last.exists():
-        return load(previous) if previous.exists() else None
+        return load_checkpoint(folder, previous) if previous.exists() else None
     try:
-        return load(last)
+        return load_checkpoint(folder, last)
     except DamagedFile as damage:
         with contextlib.suppress(DamagedFile):
-            content = load(previous)
+            content = load_checkpoint(folder, previous)
             notify(f"{damage} Using {previous.name}, from step {content['steps']:,}.")
             if set_aside:
                 last.replace(last.with_suffix(".damaged"))

@@ -17,9 +17,8 @@ from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.errors import UsageError
 from rlrun.runs.files import short_path, strict_json, write_atomically
+from rlrun.runs.migrations import FORMAT, migrate_config
 
-# Raise this with a migration in `RunFolder.open`; docs/runs.md describes each version.
-FORMAT = 1
 OUTPUTS = Path("outputs")
 # config.yaml as the run last used it, against which a resume finds the edits made to that file.
 USED_CONFIG = ".config.used"
@@ -144,7 +143,7 @@ class RunFolder:
             raise UsageError(f"Cannot read {file}: {' '.join(str(error).split())}") from error
         if not isinstance(stored, dict):
             raise UsageError(f"{file} is damaged: it holds no config.")
-        return stored
+        return migrate_config(stored, self.record.get("format", FORMAT))
 
     def __str__(self) -> str:
         return short_path(self.path)

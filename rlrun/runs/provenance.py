@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.schema import Config
-from rlrun.config.user_code import is_library_file, split_reference, user_files
+from rlrun.config.user_code import is_library_file, references, split_reference, user_files
 
 _PACKAGES = ("rlrun", "torch", "lightning", "gymnasium", "numpy", "numba", "hydra-core", "wandb")
 
@@ -64,9 +64,10 @@ def file_records(config: Config, run_dir: Path) -> list[dict[str, Any]]:
 
 def _modules(config: Config) -> Iterator[tuple[str, Path, Any]]:
     """The user's imported `package.module:Name` files, each with the folder that makes it importable."""
-    for group in ("env", "model", "optim"):
-        name = split_reference(getattr(getattr(config, group), "id", ""))[0]
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if file and name != "__main__" and not is_library_file(file):
+    for key, text in references(config):
+        place, name = split_reference(text)
+        module = place if name else place.rpartition(".")[0]
+        file = getattr(sys.modules.get(module), "__file__", None)
+        if file and module != "__main__" and not is_library_file(file):
             path = Path(file).absolute()
-            yield f"{group}.id", path, path.parents[name.count(".") + (path.name == "__init__.py")]
+            yield key, path, path.parents[module.count(".") + (path.name == "__init__.py")]

@@ -76,7 +76,7 @@ def _with_seed(composed: Composed, seed: int) -> Composed:
 
 
 def _env_name(config: Config) -> str:
-    return str(getattr(config.env, "id", None) if config.env.kind == "gym" else config.env.name)
+    return str(getattr(config.env, "id", None) or config.env.name)
 
 
 def _difference(point: Point, others: Iterable[Point]) -> str:

@@ -4,11 +4,10 @@ import os
 
 import torch
 
-from rlrun.algos.backend import Actor, Backend, TorchActor, TorchBackend
+from rlrun.algos.backend import Backend, TorchBackend
 from rlrun.algos.objectives import Objective
+from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
-from rlrun.config.sections.preference import PreferenceEnv
-from rlrun.config.sections.routing import ProblemEnv
 from rlrun.errors import UsageError
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
@@ -29,7 +28,7 @@ def choose_backend(config: Config, device: torch.device) -> str:
 def _obstacle(config: Config, device: torch.device) -> str | None:
     if config.model.kind not in ("mlp", "custom"):
         return f"model={config.model.name}, only model=mlp and model=custom"
-    if isinstance(config.env, ProblemEnv | PreferenceEnv):
+    if not config.env.stepwise:
         return f"batched problems such as env={config.env.name}"
     if device.type != "cpu":
         return "GPUs"

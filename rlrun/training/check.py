@@ -13,8 +13,8 @@ from rlrun.guards.records import Fault, Record
 from rlrun.seeding import own_globals
 from rlrun.training.assembly import assemble
 from rlrun.training.hardware import choose_hardware
-from rlrun.training.journal import Journal
 from rlrun.training.preflight import TRAINING_STEPS, preflight
+from rlrun.training.reporter import Reporter
 from rlrun.training.tasks.task import make_task
 from rlrun.training.trainee import start_from
 
@@ -29,10 +29,10 @@ class Findings:
 def check(config: Config) -> Findings:
     """Writes nothing."""
     config = dataclasses.replace(config, guards=dataclasses.replace(config.guards, enabled=True))
-    journal = Journal()
-    findings = Findings(warnings=journal.pending)
+    reporter = Reporter()
+    findings = Findings(warnings=reporter.pending)
     hardware = dataclasses.replace(choose_hardware(config), backend="torch")  # which needs no compiling
-    task = make_task(config, Ranks(), journal.warn)
+    task = make_task(config, Ranks(), reporter.warn)
     with contextlib.closing(task), own_globals(config.seed % 2**32), warnings.catch_warnings(action="ignore"):
         try:
             module = assemble(task, hardware)
@@ -45,7 +45,7 @@ def check(config: Config) -> Findings:
                 findings.policies[name] = {"observations": observations, "actions": actions}
                 findings.policies[name]["parameters"] = learner.stepper.flat.weights.numel()
             if config.init_from:
-                start_from(module, Path(config.init_from), journal)
+                start_from(module, Path(config.init_from), reporter)
             preflight(task, module, thorough=True)
             # These weights are thrown away, so the optimizer can be tried on them too.
             for name, rollout in task.probe(module.actors, TRAINING_STEPS).items():

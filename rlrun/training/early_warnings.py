@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.algos.rollout import Rollout
+from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
 from rlrun.guards.records import Record
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings

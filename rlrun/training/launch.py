@@ -22,14 +22,15 @@ from rlrun.config.schema import Config
 from rlrun.config.user_code import describe, with_absolute_paths
 from rlrun.errors import UsageError
 from rlrun.runs.changes import resume_changes
-from rlrun.runs.folder import FORMAT, RunFolder
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.migrations import FORMAT
 from rlrun.runs.provenance import file_records, git_commit, versions
 from rlrun.runs.run import Run
 from rlrun.runs.stored import stored_config
 from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
 from rlrun.training.interrupts import Interrupts
-from rlrun.training.journal import RunJournal
+from rlrun.training.reporter import RunReporter
 
 EXIT_CODES = {"finished": 0, "timed_out": 0, "failed": 3}
 
@@ -37,7 +38,7 @@ EXIT_CODES = {"finished": 0, "timed_out": 0, "failed": 3}
 def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Run:
     """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
     config: Config = with_absolute_paths(composed.config)
-    env = re.split(r"[:/]", getattr(config.env, "id", ""))[-1] if config.env.name == "gym" else config.env.name
+    env = config.env.label.rpartition(":")[2]
     record = {
         "format": FORMAT,
         "id": secrets.token_hex(6),
@@ -82,8 +83,9 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
         before, stored = dict(folder.record), {file: file.read_bytes() for file in folder.config_files()}
         entry = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "step": 0, "changes": changes}
         entry |= {"after_fault": before["fault"]} if before.get("fault") else {}
-        folder.update(status="running", eval=None, fault=None, error=None, resumes=[*before["resumes"], entry])
         folder.write_config(config)
+        resumes = [*before["resumes"], entry]
+        folder.update(format=FORMAT, status="running", eval=None, fault=None, error=None, resumes=resumes)
         try:
             return _conduct(_on_same_hardware(config, folder, changes), folder, notices, own_process)
         except UsageError:
@@ -114,40 +116,40 @@ def _on_same_hardware(config: Config, folder: RunFolder, changes: dict[str, Any]
 
 
 def _conduct(config: Config, folder: RunFolder, notices: Sequence[str], own_process: bool) -> Run:
-    journal = RunJournal(folder, Display(), Tracker())
+    reporter = RunReporter(folder, Display(), Tracker())
 
     def leave() -> None:
-        journal.display.close()
+        reporter.display.close()
         folder.update(status="interrupted")
         if own_process:
             os._exit(128 + signal.SIGINT)
         raise KeyboardInterrupt
 
     exit_code, lines = 1, list[str]()
-    with Interrupts(leave) as interrupts, journal.recording():
+    with Interrupts(leave) as interrupts, reporter.recording():
         try:
-            journal.tracker = _tracker(config, folder)
+            reporter.tracker = _tracker(config, folder)
             for notice in notices:
-                journal.say(notice)
+                reporter.say(notice)
             with _without_collection(freeze=own_process):
                 from rlrun.training.lead import lead
 
-            lines = lead(config, journal, interrupts)
+            lines = lead(config, reporter, interrupts)
             exit_code = EXIT_CODES.get(folder.record["status"], 128 + (interrupts.received or signal.SIGTERM))
         except (Exception, SystemExit) as error:
-            journal.log(traceback.format_exc())
+            reporter.log(traceback.format_exc())
             with contextlib.suppress(OSError):
                 folder.update(status="failed", error=describe(error))
             if isinstance(error, SystemExit):
                 raise RuntimeError(f"The env or the model called sys.exit({error.code}).") from error
             raise
         finally:
-            _finish_tracking(config, journal, exit_code)
+            _finish_tracking(config, reporter, exit_code)
         if not folder.record["fault"]:
             shutil.rmtree(folder.bundle_file.parent, ignore_errors=True)
-        note = journal.tracker.note()
+        note = reporter.tracker.note()
         if lines or note:
-            journal.say("\n".join([*lines, *([note] if note else [])]))
+            reporter.say("\n".join([*lines, *([note] if note else [])]))
     return Run(folder, exit_code)
 
 
@@ -187,8 +189,8 @@ def _tracker(config: Config, folder: RunFolder) -> Tracker:
     )
 
 
-def _finish_tracking(config: Config, journal: RunJournal, exit_code: int) -> None:
-    record, last = journal.folder.record, journal.folder.checkpoints / "last.ckpt"
+def _finish_tracking(config: Config, reporter: RunReporter, exit_code: int) -> None:
+    record, last = reporter.folder.record, reporter.folder.checkpoints / "last.ckpt"
     summary = {key: record[key] for key in ("status", "steps", "train_seconds")}
     summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items()}
-    journal.tracker.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
+    reporter.tracker.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)

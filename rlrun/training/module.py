@@ -8,9 +8,9 @@ import lightning
 import numpy as np
 import torch
 
-from rlrun.algos.collector import Collected, Collector
 from rlrun.algos.learner import Learner
 from rlrun.algos.ranks import Ranks
+from rlrun.collect.collector import Collected, Collector
 from rlrun.optim.schedules import Schedule
 from rlrun.seeding import global_state, set_global_state
 from rlrun.training.policies import load_weights

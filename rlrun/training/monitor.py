@@ -10,8 +10,8 @@ from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.early_warnings import EarlyWarnings
-from rlrun.training.journal import Journal
 from rlrun.training.module import RLModule
+from rlrun.training.reporter import Reporter
 from rlrun.training.tasks.task import Task
 from rlrun.training.window import Window
 
@@ -21,8 +21,8 @@ MIN_ROW_STEPS = 512
 class Monitor(lightning.Callback):
     """All that it does hangs on step counts alone, so a resumed run repeats it exactly."""
 
-    def __init__(self, task: Task, module: RLModule, journal: Journal, best_file: Path) -> None:
-        self.task, self.module, self.journal, self.best_file = task, module, journal, best_file
+    def __init__(self, task: Task, module: RLModule, reporter: Reporter, best_file: Path) -> None:
+        self.task, self.module, self.reporter, self.best_file = task, module, reporter, best_file
         self.config, self.warnings = task.config, EarlyWarnings(task.config, module)
         self.last_row = self.episodes = 0
         self.seconds = 0.0  # of training, less evaluation
@@ -35,11 +35,11 @@ class Monitor(lightning.Callback):
         self._plan()
 
     def on_train_batch_end(self, *_: Any) -> None:
-        steps = self.journal.step = self.module.steps
+        steps = self.reporter.step = self.module.steps
         if steps >= self.module.pause_at:
             self.write_row(evaluate=steps >= min(self._next_evaluation(), self.config.total_steps))
         self._tick()
-        self.journal.progress(steps, self.config.total_steps, steps / max(self.seconds, 1e-9))
+        self.reporter.progress(steps, self.config.total_steps, steps / max(self.seconds, 1e-9))
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -56,8 +56,8 @@ class Monitor(lightning.Callback):
     def write_row(self, evaluate: bool) -> None:
         """Every rank must call it."""
         module, steps = self.module, self.module.steps
-        shared = module.ranks.gather((module.window, module.collector.counters(), self.journal.pending))
-        window, module.window, self.journal.pending = Window.merged(part[0] for part in shared), Window(), []
+        shared = module.ranks.gather((module.window, module.collector.counters(), self.reporter.pending))
+        window, module.window, self.reporter.pending = Window.merged(part[0] for part in shared), Window(), []
         self.episodes += window.episodes
         self._tick()
         row: dict[str, float] = {"step": steps, **window.means(""), "train/episodes": self.episodes}
@@ -70,10 +70,10 @@ class Monitor(lightning.Callback):
         if module.ranks.rank == 0:
             found = list(self.warnings.review(window, signals)) if self.config.guards.enabled else []
             for record in [*(record for part in shared for record in part[2]), *found]:
-                self.journal.warn(record)
+                self.reporter.warn(record)
             if evaluate:
                 row |= self.validate()
-            self.journal.row(row)
+            self.reporter.row(row)
         self.last_row, self._row_steps, self._row_seconds = steps, steps, self.seconds
         self._plan()
 
@@ -86,7 +86,7 @@ class Monitor(lightning.Callback):
         return learner.counters() | {"guards/std_min": min(stds), "guards/std_max": max(stds)}
 
     def validate(self) -> dict[str, float]:
-        if not self.task.trial(final=False).episodes:
+        if not self.task.eval_request(final=False).episodes:
             return {}
         result = self.evaluate(final=False)
         if self.best is None or result["mean_return"] >= self.best["mean_return"]:
@@ -100,7 +100,7 @@ class Monitor(lightning.Callback):
         step = 0 if final else self.module.steps
         try:
             with own_globals(derive_seed(self.config.seed, "evaluation", final or step)):
-                return self.task.evaluate(self.module.actors, self.task.trial(final, step)).as_dict()
+                return self.task.evaluate(self.module.actors, self.task.eval_request(final, step)).as_dict()
         except Fault as fault:
             fault.record.phase = "evaluation"
             raise

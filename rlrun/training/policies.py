@@ -1,15 +1,15 @@
 """Building a policy from its config, and giving it stored weights."""
 
+import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
+from rlrun.config.parts import Part
 from rlrun.config.schema import Config
-from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel
-from rlrun.config.sections.routing import ProblemEnv
-from rlrun.config.user_code import check_arguments, describe, load_object
+from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.cnn import Cnn
@@ -17,54 +17,47 @@ from rlrun.models.custom import CustomNetwork
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import FlatPolicy, Policy
-from rlrun.models.prompts import PromptPolicy, Table
 from rlrun.seeding import derive_seed, own_globals
 
 
 def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
     """Its first weights depend on the run's seed and `name` alone, so all ranks start equal."""
-    model, critic = config.model, config.algo.baseline == "critic"
+    build = pkgutil.resolve_name(config.env.policy_builder or config.model.builder)
     with own_globals(derive_seed(config.seed, "weights", name)):
-        if isinstance(model, GraphModel):
-            return GraphPolicy(spec, _graph_size(model, config), critic, model.normalize_obs)
-        network: nn.Module
-        prompts = config.env.kind == "preference"
-        if isinstance(model, MlpModel) and prompts and not model.hidden_sizes:
-            network = Table(spec, critic)
-        elif isinstance(model, MlpModel):
-            network = Mlp(spec, model.hidden_sizes, model.activation, critic)
-        elif isinstance(model, CnnModel):
-            network = Cnn(spec, model.channels, model.hidden_sizes, critic)
-        else:
-            assert isinstance(model, CustomModel)
-            network = CustomNetwork(spec, _users_model(model, spec), critic)
-        policy: Policy
-        if prompts:
-            policy = PromptPolicy(spec, network)
-        else:
-            policy = FlatPolicy(spec, network, model.init_log_std, model.normalize_obs)
+        policy: Policy = build(config.model, spec, config.algo.baseline == "critic")
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
             policy({leaf: torch.as_tensor(zeros) for leaf, zeros in spec.observations.zeros(2).items()}, None)
         return policy
 
 
-def _graph_size(model: GraphModel, config: Config) -> GraphSize:
-    norm = model.norm if model.norm != "auto" else "instance" if config.env.kind == "problem" else "layer"
-    feedforward = model.feedforward_dim or 2 * model.embed_dim
-    in_the_plane = isinstance(config.env, ProblemEnv) and config.env.routing_kind is not None
-    coordinates = 2 * in_the_plane if model.coordinates is None else model.coordinates
-    return GraphSize(
-        model.embed_dim, model.num_layers, model.num_heads, feedforward, model.logit_clip, norm, coordinates
+def flat_policy(model: ModelConfig, spec: PolicySpec, critic: bool) -> Policy:
+    return FlatPolicy(spec, flat_network(model, spec, critic), model.init_log_std, model.normalize_obs)
+
+
+def flat_network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Module:
+    if isinstance(model, MlpModel):
+        return Mlp(spec, model.hidden_sizes, model.activation, critic)
+    if isinstance(model, CnnModel):
+        return Cnn(spec, model.channels, model.hidden_sizes, critic)
+    assert isinstance(model, CustomModel)
+    return CustomNetwork(spec, _users_model(model, spec), critic)
+
+
+def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:
+    size = GraphSize(
+        width=model.embed_dim,
+        layers=model.num_layers,
+        heads=model.num_heads,
+        feedforward=model.feedforward_dim or 2 * model.embed_dim,
+        logit_clip=model.logit_clip,
+        norm=model.norm if model.norm != "auto" else "instance" if spec.batched else "layer",
+        coordinates=spec.coordinates if model.coordinates is None else model.coordinates,
     )
+    return GraphPolicy(spec, size, critic, model.normalize_obs)
 
 
 def _users_model(model: CustomModel, spec: PolicySpec) -> nn.Module:
-    factory = load_object(model.id, "model.id")
-    check_arguments(factory, 2, model.kwargs, "model")
-    try:
-        built = factory(spec.observation_space, spec.action_space, **model.kwargs)
-    except Exception as error:
-        raise UsageError(f"Building model.id={model.id} failed with {describe(error)}.") from error
+    built = Part(model.id, model.kwargs, "model.id").build(spec.observation_space, spec.action_space)
     if not isinstance(built, nn.Module):
         raise UsageError(f"model.id={model.id} gave a {type(built).__name__}, not a torch.nn.Module.")
     return built

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 from rlrun.algos.backend import TorchBackend
-from rlrun.algos.rollout import Batch, Rollout, Targets, make_batch
+from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
 from rlrun.guards.records import Fault, Record
@@ -55,12 +55,7 @@ def _try_shapes(backend: TorchBackend) -> None:
         except Fault as fault:
             # Zeros are no real observation: whatever else they break is left to the real ones.
             if fault.record.code == "output_shape":
-                fault.evidence = {
-                    "obs": obs,
-                    "mask": None,
-                    "weights": backend.policy.state_dict(),
-                    "agent": spec.who,
-                }
+                fault.evidence = backend.policy.evidence(obs=obs, mask=None)
                 raise
 
 
@@ -78,7 +73,7 @@ def _review(backend: TorchBackend, rollout: Rollout, thorough: bool) -> Iterator
     except Fault as fault:
         ones = np.ones_like(batch.log_probs)
         probed = batch.as_dict() | {"advantages": ones, "targets": ones}
-        fault.evidence = {"batch": probed, "weights": policy.state_dict(), "agent": spec.who}
+        fault.evidence = policy.evidence(batch=probed)
         raise
 
 

@@ -13,7 +13,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.runs.folder import RunFolder
 from rlrun.training.interrupts import Interrupts
-from rlrun.training.journal import Journal
+from rlrun.training.reporter import Reporter
 
 
 def _follow_rank_zero() -> None:
@@ -37,7 +37,7 @@ def main() -> None:
         ranks = Distributed(rank, config.trainer.devices, rendezvous, hardware)
         # Rank 0 reports these.
         with contextlib.closing(ranks), contextlib.suppress(Fault, UsageError):
-            trainee = Trainee(config, hardware, RunFolder(path), Journal(), ranks)
+            trainee = Trainee(config, hardware, RunFolder(path), Reporter(), ranks)
             with trainee.working():
                 trainee.train(interrupts)
 

@@ -18,11 +18,11 @@ from rlrun.training.assembly import assemble
 from rlrun.training.fit import Pacer, fit
 from rlrun.training.hardware import Hardware
 from rlrun.training.interrupts import Interrupts
-from rlrun.training.journal import Journal, RunJournal
 from rlrun.training.module import RLModule
 from rlrun.training.monitor import Monitor
 from rlrun.training.policies import load_weights
 from rlrun.training.preflight import preflight
+from rlrun.training.reporter import Reporter, RunReporter
 from rlrun.training.tasks.task import make_task
 
 
@@ -30,15 +30,15 @@ class Trainee:
     module: RLModule
     monitor: Monitor
 
-    def __init__(self, config: Config, hardware: Hardware, folder: RunFolder, journal: Journal, ranks: Ranks) -> None:
-        self.config, self.hardware, self.folder, self.journal, self.ranks = (
+    def __init__(self, config: Config, hardware: Hardware, folder: RunFolder, reporter: Reporter, ranks: Ranks) -> None:
+        self.config, self.hardware, self.folder, self.reporter, self.ranks = (
             config,
             hardware,
             folder,
-            journal,
+            reporter,
             ranks,
         )
-        self.task = make_task(config, ranks, journal.warn)
+        self.task = make_task(config, ranks, reporter.warn)
         self.ready = False  # there is a state worth saving
 
     @contextlib.contextmanager
@@ -71,18 +71,18 @@ class Trainee:
         return status
 
     def _prepare(self) -> None:
-        leading = isinstance(self.journal, RunJournal)
+        leading = isinstance(self.reporter, RunReporter)
         self.module = module = assemble(self.task, self.hardware)
-        self.monitor = Monitor(self.task, module, self.journal, self.folder.checkpoints / "best.ckpt")
-        stored = checkpoints.load_last(self.folder, self.journal.say, set_aside=True) if leading else None
+        self.monitor = Monitor(self.task, module, self.reporter, self.folder.checkpoints / "best.ckpt")
+        stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if leading else None
         stored = self.ranks.gather(stored)[0]
         if leading:
             self.folder.update(files=file_records(self.config, self.folder.path))
         if stored and stored["steps"]:
             self._restore(stored)
         elif self.config.init_from:
-            start_from(module, Path(self.config.init_from), self.journal)
-        self.journal.open_metrics(self.monitor.last_row)
+            start_from(module, Path(self.config.init_from), self.reporter)
+        self.reporter.open_metrics(self.monitor.last_row)
         self.ready = True
         if not module.steps:
             if self.config.guards.enabled and leading:
@@ -92,29 +92,29 @@ class Trainee:
     def _restore(self, stored: Mapping[str, Any]) -> None:
         fresh = sum(self.ranks.gather(self.module.restore(stored)))
         self.monitor.load_state_dict(stored["ranks"][self.ranks.rank]["monitor"])
-        self.journal.step = self.module.steps
+        self.reporter.step = self.module.steps
         with contextlib.suppress(checkpoints.DamagedFile):
             self.monitor.best = checkpoints.load(self.monitor.best_file)["best"]
-        self.journal.say(f"Resuming from step {self.module.steps:,}.")
+        self.reporter.say(f"Resuming from step {self.module.steps:,}.")
         if fresh:
             why = (
                 "the run had stopped at a fault"
                 if stored.get("after_fault")
                 else "its seed and actions did not repeat it"
             )
-            self.journal.say(
+            self.reporter.say(
                 f"The env could not be restored in mid-episode ({why}), so {fresh} of its copies continue from "
                 "fresh episodes. The run will differ from an uninterrupted one."
             )
-        if isinstance(self.journal, RunJournal):
+        if isinstance(self.reporter, RunReporter):
             self.folder.record["resumes"][-1] |= {"step": self.module.steps, "fresh_episodes": fresh}
 
     def save(self, **extra: Any) -> None:
         """Every rank must call it."""
         checkpoint = self.module.full_checkpoint({"monitor": self.monitor.state_dict()}) | extra
-        if isinstance(self.journal, RunJournal):
-            assert self.journal.metrics
-            self.journal.metrics.sync()
+        if isinstance(self.reporter, RunReporter):
+            assert self.reporter.metrics
+            self.reporter.metrics.sync()
             checkpoints.save_last(self.folder, checkpoint)
             self.folder.update(steps=self.module.steps, train_seconds=self.monitor.seconds, best=self.monitor.best)
 
@@ -134,7 +134,7 @@ class Trainee:
         return fault
 
 
-def start_from(module: RLModule, source: Path, journal: Journal) -> None:
-    stored = checkpoints.load_newest(RunFolder.open(source), journal.say)
+def start_from(module: RLModule, source: Path, reporter: Reporter) -> None:
+    stored = checkpoints.load_newest(RunFolder.open(source), reporter.say)
     policies = {name: learner.policy for name, learner in module.learners.items()}
     load_weights(policies, stored, f"init_from={source}", strict=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from rlrun.algos.collector import Collected
+from rlrun.collect.collector import Collected
 
 
 class Window:

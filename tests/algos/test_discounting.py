@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rlrun.algos.estimators import Returns, ScaledRewards, discounted_sums
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Rollout
+from rlrun.collect.rollout import Rollout
 
 
 def random_rollout(rng, steps):

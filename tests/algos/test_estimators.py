@@ -7,7 +7,7 @@ import torch
 from rlrun.algos.estimators import Gae, MovingAverage, Returns, ScaledRewards, StartsMean, standardized
 from rlrun.algos.objectives import Losses, Objective
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Rollout
+from rlrun.collect.rollout import Rollout
 
 
 def rollout(rewards, ends, values=0, next_values=0, valid=True, static=None):

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlrun.envs.copies import FaultPolicy
-from rlrun.envs.gym_copies import GymCopies
+from rlrun.envs.group import FaultPolicy
+from rlrun.envs.gym_group import GymGroup
 from rlrun.guards.records import Fault
 from tests import toys
 
@@ -149,11 +149,11 @@ def test_a_planted_value_is_named_exactly(space, copy, step, bad, data):
                 target[tuple(index)] = bad
             return obs
 
-    envs = GymCopies(Planted, 4, lambda *_: 0, FaultPolicy())
+    envs = GymGroup(Planted, 4, lambda *_: 0, FaultPolicy())
     envs.start()
     with pytest.raises(Fault) as caught, np.errstate(over="ignore"):
         for _ in range(12):
-            envs.frames["policy"].snapshot()
+            envs.buffers["policy"].snapshot()
             envs.step({"policy": torch.zeros(4, 1).long().numpy()}, range(4))
     record = caught.value.record
     assert (record.env_index, record.env_step, record.field) == (copy, step, name + (str(index) if index else ""))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import Objective
-from rlrun.algos.rollout import Batch
+from rlrun.collect.rollout import Batch
 from rlrun.envs.spec import PolicySpec
 from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.mlp_backend import MlpBackend

@@ -3,7 +3,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from rlrun.algos.backend import TorchActor
+from rlrun.collect.actor import TorchActor
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.graph_encoder import GraphEncoder, euclidean_distances, relative_distances

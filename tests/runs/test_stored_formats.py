@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rlrun
-from rlrun.runs.folder import FORMAT
+from rlrun.runs.migrations import FORMAT
 from tests import toys
 
 

@@ -1,9 +1,13 @@
 """Keys of the policy-gradient algorithms. REINFORCE, A2C and PPO differ only in these values."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rlrun.config.keys import Option, key
 from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 BASELINES = ("none", "moving_average", "critic", "starts_mean", "greedy_rollout")
 
@@ -52,4 +56,11 @@ class AlgoConfig(Option):
             raise UsageError(
                 f"algo.baseline={self.baseline} needs whole episodes, since only a critic can value the rest "
                 "of one. Set algo.whole_episodes=true or algo.baseline=critic."
+            )
+
+    def check_pairing(self, config: "Config") -> None:
+        if self.baseline in ("starts_mean", "greedy_rollout") and not config.env.decodes:
+            raise UsageError(
+                f"algo.baseline={self.baseline} solves one instance several times, which needs env=tsp, cvrp or "
+                f"problem. With env={config.env.name}, use algo.baseline=critic, moving_average or none."
             )

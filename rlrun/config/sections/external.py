@@ -12,7 +12,7 @@ from rlrun.errors import UsageError
 
 @dataclass(frozen=True)
 class ExternalEnv(EnvConfig):
-    task = "external:ExternalTask"
+    task = "rlrun.training.tasks.external:ExternalTask"
 
     command: Any = key("", "The program and its arguments, as a string or a list. No shell reads it.", path=True)
     timeout: float = key(

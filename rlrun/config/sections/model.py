@@ -1,14 +1,21 @@
 """Keys of the policies."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rlrun.config.keys import Option, key
 from rlrun.errors import UsageError
 
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
+
 
 @dataclass(frozen=True)
 class ModelConfig(Option):
+    # A `module:function` that takes this section, a PolicySpec and whether a critic is wanted, and gives a Policy.
+    builder: ClassVar[str] = "rlrun.training.policies:flat_policy"
+    needs: ClassVar[str | None] = None  # what the observations must hold, as in EnvConfig.may_give
+
     normalize_obs: bool = key(False, "Standardise Box observations (not images) by running statistics.")
     init_log_std: float = key(
         0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
@@ -18,6 +25,14 @@ class ModelConfig(Option):
     def is_small(self) -> bool:
         """Whether it runs fastest on one CPU thread, where a GPU or more threads only add latency."""
         return False
+
+    def check_pairing(self, config: "Config") -> None:
+        env = config.env
+        if self.needs and self.needs not in env.may_give:
+            raise UsageError(
+                f"model={self.kind} needs {self.needs}, which env={env.name} does not give. "
+                f"Use model={env.suited_model}."
+            )
 
 
 @dataclass(frozen=True)
@@ -32,12 +47,17 @@ class MlpModel(ModelConfig):
 
 @dataclass(frozen=True)
 class CnnModel(ModelConfig):
+    needs = "images"
+
     channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1)
     hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1)
 
 
 @dataclass(frozen=True)
 class GraphModel(ModelConfig):
+    builder = "rlrun.training.policies:graph_policy"
+    needs = "a graph"
+
     embed_dim: int = key(64, "Width of the node embeddings.", low=1)
     num_layers: int = key(3, "Self-attention layers in the encoder.", low=1)
     num_heads: int = key(4, "Attention heads; must divide `embed_dim`.", low=1)
@@ -51,7 +71,7 @@ class GraphModel(ModelConfig):
     coordinates: int | None = key(
         None,
         "How many of the first node features are a position, so that attention can weigh distances; "
-        "null is 2 for TSP and CVRP, and otherwise 0.",
+        "null is what the problem declares, 2 for TSP and CVRP, and otherwise 0.",
         low=0,
     )
 

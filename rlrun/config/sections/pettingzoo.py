@@ -31,7 +31,7 @@ def check_policies(policies: Any) -> None:
 
 @dataclass(frozen=True)
 class PettingZooEnv(GymEnv):
-    task = "pettingzoo:PettingZooTask"
+    task = "rlrun.training.tasks.pettingzoo:PettingZooTask"
 
     id: str = key("", "`package.module:Name` or `./file.py:Name` of a parallel env or its factory.", path=True)
     policies: Any = key("separate", POLICIES_DOC)

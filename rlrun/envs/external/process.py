@@ -18,7 +18,7 @@ from pathlib import Path
 
 from rlrun.errors import UsageError
 
-WARDEN = Path(__file__).with_name("warden.py")
+SUPERVISOR = Path(__file__).with_name("supervisor.py")
 REPORT_SECONDS = 10.0
 LAST_LINES = 20
 ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
@@ -73,8 +73,8 @@ class Process:
         link, far_end = socket.socketpair()
         with far_end:
             arguments = [str(far_end.fileno()), str(os.getpid()), str(int(echo)), *words]
-            warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(WARDEN), *arguments],
+            supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(SUPERVISOR), *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
@@ -82,14 +82,14 @@ class Process:
                 pass_fds=[far_end.fileno()],
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
-        assert warden.stdin is not None and warden.stdout is not None
-        self._input, self._output = warden.stdin.fileno(), warden.stdout.fileno()
+        assert supervisor.stdin is not None and supervisor.stdout is not None
+        self._input, self._output = supervisor.stdin.fileno(), supervisor.stdout.fileno()
         os.set_blocking(self._input, False)
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(self._output, select.POLLIN)
         self._writable.register(self._input, select.POLLOUT)
-        self._warden, self._link = warden, link
-        self._finish = weakref.finalize(self, _finish, warden, link, os.getpid())
+        self._supervisor, self._link = supervisor, link
+        self._finish = weakref.finalize(self, _finish, supervisor, link, os.getpid())
         self._ending = Ending()
         self.unread = bytearray()
 
@@ -122,8 +122,8 @@ class Process:
         """End the program and all it started. With a grace, first close its input and let it leave."""
         if self._finish.alive:
             if grace:
-                assert self._warden.stdin is not None
-                self._warden.stdin.close()
+                assert self._supervisor.stdin is not None
+                self._supervisor.stdin.close()
                 leaving = select.poll()
                 leaving.register(self._link, select.POLLIN)
                 leaving.poll(1000 * grace)
@@ -145,7 +145,7 @@ def _wait(poller: "select.poll", deadline: float) -> None:
             raise TimeoutError
 
 
-def _finish(warden: "subprocess.Popen[bytes]", link: socket.socket, owner: int) -> Ending:
+def _finish(supervisor: "subprocess.Popen[bytes]", link: socket.socket, owner: int) -> Ending:
     if os.getpid() != owner:  # a fork's copy of the object must not end the owner's program
         return Ending()
     ending = Ending()
@@ -155,6 +155,6 @@ def _finish(warden: "subprocess.Popen[bytes]", link: socket.socket, owner: int) 
         link.settimeout(REPORT_SECONDS)
         with contextlib.suppress(OSError, ValueError), link.makefile("rb") as report:
             ending = Ending(**json.load(report))
-    with warden:  # closes the pipes and reaps it
-        warden.kill()
+    with supervisor:  # closes the pipes and reaps it
+        supervisor.kill()
     return ending

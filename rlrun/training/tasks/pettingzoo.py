@@ -1,8 +1,8 @@
 """PettingZoo parallel envs."""
 
 from rlrun.config.sections.pettingzoo import PettingZooEnv
-from rlrun.envs.copies import Copies, FaultPolicy
-from rlrun.envs.parallel_copies import ParallelCopies
+from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.parallel_group import ParallelGroup
 from rlrun.training.tasks.gym import GymTask
 from rlrun.training.tasks.stepwise import Seeds
 
@@ -10,6 +10,6 @@ from rlrun.training.tasks.stepwise import Seeds
 class PettingZooTask(GymTask):
     has_agents = True
 
-    def make_copies(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> Copies:
+    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
         assert isinstance(self.config.env, PettingZooEnv)
-        return ParallelCopies(self.maker(purpose), count, seeds, faults, self.config.env.policies)
+        return ParallelGroup(self.maker(purpose), count, seeds, faults, self.config.env.policies)

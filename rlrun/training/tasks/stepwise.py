@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.algos.collector import Collector
-from rlrun.algos.episodes import play_episodes
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Rollout
-from rlrun.algos.step_collector import Horizon, StepCollector
+from rlrun.collect.collector import Collector
+from rlrun.collect.episodes import play_episodes
+from rlrun.collect.rollout import Rollout
+from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.schema import Config
 from rlrun.config.user_code import describe
-from rlrun.envs.copies import Copies, FaultPolicy
-from rlrun.envs.gym_copies import GymCopies
+from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, install_hint
 from rlrun.guards.records import Fault, Warn
 from rlrun.seeding import derive_seed, generator
-from rlrun.training.tasks.task import Actors, Evaluation, Task, Trial
+from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 # Evaluation cuts an episode here if the env has no time limit, or one too far off to wait for.
 UNLIMITED_EPISODE_CUT, LONGEST_TIME_LIMIT = 5_000, 200_000
@@ -34,21 +34,21 @@ class StepTask(Task):
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
-        self._open: dict[str, Copies] = {}
+        self._open: dict[str, EnvGroup] = {}
 
     @abstractmethod
     def maker(self, purpose: str) -> Callable[[], Any]:
         """What builds one env. For `video`, its render() returns RGB frames."""
 
-    def make_copies(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> Copies:
-        return GymCopies(self.maker(purpose), count, seeds, faults)
+    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
+        return GymGroup(self.maker(purpose), count, seeds, faults)
 
-    def copies(self, purpose: str, count: int) -> Copies:
+    def group(self, purpose: str, count: int) -> EnvGroup:
         """Built at first use, and kept until `close`."""
         if purpose not in self._open:
             guards = self.config.guards
             faults = FaultPolicy(guards.enabled, guards.max_env_resets * (guards.on_env_fault == "reset"), self.warn)
-            self._open[purpose] = self.make_copies(purpose, count, self._seeds(purpose, count), faults)
+            self._open[purpose] = self.make_group(purpose, count, self._seeds(purpose, count), faults)
         return self._open[purpose]
 
     def _seeds(self, stream: str, count: int) -> Seeds:
@@ -57,10 +57,10 @@ class StepTask(Task):
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
-        return self.copies("train", self.config.env.num_envs).specs
+        return self.group("train", self.config.env.num_envs).specs
 
     def collector(self, actors: Actors) -> Collector:
-        envs, algo = self.copies("train", self.config.env.num_envs), self.config.algo
+        envs, algo = self.group("train", self.config.env.num_envs), self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
         whole = bool(algo.whole_episodes or algo.baseline != "critic" or envs.delayed_rewards)
@@ -68,27 +68,27 @@ class StepTask(Task):
         return StepCollector(envs, actors, horizon, generator(self.config.seed, "actions", self.ranks.rank))
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
-        with contextlib.closing(self.copies("check", 1)) as envs:
+        with contextlib.closing(self.group("check", 1)) as envs:
             del self._open["check"]
             collector = StepCollector(envs, actors, Horizon(steps, False, steps), generator(self.config.seed, "check"))
             with _purpose("check"):
                 collector.start()
                 return collector.collect().rollouts
 
-    def evaluate(self, actors: Actors, trial: Trial) -> Evaluation:
-        purpose = "test" if trial.final else "validation"
-        envs = self.copies(purpose, min(trial.episodes, self.config.env.num_envs))
-        stream = f"{purpose} at {trial.step}" if trial.step else purpose
+    def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        purpose = "test" if request.final else "validation"
+        envs = self.group(purpose, min(request.episodes, self.config.env.num_envs))
+        stream = f"{purpose} at {request.step}" if request.step else purpose
         envs.seeds = self._seeds(stream, len(envs.copies))
         with _purpose(purpose):
-            episodes, cut = play_episodes(envs, actors, trial.episodes, self._cut(envs), self._noise(stream))
+            episodes, cut = play_episodes(envs, actors, request.episodes, self._cut(envs), self._noise(stream))
         figures: dict[str, Any] = {"mean_episode_length": float(np.mean([episode.length for episode in episodes]))}
         for agent in dict.fromkeys(agent for episode in episodes for agent in episode.by_agent):
             figures[f"return/{agent}"] = float(np.mean([e.by_agent[agent] for e in episodes if agent in e.by_agent]))
         return Evaluation([episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {}))
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
-        envs, frames = self.copies("video", 1), []
+        envs, frames = self.group("video", 1), []
         env = envs.copies[0].env
 
         def capture() -> None:
@@ -104,7 +104,7 @@ class StepTask(Task):
         play_episodes(envs, actors, 1, min(self._cut(envs), MAX_FRAMES), self._noise("test"), capture)
         return frames, float(getattr(env, "metadata", {}).get("render_fps") or 30)
 
-    def _cut(self, envs: Copies) -> int:
+    def _cut(self, envs: EnvGroup) -> int:
         # A cut would lose all of a delayed reward, so such episodes may be as long as in training.
         longest = self.config.algo.max_episode_steps if envs.delayed_rewards else 0
         limit = envs.time_limit if (envs.time_limit or 0) <= LONGEST_TIME_LIMIT else None

@@ -1,6 +1,6 @@
 """What the shared loop needs from each kind of env."""
 
-import importlib
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlrun.algos.backend import Actor
-from rlrun.algos.collector import Collector
 from rlrun.algos.estimators import Estimator, Gae, MovingAverage, Returns
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.rollout import Rollout
+from rlrun.collect.actor import Actor
+from rlrun.collect.collector import Collector
+from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
@@ -24,7 +24,7 @@ Actors = Mapping[str, Actor]  # by policy name
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvalRequest:
     """What an evaluation is asked for."""
 
     final: bool  # fresh episodes or the test set, rather than those that pick the best checkpoint
@@ -69,7 +69,7 @@ class Task(ABC):
         """A little experience for the checks before training, which leaves training's envs and streams alone."""
 
     @abstractmethod
-    def evaluate(self, actors: Actors, trial: Trial) -> Evaluation: ...
+    def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation: ...
 
     def estimator(self, policy: Policy) -> Estimator:
         algo = self.config.algo
@@ -97,12 +97,11 @@ class Task(ABC):
     def close(self) -> None:  # noqa: B027 - optional
         pass
 
-    def trial(self, final: bool, step: int = 0) -> Trial:
+    def eval_request(self, final: bool, step: int = 0) -> EvalRequest:
         wanted = self.config.eval.final_episodes if final else self.config.eval.episodes
-        return Trial(final, self.default_episodes[final] if wanted is None else wanted, step=step)
+        return EvalRequest(final, self.default_episodes[final] if wanted is None else wanted, step=step)
 
 
 def make_task(config: Config, ranks: Ranks, warn: Warn) -> Task:
-    module, _, name = config.env.task.partition(":")
-    task: Task = getattr(importlib.import_module(f"rlrun.training.tasks.{module}"), name)(config, ranks, warn)
+    task: Task = pkgutil.resolve_name(config.env.task)(config, ranks, warn)
     return task

@@ -1,0 +1,1 @@
+"""Collectors: they step envs with actors, and return each policy's experience."""

@@ -1,0 +1,44 @@
+"""What a collector is: the only part of the loop that differs between kinds of env."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlrun.collect.rollout import Rollout
+
+
+@dataclass(frozen=True)
+class Collected:
+    rollouts: dict[str, Rollout]  # by policy
+    steps: int
+    # Of the episodes that ended; `agent_returns` holds those that each agent took part in.
+    returns: Sequence[float]
+    lengths: Sequence[int]
+    agent_returns: dict[str, list[float]] = field(default_factory=dict)
+
+
+class Collector(ABC):
+    @abstractmethod
+    def collect(self) -> Collected: ...
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
+        """Returns the number of env copies that could not be brought back to mid-episode."""
+
+    def start(self) -> None:  # noqa: B027 - optional
+        """Begin a run that has no state to load."""
+
+    def counters(self) -> dict[str, float]:
+        return {}
+
+    def steps_taken(self) -> int:
+        """A count that also rises in mid-collection, to place a fault by."""
+        return 0
+
+    def longest_episode(self) -> int:
+        """Steps of the longest episode still going, if the env has no time limit to end it."""
+        return 0

@@ -1,0 +1,115 @@
+"""Collecting from envs that are stepped one decision at a time, with one agent or several."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlrun.collect.acting import checked_act
+from rlrun.collect.actor import Actor
+from rlrun.collect.collector import Collected, Collector
+from rlrun.collect.rollout import Rollout
+from rlrun.collect.rollout_builder import RolloutBuilder, stacked_masks, stacked_obs
+from rlrun.envs.group import EnvGroup
+from rlrun.guards.records import Record
+
+
+@dataclass(frozen=True)
+class Horizon:
+    steps: int  # per copy; with whole episodes, a copy then plays its episode out
+    whole_episodes: bool
+    max_episode_steps: int
+
+
+class StepCollector(Collector):
+    def __init__(self, envs: EnvGroup, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator) -> None:
+        self.envs, self.actors, self.horizon, self.rng = envs, actors, horizon, rng
+
+    def start(self) -> None:
+        self.envs.start()
+
+    def collect(self) -> Collected:
+        envs, horizon = self.envs, self.horizon
+        builders = {name: RolloutBuilder(buffer.spec.slots) for name, buffer in envs.buffers.items()}
+        teams = [(name, buffer, self.actors[name], builders[name]) for name, buffer in envs.buffers.items()]
+        for actor in self.actors.values():
+            actor.refresh()
+        active, lengths, time = list(range(len(envs.copies))), [horizon.steps] * len(envs.copies), 0
+        # Drawn for many steps at once, since a call costs more than its numbers.
+        noise: dict[str, np.ndarray] = {}
+        while active:
+            actions = {}
+            for name, buffer, actor, builder in teams:
+                if time % horizon.steps == 0:
+                    drawn = buffer.spec.actions.noise(self.rng, horizon.steps * buffer.rows)
+                    noise[name] = drawn.reshape(horizon.steps, buffer.rows, -1)
+                obs, mask = buffer.snapshot()
+                acted = checked_act(actor, envs, obs, mask, noise[name][time % horizon.steps], buffer.live)
+                builder.steps.append((obs, mask, buffer.live.copy(), *acted))
+                actions[name] = acted[0]
+            envs.step(actions, active)
+            for _, buffer, _, builder in teams:
+                builder.rewards.append(buffer.reward.copy())
+                if buffer.endings:
+                    builder.endings += [(time, ending) for ending in buffer.endings]
+                    buffer.endings.clear()
+            time += 1
+            if horizon.whole_episodes:
+                active = self._unfinished(active, time, lengths)
+            elif time == horizon.steps:
+                break
+        rollouts = {name: self._rollout(name, builder, lengths) for name, builder in builders.items()}
+        episodes, envs.finished = envs.finished, []
+        by_agent: dict[str, list[float]] = {}
+        for episode in episodes:
+            for agent, total in episode.by_agent.items():
+                by_agent.setdefault(agent, []).append(total)
+        return Collected(rollouts, sum(lengths), [e.total for e in episodes], [e.length for e in episodes], by_agent)
+
+    def _unfinished(self, active: list[int], time: int, lengths: list[int]) -> list[int]:
+        copies, cap = self.envs.copies, self.horizon.max_episode_steps
+        for index in active:
+            lengths[index] = time
+            if copies[index].length >= cap:
+                record = Record(
+                    "episode_too_long",
+                    f"an episode has not ended after {cap:,} steps, and this run collects whole episodes.",
+                    "Give the env a time limit (the TimeLimit wrapper), raise algo.max_episode_steps, "
+                    "or, unless its rewards come at the end, use algo=ppo or algo=a2c without algo.whole_episodes.",
+                    "env",
+                )
+                raise self.envs.locate(index, record)
+        return [index for index in active if time < self.horizon.steps or copies[index].length]
+
+    def _rollout(self, name: str, builder: RolloutBuilder, lengths: list[int]) -> Rollout:
+        buffer, actor = self.envs.buffers[name], self.actors[name]
+        last_values = checked_act(actor, self.envs, buffer.obs, buffer.mask, None, buffer.live)[2]
+        cut = [(ending.row, *ending.final) for _, ending in builder.endings if ending.final]
+        final_values = []
+        if cut:
+            rows, obs, masks = zip(*cut, strict=True)
+            finals, mask = (
+                {leaf: array[:, 0] for leaf, array in stacked_obs(obs).items()},
+                stacked_masks(masks),
+            )
+            mask = None if mask is None else mask[:, 0]
+            acted = checked_act(actor, self.envs, finals, mask, None, np.ones(len(cut), bool), list(rows))
+            final_values = acted[2].tolist()
+        return builder.rollout(last_values, final_values, lengths if self.horizon.whole_episodes else None)
+
+    def counters(self) -> dict[str, float]:
+        return {"guards/env_resets": self.envs.resets} if self.envs.faults.max_resets else {}
+
+    def steps_taken(self) -> int:
+        return sum(copy.steps for copy in self.envs.copies)
+
+    def longest_episode(self) -> int:
+        return 0 if self.envs.time_limit else max(copy.length for copy in self.envs.copies)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"envs": self.envs.state_dict(), "rng": self.rng.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
+        self.rng.bit_generator.state = state["rng"]
+        return self.envs.load_state_dict(state["envs"], replay)

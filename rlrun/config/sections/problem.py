@@ -1,0 +1,43 @@
+"""Keys of batched tensor problems, such as TSP and CVRP."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rlrun.config.keys import key
+from rlrun.config.sections.env import EnvConfig
+from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
+
+DECODE_MODES = ("greedy", "sample", "multistart", "augment")
+
+
+@dataclass(frozen=True)
+class ProblemEnv(EnvConfig):
+    task = "rlrun.training.tasks.problem:ProblemTask"
+    stepwise = False
+    decodes = True
+    may_give = ("a graph",)
+    suited_model = "graph_attn"
+
+    id: str = key("", "The problem's class, as `package.module:Name` or `./file.py:Name`.", path=True)
+    kwargs: dict[str, Any] = key({}, "Further arguments for the problem.")
+    num_nodes: int = key(20, "Nodes per instance; for CVRP, customers.", low=2)
+    num_starts: int = key(10, "Solutions sampled per instance, each from another first node.", low=1)
+    decode: str = key("greedy", "How evaluation builds solutions.", choices=DECODE_MODES)
+
+    def check(self) -> None:
+        if not self.id:
+            raise UsageError("env=problem needs env.id, such as env.id=./file.py:Name.")
+
+    def check_pairing(self, config: "Config") -> None:
+        if config.algo.baseline == "starts_mean" and self.num_starts < 2:
+            raise UsageError(
+                "algo.baseline=starts_mean needs env.num_starts of at least 2. "
+                "With one start, use algo.baseline=greedy_rollout, critic or moving_average."
+            )
+
+    def hints(self, config: "Config") -> list[str]:
+        hint = f"The MLP trains on env={self.name}, but model=graph_attn is made for it and does far better."
+        return [hint] if config.model.kind == "mlp" else []

@@ -1,0 +1,1 @@
+"""Fields of use. The core finds each through rlrun.config.registry, and imports none of them."""

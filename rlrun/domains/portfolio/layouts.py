@@ -1,0 +1,162 @@
+"""Says which columns of a table hold whose closes: wide, long, Yahoo and yfinance layouts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlrun.domains.portfolio.numbers import holds_numbers
+from rlrun.domains.portfolio.table import Table, plain_name
+from rlrun.errors import UsageError
+
+# Best first. Adjusted closes include splits and dividends.
+_CLOSES = (
+    *("adjclose", "adjustedclose", "adjusted", "closeadj", "closeadjusted", "adjprice", "adjustedprice"),
+    *("close", "closelast", "closeprice", "closingprice", "pxlast", "lastprice"),
+    *("schluss", "schlusskurs", "clôture", "cierre", "收盘", "終値"),
+)
+# These could also be tickers, so they count only where the other columns agree.
+_LOOSE_CLOSES = ("price", "last", "prc", "value", "nav", "kurs")
+_OTHER_FIELDS = ("open", "high", "low", "volume", "vol", "change", "dividends", "stocksplits")
+_TICKER_NAMES = (
+    *("ticker", "tickers", "symbol", "symbols", "tic", "sym", "asset", "stock", "security", "instrument"),
+    *("code", "tscode", "isin", "permno", "name", "company"),
+)
+_ROW_NUMBER_NAMES = ("index", "row", "unnamed0")
+_FRACTION = re.compile(r"\d[.,]\d*[1-9]")
+
+
+@dataclass(frozen=True)
+class Series:
+    """Columns of closes, best first, for one ticker or for a ticker per row."""
+
+    tickers: str | Sequence[str]
+    columns: list[int]
+
+
+def find_series(table: Table) -> tuple[list[Series], list[str]]:
+    """The table's series, and notes on the columns that were left out."""
+    if series := _under_two_headers(table) or _under_joined_names(table):
+        return series, []
+
+    names = _column_names(table)
+    fields = {column: plain_name(name) for column, name in enumerate(names) if column != table.date_column}
+    numeric = [column for column in fields if holds_numbers(table.columns[column])]
+    assets = [c for c in numeric if any(table.columns[c]) and not _numbers_rows(fields[c], table.columns[c])]
+    ticker_column = _find_ticker_column(table, fields, numeric)
+    closes = _best_first({column: fields[column] for column in fields}, _CLOSES)
+    has_bars = sum(field in _OTHER_FIELDS for field in fields.values()) >= 3
+    if not closes and (ticker_column is not None or has_bars or _only_fields(fields, assets)):
+        closes = _best_first(fields, _LOOSE_CLOSES)
+    if ticker_column is not None:
+        others = [column for column in assets if column != ticker_column]
+        if not closes and len(others) == 1 and fields[others[0]] not in _OTHER_FIELDS:
+            closes = others
+        if closes:
+            return [Series(table.columns[ticker_column], closes)], []
+    if closes:
+        return [Series(_file_ticker(table), closes)], []
+    if has_bars or not assets or (ticker_column is not None and _dates_repeat(table)):
+        listed = ", ".join(name for name in names if name)
+        raise UsageError(f"{table.path} has no column of closing prices among: {listed}. Name one Close.")
+
+    notes = []
+    for column in sorted(fields.keys() - set(assets)):
+        if names[column]:
+            notes.append(f"{table.path.name}: left out the column {names[column]}, which holds no prices.")
+        elif column > table.date_column and any(table.columns[column]):
+            notes.append(f"{table.path.name}: left out column {column + 1}, which has no name.")
+    return [Series(names[column], [column]) for column in assets], notes
+
+
+def _column_names(table: Table) -> list[str]:
+    """One field cut from a yfinance table has `Ticker,AAPL,MSFT` above `Date,,`."""
+    names = table.headers[table.names_row]
+    above = table.headers[max(0, table.names_row - 1)]
+    return above if sum(map(bool, names)) == 1 and plain_name(above[table.date_column]) in _TICKER_NAMES else names
+
+
+def _has_fractions(cells: Sequence[str]) -> bool:
+    """Row numbers and numeric tickers have none, which tells them from the prices of INDEX or SYM."""
+    return any(map(_FRACTION.search, cells))
+
+
+def _numbers_rows(field: str, cells: Sequence[str]) -> bool:
+    return not field or (field in _ROW_NUMBER_NAMES and not _has_fractions(cells))
+
+
+def _best_first(fields: dict[int, str], ranking: Sequence[str]) -> list[int]:
+    return [column for wanted in ranking for column, field in fields.items() if field == wanted]
+
+
+def _only_fields(fields: dict[int, str], columns: list[int]) -> bool:
+    return all(fields[column] in _LOOSE_CLOSES + _OTHER_FIELDS for column in columns)
+
+
+def _file_ticker(table: Table) -> str:
+    return re.sub(r"(\.(csv|tsv|txt|dat))?(\.gz)?$", "", table.path.name, flags=re.IGNORECASE)
+
+
+def _dates_repeat(table: Table) -> bool:
+    dates = table.columns[table.date_column]
+    return 3 * len(set(dates)) <= 2 * len(dates)
+
+
+def _find_ticker_column(table: Table, fields: dict[int, str], numeric: list[int]) -> int | None:
+    """A column named like "symbol", or else a column of text that tells a date's rows apart."""
+    for column in _best_first(fields, _TICKER_NAMES):
+        has_close = any(field in _CLOSES + _LOOSE_CLOSES for field in fields.values())
+        cells = table.columns[column]
+        if any(cells) and (column not in numeric or _dates_repeat(table) or (has_close and not _has_fractions(cells))):
+            return column
+    texts = [column for column in fields if column not in numeric and len(set(table.columns[column])) > 1]
+    return texts[0] if texts and _dates_repeat(table) else None
+
+
+def _by_ticker(tickers: dict[int, str], fields: dict[int, str]) -> list[Series]:
+    columns: dict[str, list[int]] = {}
+    for column in _best_first(fields, _CLOSES):
+        columns.setdefault(tickers[column], []).append(column)
+    return [Series(ticker, closes) for ticker, closes in columns.items()]
+
+
+def _under_two_headers(table: Table) -> list[Series]:
+    """yfinance: a row of fields and a row of tickers, in either order. Merged cells leave blanks."""
+    rows = table.headers[max(0, table.names_row - 2) :]
+    for index, row in reversed(list(enumerate(rows))):
+        fields = {c: plain_name(name) for c, name in enumerate(_spread(row)) if c != table.date_column}
+        fields = {c: field for c, field in fields.items() if field in _CLOSES and any(table.columns[c])}
+        if not fields:
+            continue
+        several = len(set(fields.values())) < len(fields)
+        for other in rows[index + 1 : index + 2] + rows[max(0, index - 1) : index]:
+            labelled = plain_name(other[table.date_column]) in _TICKER_NAMES and plain_name(row[0]) != "date"
+            tickers = dict(enumerate(_spread(other)))
+            pairs = {(tickers[column], field) for column, field in fields.items() if tickers[column]}
+            if (labelled or several) and len(pairs) == len(fields):
+                return _by_ticker(tickers, fields)
+    return []
+
+
+def _spread(row: list[str]) -> list[str]:
+    spread = row[:1]
+    for cell in row[1:]:
+        spread.append(cell or spread[-1])
+    return spread
+
+
+def _under_joined_names(table: Table) -> list[Series]:
+    """One header row with names such as AAPL.Close, Close_AAPL or ('Close', 'AAPL')."""
+    names = table.headers[table.names_row]
+    if any(plain_name(name) in _CLOSES for name in names if "(" not in name):
+        return []
+    field = r"(?P<field>adj(?:usted)?[ ._]*close|adjusted|close)"
+    patterns = (
+        rf"[('\s]*{field}[ ._,'(:-]+(?P<ticker>.+?)[')]*",
+        rf"[(']*(?P<ticker>.+?)[ ._,'(:-]+{field}[')]*",
+    )
+    tickers, fields = {}, {}
+    for column, name in enumerate(names):
+        for pattern in patterns:
+            if match := re.fullmatch(pattern, name, re.IGNORECASE):
+                tickers[column], fields[column] = match["ticker"], plain_name(match["field"])
+    return _by_ticker(tickers, fields) if len(set(tickers.values())) > 1 else []

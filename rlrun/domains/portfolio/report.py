@@ -1,0 +1,80 @@
+"""Sets a policy's results beside equal weights: a table, and an equity plot."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rlrun.domains.portfolio.accounts import Day
+
+Figures = dict[str, float | None]
+
+LABELS = {"policy": "Policy", "equal_weight": "Equal weights"}
+_ROWS = (
+    ("total_return", "Return", "{:+.1%}"),
+    ("sharpe", "Sharpe ratio", "{:.2f}"),
+    ("max_drawdown", "Max drawdown", "{:.1%}"),
+    ("turnover", "Daily turnover", "{:.1%}"),
+    ("invested", "Invested", "{:.0%}"),
+)
+
+
+def equity(history: Sequence[Day]) -> np.ndarray:
+    """The value [days + 1] of a portfolio that starts at 1."""
+    return np.exp(np.cumsum([0.0, *(day.log_return for day in history)]))
+
+
+def periods_per_year(dates: np.ndarray) -> float:
+    """252 for trading days, 365 when weekends trade too, 52 for weeks and 12 for months."""
+    spacing = float(np.median(np.diff(dates).astype(np.int64)))
+    if spacing > 4:
+        return float(max(1, round(365.25 / spacing)))
+    return 252.0 if np.is_busday(dates).mean() > 0.9 else 365.0
+
+
+def summarise(history: Sequence[Day], per_year: float) -> Figures:
+    """All after costs. The Sharpe ratio is annualised, with cash at 0, and None where nothing varied."""
+    values = equity(history)
+    returns = np.expm1([day.log_return for day in history])
+    spread = returns.std(ddof=1) if len(returns) > 1 else 0.0
+    return {
+        "total_return": float(values[-1] - 1),
+        "sharpe": float(returns.mean() / spread * np.sqrt(per_year)) if spread > 1e-12 else None,
+        "max_drawdown": float((1 - values / np.maximum.accumulate(values)).max()),
+        "turnover": float(np.mean([day.turnover for day in history])),
+        "invested": float(np.mean([day.invested for day in history])),
+    }
+
+
+def table(title: str, figures: Mapping[str, Figures]) -> list[str]:
+    """Lines of text, with a column for each of LABELS."""
+    width = max(len(title), *(len(label) for _, label, _ in _ROWS))
+    lines = [title.ljust(width) + "".join(f"{label:>15}" for label in LABELS.values())]
+    for key, label, form in _ROWS:
+        cells = ("n/a" if (value := figures[name][key]) is None else form.format(value) for name in LABELS)
+        lines.append(label.ljust(width) + "".join(f"{cell:>15}" for cell in cells))
+    return lines
+
+
+def plot_equity(path: Path, title: str, dates: np.ndarray, histories: Mapping[str, Sequence[Day]]) -> None:
+    """Value above and drawdown below, over `dates` [days + 1]."""
+    from matplotlib.dates import ConciseDateFormatter
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    for (name, label), colour in zip(LABELS.items(), ("tab:blue", "tab:gray"), strict=True):
+        values = equity(histories[name])
+        above.plot(dates, values, color=colour, label=label)
+        below.plot(dates, values / np.maximum.accumulate(values) - 1, color=colour, linewidth=1)
+    above.set_title(title, parse_math=False)
+    above.set_ylabel("Value after costs (start = 1)")
+    above.legend(frameon=False)
+    below.set_ylabel("Drawdown")
+    below.yaxis.set_major_formatter(PercentFormatter(1.0))
+    below.xaxis.set_major_formatter(ConciseDateFormatter(below.xaxis.get_major_locator()))
+    for axes in (above, below):
+        axes.grid(alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,191 @@
+"""Finds the dated table in a text file, whatever its encoding, separator, title and footer."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlrun.domains.portfolio.dates import is_written_date
+from rlrun.domains.portfolio.numbers import is_number
+from rlrun.envs.text_files import encoding_of, open_bytes
+from rlrun.errors import UsageError
+
+_DATE_NAMES = (
+    *("date", "datetime", "tradedate", "tradingdate", "pricedate", "datum", "fecha", "data", "dates"),
+    *("day", "timestamp", "time", "opentime", "dt", "ds", "month", "period", "日期", "日付", "дата"),
+)
+_HEAD_ROWS = 60
+_OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])\s*"[^",;\t|][^"]*$')
+_EXAMPLE = "A price file has a header such as date,AAPL,MSFT and then one row a day."
+
+Row = tuple[int, list[str]]  # the line in the file, counted from 1, and its cells
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text cells, all rows padded to one width. `headers[names_row]` holds the column names."""
+
+    path: Path
+    separator: str
+    headers: list[list[str]]
+    names_row: int
+    date_column: int
+    columns: list[Sequence[str]]
+    lines: Sequence[int]
+    notes: list[str]
+
+    def where(self, index: int) -> str:
+        return f"{self.path}, row {self.lines[index]}"
+
+
+def plain_name(text: str) -> str:
+    """A column name without case, punctuation or a unit: "Adj. Close (USD)" gives "adjclose"."""
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)\W*[(\[].*[)\]]$", "", text).casefold())
+
+
+def read_table(path: Path) -> Table:
+    separator, rows = _split(path, _read_text(path))
+    if len(rows) < 2:
+        raise UsageError(f"{path} has no rows of prices. {_EXAMPLE}")
+    date_column = _find_date_column(path, rows)
+    names_row, start = _find_header(path, rows, date_column)
+    headers = [cells for _, cells in rows[:start]]
+    body, notes = _dated_rows(path, rows[start:], headers, date_column)
+    if not body:
+        raise UsageError(f"{path} has no rows of prices. {_EXAMPLE}")
+
+    # The row that names the dates is short in yfinance's layout, where the rows above name the rest.
+    width = max(date_column + 1, len(headers[names_row]))
+    if sum(map(bool, headers[names_row])) == 1:
+        width = max(width, *map(len, headers[-3:]))
+    short = []
+    for line, cells in body:
+        if len(cells) > width and any(cells[width:]):
+            raise UsageError(
+                f"{path}, row {line}: {len(cells)} cells under a header of {width}. "
+                f"Name every column, and quote numbers that contain {separator!r}."
+            )
+        if len(cells) < width:
+            if any(headers[names_row][len(cells) :]):
+                short.append(line)
+            cells.extend([""] * (width - len(cells)))
+    if short:
+        notes.append(f"{path.name}: {_name_rows(short)} ended early; the last columns count as gaps there.")
+    headers = [[*cells, *[""] * width][:width] for cells in headers]
+    columns: list[Sequence[str]] = [[cells[column] for _, cells in body] for column in range(width)]
+    return Table(path, separator, headers, names_row, date_column, columns, [line for line, _ in body], notes)
+
+
+def _read_text(path: Path) -> str:
+    with open_bytes(path) as file:
+        data: bytes = file.read()
+    return data.decode(encoding_of(path, data, "Save the prices as CSV."), errors="replace")
+
+
+def _split(path: Path, text: str) -> tuple[str, list[Row]]:
+    """The separator, and the rows that hold anything."""
+    lines = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    filled = [line for line in lines if line.strip()]
+    sample = [re.sub('"[^"]*"', "", line) for line in filled[:: max(1, len(filled) // 100)]]
+    # The comma comes last, because it also turns up inside numbers and dates.
+    common = (mark for mark in ";\t|," if 2 * sum(mark in line.strip() for line in sample) > len(sample))
+    separator = next(common, " " if not any("," in line for line in sample) else ",")
+    rows = []
+    for number, line in _join_quoted(lines):
+        if '"' in line or separator == " ":
+            try:
+                cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
+            except csv.Error as error:
+                raise UsageError(f"{path}, row {number}: {error}. {_EXAMPLE}") from error
+        else:
+            cells = line.split(separator)
+        cells = list(map(str.strip, cells))
+        if any(cells):
+            rows.append((number, cells))
+    return separator, rows
+
+
+def _join_quoted(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Numbered records. A quoted cell may span a few lines, but a stray quote swallows no rows."""
+    index = 0
+    while index < len(lines):
+        end = index + 1
+        if lines[index].count('"') % 2 and _OPEN_QUOTE.search(lines[index]):
+            closing = (at for at in range(end, min(end + 5, len(lines))) if lines[at].count('"') % 2)
+            last = next(closing, index)
+            end = end if _OPEN_QUOTE.search(lines[last]) else last + 1
+        yield index + 1, " ".join(lines[index:end])
+        index = end
+
+
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
+def _find_date_column(path: Path, rows: list[Row]) -> int:
+    """The column of written dates; failing that, a column of numbers under a name such as "date"."""
+    sample = [cells for _, cells in rows[:: max(1, len(rows) // 30)]]
+    ranks: dict[int, int] = {}
+    for _, cells in rows[:_HEAD_ROWS]:
+        for column, cell in enumerate(cells):
+            if cell and not cell[0].isdigit() and (name := plain_name(cell)) in _DATE_NAMES:
+                ranks[column] = min(_DATE_NAMES.index(name), ranks.get(column, len(_DATE_NAMES)))
+    written, numbered = [], []
+    for column in range(max(map(len, sample))):
+        with_digits = [text for cells in sample if re.search(r"\d", text := _cell(cells, column))]
+        dates = [text for text in with_digits if is_written_date(text)]
+        if 2 * len(dates) > len(with_digits) and 4 * len(dates) >= len(sample):
+            written.append((ranks.get(column, len(_DATE_NAMES)), -len(set(dates)), column))
+        elif column in ranks and with_digits:
+            numbered.append((ranks[column], 0, column))
+    if not written and not numbered:
+        if not any(map(is_number, rows[-1][1])):
+            raise UsageError(f"{path} has no rows of prices. {_EXAMPLE}")
+        raise UsageError(f"{path} has no column of dates. {_EXAMPLE}")
+    return min(written + [entry for entry in numbered if entry[0] == 0] or numbered)[2]
+
+
+def _find_header(path: Path, rows: list[Row], date_column: int) -> tuple[int, int]:
+    """The index of the row of column names, and of the first row of data."""
+    names_row = None
+    for index, (line, cells) in enumerate(rows):
+        date = _cell(cells, date_column)
+        others = [cell for column, cell in enumerate(cells) if column != date_column]
+        if plain_name(date) in _DATE_NAMES and not any(map(is_written_date, others)):
+            names_row = index
+        elif names_row is not None:
+            if re.search(r"\d", date) or (any(map(is_number, others)) and plain_name(date) != "ticker"):
+                return names_row, index
+        elif is_written_date(date) and any(map(is_number, others)):
+            while index and re.match(r"\d", _cell(rows[index - 1][1], date_column)):
+                index -= 1
+            if index == 0:
+                raise UsageError(f"{path}, row {line}: prices begin with no header above them. {_EXAMPLE}")
+            return index - 1, index
+    raise UsageError(f"{path} has no rows of prices. {_EXAMPLE}")
+
+
+def _dated_rows(path: Path, rows: list[Row], headers: list[list[str]], date_column: int) -> tuple[list[Row], list[str]]:
+    """Leave out remarks, repeated headers and a footer. A row of prices needs its date."""
+    body: list[Row] = []
+    skipped: list[int] = []
+    undated: list[int] = []
+    has_digit = re.compile(r"\d").search
+    for row in rows:
+        line, cells = row
+        date = _cell(cells, date_column)
+        usual = date[:1].isdigit() and len(cells) - cells.count("") > 1
+        if usual or (has_digit(date) and (is_written_date(date) or any(map(is_number, cells)))):
+            if undated:
+                raise UsageError(f"{path}, row {undated[0]}: prices without a date. Add it, or delete the row.")
+            body.append(row)
+        elif cells not in headers:
+            skipped.append(line)
+            if any(map(is_number, cells)):
+                undated.append(line)
+    return body, [f"{path.name}: left out {_name_rows(skipped)}, with no date."] if skipped else []
+
+
+def _name_rows(lines: list[int]) -> str:
+    return f"row {lines[0]}" + (f" and {len(lines) - 1} more" if len(lines) > 1 else "")

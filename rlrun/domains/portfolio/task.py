@@ -1,0 +1,122 @@
+"""The hierarchical portfolio: trained on one period, validated on the next and tested on the last."""
+
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rlrun.algos.ranks import Ranks
+from rlrun.config.schema import Config
+from rlrun.domains.portfolio import report
+from rlrun.domains.portfolio.accounts import Day, equal_weights
+from rlrun.domains.portfolio.env import CONTROLLER, TradingEnv, agent_names
+from rlrun.domains.portfolio.keys import PortfolioEnv
+from rlrun.domains.portfolio.market import Market, Period, generate_prices, split_days
+from rlrun.domains.portfolio.prices import read_prices
+from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.remote import RemoteEnv
+from rlrun.guards.records import Record, Warn
+from rlrun.training.tasks.stepwise import Seeds, StepTask
+from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
+
+
+class PortfolioTask(StepTask):
+    """An episode's return is the controller's: the portfolio's log return."""
+
+    # An evaluation episode is the whole period, and a deterministic policy trades it the same way each time.
+    default_episodes = (1, 1)
+    film = Task.film
+
+    def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
+        super().__init__(config, ranks, warn)
+        assert isinstance(config.env, PortfolioEnv)
+        self.settings = config.env
+        self._histories: dict[str, list[Day]] = {}  # of the latest evaluation, by report.LABELS
+        self._result: dict[str, Any] = {}
+
+    @functools.cached_property
+    def market(self) -> Market:
+        env = self.settings
+        if env.prices is None:
+            return Market.of(generate_prices(env.num_assets, env.days, env.signal, env.market_seed))
+        prices = read_prices(env.prices, env.date_order, env.decimal)
+        if prices.notes:
+            message = "the prices are irregular." + "".join(f"\n    {note}" for note in prices.notes)
+            self.warn(Record("prices_irregular", message, "If any of this is a surprise, check the file.", "env"))
+        return Market.of(prices)
+
+    @functools.cached_property
+    def periods(self) -> dict[Period, range]:
+        return split_days(self.market.prices.dates, self.settings.validation_start, self.settings.test_start)
+
+    def maker(self, purpose: str) -> Callable[[], Any]:
+        env = self.settings
+        if purpose in ("validation", "test"):
+            days = self.periods["test" if purpose == "test" else "validation"]
+            return functools.partial(TradingEnv, self.market, days, env.cost)
+        make = functools.partial(TradingEnv, self.market, self.periods["train"], env.cost, env.episode_days)
+        return make if env.vectorization == "sync" else functools.partial(RemoteEnv, make, env.timeout)
+
+    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
+        envs = ParallelGroup(self.maker(purpose), count, seeds, faults, self.settings.policies, CONTROLLER)
+        if purpose == "train":
+            self._warn_of_untrained(envs)
+        return envs
+
+    def _warn_of_untrained(self, envs: EnvGroup) -> None:
+        listed = self.market.listed[: self.periods["train"].stop].any(axis=0)
+        names = agent_names(self.market)
+        absent = {names[asset] for asset in np.flatnonzero(~listed)}
+        if untrained := [spec.who or "" for spec in envs.specs.values() if absent.issuperset(spec.agents)]:
+            who = ", ".join(untrained)
+            message = f"the training period has no prices for {who}, so they will trade untrained."
+            hint = "Set env.policies=shared, so that all assets use one policy, or a later env.validation_start."
+            self.warn(Record("agent_untrained", message, hint, "env", agent=who))
+
+    def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        evaluation = super().evaluate(actors, request)
+        period: Period = "test" if request.final else "validation"
+        history = self.group(period, 1).copies[0].env.last_history
+        days, dates = self.periods[period][: len(history)], self.market.prices.dates
+        self._histories = {
+            "policy": history,
+            "equal_weight": equal_weights(self.market, days, self.settings.cost),
+        }
+        per_year = report.periods_per_year(dates)
+        self._result = {
+            **report.summarise(history, per_year),
+            "equal_weight": report.summarise(self._histories["equal_weight"], per_year),
+            "period": {"name": period, "start": str(dates[days.start + 1]), "end": str(dates[days.stop])},
+        }
+        if request.final:
+            # A search that ranked its trials by the test period would tune on it.
+            validation = super().evaluate(actors, EvalRequest(False, 1))
+            self._result["validation_return"] = validation.as_dict()["mean_return"]
+        return Evaluation(evaluation.returns, evaluation.figures | self._result)
+
+    def summary(self, result: Mapping[str, Any]) -> list[str]:
+        return report.table(_title(result), {"policy": dict(result), "equal_weight": result["equal_weight"]})
+
+    def report(self, actors: Actors, folder: Path) -> list[Path]:
+        """Of the final evaluation, which has just run."""
+        prices, start = self.market.prices, self.periods["test"].start
+        dates = prices.dates[start : start + len(self._histories["policy"]) + 1]
+        plot, values, text = folder / "equity.png", folder / "equity.csv", folder / "report.txt"
+        source = Path(self.settings.prices).name if self.settings.prices else "generated prices"
+        report.plot_equity(plot, f"{_title(self._result)} ({source})", dates, self._histories)
+        curves = {name: report.equity(history) for name, history in self._histories.items()}
+        pd.DataFrame({"date": dates.astype(str), **curves}).to_csv(values, index=False)
+        lines = [*self.summary(self._result), "", f"Assets: {', '.join(prices.tickers)}."]
+        for name, days in self.periods.items():
+            lines.append(f"{name.capitalize()}: {prices.dates[days.start + 1]} to {prices.dates[days.stop]}.")
+        lines += [f"Cost: {self.settings.cost:.3%} of each trade.", *prices.notes]
+        text.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        return [plot, values, text]
+
+
+def _title(result: Mapping[str, Any]) -> str:
+    return "{name} period, {start} to {end}".format(**result["period"]).capitalize()

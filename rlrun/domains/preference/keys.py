@@ -1,0 +1,58 @@
+"""Keys of preference games and of Nash-MD."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rlrun.config.keys import key
+from rlrun.config.sections.algo import AlgoConfig
+from rlrun.config.sections.env import EnvConfig
+from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
+
+
+@dataclass(frozen=True)
+class PreferenceEnv(EnvConfig):
+    task = "rlrun.domains.preference.task:PreferenceTask"
+    policy_builder = "rlrun.domains.preference.policy:prompt_policy"
+    default_algo = "nash_md"
+    stepwise = False
+    may_give = ()
+
+    data: str | None = key(None, "A JSON Lines or CSV file of comparisons; null is a generated game.", path=True)
+    smoothing: float = key(1.0, "Wins added to each side of every compared pair of `data`.", low=0)
+    num_prompts: int = key(4, "Prompts of the generated game.", low=1)
+    num_responses: int = key(3, "Responses to each prompt of the generated game.", low=3)
+    game_seed: int = key(0, "Fixes the generated game, whatever the run's `seed`.", low=0)
+
+    def hints(self, config: "Config") -> list[str]:
+        if isinstance(config.algo, NashAlgo):
+            return []
+        return [
+            f"algo={config.algo.name} learns the best reply to a uniform opponent, which can be exploited. "
+            "algo=nash_md learns the equilibrium."
+        ]
+
+
+@dataclass(frozen=True)
+class NashAlgo(AlgoConfig):
+    mixture: float = key(
+        0.125, "The reference's weight in the opponent: 0 is self-play, 1 the reference alone.", low=0, high=1
+    )
+    kl_coef: float = key(0.05, "Weight of the KL penalty towards the reference.", low=0)
+    reference: str = key("uniform", "`uniform`, `wins` or a file with prompt, response and probability.", path=True)
+    exploration: float = key(0.5, "Share of responses drawn uniformly; importance weights undo it.", low=0, high=1)
+
+    def check(self) -> None:
+        if self.baseline != "none":
+            raise UsageError(f"algo.baseline={self.baseline} does not apply to algo=nash_md, whose baseline is exact.")
+        if self.normalize_returns:
+            raise UsageError("algo.normalize_returns does not apply to algo=nash_md: preferences lie in [0, 1].")
+
+    def check_pairing(self, config: "Config") -> None:
+        if not isinstance(config.env, PreferenceEnv):
+            raise UsageError(
+                f"algo=nash_md learns from pairwise preferences, which env={config.env.name} does not give. "
+                "Use env=preference, or algo=ppo, a2c or reinforce."
+            )

@@ -1,0 +1,78 @@
+"""One routing problem as a file states it, and a solution in that file's node ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from rlrun.domains.routing.metrics import METRICS
+
+MAX_NODES = 5000
+"""Solving holds the full distance matrix, which takes 200 MB at this size."""
+MAX_MAGNITUDE = 1e12
+"""Beyond this, a tour's cost is no longer exact in float64."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Routes in the file's node ids. A TSP has one route; a CVRP's routes leave out the depot."""
+
+    routes: list[list[int]]
+    cost: float
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """Arrays are in the order of `ids`, and a CVRP's depot comes first."""
+
+    name: str
+    ids: tuple[int, ...]
+    metric: str  # A key of METRICS, or EXPLICIT
+    coordinates: np.ndarray | None = None  # [N, 2 or 3]; for EXPLICIT, only for pictures
+    matrix: np.ndarray | None = None  # [N, N], for EXPLICIT
+    demands: np.ndarray | None = None  # [N], for a CVRP
+    capacity: float = float("inf")
+    labels: tuple[str, ...] | None = None  # The names that a CSV gives its points
+    notes: tuple[str, ...] = ()  # What the file says and the solver does not use
+
+    @property
+    def kind(self) -> str:
+        return "tsp" if self.demands is None else "cvrp"
+
+    def lengths(self, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
+        """The file's own length of each edge, for node indices that broadcast."""
+        if self.matrix is not None:
+            lengths = self.matrix[tails, heads]
+        else:
+            assert self.coordinates is not None
+            lengths = METRICS[self.metric].length(self.coordinates[tails], self.coordinates[heads])
+        return np.where(tails == heads, 0.0, lengths)
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        """[N, N], built by rows so that it needs little more memory than itself."""
+        nodes = np.arange(len(self.ids))
+        distances = np.empty((len(nodes), len(nodes)))
+        for node in nodes:
+            distances[node] = self.lengths(np.asarray(node), nodes)
+        return distances
+
+    def costs(self, tours: np.ndarray) -> np.ndarray:
+        """[...] costs of cycles of node indices [..., T]."""
+        return self.distances[tours, np.roll(tours, -1, axis=-1)].sum(-1)
+
+    def solution(self, tour: Sequence[int] | np.ndarray) -> Solution:
+        """A cycle of node indices, in which a CVRP returns to node 0 between routes."""
+        cycle = np.asarray(tour)
+        cycle = np.roll(cycle, -int(np.argmax(cycle == 0)))
+        cost = float(self.costs(cycle))
+        if self.demands is None:
+            routes = [cycle.tolist()]
+        else:
+            routes = [list(nodes) for away, nodes in groupby(cycle.tolist(), key=bool) if away]
+        return Solution(
+            [[self.ids[node] for node in route] for route in routes],
+            int(cost) if cost.is_integer() else cost,
+        )

@@ -1,0 +1,89 @@
+"""`rlrun solve RUN FILE...`."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rlrun.cli.common import Parser, add_checkpoint_flag, print_json, stdout_to_stderr
+from rlrun.config.schema import Config
+from rlrun.config.sections.problem import DECODE_MODES, ProblemEnv
+from rlrun.config.user_code import load_object
+from rlrun.errors import UsageError, to_stderr
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.stored import stored_config
+
+if TYPE_CHECKING:
+    from rlrun.domains.routing.instance import Instance
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("solve", "Solve TSPLIB, CVRPLIB or CSV files of up to 5,000 nodes with a routing run.")
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    parser.add_argument("--decode", choices=DECODE_MODES, default="augment", help="default: augment")
+    parser.add_argument("--polish", action="store_true", help="improve the best solutions by local search")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write .tour or .sol files and pictures")
+    add_checkpoint_flag(parser)
+    args = parser.parse_intermixed_args(argv)
+    # Every file is judged before any is solved.
+    config = stored_config(RunFolder.open(args.run), (), lambda _: None, needs=("env",))
+    instances = _read_all(args.files, config, args.run)
+    results = []
+    with stdout_to_stderr(args.json):
+        from rlrun.domains.routing.checker import InvalidSolution
+        from rlrun.domains.routing.solve import solve
+        from rlrun.domains.routing.solve_output import OutFolder, as_dict, as_text
+        from rlrun.inference.saved import SavedRun
+
+        saved = SavedRun(args.run, args.checkpoint)
+        (policy,) = saved.policies().values()
+        out = OutFolder(args.out.expanduser()) if args.out else None
+        for file, original in zip(args.files, instances, strict=True):
+            instance = copy.copy(original)  # so that its distance matrix is freed before the next one's
+            try:
+                solved = solve(policy, instance, args.decode, args.polish)
+            except InvalidSolution as error:
+                to_stderr(f"Error: the solution for {file} failed its check: {error}. This is a bug in rlrun.")
+                return 1
+            results.append(as_dict(file, instance, solved, out.save(file, instance, solved) if out else []))
+            if not args.json:
+                print(as_text(results[-1], args.polish), flush=True)
+    if args.json:
+        print_json({"solutions": results, "decode": args.decode, "polish": args.polish})
+    return 0
+
+
+def _read_all(files: Sequence[Path], config: Config, run: Path) -> list["Instance"]:
+    """Names every file that this run cannot solve, not only the first."""
+    from rlrun.domains.routing.files.read import read_instance
+
+    env = config.env
+    kind = getattr(load_object(env.id, "env.id"), "file_kind", None) if isinstance(env, ProblemEnv) else None
+    if not isinstance(env, ProblemEnv) or kind is None:
+        raise UsageError(
+            f"{run} was trained on env={env.name}, and solve needs env=tsp or env=cvrp. "
+            "Train one with experiment=quick_tsp20 or experiment=quick_cvrp20."
+        )
+    trained_nodes = env.num_nodes + (kind == "cvrp")
+    instances, errors = [], []
+    for file in files:
+        try:
+            instance = read_instance(file.expanduser())
+        except UsageError as error:
+            errors.append(str(error))
+            continue
+        if instance.kind != kind:
+            errors.append(
+                f"{file} is a {instance.kind.upper()}, but {run} was trained on {kind.upper()}. "
+                f"Train a policy for it with experiment=quick_{instance.kind}20."
+            )
+        elif config.model.kind != "graph_attn" and len(instance.ids) != trained_nodes:
+            errors.append(
+                f"{file} has {len(instance.ids):,} nodes, but model={config.model.name} fits only the "
+                f"{trained_nodes} that it was trained on. model=graph_attn fits any number."
+            )
+        instances.append(instance)
+    if errors:
+        raise UsageError("\n".join(errors))
+    return instances

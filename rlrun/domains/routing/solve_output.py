@@ -1,0 +1,82 @@
+"""What `rlrun solve` shows and saves."""
+
+import itertools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from rlrun.domains.routing.embedding import picture_points
+from rlrun.domains.routing.files.solutions import SUFFIXES, write_solution
+from rlrun.domains.routing.instance import Instance
+from rlrun.domains.routing.solve import Solved
+from rlrun.errors import UsageError
+
+
+class OutFolder:
+    """Saves each solution beside its picture, under the name of the problem's file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.written: set[Path] = set()
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path).close()
+        except OSError as error:
+            raise UsageError(f"Cannot write to the folder --out {path}: {error.strerror}.") from error
+
+    def save(self, file: Path, instance: Instance, solved: Solved) -> list[Path]:
+        from rlrun.domains.routing.plot import draw_tours, is_own_picture
+
+        stem = Path(file.name.removesuffix(".gz")).stem
+        for name in itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2))):
+            text, picture = self.path / (name + SUFFIXES[instance.kind]), self.path / f"{name}.png"
+            # Only an earlier call's pair is replaced, never a published solution or its picture.
+            free = is_own_picture(picture) if text.exists() else not picture.exists()
+            if free and text not in self.written:
+                break
+        self.written.add(text)
+        title = f"{instance.name}: cost {spell_cost(solved.solution.cost)}"
+        try:
+            write_solution(text, instance, solved.solution)
+            draw_tours(picture, [picture_points(instance)], [solved.tour.tolist()], [title], instance.kind == "cvrp")
+        except OSError as error:
+            raise UsageError(f"Cannot write {error.filename or text}: {error.strerror}.") from error
+        return [text, picture]
+
+
+def spell_cost(cost: float) -> str:
+    return f"{cost:.0f}" if abs(cost) >= 1e7 else f"{cost:.7g}"
+
+
+def as_dict(file: Path, instance: Instance, solved: Solved, written: list[Path]) -> dict[str, Any]:
+    routes = solved.solution.routes
+    result = {
+        "name": instance.name,
+        "file": str(file),
+        "nodes": len(instance.ids),
+        "metric": instance.metric,
+        "cost": solved.solution.cost,
+        "policy_cost": solved.policy_cost,
+        **({"tour": routes[0]} if instance.kind == "tsp" else {"routes": routes}),
+        "notes": list(instance.notes),
+        "written": [str(path) for path in written],
+    }
+    if instance.labels:
+        labels = dict(zip(instance.ids, instance.labels, strict=True))
+        result["labels"] = [labels[node] for node in routes[0]]
+    return result
+
+
+def as_text(result: dict[str, Any], polished: bool) -> str:
+    cost = f"cost {spell_cost(result['cost'])}"
+    if polished:
+        cost += f" polished, {spell_cost(result['policy_cost'])} by the policy alone"
+    lines = [f"{result['name']}: {cost} ({result['nodes']:,} nodes, {result['metric']}, verified)"]
+    lines += [f"  note: {note}" for note in result["notes"]]
+    if result["written"]:
+        lines.append(f"  wrote {' and '.join(result['written'])}")
+    elif "tour" in result:
+        lines.append("  tour: " + (", ".join(result.get("labels", [])) or " ".join(map(str, result["tour"]))))
+    else:
+        lines += [f"  route {n}: {' '.join(map(str, route))}" for n, route in enumerate(result["routes"], 1)]
+    return "\n".join(lines)

@@ -1,0 +1,41 @@
+"""The travelling salesman problem."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrun.domains.routing.plane import PlaneProblem, distance
+
+
+class TspState(NamedTuple):
+    points: Tensor  # [B, N, 2]
+    unvisited: Tensor  # [B, S, N]
+    first: Tensor  # [B, S]
+    current: Tensor
+    visited: int
+
+
+class TSP(PlaneProblem):
+    file_kind = "tsp"
+
+    def draw_instances(self, count: int, rng: Any) -> np.ndarray:
+        return rng.uniform(size=(count, self.num_nodes, 2))
+
+    def start(self, nodes: Tensor, starts: int) -> TspState:
+        none = torch.full((len(nodes), starts), -1, device=nodes.device)
+        return TspState(nodes, nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool), none, none, 0)
+
+    def observe(self, state: TspState) -> dict[str, Tensor]:
+        return {"action_mask": state.unvisited, "current": state.current, "first": state.first}
+
+    def step(self, state: TspState, action: Tensor) -> tuple[TspState, Tensor, Tensor]:
+        first, current = (state.first, state.current) if state.visited else (action, action)
+        length = distance(state.points, current, action)
+        done = state.visited + 1 == state.points.shape[1]
+        if done:
+            length = length + distance(state.points, action, first)
+        unvisited = state.unvisited.scatter(-1, action.unsqueeze(-1), False)
+        following = TspState(state.points, unvisited, first, action, state.visited + 1)
+        return following, -length, torch.full_like(action, done, dtype=torch.bool)

@@ -1,1 +1,0 @@
-"""A controller and one trading agent per asset, on generated or real prices."""

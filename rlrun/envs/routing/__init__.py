@@ -1,1 +1,0 @@
-"""Routing problems: TSP and CVRP as tensors, their files, and local search."""

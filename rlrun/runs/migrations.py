@@ -1,0 +1,27 @@
+"""Reading what earlier formats stored as the present one. Imports no torch."""
+
+from typing import Any
+
+FORMAT = 2  # docs/runs.md describes each
+
+# In format 1, only these problems had a distance bias, and not their subclasses.
+_WITH_COORDINATES = ("rlrun.envs.routing.tsp:TSP", "rlrun.envs.routing.cvrp:CVRP")
+
+
+def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
+    env, model = config.get("env"), config.get("model")
+    if format == 1 and isinstance(env, dict) and isinstance(model, dict):
+        undeclared = model.get("kind") == "graph_attn" and model.get("coordinates") is None
+        if undeclared and env.get("kind") == "problem" and env.get("id") not in _WITH_COORDINATES:
+            model["coordinates"] = 0
+    return config
+
+
+def migrate_checkpoint(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    """`config` is the run's, since format 1 left to it what a checkpoint now says itself."""
+    if checkpoint["format"] == 1:
+        env = config["env"]
+        declared = {"batched": env["kind"] == "problem", "coordinates": 2 * (env.get("id") in _WITH_COORDINATES)}
+        for policy in checkpoint["policies"].values():
+            policy |= declared
+    return checkpoint

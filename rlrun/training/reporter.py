@@ -1,0 +1,102 @@
+"""Everything that a run tells: to the terminal, train.log, metrics.jsonl, run.json and wandb."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rlrun.guards.records import Record
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.metrics import MetricsFile
+from rlrun.runs.tracker import Tracker
+from rlrun.training.display import Display
+
+
+class Reporter:
+    """The reporter of a rank other than 0, which writes nothing and keeps its warnings for rank 0 to collect."""
+
+    def __init__(self) -> None:
+        self.pending: list[Record] = []
+        self.step = 0
+
+    def warn(self, record: Record) -> None:
+        if not any(_same(record.as_dict(), known.as_dict()) for known in self.pending):
+            self.pending.append(record)
+
+    def say(self, text: str) -> None:
+        pass
+
+    def open_metrics(self, last_step: int) -> None:
+        pass
+
+    def row(self, row: Mapping[str, float]) -> None:
+        pass
+
+    def progress(self, steps: int, total: int, speed: float) -> None:
+        pass
+
+
+class RunReporter(Reporter):
+    def __init__(self, folder: RunFolder, display: Display, tracker: Tracker) -> None:
+        super().__init__()
+        self.folder, self.display, self.tracker = folder, display, tracker
+        self.metrics: MetricsFile | None = None
+        self.latest: dict[str, float] = {}
+
+    def log(self, text: str) -> None:
+        # A full disk is reported where it matters, at a checkpoint.
+        with contextlib.suppress(OSError), self.folder.log_file.open("a", encoding="utf-8") as file:
+            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.folder.secrets.scrub(text)}\n")
+
+    def say(self, text: str) -> None:
+        self.log(text)
+        self.display.say(self.folder.secrets.scrub(text))
+
+    def alarm(self, text: str) -> None:
+        self.log(text)
+        self.display.alarm(self.folder.secrets.scrub(text))
+
+    def warn(self, record: Record) -> None:
+        """Each code is reported once for each agent, over all starts of the run."""
+        known = self.folder.record["warnings"]
+        if not any(_same(record.as_dict(), stored) for stored in known):
+            record.step = self.step
+            self.folder.update(warnings=[*known, record.as_dict()])
+            self.alarm(record.as_warning())
+            self.tracker.alert(self.folder.secrets.hide(record.as_dict()), stop=False)
+
+    def open_metrics(self, last_step: int) -> None:
+        self.metrics = MetricsFile(self.folder.metrics_file, last_step)
+
+    def row(self, row: Mapping[str, float]) -> None:
+        assert self.metrics
+        self.metrics.write(row)
+        self.tracker.log(row)
+        self.latest |= row
+
+    def progress(self, steps: int, total: int, speed: float) -> None:
+        line = self.display.progress(steps, total, speed, self.latest.get("train/return"))
+        if line:
+            self.log(line)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """While it lasts, Python's warnings go to train.log and not to the terminal."""
+        with warnings.catch_warnings():
+            warnings.showwarning = self._show_warning
+            # The guards find large values by these overflows, which a caller's filter must not turn into errors.
+            warnings.filterwarnings("ignore", "(overflow|invalid value) encountered", RuntimeWarning, r"rlrun\.")
+            try:
+                yield
+            finally:
+                self.display.close()
+                if self.metrics:
+                    self.metrics.close()
+
+    def _show_warning(self, message: Any, category: Any, filename: str, lineno: int, *_: Any, **__: Any) -> None:
+        self.log(f"{category.__name__} at {filename}:{lineno}: {message}")
+
+
+def _same(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    return all(a.get(key) == b.get(key) for key in ("code", "agent"))

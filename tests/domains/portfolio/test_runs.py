@@ -1,0 +1,112 @@
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import rlrun
+from rlrun.domains.portfolio.env import TradingEnv
+from rlrun.domains.portfolio.market import Market, generate_prices, split_days
+from tests.envs.test_agents import record, rows, weights
+
+SMALL = ["env=portfolio", "env.num_envs=2", "algo.rollout_steps=16", "env.episode_days=10", "total_steps=64"]
+TINY = [*SMALL, "env.num_assets=2", "env.days=200"]
+
+
+def write_prices(path, closes):
+    dates = pd.bdate_range("2020-01-01", periods=len(closes), name="date")
+    pd.DataFrame(closes, dates, ["AAA", "BRK.B"]).to_csv(path)
+    return path
+
+
+def test_the_report_agrees_with_the_loaded_policy_on_the_test_period(train, cli):
+    run = train(*TINY, "eval.episodes=1")
+    market = Market.of(generate_prices(2, 200, 0.25, 0))
+    env, policy = TradingEnv(market, split_days(market.prices.dates)["test"], 0.001), rlrun.load_policy(run.dir)
+    obs, total = env.reset()[0], 0.0
+    while env.agents:
+        obs, rewards, *_ = env.step(policy.act(obs))
+        total += rewards["controller"]
+
+    result, values = record(run)["eval"], pd.read_csv(run.dir / "equity.csv")
+    assert result["mean_return"] == pytest.approx(total, abs=1e-6)
+    assert result["total_return"] == pytest.approx(math.expm1(total), abs=1e-6)
+    assert values["policy"].iloc[-1] == pytest.approx(1 + result["total_return"])
+    assert values["equal_weight"].iloc[-1] == pytest.approx(1 + result["equal_weight"]["total_return"])
+    assert values["date"].iloc[-1] == result["period"]["end"] == str(market.prices.dates[-1])
+    assert result["validation_return"] == rows(run)[-1]["eval/return"] != result["mean_return"]
+    assert "Equal weights" in (run.dir / "report.txt").read_text()
+    assert (run.dir / "equity.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads(cli("eval", run.dir, "--json", "--episodes", 2).stdout).items() >= result.items()
+    assert cli("eval", run.dir, "--video", run.dir / "a.gif").returncode == 2
+
+
+def test_later_periods_reach_neither_training_nor_the_choice_of_checkpoint(train, tmp_path):
+    closes = generate_prices(2, 101, 0.25, 0).closes
+    runs = []
+    for first_changed in (101, 86, 71):  # none, the test period, and the validation period too
+        changed = closes.copy()
+        changed[first_changed:] *= 1.3
+        path = write_prices(tmp_path / f"{first_changed}.csv", changed)
+        runs.append(train(*SMALL, f"env.prices={path}", "eval.episodes=1", "total_steps=640"))
+        torch.testing.assert_close(weights(runs[-1]), weights(runs[0]), rtol=0, atol=0)
+    validation = [record(run)["best"]["mean_return"] for run in runs]
+    assert validation[0] == validation[1] != validation[2]
+    assert record(runs[0])["eval"]["mean_return"] != record(runs[1])["eval"]["mean_return"]
+
+
+@pytest.mark.parametrize("algo", ["a2c", "reinforce"])
+def test_late_listings_and_gaps_train_and_are_reported(train, tmp_path, algo):
+    closes = generate_prices(2, 100, 0.25, 0).closes
+    closes[:90, 1] = closes[93:96, 0] = np.nan
+    run = train(*SMALL, f"algo={algo}", f"env.prices={write_prices(tmp_path / 'p.csv', closes)}")
+    irregular, untrained = record(run)["warnings"]
+    assert run.status == "finished" and "return/BRK.B" in record(run)["eval"]
+    assert "BRK.B (2020-05-06)" in irregular["message"] and "AAA (3 days" in irregular["message"]
+    assert (untrained["code"], untrained["agent"]) == ("agent_untrained", "BRK.B")
+
+
+def test_a_bad_price_ends_with_exit_code_2(cli, tmp_path):
+    path = write_prices(tmp_path / "p.csv", [[1, 1]] * 20 + [[1, 0]])
+    result = cli("env=portfolio", f"env.prices={path}", "logger=none", f"hydra.run.dir={tmp_path}/run")
+    assert result.returncode == 2 and "row 22, BRK.B" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_resuming_with_async_copies_is_exact(train, cli):
+    settings = [*TINY, "optim.schedule=constant", "env.policies=shared"]
+    whole, half = train(*settings, "total_steps=128"), train(*settings)
+    assert cli("resume", half.dir, "total_steps=128", "env.vectorization=async").returncode == 0
+    torch.testing.assert_close(weights(half), weights(whole), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["wide_20_stocks", "long_format", "yahoo_one_ticker"])
+def test_the_shared_price_files_train(train, shared_data, name):
+    run = train(*SMALL, f"env.prices={shared_data}/prices/{name}.csv", "eval.final_episodes=1")
+    assert run.status == "finished" and math.isfinite(record(run)["eval"]["sharpe"])
+
+
+def test_stds_that_run_away_are_bounded_and_the_losses_stay_finite(train):
+    settings = ["algo=a2c", "algo.entropy_coef=5", "algo.rollout_steps=4", "optim.lr=0.05", "total_steps=1200"]
+    run = train(*TINY, *settings)
+    assert run.status == "finished"
+    assert all(math.isfinite(value) for row in rows(run) for value in row.values())
+    exploding = {w["agent"] for w in record(run)["warnings"] if w["code"] == "entropy_exploding"}
+    assert exploding == {"controller", "asset_0", "asset_1"}
+    assert rows(run)[-1]["guards/std_max/controller"] < 8
+
+
+def test_a_short_run_learns_a_strong_signal(train):
+    settings = ["env.num_assets=3", "env.days=3000", "env.signal=0.6", "total_steps=6000"]
+    result = record(train("env=portfolio", "algo=a2c", "optim.lr=3e-3", *settings))["eval"]
+    assert result["sharpe"] > result["equal_weight"]["sharpe"] + 1.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_the_default_run_beats_equal_weights_only_with_the_signal(train, algo):
+    planted, absent = (record(train("env=portfolio", f"algo={algo}", f"env.signal={s}")) for s in (0.25, 0))
+    assert not planted["warnings"]
+    assert planted["eval"]["total_return"] > planted["eval"]["equal_weight"]["total_return"]
+    assert absent["eval"]["sharpe"] < absent["eval"]["equal_weight"]["sharpe"]

@@ -1,0 +1,86 @@
+env:
+  name: gym
+  kind: gym
+  num_envs: 2
+  id: Pendulum-v1
+  kwargs: {}
+  wrappers: []
+  vectorization: sync
+  timeout: 30.0
+model:
+  name: mlp
+  kind: mlp
+  normalize_obs: true
+  init_log_std: 0.0
+  hidden_sizes:
+  - 4
+  activation: tanh
+algo:
+  name: reinforce
+  kind: policy_gradient
+  rollout_steps: 32
+  whole_episodes: true
+  max_episode_steps: 10000
+  minibatch_size: null
+  epochs: 1
+  gamma: 0.99
+  gae_lambda: 1.0
+  clip_range: null
+  target_kl: null
+  entropy_coef: 0.0
+  value_coef: 0.5
+  baseline: moving_average
+  baseline_decay: 0.8
+  baseline_every: 100
+  baseline_instances: 1000
+  normalize_advantages: false
+  normalize_returns: true
+optim:
+  name: adamw
+  kind: adamw
+  lr: 0.003
+  weight_decay: 0.0
+  schedule: linear
+  warmup_iterations: 0
+  decay_start: 0.0
+  max_grad_norm: 0.5
+  betas:
+  - 0.9
+  - 0.999
+  eps: 1.0e-05
+trainer:
+  accelerator: auto
+  devices: 1
+  precision: 32-true
+  threads: null
+  backend: auto
+  max_time: null
+  checkpoint_seconds: 30.0
+  log_every: null
+guards:
+  enabled: true
+  on_env_fault: stop
+  max_skipped_updates: 10
+  max_env_resets: 10
+eval:
+  every: null
+  episodes: 1
+  final_episodes: 2
+  deterministic: true
+  max_episode_steps: null
+logger:
+  name: ''
+  kind: none
+  mode: auto
+  project: rlrun
+  entity: null
+  tags: []
+  group: null
+  dir: null
+  upload_checkpoint: false
+sweep:
+  devices: auto
+  jobs_per_device: 1
+seed: 0
+total_steps: 800
+init_from: null
