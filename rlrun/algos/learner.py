@@ -62,7 +62,7 @@ class Learner:
             raise
         # Only now, so that every update scored the very policy that had acted.
         if self.policy.normalizers:
-            self.policy.observe(batch.observations(), self.ranks.total)
+            self.policy.observe(rollout.observations(), self.ranks.total)
         return metrics | self.estimator.metrics()
 
     def _update(self, batch: Batch) -> dict[str, float]:

@@ -1,12 +1,23 @@
 """The data that flows through one iteration: Rollout, then Targets, then Batch."""
 
 import dataclasses
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rlrun.envs.observations import Arrays
+from rlrun.envs.step_buffer import Ending
+
+
+@dataclass(frozen=True)
+class Sequel:
+    """The states that a rollout's steps reached, where no later step shows them. Rows are instances × slots."""
+
+    obs: Arrays  # [rows, ...], after the last step
+    mask: np.ndarray | None
+    endings: Sequence[tuple[int, Ending]]  # each with its time
 
 
 @dataclass(frozen=True)
@@ -28,12 +39,59 @@ class Rollout:
     valid: np.ndarray
     # For batched problems: the leaves [instances, ...] that a whole episode shares, and that `obs` leaves out.
     static: Arrays | None = None
+    sequel: Sequel | None = None  # for envs that are stepped one decision at a time
+
+    def terminated(self) -> np.ndarray:
+        """Those of `ends` after which nothing follows, as against a time limit."""
+        terminated = self.ends.copy()
+        for time, ending in self.sequel.endings if self.sequel else ():
+            terminated.reshape(len(terminated), -1)[time, ending.row] = not ending.truncated
+        return terminated
+
+    def next_obs(self) -> Arrays:
+        """The observation that each step led to. At an episode's end it is that episode's last."""
+        sequel = self._stepwise()
+        finals = [(time, ending.row, ending.final[0]) for time, ending in sequel.endings if ending.final]
+        return {
+            name: _shifted(array, sequel.obs[name], [(time, row, obs[name]) for time, row, obs in finals])
+            for name, array in self.obs.items()
+        }
+
+    def next_masks(self) -> np.ndarray | None:
+        sequel = self._stepwise()
+        if self.masks is None or sequel.mask is None:
+            return None
+        finals = [(time, ending.row, ending.final[1]) for time, ending in sequel.endings if ending.final]
+        return _shifted(self.masks, sequel.mask, [(t, row, True if mask is None else mask) for t, row, mask in finals])
+
+    def _stepwise(self) -> Sequel:
+        if self.sequel is None:
+            raise ValueError("A batched problem's rollout has no next observations: use its returns")
+        return self.sequel
+
+    def observations(self) -> Arrays:
+        """Every valid observation's leaves as [n, ...], with each static one counted once."""
+        return (self.static or {}) | {name: self.flattened(array) for name, array in self.obs.items()}
+
+    def flattened(self, array: np.ndarray) -> np.ndarray:
+        """The valid entries of a [time, instances, slots, ...] array, as [n, ...]."""
+        return array.reshape(-1, *array.shape[3:]) if self.valid.all() else array[self.valid]
+
+
+def _shifted(array: np.ndarray, last: np.ndarray, finals: Sequence[tuple[int, int, Any]]) -> np.ndarray:
+    shifted = np.concatenate([array[1:].reshape(-1, *last.shape), last[None]])
+    for time, row, final in finals:
+        shifted[time, row : row + 1] = final
+    return shifted.reshape(array.shape)
 
 
 @dataclass(frozen=True)
 class Targets:
+    """What an estimator gives, each shaped like the rollout's rewards."""
+
     advantages: np.ndarray
     values: np.ndarray | None = None  # what the critic should have said
+    extras: Arrays = field(default_factory=dict)  # further columns, for an objective of your own
 
 
 @dataclass(frozen=True)
@@ -51,6 +109,11 @@ class Batch:
     targets: np.ndarray | None
     static: Arrays | None = None
     valid: np.ndarray | None = None
+    # Only a batch that is made `complete` has these.
+    rewards: np.ndarray | None = None
+    terminated: np.ndarray | None = None
+    next_obs: Arrays | None = None
+    extras: Arrays | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -63,17 +126,11 @@ class Batch:
 
         return Batch(*map(taken, vars(self).values()))
 
-    def observations(self) -> Arrays:
-        """Every valid observation's leaves, with each static one counted once."""
-        if self.static is None:
-            return self.obs
-        return self.static | {name: array[self.valid] for name, array in self.obs.items()}
-
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
-def make_batch(rollout: Rollout, targets: Targets) -> Batch:
+def make_batch(rollout: Rollout, targets: Targets, complete: bool = False) -> Batch:
     valid = rollout.valid
     everything = bool(valid.all())
 
@@ -82,7 +139,7 @@ def make_batch(rollout: Rollout, targets: Targets) -> Batch:
             return array.swapaxes(0, 1).reshape(array.shape[1], -1, *array.shape[3:])
         return array.reshape(-1, *array.shape[3:]) if everything else array[valid]
 
-    return Batch(
+    batch = Batch(
         {name: arranged(array) for name, array in rollout.obs.items()},
         None if rollout.masks is None else arranged(rollout.masks),
         arranged(rollout.actions),
@@ -91,4 +148,13 @@ def make_batch(rollout: Rollout, targets: Targets) -> Batch:
         None if targets.values is None else arranged(targets.values),
         rollout.static,
         None if rollout.static is None else arranged(valid),
+    )
+    if not complete:
+        return batch
+    return dataclasses.replace(
+        batch,
+        rewards=arranged(rollout.rewards),
+        terminated=arranged(rollout.terminated()),
+        next_obs={name: arranged(array) for name, array in rollout.next_obs().items()} if rollout.sequel else None,
+        extras={name: arranged(array) for name, array in targets.extras.items()},
     )

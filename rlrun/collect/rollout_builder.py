@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.collect.rollout import Rollout
+from rlrun.collect.rollout import Rollout, Sequel
 from rlrun.envs.observations import Arrays
-from rlrun.envs.step_buffer import Ending
+from rlrun.envs.step_buffer import Ending, StepBuffer
 
 
 class RolloutBuilder:
@@ -17,8 +17,10 @@ class RolloutBuilder:
         self.rewards: list[np.ndarray] = []
         self.endings: list[tuple[int, Ending]] = []
 
-    def rollout(self, last_values: np.ndarray, final_values: list[float], lengths: list[int] | None) -> Rollout:
-        """`final_values` follow the endings that have a final observation.
+    def rollout(
+        self, last: StepBuffer, last_values: np.ndarray, final_values: list[float], lengths: list[int] | None
+    ) -> Rollout:
+        """`final_values` follow the truncated endings.
 
         With whole episodes, `lengths` says how many of the steps each copy took.
         """
@@ -30,8 +32,8 @@ class RolloutBuilder:
         for copy, length in enumerate(lengths or ()):
             valid[length:, copy * self.slots : (copy + 1) * self.slots] = False
         finals = iter(final_values)
-        for time, (row, final, delayed, dropped) in self.endings:
-            next_values[time, row] = next(finals) if final else 0
+        for time, (row, _, delayed, dropped, truncated) in self.endings:
+            next_values[time, row] = next(finals) if truncated else 0
             if delayed is not None:
                 rewards[time + 1 - len(delayed) : time + 1, row] += delayed
             if dropped:
@@ -50,6 +52,7 @@ class RolloutBuilder:
             None if stacked is None else shaped(stacked),
             *(shaped(actions), shaped(log_probs), shaped(values), shaped(next_values)),
             *(shaped(rewards), shaped(ends), shaped(valid)),
+            sequel=Sequel(*last.copied(), self.endings),
         )
 
 

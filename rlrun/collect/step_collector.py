@@ -85,7 +85,7 @@ class StepCollector(Collector):
     def _rollout(self, name: str, builder: RolloutBuilder, lengths: list[int]) -> Rollout:
         buffer, actor = self.envs.buffers[name], self.actors[name]
         last_values = checked_act(actor, self.envs, buffer.obs, buffer.mask, None, buffer.live)[2]
-        cut = [(ending.row, *ending.final) for _, ending in builder.endings if ending.final]
+        cut = [(ending.row, *ending.final) for _, ending in builder.endings if ending.final and ending.truncated]
         final_values = []
         if cut:
             rows, obs, masks = zip(*cut, strict=True)
@@ -96,7 +96,7 @@ class StepCollector(Collector):
             mask = None if mask is None else mask[:, 0]
             acted = checked_act(actor, self.envs, finals, mask, None, np.ones(len(cut), bool), list(rows))
             final_values = acted[2].tolist()
-        return builder.rollout(last_values, final_values, lengths if self.horizon.whole_episodes else None)
+        return builder.rollout(buffer, last_values, final_values, lengths if self.horizon.whole_episodes else None)
 
     def counters(self) -> dict[str, float]:
         return {"guards/env_resets": self.envs.resets} if self.envs.faults.max_resets else {}

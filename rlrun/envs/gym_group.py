@@ -107,7 +107,7 @@ class GymGroup(EnvGroup):
         if not (terminated or truncated):
             return False
         delayed = self._delayed(index, info) if self.delayed_rewards else None
-        buffer.endings.append(Ending(index, None if terminated else final, delayed))
+        buffer.endings.append(Ending(index, final, delayed, truncated=not terminated))
         return True
 
     def _delayed(self, index: int, info: Any) -> np.ndarray:

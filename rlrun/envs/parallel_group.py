@@ -162,7 +162,8 @@ class ParallelGroup(EnvGroup):
                     self.acting[index].append(seat)
                 else:
                     final = None if own is None else self._final(policy, own, mask)
-                    buffer.endings.append(Ending(row, final if truncated and not terminated else None))
+                    cut = final is not None and truncated and not terminated
+                    buffer.endings.append(Ending(row, final, truncated=cut))
                     buffer.live[row] = False
                 buffer.reward[row] = reward = read_reward(_entry(rewards, agent, "reward"), buffer.check)
             except EnvError as error:

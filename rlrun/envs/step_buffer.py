@@ -18,9 +18,10 @@ class Ending(NamedTuple):
     """A row's trajectory stops at this step."""
 
     row: int
-    final: tuple[Arrays, np.ndarray | None] | None = None  # at a time limit: the last observation and mask
+    final: tuple[Arrays, np.ndarray | None] | None = None  # the last observation and mask, if there is one
     rewards: np.ndarray | None = None  # those of the whole episode, from an env that gives them at its end
     dropped: bool = False  # the step was faulty and must be left out
+    truncated: bool = False  # by a time limit, so that a critic values `final`
 
 
 class StepBuffer:
@@ -80,10 +81,14 @@ class StepBuffer:
                     self.obs[leaf.name][row] = 0
                     raise
 
+    def copied(self) -> tuple[Arrays, np.ndarray | None]:
+        return {name: array.copy() for name, array in self.obs.items()}, None if self.mask is None else self.mask.copy()
+
     def snapshot(self) -> tuple[Arrays, np.ndarray | None]:
-        obs = {name: array.copy() for name, array in self.obs.items()}
-        self.history.append(obs)
-        return obs, None if self.mask is None else self.mask.copy()
+        """A copy that also goes into the history."""
+        copy = self.copied()
+        self.history.append(copy[0])
+        return copy
 
     def recent(self, row: int, field: str | None, steps: int) -> list[float]:
         """The last values, up to `steps` of them, of the element that a fault names."""

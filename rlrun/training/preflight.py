@@ -64,7 +64,7 @@ def _review(backend: TorchBackend, rollout: Rollout, thorough: bool) -> Iterator
         return
     policy, spec = backend.policy, backend.policy.spec
     batch = make_batch(rollout, Targets(rollout.rewards))
-    yield from _outside_bounds(spec, batch)
+    yield from _outside_bounds(spec, rollout)
     yield from layer_records(
         policy.network, lambda rows: _outputs(backend, batch.take(np.arange(rows)))[0], len(batch), spec.who
     )
@@ -82,8 +82,8 @@ def _outputs(backend: TorchBackend, batch: Batch) -> tuple[torch.Tensor, torch.T
     return distribution.log_prob(torch.as_tensor(batch.actions)), values
 
 
-def _outside_bounds(spec: PolicySpec, batch: Batch) -> Iterator[Record]:
-    for name, values in batch.observations().items():
+def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:
+    for name, values in rollout.observations().items():
         space = spec.observations.leaves[name].space
         if isinstance(space, spaces.Box):
             slack = 1e-4 * (1 + np.abs(values))

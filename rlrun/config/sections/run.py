@@ -1,6 +1,7 @@
 """Keys of how a run is carried out, guarded, evaluated and logged."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from rlrun.config.keys import Option, Section, key
 
@@ -29,6 +30,7 @@ class TrainerConfig(Section):
     log_every: int | None = key(
         None, "Steps between metric rows; null is 1% of the steps so far, and at least 512.", low=1
     )
+    callbacks: list[Any] = key([], "A list of [parts](extending.md#parts), each a `lightning.Callback`.", path=True)
 
 
 @dataclass(frozen=True)
