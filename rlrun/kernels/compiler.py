@@ -30,7 +30,10 @@ def cpu_features() -> str:
     """The instruction sets that numba compiles for, such as "+avx2,-avx512f"."""
     if numba.config.CPU_FEATURES is not None:
         return numba.config.CPU_FEATURES
-    return numba.core.codegen.get_host_cpu_features()
+    try:
+        return llvmlite.binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every platform
+        return ""
 
 
 def cache_folder(constants: object) -> Path:

@@ -1,8 +1,22 @@
 """AdamW's step on a flat buffer, without the bookkeeping that costs four times the step itself."""
 
+import functools
+from collections.abc import Iterable
+from typing import Any
+
 import torch
+from torch import Tensor
 
 from rlrun.optim.parameters import FlatParameters
+
+
+def adamw(parameters: Iterable[Tensor], **settings: Any) -> torch.optim.AdamW:
+    """torch's AdamW, fused wherever this release of torch can do that."""
+    fused = _trial_steps(direct=False) is not None
+    optimizer = torch.optim.AdamW(parameters, fused=fused, **settings)
+    if not fused:
+        optimizer.register_load_state_dict_post_hook(_unfuse)  # a checkpoint brings its own setting
+    return optimizer
 
 
 def can_step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) -> bool:
@@ -10,19 +24,23 @@ def can_step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) ->
     if type(optimizer) is not torch.optim.AdamW or not flat.weights.is_cpu:
         return False
     group = optimizer.param_groups[0]
-    return group["params"][0] is flat.weights and group["fused"] and not group["amsgrad"]
+    return group["params"][0] is flat.weights and group["fused"] and not group["amsgrad"] and _direct_step_is_right()
 
 
 def step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) -> None:
     """The call that `optimizer.step()` ends in, on the optimizer's own state."""
-    state, group = optimizer.state[flat.weights], optimizer.param_groups[0]
+    _call_kernel(optimizer, flat.weights, flat.gradients)
+
+
+def _call_kernel(optimizer: torch.optim.Optimizer, weights: Tensor, gradients: Tensor) -> None:
+    state, group = optimizer.state[weights], optimizer.param_groups[0]
     if not state:
         optimizer.step()
         return
     state["step"].numpy()[()] += 1
     torch._fused_adamw_(
-        [flat.weights.detach()],
-        [flat.gradients],
+        [weights.detach()],
+        [gradients],
         [state["exp_avg"]],
         [state["exp_avg_sq"]],
         [],
@@ -35,3 +53,31 @@ def step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) -> Non
         amsgrad=False,
         maximize=group["maximize"],
     )
+
+
+def _direct_step_is_right() -> bool:
+    """The kernel is private, so a release of torch may drop it or change what it takes."""
+    own = _trial_steps(direct=True)
+    return own is not None and own == _trial_steps(direct=False)
+
+
+@functools.cache
+def _trial_steps(direct: bool) -> list[float] | None:
+    """Three weights after two fused steps, or None if those fail."""
+    weights = torch.tensor([1.0, -2.0, 3.0], device="cpu")
+    weights.grad = gradients = weights / 7
+    try:
+        optimizer = torch.optim.AdamW([weights], 0.1, (0.8, 0.9), 1e-3, 0.2, fused=True)
+        optimizer.step()
+        if direct:
+            _call_kernel(optimizer, weights, gradients)
+        else:
+            optimizer.step()
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        return None
+    return weights.tolist()
+
+
+def _unfuse(optimizer: torch.optim.Optimizer) -> None:
+    for group in optimizer.param_groups:
+        group["fused"] = False

@@ -1,9 +1,11 @@
 import copy
 
+import pytest
 import torch
 
-from rlrun.optim.adamw import can_step_directly, step_directly
+from rlrun.optim.adamw import _trial_steps, adamw, can_step_directly, step_directly
 from rlrun.optim.parameters import FlatParameters
+from rlrun.optim.stepper import Stepper
 
 
 def test_the_direct_step_is_torchs_own_bit_for_bit():
@@ -27,3 +29,49 @@ def test_other_optimizers_keep_their_own_step():
     assert not can_step_directly(torch.optim.AdamW(flat.named.values(), fused=True), flat)
     assert not can_step_directly(torch.optim.AdamW([flat.weights], fused=True, amsgrad=True), flat)
     assert not can_step_directly(torch.optim.Adam([flat.weights], fused=True), flat)
+
+
+@pytest.fixture
+def new_torch(monkeypatch):
+    yield monkeypatch
+    _trial_steps.cache_clear()
+
+
+def drop_the_kernel(patch):
+    patch.delattr(torch, "_fused_adamw_")
+
+
+def change_its_arguments(patch):
+    kernel = torch._fused_adamw_
+    # torch's own call passes grad_scale, and ours does not.
+    patch.setattr(torch, "_fused_adamw_", lambda *lists, grad_scale, **settings: kernel(*lists, **settings))
+
+
+def change_its_defaults(patch):
+    kernel, scale = torch._fused_adamw_, torch.tensor(2.0)
+    patch.setattr(torch, "_fused_adamw_", lambda *lists, **settings: kernel(*lists, **{"grad_scale": scale} | settings))
+
+
+@pytest.mark.parametrize("change", [drop_the_kernel, change_its_arguments, change_its_defaults])
+def test_a_torch_that_changes_its_private_kernel_continues_with_the_public_step(new_torch, change):
+    def stepper(model):
+        flat = FlatParameters(copy.deepcopy(model))
+        return Stepper(flat, adamw([flat.weights], lr=0.1), None)
+
+    def step(stepper, gradient):
+        stepper.flat.gradients.fill_(gradient)
+        stepper.step(float)
+
+    model = torch.nn.Linear(3, 2)
+    before = stepper(model)
+    step(before, 1.0)
+    weights, state = before.flat.weights.detach().clone(), copy.deepcopy(before.state_dict())
+    step(before, -3.0)
+
+    change(new_torch)
+    _trial_steps.cache_clear()
+    after = stepper(model)
+    after.flat.weights.detach().copy_(weights)
+    after.load_state_dict(state)
+    step(after, -3.0)
+    torch.testing.assert_close(after.flat.weights, before.flat.weights)
