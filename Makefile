@@ -1,37 +1,39 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 TEST_EXTRAS := box2d,dev,mpe,mujoco,onnx,optuna,slurm,video
 
 .PHONY: run test test-slow lint docs constraints
 
 # Overrides go in ARGS: make run ARGS="algo=a2c seed=1"
-run: .venv/.installed
+run: $(VENV)/.installed
 	$(BIN)/python -m rlrun $(ARGS)
 
-test: .venv/.installed-dev
+test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
-test-slow: .venv/.installed-dev
+test-slow: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -m slow $(ARGS)
 
-lint: .venv/.installed-dev
+lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/.installed
+docs: $(VENV)/.installed
 	$(BIN)/python -m rlrun.config.reference > docs/config.md
 
-constraints: .venv/.installed-dev
-	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+# The ray extra needs cloudpickle 2, so that pin is a range.
+constraints: $(VENV)/.installed-dev
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//; s/^cloudpickle==/cloudpickle>=2.2.1,<=/' > constraints.txt
 
-.venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) -e .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
+$(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) -e ".[$(TEST_EXTRAS)]"
 	touch $@

@@ -1,47 +1,22 @@
 """The commands in the docs' bash blocks run, at a tiny size, and their links lead somewhere."""
 
 import re
-import shlex
 import shutil
 import subprocess
 
 import pytest
 
-from rlrun.cli.main import COMMANDS
 from tests.conftest import ROOT
+from tests.doc_commands import blocks, commands, shrunk
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TINY = {"total_steps": 64, "eval.episodes": 1, "eval.final_episodes": 2, "eval.max_episode_steps": 50}
-SET_UP = ("cd", "git", "make", "pip", "source", ".")
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def shrunk(words):
-    if words[:1] == ["resume"]:
-        return [re.sub(r"^total_steps=.*", "total_steps=5000", word) for word in words]
-    if words[:1] and words[0] in COMMANDS:
-        return words
-    words = [word for word in words if word.partition("=")[0] not in TINY]
-    if "-m" in words:
-        # Two jobs show a sweep; each further one costs a start of Python and torch.
-        swept = [i for i, word in enumerate(words) if re.fullmatch(r"[\w.]+=[\w.-]+(,[\w.-]+)+", word)]
-        for position in swept:
-            words[position] = ",".join(words[position].split(",")[: 2 if position == swept[0] else 1])
-        words = [re.sub(r"n_trials=\d+", "n_trials=2", word) for word in words]
-    return [*words, *(f"{key}={value}" for key, value in TINY.items())]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "bash")], ids=lambda page: page.name)
 def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    for line in "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines():
-        words = shlex.split(line, comments=True)
-        if not words or words[0] in SET_UP:
-            continue
+    for line, words in commands(page):
         if words[0] == "g++":
             subprocess.run(words, check=True)
         elif words[0] == "python" and words[1] != "-m":
