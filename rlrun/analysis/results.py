@@ -55,7 +55,7 @@ def read_result(path: Path, metric: str, timed_out: bool) -> Result:
     if not isinstance(seed := config.get("seed"), int):
         raise Unusable("config.yaml is damaged: it has no seed")
     try:
-        settings = Settings.of(config, record)
+        settings = Settings.of(config, record, path)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise Unusable(f"run.json is damaged: {error!r}") from error
     try:

@@ -1,11 +1,12 @@
 """Which settings split runs into groups, which of them make an env, and a short label for each group."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Self
 
 from rlrun.config.validate import flatten
@@ -45,7 +46,7 @@ class Settings:
     typed: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], record: Mapping[str, Any]) -> Self:
+    def of(cls, config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> Self:
         """From the contents of a run's config.yaml and run.json."""
         flat = flatten({str(key): value for key, value in config.items()})
         values = {key: _text(value) for key, value in flat.items() if value != {} and not _under(key, _IGNORED)}
@@ -54,6 +55,10 @@ class Settings:
         seeded = {key: text for key, text in typed.items() if "${seed}" in text and key in values}
         values |= seeded
         for file in (file for file in record.get("files") or [] if file["key"] not in seeded):
+            if "relative" in file and not os.path.exists(file["path"]) and file["key"] in values:
+                place = os.path.normpath(folder.absolute() / file["relative"])  # if it moved with the run
+                if os.path.exists(place):
+                    values[file["key"]] = values[file["key"]].replace(file["path"], place)
             key = file["key"] + _HASH
             values[key] = values.get(key, "") + file["sha256"][:8]
         earlier = _earlier_values(record, constant_rate=flat.get("optim.schedule") == "constant")

@@ -2,7 +2,10 @@
 
 import dataclasses
 import fnmatch
+import os
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rlrun.config.overrides import parse_single
@@ -39,7 +42,7 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
         secret = REDACTED in str(before) or "${oc.env:" in str(before)
         if not asked or secret or value == before or {} in (before, value):
             continue
-        moved = key in files and _named(before) == _named(value)
+        moved = _named(before) == _named(value) if key in files else _only_paths_moved(before, value)
         if not (moved or any(fnmatch.fnmatch(key, pattern) for line in CHANGEABLE for pattern in line.split())):
             raise UsageError(
                 folder.secrets.scrub(f"{key} cannot change from {before} to {value} on resume. ")
@@ -59,3 +62,18 @@ def _named(value: Any) -> str:
     """The class in PLACE:Name. A file may move, but another class is another experiment."""
     name = split_reference(value)[1] if isinstance(value, str) else ""
     return "" if "/" in name else name
+
+
+def _only_paths_moved(before: Any, value: Any) -> bool:
+    """Whether two texts, such as commands, differ only in the folders of files that have left their old place."""
+    if not isinstance(before, str) or not isinstance(value, str):
+        return False
+    try:
+        words = list(zip(shlex.split(before), shlex.split(value), strict=True))
+    except ValueError:
+        return False
+    changed = [(Path(old), Path(new)) for old, new in words if old != new]
+    return bool(changed) and all(
+        old.is_absolute() and old.name == new.name and not os.path.exists(old) and os.path.exists(new)
+        for old, new in changed
+    )
