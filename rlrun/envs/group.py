@@ -3,13 +3,16 @@
 import contextlib
 import hashlib
 import inspect
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlrun.envs.control import EnvControl
+from rlrun.envs.history import History
+from rlrun.envs.info import EpisodeInfo, InfoReader
 from rlrun.envs.spec import PolicySpec
 from rlrun.envs.step_buffer import Ending, StepBuffer
 from rlrun.guards.records import EnvError, Fault, Record, Warn
@@ -33,6 +36,7 @@ class Episode(NamedTuple):
     total: float
     length: int
     by_agent: Mapping[str, float]
+    info: Mapping[str, float] = {}  # the numbers of its last info, and those of env.log_info
 
 
 @dataclass(slots=True)
@@ -45,9 +49,11 @@ class Copy:
     length: int = 0
     total: float = 0.0
     strikes: int = 0
+    info: EpisodeInfo = field(default_factory=EpisodeInfo)  # of the current episode
+    history: History = field(default_factory=History)
 
 
-class EnvGroup(ABC):
+class EnvGroup(EnvControl):
     """Every episode starts from a recorded seed, so that seed and its actions restore or reproduce it.
 
     A copy whose episode ends is restarted within the same `step`, so no step is ever spent on a reset.
@@ -63,6 +69,7 @@ class EnvGroup(ABC):
         self.copies: list[Copy] = []
         self.finished: list[Episode] = []  # for the caller to drain
         self.on_drop: Callable[[Episode], None] | None = None  # told of each episode that a fault ends
+        self.infos = InfoReader()
         self.resets = 0
         try:
             self.copies.extend(Copy(self._made()) for _ in range(count))
@@ -102,6 +109,9 @@ class EnvGroup(ABC):
     def _episode(self, index: int) -> Episode:
         return Episode(index, float(self.copies[index].total), self.copies[index].length, {})
 
+    def _ended(self, index: int) -> Episode:
+        return self._episode(index)._replace(info=self.infos.read(self.copies[index].info))
+
     def step(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> None:
         """Step the `active` copies. `actions` is [rows, width] for each policy and must not change later."""
         self._step(actions, active)
@@ -118,7 +128,7 @@ class EnvGroup(ABC):
             self._restart(index)
 
     def end_episode(self, index: int) -> None:
-        self.finished.append(self._episode(index))
+        self.finished.append(self._ended(index))
         self.copies[index].strikes = 0
         self._restart(index)
 
@@ -135,7 +145,8 @@ class EnvGroup(ABC):
     def reset(self, index: int, seed: int) -> None:
         copy = self.copies[index]
         copy.seed, copy.actions, copy.length, copy.total = seed, [], 0, 0.0
-        result = copy.env.reset(seed=seed)
+        copy.info = EpisodeInfo()
+        result = copy.history.reset(copy.env, seed)
         check_result(result, "reset")
         self._begin(index, *result)
 
@@ -151,13 +162,22 @@ class EnvGroup(ABC):
         """A step went wrong: stop the run, or drop the step and restart the copy."""
         self._survive(index, error)
         if self.on_drop:
-            self.on_drop(self._episode(index))
+            self.on_drop(self._ended(index))
         for buffer in self.buffers.values():
             rows = range(index * buffer.spec.slots, (index + 1) * buffer.spec.slots)
             buffer.endings.extend(Ending(row, dropped=True) for row in rows)
         if attribute(self.copies[index].env, "broken"):
             self._rebuild(self.copies[index])
         self._restart(index)
+
+    def _recover(self, index: int, error: EnvError) -> None:
+        copy = self.copies[index]
+        if not attribute(copy.env, "broken"):  # the same request would fail again
+            raise self.locate(index, error.record())
+        self._survive(index, error)
+        self._rebuild(copy)
+        if copy.history.begun:
+            self._restart(index)
 
     def _survive(self, index: int, error: EnvError) -> None:
         copy = self.copies[index]
@@ -178,6 +198,7 @@ class EnvGroup(ABC):
         with contextlib.suppress(Exception):
             copy.env.close()
         copy.env = self._made()
+        copy.history.behind = True
 
     def _made(self) -> Any:
         try:
@@ -200,33 +221,48 @@ class EnvGroup(ABC):
         return Fault(record, {"episode": self._log(copy), "recent": recent})
 
     def _log(self, copy: Copy) -> dict[str, Any]:
-        complete = len(copy.actions) == copy.length
-        return {"seed": copy.seed, "actions": self._packed(copy.actions) if complete else None}
+        complete = len(copy.actions) == copy.length and copy.history.whole
+        log = {"seed": copy.seed, "actions": self._packed(copy.actions) if complete else None}
+        return log | ({"history": copy.history.state_dict()} if copy.history else {})
 
     def _packed(self, actions: list[Any]) -> Any:
         return list(actions)
 
-    def replay(self, index: int, seed: int, actions: Sequence[Any]) -> None:
+    def replay(self, index: int, seed: int, actions: Sequence[Any], history: Mapping[str, Any] | None = None) -> None:
         """Repeat an episode on one copy, as far as it lasts. Any fault is raised."""
         faults, self.faults = self.faults, FaultPolicy(self.faults.check)
         copy = self.copies[index]
+        if history:
+            self._adopt(copy, history)
+        changes = copy.history.rewind() if history else {}
         try:
             try:
                 self.reset(index, seed)
             except ENV_FAILURES as error:
                 self._survive(index, as_env_error(error, "reset"))
-            for logged in actions:
-                self.step(self._rows(index, logged), [index])
-                if not copy.length:
-                    break
+            for step in range(len(actions) + 1):
+                for change in changes.get(step, ()):
+                    self._change(index, change.is_call, change.name, change.payload)
+                if step < len(actions):
+                    self.step(self._rows(index, actions[step]), [index])
+                    if not copy.length:
+                        break
         finally:
             self.faults = faults
             self.finished.clear()
             for buffer in self.buffers.values():
                 buffer.endings.clear()
 
+    def _adopt(self, copy: Copy, history: Mapping[str, Any]) -> None:
+        """Give a copy a stored history, which its env catches up with when it is next used."""
+        if copy.history:
+            self._rebuild(copy)
+        copy.history = History.stored(history)
+
     def _fingerprint(self, index: int) -> str:
-        digest = hashlib.sha256(repr(self._episode(index)).encode())
+        _, total, length, by_agent, _ = self._episode(index)
+        # Stored checkpoints hold digests of this very text.
+        digest = hashlib.sha256(f"Episode(copy={index}, {total=}, {length=}, {by_agent=})".encode())
         for buffer in self.buffers.values():
             rows = index * buffer.spec.slots + np.arange(buffer.spec.slots)
             rows = rows[buffer.live[rows]]
@@ -245,7 +281,16 @@ class EnvGroup(ABC):
             | self._log(c)
             for i, c in enumerate(self.copies)
         ]
-        return {"copies": copies, "resets": self.resets}
+        return {"copies": copies, "resets": self.resets, "between_episodes": self.between_episodes()}
+
+    def between_episodes(self) -> list[dict[str, Any]]:
+        """What each copy would take into a new episode, were it to begin one now."""
+        return [copy.history.present(copy.env) for copy in self.copies]
+
+    def load_between_episodes(self, histories: Sequence[Mapping[str, Any]]) -> None:
+        for copy, history in zip(self.copies, histories, strict=False):
+            if history:
+                self._adopt(copy, history)
 
     def load_state_dict(self, state: dict[str, Any], replay: bool = True) -> int:
         """Bring each copy back to mid-episode. Returns how many had to begin a fresh episode instead."""
@@ -254,13 +299,16 @@ class EnvGroup(ABC):
             restored = False
             if replay and stored["actions"] is not None:
                 try:
-                    self.replay(index, stored["seed"], stored["actions"])
+                    self.replay(index, stored["seed"], stored["actions"], stored.get("history"))
                     restored = self._fingerprint(index) == stored["fingerprint"]
                 except Fault:
                     self._rebuild(copy)
             copy.steps, copy.episodes, copy.strikes = stored["steps"], stored["episodes"], stored["strikes"]
             if not restored:
                 fresh += 1
+                if "history" in stored:
+                    # After a fault, the env's latest state may be what is wrong with it.
+                    self._adopt(copy, state["between_episodes"][index] if replay else stored["history"])
                 self._restart(index)
         self.resets = state["resets"]
         return fresh

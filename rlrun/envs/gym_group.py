@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.envs.group import MAX_REPLAY_STEPS, EnvGroup, FaultPolicy, attribute, given_mask, shown_action
+from rlrun.envs.info import NO_AGENT
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.envs.step_buffer import Ending
 from rlrun.guards.records import EnvError
@@ -44,6 +45,7 @@ class GymGroup(EnvGroup):
         for_env, logged = self.layout.for_env(rows), rows.tolist()
         shape = self.plain_shape if buffer.mask is None else None
         plain, rewards, given = buffer.obs.get("obs", rows), buffer.reward, buffer.given
+        tally = self.infos.tally if self.infos.reductions else None
         unsent = self._send(for_env, active) if parallel else None
         for index in active:
             copy = copies[index]
@@ -58,6 +60,9 @@ class GymGroup(EnvGroup):
                 if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
                     check_result(result, "step")
                 obs, reward, terminated, truncated, info = result
+                copy.info.last = info
+                if tally:
+                    tally(copy.info, NO_AGENT, info)
                 if (
                     terminated is False
                     and truncated is False

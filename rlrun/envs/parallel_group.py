@@ -15,6 +15,7 @@ from rlrun.envs.group import (
     mask_method,
     shown_action,
 )
+from rlrun.envs.info import NO_AGENT
 from rlrun.envs.spec import PolicySpec
 from rlrun.envs.step_buffer import Ending, StepBuffer
 from rlrun.envs.teams import assign_policies
@@ -147,6 +148,7 @@ class ParallelGroup(EnvGroup):
         newcomers = dict.fromkeys(self.copies[index].env.agents, True)
         infos, masks, returns = infos or {}, self._masks(index), self.returns[index]
         acted, self.acting[index] = self.acting[index], []
+        self._note_infos(index, acted, infos)
         for seat in acted:
             agent, name, policy, buffer, row = seat
             try:
@@ -175,6 +177,18 @@ class ParallelGroup(EnvGroup):
             done = terminations.get(agent) or truncations.get(agent)
             if not done and (agent in obs or str(agent) not in returns):
                 self._admit(index, agent, obs, infos, masks, rewards.get(agent, 0.0))
+
+    def _note_infos(self, index: int, acted: Sequence[Seat], infos: Any) -> None:
+        """Beside the agents' dicts, the infos may hold numbers of the whole env."""
+        episode = self.copies[index].info
+        episode.last = infos
+        for seat in acted:
+            info = infos.get(seat.agent)
+            episode.agents[seat.name] = info if isinstance(info, dict) else None
+        if self.infos.reductions:
+            self.infos.tally(episode, NO_AGENT, infos)
+            for seat in acted:
+                self.infos.tally(episode, seat.name, episode.agents[seat.name])
 
     def _episode(self, index: int) -> Episode:
         returns = dict(self.returns[index])

@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from rlrun.envs.access import unpacked
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 
@@ -67,6 +68,14 @@ class RemoteEnv:
         self._pending = False
         result, self._mask, self.agents = self._receive(self.timeout)
         return result
+
+    def apply_remotely(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(env, *args)`, run by the worker."""
+        if self.broken:
+            raise self._died()
+        self._send("apply", (function, args))
+        self._pending = False
+        return unpacked(self._receive(self.timeout))
 
     def _send(self, call: str, argument: Any) -> None:
         self._started()

@@ -11,13 +11,17 @@ import threading
 import time
 import traceback
 import warnings
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
+from rlrun.envs.access import packed
 from rlrun.envs.group import attribute, mask_method, time_limit
+from rlrun.envs.info import number
 from rlrun.errors import UsageError
+from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
 
 
@@ -32,6 +36,9 @@ def serve(pipe: Connection) -> None:
     with contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext():
         while True:
             call, argument = pipe.recv()
+            if call == "apply":
+                pipe.send(_applied(env, *argument))
+                continue
             try:
                 if call == "reset":
                     random.seed(argument)
@@ -44,6 +51,13 @@ def serve(pipe: Connection) -> None:
             pipe.send_bytes(answer)
 
 
+def _applied(env: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> bytes | Exception:
+    try:
+        return packed(function(env, *args), "An async env's answer")
+    except (EnvError, UsageError) as error:
+        return error
+
+
 def _portable(result: Any) -> Any:
     has_info = isinstance(result, tuple | list) and len(result) > 1 and isinstance(result[-1], dict)
     return (*result[:-1], _needed(result[-1])) if has_info else result
@@ -51,9 +65,16 @@ def _portable(result: Any) -> Any:
 
 def _needed(info: dict[Any, Any]) -> dict[Any, Any]:
     """An info without what rlrun does not read, such as handles that cannot leave the process."""
-    kept = {key: value for key, value in info.items() if key in ("action_mask", "episode_rewards")}
-    nested = {key: _needed(value) for key, value in info.items() if isinstance(value, dict)}
-    return {key: value for key, value in nested.items() if value} | kept
+    kept = {}
+    for key, value in info.items():
+        if key in ("action_mask", "episode_rewards"):
+            kept[key] = value
+        elif isinstance(value, dict):
+            if nested := _needed(value):
+                kept[key] = nested
+        elif (plain := number(value)) is not None:
+            kept[key] = plain
+    return kept
 
 
 def _facts(env: Any) -> dict[str, Any]:

@@ -1,0 +1,137 @@
+"""Reaching an env's attributes, methods and own state, through its wrappers and in whichever process it runs."""
+
+import contextlib
+import inspect
+import io
+import pickle
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+
+from rlrun.errors import UsageError, did_you_mean
+from rlrun.guards.records import EnvError
+from rlrun.guards.values import ENV_FAILURES, as_env_error
+
+# Where the wrappers of Gymnasium and PettingZoo keep what they wrap.
+_INNER = ("env", "aec_env", "unwrapped")
+_ABSENT = object()
+
+
+class MissingAttribute(UsageError, AttributeError):
+    """Neither an env nor any of its wrappers has that name."""
+
+
+def apply(env: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """`function(env, *args)`, run in the process where the env is."""
+    return env.apply_remotely(function, *args) if hasattr(type(env), "apply_remotely") else function(env, *args)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers from the outside in, and then the env."""
+    seen = set()
+    while env is not None and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        inner = (getattr(env, name, None) for name in _INNER)
+        env = next((candidate for candidate in inner if hasattr(candidate, "step")), None)
+
+
+def _defines(layer: Any, name: str) -> bool:
+    """Unlike `hasattr`, false for a wrapper that only passes the name on: setting it there would not reach the env."""
+    return inspect.getattr_static(layer, name, _ABSENT) is not _ABSENT
+
+
+def _owner(env: Any, name: str) -> Any:
+    stack = list(layers(env))
+    owners = [layer for layer in stack if _defines(layer, name)] or [one for one in stack[::-1] if hasattr(one, name)]
+    if not owners:
+        names = {known for layer in stack for known in dir(layer) if not known.startswith("__")}
+        raise MissingAttribute(
+            f"The env {type(stack[-1]).__name__} has no attribute {name!r}, and neither has a wrapper."
+            + (did_you_mean(name, sorted(names)) or " Define it in the env's class or in its __init__.")
+        )
+    return owners[0]
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except ENV_FAILURES as error:
+        blamed = as_env_error(error, name)
+        blamed.hint = f"Check {name} in the env, and what it was given; the traceback follows."
+        raise blamed from error
+
+
+def get_attr(env: Any, name: str) -> Any:
+    with _blaming(name):
+        return getattr(_owner(env, name), name)
+
+
+def set_attr(env: Any, name: str, value: bytes) -> None:
+    with _blaming(name):
+        setattr(_owner(env, name), name, unpacked(value))
+
+
+def call(env: Any, name: str, arguments: bytes) -> Any:
+    found = get_attr(env, name)
+    with _blaming(name):
+        args, kwargs = unpacked(arguments)
+        return found(*args, **kwargs) if callable(found) or args or kwargs else found
+
+
+def _keepers(env: Any) -> list[Any]:
+    """The layers that have a state of their own."""
+    return [layer for layer in layers(env) if _defines(layer, "state_dict") and _defines(layer, "load_state_dict")]
+
+
+def own_state(env: Any) -> bytes | None:
+    """A snapshot of every `state_dict()` in the env and its wrappers, or None if there is none."""
+    with _blaming("state_dict"):
+        states = [layer.state_dict() for layer in _keepers(env)]
+    try:
+        return packed(states, "the env's state_dict()") if states else None
+    except UsageError as error:
+        hint = "Leave handles, such as files, sockets and locks, out of state_dict()."
+        raise EnvError("env_state_invalid", str(error), hint) from error
+
+
+def load_own_state(env: Any, state: bytes) -> None:
+    keepers = _keepers(env)
+    with _blaming("load_state_dict"):
+        states = unpacked(state)
+        for layer, own in zip(keepers, states, strict=True) if len(keepers) == len(states) else ():
+            layer.load_state_dict(own)
+    if len(keepers) != len(states):
+        raise EnvError(
+            "env_state_invalid",
+            f"the run saved a state_dict() for {len(states)} of the env and its wrappers, and {len(keepers)} have one.",
+            "Put them back as they were, or start a new run from these weights with init_from.",
+        )
+
+
+def packed(value: Any, what: str) -> bytes:
+    """A copy that later changes do not touch, with every type and bit as it was."""
+    try:
+        data: bytes = cloudpickle.dumps(value)
+    except Exception as error:
+        raise UsageError(f"{what} cannot be pickled ({error}). Use plain data, such as numbers and arrays.") from error
+    return data
+
+
+def unpacked(data: bytes) -> Any:
+    return _Unpickler(io.BytesIO(data)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # A user's file is imported under a name that ends in a hash of its content, so a repair renames it.
+        if module not in sys.modules and (match := re.fullmatch(r"(.+)_[0-9a-f]{12}", module)):
+            same_file = re.compile(re.escape(match[1]) + "_[0-9a-f]{12}")
+            module = next(filter(same_file.fullmatch, reversed(list(sys.modules))), match[1])
+        return super().find_class(module, name)
