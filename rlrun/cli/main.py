@@ -13,6 +13,8 @@ from rlrun.config.groups import GROUPS, options
 from rlrun.config.registry import Command, domains
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import Fault
+from rlrun.runs.lock import FolderLost
+from rlrun.streams import survive_closed_output
 
 COMMANDS = {
     "check": Command("rlrun.cli.check", "[OVERRIDES]", "try config, env, model and optimizer, without training"),
@@ -27,6 +29,7 @@ _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def run() -> None:
+    survive_closed_output()
     sys.exit(main(sys.argv[1:]))
 
 
@@ -39,6 +42,9 @@ def main(argv: Sequence[str]) -> int:
         return 2
     except Fault as fault:
         print(fault, file=sys.stderr)
+        return 3
+    except FolderLost as error:
+        print(f"Stopped: {error}", file=sys.stderr)
         return 3
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

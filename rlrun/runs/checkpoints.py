@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import shlex
 import shutil
 import warnings
 import zipfile
@@ -16,6 +17,7 @@ import torch
 from rlrun.errors import UsageError
 from rlrun.runs.files import write_atomically
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.lock import check_ours
 from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 
 _ARRAY, _DEQUE = "__ndarray__", "__deque__"
@@ -30,6 +32,7 @@ class DamagedFile(UsageError):
 def save(path: Path, content: Mapping[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save(_plain({**content, "format": FORMAT}), buffer)
+    check_ours(path)
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, buffer.getvalue())
 
@@ -57,6 +60,7 @@ def load_checkpoint(folder: RunFolder, path: Path) -> dict[str, Any]:
 
 def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
     """Write last.ckpt, keeping the one before as previous.ckpt. There is a last.ckpt at every moment."""
+    folder.check()
     last, spare = folder.checkpoints / "last.ckpt", folder.checkpoints / ".previous.partial"
     if last.exists():
         spare.unlink(missing_ok=True)
@@ -75,8 +79,15 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
     `set_aside` renames a damaged last.ckpt, so that the next save does not make it the previous one.
     """
     last, previous = folder.checkpoints / "last.ckpt", folder.checkpoints / "previous.ckpt"
+    again = f"To train it again from step 0: python -m rlrun --config {shlex.quote(str(folder))}/config.yaml"
+    if not last.exists() and previous.exists():
+        content = load_checkpoint(folder, previous)
+        notify(f"{last} is missing. Using {previous.name}, from step {content['steps']:,}.")
+        return content
     if not last.exists():
-        return load_checkpoint(folder, previous) if previous.exists() else None
+        if steps := folder.record.get("steps"):
+            raise UsageError(f"{folder} has trained for {steps:,} steps, but {last} is missing. Put it back. {again}")
+        return None
     try:
         return load_checkpoint(folder, last)
     except DamagedFile as damage:
@@ -86,10 +97,7 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
             if set_aside:
                 last.replace(last.with_suffix(".damaged"))
             return content
-        raise DamagedFile(
-            f"{damage} There is no whole previous checkpoint. To start this run again from step 0, "
-            f"move {folder.checkpoints} away and resume."
-        ) from damage
+        raise DamagedFile(f"{damage} There is no whole previous checkpoint. {again}") from damage
 
 
 def load_newest(folder: RunFolder, notify: Callable[[str], None]) -> dict[str, Any]:

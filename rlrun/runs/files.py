@@ -1,11 +1,18 @@
 """Writing files so that a crash or a full disk leaves the old content or the new, never a mixture."""
 
+import errno
 import json
 import math
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from rlrun.runs.lock import check_ours
+
+T = TypeVar("T")
+STALE_PAUSES = (0.0, 0.1, 0.4, 1.5)  # seconds
 
 
 def short_path(path: Path) -> str:
@@ -14,7 +21,24 @@ def short_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if inside else path)
 
 
+def despite_stale_handles(action: Callable[[], T]) -> T:
+    """On NFS, a file that another machine has just replaced gives ESTALE, and opening it again cures that."""
+    for pause in STALE_PAUSES:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return action()
+
+
 def write_atomically(path: Path, data: bytes) -> None:
+    despite_stale_handles(lambda: _replace(path, data))
+
+
+def _replace(path: Path, data: bytes) -> None:
+    check_ours(path)
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -23,6 +47,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
+        check_ours(path)
         partial.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from error
 

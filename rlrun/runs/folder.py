@@ -11,47 +11,60 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.errors import UsageError
-from rlrun.runs.files import short_path, strict_json, write_atomically
+from rlrun.runs.files import despite_stale_handles, short_path, strict_json, write_atomically
+from rlrun.runs.lock import FolderLost, check_ours, is_locked, locking, lost_folder
 from rlrun.runs.migrations import FORMAT, migrate_config
 
 OUTPUTS = Path("outputs")
 # config.yaml as the run last used it, against which a resume finds the edits made to that file.
 USED_CONFIG = ".config.used"
 _OURS = ("run.json", "config.yaml", "metrics.jsonl", "train.log", "curve.png", "checkpoints", "fault")
+# The entries of run.json that commands rely on, with their types. The last two are null at times.
+_ENTRIES = {"status": str, "steps": int, "warnings": list, "resumes": list, "eval": dict | None, "fault": dict | None}
 
 
 class RunFolder:
+    """The files of one run. Only the process that holds `locked` writes them."""
+
     def __init__(self, path: Path, record: dict[str, Any] | None = None) -> None:
         self.path = path.absolute()  # the working directory may change under a long run
         self.record = record or {}  # the content of run.json
         self.secrets = Secrets()
+        self._has_record = False  # on disk, by this object's doing
         self.metrics_file, self.log_file = self.path / "metrics.jsonl", self.path / "train.log"
         self.checkpoints, self.bundle_file = self.path / "checkpoints", self.path / "fault" / "bundle.pt"
-        self._lock = FileLock(self.path / ".lock")
 
     @classmethod
     def open(cls, path: Path | str) -> "RunFolder":
         path = Path(path).expanduser()
-        if not (path / "run.json").is_file():
+        if not despite_stale_handles((path / "run.json").is_file):
             inside = sorted(path.glob("*/run.json")) if path.is_dir() else []
             hint = f" It holds runs, such as {inside[-1].parent}." if inside else ""
             reason = "it has no run.json" if path.exists() else "it does not exist"
             raise UsageError(f"{path} is not a run folder: {reason}.{hint}")
         try:
-            record = json.loads((path / "run.json").read_bytes())
+            record = json.loads(despite_stale_handles((path / "run.json").read_bytes))
             newer = record["format"] > FORMAT
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except KeyError as error:
+            raise UsageError(f"{path / 'run.json'} is damaged: it has no {error}.") from error
+        except (OSError, ValueError, TypeError, RecursionError) as error:
             raise UsageError(f"{path / 'run.json'} is damaged: {error}.") from error
         if newer:
             raise UsageError(
                 f"{path} has format {record['format']}, written by a newer rlrun; "
                 f"this one reads up to format {FORMAT}. Upgrade rlrun."
             )
+        record = {"warnings": [], "resumes": [], "eval": None, "fault": None} | record
+        for name, kind in _ENTRIES.items():
+            if not isinstance(record.get(name), kind):  # type: ignore[arg-type]
+                raise UsageError(
+                    f"{path / 'run.json'} is damaged: it has no valid {name!r}. Restore the file, or repeat the run "
+                    f"with `python -m rlrun --config {path / 'config.yaml'}`."
+                )
         return cls(path, record)
 
     @classmethod
@@ -72,7 +85,7 @@ class RunFolder:
                 yield folder
             except UsageError:
                 # A config that proves unusable before any step leaves nothing behind to block the next try.
-                if not folder.record.get("steps"):
+                if not folder.record.get("steps") and not lost_folder(folder.path):
                     folder._discard(keep_folder=existed)
                 raise
 
@@ -92,31 +105,23 @@ class RunFolder:
             if path.is_file():
                 path.unlink()
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        try:
-            self._lock.acquire(timeout=0.2)  # long enough to outwait an `is_busy` of another process
-        except Timeout as error:
-            raise UsageError(f"{self} is in use: another process is running it.") from error
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self}: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            self._lock.release()
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return locking(self.path / ".lock", f"{self} is in use: another process is running it.")
 
     def is_busy(self) -> bool:
         """Whether a live process is writing this run."""
-        try:
-            with self._lock.acquire(timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:
-            return False
+        return is_locked(self.path / ".lock")
+
+    def check(self) -> None:
+        """Raises FolderLost once the folder is gone or emptied. `rm RUN/*` leaves the lock in place."""
+        check_ours(self.path)
+        if self._has_record and not despite_stale_handles((self.path / "run.json").exists):
+            raise FolderLost(self.path)
 
     def update(self, **fields: Any) -> None:
         """Change run.json. A field set to None is stored as null."""
+        self.check()
+        self._has_record = True
         self.record |= fields
         text = strict_json(self.secrets.hide(self.record), indent=2)
         write_atomically(self.path / "run.json", f"{text}\n".encode())

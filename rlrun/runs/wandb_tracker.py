@@ -42,6 +42,16 @@ def workers_of(runs: Collection[int]) -> list[int]:
     return [p.pid for p in psutil.process_iter(["cmdline"]) if tuple(p.info["cmdline"] or ())[-2:] in wanted]
 
 
+def _environment(run_id: str, resumed: bool) -> dict[str, str]:
+    """The client's variables. Under a sweep agent it takes a run's address from them, and ignores its arguments."""
+    # The config has taken these as its defaults, so a null there means none.
+    dropped = ["WANDB_NAME", "WANDB_RUN_GROUP", "WANDB_TAGS"]
+    if resumed:
+        dropped += ["WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH"]  # they are about the agent's next run
+    variables = {name: value for name, value in os.environ.items() if name not in dropped}
+    return variables | {"WANDB_RUN_ID": run_id}
+
+
 class WandbTracker(Tracker):
     """One wandb run, whose files go to `directory`/wandb. The jobs of a sweep may share `directory`.
 
@@ -80,6 +90,7 @@ class WandbTracker(Tracker):
                 stdin=worker_input,
                 stdout=worker_output,
                 stderr=subprocess.DEVNULL,
+                env=_environment(run_id, resumed),
                 start_new_session=True,  # Ctrl-C is for the run, which then finishes the worker
             )
         except OSError as error:

@@ -6,6 +6,7 @@ It imports nothing from rlrun, and sees neither the run's command line nor its c
 
 import contextlib
 import gc
+import hashlib
 import json
 import os
 import re
@@ -18,6 +19,9 @@ from typing import IO, Any
 
 POLL_SECONDS = 0.05
 MAX_TAG_LENGTH = 64
+MAX_GROUP_LENGTH = 128
+# wandb holds back an alert whose title it saw within this time, and takes 0 for its default of a minute.
+ALERT_PAUSE_SECONDS = 0.001
 
 SETTINGS: dict[str, Any] = {
     "silent": True,
@@ -55,6 +59,14 @@ def describe(error: BaseException) -> str:
     return sentence[:200].rstrip(".")
 
 
+def shortened(name: str, limit: int) -> str:
+    """At most `limit` bytes. Names that differ only in what is cut off stay apart."""
+    data = name.encode(errors="replace")
+    if len(data) <= limit:
+        return name
+    return f"{data[: limit - 9].decode(errors='ignore')}-{hashlib.sha256(data).hexdigest()[:8]}"
+
+
 class Session:
     """A wandb run. Its public methods are the messages."""
 
@@ -77,6 +89,7 @@ class Session:
         folder.mkdir(parents=True, exist_ok=True)
         self._wandb = wandb = _import_wandb(folder, init_seconds)
         run["tags"] = [str(tag)[:MAX_TAG_LENGTH] for tag in run["tags"] if str(tag)] or None
+        run["group"] = run["group"] and shortened(run["group"], MAX_GROUP_LENGTH)
         settings = {
             **SETTINGS,
             "init_timeout": init_seconds,
@@ -125,7 +138,8 @@ class Session:
         self._run.summary["fault" if stop else f"warnings/{code}"] = record
         text = " ".join(str(record[key]) for key in ("message", "hint") if record.get(key))
         title = f"{'Stopped' if stop else 'Warning'}: {code}"
-        self._run.alert(title[:63], text[:4000], level="ERROR" if stop else "WARN", wait_duration=0)
+        level = "ERROR" if stop else "WARN"
+        self._run.alert(title[:63], text[:4000], level=level, wait_duration=ALERT_PAUSE_SECONDS)
 
     def image(self, name: str, path: str) -> None:
         self._run.log({name: self._wandb.Image(path), "step": max(self._step, self._logged_before)})
@@ -197,7 +211,7 @@ def _messages(file: IO[bytes], parent: int) -> Iterator[tuple[str, dict[str, Any
 
 def main(parent: int) -> None:
     # A scheduler signals every process of a job, and the run still has its last rows to send.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     session = Session(os.fdopen(os.dup(1), "w"), parent)
     os.dup2(2, 1)

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.errors import UsageError, install_hint
+from rlrun.runs.files import write_atomically
+from rlrun.runs.lock import check_ours
 from rlrun.sweep.launch import Launch
 from rlrun.sweep.leases import Pool
 from rlrun.sweep.local import Queue
@@ -36,11 +38,12 @@ class Cluster:
         self.settings = settings
         target = str(settings["_target_"])
         self.name = target.rpartition(".")[2]
+        self.is_slurm = self.name == "SlurmLauncher"
         for package, extra in EXTRAS.items():
             if package in target and not _installed(package):
                 name = package.replace("_", "-")
                 raise UsageError(f"This launcher needs {name}, which is missing. {install_hint(extra)}")
-        if self.name == "SlurmLauncher" and shutil.which("srun") is None:
+        if self.is_slurm and shutil.which("srun") is None:
             raise UsageError("Slurm is not on this machine. To rehearse here, use hydra/launcher=submitit_local.")
         if settings.get("tasks_per_node", 1) != 1 or settings.get("nodes", 1) != 1:
             raise UsageError(
@@ -106,9 +109,9 @@ def _run_batch(
     batch = {
         "launcher": cluster.settings_for(jobs),
         "jobs": list(tickets),
-        "detached": cluster.name == "SlurmLauncher",
+        "detached": cluster.is_slurm,
     }
-    (folder / BATCH_FILE).write_text(json.dumps(batch))
+    write_atomically(folder / BATCH_FILE, json.dumps(batch).encode())
     env = {"RAY_USAGE_STATS_ENABLED": "0", **os.environ}
     command = [sys.executable, "-m", "rlrun.sweep.submit", str(folder)]
     submitter = children.start(command, Path.cwd(), env, log)
@@ -138,6 +141,7 @@ def _follow(
     """Keep the record current while the batch runs, and give the jobs that left no exit code."""
     unsettled = list(jobs)
     while True:
+        check_ours(sweep.folder)
         ending = stop.requested or submitter.poll() is not None
         if stop.requested:
             for ticket in tickets.values():
@@ -148,6 +152,9 @@ def _follow(
             beating = ticket.is_alive()
             if (code := ticket.exit_code()) is not None:
                 settle(sweep, job, code, stop.requested)
+                unsettled.remove(job)
+            elif reason := ticket.why_lost():
+                settle(sweep, job, None, stop.requested, reason)
                 unsettled.remove(job)
             elif beating:
                 alive = True

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from rlrun.runs.lock import check_ours
 from rlrun.sweep.launch import Launch
 from rlrun.sweep.leases import Lease, Pool
 from rlrun.sweep.outcome import settle
@@ -38,6 +39,7 @@ def run_here(sweep: Sweep, queue: Queue, pool: Pool, stop: Stop, show: Callable[
             if not running:
                 return
             time.sleep(POLL_SECONDS)
+            check_ours(sweep.folder)
             if stop.signal is not None and not signalled:
                 signalled = True
                 for process in running:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
+from rlrun.runs.files import despite_stale_handles
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.wandb_tracker import FAILED, UNSENT
 from rlrun.sweep.record import Job, Sweep
@@ -19,14 +20,14 @@ STOP_CODES = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGINT, -signal
 
 
 def has_run(run_dir: Path) -> bool:
-    return (run_dir / "run.json").exists()
+    return despite_stale_handles((run_dir / "run.json").exists)
 
 
 def read_run(run_dir: Path) -> dict[str, Any]:
     """A job's run.json, or nothing when it has none that can be read."""
     try:
         return RunFolder.open(run_dir).record
-    except UsageError:
+    except (UsageError, OSError):
         return {}
 
 
@@ -86,6 +87,8 @@ def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:
         record = Record.from_dict(fault)
         place = record.place() and f"At {record.place()}."
         return " ".join(filter(None, [_sentence(record.message), place, record.hint]))
+    if code == 3 and not run:
+        return "Its folder was deleted or moved while it ran."
     if code == 1 and run.get("error"):
         return _sentence(run["error"])
     if code is not None and code < 0:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rlrun.runs.wandb_tracker import workers_of
 from rlrun.sweep import watchdog
+from rlrun.training.interrupts import stop_signals
 
 POLL_SECONDS = 0.05
 # How long a job has to save its checkpoint before it is killed.
@@ -116,16 +117,19 @@ class Stop:
 
     def _handle(self, number: int, _frame: object) -> None:
         if self.signal is None:
-            self.signal, self._since = number, time.monotonic()
+            self.signal = number if number == signal.SIGINT else signal.SIGTERM
+            self._since = time.monotonic()
         elif number == signal.SIGINT and time.monotonic() - self._since > ECHO_SECONDS:
             self._repeated = True
 
 
 @contextlib.contextmanager
-def catching_signals() -> Iterator[Stop]:
+def catching_signals(outlive_terminal: bool = False) -> Iterator[Stop]:
     stop = Stop()
-    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+    numbers = stop_signals() if threading.current_thread() is threading.main_thread() else []
     previous = {number: signal.signal(number, stop._handle) for number in numbers}
+    if outlive_terminal and signal.SIGHUP in previous:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         yield stop
     finally:

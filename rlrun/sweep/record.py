@@ -2,17 +2,17 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from rlrun.config.secrets import Secrets
 from rlrun.errors import UsageError
-from rlrun.runs.files import write_atomically
+from rlrun.runs.files import despite_stale_handles, write_atomically
+from rlrun.runs.lock import locking
 
 FORMAT = 1
 RECORD = "sweep.json"
@@ -106,13 +106,18 @@ class Sweep:
             "group": self.group,
             "jobs": [vars(job) for job in self.jobs],
         }
-        write_atomically(self.folder / RECORD, json.dumps(self.secrets.hide(record), indent=1).encode())
+        try:
+            write_atomically(self.folder / RECORD, json.dumps(self.secrets.hide(record), indent=1).encode())
+        except OSError as error:
+            # The next save writes the whole record, and `resume` takes each job's state from its run.
+            if error.errno != errno.ESTALE:
+                raise
 
     @classmethod
     def load(cls, folder: Path) -> "Sweep":
         path = folder / RECORD
         try:
-            record = json.loads(path.read_bytes())
+            record = json.loads(despite_stale_handles(path.read_bytes))
             if record["format"] > FORMAT:
                 raise UsageError(f"{path} comes from a newer rlrun. Upgrade rlrun to resume it.")
             primary = record["config"] and Path(record["config"])
@@ -127,17 +132,5 @@ class Sweep:
             ) from error
 
 
-@contextlib.contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """Keep every other process from running the sweep in `folder`."""
-    lock = FileLock(folder / ".sweep.lock", blocking=False)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise UsageError(f"A sweep is running in {folder}. Wait for it, or stop it with Ctrl-C.") from error
-    except OSError as error:
-        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+def locked(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return locking(folder / ".sweep.lock", f"A sweep is running in {folder}. Wait for it, or stop it with Ctrl-C.")

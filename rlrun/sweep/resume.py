@@ -16,7 +16,7 @@ from rlrun.sweep.cluster import withdraw_tickets
 from rlrun.sweep.jobs import merge_secrets
 from rlrun.sweep.outcome import has_run, mean_return, read_run
 from rlrun.sweep.plan import STEERING, Plan, make_plan
-from rlrun.sweep.record import Job, Sweep, holding
+from rlrun.sweep.record import Job, Sweep, locked
 from rlrun.sweep.runner import Result, Runner, search_runner, warn
 
 # The jobs of a sweep that was just killed are still saving their checkpoints.
@@ -25,7 +25,7 @@ PATIENCE_SECONDS = 15.0
 
 def resume(folder: Path, overrides: Sequence[str]) -> Result:
     folder = folder.absolute()
-    with holding(folder):
+    with locked(folder):
         sweep = Sweep.load(folder)
         _wait_for_strays(sweep)
         changes = [line for line in overrides if not _key(line).startswith((*STEERING, "sweep."))]

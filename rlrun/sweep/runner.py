@@ -21,7 +21,7 @@ from rlrun.sweep.local import run_here
 from rlrun.sweep.outcome import has_run
 from rlrun.sweep.plan import Plan, label, make_plan
 from rlrun.sweep.processes import catching_signals
-from rlrun.sweep.record import RECORD, Job, Sources, Sweep, holding
+from rlrun.sweep.record import RECORD, Job, Sources, Sweep, locked
 from rlrun.sweep.search import Search, Space
 
 # Trials at a time on a cluster, whose size is unknown. More at once means that fewer learn from the others.
@@ -57,13 +57,15 @@ class Runner:
         queue = search or grid.Grid(unfinished)
         console = Console(highlight=False)
         console.out(self._opening(sweep, unfinished))
-        with catching_signals() as stop:
+        # Slurm's jobs go on without a terminal, and the sweep with them, since a search has more to submit.
+        with catching_signals(outlive_terminal=bool(self.cluster and self.cluster.is_slurm)) as stop:
             with showing(sweep, stop, console) as show:
                 if self.cluster:
                     cluster = Cluster(self.plan.launcher(sweep.folder))
                     run_on_cluster(sweep, queue, cluster, self.pool, stop, show)
                 else:
                     run_here(sweep, queue, self.pool, stop, show)
+            sweep.save()
             best = search.best() if search else None
             if best:
                 report.save_best(sweep, best)
@@ -114,7 +116,7 @@ def start(overrides: Sequence[str], sources: Sources) -> Result:
     if any(line.lstrip("+").startswith("hydra.run.dir") for line in plan.steering):
         warn(["hydra.run.dir does not apply to a sweep. Its folder is hydra.sweep.dir."])
     folder = _make_folder(plan.folder(runner.samples[0].config))
-    with holding(folder):
+    with locked(folder):
         _refuse_used(folder, jobs)
         group = f"{folder.name}-{secrets.token_hex(3)}"
         return runner.run(Sweep(folder, Path.cwd(), sources, list(overrides), group, jobs), list(jobs))

@@ -40,13 +40,18 @@ def submit(folder: Path) -> None:
     HydraConfig.instance().set_config(config)
     context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
     launcher = Plugins.instance().instantiate_launcher(context, Worker(folder), config)
+    tickets = [Ticket(folder, number) for number in batch["jobs"]]
+    if batch["detached"]:
+        from rlrun.sweep.slurm import wait_for_each_job
+
+        wait_for_each_job(tickets)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for result in launcher.launch([[f"+job={number}"] for number in batch["jobs"]], 0):
             _ = result.return_value  # raises what a worker raised
     except SystemExit:
         if not batch["detached"]:
-            _stop([Ticket(folder, number) for number in batch["jobs"]])
+            _stop(tickets)
         raise
 
 

@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rlrun.runs.files import despite_stale_handles
 from rlrun.sweep.launch import Launch
 
 HEARTBEAT_SECONDS = 1.0
@@ -20,15 +21,18 @@ SILENCE_SECONDS = 70.0
 
 @dataclass
 class Ticket:
+    """One job's files. One that cannot be read for a while is taken to be as it was."""
+
     folder: Path
     number: int
     _last_beat: tuple[str, float] = field(default=("", 0.0), repr=False)
+    _last_read: dict[str, str] = field(default_factory=dict, repr=False)
 
     def issue(self, launch: Launch) -> None:
-        self._file("job").write_text(json.dumps(dataclasses.asdict(launch)))
+        despite_stale_handles(lambda: self._file("job").write_text(json.dumps(dataclasses.asdict(launch))))
 
     def withdraw(self) -> None:
-        self._file("job").unlink(missing_ok=True)
+        self._remove("job")
 
     def launch(self) -> Launch | None:
         """What to run, or None once the ticket is withdrawn."""
@@ -42,7 +46,14 @@ class Ticket:
         """The worker is going: with the job's exit code, or with None when the job is to run again."""
         if code is not None:
             self._write("exit", str(code))
-        self._file("alive").unlink(missing_ok=True)
+        self._remove("alive")
+
+    def give_up(self, reason: str) -> None:
+        """The scheduler has ended the job, and will not start it again."""
+        self._write("lost", reason)
+
+    def why_lost(self) -> str:
+        return self._read("lost")
 
     def exit_code(self) -> int | None:
         return int(text) if (text := self._read("exit")) else None
@@ -59,12 +70,23 @@ class Ticket:
 
     def _read(self, kind: str) -> str:
         try:
-            return self._file(kind).read_text()
+            self._last_read[kind] = despite_stale_handles(self._file(kind).read_text)
         except FileNotFoundError:
-            return ""
+            self._last_read[kind] = ""
+        except OSError:
+            pass
+        return self._last_read.get(kind, "")
 
     def _write(self, kind: str, text: str) -> None:
-        with contextlib.suppress(FileNotFoundError):  # the sweep has ended and removed the folder
-            draft = self._file(f"{kind}.draft")
+        draft = self._file(f"{kind}.draft")
+
+        def write() -> None:
             draft.write_text(text)
             draft.replace(self._file(kind))
+
+        with contextlib.suppress(OSError):  # as when the sweep has ended and removed the folder
+            despite_stale_handles(write)
+
+    def _remove(self, kind: str) -> None:
+        with contextlib.suppress(OSError):
+            despite_stale_handles(self._file(kind).unlink)

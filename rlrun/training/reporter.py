@@ -46,8 +46,10 @@ class RunReporter(Reporter):
 
     def log(self, text: str) -> None:
         # A full disk is reported where it matters, at a checkpoint.
-        with contextlib.suppress(OSError), self.folder.log_file.open("a", encoding="utf-8") as file:
-            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.folder.secrets.scrub(text)}\n")
+        with contextlib.suppress(OSError):
+            self.folder.check()
+            with self.folder.log_file.open("a", encoding="utf-8") as file:
+                file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.folder.secrets.scrub(text)}\n")
 
     def say(self, text: str) -> None:
         self.log(text)
@@ -68,9 +70,17 @@ class RunReporter(Reporter):
 
     def open_metrics(self, last_step: int) -> None:
         self.metrics = MetricsFile(self.folder.metrics_file, last_step)
+        if count := self.metrics.dropped:
+            self.say(
+                f"Dropped {count:,} row{'s' * (count > 1)} of metrics.jsonl, damaged or later than the checkpoint. "
+                f"The rows go on after step {last_step:,}."
+            )
+        elif self.metrics.missing:
+            self.say(f"metrics.jsonl was deleted or emptied, so the curves begin after step {last_step:,}.")
 
     def row(self, row: Mapping[str, float]) -> None:
         assert self.metrics
+        self.folder.check()
         self.metrics.write(row)
         self.tracker.log(row)
         self.latest |= row
@@ -78,6 +88,7 @@ class RunReporter(Reporter):
     def progress(self, steps: int, total: int, speed: float) -> None:
         line = self.display.progress(steps, total, speed, self.latest.get("train/return"))
         if line:
+            self.folder.check()
             self.log(line)
 
     @contextlib.contextmanager

@@ -27,6 +27,18 @@ exec "$@"
 """
 SCONTROL = "#!/bin/bash\n[ $1 = requeue ] && touch requeued\n"
 SACCT = "#!/bin/bash\necho 'JobID|State|NodeList'; echo '77|RUNNING|here'\n"
+# An array of two. A task that is requeued waits for the file `go`, and `states` is what sacct says.
+SBATCH_ARRAY = """#!/bin/bash
+cp "$1" submitted.sh
+echo submitted >>submissions
+export SLURM_ARRAY_JOB_ID=77 SLURM_NTASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_JOB_NUM_NODES=1
+for task in 0 1; do
+  SLURM_ARRAY_TASK_ID=$task SLURM_JOB_ID=7$task setsid bash -c 'bash submitted.sh
+    if [ $SLURM_ARRAY_TASK_ID = 1 ]; then until [ -e go ]; do sleep 0.1; done; bash submitted.sh; fi' >>slurm.log 2>&1 &
+done
+echo Submitted batch job 77
+"""
+SACCT_ARRAY = "#!/bin/bash\necho 'JobID|State|NodeList'; cat states; echo asked >>asked\n"
 
 
 @pytest.fixture
@@ -60,6 +72,39 @@ def test_a_slurm_job_that_is_requeued_saves_and_resumes(bench, slurm):
     script = (bench.root / "submitted.sh").read_text()
     assert "--partition=short" in script
     assert "--cpus-per-task=3" in script
+
+
+@needs_submitit
+@pytest.mark.parametrize("state", ["CANCELLED by 1000", pytest.param("SUSPENDED", marks=pytest.mark.slow)])
+def test_a_cancelled_or_suspended_job_does_not_cost_its_requeued_sibling(bench, slurm, state):
+    (bench.root / "bin/sbatch").write_text(SBATCH_ARRAY)
+    (bench.root / "bin/sacct").write_text(SACCT_ARRAY)
+    (bench.root / "states").write_text("77_0|RUNNING|a\n77_1|RUNNING|b\n")
+    sweep = bench.spawn("hydra/launcher=submitit_slurm", "env.kwargs.do=wait", "seed=0,1")
+    try:
+        bench.wait_until(lambda: len(bench.notes()) == 2 and bench.statuses() == ["running"] * 2)
+        first, second = sorted(bench.notes(), key=lambda start: start["job"])
+        sweep.send_signal(signal.SIGHUP)  # nor does a lost connection
+        os.kill(second["parent"], signal.SIGUSR2)
+        os.kill(first["parent"], signal.SIGSTOP if state == "SUSPENDED" else signal.SIGKILL)
+        (bench.root / "states").write_text(f"77_0|{state}|a\n77_1|PENDING|\n")
+        bench.wait_until(lambda: bench.run_json(1)["status"] == "interrupted")
+        if state == "SUSPENDED":
+            (bench.root / "asked").unlink()
+            bench.wait_until((bench.root / "asked").exists)
+            with pytest.raises(subprocess.TimeoutExpired):
+                sweep.wait(20)  # submitit alone gives up after 15 seconds
+            os.kill(first["parent"], signal.SIGCONT)
+        else:
+            bench.wait_until(lambda: bench.statuses()[0] == "failed")
+            assert bench.jobs()[0]["cause"] == "Slurm ended job 77_0: CANCELLED by 1000."
+        assert bench.statuses()[1] == "running"
+    finally:
+        (bench.root / "go").touch()
+    assert sweep.wait(180) == (state != "SUSPENDED")
+    assert bench.statuses() == ["finished" if state == "SUSPENDED" else "failed", "finished"]
+    assert [start["resumed"] for start in bench.notes() if start["job"] == "1"] == [False, True]
+    assert (bench.root / "submissions").read_text() == "submitted\n"
 
 
 @needs_submitit

@@ -15,7 +15,7 @@ from rlrun.runs.folder import USED_CONFIG
 from rlrun.sweep.display import table
 from rlrun.sweep.machine import Machine
 from rlrun.sweep.processes import ECHO_SECONDS
-from rlrun.sweep.record import Sweep, holding
+from rlrun.sweep.record import Sweep, locked
 
 TWO_AT_ONCE = ("sweep.devices=1", "sweep.jobs_per_device=2")
 
@@ -173,7 +173,7 @@ def test_resume_refuses_what_it_cannot_do_and_changes_nothing(bench):
     ]:
         with pytest.raises(UsageError, match=message):
             bench.resume(line)
-    with holding(bench.folder), pytest.raises(UsageError, match="A sweep is running"):
+    with locked(bench.folder), pytest.raises(UsageError, match="A sweep is running"):
         bench.resume()
     assert (bench.folder / "sweep.json").read_text() == record
     (bench.folder / "sweep.json").write_text(record[:99])
