@@ -25,7 +25,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_checkpoint_flag(parser: Parser) -> None:
-    parser.add_argument("--checkpoint", choices=["last", "best"], default="last", help="default: last")
+    parser.add_argument("--checkpoint", default="last", help="last (the default), best, step_N or a .ckpt file")
 
 
 def positive_int(text: str) -> int:

@@ -16,6 +16,7 @@ class Collected:
     returns: Sequence[float]
     lengths: Sequence[int]
     agent_returns: dict[str, list[float]] = field(default_factory=dict)
+    infos: dict[str, list[float]] = field(default_factory=dict)  # by key, of the episodes that have it
 
 
 class Collector(ABC):

@@ -12,6 +12,7 @@ from rlrun.collect.collector import Collected, Collector
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.rollout_builder import RolloutBuilder, stacked_masks, stacked_obs
 from rlrun.envs.group import EnvGroup
+from rlrun.envs.info import by_key
 from rlrun.guards.records import Record
 
 
@@ -61,11 +62,14 @@ class StepCollector(Collector):
                 break
         rollouts = {name: self._rollout(name, builder, lengths) for name, builder in builders.items()}
         episodes, envs.finished = envs.finished, []
-        by_agent: dict[str, list[float]] = {}
-        for episode in episodes:
-            for agent, total in episode.by_agent.items():
-                by_agent.setdefault(agent, []).append(total)
-        return Collected(rollouts, sum(lengths), [e.total for e in episodes], [e.length for e in episodes], by_agent)
+        return Collected(
+            rollouts,
+            steps=sum(lengths),
+            returns=[episode.total for episode in episodes],
+            lengths=[episode.length for episode in episodes],
+            agent_returns=by_key(episode.by_agent for episode in episodes),
+            infos=by_key(episode.info for episode in episodes),
+        )
 
     def _unfinished(self, active: list[int], time: int, lengths: list[int]) -> list[int]:
         copies, cap = self.envs.copies, self.horizon.max_episode_steps

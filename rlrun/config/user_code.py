@@ -120,7 +120,7 @@ def _references(value: Any, names_file: bool) -> Iterator[str]:
 
 
 def _names_file(entry: Any, in_part: bool) -> bool:
-    return bool(entry == "_target_" or (in_part and entry == "id"))
+    return bool(entry == "_target_" or (in_part and entry in ("id", "wrappers")))
 
 
 def user_files(config: Config) -> Iterator[tuple[str, Path]]:

@@ -22,6 +22,7 @@ CHANGEABLE = (
     "trainer.accelerator trainer.precision trainer.threads trainer.backend trainer.max_time",
     "trainer.checkpoint_seconds trainer.log_every guards.* eval.* logger.* sweep.*",
     "optim.lr optim.schedule optim.warmup_iterations optim.decay_start optim.max_grad_norm",
+    "trainer.stop_at trainer.keep_every env.log_info env.log_info.*",
     "algo.rollout_steps algo.max_episode_steps algo.minibatch_size algo.epochs algo.gamma algo.gae_lambda",
     "algo.clip_range algo.target_kl algo.entropy_coef algo.value_coef algo.normalize_advantages",
     "algo.mixture algo.kl_coef env.vectorization env.timeout env.show_output",

@@ -1,10 +1,14 @@
 """Keys that all environments share, and those of Gymnasium envs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from rlrun.config.keys import Option, key
+from rlrun.errors import UsageError, did_you_mean
+
+REDUCTIONS = ("sum", "mean", "min", "max")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,20 @@ class EnvConfig(Option):
         given = getattr(self, "id", "")
         return Path(given).name if given and self.name == self.kind else self.name
 
+    @property
+    def info_reductions(self) -> Mapping[str, str]:
+        """The keys of an info that are taken over the whole episode, and how."""
+        return {}
+
+    def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvConfig":
+        """This env with the changes of `eval.env`."""
+        if changes:
+            raise UsageError(
+                f"eval.env.{next(iter(changes))} does not apply to env={self.name}, which cannot build another env "
+                "for evaluation. To try a trained policy on other settings, give them to `rlrun eval RUN env.KEY=V`."
+            )
+        return self
+
 
 @dataclass(frozen=True)
 class GymEnv(EnvConfig):
@@ -47,3 +65,41 @@ class GymEnv(EnvConfig):
     )
     vectorization: str = key("sync", "`async` gives each copy a process.", choices=("sync", "async"))
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
+    log_info: dict[str, Any] = key(
+        {}, "Keys of `info` to take over the whole episode and not from its last step: `{KEY: sum|mean|min|max}`."
+    )
+
+    def __post_init__(self) -> None:
+        for name, how in self.log_info.items():
+            if how not in REDUCTIONS:
+                raise UsageError(
+                    f"env.log_info.{name} must be one of {', '.join(REDUCTIONS)}, not {how!r}."
+                    + did_you_mean(str(how), REDUCTIONS)
+                )
+
+    @property
+    def info_reductions(self) -> Mapping[str, str]:
+        return self.log_info
+
+    def for_evaluation(self, changes: Mapping[str, Any]) -> "GymEnv":
+        for name in changes.keys() - {"kwargs", "wrappers"}:
+            raise UsageError(
+                f"Unknown key eval.env.{name}. The evaluation env takes eval.env.kwargs and eval.env.wrappers; "
+                "its own arguments go under eval.env.kwargs."
+            )
+        kwargs, wrappers = changes.get("kwargs"), changes.get("wrappers")
+        if not isinstance(kwargs, Mapping | None):
+            raise UsageError(f"eval.env.kwargs must be a mapping, as in eval.env.kwargs.NAME=VALUE, not {kwargs!r}.")
+        if not isinstance(wrappers, list | None):
+            raise UsageError(f"eval.env.wrappers must be a list, as in 'eval.env.wrappers=[{wrappers}]'.")
+        wrappers = self.wrappers if wrappers is None else wrappers
+        return replace(self, kwargs=_merged(self.kwargs, kwargs or {}), wrappers=wrappers)
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in changes.items():
+        old = base.get(name)
+        nested = isinstance(old, Mapping) and isinstance(value, Mapping) and "_target_" not in value
+        merged[name] = _merged(base[name], value) if nested else value
+    return merged
