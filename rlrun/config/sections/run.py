@@ -1,9 +1,14 @@
 """Keys of how a run is carried out, guarded, evaluated and logged."""
 
+import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlrun.config.keys import Option, Section, key
+from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,12 @@ class TrainerConfig(Section):
         None, "Steps between metric rows; null is 1% of the steps so far, and at least 512.", low=1
     )
     callbacks: list[Any] = key([], "A list of [parts](extending.md#parts), each a `lightning.Callback`.", path=True)
+    stop_at: float | None = key(None, "Finish once an evaluation's `eval.metric` reaches this value.")
+    keep_every: int | None = key(None, "Keep the weights every so many steps, as `checkpoints/step_N.ckpt`.", low=1)
+
+    def check_pairing(self, config: "Config") -> None:
+        if self.stop_at is not None and config.eval.episodes == 0:
+            raise UsageError("trainer.stop_at looks at evaluations, and eval.episodes=0 leaves none. Raise it.")
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,26 @@ class EvalConfig(Section):
         "(at least `algo.max_episode_steps` where rewards come at an episode's end).",
         low=1,
     )
+    metric: str = key("eval/return", "What picks `best.ckpt` and ranks a search, such as `eval/info/is_success`.")
+    mode: str = key("max", "Whether `eval.metric` is better high or low.", choices=("max", "min"))
+    env: dict[str, Any] = key(
+        {}, "The evaluation env's `kwargs`, which go over training's, and `wrappers`, which replace them.", path=True
+    )
+
+    def __post_init__(self) -> None:
+        # run.json's spellings, as `rlrun compare --metric` takes them.
+        name = re.sub(r"^eval\.(info\.)?", lambda start: start[0].replace(".", "/"), self.metric)
+        object.__setattr__(self, "metric", "eval/return" if name == "eval/mean_return" else name)
+
+    def check(self) -> None:
+        if not self.metric.startswith("eval/"):
+            raise UsageError(
+                f"eval.metric must name a figure of the evaluation, not {self.metric!r}: eval/return, "
+                "eval/mean_episode_length, eval/return/AGENT, or eval/info/KEY for a key of the env's info."
+            )
+
+    def check_pairing(self, config: "Config") -> None:
+        config.env.for_evaluation(self.env)
 
 
 @dataclass(frozen=True)
