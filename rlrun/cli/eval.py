@@ -7,13 +7,13 @@ from rlrun.config.sections.problem import DECODE_MODES
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 
-CHANGEABLE = ("env.", "eval.", "guards.", "seed=", "model.id=", "model.kwargs")
+CHANGEABLE = ("env.", "eval.", "guards.", "seed=", "model.id=", "model.kwargs", "trainer.accelerator=")
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("eval", "Evaluate a trained policy on episodes that training never saw.")
     parser.add_argument("run", type=Path, metavar="RUN")
-    parser.add_argument("overrides", nargs="*", metavar="env.KEY=V", help="env.*, eval.* or seed to change")
+    parser.add_argument("overrides", nargs="*", metavar="env.KEY=V", help="env.*, eval.*, seed or trainer.accelerator")
     parser.add_argument("--episodes", type=positive_int, metavar="N", help="for routing, the first N test instances")
     add_checkpoint_flag(parser)
     parser.add_argument("--decode", choices=DECODE_MODES, help="how a routing run builds solutions")
@@ -21,7 +21,10 @@ def main(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     for line in args.overrides:
         if not line.lstrip("+").startswith(CHANGEABLE):
-            raise UsageError(f"eval cannot apply {line}. It takes env.KEY=V, eval.KEY=V, seed=N and model.id=PLACE.")
+            raise UsageError(
+                f"eval cannot apply {line}. "
+                "It takes env.KEY=V, eval.KEY=V, seed=N, model.id=PLACE and trainer.accelerator=KIND."
+            )
     RunFolder.open(args.run)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
         from rlrun.inference.evaluate import evaluate

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rlrun.cli.common import print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import config_parser, primary_config
+from rlrun.config.platforms import require_posix
 from rlrun.sweep import report, runner
 from rlrun.sweep.record import Sources
 from rlrun.sweep.resume import resume as resume_sweep
@@ -23,6 +24,7 @@ def resume(folder: Path, overrides: list[str], as_json: bool) -> int:
 
 
 def _conclude(run: Callable[[], runner.Result], as_json: bool) -> int:
+    require_posix("A sweep", "start the runs one by one")
     with stdout_to_stderr(as_json):
         result = run()
     if as_json:

@@ -29,10 +29,11 @@ def evaluate(
         )
     if video:
         _prepare_video(video)
+    recorded = saved.folder.record.get("hardware", {}).get("backend", "torch")
+    backend = recorded if saved.device.type == "cpu" else "torch"
     task = make_task(config, Ranks(), lambda record: to_stderr(record.as_warning()))
-    backend = saved.folder.record.get("hardware", {}).get("backend", "torch")
     with contextlib.closing(task), saved.same_threads():
-        policies = saved.policies(task.specs)
+        policies = saved.policies(task.specs, saved.device)
         for policy in policies.values():
             policy.mixed_precision = config.trainer.precision == "bf16-mixed"
         actors = {name: make_actor(backend, policy) for name, policy in policies.items()}

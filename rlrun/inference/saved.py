@@ -9,13 +9,18 @@ from typing import Any
 
 import torch
 
+from rlrun.config.overrides import parse_single
+from rlrun.config.resources import stays_on_cpu
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.models.policy import Policy
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.stored import stored_config
+from rlrun.training.hardware import no_gpu_error, usable_gpus
 from rlrun.training.policies import build_policy, load_weights
+
+CPU = torch.device("cpu")
 
 
 class SavedRun:
@@ -33,6 +38,21 @@ class SavedRun:
         self.folder = RunFolder.open(Path(path))
         self.config = stored_config(self.folder, overrides, notify, needs)
         self._which, self._notify = checkpoint, notify
+        self._overridden = {parse_single(line).key_or_group for line in overrides}
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Where `trainer.accelerator` puts the policy. A GPU that only the stored run asked for may be missing."""
+        asked = self.config.trainer.accelerator
+        if stays_on_cpu(self.config):
+            return CPU
+        if usable_gpus():
+            return torch.device("cuda", torch.cuda.current_device())
+        if asked != "auto" and "trainer.accelerator" in self._overridden:
+            raise no_gpu_error(asked)
+        if self.folder.record.get("hardware", {}).get("accelerator") == "cuda":
+            self._notify("This run was trained on a GPU, and torch sees none here. The CPU rounds differently.")
+        return CPU
 
     @cached_property
     def checkpoint(self) -> dict[str, Any]:
@@ -48,11 +68,11 @@ class SavedRun:
         """The spaces that it was trained on."""
         return {name: PolicySpec.from_state_dict(state) for name, state in self.checkpoint["policies"].items()}
 
-    def policies(self, specs: Mapping[str, PolicySpec] | None = None) -> dict[str, Policy]:
-        """On the CPU. Other `specs` are for envs that the same weights fit, such as larger graphs."""
+    def policies(self, specs: Mapping[str, PolicySpec] | None = None, device: torch.device = CPU) -> dict[str, Policy]:
+        """Other `specs` are for envs that the same weights fit, such as larger graphs."""
         policies = {name: build_policy(self.config, name, spec) for name, spec in (specs or self.specs).items()}
         load_weights(policies, self.checkpoint, str(self.folder))
-        return policies
+        return {name: policy.to(device) for name, policy in policies.items()}
 
     @contextlib.contextmanager
     def same_threads(self) -> Iterator[None]:

@@ -30,7 +30,7 @@ class TrainedPolicy:
             warnings.warn(text.removeprefix("Warning: "), stacklevel=2)
 
         saved = SavedRun(run_dir, checkpoint, overrides, notify=notify)
-        return cls(saved.policies(), saved.config.seed)
+        return cls(saved.policies(device=saved.device), saved.config.seed)
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """An action that the env accepts, for one raw observation. An `action_mask` inside `obs` is used too.

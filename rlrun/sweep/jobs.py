@@ -10,13 +10,14 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rlrun.config.compose import Composed
+from rlrun.config.gpus import CUDA_BUILD_HINT, offered_gpus
 from rlrun.config.resources import stays_on_cpu, threads_per_rank
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.config.sections.env import GymEnv
 from rlrun.config.user_code import load_object, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, to_stderr
 from rlrun.sweep.leases import Pool, select_devices
 from rlrun.sweep.machine import Machine
 from rlrun.sweep.plan import Plan, label
@@ -36,6 +37,8 @@ def make_pool(configs: Sequence[Config], is_local: bool) -> Pool:
     ranks = max((c.trainer.devices for c in configs if not stays_on_cpu(c)), default=0)
     if is_local and accelerators & {"gpu", "cuda"} and not machine.gpus:
         raise UsageError("trainer.accelerator asks for a GPU, and none is visible. Use auto or cpu.")
+    if is_local and ranks and not machine.gpus and offered_gpus():
+        to_stderr(f"warning: There is a GPU, but torch is built without CUDA, so the CPU trains. {CUDA_BUILD_HINT}")
     if machine.gpus and ranks > len(machine.gpus):
         raise UsageError(f"trainer.devices={ranks} needs as many GPUs, and the sweep has {len(machine.gpus)}.")
     return Pool(machine, settings.jobs_per_device)

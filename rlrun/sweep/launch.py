@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from rlrun.config.gpus import LEASED_VARIABLE, offered_gpus
 from rlrun.runs.folder import USED_CONFIG, RunFolder
 from rlrun.sweep.leases import Lease
 from rlrun.sweep.outcome import has_run
@@ -53,7 +54,9 @@ class Launch:
         env = {name: value for name, value in os.environ.items() if name not in WITHHELD_VARIABLES}
         env.update(dict.fromkeys(THREAD_VARIABLES, str(self.threads)), PYTHONUNBUFFERED="1")
         if lease and lease.gpus:
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(lease.gpus)
+            env["CUDA_VISIBLE_DEVICES"] = env[LEASED_VARIABLE] = ",".join(lease.gpus)
+        elif not lease and "CUDA_VISIBLE_DEVICES" in env:  # which is how Slurm and Ray grant GPUs
+            env[LEASED_VARIABLE] = ",".join(offered_gpus())
         if has_run(Path(self.run_dir)):
             arguments = self.resume_arguments
         else:

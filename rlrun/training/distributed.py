@@ -34,7 +34,9 @@ class Distributed(Ranks):
         loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
         os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
         backend = "gloo" if hardware.accelerator == "cpu" else "cpu:gloo,cuda:nccl"
-        distributed.init_process_group(backend, rendezvous.as_uri(), PATIENCE, size, rank)
+        store = distributed.FileStore(str(rendezvous), size)  # a file:// address cannot hold every path
+        store.set_timeout(PATIENCE)
+        distributed.init_process_group(backend, timeout=PATIENCE, world_size=size, rank=rank, store=store)
         self.objects = distributed.new_group(backend="gloo", timeout=PATIENCE)
 
     def total(self, values: np.ndarray) -> np.ndarray:

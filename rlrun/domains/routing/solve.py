@@ -33,9 +33,13 @@ def policy_tours(policy: Policy, instance: Instance, mode: str) -> np.ndarray:
     if instance.demands is not None:
         nodes, problem = cvrp_nodes(nodes, instance.demands[1:] / instance.capacity), CVRP(count - 1)
     # The problem's state stays in float64, so that a large capacity is kept to the unit.
-    batch, rng = torch.as_tensor(nodes, dtype=torch.float64)[None], torch.Generator().manual_seed(0)
+    device = next(policy.parameters()).device
+    batch = torch.as_tensor(nodes, dtype=torch.float64, device=device)[None]
+    rng = torch.Generator(device).manual_seed(0)
     # Points in the plane only approximate some metrics, and the graph model can be told the true one.
-    known = {DISTANCES: torch.as_tensor(instance.distances)[None]} if isinstance(policy, GraphPolicy) else None
+    known = None
+    if isinstance(policy, GraphPolicy):
+        known = {DISTANCES: torch.as_tensor(instance.distances, device=device)[None]}
     tours = decode(policy, problem, batch, mode, rng, max(1, WORK // count**2), known).actions[0]
     return tours if instance.demands is None else np.pad(tours.clip(min=0), ((0, 0), (1, 0)))
 

@@ -20,12 +20,16 @@ if TYPE_CHECKING:
 def main(argv: list[str]) -> int:
     parser = Parser("solve", "Solve TSPLIB, CVRPLIB or CSV files of up to 5,000 nodes with a routing run.")
     parser.add_argument("run", type=Path, metavar="RUN")
-    parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="or trainer.accelerator=cpu|gpu")
     parser.add_argument("--decode", choices=DECODE_MODES, default="augment", help="default: augment")
     parser.add_argument("--polish", action="store_true", help="improve the best solutions by local search")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write .tour or .sol files and pictures")
     add_checkpoint_flag(parser)
     args = parser.parse_intermixed_args(argv)
+    overrides = [str(word) for word in args.files if str(word).startswith("trainer.accelerator=")]
+    args.files = [file for file in args.files if str(file) not in overrides]
+    if not args.files:
+        raise UsageError("solve needs at least one FILE.")
     # Every file is judged before any is solved.
     config = stored_config(RunFolder.open(args.run), (), lambda _: None, needs=("env",))
     instances = _read_all(args.files, config, args.run)
@@ -36,8 +40,8 @@ def main(argv: list[str]) -> int:
         from rlrun.domains.routing.solve_output import OutFolder, as_dict, as_text
         from rlrun.inference.saved import SavedRun
 
-        saved = SavedRun(args.run, args.checkpoint)
-        (policy,) = saved.policies().values()
+        saved = SavedRun(args.run, args.checkpoint, overrides)
+        (policy,) = saved.policies(device=saved.device).values()
         out = OutFolder(args.out.expanduser()) if args.out else None
         for file, original in zip(args.files, instances, strict=True):
             instance = copy.copy(original)  # so that its distance matrix is freed before the next one's

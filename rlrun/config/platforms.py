@@ -1,0 +1,19 @@
+"""Refusing, on Windows, what needs POSIX pipes, signals and process groups."""
+
+import os
+import sys
+
+from rlrun.config.schema import Config
+from rlrun.errors import UsageError
+
+
+def require_posix(feature: str, alternative: str) -> None:
+    if os.name != "posix" or sys.platform == "win32":
+        raise UsageError(f"{feature} needs Linux or macOS. On Windows, use WSL, or {alternative}.")
+
+
+def check_platform(config: Config) -> None:
+    if config.logger.kind == "wandb":
+        require_posix("logger=wandb", "set logger=none")
+    if config.trainer.devices > 1:
+        require_posix(f"trainer.devices={config.trainer.devices}", "set trainer.devices=1")
