@@ -4,9 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rlrun.domains.portfolio.numbers import holds_numbers
-from rlrun.domains.portfolio.table import Table, plain_name
+import numpy as np
+
+from rlrun.domains.portfolio.bars import MAX_DAYS, are_separate_assets, find_bar
+from rlrun.domains.portfolio.numbers import holds_numbers, to_values
+from rlrun.domains.portfolio.table import DatedTable, plain_name
 from rlrun.errors import UsageError
+from rlrun.tables import to_number
 
 # Best first. Adjusted closes include splits and dividends.
 _CLOSES = (
@@ -33,7 +37,7 @@ class Series:
     columns: list[int]
 
 
-def find_series(table: Table) -> tuple[list[Series], list[str]]:
+def find_series(table: DatedTable) -> tuple[list[Series], list[str]]:
     """The table's series, and notes on the columns that were left out."""
     if series := _under_two_headers(table) or _under_joined_names(table):
         return series, []
@@ -44,8 +48,10 @@ def find_series(table: Table) -> tuple[list[Series], list[str]]:
     assets = [c for c in numeric if any(table.columns[c]) and not _numbers_rows(fields[c], table.columns[c])]
     ticker_column = _find_ticker_column(table, fields, numeric)
     closes = _best_first({column: fields[column] for column in fields}, _CLOSES)
-    has_bars = sum(field in _OTHER_FIELDS for field in fields.values()) >= 3
-    if not closes and (ticker_column is not None or has_bars or _only_fields(fields, assets)):
+    like_fields = [column for column in assets if fields[column] in _LOOSE_CLOSES + _OTHER_FIELDS]
+    are_tickers = _are_tickers(table, like_fields, fields)
+    has_bars = not are_tickers and sum(field in _OTHER_FIELDS for field in fields.values()) >= 3
+    if not closes and (ticker_column is not None or has_bars or (like_fields == assets and not are_tickers)):
         closes = _best_first(fields, _LOOSE_CLOSES)
     if ticker_column is not None:
         others = [column for column in assets if column != ticker_column]
@@ -58,6 +64,12 @@ def find_series(table: Table) -> tuple[list[Series], list[str]]:
     if has_bars or not assets or (ticker_column is not None and _dates_repeat(table)):
         listed = ", ".join(name for name in names if name)
         raise UsageError(f"{table.path} has no column of closing prices among: {listed}. Name one Close.")
+    if bar := find_bar(_values(table, assets)):
+        raise UsageError(
+            f"{table.path}: the columns {', '.join(names[assets[place]] for place in bar)} move like one asset's "
+            "low, high and prices between them, not like separate assets. Name the closing price Close, or "
+            "TICKER.Close for each of several assets. If they are separate assets, name each TICKER.Close."
+        )
 
     notes = []
     for column in sorted(fields.keys() - set(assets)):
@@ -68,7 +80,7 @@ def find_series(table: Table) -> tuple[list[Series], list[str]]:
     return [Series(names[column], [column]) for column in assets], notes
 
 
-def _column_names(table: Table) -> list[str]:
+def _column_names(table: DatedTable) -> list[str]:
     """One field cut from a yfinance table has `Ticker,AAPL,MSFT` above `Date,,`."""
     names = table.headers[table.names_row]
     above = table.headers[max(0, table.names_row - 1)]
@@ -88,20 +100,29 @@ def _best_first(fields: dict[int, str], ranking: Sequence[str]) -> list[int]:
     return [column for wanted in ranking for column, field in fields.items() if field == wanted]
 
 
-def _only_fields(fields: dict[int, str], columns: list[int]) -> bool:
-    return all(fields[column] in _LOOSE_CLOSES + _OTHER_FIELDS for column in columns)
+def _values(table: DatedTable, columns: list[int]) -> np.ndarray:
+    """[days, columns], for judging how the columns move."""
+    cells = [table.columns[column] for column in columns]
+    comma = any(to_number(cell, ".") is None and to_number(cell, ",") for column in cells for cell in column[-20:])
+    return np.array([to_values(column[-MAX_DAYS:], "," if comma else ".") for column in cells]).T
 
 
-def _file_ticker(table: Table) -> str:
+def _are_tickers(table: DatedTable, columns: list[int], fields: dict[int, str]) -> bool:
+    """LOW and NAV are names of fields, and of shares too."""
+    priced = all(fields[column] != "volume" and _has_fractions(table.columns[column]) for column in columns)
+    return len(columns) > 1 and priced and are_separate_assets(_values(table, columns))
+
+
+def _file_ticker(table: DatedTable) -> str:
     return re.sub(r"(\.(csv|tsv|txt|dat))?(\.gz)?$", "", table.path.name, flags=re.IGNORECASE)
 
 
-def _dates_repeat(table: Table) -> bool:
+def _dates_repeat(table: DatedTable) -> bool:
     dates = table.columns[table.date_column]
     return 3 * len(set(dates)) <= 2 * len(dates)
 
 
-def _find_ticker_column(table: Table, fields: dict[int, str], numeric: list[int]) -> int | None:
+def _find_ticker_column(table: DatedTable, fields: dict[int, str], numeric: list[int]) -> int | None:
     """A column named like "symbol", or else a column of text that tells a date's rows apart."""
     for column in _best_first(fields, _TICKER_NAMES):
         has_close = any(field in _CLOSES + _LOOSE_CLOSES for field in fields.values())
@@ -119,7 +140,7 @@ def _by_ticker(tickers: dict[int, str], fields: dict[int, str]) -> list[Series]:
     return [Series(ticker, closes) for ticker, closes in columns.items()]
 
 
-def _under_two_headers(table: Table) -> list[Series]:
+def _under_two_headers(table: DatedTable) -> list[Series]:
     """yfinance: a row of fields and a row of tickers, in either order. Merged cells leave blanks."""
     rows = table.headers[max(0, table.names_row - 2) :]
     for index, row in reversed(list(enumerate(rows))):
@@ -144,7 +165,11 @@ def _spread(row: list[str]) -> list[str]:
     return spread
 
 
-def _under_joined_names(table: Table) -> list[Series]:
+def _mentions(name: str, ticker: str) -> bool:
+    return re.search(rf"(?<![^\W_]){re.escape(ticker)}(?![^\W_])", name) is not None
+
+
+def _under_joined_names(table: DatedTable) -> list[Series]:
     """One header row with names such as AAPL.Close, Close_AAPL or ('Close', 'AAPL')."""
     names = table.headers[table.names_row]
     if any(plain_name(name) in _CLOSES for name in names if "(" not in name):
@@ -159,4 +184,8 @@ def _under_joined_names(table: Table) -> list[Series]:
         for pattern in patterns:
             if match := re.fullmatch(pattern, name, re.IGNORECASE):
                 tickers[column], fields[column] = match["ticker"], plain_name(match["field"])
-    return _by_ticker(tickers, fields) if len(set(tickers.values())) > 1 else []
+    found = set(tickers.values())
+    # One ticker's close counts only beside its other fields, as in XYZ.Close and XYZ.Volume.
+    others = [name for column, name in enumerate(names) if name and column != table.date_column]
+    alone = len(others) > 1 and all(_mentions(name, ticker) for ticker in found for name in others)
+    return _by_ticker(tickers, fields) if len(found) > 1 or alone else []

@@ -10,9 +10,10 @@ import pandas as pd
 
 from rlrun.domains.portfolio.dates import parse_dates
 from rlrun.domains.portfolio.layouts import Series, find_series
-from rlrun.domains.portfolio.numbers import MARKS, find_decimal_mark, parse_prices
-from rlrun.domains.portfolio.table import Table, read_table
+from rlrun.domains.portfolio.numbers import parse_prices
+from rlrun.domains.portfolio.table import DatedTable, read_dated_table
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.tables import MARKS, decimal_mark
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz")
 _SAME_PRICE = 1e-6  # relative; one export may round what another keeps
@@ -36,7 +37,7 @@ def read_prices(path: str | Path, date_order: str = "auto", decimal: str = "auto
     spellings: dict[str, str] = {}
     parts, written_days = [], []
     for number, file in enumerate(files):
-        table = read_table(file)
+        table = read_dated_table(file)
         series, left_out = find_series(table)
         notes += table.notes + left_out
         days = parse_dates(table.columns[table.date_column], date_order, table.where)
@@ -85,12 +86,13 @@ def _files(path: Path) -> list[Path]:
 
 
 def _quotes(
-    table: Table, series: list[Series], days: np.ndarray, decimal: str, notes: list[str]
+    table: DatedTable, series: list[Series], days: np.ndarray, decimal: str, notes: list[str]
 ) -> Iterator[pd.DataFrame]:
     """A frame per series, with a row for each price: ticker, day, close and line."""
     lines = np.asarray(table.lines)
     columns = [table.columns[column] for one in series for column in one.columns]
-    mark = MARKS.get(decimal) or find_decimal_mark(columns, table.separator, table.where)
+    fix = "Set env.decimal=point or env.decimal=comma."
+    mark = MARKS.get(decimal) or decimal_mark(columns, table.delimiter, table.where, fix, any_scale=True)
     for one in series:
         tickers = np.broadcast_to(np.array(one.tickers, dtype=object), len(days))
 

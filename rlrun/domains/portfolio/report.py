@@ -46,6 +46,14 @@ def summarise(history: Sequence[Day], per_year: float) -> Figures:
     }
 
 
+def too_short(returns: int, per_year: float) -> list[str]:
+    """A note for a period under a quarter, or of under 12 returns. A Sharpe ratio's error is about 1 / √years."""
+    if returns >= max(12, per_year / 4):
+        return []
+    doubt = f"with {returns} returns, its standard error is {np.sqrt(per_year / returns):.1f}"
+    return [f"The period is too short for an annualised Sharpe ratio: {doubt}."]
+
+
 def table(title: str, figures: Mapping[str, Figures]) -> list[str]:
     """Lines of text, with a column for each of LABELS."""
     width = max(len(title), *(len(label) for _, label, _ in _ROWS))

@@ -1,33 +1,28 @@
-"""Finds the dated table in a text file, whatever its encoding, separator, title and footer."""
+"""Finds the dated table in a price file, between its titles and its footer."""
 
-import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlrun.domains.portfolio.dates import is_written_date
-from rlrun.domains.portfolio.numbers import is_number
-from rlrun.envs.text_files import encoding_of, open_bytes
 from rlrun.errors import UsageError
+from rlrun.tables import Row, is_number, read_table
 
 _DATE_NAMES = (
     *("date", "datetime", "tradedate", "tradingdate", "pricedate", "datum", "fecha", "data", "dates"),
     *("day", "timestamp", "time", "opentime", "dt", "ds", "month", "period", "日期", "日付", "дата"),
 )
 _HEAD_ROWS = 60
-_OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])\s*"[^",;\t|][^"]*$')
 _EXAMPLE = "A price file has a header such as date,AAPL,MSFT and then one row a day."
-
-Row = tuple[int, list[str]]  # the line in the file, counted from 1, and its cells
 
 
 @dataclass(frozen=True)
-class Table:
+class DatedTable:
     """Text cells, all rows padded to one width. `headers[names_row]` holds the column names."""
 
     path: Path
-    separator: str
+    delimiter: str
     headers: list[list[str]]
     names_row: int
     date_column: int
@@ -40,12 +35,13 @@ class Table:
 
 
 def plain_name(text: str) -> str:
-    """A column name without case, punctuation or a unit: "Adj. Close (USD)" gives "adjclose"."""
-    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)\W*[(\[].*[)\]]$", "", text).casefold())
+    """A column name without case, punctuation, a number or a unit: "5. Adj. Close (USD)" gives "adjclose"."""
+    return re.sub(r"[\W_]", "", re.sub(r"^\d\w?\. |(?<=\w)\W*[(\[].*[)\]]$", "", text).casefold())
 
 
-def read_table(path: Path) -> Table:
-    separator, rows = _split(path, _read_text(path))
+def read_dated_table(path: Path) -> DatedTable:
+    table = read_table(path, "Save the prices as CSV.")
+    rows = table.rows
     if len(rows) < 2:
         raise UsageError(f"{path} has no rows of prices. {_EXAMPLE}")
     date_column = _find_date_column(path, rows)
@@ -64,7 +60,7 @@ def read_table(path: Path) -> Table:
         if len(cells) > width and any(cells[width:]):
             raise UsageError(
                 f"{path}, row {line}: {len(cells)} cells under a header of {width}. "
-                f"Name every column, and quote numbers that contain {separator!r}."
+                f"Name every column, and quote numbers that contain {table.delimiter!r}."
             )
         if len(cells) < width:
             if any(headers[names_row][len(cells) :]):
@@ -74,49 +70,9 @@ def read_table(path: Path) -> Table:
         notes.append(f"{path.name}: {_name_rows(short)} ended early; the last columns count as gaps there.")
     headers = [[*cells, *[""] * width][:width] for cells in headers]
     columns: list[Sequence[str]] = [[cells[column] for _, cells in body] for column in range(width)]
-    return Table(path, separator, headers, names_row, date_column, columns, [line for line, _ in body], notes)
-
-
-def _read_text(path: Path) -> str:
-    with open_bytes(path) as file:
-        data: bytes = file.read()
-    return data.decode(encoding_of(path, data, "Save the prices as CSV."), errors="replace")
-
-
-def _split(path: Path, text: str) -> tuple[str, list[Row]]:
-    """The separator, and the rows that hold anything."""
-    lines = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    filled = [line for line in lines if line.strip()]
-    sample = [re.sub('"[^"]*"', "", line) for line in filled[:: max(1, len(filled) // 100)]]
-    # The comma comes last, because it also turns up inside numbers and dates.
-    common = (mark for mark in ";\t|," if 2 * sum(mark in line.strip() for line in sample) > len(sample))
-    separator = next(common, " " if not any("," in line for line in sample) else ",")
-    rows = []
-    for number, line in _join_quoted(lines):
-        if '"' in line or separator == " ":
-            try:
-                cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
-            except csv.Error as error:
-                raise UsageError(f"{path}, row {number}: {error}. {_EXAMPLE}") from error
-        else:
-            cells = line.split(separator)
-        cells = list(map(str.strip, cells))
-        if any(cells):
-            rows.append((number, cells))
-    return separator, rows
-
-
-def _join_quoted(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Numbered records. A quoted cell may span a few lines, but a stray quote swallows no rows."""
-    index = 0
-    while index < len(lines):
-        end = index + 1
-        if lines[index].count('"') % 2 and _OPEN_QUOTE.search(lines[index]):
-            closing = (at for at in range(end, min(end + 5, len(lines))) if lines[at].count('"') % 2)
-            last = next(closing, index)
-            end = end if _OPEN_QUOTE.search(lines[last]) else last + 1
-        yield index + 1, " ".join(lines[index:end])
-        index = end
+    return DatedTable(
+        path, table.delimiter, headers, names_row, date_column, columns, [line for line, _ in body], notes
+    )
 
 
 def _cell(cells: list[str], column: int) -> str:

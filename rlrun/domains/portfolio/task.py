@@ -15,13 +15,17 @@ from rlrun.domains.portfolio.accounts import Day, equal_weights
 from rlrun.domains.portfolio.env import CONTROLLER, TradingEnv, agent_names
 from rlrun.domains.portfolio.keys import PortfolioEnv
 from rlrun.domains.portfolio.market import Market, Period, generate_prices, split_days
-from rlrun.domains.portfolio.prices import read_prices
+from rlrun.domains.portfolio.prices import Prices, read_prices
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.parallel_group import ParallelGroup
 from rlrun.envs.remote import RemoteEnv
+from rlrun.errors import to_stderr
 from rlrun.guards.records import Record, Warn
+from rlrun.runs.folder import RunFolder
 from rlrun.training.tasks.stepwise import Seeds, StepTask
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
+
+_NAMED_ASSETS = 100
 
 
 class PortfolioTask(StepTask):
@@ -37,6 +41,18 @@ class PortfolioTask(StepTask):
         self.settings = config.env
         self._histories: dict[str, list[Day]] = {}  # of the latest evaluation, by report.LABELS
         self._result: dict[str, Any] = {}
+        self._unseen_from: str | None = None  # the first date that neither training nor validation used
+
+    def trained_in(self, folder: RunFolder) -> None:
+        then, now = folder.read_config()["env"], self.settings
+        if (then["prices"] is None) != (now.prices is None) or then["market_seed"] != now.market_seed:
+            return  # another market
+        if period := (folder.record.get("eval") or {}).get("period"):
+            self._unseen_from = period["start"]
+        else:
+            dates = self.market.prices.dates
+            days = split_days(dates, then["validation_start"], then["test_start"])["test"]
+            self._unseen_from = str(dates[days.start + 1])
 
     @functools.cached_property
     def market(self) -> Market:
@@ -44,6 +60,8 @@ class PortfolioTask(StepTask):
         if env.prices is None:
             return Market.of(generate_prices(env.num_assets, env.days, env.signal, env.market_seed))
         prices = read_prices(env.prices, env.date_order, env.decimal)
+        if self.ranks.rank == 0:
+            to_stderr(_describe(prices))
         if prices.notes:
             message = "the prices are irregular." + "".join(f"\n    {note}" for note in prices.notes)
             self.warn(Record("prices_irregular", message, "If any of this is a surprise, check the file.", "env"))
@@ -92,6 +110,15 @@ class PortfolioTask(StepTask):
             "equal_weight": report.summarise(self._histories["equal_weight"], per_year),
             "period": {"name": period, "start": str(dates[days.start + 1]), "end": str(dates[days.stop])},
         }
+        notes = report.too_short(len(history), per_year)
+        if self._unseen_from and self._result["period"]["start"] < self._unseen_from:
+            self._result["period"]["name"] = "seen"
+            notes.append(
+                f"This is no test: the dates before {self._unseen_from} were used to train or validate the policy. "
+                f"For unseen days, set env.test_start={self._unseen_from} or later."
+            )
+        if notes:
+            self._result["notes"] = notes
         if request.final:
             # A search that ranked its trials by the test period would tune on it.
             validation = super().evaluate(actors, EvalRequest(False, 1))
@@ -99,7 +126,8 @@ class PortfolioTask(StepTask):
         return Evaluation(evaluation.returns, evaluation.figures | self._result)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
-        return report.table(_title(result), {"policy": dict(result), "equal_weight": result["equal_weight"]})
+        table = report.table(_title(result), {"policy": dict(result), "equal_weight": result["equal_weight"]})
+        return [*table, *result.get("notes", [])]
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Of the final evaluation, which has just run."""
@@ -116,6 +144,13 @@ class PortfolioTask(StepTask):
         lines += [f"Cost: {self.settings.cost:.3%} of each trade.", *prices.notes]
         text.write_text("\n".join(lines) + "\n", encoding="utf-8")
         return [plot, values, text]
+
+
+def _describe(prices: Prices) -> str:
+    count = len(prices.tickers)
+    more = f" and {count - _NAMED_ASSETS:,} more" if count > _NAMED_ASSETS else ""
+    assets = "1 asset" if count == 1 else f"{count:,} assets"
+    return f"Read {assets}, {prices.dates[0]} to {prices.dates[-1]}: {', '.join(prices.tickers[:_NAMED_ASSETS])}{more}."
 
 
 def _title(result: Mapping[str, Any]) -> str:

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from rlrun.domains.preference.game import Game
-from rlrun.domains.preference.rows import read_rows
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
+from rlrun.tables import read_records
 
 MAX_COUNT = 1e15
 COUNT_SYNONYMS = {"counts", "cnt", "n", "num", "weight", "votes", "times", "frequency"}
@@ -29,7 +29,7 @@ def read_game(path: Path, smoothing: float = 1.0) -> Game:
     numbers: dict[str, dict[str, int]] = defaultdict(dict)  # prompt, response: order of first appearance
     counts: dict[tuple[str, int, int], float] = defaultdict(float)
     names: set[str] = set()
-    for row in read_rows(path, ("prompt", "chosen", "rejected")):
+    for row in read_records(path, ("prompt", "chosen", "rejected")):
         names.update(row.fields)
         prompt, chosen, rejected = row.text("prompt"), row.text("chosen"), row.text("rejected")
         if chosen == rejected:
@@ -117,7 +117,7 @@ def _read_weights(game: Game, path: Path) -> np.ndarray:
     keys = [(game.prompts[p], response) for p, response in zip(game.owner, game.responses, strict=True)]
     exact = {key: number for number, key in enumerate(keys)}
     inert = {(_inert(prompt), _inert(response)): number for (prompt, response), number in exact.items()}
-    rows = list(read_rows(path, ("prompt", "response", "probability")))
+    rows = list(read_records(path, ("prompt", "response", "probability")))
     given = [(row.text("prompt"), row.text("response")) for row in rows]
     numbers = max(exact, inert, key=lambda spelling: sum(key in spelling for key in given))
     weights = np.zeros(len(keys))

@@ -110,3 +110,12 @@ def test_the_default_run_beats_equal_weights_only_with_the_signal(train, algo):
     assert not planted["warnings"]
     assert planted["eval"]["total_return"] > planted["eval"]["equal_weight"]["total_return"]
     assert absent["eval"]["sharpe"] < absent["eval"]["equal_weight"]["sharpe"]
+
+
+def test_a_run_names_its_assets_and_a_period_that_is_short_or_seen(cli, tmp_path):
+    path, run = write_prices(tmp_path / "p.csv", generate_prices(2, 48, 0.25, 0).closes), tmp_path / "run"
+    trained = cli(*SMALL, f"env.prices={path}", "logger=none", f"hydra.run.dir={run}")
+    assert "Read 2 assets, 2020-01-01 to 2020-03-06: AAA, BRK.B." in trained.stderr
+    assert "too short for an annualised Sharpe ratio: with 7 returns" in trained.stdout + trained.stderr
+    assert "Test period, 2020-02-27" in cli("eval", run).stdout
+    assert "Test period, 2020-03-02" in cli("eval", run, "env.test_start=2020-03-02").stdout

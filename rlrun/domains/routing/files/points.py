@@ -1,18 +1,15 @@
 """A CSV of points, as people and spreadsheets save it. It is a TSP with unrounded lengths."""
 
-import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from rlrun.domains.routing.files.text import bad_file, number, quoted, to_float, too_large
+from rlrun.domains.routing.files.text import checked, quoted, to_float, too_large
 from rlrun.domains.routing.instance import MAX_NODES, Instance
-
-Row = tuple[int, list[str]]
+from rlrun.tables import MARKS, Row, Table, bad_file, decimal_mark, is_ambiguous, is_number, split_table, to_number
 
 ROLES = {
     **{axis: axis for axis in "xyz"},
@@ -25,27 +22,28 @@ ROLES = {
 }
 METRIC_OF_AXES = {("x", "y", "z"): "euclidean 3D", ("x", "y"): "euclidean", ("lat", "lon"): "great-circle km"}
 ASK_FOR_HEADER = "Name the columns x and y, or lat and lon, in a header."
-# 1,234 is one number in Berlin and another in Boston.
-_THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_GROUPED = re.compile(r"[-+]?\d{1,3}(,\d{3})+\.\d*|[-+]?\d{1,3}(,\d{3}){2,}")
-_DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?")
+MAX_ROWS = 4 * MAX_NODES  # room for titles and comments
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The places of the columns that are used."""
+
     metric: str
     axes: list[int]
     id: int | None = None
     name: int | None = None
 
 
-def read_points(path: Path, lines: Iterable[str]) -> Instance:
-    rows = _rows(path, lines)
+def read_points(path: Path, text: str, decimal: str = "auto") -> Instance:
+    table = split_table(path, text, MAX_ROWS)
+    if len(table.rows) == MAX_ROWS:
+        raise too_large(path, f"there are over {MAX_NODES:,}")
+    rows, notes = _without_comments(table)
     # pandas calls unnamed columns 0 and 1. With its index before them they are no point, and without it they may be.
     opening = rows[0][1] if rows else []
     if opening == ["", "0", "1"] and all(cells[0] for _, cells in rows[1:]):
         opening[1:] = "x", "y"
-    notes = []
     if opening == ["0", "1"] and all("." in cell for _, cells in rows[1:] for cell in cells):
         notes.append("The first row, 0,1, is taken as a point. If it is a header, change it to x,y.")
     header = next((place for place, (_, cells) in enumerate(rows) if _named_columns(cells)), None)
@@ -57,6 +55,9 @@ def read_points(path: Path, lines: Iterable[str]) -> Instance:
     else:
         titles, rows = rows[first - 1][1] if first else [], rows[first:]
         columns = _guess_columns(path, rows) if rows else None
+        if columns and (titles or len(rows[0][1]) > 2):
+            x, y = ((titles[place:] or [""])[0] or f"column {place + 1}" for place in columns.axes)
+            notes.append(f"Taken as x and y on a plane: {x} and {y}. If they are degrees, name them lat and lon.")
     if not rows or columns is None:
         raise bad_file(path, "there are no points. Give one `x,y` pair a line.")
     if len(rows) > MAX_NODES:
@@ -68,7 +69,7 @@ def read_points(path: Path, lines: Iterable[str]) -> Instance:
         if len(cells) > width or len(cells) <= max(columns.axes):
             raise bad_file(path, f"expected {width} columns, not {len(cells)}: {quoted(','.join(cells))}.", line)
         cells.extend([""] * (width - len(cells)))
-    points = _coordinates(path, rows, columns)
+    points = _coordinates(table, rows, columns, decimal, notes)
     ids = _ids(path, rows, columns.id)
     name = columns.name if columns.name is not None or ids else columns.id
     used = {*columns.axes, columns.id, columns.name}
@@ -90,51 +91,31 @@ def _is_title(cells: Sequence[str], header: Sequence[str]) -> bool:
     return len(cells) < len(header) or _numbers(cells) < 2
 
 
-def _rows(path: Path, lines: Iterable[str]) -> list[Row]:
-    """The rows that hold something, without empty cells at their ends."""
-    source = iter(lines)
-    sample = list(islice(source, 200))
-    delimiter = _delimiter(sample)
-    text: Iterable[str] = chain(sample, source)
-    if delimiter == " ":
-        text = (" ".join(line.split()) for line in text)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-    rows: list[Row] = []
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells and not _is_comment(cells):
-                rows.append((reader.line_num, cells))
-            if len(rows) > MAX_NODES + len(sample):
-                raise too_large(path, f"there are over {MAX_NODES:,}")
-    except csv.Error as error:
-        raise bad_file(path, f"this is not a CSV file: {error}.", reader.line_num) from error
-    if delimiter == " ":
-        rows = [(line, cells[1:] if cells[0] == "#" else cells) for line, cells in rows]
-    return rows
-
-
-def _is_comment(cells: Sequence[str]) -> bool:
-    """Not `#N/A,3` or `#1 Shop,2,3`, which are rows, nor the header that NumPy's savetxt writes."""
-    marked = re.match(r"#+(\s|$)", cells[0]) or (cells[0].startswith("#") and not _numbers(cells))
-    return bool(marked) and not _named_columns(cells)
-
-
-def _delimiter(sample: Sequence[str]) -> str:
-    """The one that gives most rows two numbers. A comma comes late, as it may be a decimal mark."""
-
-    def points(delimiter: str) -> int:
-        rows = (re.findall(f'"[^"]*"|[^{delimiter}]+', line.strip()) for line in sample)
-        return sum(_numbers([cell.strip('" ') for cell in row]) >= 2 for row in rows)
-
-    counts = {delimiter: points(delimiter) for delimiter in ";\t|, "}
-    return next((mark for mark, count in counts.items() if count and 2 * count > max(counts.values())), ",")
+def _without_comments(table: Table) -> tuple[list[Row], list[str]]:
+    """The rows without empty cells at their ends, and notes on those that may be either comments or points."""
+    for _, cells in table.rows:
+        while not cells[-1]:
+            cells.pop()
+    points = [cells for _, cells in table.rows if _numbers(cells) >= 2 and not cells[0].startswith("#")]
+    names_first = table.delimiter != " " and not any(_is_number(cells[0]) for cells in points[-1:])
+    header = next((line for line, cells in table.rows if _named_columns(cells) and not _numbers(cells)), 0)
+    rows, notes = [], []
+    for line, cells in table.rows:
+        # `#N/A,3` and `#1 Shop,2,3` are rows, and NumPy's savetxt writes its header as a comment.
+        marked = re.match(r"#+(\s|$)", cells[0]) or (cells[0].startswith("#") and not _numbers(cells))
+        if not marked or (_named_columns(cells) and not _numbers(cells)):
+            rows.append((line, cells[1:] if table.delimiter == " " and cells[0] == "#" else cells))
+        elif names_first and line > header and _numbers(cells[1:]) >= 2:
+            rows.append((line, cells))
+            notes.append(f"Line {line}, {quoted(cells[0])}, is taken as a point. If it is a comment, delete it.")
+        elif line > header and _numbers([cell.lstrip("# ") for cell in cells]) >= 2:
+            notes.append(f"Line {line} starts with #, and is left out as a comment.")
+    return rows, notes[:3] + [f"{len(notes) - 3:,} more lines start with #."] * (len(notes) > 3)
 
 
 def _is_number(cell: str) -> bool:
-    return to_float(cell) is not None or bool(_DECIMAL_COMMA.fullmatch(cell) or _GROUPED.fullmatch(cell))
+    """Also `nan` and `inf`, whose rows must be refused, not skipped as titles."""
+    return to_float(cell) is not None or is_number(cell)
 
 
 def _numbers(cells: Sequence[str]) -> int:
@@ -175,23 +156,25 @@ def _guess_columns(path: Path, rows: Sequence[Row]) -> Columns:
     raise bad_file(path, f"expected two columns of numbers, not {len(numeric)}. {ASK_FOR_HEADER}", line)
 
 
-def _coordinates(path: Path, rows: Sequence[Row], columns: Columns) -> np.ndarray:
+def _coordinates(table: Table, rows: Sequence[Row], columns: Columns, decimal: str, notes: list[str]) -> np.ndarray:
+    path = table.path
+    lines = [line for line, _ in rows for _ in columns.axes]
     cells = [row[place] for _, row in rows for place in columns.axes]
-    decimal_comma = any(_DECIMAL_COMMA.fullmatch(c) and not _THOUSANDS_OR_DECIMAL.fullmatch(c) for c in cells)
-    decimal_point = any("." in cell and not _DECIMAL_COMMA.fullmatch(cell) for cell in cells)
-
-    def value(cell: str, line: int) -> float:
-        if decimal_comma and (_DECIMAL_COMMA.fullmatch(cell) or re.fullmatch(r"-?\d{1,3}(\.\d{3})+", cell)):
-            cell = cell.replace(".", "").replace(",", ".")
-        elif _GROUPED.fullmatch(cell) or (decimal_point and _THOUSANDS_OR_DECIMAL.fullmatch(cell)):
-            cell = cell.replace(",", "")
-        elif _THOUSANDS_OR_DECIMAL.fullmatch(cell):
-            fix = f"Write {cell.replace(',', '')} or {cell.replace(',', '.')}."
-            raise bad_file(path, f"the comma in {quoted(cell)} may mark thousands or decimals. {fix}", line)
-        return number(cell, "a coordinate", path, line)
-
-    points = np.array([[value(row[place], line) for place in columns.axes] for line, row in rows])
-    if columns.metric == "great-circle km":
+    in_degrees = columns.metric == "great-circle km"
+    if decimal != "auto":
+        values = [to_number(cell, MARKS[decimal]) for cell in cells]
+    elif in_degrees:  # which never reach a thousand
+        values = [to_number(cell.replace(",", ".")) for cell in cells]
+    else:
+        fix = "Say which is the decimal mark with --decimal point or --decimal comma."
+        mark = decimal_mark([cells], table.delimiter, lambda index: f"{path}, line {lines[index]}", fix)
+        values = [to_number(cell, mark if is_ambiguous(cell) else None) for cell in cells]
+        if table.delimiter == ";" and all(map(is_ambiguous, cells)):
+            notes.append(f"The point in {cells[0]} is taken to mark decimals. For thousands, add --decimal comma.")
+    what = "a coordinate" if decimal == "auto" else f"with --decimal {decimal}, a coordinate"
+    numbers = [checked(value, cell, what, path, line) for value, cell, line in zip(values, cells, lines, strict=True)]
+    points = np.reshape(numbers, (len(rows), -1))
+    if in_degrees:
         for (line, _), (latitude, longitude) in zip(rows, points, strict=True):
             if abs(latitude) > 90 or abs(longitude) > 360:
                 reason = f"latitude {latitude:g} and longitude {longitude:g} are no place in degrees."

@@ -1,22 +1,24 @@
 """Reads a routing file of any supported kind, judging by its content."""
 
 import re
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from rlrun.domains.routing.files.points import read_points
-from rlrun.domains.routing.files.text import bad_file, read_lines
+from rlrun.domains.routing.files.text import bad_file, lines_of, read_file
 from rlrun.domains.routing.files.tsplib import SUPPORTED, read_tsplib
 from rlrun.domains.routing.instance import Instance
 
 _TSPLIB = re.compile(r"^\s*(DIMENSION\s*[:=\d]|EDGE_WEIGHT_TYPE|TYPE\s*:|\w+_SECTION\b)", re.I | re.M)
 
 
-def read_instance(path: Path) -> Instance:
-    """Raises UsageError, with the line or the reason, for a file that cannot be solved as it stands."""
-    lines = read_lines(path)
-    start = list(islice(lines, 200))
-    head = "".join(line[:200] for line in start)
+def read_instance(path: Path, decimal: str = "auto") -> Instance:
+    """Raises UsageError, with the line or the reason, for a file that cannot be solved as it stands.
+
+    `decimal` settles numbers like 1.200 in a CSV: "point" or "comma" is the decimal mark.
+    """
+    text = read_file(path)
+    head = "".join(line[:200] for line in islice(lines_of(text), 200))
     if not head.strip():
         raise bad_file(path, "the file is empty.")
     if re.search(r"READY[ _]TIME|DUE[ _]DATE", head, re.I) and not _TSPLIB.search(head):
@@ -24,5 +26,5 @@ def read_instance(path: Path) -> Instance:
     if re.match(r"\s*Route\s*#", head, re.I):
         raise bad_file(path, "this is a solution, not a problem. Give the .vrp file.")
     if _TSPLIB.search(head) or (path.suffix.lower() in (".tsp", ".vrp") and re.match(r"\s*NAME", head)):
-        return read_tsplib(path, chain(start, lines))
-    return read_points(path, chain(start, lines))
+        return read_tsplib(path, lines_of(text))
+    return read_points(path, text, decimal)

@@ -1,20 +1,15 @@
-"""What the readers share: decoding a file, and numbers with errors that name their line."""
+"""What the routing readers share: limits, and TSPLIB's plain numbers with errors that name their line."""
 
-import io
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
 from rlrun.domains.routing.instance import MAX_MAGNITUDE, MAX_NODES
-from rlrun.envs.text_files import encoding_of, open_bytes
 from rlrun.errors import UsageError
+from rlrun.tables import bad_file, read_text, split_lines
 
 MAX_BYTES = 400_000_000
 """Room for a full matrix of MAX_NODES nodes."""
-
-
-def bad_file(path: Path, reason: str, line: int | None = None) -> UsageError:
-    return UsageError(f"{path}{f', line {line}' if line else ''}: {reason}")
 
 
 def too_large(path: Path, count: str, line: int | None = None) -> UsageError:
@@ -25,18 +20,16 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
+def read_file(path: Path) -> str:
+    return read_text(path, "Give a TSPLIB, CVRPLIB or CSV file.", MAX_BYTES).replace("\x1a", "").replace("\u2212", "-")
+
+
 def read_lines(path: Path) -> Iterator[str]:
-    """Lines one at a time, so that an oversized problem is refused before it is read."""
-    with open_bytes(path) as raw:
-        encoding = encoding_of(path, raw.read(65536), "Give a TSPLIB, CVRPLIB or CSV file.")
-        raw.seek(0)
-        left = MAX_BYTES
-        with io.TextIOWrapper(raw, encoding, errors="replace") as file:
-            while line := file.readline(left + 1):
-                left -= len(line)
-                if left < 0:
-                    raise bad_file(path, f"it is larger than the limit of {MAX_BYTES // 10**6} MB.")
-                yield line.replace("\x1a", "").replace("\u2212", "-")
+    return lines_of(read_file(path))
+
+
+def lines_of(text: str) -> Iterator[str]:
+    return split_lines(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def to_float(text: str) -> float | None:
@@ -47,7 +40,11 @@ def to_float(text: str) -> float | None:
 
 
 def number(text: str, what: str, path: Path, line: int) -> float:
-    value = to_float(text)
+    return checked(to_float(text), text, what, path, line)
+
+
+def checked(value: float | None, text: str, what: str, path: Path, line: int) -> float:
+    """`value`, which was read from `text`, if it is a number within the limit."""
     if value is None or not math.isfinite(value):
         raise bad_file(path, f"{what} must be a finite number, not {quoted(text)}.", line)
     if abs(value) > MAX_MAGNITUDE:

@@ -1,35 +1,36 @@
-"""Rows of named text fields from a user's JSON Lines or CSV file, each with its line number."""
+"""Records of named text fields from a user's JSON Lines or CSV file, each with its line number."""
 
 import csv
-import io
 import json
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rlrun.envs.text_files import WINDOWS, encoding_of, open_bytes
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.tables.cells import DELIMITERS, find_delimiter
+from rlrun.tables.numbers import is_ambiguous, to_number
+from rlrun.tables.text import bad_file, read_text, split_lines
 
-DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 30
-NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-MAYBE_THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
 BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
 @dataclass(frozen=True)
-class Row:
+class Record:
+    """One row or JSON object. The names of its `fields` are in lower case."""
+
     path: Path
     line: int
     fields: dict[str, Any]
     decimal_point_is_certain: bool = True
 
     def error(self, what: str) -> UsageError:
-        return UsageError(f"{self.path}, line {self.line}: {what}")
+        return bad_file(self.path, what, self.line)
 
     def text(self, name: str) -> str:
         """The field exactly as written: "007" and "NA" are text like any other."""
@@ -49,37 +50,22 @@ class Row:
         word = "" if value is None else str(value).strip()
         if not word and default is not None:
             return default
-        if MAYBE_THOUSANDS.fullmatch(word) and ("," in word or not self.decimal_point_is_certain):
+        if is_ambiguous(word) and ("," in word or not self.decimal_point_is_certain):
             raise self.error(f"{name!r} is {word}, which can be read in two ways. Write it without a separator.")
-        if not NUMBER.fullmatch(word) or not math.isfinite(number := float(word.replace(",", "."))):
+        number = to_number(word)
+        if number is None or not 0 <= number < math.inf:
             raise self.error(f"{name!r} must be a plain number of at least 0, not {word[:40]!r}.")
         return number
 
 
-def read_rows(path: Path, required: Sequence[str]) -> Iterator[Row]:
+def read_records(path: Path, required: Sequence[str]) -> Iterator[Record]:
     """The content, not the file's name, decides the format. Field names are matched without case."""
-    text = _decode(path)
+    text = read_text(path, "Save it as CSV or JSON Lines, in UTF-8.", exact=True)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
     named_json = any(suffix.lower() in (".json", ".jsonl", ".ndjson") for suffix in path.suffixes[-2:])
     is_json = re.match(r"\s*(\[\s*)?\{", text) or (named_json and _find_header(text, required) is None)
     return _json_rows(path, text) if is_json else _csv_rows(path, text, required)
-
-
-def _decode(path: Path) -> str:
-    with open_bytes(path) as file:
-        data: bytes = file.read()
-    encoding = encoding_of(path, data, "Save it as CSV or JSON Lines, in UTF-8.")
-    try:
-        # A file with some valid UTF-8 in it is damaged, not in Windows' encoding.
-        text = data.decode("utf-8" if encoding == WINDOWS and not data.decode(errors="ignore").isascii() else encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}, line {line}: this is not valid text. Save it as UTF-8.") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise UsageError(f"{path}, line {line}: a zero byte is not text. Save the file as UTF-8.")
-    return text
 
 
 def _name(cell: str) -> str:
@@ -90,7 +76,7 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:30]) for name in names[:8]) or "no fields"
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Row]:
+def _json_rows(path: Path, text: str) -> Iterator[Record]:
     """One object after another, bare or in one array. Numbers keep their spelling."""
     if "\n" not in text:
         text = text.replace("\r", "\n")
@@ -107,10 +93,10 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
             record, position = decoder.raw_decode(text, start)
         except (json.JSONDecodeError, RecursionError) as error:
             reason = getattr(error, "msg", "nested too deeply").removesuffix(" at")
-            raise Row(path, line, {}).error(f"this is not valid JSON ({reason}).") from None
+            raise bad_file(path, f"this is not valid JSON ({reason}).", line) from None
         if not isinstance(record, dict):
-            raise Row(path, line, {}).error("each line must be a JSON object, in braces.")
-        yield Row(path, line, {_name(key): value for key, value in record.items()})
+            raise bad_file(path, "each line must be a JSON object, in braces.", line)
+        yield Record(path, line, {_name(key): value for key, value in record.items()})
 
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
@@ -118,40 +104,37 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     return match.end() if match else position
 
 
-def _find_header(text: str, required: Sequence[str]) -> tuple[int, str, bool] | None:
-    """The number of lines above the header, its delimiter, and whether a space follows each delimiter."""
-    for above, line in enumerate(re.split(r"\r\n?|\n", text, maxsplit=HEADER_SEARCH_LINES)[:-1] or [text]):
-        for delimiter in DELIMITERS:
-            cells = line.split(delimiter)
-            if set(required) <= set(map(_name, cells)):
-                return above, delimiter, all(cell.startswith(" ") for cell in cells[1:] if cell)
-    return None
+def _names(line: str) -> list[str]:
+    return [_name(cell) for cell in re.split(f"[{DELIMITERS}]", line)]
 
 
-def _csv_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Row]:
-    header = _find_header(text, required)
-    if header is None:
-        first = re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0]
-        found = [_name(cell) for cell in re.split(f"[{DELIMITERS}]", first)]
+def _find_header(text: str, required: Sequence[str]) -> tuple[int, str] | None:
+    """The number of lines above the header, and the header."""
+    lines = enumerate(islice(split_lines(text), HEADER_SEARCH_LINES))
+    return next(((above, line) for above, line in lines if set(required) <= set(_names(line))), None)
+
+
+def _csv_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Record]:
+    found_header = _find_header(text, required)
+    if found_header is None:
+        found = _names(next(split_lines(text.lstrip())))
         missing = [name for name in required if name not in found]
         advice = "".join(did_you_mean(cell, missing) for cell in found[:8] if cell not in required)
-        raise Row(path, 1, {}).error(
-            f"the header must name {', '.join(required)}, but it has {_listed(found)}.{advice}"
-        )
-    above, delimiter, spaced = header
-    lines = io.StringIO(text.rstrip("\x1a"), newline="")
-    for _ in range(above):
-        lines.readline()
+        raise bad_file(path, f"the header must name {', '.join(required)}, but it has {_listed(found)}.{advice}", 1)
+    above, header = found_header
+    delimiter = find_delimiter([header]).replace(" ", ",")  # the free text below it would only mislead
+    spaced = all(cell.startswith(" ") for cell in header.rstrip().split(delimiter)[1:] if cell) and delimiter in header
+    lines = islice(split_lines(text), above, None)
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     line = above + 1
     try:
         names = [_name(cell) for cell in next(reader)]
         if repeated := [name for name in names if name and names.count(name) > 1]:
-            raise Row(path, line, {}).error(f"two columns are called {repeated[0]!r}.")
+            raise bad_file(path, f"two columns are called {repeated[0]!r}.", line)
         line = above + reader.line_num + 1
         for cells in reader:
-            row = Row(path, line, dict(zip(names, cells, strict=False)), delimiter == ",")
+            row = Record(path, line, dict(zip(names, cells, strict=False)), delimiter == ",")
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise row.error(
                     f"there are {len(cells)} fields under a header of {len(names)}. "
@@ -162,6 +145,5 @@ def _csv_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Row]:
                 yield row
             line = above + reader.line_num + 1
     except csv.Error as error:
-        raise Row(path, line, {}).error(
-            f'the quoting is broken ({error}). Close each quoted field, and write " inside it as "".'
-        ) from None
+        fix = 'Close each quoted field, and write " inside it as "".'
+        raise bad_file(path, f"the quoting is broken ({error}). {fix}", line) from None

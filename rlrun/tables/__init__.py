@@ -1,0 +1,27 @@
+"""The one reader of users' text files. Whatever it cannot read is a UsageError that names the file and the line.
+
+`read_table` gives rows of cells, for tables of numbers; `decimal_mark` and `to_number` read the cells.
+`read_records` gives named fields with their exact text, from CSV or JSON Lines.
+"""
+
+from rlrun.tables.cells import Row, Table, read_table, split_table
+from rlrun.tables.numbers import MARKS, decimal_mark, is_ambiguous, is_number, to_number
+from rlrun.tables.records import Record, read_records
+from rlrun.tables.text import bad_file, read_text, split_lines
+
+__all__ = [
+    "MARKS",
+    "Record",
+    "Row",
+    "Table",
+    "bad_file",
+    "decimal_mark",
+    "is_ambiguous",
+    "is_number",
+    "read_records",
+    "read_table",
+    "read_text",
+    "split_lines",
+    "split_table",
+    "to_number",
+]

@@ -1,0 +1,92 @@
+import gzip
+
+import pytest
+
+from rlrun.errors import UsageError
+from rlrun.tables import decimal_mark, read_records, read_table, read_text, to_number
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *((word, "cp1252") for word in ("Köln", "à", "Þór", "20 €", "São João", "Straße")),
+        *((word, "cp1251") for word in ("Москва", "да", "СБЕР", "Её чай", "Київ", "ООО Рога")),
+        *(("Köln 東京", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        ("\x1b[32mKöln", "utf-8"),
+    ],
+)
+def test_one_word_among_many_numbers_is_decoded(tmp_path, word, encoding):
+    text = "name,x,y\n" + "a,1.5,2.5\n" * 8000 + f"{word},1,2\n"
+    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.csv", exact=True) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ("1,5;2,5\n", ["1,5", "2,5"]),
+        ("1,5 2,5\n", ["1,5", "2,5"]),
+        ("New York City, 1, 2\n", ["New York City", "1", "2"]),
+        ("Jan 31, 2024\t6,5 €\n", ["Jan 31, 2024", "6,5 €"]),
+        ("31 Jan 2024,4\n", ["31 Jan 2024", "4"]),
+        ("1,2,a|b\n", ["1", "2", "a|b"]),
+        ('"a; b" | 1 | 2\n', ["a; b", "1", "2"]),
+        ("  1   2\n", ["1", "2"]),
+        ("0,1.5," * 999 + "7\n", ["0", "1.5"] * 999 + ["7"]),
+    ],
+    ids=range(9),
+)
+def test_delimiters(tmp_path, text, cells):
+    (tmp_path / "a.csv").write_text("A title, of 2024\n\n" + text * 3, encoding="utf-8")
+    assert read_table(tmp_path / "a.csv").rows[1:] == [(line, cells) for line in (3, 4, 5)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "point", "comma"),
+    [
+        ("1.200", 1.2, 1200),
+        ("1,234.5", 1234.5, None),
+        ("1 234,5 €", None, 1234.5),
+        ("(1'234)", -1234, -1234),
+        ("12,34,567", 1234567, None),
+        ("−1.5e3", -1500, None),
+        *((cell, None, None) for cell in ("", "1 2", "1_0", "1.2.3", "nan", "5 kg")),
+    ],
+)
+def test_numbers(cell, point, comma):
+    assert (to_number(cell, "."), to_number(cell, ",")) == (point, comma)
+
+
+@pytest.mark.parametrize(
+    ("cells", "delimiter", "mark"),
+    [
+        ("1.200 0,5", ";", ","),
+        ("1,200 0.5", ";", "."),
+        ("1.200 3.400", ";", "."),
+        ("1.250 0 3", ",", "."),
+        ("1.125 980", ",", "."),
+        ("1.200 980", ",", None),
+        ("1.125 980", "\t", None),
+        ("1.125 3", ";", None),
+        ("1,200 3,400", ";", None),
+    ],
+)
+def test_the_decimal_mark_is_shown_or_asked_for(cells, delimiter, mark):
+    arguments = [cells.split()], delimiter, "cell {}".format, "Say which."
+    if mark:
+        assert decimal_mark(*arguments) == mark
+    else:
+        with pytest.raises(UsageError, match=r"cell 0: .* ambiguous.* Say which"):
+            decimal_mark(*arguments)
+
+
+def test_a_single_field_keeps_its_exact_text(tmp_path):
+    (tmp_path / "a.csv").write_text('Prompt\n Once upon a time; then\n"Yes, 007"\n')
+    records = read_records(tmp_path / "a.csv", ["prompt"])
+    assert [(row.line, row.text("prompt")) for row in records] == [(2, " Once upon a time; then"), (3, "Yes, 007")]
+
+
+def test_the_limit_is_on_the_unpacked_size(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"1,2\n" * 500_000))
+    with pytest.raises(UsageError, match="larger than the limit of 1 MB"):
+        read_text(tmp_path / "a.gz", max_bytes=10**6)
