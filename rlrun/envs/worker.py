@@ -23,6 +23,7 @@ from rlrun.envs.info import number
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
+from rlrun.streams import survive_closed_output
 
 
 def serve(pipe: Connection) -> None:
@@ -99,6 +100,7 @@ def _follow(parent: int) -> None:
 
 def main() -> None:
     pipe = Connection(int(sys.argv[1]))
+    survive_closed_output()
     faulthandler.enable()
     warnings.simplefilter("ignore")
     # A scheduler signals every process of a job; the run still needs this one to finish its iteration.

@@ -42,14 +42,15 @@ def workers_of(runs: Collection[int]) -> list[int]:
     return [p.pid for p in psutil.process_iter(["cmdline"]) if tuple(p.info["cmdline"] or ())[-2:] in wanted]
 
 
-def _environment(run_id: str, resumed: bool) -> dict[str, str]:
+def _environment(run_id: str, project: str | None, entity: str | None, resumed: bool) -> dict[str, str]:
     """The client's variables. Under a sweep agent it takes a run's address from them, and ignores its arguments."""
     # The config has taken these as its defaults, so a null there means none.
-    dropped = ["WANDB_NAME", "WANDB_RUN_GROUP", "WANDB_TAGS"]
+    dropped = ["WANDB_ENTITY", "WANDB_NAME", "WANDB_RUN_GROUP", "WANDB_TAGS"]
     if resumed:
         dropped += ["WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH"]  # they are about the agent's next run
     variables = {name: value for name, value in os.environ.items() if name not in dropped}
-    return variables | {"WANDB_RUN_ID": run_id}
+    address = {"WANDB_RUN_ID": run_id, "WANDB_PROJECT": project, "WANDB_ENTITY": entity}
+    return variables | {name: value for name, value in address.items() if value}
 
 
 class WandbTracker(Tracker):
@@ -76,6 +77,7 @@ class WandbTracker(Tracker):
         self._worker: subprocess.Popen[bytes] | None = None
         self._files = ExitStack()
         self._state: dict[str, Any] = {}
+        self._step = 0
         if mode == "auto" and os.environ.get("WANDB_MODE") == "disabled":
             return
         init_seconds = _seconds("WANDB_INIT_TIMEOUT", INIT_SECONDS)
@@ -90,7 +92,7 @@ class WandbTracker(Tracker):
                 stdin=worker_input,
                 stdout=worker_output,
                 stderr=subprocess.DEVNULL,
-                env=_environment(run_id, resumed),
+                env=_environment(run_id, project, entity, resumed),
                 start_new_session=True,  # Ctrl-C is for the run, which then finishes the worker
             )
         except OSError as error:
@@ -108,8 +110,17 @@ class WandbTracker(Tracker):
             run={**run, "name": name, "job_type": job_type, "config": config},
         )
 
+    def begin(self, last_step: int) -> None:
+        self._step = last_step
+
     def log(self, row: Mapping[str, float]) -> None:
+        self._step = int(row["step"])
         self._send("log", row=row)
+
+    def loggers(self) -> list[Any]:
+        from rlrun.runs.lightning_tracker import TrackerLogger
+
+        return [TrackerLogger("wandb", lambda metrics: self._send("add", metrics={"step": self._step, **metrics}))]
 
     def alert(self, record: Mapping[str, Any], stop: bool) -> None:
         self._send("alert", record=record, stop=stop)

@@ -133,6 +133,10 @@ class Session:
         if self._step > self._logged_before:
             self._run.log(row)
 
+    def add(self, metrics: dict[str, float]) -> None:
+        """What a callback logs, whose step may count something else than the rows' does."""
+        self._run.log(metrics)
+
     def alert(self, record: dict[str, Any], stop: bool) -> None:
         code = record.get("code", "unknown")
         self._run.summary["fault" if stop else f"warnings/{code}"] = record

@@ -1,6 +1,7 @@
 """What became of a job, from its exit code, its run.json and its log."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 from rlrun.runs.files import despite_stale_handles
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.tracker import LOGGER_FAILED
 from rlrun.runs.wandb_tracker import FAILED, UNSENT
 from rlrun.sweep.record import Job, Sweep
 
@@ -77,9 +79,10 @@ def last_error(log: Path) -> str:
     return _sentence((errors or lines or ["it printed nothing"])[-1].removeprefix("Error: ")[:600])
 
 
-def wandb_trouble(log: Path) -> str | None:
-    """A run's last line, if it says that wandb lacks some of the run."""
-    return next((line for line in _tail(log)[-1:] if line.startswith((FAILED, UNSENT))), None)
+def logger_trouble(log: Path) -> list[str]:
+    """Those of a run's last lines, one for each logger, that say that it lacks some of the run."""
+    notes = itertools.takewhile(lambda line: not line.startswith(" "), reversed(_tail(log)[-8:]))
+    return [line for line in notes if line.startswith((FAILED, UNSENT, LOGGER_FAILED))]
 
 
 def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:

@@ -11,7 +11,7 @@ from rlrun.config.overrides import parse_single
 from rlrun.runs.files import short_path
 from rlrun.runs.wandb_tracker import sync_command
 from rlrun.sweep.display import tally, title
-from rlrun.sweep.outcome import wandb_trouble
+from rlrun.sweep.outcome import logger_trouble
 from rlrun.sweep.record import Job, Sweep
 
 
@@ -29,7 +29,7 @@ def summary(sweep: Sweep, best: Job | None, can_resume: bool) -> Iterator[str]:
         yield f"Best overrides: {sweep.secrets.scrub(shlex.join(best.overrides))}"
     yield f"Folder: {shown(sweep.folder)}"
     yield from (f"wandb has runs to upload: {command}" for command in sync_commands(sweep))
-    yield from dict.fromkeys(filter(None, map(wandb_trouble, map(sweep.log, sweep.jobs))))
+    yield from dict.fromkeys(line for job in sweep.jobs for line in logger_trouble(sweep.log(job)))
     if can_resume:
         yield f"To run what is unfinished: rlrun resume {shown(sweep.folder)}"
     if not best and sum(job.status == "finished" for job in sweep.jobs) > 1:

@@ -70,6 +70,7 @@ class RunReporter(Reporter):
 
     def open_metrics(self, last_step: int) -> None:
         self.metrics = MetricsFile(self.folder.metrics_file, last_step)
+        self.tracker.begin(last_step)
         if count := self.metrics.dropped:
             self.say(
                 f"Dropped {count:,} row{'s' * (count > 1)} of metrics.jsonl, damaged or later than the checkpoint. "

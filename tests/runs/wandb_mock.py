@@ -21,6 +21,7 @@ class Run:
     history: list = field(default_factory=list)
     summary: dict = field(default_factory=dict)
     alerts: list = field(default_factory=list)
+    alert_pauses: list = field(default_factory=list)  # milliseconds
     artifacts: list = field(default_factory=list)
     files: dict = field(default_factory=dict)
     axes: dict = field(default_factory=dict)
@@ -169,6 +170,7 @@ class MockServer:
         if operation == "NotifyScriptableRunAlert":
             alert = (variables["severity"], variables["title"], variables["text"])
             self.runs[variables["runName"]].alerts.append(alert)
+            self.runs[variables["runName"]].alert_pauses.append(variables.get("waitDuration"))
             return {"notifyScriptableRunAlert": {"success": True}}
         if operation == "RunStoppedStatus":
             return {"project": {"run": {"stopped": self.stop_pressed}}}
