@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from rlrun.config.platforms import require_posix
 from rlrun.envs.access import unpacked
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
@@ -23,6 +24,7 @@ class RemoteEnv:
     """Offers the env's spaces, `reset`, `step_async` and `step_wait`. See worker.py for the other end."""
 
     def __init__(self, make: Callable[[], Any], timeout: float) -> None:
+        require_posix("env.vectorization=async", "set env.vectorization=sync")
         self.timeout, self.broken = timeout, False
         self.agents: list[Any] = []
         self._facts: dict[str, Any] | None = None
