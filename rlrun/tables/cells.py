@@ -63,7 +63,12 @@ def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
         if delimiter == " ":
             line = " ".join(line.split())
         try:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            quoted = '"' in line  # otherwise splitting is the same, and faster
+            cells = (
+                next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                if quoted
+                else line.split(delimiter)
+            )
         except csv.Error as error:
             raise bad_file(path, f"this is not a CSV file: {error}.", number) from error
         cells = list(map(str.strip, cells))

@@ -13,8 +13,8 @@ _CURRENCY = re.compile(r"[$€£¥₹₩]|^(?:USD|EUR|GBP|CHF|JPY)|(?:USD|EUR|GB
 _SPACING = re.compile(r"(?<!\d)[\s'’]|[\s'’](?!\d)|[\s'’](?=\d{3})")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _SPELLINGS = {
-    ".": re.compile(r"[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"),
-    ",": re.compile(r"[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d*)?|,\d+)(?:[eE][-+]?\d+)?"),
+    ".": re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+(?:\.\d*)?)"),
+    ",": re.compile(r"[-+]?(?:(?:\d+(?:,\d*)?|,\d+)(?:[eE][-+]?\d+)?|[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?)"),
 }
 _ENOUGH_VOTES = 100
 
@@ -48,22 +48,23 @@ def decimal_mark(
     votes: Counter[str] = Counter()
     doubts = []
     for cells in columns:
-        unsure, whole = [], []
+        unsure = []
         for index, cell in enumerate(cells):
-            marks = [mark for mark in ".," if to_number(cell, mark) is not None] if cell else []
-            if len(marks) == 1:
+            if "." not in cell and "," not in cell:
+                continue
+            marks = [mark for mark in ".," if to_number(cell, mark) is not None]
+            if len(marks) == 2:
+                unsure.append(index)
+            elif marks:
                 votes[marks[0]] += 1
                 if votes.total() >= _ENOUGH_VOTES:
                     return votes.most_common(1)[0][0]
-            elif marks and is_ambiguous(cell):
-                unsure.append(index)
-            elif marks:
-                whole.append(abs(to_number(cell) or 0))
         if unsure:
-            doubts.append((unsure[0], [cells[index] for index in unsure], whole))
+            doubts.append((unsure[0], [cells[index] for index in unsure], cells))
     if votes or not doubts:
         return max(".,", key=votes.__getitem__)
-    for index, written, whole in doubts:
+    for index, written, cells in doubts:
+        whole = [abs(value) for cell in cells if not is_ambiguous(cell) and (value := to_number(cell)) is not None]
         mark = "," if any("," in cell for cell in written) else "."
         if (whole or not any_scale) if mark == "," else _points_may_group(written, whole, delimiter):
             problem = f"{written[0]!r} is ambiguous, since {mark!r} may mark thousands or decimals"

@@ -49,7 +49,7 @@ def test_delimiters(tmp_path, text, cells):
         ("1 234,5 €", None, 1234.5),
         ("(1'234)", -1234, -1234),
         ("12,34,567", 1234567, None),
-        ("−1.5e3", -1500, None),
+        ("−1.500e3", -1500, None),
         *((cell, None, None) for cell in ("", "1 2", "1_0", "1.2.3", "nan", "5 kg")),
     ],
 )

@@ -24,6 +24,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--decode", choices=DECODE_MODES, default="augment", help="default: augment")
     parser.add_argument("--polish", action="store_true", help="improve the best solutions by local search")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write .tour or .sol files and pictures")
+    parser.add_argument(
+        "--decimal", choices=("auto", "point", "comma"), default="auto", help="a CSV's decimal mark; settles 1.200"
+    )
     add_checkpoint_flag(parser)
     args = parser.parse_intermixed_args(argv)
     overrides = [str(word) for word in args.files if str(word).startswith("trainer.accelerator=")]
@@ -32,7 +35,7 @@ def main(argv: list[str]) -> int:
         raise UsageError("solve needs at least one FILE.")
     # Every file is judged before any is solved.
     config = stored_config(RunFolder.open(args.run), (), lambda _: None, needs=("env",))
-    instances = _read_all(args.files, config, args.run)
+    instances = _read_all(args.files, config, args.run, args.decimal)
     results = []
     with stdout_to_stderr(args.json):
         from rlrun.domains.routing.checker import InvalidSolution
@@ -58,7 +61,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _read_all(files: Sequence[Path], config: Config, run: Path) -> list["Instance"]:
+def _read_all(files: Sequence[Path], config: Config, run: Path, decimal: str) -> list["Instance"]:
     """Names every file that this run cannot solve, not only the first."""
     from rlrun.domains.routing.files.read import read_instance
 
@@ -73,7 +76,7 @@ def _read_all(files: Sequence[Path], config: Config, run: Path) -> list["Instanc
     instances, errors = [], []
     for file in files:
         try:
-            instance = read_instance(file.expanduser())
+            instance = read_instance(file.expanduser(), decimal)
         except UsageError as error:
             errors.append(str(error))
             continue

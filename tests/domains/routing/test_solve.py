@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import rlrun
+from rlrun.domains.routing import solve
 from rlrun.domains.routing.checker import score
 from rlrun.domains.routing.files.read import read_instance
 from rlrun.domains.routing.files.solutions import read_routes
 from rlrun.domains.routing.instance import Instance
 from rlrun.domains.routing.nearest import nearest_neighbour_tours
-from rlrun.inference import solve
 from rlrun.inference.saved import SavedRun
 
 TINY = ["model=graph_attn", "model.embed_dim=16", "model.num_layers=1", "env.num_nodes=6", "total_steps=1"]
@@ -60,6 +60,13 @@ def test_degenerate_points(runs, solutions, tmp_path, points, mode):
     (solution,) = solutions(runs / "tsp", write_points(tmp_path / "p.csv", points), "--decode", mode, "--polish")
     assert sorted(solution["tour"]) == list(range(1, len(points) + 1))
     assert solution["cost"] == 2 * math.dist(points[0], points[-1])
+
+
+def test_the_decimal_flag_settles_thousands(runs, solutions, cli, tmp_path):
+    file = tmp_path / "p.csv"
+    file.write_text("x;y\n1.200;0\n980;0\n")
+    assert cli("solve", runs / "tsp", file).returncode == 2
+    assert solutions(runs / "tsp", file, "--decimal", "comma")[0]["cost"] == 440
 
 
 def test_polish_is_reported_beside_the_policys_own_cost(runs, solutions, cli, tmp_path):
