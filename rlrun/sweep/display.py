@@ -100,5 +100,5 @@ class _Lines:
             if self._told.get(job.number, "queued") != job.status:
                 self._told[job.number] = job.status
                 place = f" on {job.device}" if job.status == "running" and job.device else ""
-                score = "" if job.mean_return is None else f", return {job.mean_return:.4g}"
+                score = "" if job.score is None else f", {job.score_name} {job.score:.4g}"
                 self._console.out(f"{title(self._sweep, job)}: {job.status}{place}{score}")

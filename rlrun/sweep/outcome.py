@@ -11,6 +11,7 @@ from typing import Any
 
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
+from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.files import despite_stale_handles
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.tracker import LOGGER_FAILED
@@ -39,7 +40,8 @@ def settle(sweep: Sweep, job: Job, code: int | None, stopping: bool, lost: str =
     status = run.get("status")
     job.steps = run.get("steps") or 0
     if (status == "timed_out" and code == 0) or (status == "finished" and (code == 0 or not job.changes)):
-        job.changes, job.mean_return = [], mean_return(run)
+        job.changes = []
+        take_result(job, run)
         sweep.mark(job, str(status))
     elif stopping and (code in STOP_CODES or (code != 2 and status != "failed")):
         sweep.mark(job, "interrupted" if run else "queued")
@@ -56,11 +58,12 @@ def settle(sweep: Sweep, job: Job, code: int | None, stopping: bool, lost: str =
             folder.update(status=job.status, error=job.cause)
 
 
-def mean_return(run: dict[str, Any]) -> float | None:
+def take_result(job: Job, run: dict[str, Any]) -> None:
     """What jobs are ranked by. A run with a held-out test period is ranked on its validation period."""
     result = run.get("eval") or {}
-    value: float | None = result.get("validation_return", result.get("mean_return"))
-    return value
+    job.mean_return = result.get("validation_return", result.get("mean_return"))
+    metric = run.get("eval_metric")
+    job.eval_metric = metric if metric and metric["name"] != RETURN else None
 
 
 def latest_metrics(run_dir: Path) -> dict[str, Any]:

@@ -53,7 +53,17 @@ class Job:
     device: str = ""
     steps: int = 0
     mean_return: float | None = None
+    eval_metric: dict[str, Any] | None = None  # its name and value, unless it is the return
     cause: str | None = None
+
+    @property
+    def score(self) -> float | None:
+        """What a search ranks it by, once it has a result."""
+        return self.eval_metric["value"] if self.eval_metric and self.mean_return is not None else self.mean_return
+
+    @property
+    def score_name(self) -> str:
+        return str(self.eval_metric["name"]).removeprefix("eval/") if self.eval_metric else "return"
 
     @property
     def succeeded(self) -> bool:

@@ -25,7 +25,7 @@ def summary(sweep: Sweep, best: Job | None, can_resume: bool) -> Iterator[str]:
             elif sweep.log(job).exists():
                 yield f"    Log: {shown(sweep.log(job))}"
     if best:
-        yield f"Best trial: job {best.number}, with an evaluation return of {best.mean_return:.6g}."
+        yield f"Best trial: job {best.number}, with an evaluation {best.score_name} of {best.score:.6g}."
         yield f"Best overrides: {sweep.secrets.scrub(shlex.join(best.overrides))}"
     yield f"Folder: {shown(sweep.folder)}"
     yield from (f"wandb has runs to upload: {command}" for command in sync_commands(sweep))
@@ -38,7 +38,7 @@ def summary(sweep: Sweep, best: Job | None, can_resume: bool) -> Iterator[str]:
 
 def as_json(sweep: Sweep, best: Job | None) -> dict[str, Any]:
     def row(job: Job) -> dict[str, Any]:
-        keys = ("overrides", "status", "steps", "mean_return", "cause")
+        keys = ("overrides", "status", "steps", "mean_return", "score", "cause")
         return {"dir": str(sweep.run_dir(job)), **{key: getattr(job, key) for key in keys}}
 
     result = {"dir": str(sweep.folder), "jobs": list(map(row, sweep.jobs)), "best": best and row(best)}
@@ -48,7 +48,7 @@ def as_json(sweep: Sweep, best: Job | None) -> dict[str, Any]:
 def save_best(sweep: Sweep, best: Job) -> None:
     """The file in which Hydra's own Optuna plugin leaves its result."""
     params = {key: parse_single(f"x={value}").value() for key, value in best.params.items()}
-    result = {"name": "optuna", "best_params": params, "best_value": best.mean_return, "best_run": best.dir}
+    result = {"name": "optuna", "best_params": params, "best_value": best.score, "best_run": best.dir}
     OmegaConf.save(sweep.secrets.hide(result), sweep.folder / "optimization_results.yaml")
 
 

@@ -14,7 +14,7 @@ from rlrun.runs.changes import resume_changes
 from rlrun.runs.folder import RunFolder
 from rlrun.sweep.cluster import withdraw_tickets
 from rlrun.sweep.jobs import merge_secrets
-from rlrun.sweep.outcome import has_run, mean_return, read_run
+from rlrun.sweep.outcome import has_run, read_run, take_result
 from rlrun.sweep.plan import STEERING, Plan, make_plan
 from rlrun.sweep.record import Job, Sweep, locked
 from rlrun.sweep.runner import Result, Runner, search_runner, warn
@@ -59,7 +59,8 @@ def _refresh(sweep: Sweep, job: Job) -> None:
     status = run.get("status")
     job.steps, job.mean_return = run.get("steps") or 0, None
     if status in ("finished", "timed_out") and not job.changes:
-        job.status, job.cause, job.mean_return = status, None, mean_return(run)
+        job.status, job.cause = status, None
+        take_result(job, run)
     elif status == "failed" or job.status == "failed":
         job.status = "failed"
     else:

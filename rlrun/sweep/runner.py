@@ -124,7 +124,9 @@ def start(overrides: Sequence[str], sources: Sources) -> Result:
 
 def search_runner(plan: Plan) -> Runner:
     space = Space(plan)
-    return Runner(plan, [plan.compose(point) for point in space.corners()], space)
+    samples = [plan.compose(point) for point in space.corners()]
+    space.follow([sample.config.eval for sample in samples])
+    return Runner(plan, samples, space)
 
 
 def warn(messages: Iterable[str]) -> None:

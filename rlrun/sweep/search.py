@@ -6,12 +6,13 @@ slots come free, with no batch to wait for.
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.utils import get_class
 
+from rlrun.config.sections.run import EvalConfig
 from rlrun.errors import UsageError, require
 from rlrun.sweep.plan import Plan, values
 from rlrun.sweep.record import Job, Sweep
@@ -25,7 +26,7 @@ class Space:
     def __init__(self, plan: Plan) -> None:
         self.optuna = require("optuna", "optuna", "hydra/sweeper=optuna")
         self.optuna.logging.set_verbosity(self.optuna.logging.ERROR)
-        self.settings = settings = plan.sweeper
+        self.settings = settings = dict(plan.sweeper)
         if not plan.swept:
             raise UsageError(f"A search needs keys to tune, such as {EXAMPLE}.")
         if settings["direction"] not in ("maximize", "minimize"):
@@ -44,6 +45,13 @@ class Space:
         middle = {key: candidates[0] for key, candidates in ends.items()}
         yield middle
         yield from ({**middle, key: value} for key, candidates in ends.items() for value in candidates[1:])
+
+    def follow(self, evaluations: Sequence[EvalConfig]) -> None:
+        """Take the direction from the `eval` sections of the corners."""
+        if len({(one.metric, one.mode) for one in evaluations}) > 1:
+            raise UsageError("A search ranks all its trials by one measure, so eval.metric and eval.mode cannot vary.")
+        if evaluations[0].mode == "min":
+            self.settings["direction"] = "minimize"
 
     def sampler(self, trial: int) -> Any:
         """Each trial seeds a sampler of its own, so that a resumed search does not repeat its first draws."""
@@ -109,8 +117,8 @@ class Search:
     def best(self) -> Job | None:
         self._store()
         sign = 1 if self._space.settings["direction"] == "maximize" else -1
-        scored = [job for job in self._sweep.jobs if job.mean_return is not None]
-        return max(scored, key=lambda job: sign * (job.mean_return or 0.0), default=None)
+        scored = [job for job in self._sweep.jobs if job.score is not None]
+        return max(scored, key=lambda job: sign * (job.score or 0.0), default=None)
 
     def _propose(self) -> dict[str, Any]:
         space, optuna = self._space, self._space.optuna
@@ -126,8 +134,8 @@ class Search:
         # A sampler learns nothing from a FAIL trial and would keep returning there. PRUNED ranks last.
         without_value = states.PRUNED if job.is_over else states.RUNNING
         return self._space.optuna.trial.create_trial(
-            state=without_value if job.mean_return is None else states.COMPLETE,
-            value=job.mean_return,
+            state=without_value if job.score is None else states.COMPLETE,
+            value=job.score,
             params=job.params,
             distributions=self._space.distributions,
             user_attrs={"sweep": self._sweep.group, "job": job.number},

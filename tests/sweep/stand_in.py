@@ -105,7 +105,8 @@ def play(argv):
     result = {"mean_return": -abs(math.log10(rate) + 3)}
     if settings.get("env") == "portfolio":
         result["validation_return"] = rate
-    end("finished", 0, total, eval=result)
+    metric = {"name": settings.get("eval.metric", "eval/return"), "value": rate}
+    end("finished", 0, total, eval=result, eval_metric=metric)
 
 
 if __name__ == "__main__":

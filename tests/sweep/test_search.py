@@ -93,6 +93,16 @@ def test_a_portfolio_search_never_ranks_on_the_test_period(bench):
     assert result.best_value == result.best_params["optim.lr"] == max(rates(bench))
 
 
+@pytest.mark.parametrize(("mode", "pick"), [("max", max), ("min", min)])
+def test_a_search_ranks_by_the_eval_metric(bench, capsys, mode, pick):
+    """The stand-in's return peaks at a rate of 1e-3, and any other metric is the rate."""
+    space = ["eval.metric=eval/info/cost", f"eval.mode={mode}", "optim.lr=interval(1e-4,1e-2)"]
+    assert bench.run("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", *space) == 0
+    assert len(set(rates(bench))) > 1
+    assert OmegaConf.load(bench.folder / "optimization_results.yaml").best_value == pick(rates(bench))
+    assert "an evaluation info/cost of" in capsys.readouterr().out
+
+
 def test_a_trial_that_is_invalid_only_in_combination_never_starts(bench):
     space = ["optim.lr=interval(1e-3,1e-2)", "hydra.sweep.subdir=same"]
     assert bench.run("hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", *space) == 1
