@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from rlrun.analysis.comparison import rank
+from rlrun.analysis.comparison import rank, rank_by
 from rlrun.analysis.results import FINAL_RETURN, read_result
 from rlrun.config.compose import compose
 
@@ -89,6 +89,33 @@ def honesty(root: Path, trials: int) -> None:
             print(f"| {name} | {seeds} | {covered / trials / GROUPS:.1%} | {claimed / trials:.1%} |")
 
 
+def blocked(root: Path, trials: int) -> None:
+    """`--by` on two equal values in two blocks, which lie far apart and differ threefold in their spread."""
+    write_runs(root, 2, 1, 1)
+    templates = [
+        replace(run, settings=replace(run.settings, values={**run.settings.values, "algo.gamma": gamma}))
+        for run in (read_result(root / str(index), FINAL_RETURN, False) for index in range(2))
+        for gamma in ("0.9", "0.99")
+    ]
+    print(f"\n{trials:,} comparisons by one key of a 2 × 2 grid a cell: any difference claimed\n")
+    print("| Results across seeds | 2 seeds | 3 seeds | 5 seeds |\n|---|---:|---:|---:|")
+    rng = np.random.default_rng(0)
+    for name, (draw, _) in SHAPES.items():
+        rates = []
+        for seeds in (2, 3, 5):
+            claimed = 0
+            for trial in draw(rng, (trials, 4, seeds)) * [[1], [3], [1], [3]]:
+                areas = 0.5 * trial + rng.normal(0, 20, trial.shape)
+                samples = [
+                    [replace(run, seed=seed, value=trial[cell, seed], area=areas[cell, seed]) for seed in range(seeds)]
+                    for cell, run in enumerate(templates)
+                ]
+                (ranking,), _, _ = rank_by("optim.lr", samples, {})
+                claimed += any(pair.differs or pair.higher_area for pair in ranking.pairs)
+            rates.append(f"{claimed / trials:.1%}")
+        print(f"| {name} | {' | '.join(rates)} |", flush=True)
+
+
 def speed(root: Path) -> None:
     write_runs(root, 100, 5, 300)
     print("\n500 runs in 100 groups, each with 300 rows of 20 metrics\n")
@@ -104,11 +131,13 @@ def speed(root: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("honesty", "speed"))
+    parser.add_argument("--only", choices=("honesty", "blocked", "speed"))
     parser.add_argument("--trials", type=int, default=2000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if args.only != "speed":
+        if args.only in (None, "honesty"):
             honesty(Path(scratch, "honesty"), args.trials)
-        if args.only != "honesty":
+        if args.only in (None, "blocked"):
+            blocked(Path(scratch, "blocked"), args.trials)
+        if args.only in (None, "speed"):
             speed(Path(scratch, "speed"))

@@ -4,74 +4,23 @@ import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
+from rlrun.analysis.blocks import designs, known_key, useful_keys
 from rlrun.analysis.discover import Excluded, discover
-from rlrun.analysis.results import FINAL_RETURN, Result, Unusable, read_result, unknown_metric
+from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
+from rlrun.analysis.results import Result, Unusable, own_metric, read_result, unknown_metric
 from rlrun.analysis.settings import Settings, differing, labels, short_labels
-from rlrun.analysis.stats import ALPHA, Estimate, estimate, holm, p_value, same
+from rlrun.analysis.stats import across, can_permute, holm, p_value, permutation_p, same
 
 
-@dataclass(frozen=True)
-class Group:
-    """Runs that differ in their seed alone."""
-
-    label: str  # sets it apart from all other groups
-    name: str  # sets it apart within its env
-    runs: Sequence[Result]
-    settings: dict[str, str]  # all that differs from some other group
-    value: Estimate
-    area: Estimate | None  # None unless every run has a curve
-    steps: float
-    seconds: float | None
-    missing: int  # runs of these settings that have no usable result
-
-
-@dataclass(frozen=True)
-class Pair:
-    """`a` has the higher mean. The p-values are adjusted, and None where no test was made."""
-
-    a: Group
-    b: Group
-    p: float | None
-    area_p: float | None
-
-    @property
-    def differs(self) -> bool:
-        return self.p is not None and self.p <= ALPHA
-
-    @property
-    def higher_area(self) -> Group | None:
-        if self.area_p is None or self.area_p > ALPHA or not (self.a.area and self.b.area):
-            return None
-        return self.a if self.a.area.mean > self.b.area.mean else self.b
-
-
-@dataclass
-class Ranking:
-    """The groups of one env, highest mean first."""
-
-    env: str
-    groups: list[Group]
-    ceiling: float | None  # the highest value, if several runs end exactly there
-    pairs: list[Pair] = field(default_factory=list)
-
-    def at_ceiling(self, group: Group) -> int:
-        return sum(self.ceiling is not None and same(run.value, self.ceiling) for run in group.runs)
-
-
-@dataclass
-class Comparison:
-    metric: str
-    rankings: list[Ranking]
-    excluded: list[Excluded]
-    notes: list[str]
-
-
-def compare(folders: Sequence[Path], metric: str = FINAL_RETURN, timed_out: bool = False) -> Comparison:
-    """With `timed_out`, runs that stopped at their time limit form groups of their own."""
+def compare(
+    folders: Sequence[Path], metric: str | None = None, timed_out: bool = False, by: str | None = None
+) -> Comparison:
+    """Without `metric`, the runs' own. With `timed_out`, runs that stopped at their time limit form groups."""
     found = discover(folders)
+    metric, notes = (metric, []) if metric else own_metric(found.runs)
     excluded, results, unusable = list(found.excluded), [], []
     for folder in found.runs:
         try:
@@ -94,41 +43,81 @@ def compare(folders: Sequence[Path], metric: str = FINAL_RETURN, timed_out: bool
         if run.settings and run.seed not in by_settings.get(run.settings.identity, ()):
             lost[run.settings.identity].add(run.seed)
 
-    rankings = rank([list(runs.values()) for runs in by_settings.values()], lost)
+    samples = [list(runs.values()) for runs in by_settings.values()]
+    if by and samples:
+        by = known_key(by, _settings(samples))
+        rankings, left_out, remarks = rank_by(by, samples, lost)
+        excluded += [Excluded(folder, reason, found.jobs.get(folder, "")) for folder, reason in left_out.items()]
+    else:
+        rankings, remarks = rank(samples, lost), _advice(useful_keys(_settings(samples)))
     excluded.sort(key=lambda item: (item.run.parent, len(item.run.name), item.run.name))
-    return Comparison(metric, rankings, excluded, _notes(rankings, found.repeats))
+    return Comparison(metric, rankings, excluded, notes + _notes(rankings, found.repeats) + remarks, by)
 
 
 def rank(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -> list[Ranking]:
     """Each of `samples` becomes a group. `lost` has the seeds with no result, by settings identity."""
-    rankings = _by_env(_groups(samples, lost))
-    _test_pairs(rankings)
-    return rankings
-
-
-def _groups(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -> list[Group]:
-    settings = [
-        replace(runs[0].settings, typed=frozenset().union(*(run.settings.typed for run in runs))) for runs in samples
+    settings = _settings(samples)
+    names, keys = _names_within_envs(settings), differing(settings)
+    groups = [
+        _group(label, names.get(own.identity, label), [runs], keys, lost)
+        for label, own, runs in zip(labels(settings), settings, samples, strict=True)
     ]
-    names = _names_within_envs(settings)
-    keys = differing(settings)
-    groups = []
-    for label, own, runs in zip(labels(settings), settings, samples, strict=True):
-        areas = [run.area for run in runs if run.area is not None]
-        seconds = [run.seconds for run in runs if run.seconds is not None]
-        group = Group(
-            label=label,
-            name=names.get(own.identity, label),
-            runs=runs,
-            settings={key: own.values[key] for key in keys if key in own.values},
-            value=estimate([run.value for run in runs]),
-            area=estimate(areas) if len(areas) == len(runs) else None,
-            steps=statistics.fmean(run.steps for run in runs),
-            seconds=statistics.fmean(seconds) if seconds else None,
-            missing=len(lost.get(own.identity, ())),
-        )
-        groups.append(group)
-    return groups
+    return _tested(_by_env(groups))
+
+
+def rank_by(
+    key: str, samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]
+) -> tuple[list[Ranking], dict[Path, str], list[str]]:
+    """Each value of `key` becomes a group. Also gives the runs that are left out, with the reason, and notes."""
+    settings = _settings(samples)
+    found, keys = designs(settings, key), differing(settings)
+    rankings, left_out, notes = [], {}, []
+    for design in found:
+        for index, level in design.incomplete.items():
+            left_out |= {run.folder: f"its other settings have no result for {level}" for run in samples[index]}
+        blocks: dict[object, str] = {}
+        for name, block in design.blocks.items():
+            # A key without effect repeats the same runs, which would pass for more evidence.
+            outcome = tuple(frozenset((run.seed, run.value, run.area) for run in samples[index]) for index in block)
+            if (first := blocks.setdefault(outcome, name)) != name:
+                reason = f"{name} repeats the results of {first}, seed for seed"
+                left_out |= {run.folder: reason for index in block for run in samples[index]}
+        if not blocks:
+            continue
+        groups = []
+        for column, level in enumerate(design.levels):
+            cells = [samples[design.blocks[name][column]] for name in blocks.values()]
+            groups.append(_group(f"{design.env} {level}" if len(found) > 1 else level, level, cells, keys, lost))
+        rankings.append(_ranking(design.env, groups, list(blocks.values()) if len(blocks) > 1 else []))
+        if design.followers:
+            notes.append(f"These change with {key}, and are part of any difference: {', '.join(design.followers)}.")
+        if len({group.runs[0].settings.task().identity for group in groups}) > 1:
+            notes.append(f"{key} changes the env, so its values compare only if they leave the rewards as they are.")
+    return _tested(rankings), left_out, list(dict.fromkeys(notes))
+
+
+def _settings(samples: Sequence[Sequence[Result]]) -> list[Settings]:
+    return [replace(runs[0].settings, typed=frozenset().union(*(r.settings.typed for r in runs))) for runs in samples]
+
+
+def _group(
+    label: str, name: str, blocks: Sequence[Sequence[Result]], keys: Sequence[str], lost: Mapping[object, Sized]
+) -> Group:
+    runs, settings = [run for block in blocks for run in block], [block[0].settings for block in blocks]
+    areas = [[run.area for run in block if run.area is not None] for block in blocks]
+    seconds = [run.seconds for run in runs if run.seconds is not None]
+    shared = settings[0].values.keys() - set(differing(settings))
+    return Group(
+        label=label,
+        name=name,
+        blocks=blocks,
+        settings={key: settings[0].values[key] for key in keys if key in shared},
+        value=across([[run.value for run in block] for block in blocks]),
+        area=across(areas) if sum(map(len, areas)) == len(runs) else None,
+        steps=statistics.fmean(run.steps for run in runs),
+        seconds=statistics.fmean(seconds) if seconds else None,
+        missing=sum(len(lost.get(own.identity, ())) for own in settings),
+    )
 
 
 def _names_within_envs(settings: Sequence[Settings]) -> dict[object, str]:
@@ -150,12 +139,12 @@ def _by_env(groups: list[Group]) -> list[Ranking]:
         task = group.runs[0].settings.task()
         tasks.setdefault(task.identity, task)
         by_task[task.identity].append(group)
-    rankings = []
-    for env, members in zip(labels(list(tasks.values())), by_task.values(), strict=True):
-        ceiling = _ceiling([run for group in members for run in group.runs])
-        members.sort(key=lambda group: (-group.value.mean, -group.area.mean if group.area else 0))
-        rankings.append(Ranking(env, members, ceiling))
-    return rankings
+    return [_ranking(env, own, []) for env, own in zip(labels(list(tasks.values())), by_task.values(), strict=True)]
+
+
+def _ranking(env: str, groups: list[Group], blocks: list[str]) -> Ranking:
+    groups.sort(key=lambda group: (-group.value.mean, -group.area.mean if group.area else 0))
+    return Ranking(env, groups, _ceiling([run for group in groups for run in group.runs]), blocks)
 
 
 def _ceiling(runs: list[Result]) -> float | None:
@@ -166,27 +155,31 @@ def _ceiling(runs: list[Result]) -> float | None:
     return top if reached else None
 
 
-def _test_pairs(rankings: list[Ranking]) -> None:
+def _tested(rankings: list[Ranking]) -> list[Ranking]:
     """Fill in the pairs, with one correction over all tests of all envs."""
-    raw = []
+    planned = []
     for ranking in rankings:
-        testable = [group for group in ranking.groups if group.value.n > 1]
-        for a, b in itertools.combinations(testable, 2):
-            area_p = None
+        for a, b in itertools.combinations([group for group in ranking.groups if group.seeds > 1], 2):
             # A ceiling hides differences. Areas show them, but only over the same span of steps.
             capped = ranking.at_ceiling(a) and ranking.at_ceiling(b)
-            if capped and a.area and b.area and same_budget(a, b):
-                area_p = p_value(a.area, b.area)
-            raw.append((ranking, a, b, (p_value(a.value, b.value), area_p)))
-    p_values = [p for *_, tests in raw for p in tests if p is not None]
-    adjusted = iter(holm(p_values))
-    for ranking, a, b, tests in raw:
-        ranking.pairs.append(Pair(a, b, *(None if p is None else next(adjusted) for p in tests)))
+            planned.append((ranking, a, b, bool(capped and a.area and b.area and same_budget(a, b))))
+    count = sum(1 + with_area for *_, with_area in planned)
+    raw = []
+    for ranking, a, b, with_area in planned:
+        permuted = can_permute(a.samples("value"), b.samples("value"), count)
+        test = permutation_p if permuted else p_value
+        area_p = test(a.samples("area"), b.samples("area")) if with_area else None
+        raw.append((ranking, a, b, permuted, (test(a.samples("value"), b.samples("value")), area_p)))
+    adjusted = iter(holm([p for *_, tests in raw for p in tests if p is not None]))
+    for ranking, a, b, permuted, tests in raw:
+        p, area_p = (None if p is None else next(adjusted) for p in tests)
+        ranking.pairs.append(Pair(a, b, p, area_p, permuted))
+    return rankings
 
 
-def same_budget(a: Group, b: Group) -> bool:
-    """Runs overshoot `total_steps` by part of an iteration, so equal budgets need not give equal steps."""
-    return a.runs[0].budget == b.runs[0].budget
+def _advice(keys: Sequence[str]) -> list[str]:
+    flags = " or ".join(f"--by {key}" for key in keys)
+    return [f"To compare the values of one key across all these runs, add {flags}."] if keys else []
 
 
 def _notes(rankings: list[Ranking], repeats: int) -> list[str]:
@@ -199,7 +192,8 @@ def _notes(rankings: list[Ranking], repeats: int) -> list[str]:
     for group in groups:
         if group.missing:
             total = group.missing + group.value.n
-            notes.append(f"{group.label}: {group.missing} of {total} seeds have no result; the rest may flatter it.")
+            unit = "runs" if len(group.blocks) > 1 else "seeds"
+            notes.append(f"{group.label}: {group.missing} of {total} {unit} have no result; the rest may flatter it.")
         if len({run.code for run in group.runs}) > 1:
             notes.append(f"{group.label}: its runs were made by different versions of the code.")
         notes += [f"{run.folder}: {run.remark}." for run in group.runs if run.remark]

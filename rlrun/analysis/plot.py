@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rlrun.analysis import wording
-from rlrun.analysis.comparison import Comparison, Group
 from rlrun.analysis.curves import align
+from rlrun.analysis.groups import Comparison, Group
 from rlrun.analysis.stats import half_width
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -19,6 +20,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MAX_ENVS = 12
 
 
+@rc_context({"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False})  # `$` is text
 def plot_curves(comparison: Comparison, path: Path) -> None:
     rankings = comparison.rankings[:MAX_ENVS]
     figure = Figure(figsize=(11, 4.2 * len(rankings)), layout="constrained")
@@ -80,5 +82,4 @@ def _results(axes: Axes, groups: Sequence[Group]) -> None:
 
 
 def _wrapped(text: str, width: int) -> str:
-    """At most three lines, with `$` kept from starting a formula."""
-    return textwrap.fill(text, width, max_lines=3, placeholder=" …").replace("$", r"\$")
+    return textwrap.fill(wording.printable(text), width, max_lines=3, placeholder=" …")

@@ -12,16 +12,25 @@ from rich.console import Console
 from rich.table import Table
 
 from rlrun.analysis import wording
-from rlrun.analysis.comparison import Comparison, Group, Ranking
+from rlrun.analysis.groups import Comparison, Group, Ranking
 from rlrun.runs.wandb_tracker import WandbTracker
 
 PLOT = "compare.png"
+_MARKUP = re.compile(
+    r"""[\\`*\[\]<>|~$&\#^@]
+    | (?<![^\W_])_ | _(?![^\W_])   # emphasis; within a word an underscore is text
+    | :(?=//|[\w+-]+:) | (?<=www)\.  # bare links and emoji
+    | ^[-+] | (?<=\d)[.)](?=\ )      # lists
+    """,
+    re.VERBOSE,
+)
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
     rankings = comparison.rankings
     return {
         "metric": comparison.metric,
+        "by": comparison.by,
         "groups": [
             {
                 **_row(ranking, group),
@@ -39,6 +48,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
                 "a": pair.a.label,
                 "b": pair.b.label,
                 "difference": pair.a.value.mean - pair.b.value.mean,
+                "blocks": dict(zip(ranking.blocks, pair.gaps, strict=False)),
                 "p": pair.p,
                 "verdict": "higher" if pair.differs else "cannot tell",
                 "area_p": pair.area_p,
@@ -62,18 +72,18 @@ def show(comparison: Comparison) -> None:
         for heading in wording.HEADINGS[1:]:
             table.add_column(heading, justify="right", no_wrap=True)
         for row in wording.cells(ranking):
-            table.add_row(*row)
-        console.print(wording.title(comparison, ranking), style="bold", soft_wrap=True)
+            table.add_row(*map(wording.printable, row))
+        console.print(wording.printable(wording.title(comparison, ranking)), style="bold", soft_wrap=True)
         console.print(table)
         if findings := wording.findings(ranking):
-            console.print("", *findings, sep="\n", soft_wrap=True)
+            console.print("", *map(wording.printable, findings), sep="\n", soft_wrap=True)
         console.print()
     lines = wording.method(comparison) + comparison.notes
     if comparison.excluded:
         lines += [f"Excluded ({len(comparison.excluded)}):"]
         lines += [f"  {item}" for item in comparison.excluded]
     for line in lines:
-        console.print(line, soft_wrap=True)
+        console.print(wording.printable(line), soft_wrap=True)
 
 
 def write_files(comparison: Comparison, out: Path) -> None:
@@ -81,7 +91,7 @@ def write_files(comparison: Comparison, out: Path) -> None:
 
     out.mkdir(parents=True, exist_ok=True)
     rows = _rows(comparison)
-    with (out / "compare.csv").open("w", newline="", encoding="utf-8") as file:
+    with (out / "compare.csv").open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.DictWriter(file, fieldnames=list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
@@ -149,7 +159,7 @@ def _row(ranking: Ranking, group: Group) -> dict[str, Any]:
 
 def _markdown(comparison: Comparison) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"([|*<`\\]|(?<!\w)_)", r"\\\1", " ".join(text.split()))
+        return _MARKUP.sub(r"\\\g<0>", wording.printable(" ".join(text.split())))
 
     def bullets(lines: list[str]) -> str:
         return "\n".join(f"- {escaped(line)}" for line in lines)
@@ -157,8 +167,8 @@ def _markdown(comparison: Comparison) -> str:
     blocks = []
     for ranking in comparison.rankings:
         rule = ["---"] + ["---:"] * (len(wording.HEADINGS) - 1)
-        rows = [wording.HEADINGS, rule, *wording.cells(ranking)]
-        table = "\n".join("| " + " | ".join(map(escaped, row)) + " |" for row in rows)
+        rows = [wording.HEADINGS, rule, *([escaped(name), *numbers] for name, *numbers in wording.cells(ranking))]
+        table = "\n".join("| " + " | ".join(row) + " |" for row in rows)
         blocks += [
             f"## {escaped(wording.title(comparison, ranking))}",
             table,

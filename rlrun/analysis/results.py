@@ -1,5 +1,6 @@
 """Reading what a comparison needs from one run folder, or the reason why it cannot be used."""
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,10 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.metrics import read_metrics
 
 FINAL_RETURN = "eval.mean_return"
+EVAL_RETURN = "eval/return"
 AREA = "area"
 # The first of these that a run logged is its learning curve.
-CURVE_KEYS = ("train/return", "eval/return")
+CURVE_KEYS = ("train/return", EVAL_RETURN)
 # Beyond this a variance overflows.
 _LARGEST = 1e150
 
@@ -69,6 +71,33 @@ def read_result(path: Path, metric: str, timed_out: bool) -> Result:
         raise
 
 
+def own_metric(runs: Sequence[Path]) -> tuple[str, list[str]]:
+    """The `eval.metric` of these runs, as the final evaluation names it, and a note if they have several."""
+    names = set()
+    for path in runs:
+        with contextlib.suppress(UsageError, OSError):  # `read_result` gives the reason
+            folder = RunFolder.open(path)
+            if folder.record.get("eval"):
+                names.add(_mapping(folder.read_config().get("eval")).get("metric"))
+    metrics = sorted({str(name or EVAL_RETURN) for name in names})
+    if len(metrics) > 1:
+        note = f"The runs differ in eval.metric ({', '.join(metrics)}), so this is their return. See --metric."
+        return FINAL_RETURN, [note]
+    return _final(metrics[0]) if metrics else FINAL_RETURN, []
+
+
+def _final(logged: str) -> str:
+    """What run.json calls the final figure of an evaluation's metric."""
+    if logged == EVAL_RETURN:
+        return FINAL_RETURN
+    return logged.replace("eval/info/", "eval.info.", 1) if "/info/" in logged else logged.replace("eval/", "eval.", 1)
+
+
+def _logged(final: str) -> str:
+    """What metrics.jsonl calls a figure of the final evaluation."""
+    return final.replace("eval.info.", "eval/info/", 1).replace("eval.", "eval/", 1)
+
+
 def unknown_metric(metric: str, unusable: Sequence[Unusable]) -> UsageError | None:
     """The error for a metric that none of the finished runs has, if that is why none was usable."""
     known = sorted({key for error in unusable for key in error.metrics})
@@ -83,10 +112,13 @@ def _result(
     recorded = {key: float(value) for key, value in flatten(record).items() if _is_number(value)}
     if metric in ("eval/mean_return", "mean_return"):  # as wandb's summary and `rlrun eval` call it
         metric = FINAL_RETURN
-    logged = metric not in recorded and metric not in (AREA, FINAL_RETURN)
     rows, remark = _read_rows(folder / "metrics.jsonl")
+    if metric != EVAL_RETURN and _final(metric) in recorded and not any(metric in row for row in rows):
+        metric = _final(metric)  # a run with no evaluations but the final one
+    logged = metric not in recorded and metric not in (AREA, FINAL_RETURN)
     curve, curve_key = None, ""
-    for curve_key in (metric,) if logged else CURVE_KEYS:
+    own_curve = (_logged(metric),) if metric.startswith(("eval.info.", "eval.return/")) else ()
+    for curve_key in (metric,) if logged else own_curve or CURVE_KEYS:
         if points := {row["step"]: row[curve_key] for row in rows if _is_number(row.get(curve_key))}:
             curve = Curve.of(points)
             break

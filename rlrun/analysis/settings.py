@@ -1,7 +1,5 @@
 """Which settings split runs into groups, which of them make an env, and a short label for each group."""
 
-import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -9,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, Self
 
-from rlrun.config.validate import flatten
+from rlrun.analysis.spelling import is_seeded, spelled, text
 
 CHOICES = ("env", "model", "algo", "optim")
-_HASH = "@sha256"  # after a key that names a file: an edited env or model is another one
+HASH = "@sha256"  # after a key that names a file: an edited env or model is another one
 # Where, how often and on how many cores a run was recorded has no bearing on its result.
 _IGNORED = (
     "seed",
@@ -25,6 +23,7 @@ _IGNORED = (
     "trainer.max_time",
     "trainer.checkpoint_seconds",
     "trainer.log_every",
+    "trainer.keep_every",
 )
 # Keys under env that say how a task is learned or played, and leave the task and its rewards as they are.
 _NOT_THE_TASK = (
@@ -48,20 +47,16 @@ class Settings:
     @classmethod
     def of(cls, config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> Self:
         """From the contents of a run's config.yaml and run.json."""
-        flat = flatten({str(key): value for key, value in config.items()})
-        values = {key: _text(value) for key, value in flat.items() if value != {} and not _under(key, _IGNORED)}
+        values = {key: value for key, value in spelled(config, record, folder).items() if not under(key, _IGNORED)}
+        if values.get("trainer.stop_at", "null") == "null":
+            values.pop("eval.metric", None)  # it only picks best.ckpt
         typed = _typed(record)
-        # A key that was tied to the seed is one more seed, and so is the file that it names.
-        seeded = {key: text for key, text in typed.items() if "${seed}" in text and key in values}
-        values |= seeded
-        for file in (file for file in record.get("files") or [] if file["key"] not in seeded):
-            if "relative" in file and not os.path.exists(file["path"]) and file["key"] in values:
-                place = os.path.normpath(folder.absolute() / file["relative"])  # if it moved with the run
-                if os.path.exists(place):
-                    values[file["key"]] = values[file["key"]].replace(file["path"], place)
-            key = file["key"] + _HASH
-            values[key] = values.get(key, "") + file["sha256"][:8]
-        earlier = _earlier_values(record, constant_rate=flat.get("optim.schedule") == "constant")
+        # The file that a key tied to the seed names is one more seed, too.
+        for file in record.get("files") or []:
+            if not is_seeded(values.get(file["key"], "")):
+                key = file["key"] + HASH
+                values[key] = values.get(key, "") + file["sha256"][:8]
+        earlier = _earlier_values(record, constant_rate=values.get("optim.schedule") == "constant")
         values |= earlier
         choices = record.get("choices") or {}
         names = {}
@@ -79,7 +74,7 @@ class Settings:
 
     def stopped_at(self, max_time: float | None) -> "Settings":
         """These settings, for a run that its time limit cut short."""
-        return Settings({**self.values, "timed_out_at": _text(max_time)}, self.choices, self.typed | {"timed_out_at"})
+        return Settings({**self.values, "timed_out_at": text(max_time)}, self.choices, self.typed | {"timed_out_at"})
 
     @property
     def identity(self) -> frozenset[tuple[str, str]]:
@@ -88,9 +83,9 @@ class Settings:
     def task(self) -> "Settings":
         """The part that decides what a return means. Only groups that agree in it can be ranked."""
         values = {
-            key: text
-            for key, text in self.values.items()
-            if _under(key, ("env", "eval.max_episode_steps")) and not _under(key, _NOT_THE_TASK)
+            key: value
+            for key, value in self.values.items()
+            if under(key, ("env", "eval.env", "eval.max_episode_steps")) and not under(key, _NOT_THE_TASK)
         }
         return Settings(values, {"env": self.choices["env"]} if "env" in self.choices else {})
 
@@ -120,7 +115,7 @@ def labels(groups: Sequence[Settings]) -> list[str]:
     result = []
     for head, group in zip(heads, groups, strict=True):
         in_head = {part.partition("=")[0] for part in head}
-        typed = {key for key in group.values if _under(key, group.typed)} - in_head
+        typed = {key for key in group.values if under(key, group.typed)} - in_head
         shown = within[head] | typed.intersection(anywhere)
         # A hash is needed only where the name of its file does not tell the groups apart.
         keys = [key for key in anywhere if key in shown and not _hash_is_implied(key, families[head])]
@@ -139,14 +134,14 @@ def short_labels(groups: Sequence[Settings]) -> list[str]:
     return rounded if len(set(rounded)) == len(exact) else exact
 
 
-def _under(key: str, prefixes: Collection[str]) -> bool:
+def under(key: str, prefixes: Collection[str]) -> bool:
     return any(key == prefix or key.startswith(prefix + ".") for prefix in prefixes)
 
 
 def _hash_is_implied(key: str, family: Sequence[Settings]) -> bool:
-    if not key.endswith(_HASH):
+    if not key.endswith(HASH):
         return False
-    pairs = {(group.values.get(key.removesuffix(_HASH)), group.values.get(key)) for group in family}
+    pairs = {(group.values.get(key.removesuffix(HASH)), group.values.get(key)) for group in family}
     return len(pairs) == len(dict(pairs))
 
 
@@ -157,23 +152,12 @@ def _earlier_values(record: Mapping[str, Any], constant_rate: bool) -> dict[str,
     for resume in record.get("resumes") or []:
         for key, change in resume["changes"].items() if resume["step"] else ():
             # An extended run has followed another learning-rate schedule than one planned at its length.
-            if not _under(key, harmless) and not (key == "total_steps" and constant_rate):
-                earlier[f"before_resume.{key}"].append(_text(change["from"]))
+            if not under(key, harmless) and not (key == "total_steps" and constant_rate):
+                earlier[f"before_resume.{key}"].append(text(change["from"]))
     return {key: ",".join(values) for key, values in earlier.items()}
 
 
-def _typed(record: Mapping[str, Any]) -> dict[str, str]:
-    """The values that the run's command line gave."""
-    parts = (word.strip("'+").partition("=") for word in str(record.get("command")).split())
-    return {key: value for key, equals, value in parts if equals and key not in CHOICES}
-
-
-def _text(value: Any) -> str:
-    """The value as an override would give it. 1 and 1.0 are one value."""
-    if isinstance(value, list):
-        return "[" + ",".join(map(_text, value)) + "]"
-    if isinstance(value, Mapping):
-        return "{" + ",".join(sorted(f"{name}:{_text(item)}" for name, item in value.items())) + "}"
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+def _typed(record: Mapping[str, Any]) -> list[str]:
+    """The keys to which the run's command line gave values of their own."""
+    parts = (word.strip("'+-").partition("=") for word in str(record.get("command")).split())
+    return [key for key, equals, value in parts if equals and key not in CHOICES and not value.startswith("${")]

@@ -4,6 +4,8 @@ Intervals are Student's and tests are Welch's, because a bootstrap of three to f
 (Colas et al., 2019, "A Hitchhiker's Guide to Statistical Comparisons of RL Algorithms").
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +15,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 ALPHA = 0.05
+# A permutation test tries all assignments up to this many, and otherwise draws this many.
+SHUFFLES = 20_000
+
+Blocks = Sequence[Sequence[float]]  # [block][seed]
 
 
 @dataclass(frozen=True)
@@ -55,17 +61,76 @@ def iqm(values: Sequence[float]) -> float:
     return float(np.mean(sorted(values)[cut : len(values) - cut]))
 
 
-def p_value(a: Estimate, b: Estimate) -> float | None:
-    """Welch's two-sided test of equal means. None for one seed, or if all values are equal."""
-    if a.std is None or b.std is None:
+def across(blocks: Blocks) -> Estimate:
+    """The mean of the blocks' means. Its interval, by Satterthwaite, leaves out the spread between blocks."""
+    if len(blocks) == 1:
+        return estimate(blocks[0])
+    values = list(itertools.chain(*blocks))
+    mean = float(np.mean([np.mean(block) for block in blocks]))
+    if min(map(len, blocks)) == 1:
+        return Estimate(len(values), mean, iqm(values), None, None, None)
+    error, freedom = _error(blocks)
+    half = float(special.stdtrit(freedom, 1 - ALPHA / 2)) * error
+    return Estimate(len(values), mean, iqm(values), error * math.sqrt(len(values)), mean - half, mean + half)
+
+
+def _error(blocks: Blocks) -> tuple[float, float]:
+    """The standard error of the mean of the blocks' means, and its degrees of freedom."""
+    sizes = np.array([len(block) for block in blocks])
+    errors = np.array([0 if same(min(own), max(own)) else np.std(own, ddof=1) for own in blocks]) / np.sqrt(sizes)
+    if not (total := math.hypot(*errors)):
+        return 0.0, float(sum(sizes - 1))
+    return total / len(blocks), float(1 / np.sum((errors / total) ** 4 / (sizes - 1)))
+
+
+def p_value(a: Blocks, b: Blocks) -> float | None:
+    """Welch's two-sided test of equal means over the same blocks. None for one seed, or if all values are equal."""
+    from scipy.stats import ttest_ind_from_stats  # slow to import
+
+    if min(map(len, [*a, *b])) == 1:
         return None
-    if a.std == b.std == 0:
-        # Welch's t is infinite here, however few the seeds. This is the permutation test's exact value.
-        return None if same(a.mean, b.mean) else 2 / math.comb(a.n + b.n, a.n)
-    error_a, error_b = a.std / math.sqrt(a.n), b.std / math.sqrt(b.n)
-    error = math.hypot(error_a, error_b)
-    freedom = 1 / ((error_a / error) ** 4 / (a.n - 1) + (error_b / error) ** 4 / (b.n - 1))
-    return float(2 * special.stdtr(freedom, -abs(a.mean - b.mean) / error))
+    mean_a, mean_b = (float(np.mean([np.mean(block) for block in blocks])) for blocks in (a, b))
+    (error_a, freedom_a), (error_b, freedom_b) = _error(a), _error(b)
+    if not (scale := max(error_a, error_b)):
+        # Welch's t is infinite here, however few the seeds.
+        return None if same(mean_a, mean_b) else permutation_p(a, b)
+    # Each side enters as the one sample that has its standard error and degrees of freedom.
+    one = ((mean_a - mean_b) / scale, error_a / scale * math.sqrt(freedom_a + 1), freedom_a + 1)
+    other = (0.0, error_b / scale * math.sqrt(freedom_b + 1), freedom_b + 1)
+    return float(ttest_ind_from_stats(*one, *other, equal_var=False).pvalue)
+
+
+def assignments(a: Blocks, b: Blocks) -> int:
+    """The ways to deal each block's values to the two sides."""
+    return math.prod(math.comb(len(ours) + len(theirs), len(ours)) for ours, theirs in zip(a, b, strict=True))
+
+
+def permutation_p(a: Blocks, b: Blocks) -> float | None:
+    """The two-sided permutation test of the mean difference, within blocks. None if no block's values differ."""
+    exact, rng = assignments(a, b) <= SHUFFLES, np.random.default_rng(0)
+    terms = []  # for each block, the difference under each assignment; the observed one is first
+    for ours, theirs in zip(a, b, strict=True):
+        values = np.array([*ours, *theirs], dtype=float)
+        if same(values.min(), values.max()):
+            continue
+        values -= values.mean()
+        if exact:
+            dealt = np.array(list(itertools.combinations(values, len(ours))))
+        else:
+            dealt = rng.permuted(np.tile(values, (SHUFFLES, 1)), axis=1)[:, : len(ours)]
+            dealt[0] = values[: len(ours)]
+        terms.append(dealt.sum(axis=1) * (1 / len(ours) + 1 / len(theirs)))
+    if not terms:
+        return None
+    differences = np.ravel(functools.reduce(np.add.outer if exact else np.add, terms))
+    observed, rounding = differences[0], 1e-9 * np.abs(differences).max()
+    tails = np.mean(differences >= observed - rounding), np.mean(differences <= observed + rounding)
+    return min(1.0, 2 * float(min(tails)))
+
+
+def can_permute(a: Blocks, b: Blocks, tests: int) -> bool:
+    """Whether there are several blocks, with seeds enough for a permutation test to pass a correction for `tests`."""
+    return len(a) > 1 and 2 / min(assignments(a, b), SHUFFLES) <= ALPHA / tests
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

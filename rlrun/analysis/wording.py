@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from rlrun.analysis.comparison import Comparison, Group, Pair, Ranking, same_budget
+from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
 from rlrun.analysis.results import AREA, FINAL_RETURN
 
 HEADINGS = ("group", "n", "mean", "95% interval", "IQM", "area", "steps", "seconds")
 MAX_PAIRS = 15
+MAX_BLOCKS = 8
 
 
 def metric_name(metric: str) -> str:
@@ -15,7 +16,8 @@ def metric_name(metric: str) -> str:
 
 
 def title(comparison: Comparison, ranking: Ranking) -> str:
-    return f"{ranking.env}: {metric_name(comparison.metric)}"
+    by = f", by {comparison.by}" if comparison.by else ""
+    return f"{ranking.env}: {metric_name(comparison.metric)}{by}"
 
 
 def cells(ranking: Ranking) -> list[list[str]]:
@@ -27,7 +29,7 @@ def cells(ranking: Ranking) -> list[list[str]]:
         if value.std is None:
             interval = "one seed"
         elif value.std == 0:
-            interval = "all equal"
+            interval = "no spread" if ranking.blocks else "all equal"
         else:
             interval = f"[{value.ci_low:{spec}}, {value.ci_high:{spec}}]"
         rows.append(
@@ -48,6 +50,9 @@ def cells(ranking: Ranking) -> list[list[str]]:
 def findings(ranking: Ranking) -> list[str]:
     """What the data of one env supports, a sentence each."""
     lines = []
+    if blocks := ranking.blocks:
+        listed = "; ".join(blocks[:MAX_BLOCKS]) + ("; …" if len(blocks) > MAX_BLOCKS else "")
+        lines.append(f"Each mean is over {len(blocks)} blocks: {listed}.")
     runs = sum(group.value.n for group in ranking.groups)
     capped = sum(map(ranking.at_ceiling, ranking.groups))
     if capped == runs:
@@ -67,7 +72,7 @@ def findings(ranking: Ranking) -> list[str]:
         supported = sum(pair.differs or pair.higher_area is not None for pair in ranking.pairs)
         lines.append(f"The data shows a difference in {supported} of all {len(ranking.pairs)} pairs: see the JSON.")
 
-    single = [group.name for group in ranking.groups if group.value.n == 1]
+    single = [group.name for group in ranking.groups if group.seeds == 1]
     if single and len(ranking.groups) > 1:
         which = ", ".join(single) if len(single) <= 3 else f"{len(single)} groups"
         lines.append(f"{which}: one seed, so cannot tell. Run more, as with -m seed=0,1,2,3,4.")
@@ -82,7 +87,9 @@ def method(comparison: Comparison) -> list[str]:
     if not tests:
         return []
     correction = f", corrected for {tests} comparisons (Holm)" if tests > 1 else ""
-    lines = [f"Differences are Welch's t-tests at the 5% level{correction}."]
+    kinds = " and ".join(sorted({"permutation tests" if pair.permuted else "Welch's t-tests" for pair in pairs}))
+    within = " within blocks," if any(ranking.blocks for ranking in comparison.rankings) else ""
+    lines = [f"Differences are {kinds}{within} at the 5% level{correction}."]
     if any((pair.differs or pair.higher_area) and min(pair.a.value.n, pair.b.value.n) < 5 for pair in pairs):
         lines.append("Fewer than five seeds can mislead where some seeds learn and others fail.")
     return lines
@@ -90,14 +97,17 @@ def method(comparison: Comparison) -> list[str]:
 
 def _sentence(pair: Pair, spec: str) -> str:
     a, b = pair.a, pair.b
+    gaps = pair.gaps
+    ahead = f" It leads in {sum(gap > 0 for gap in gaps)} of {len(gaps)} blocks." if len(gaps) > 1 else ""
     if pair.differs:
-        return f"{a.name} is higher than {b.name}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)})."
+        return f"{a.name} is higher than {b.name}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)}).{ahead}"
     if (winner := pair.higher_area) and a.area and b.area:
         loser, gap = b if winner is a else a, abs(a.area.mean - b.area.mean)
         return f"{winner.name} has a larger area than {loser.name}, by {gap:{spec}} ({_p(pair.area_p)})."
     evidence = [_p(pair.p)] if pair.p is not None else []
     evidence += [f"area {_p(pair.area_p)}"] if pair.area_p is not None else []
-    return f"{a.name} against {b.name}: cannot tell ({', '.join(evidence) or 'all equal'})."
+    untested = "too few seeds" if a.value.std is None or b.value.std is None else "all equal"
+    return f"{a.name} against {b.name}: cannot tell ({', '.join(evidence) or untested})."
 
 
 def _p(p: float | None) -> str:
@@ -112,3 +122,8 @@ def _format(groups: Sequence[Group]) -> str:
     if widths:
         decimals = min(max(decimals, 1 - math.floor(math.log10(min(widths)))), decimals + 3)
     return f".{max(decimals, 0)}f" if 1e-5 <= largest < 1e12 else ".3e"
+
+
+def printable(text: str) -> str:
+    """With control characters and undecodable bytes spelled out, since a terminal would obey or refuse them."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

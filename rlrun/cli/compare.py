@@ -16,10 +16,11 @@ def main(argv: list[str]) -> int:
     parser.add_argument("dirs", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of them")
     parser.add_argument(
         "--metric",
-        default="eval.mean_return",
         metavar="KEY",
-        help="a key of metrics.jsonl (last value), a number in run.json, or area (default: %(default)s)",
+        help="a key of metrics.jsonl (last value), a number in run.json, or area "
+        "(default: the runs' eval.metric, or else eval.mean_return)",
     )
+    parser.add_argument("--by", metavar="KEY", help="compare one key's values, with the other swept keys as blocks")
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the CSV, Markdown, JSON and PNG go")
     parser.add_argument("--timed-out", action="store_true", help="show timed-out runs, as groups of their own")
     parser.add_argument("--wandb", action="store_true", help="also log the comparison to the runs' project")
@@ -27,13 +28,14 @@ def main(argv: list[str]) -> int:
 
     from rlrun.analysis import report
     from rlrun.analysis.comparison import compare
+    from rlrun.analysis.wording import printable
 
     folders = [Path(os.path.expanduser(folder)) for folder in args.dirs]
-    comparison = compare(folders, args.metric, args.timed_out)
+    comparison = compare(folders, args.metric, args.timed_out, args.by)
     if not comparison.rankings:
         if args.json:
             print_json(report.as_json(comparison))
-        lines = [f"  {item}" for item in comparison.excluded]
+        lines = [f"  {printable(str(item))}" for item in comparison.excluded]
         if len(lines) > MAX_REASONS:
             lines[MAX_REASONS:] = [f"  and {len(lines) - MAX_REASONS} more, which --json lists"]
         raise UsageError("\n".join(["There are no finished runs to compare.", *lines]))
@@ -57,7 +59,7 @@ def main(argv: list[str]) -> int:
     else:
         report.show(comparison)
     for line in closing:
-        print(line, file=sys.stderr if args.json else sys.stdout)
+        print(printable(line), file=sys.stderr if args.json else sys.stdout)
     return 0
 
 

@@ -27,19 +27,19 @@ def test_estimates_and_tests_agree_with_scipy(a, b):
     result = estimate(a)
     assert (result.ci_low, result.ci_high) == pytest.approx(peer.ttest_1samp(a, 0).confidence_interval())
     assert result.iqm == pytest.approx(peer.trim_mean(a, 0.25))
-    assert p_value(result, estimate(b)) == pytest.approx(peer.ttest_ind(a, b, equal_var=False).pvalue)
+    assert p_value([a], [b]) == pytest.approx(peer.ttest_ind(a, b, equal_var=False).pvalue)
 
 
 def test_one_seed_gets_no_interval_and_no_test():
     one = estimate([7.0])
     assert (one.mean, one.iqm, one.ci_low, one.ci_high) == (7, 7, None, None)
-    assert p_value(one, estimate([1.0, 2.0])) is None
+    assert p_value([[7.0]], [[1.0, 2.0]]) is None
 
 
 def test_groups_without_spread_differ_only_with_enough_seeds():
-    assert p_value(estimate([500.0] * 3), estimate([9.0] * 3)) == 2 / 20
-    assert p_value(estimate([500.0] * 5), estimate([9.0] * 5)) == 2 / 252
-    assert p_value(estimate([0.3] * 5), estimate([0.1 + 0.2] * 5)) is None
+    assert p_value([[500.0] * 3], [[9.0] * 3]) == 2 / 20
+    assert p_value([[500.0] * 5], [[9.0] * 5]) == 2 / 252
+    assert p_value([[0.3] * 5], [[0.1 + 0.2] * 5]) is None
 
 
 def test_holm_by_hand():

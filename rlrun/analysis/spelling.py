@@ -1,0 +1,80 @@
+"""One spelling for a stored config, whichever release wrote it, whatever its seed and wherever it now lies."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rlrun.config.schema import KINDS
+from rlrun.config.validate import defaults, flatten
+from rlrun.errors import UsageError
+from rlrun.moved import MOVED
+
+_SEED = re.compile(r"\$\{(\.*|[\w.]+:)seed\b")
+
+
+def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> dict[str, str]:
+    """Dotted keys and their values as text, from the contents of a run's config.yaml and run.json."""
+    flat = flatten(_with_ties(config, str(record.get("command")))) | dict(record.get("seeded") or {})
+    sections = {key[: dot.start()] for key in flat for dot in re.finditer(r"\.", key)}
+    kinds = tuple((group, str(flat.get(f"{group}.kind") or "")) for group in KINDS if group != "logger")
+    # A key that a release did not have yet had its default.
+    flat |= {key: value for key, value in _defaults(kinds).items() if key not in flat and key not in sections}
+    values = {key: text(value) for key, value in flat.items() if value != {}}
+    for key, value in values.items():
+        for old, new in MOVED.items() if "rlrun." in value else ():
+            values[key] = values[key].replace(old, new)
+    for file in record.get("files") or []:
+        if "relative" in file and file["key"] in values and not os.path.exists(file["path"]):
+            place = os.path.normpath(folder.absolute() / file["relative"])
+            if os.path.exists(place):  # it moved with the run
+                values[file["key"]] = values[file["key"]].replace(file["path"], place)
+    return values
+
+
+def is_seeded(value: str) -> bool:
+    return bool(_SEED.search(value))
+
+
+def text(value: Any) -> str:
+    """The value as an override would give it. 1 and 1.0 are one value."""
+    if isinstance(value, list):
+        return "[" + ",".join(map(text, value)) + "]"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(sorted(f"{name}:{text(item)}" for name, item in value.items())) + "}"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+
+
+@functools.cache
+def _defaults(kinds: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+    try:
+        flat = flatten(defaults({group: {"kind": kind} for group, kind in kinds}))
+    except UsageError:  # a kind that this install lacks
+        flat = {key: value for key, value in flatten(defaults({})).items() if key.partition(".")[0] not in KINDS}
+    return {key: value for key, value in flat.items() if not key.endswith((".name", ".kind"))}
+
+
+def _with_ties(config: Mapping[str, Any], command: str) -> Mapping[str, Any]:
+    """The config with `${seed}` where the command line had it: such a key is one more seed."""
+    if not is_seeded(command):
+        return config
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    from rlrun.config.overrides import parse_single
+
+    lines = {word.lstrip("+-").partition("=")[0]: word.lstrip("+-") for word in shlex.split(command)}
+    with contextlib.suppress(UsageError, OmegaConfBaseException):
+        tree = OmegaConf.create(dict(config))
+        for key, line in lines.items():
+            if is_seeded(line) and key.partition(".")[0] in config:
+                OmegaConf.update(tree, key, parse_single(line).value(), force_add=True)
+        config = OmegaConf.to_container(tree)  # type: ignore[assignment]
+    return config

@@ -1,0 +1,104 @@
+"""Equal runs share a group, however their configs are written; labels stay text; metrics from `info` compare."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+import rlrun
+from tests.analysis.fake_runs import write_group, write_run
+
+STORED = Path(__file__).parent.parent / "runs" / "stored" / "format1_project"
+
+
+@pytest.fixture
+def compare(cli, tmp_path):
+    return lambda *flags: json.loads(cli("compare", tmp_path, "--json", *flags).stdout)
+
+
+@pytest.mark.parametrize("name", ["discrete", "cvrp"])
+def test_a_run_of_the_first_release_joins_an_equal_one_of_today(tmp_path, compare, name):
+    old = shutil.copytree(STORED / name, tmp_path / "old")
+    words = shlex.split(json.loads((old / "run.json").read_text())["command"])[3:]
+    rlrun.train([*words, "seed=1", f"hydra.run.dir={tmp_path}/new"])
+    assert [sorted(group["seeds"]) for group in compare()["groups"]] == [[0, 1]]
+
+
+def test_a_missing_key_is_its_default_and_no_other_value(tmp_path, compare):
+    write_run(tmp_path / "a", 1, 0)
+    write_run(tmp_path / "b", 2, 1, keys={"algo.value_coef": 0.5})
+    write_run(tmp_path / "c", 3, 2, keys={"algo.value_coef": 1})
+    assert {group["label"]: group["n"] for group in compare()["groups"]} == {
+        "algo.value_coef=0.5": 2,
+        "algo.value_coef=1": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "stored"),
+    [
+        ("env.kwargs={level:${seed}, size:SIZE}", lambda seed, size: {"env.kwargs": {"level": seed, "size": size}}),
+        ("+env.kwargs.map='SIZE m ${seed}'", lambda seed, size: {"env.kwargs.map": f"{size} m {seed}"}),
+        (
+            "env.wrappers=[{id:Noise, kwargs:{seed:${seed}, size:SIZE}}]",
+            lambda seed, size: {"env.wrappers": [{"id": "Noise", "kwargs": {"seed": seed, "size": size}}]},
+        ),
+    ],
+)
+def test_a_tie_to_the_seed_hides_the_seed_and_nothing_else(tmp_path, compare, line, stored):
+    for size in (4, 8):
+        command = shlex.join(["rlrun", line.replace("SIZE", str(size))])
+        for seed in range(3):
+            write_run(tmp_path / f"{size}-{seed}", seed, seed, keys=stored(seed, size), command=command)
+    assert [group["n"] for group in compare()["groups"]] == [3, 3]
+
+
+def test_metrics_from_info(tmp_path, compare):
+    def write(name, seed, metric):
+        rows = [{"step": step, "train/return": 7, "eval/info/is_success": step / 2000} for step in (0, 1000)]
+        final = {"mean_return": 7, "info": {"is_success": 0.25}}
+        write_run(tmp_path / name, 7, seed, keys={"eval.metric": metric}, rows=rows, eval=final)
+
+    def outcome(*flags):
+        result = compare(*flags)
+        (group,) = result["groups"]
+        return result["metric"], group["mean"], group["area"]
+
+    write("a", 0, "eval/info/is_success")
+    assert outcome() == outcome("--metric", "eval.info.is_success") == ("eval.info.is_success", 0.25, 0.25)
+    assert outcome("--metric", "eval/info/is_success") == ("eval/info/is_success", 0.5, 0.25)
+    write("b", 1, None)
+    assert outcome() == ("eval.mean_return", 7, 7) and "differ in eval.metric" in compare()["notes"][-1]
+
+
+def test_labels_stay_text(tmp_path, cli, monkeypatch):
+    notes = ["[a](b) ![c](d) ~~e~~ $f^2$", r"\$x$ &amp; <b> `g` *h* _i_ | #", "\x1b[2J[red]:smile: http://j.org"]
+    for number, note in enumerate(notes):
+        write_group(tmp_path / str(number), [number, number + 0.5], keys={"n": note})
+    write_run(tmp_path / "1. - [k](l)", 0, status="failed", error="$ ~~m~~")
+    shown = [f"n={note}".replace("\x1b", r"\x1b") for note in notes]
+    drawn, save = [], Figure.savefig
+
+    def spy(figure, *arguments, **options):
+        save(figure, *arguments, **options)
+        drawn.extend(text for text in figure.findobj(Text) if text.get_text().startswith("n="))
+
+    monkeypatch.setattr(Figure, "savefig", spy)
+    monkeypatch.chdir(tmp_path)
+    printed = cli("compare", ".").stdout
+    assert all(label in printed for label in shown) and "\x1b" not in printed
+    assert {f"{label} (n = 2)" for label in shown} <= {text.get_text() for text in drawn}
+    assert not any(text.get_parse_math() for text in drawn)
+
+    source = (tmp_path / "compare/compare.md").read_text()
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(source)
+    inline = [child for token in tokens for child in token.children or []]
+    assert [child.attrs["src"] for child in inline if child.type != "text"] == ["compare.png"]
+    texts = [child.content for child in inline]
+    assert set(shown) <= set(texts) and "1. - [k](l): failed at step 1,000: $ ~~m~~" in texts
+    assert source.count("$") == source.count(r"\$") and "http://" not in source
