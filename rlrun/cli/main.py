@@ -25,6 +25,7 @@ COMMANDS = {
     "export": Command("rlrun.cli.export", "RUN --out FILE.onnx", "write the policy as ONNX"),
     **{name: command for domain in domains() for name, command in domain.commands.items()},
 }
+SHOW_FLAGS = ("--cfg", "-c", "--info", "-i", "--package", "-p", "--resolve")
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -73,10 +74,18 @@ def _dispatch(argv: list[str]) -> int:
         print(_help())
         return 0
     module = COMMANDS[command].module if command in COMMANDS else "rlrun.cli.train"
-    if command == "train" and any(flag in argv for flag in SWEEP_FLAGS):
+    if command == "train" and any(argument.partition("=")[0] in SHOW_FLAGS for argument in argv):
+        module = "rlrun.cli.show_config"
+    elif command == "train" and (any(flag in argv for flag in SWEEP_FLAGS) or _asks_for_sweep(argv)):
         module, argv = "rlrun.cli.sweep", [argument for argument in argv if argument not in SWEEP_FLAGS]
     code: int = importlib.import_module(module).main(argv)
     return code
+
+
+def _asks_for_sweep(argv: list[str]) -> bool:
+    from rlrun.cli.config_arguments import asks_for_sweep  # Hydra is slow to import, and --help needs none
+
+    return asks_for_sweep(argv)
 
 
 def _help() -> str:
@@ -96,7 +105,8 @@ def _help() -> str:
             "\nConfig groups, chosen as in algo=a2c:",
             *filter(None, groups),
             "\nAny key can be set, as in optim.lr=1e-3 or env.id=./file.py:Name.",
-            "  --cfg job          print the config with every key, and stop",
+            "  --cfg job          print the config with every key, and stop; --package KEY prints a part",
+            "  --info             print which files the config comes from, and stop",
             "  --config-dir DIR   also look for configs in DIR",
             "  --config FILE      take settings from FILE: your own YAML, or a run's config.yaml",
             "  --json             print the run's record as JSON, and nothing else",

@@ -1,9 +1,6 @@
 """`rlrun [OVERRIDES]`: train one run."""
 
-import dataclasses
 from collections.abc import Sequence
-
-from omegaconf import OmegaConf
 
 from rlrun.cli.common import SWEEP_FLAGS, print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import compose_arguments, config_parser
@@ -12,14 +9,8 @@ from rlrun.runs.run import Run
 
 
 def main(argv: list[str]) -> int:
-    parser = config_parser("", "Train one run.")
-    parser.add_argument("--cfg", "-c", choices=["job"])
-    parser.add_argument("--resolve", action="store_true")  # Hydra's flag; what is printed is always resolved
-    args = parser.parse_intermixed_args(argv)
+    args = config_parser("", "Train one run.").parse_intermixed_args(argv)
     composed = compose_arguments(args)
-    if args.cfg:
-        print(OmegaConf.to_yaml(composed.secrets.hide(dataclasses.asdict(composed.config))), end="")
-        return 0
     from rlrun.training.launch import start
 
     with stdout_to_stderr(args.json):

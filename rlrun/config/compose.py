@@ -1,28 +1,26 @@
 """Composing a config from conf/, the user's config folders and overrides."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import setup_globals
-from hydra.errors import HydraException
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf
 
-from rlrun.config.groups import CONF_DIR, GROUPS, options, shadowed
-from rlrun.config.overrides import as_dict, first_line, parse_single
+from rlrun.config.choices import option_value
+from rlrun.config.draft import Draft, Drafter
+from rlrun.config.groups import GROUPS, REQUIRED, options
+from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, check_hydra_keys, logger_names
 from rlrun.config.schema import KINDS, Config
 from rlrun.config.secrets import Secrets, find_secrets
-from rlrun.config.settings_file import file_overrides
-from rlrun.config.validate import defaults, validate
+from rlrun.config.targets import default_kind, from_target
+from rlrun.config.trees import Tree, assign, merged, remove, select, texts
+from rlrun.config.unused import unused_settings
+from rlrun.config.validate import defaults, flatten, validate
+from rlrun.config.variables import is_used, references, references_in, unknown_keys
 from rlrun.errors import UsageError, did_you_mean
+
+_RUN_DIR = {"hydra.runtime.output_dir", "hydra.run.dir"}
 
 
 @dataclass(frozen=True)
@@ -32,105 +30,161 @@ class Composed:
     run_dir: Path | None = None  # hydra.run.dir, if the user set it
     secrets: Secrets = field(default_factory=Secrets)
     notices: list[str] = field(default_factory=list)
+    variables: dict[str, Any] = field(default_factory=dict)  # the user's helper variables, as written
 
 
 def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None) -> Composed:
     """`primary` is a file of settings, or one that replaces conf/config.yaml, such as a run's config.yaml."""
-    with composing(overrides, config_dirs, primary) as tree:
-        return _read(tree, shadowed(config_dirs))
+    drafter = Drafter(config_dirs, primary)
+    return finish(drafter, drafter.draft(overrides))
 
 
-@contextlib.contextmanager
-def composing(
-    overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None
-) -> Iterator[DictConfig]:
-    """Hydra's tree, not yet validated. Errors in composing or reading it become UsageErrors."""
-    setup_globals()
-    previous = HydraConfig.instance().cfg
-    try:
-        if primary and (settings := file_overrides(primary)) is not None:
-            overrides, primary = [*settings, *overrides], None
-        lines = hydra_overrides(overrides, config_dirs)
-        # The loader alone, unlike hydra.initialize, leaves the state of a caller's own Hydra app untouched.
-        loader = config_loader(config_dirs, primary)
-        tree = loader.load_configuration(primary.stem if primary else "config", lines, RunMode.RUN, False)
-        HydraConfig.instance().set_config(tree)
-        yield tree
-    except yaml.YAMLError as error:
-        raise UsageError("A config file is not valid YAML: " + " ".join(str(error).split())) from error
-    except (HydraException, OmegaConfBaseException, OSError, ValueError, AssertionError) as error:
-        cause = f": {first_line(error.__cause__)}" if isinstance(error.__cause__, Exception) else ""
-        raise UsageError(f"Cannot compose the config. {first_line(error)}{cause}") from error
-    finally:
-        HydraConfig.instance().cfg = previous
-
-
-def config_loader(config_dirs: Sequence[Path] = (), primary: Path | None = None) -> ConfigLoaderImpl:
-    if primary and not primary.is_file():
-        raise UsageError(f"There is no config file {primary}.")
-    search_path = create_config_search_path(str(primary.parent.resolve() if primary else CONF_DIR))
-    for folder in [CONF_DIR, *config_dirs] if primary else config_dirs:
-        if not folder.is_dir():
-            raise UsageError(f"--config-dir {folder} is not a folder.")
-        search_path.prepend("command-line", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
-    return ConfigLoaderImpl(search_path)
-
-
-def hydra_overrides(overrides: Sequence[str], config_dirs: Sequence[Path] = ()) -> list[str]:
-    """The overrides as Hydra gets them. Values are forced in with `++`, since the schema checks names better."""
-    parsed = [parse_single(line) for line in overrides]
-    lines = []
-    for override in parsed:
-        name, value = override.key_or_group, override.value()
-        own_group = any((folder / name).is_dir() for folder in config_dirs) and name not in GROUPS
-        if override.is_delete() or name.startswith("hydra") or own_group:
-            lines.append(str(override.input_line))
-        elif name in GROUPS and not isinstance(value, dict):
-            if value is not None or name == "logger":
-                lines.append(f"{name}={_option(name, 'none' if value is None else str(value), config_dirs)}")
-            elif name != "experiment":
-                raise UsageError(f"{name} cannot be null. Choose from: {', '.join(options(name, config_dirs))}.")
-        else:
-            lines.append("++" + str(override.input_line).lstrip("+"))
-    names = {override.key_or_group for override in parsed}
-    if "env.id" in names and "model" in names and not names & {"env", "experiment"}:
-        lines.insert(0, "env=gym")  # a model's default env yields to the user's own
-    for kind, env in KINDS["env"].items():
-        if f"env={kind}" in lines and not names & {"algo", "experiment"} and (algo := getattr(env, "default_algo", "")):
-            lines.insert(0, f"algo={algo}")
-    return lines
-
-
-def _option(group: str, option: str, config_dirs: Sequence[Path]) -> str:
-    valid = options(group, config_dirs)
-    option = option.removesuffix(".yaml")
-    if option in valid:
-        return option
-    hint = did_you_mean(option, valid)
-    if group == "env" and (":" in option or "-v" in option):
-        hint = f" For a Gymnasium id or your own file, write env.id={option}."
-    raise UsageError(f"There is no {group}={option}.{hint} Options: {', '.join(valid)}.")
-
-
-def _read(tree: DictConfig, notices: list[str]) -> Composed:
-    choices = {g: option for g, option in tree.hydra.runtime.choices.items() if g in GROUPS and option}
-    written = as_dict(OmegaConf.masked_copy(tree, [str(name) for name in tree if name != "hydra"]), resolve=False)
-    base = defaults(written)
-    for group in choices.keys() & {"env", "model", "algo", "optim"}:
-        base[group]["name"] = choices[group]
-    # Defaults go in before interpolation, so that ${seed} and its like resolve.
-    merged = OmegaConf.merge(base, written)
-    raw = as_dict(merged, resolve=True)
-    raw.pop("tuned_lr", None)
+def finish(drafter: Drafter, draft: Draft) -> Composed:
+    """Resolve and validate a draft."""
+    choices = {g: option for g, option in draft.hydra["runtime"]["choices"].items() if g in GROUPS and option}
+    in_files = _in_files(draft)
+    is_stored = drafter.file.is_stored_run
+    given = {key: value for key, value in in_files.items() if not is_stored or key.startswith("hydra.")} | draft.typed
+    own_hydra = [value for key, value in given.items() if key.startswith("hydra.")]
+    used = references(texts([draft.values, own_hydra]))
+    check_hydra(draft)
+    values, base = _with_defaults(draft)
+    variables = _variables(draft, values, base, used, drafter.folders)
+    with_hydra = any(key.startswith("hydra.") for key in given.keys() - {"hydra.mode"} | used)
+    with draft.tree(values, with_hydra) as tree:
+        has_dir = draft.hydra["run"]["dir"] != DEFAULT_RUN_DIR or bool(used & _RUN_DIR)
+        run_dir = _run_dir(tree) if has_dir else None
+        raw = _resolved(tree, values, variables)
+        _take_job_settings(raw, draft, tree)
+    for group in KINDS:
+        if isinstance(raw[group], dict) and "_target_" in raw[group]:
+            raw[group] = _from_target(group, raw[group], draft, given)
     config = validate(raw)
-    run_dir = None
-    if not _has_default_dir(tree):
-        with open_dict(tree):
-            tree.merge_with(merged)
-        run_dir = Path(str(tree.hydra.run.dir)).expanduser()
-    return Composed(config, choices, run_dir, find_secrets(raw, written), notices)
+    notices = [*drafter.notices, *_overruled(draft), *_idle_variables(draft, variables, used)]
+    asked = {key for key, value in given.items() if key in draft.typed or value != select(base, key)}
+    if draft.hydra["mode"] == "RUN":  # a sweep's job, for which the sweep has used these
+        asked = {key for key in asked if not key.startswith("sweep.")}
+    notices += unused_settings(config, asked)
+    if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:
+        notices.append(f"{key} has no effect, since optim.lr is set.")
+    secrets = find_secrets({**raw, "variables": variables}, {**values, "hydra": own_hydra})
+    return Composed(config, choices, run_dir, secrets, notices, variables)
 
 
-def _has_default_dir(tree: DictConfig) -> bool:
-    """Whether hydra.run.dir is still Hydra's default, under which runs of one second would share a folder."""
-    return bool(as_dict(tree.hydra.run, resolve=False)["dir"] == "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}")
+def check_hydra(draft: Draft, swept: Sequence[str] = ()) -> None:
+    """Refuse the keys under `hydra` that would be ignored. `swept` are overrides that the draft is without."""
+    given = _in_files(draft) | draft.typed
+    # A sweep's job does not see the sweep's own keys, and what those refer to.
+    used = None if draft.hydra["mode"] == "RUN" else references(texts([draft.values, given, list(swept)]))
+    check_hydra_keys(given, draft.hydra, used)
+
+
+def _with_defaults(draft: Draft) -> tuple[Tree, Tree]:
+    """The values over the schema's defaults, so that ${seed} and its like resolve; and those defaults alone."""
+    values = merged({}, draft.values)
+    for group in KINDS:
+        if isinstance(section := values.get(group), dict) and "_target_" in section:
+            section["kind"] = section.get("kind") or default_kind(group)
+    base = defaults(values)
+    for group in REQUIRED:
+        base[group]["name"] = draft.hydra["runtime"]["choices"].get(group) or ""
+    rate = str(select(values, "optim.lr"))
+    if rate.startswith("${tuned_lr.") and select(values, rate[2:-1]) is None:  # the user's algorithm tunes none
+        remove(values, "optim.lr")
+    # An empty section in a file, as in `optim:`, changes nothing.
+    return merged(base, {name: v for name, v in values.items() if v is not None or name not in KINDS}), base
+
+
+def _in_files(draft: Draft) -> dict[str, Any]:
+    return {key: value for layer in draft.loaded.layers for key, value in flatten(layer.values).items()}
+
+
+def _variables(draft: Draft, values: Tree, base: Tree, used: set[str], folders: Sequence[Path]) -> dict[str, Any]:
+    """The helper variables. Any other unknown key is left for validation to refuse, as the typo that it may be."""
+    unknown = [
+        key
+        for key in unknown_keys(values, base | {"tuned_lr": {}})
+        if "." not in key or "_target_" not in values[key.partition(".")[0]]
+    ]
+    used = used - base.keys()  # a reference to a whole section makes no variable of a typo in it
+    if not all(is_used(key, used) for key in unknown):
+        used = (used | references_in(folders)) - base.keys()
+    variables = {key: select(values, key) for key in unknown if is_used(key, used)}
+    for layer in draft.loaded.layers:
+        group = layer.name.partition("/")[0]
+        if group in ("preset", "experiment") and group in unknown and group not in variables and group in layer.values:
+            raise UsageError(f"{layer.file} needs `# @package _global_` as its first line.")
+    in_files = flatten(draft.loaded.values)
+    for key in draft.typed:
+        if is_used(key, variables) and key not in in_files and not is_used(key, used):
+            raise UsageError(f"Unknown key {key}.{did_you_mean(key, in_files)}")
+    rates = values.get("tuned_lr") or {}
+    if not isinstance(rates, dict):
+        raise UsageError(f"tuned_lr maps optimizers to rates. For one rate, set optim.lr={rates}.")
+    for name in rates.keys() - KINDS["optim"].keys():
+        if name not in (known := options("optim", folders)) and not is_used(f"tuned_lr.{name}", used):
+            raise UsageError(f"tuned_lr.{name} names no optimizer.{did_you_mean(str(name), known)}")
+    return variables
+
+
+def _resolved(tree: DictConfig, values: Tree, variables: dict[str, Any]) -> Tree:
+    """Without the variables, which need a value only where they are used."""
+
+    def plain(node: Any, name: Any) -> Any:
+        value = node[name]
+        return (
+            OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
+        )
+
+    raw = {}
+    for name, value in values.items():
+        if any(key.startswith(f"{name}.") for key in variables):
+            raw[name] = {key: plain(tree[name], key) for key in value if f"{name}.{key}" not in variables}
+        elif name not in (*variables, "tuned_lr"):
+            raw[str(name)] = plain(tree, name)
+    return raw
+
+
+def _run_dir(tree: DictConfig) -> Path:
+    if not (folder := str(tree.hydra.run.dir or "")):
+        raise UsageError("hydra.run.dir is empty. Name a folder, or leave it out for a new one under outputs/.")
+    run_dir = Path(folder).expanduser()
+    tree.hydra.runtime.output_dir = str(run_dir.absolute()).replace("${", r"\${")
+    return run_dir
+
+
+def _take_job_settings(raw: Tree, draft: Draft, tree: DictConfig) -> None:
+    """Hydra's job settings become keys of the run, which so has them when it is resumed."""
+    job = draft.hydra["job"]
+    if job["env_set"]:
+        assign(raw, "trainer.env_set", {name: str(value) for name, value in tree.hydra.job.env_set.items()})
+    if job["chdir"] is not None:
+        assign(raw, "trainer.chdir", tree.hydra.job.chdir)
+    if names := logger_names(draft.hydra["verbose"]):
+        assign(raw, "trainer.verbose", names)
+
+
+def _from_target(group: str, section: Tree, draft: Draft, given: dict[str, Any]) -> Tree:
+    key = f"{group}.id"
+    if key in draft.typed and f"{group}._target_" not in draft.typed and not option_value(group, "id", draft.loaded):
+        section = section | {"_target_": section["id"]}  # the command line's class wins over a file's
+        return from_target(group, section, id_is_argument=False)
+    return from_target(group, section, id_is_argument=key in given)
+
+
+def _overruled(draft: Draft) -> Iterator[str]:
+    """A notice for each value in the user's files that a file of rlrun's replaces."""
+    final = flatten(draft.loaded.values)
+    for key, value in _in_files(draft).items():
+        if key in final and final[key] != value and value != {} and key not in draft.typed:
+            yield (
+                f"{key}={value} in your config files has no effect, since a later entry of the defaults list "
+                f"sets {final[key]}. Put `_self_` last in that list, or set it on the command line."
+            )
+
+
+def _idle_variables(draft: Draft, variables: dict[str, Any], used: set[str]) -> Iterator[str]:
+    for key in draft.typed:
+        is_rate = key.startswith("tuned_lr.") and "optim.lr" not in draft.typed
+        if (is_rate or is_used(key, variables)) and not is_used(key, used):
+            yield f"{key} has no effect, since none of this run's settings refers to it."

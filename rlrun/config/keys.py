@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,14 @@ def rules(section: Any) -> dict[str, Rule]:
 
 
 @dataclass(frozen=True)
+class Need:
+    """The least memory that a part of one rank takes."""
+
+    what: str  # a sentence's subject, which names the keys that decide the size
+    size: int  # in bytes
+
+
+@dataclass(frozen=True)
 class Section:
     def check(self) -> None:
         """Raise UsageError for values that are valid alone but not together."""
@@ -63,6 +72,14 @@ class Section:
     def hints(self, config: "Config") -> list[str]:
         """Sentences on choices in `config` that work with this section, but badly."""
         return []
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        """Each (keys, reason) for keys that `config` leaves without effect, as in ("a.b a.c", "with a.d=false")."""
+        yield from ()
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        """What this section's sizes take, as far as the config tells."""
+        yield from ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """Reading Hydra overrides."""
 
+import copy
+import functools
 import re
+import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,23 +13,66 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlrun.config.schema import KINDS, Config
+from rlrun.config.trees import assign
 from rlrun.errors import UsageError
+
+_HYDRA_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.name", "hydra.job.env_set.")
+
+
+@functools.cache
+def holds_text(key: str) -> bool:
+    """Whether the value is a name or a path, which stays as typed even if it looks like a number: 2026_01, 1.10."""
+    group, _, name = key.partition(".")
+    hints = typing.get_type_hints(Config)
+    if key.startswith((*_HYDRA_TEXT, "trainer.env_set.")) or key in (*KINDS, "experiment"):
+        return True
+    if not name or group not in hints:
+        return hints.get(key) in (str, str | None)
+    classes = KINDS[group].values() if group in KINDS else [hints[group]]
+    found = {typing.get_type_hints(cls).get(name) for cls in classes} - {None}
+    return bool(found) and found <= {str, str | None, list[str]}
 
 
 def parse_override(line: str) -> Override:
     """One override. A plain value that Hydra's grammar refuses, such as a path with `=`, is taken as text."""
     parser = OverridesParser.create()
     try:
-        return parser.parse_overrides([line])[0]
+        override = parser.parse_overrides([line])[0]
     except HydraException as error:
         name, _, value = line.partition("=")
         if not re.fullmatch(r"\+{0,2}[\w.]+", name) or not value:
             raise UsageError(f"Cannot read {line!r}. Overrides look like key=value, as in algo=ppo.") from error
         if value[0] in "[{'\"" or re.match(r"\w+\(", value):
             raise UsageError(f"Cannot read the value in {line!r}. Check its brackets and quotes.") from error
-        return parser.parse_overrides([f"{name}={QuotedString(value, Quote.single).with_quotes()}"])[0]
+        return parser.parse_overrides([f"{name}={literal(value)}"])[0]
+    if not holds_text(override.key_or_group) or override.is_delete():
+        return override
+    name, _, value = line.partition("=")
+    typed = _as_text(value)
+    return override if typed == value else parser.parse_overrides([f"{name}={typed}"])[0]
 
 
+def _as_text(value: str) -> str:
+    """With quotes around what would be read as a number or a truth value, alone or among commas."""
+    if re.search(r"['\"({\\]", value):
+        return value
+    return re.sub(r"(?i)(^|[,\[])\s*([-+.]*\d[\d_.e+-]*|true|false|nan|inf)\s*(?=$|[,\]])", r"\1'\2'", value)
+
+
+def literal(value: Any) -> str:
+    """A value in Hydra's override grammar."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        escaped = {re.sub(r"([ ,:=()\[\]{}])", r"\\\1", str(name)): item for name, item in value.items()}
+        return "{" + ",".join(f"{name}:{literal(item)}" for name, item in escaped.items()) + "}"
+    if isinstance(value, str):
+        return QuotedString(value, Quote.single).with_quotes()
+    return "null" if value is None else repr(value)
+
+
+@functools.lru_cache(maxsize=1024)
 def parse_single(line: str) -> Override:
     """An override that gives one value."""
     override = parse_override(line)
@@ -41,7 +87,7 @@ def parse_single(line: str) -> Override:
 
 def apply_overrides(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, Any]:
     """A stored config with some values replaced and its interpolations resolved."""
-    tree = OmegaConf.create(dict(raw))
+    tree = copy.deepcopy(dict(raw))
     try:
         for override in map(parse_single, lines):
             name, value = override.key_or_group, override.value()
@@ -52,8 +98,12 @@ def apply_overrides(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, A
                 if value == option:
                     continue
                 raise UsageError(f"This run has {name}={option}, which cannot become {name}={value}.")
-            OmegaConf.update(tree, name, value, force_add=True)
-        return as_dict(tree, resolve=True)
+            if name.startswith("hydra"):
+                raise UsageError(f"{name} applies when a run starts, and this one exists. Leave it out.")
+            if override.is_delete():
+                raise UsageError(f"A stored run keeps its keys. Instead of ~{name}, give it a value.")
+            assign(tree, name, value)
+        return as_dict(OmegaConf.create(tree), resolve=True)
     except OmegaConfBaseException as error:
         raise UsageError(first_line(error)) from error
 

@@ -23,10 +23,17 @@ Choose an option of a group with `algo=a2c`, and set a key with `optim.lr=1e-3`.
 
 `python -m rlrun algo=a2c --cfg job` prints the outcome. A learning rate suits one optimizer only, so algorithms
 and presets give theirs under `tuned_lr`, by optimizer, and `optim.lr` takes the chosen optimizer's entry.
+[Hydra](hydra.md) covers your own config files, `_target_` and the `hydra.*` keys.
 
-`--config-dir DIR` adds your own options, laid out like `conf/`: `DIR/env/maze.yaml` makes `env=maze`, and
-`DIR/preset/maze/ppo.yaml` tunes it. `--config FILE.yaml` takes a file of settings as overrides, and
-`--config RUN/config.yaml` repeats a run. `hydra.run.dir` names its folder.
+An unknown key is refused. A key that you set, and that the rest of the config leaves without effect, is named
+when the run starts.
+
+## Limits
+
+The tables give each key's limits. A list has at most 1,000 items, a whole number is below 2⁶⁴, a config file has
+at most 10 MB, and a grid at most 100,000 jobs. Sizes that cannot fit in the memory of the machine, the container
+or the Slurm job are refused before training, with the keys and the memory that they need. That figure is a lower
+bound, so a run near it can still run out.
 """
 
 

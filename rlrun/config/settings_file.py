@@ -1,39 +1,52 @@
-"""A user's plain YAML file of settings, which changes the defaults as the same overrides would."""
+"""The file that `--config` names: plain settings, a Hydra primary config, or a run's config.yaml."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-from omegaconf import DictConfig, OmegaConf
-
-from rlrun.config.groups import GROUPS
-from rlrun.config.overrides import as_dict
-from rlrun.config.schema import KINDS
-from rlrun.config.validate import flatten
+from rlrun.config.groups import GROUPS, REQUIRED
+from rlrun.config.hydra_keys import OPEN
+from rlrun.config.overrides import literal
+from rlrun.config.trees import Tree, assign
+from rlrun.config.yaml_files import parse, read_text
 from rlrun.errors import UsageError
 
 
-def file_overrides(path: Path) -> list[str] | None:
-    """None for a file that stands alone: a run's config.yaml, or one with Hydra's defaults list."""
-    if not path.is_file():
-        raise UsageError(f"There is no config file {path}.")
-    with path.open("rb") as file:  # as bytes, so that YAML reads a byte-order mark
-        tree = OmegaConf.load(file)
-    if not isinstance(tree, DictConfig) or not tree:
-        raise UsageError(f"{path} holds no settings, such as `seed: 1`.")
-    settings = as_dict(tree, resolve=False)
-    if "defaults" in settings or all(isinstance(settings.get(g), dict) and "kind" in settings[g] for g in KINDS):
-        return None
-    empty = [name for name in GROUPS if settings.get(name) is None and name != "logger"]
-    return [f"{name}={_literal(value)}" for name, value in flatten(settings).items() if name not in empty]
+@dataclass(frozen=True)
+class SettingsFile:
+    """Plain settings change the defaults as the same overrides would. The other two kinds stand alone."""
 
+    has_defaults_list: bool = False
+    is_stored_run: bool = False
+    lines: list[str] = field(default_factory=list)  # its choices of options, and its `hydra` keys
+    values: Tree = field(default_factory=dict)
+    searchpath: Any = None
 
-def _literal(value: Any) -> str:
-    """A value in Hydra's override grammar."""
-    if isinstance(value, list):
-        return f"[{','.join(map(_literal, value))}]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{name}:{_literal(item)}" for name, item in value.items()) + "}"
-    if isinstance(value, str):
-        return QuotedString(value, Quote.single).with_quotes()
-    return "null" if value is None else repr(value)
+    @classmethod
+    def read(cls, path: Path, groups: frozenset[str] = frozenset(GROUPS)) -> "SettingsFile":
+        if not path.is_file():
+            raise UsageError(f"There is no config file {path}.")
+        settings = parse(read_text(path), path)
+        if not isinstance(settings, dict) or not any(value is not None for value in settings.values()):
+            raise UsageError(f"{path} holds no settings, such as `seed: 1`.")
+        if "defaults" in settings:
+            hydra = settings.get("hydra")
+            return cls(has_defaults_list=True, searchpath=hydra.get("searchpath") if isinstance(hydra, dict) else None)
+        if all(isinstance(settings.get(group), dict) and "kind" in settings[group] for group in (*REQUIRED, "logger")):
+            return cls(is_stored_run=True)
+        file = cls()
+        for name, value in settings.items():
+            file._add(str(name), value, groups)
+        return file
+
+    def _add(self, key: str, value: Any, groups: frozenset[str]) -> None:
+        # Below a section's keys, a mapping is the user's data, whose keys may be numbers or hold dots.
+        is_data = key in OPEN if key.startswith("hydra") else "." in key
+        if isinstance(value, dict) and value and not is_data:
+            for name, item in value.items():
+                self._add(f"{key}.{name}", item, groups)
+        elif key.startswith(("hydra.", "hydra/")) or (key in groups and not isinstance(value, dict)):
+            if value is not None or key not in GROUPS or key == "logger":
+                self.lines.append(f"{key}={value if '/' in key else literal(value)}")
+        else:
+            assign(self.values, key, value)

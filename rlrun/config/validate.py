@@ -1,6 +1,7 @@
 """Turning a plain mapping into a Config, with a short message for whatever is wrong."""
 
 import dataclasses
+import functools
 import math
 import types
 import typing
@@ -12,6 +13,8 @@ from rlrun.config.pairings import check_pairings
 from rlrun.config.schema import KINDS, Config
 from rlrun.errors import UsageError, did_you_mean, nearest
 
+MAX_ITEMS = 1_000
+MAX_WHOLE = 2**64 - 1  # of a whole number without a limit of its own, such as a seed
 TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 # What other libraries call our keys.
 ALIASES = {
@@ -64,8 +67,13 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+@functools.cache
+def _hints(cls: Any) -> dict[str, Any]:
+    return typing.get_type_hints(cls)
+
+
 def _section_classes(raw: Mapping[str, Any]) -> dict[str, Any]:
-    hints = typing.get_type_hints(Config)
+    hints = _hints(Config)
     return {name: _section_class(name, raw.get(name), hints[name]) for name in hints if name not in rules(Config)}
 
 
@@ -82,7 +90,7 @@ def _section_class(name: str, given: Any, declared: Any) -> Any:
 
 
 def _build(cls: Any, given: Mapping[str, Any], prefix: str, known: list[str]) -> Any:
-    hints, declared = typing.get_type_hints(cls), rules(cls)
+    hints, declared = _hints(cls), rules(cls)
     names = {field.name for field in dataclasses.fields(cls)}
     values = {}
     for name, value in given.items():
@@ -132,6 +140,8 @@ def _convert(value: Any, hint: Any, rule: Rule, path: str) -> Any:
     if origin is list:
         if not isinstance(value, list):
             raise UsageError(f"{path} must be a list, as in '{path}=[{value}]', not {value!r}.")
+        if len(value) > MAX_ITEMS:
+            raise UsageError(f"{path} has {len(value):,} items, and the limit is {MAX_ITEMS:,}.")
         return [_convert(item, args[0], rule, path) for item in value]
     return _scalar(value, hint, rule, path)
 
@@ -140,6 +150,9 @@ def _scalar(value: Any, hint: Any, rule: Rule, path: str) -> Any:
     if value is None and "none" in rule.choices:
         value = "none"
     number = isinstance(value, int | float) and not isinstance(value, bool)
+    if number and hint in (int, float) and MAX_WHOLE < abs(value) < math.inf and (hint is int or type(value) is int):
+        limits = rule.valid_values() if rule.high else f"at most {MAX_WHOLE:,}"
+        raise UsageError(f"{path} must be {limits}.")
     if number and not math.isfinite(value):
         raise UsageError(f"{path} must be finite, not {value}.")
     # total_steps=1e6 arrives as a float, and logger.project=2026 as a number.

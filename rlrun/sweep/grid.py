@@ -7,12 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from rlrun.config.compose import Composed
-from rlrun.config.schema import Config
 from rlrun.errors import UsageError
-from rlrun.sweep.plan import Plan, values
+from rlrun.sweep.plan import MAX_JOBS, Plan, count, values
 from rlrun.sweep.record import Job
-
-MAX_JOBS = 100_000
 
 Point = Mapping[str, str]
 
@@ -33,9 +30,14 @@ def expand(plan: Plan) -> list[tuple[Point, Composed]]:
             raise UsageError(
                 f"A grid cannot list {entry.input_line}. Give its values, or search it with hydra/sweeper=optuna."
             )
+    counts = {key: count(entry) for key, entry in plan.swept.items()}
+    if (size := math.prod(counts.values())) > MAX_JOBS:
+        sizes = " × ".join(f"{number:,} of {key}" for key, number in counts.items())
+        raise UsageError(
+            f"This grid has {size:,} jobs ({sizes}), and the limit is {MAX_JOBS:,}. "
+            "Make it smaller, or add hydra/sweeper=optuna."
+        )
     axes = {key: values(entry) for key, entry in plan.swept.items()}
-    if (size := math.prod(map(len, axes.values()))) > MAX_JOBS:
-        raise UsageError(f"This grid has {size:,} jobs. Make it smaller, or add hydra/sweeper=optuna.")
     points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
     return list(zip(points, _compose_all(plan, points), strict=True))
 
@@ -47,7 +49,7 @@ def warnings(plan: Plan, jobs: list[tuple[Point, Composed]]) -> Iterator[str]:
     envs: dict[tuple[str, ...], dict[str, Point]] = defaultdict(dict)
     for point, composed in jobs:
         asked = tuple(value for key, value in point.items() if key.split(".")[0] in ("env", "experiment"))
-        envs[asked].setdefault(_env_name(composed.config), point)
+        envs[asked].setdefault(composed.config.env.label, point)
     for found in envs.values():
         if len(found) > 1:
             cases = ", ".join(f"{_difference(point, found.values())} uses {env}" for env, point in found.items())
@@ -73,10 +75,6 @@ def _compose_all(plan: Plan, points: list[dict[str, str]]) -> Iterator[Composed]
 
 def _with_seed(composed: Composed, seed: int) -> Composed:
     return dataclasses.replace(composed, config=dataclasses.replace(composed.config, seed=seed))
-
-
-def _env_name(config: Config) -> str:
-    return str(getattr(config.env, "id", None) or config.env.name)
 
 
 def _difference(point: Point, others: Iterable[Point]) -> str:

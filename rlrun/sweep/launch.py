@@ -11,6 +11,7 @@ from rlrun.config.gpus import LEASED_VARIABLE, offered_gpus
 from rlrun.runs.folder import USED_CONFIG, RunFolder
 from rlrun.sweep.leases import Lease
 from rlrun.sweep.outcome import has_run
+from rlrun.sweep.plan import AS_JOB
 from rlrun.sweep.processes import Children, Process
 from rlrun.sweep.record import Job, Sweep
 
@@ -40,7 +41,7 @@ class Launch:
             "logger.dir": str(sweep.wandb_dir(job)),
         }
         placement = [f"{key}={_quoted(text)}" for key, text in texts.items()]
-        fresh = [*sweep.sources.flags(), *job.overrides, f"trainer.threads={job.threads}", *placement]
+        fresh = [*sweep.sources.flags(), *job.overrides, AS_JOB, f"trainer.threads={job.threads}", *placement]
         return cls(
             run_dir,
             str(sweep.log(job)),

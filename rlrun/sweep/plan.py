@@ -2,34 +2,38 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.types import Override
-from hydra.core.plugins import Plugins
+from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig
 
-from rlrun.config.compose import Composed, compose, composing, config_loader
-from rlrun.config.overrides import as_dict, first_line, parse_override
+from rlrun.config.compose import Composed, check_hydra, finish
+from rlrun.config.draft import Drafter
+from rlrun.config.hydra_keys import GRID_SWEEPER, LOCAL_LAUNCHER
+from rlrun.config.loader import hide_optuna_plugin
+from rlrun.config.overrides import as_dict, first_line, holds_text, parse_override
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets, find_secrets
+from rlrun.config.trees import merged
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.sweep.record import Sources
 
-GRID_SWEEPER = "hydra._internal.core_plugins.basic_sweeper.BasicSweeper"
 SEARCH_SWEEPER = "rlrun.sweep.search.Search"
-LOCAL_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
+MAX_JOBS = 100_000
 DEFAULT_DIR = "multirun/${now:%Y-%m-%d}/${now:%H-%M-%S}"
 DEFAULT_SUBDIR = "${hydra.job.num}"
 # Overrides that steer the sweep, and that no job sees.
 STEERING = ("hydra.sweep", "hydra/sweeper", "hydra.launcher", "hydra/launcher", "hydra.mode", "hydra.run.dir")
+# Tells a job that the sweep's keys are not for it, and that it is not to sweep in its turn.
+AS_JOB = "hydra.mode=RUN"
 
 
 @dataclass
@@ -44,6 +48,10 @@ class Plan:
     has_own_dir: bool = False
     has_own_subdir: bool = False
     secrets: Secrets = field(default_factory=Secrets)  # those among Hydra's own settings
+
+    @functools.cached_property
+    def drafter(self) -> Drafter:
+        return Drafter(self.sources.config_dirs, self.sources.primary)
 
     @property
     def swept(self) -> dict[str, Override]:
@@ -64,7 +72,7 @@ class Plan:
     def compose(self, point: Mapping[str, Any]) -> Composed:
         """A job's validated config. An error says which job it is."""
         try:
-            return compose(self.overrides(point), self.sources.config_dirs, self.sources.primary)
+            return finish(self.drafter, self.drafter.draft([*self.overrides(point), AS_JOB]))
         except UsageError as error:
             where = f" (In the job with {label(point)}.)" if point else ""
             raise UsageError(f"{error}{where}") from error
@@ -83,10 +91,6 @@ class Plan:
         with self._tree(point, config) as tree:
             job = tree.hydra.job
             job.num, job.id = number, str(number)
-            style = job.config.override_dirname
-            pairs = sorted(line.lstrip("+").partition("=") for line in self.overrides(point))
-            kept = [(k, v) for k, _, v in pairs if k not in style.exclude_keys and not k.startswith("hydra")]
-            job.override_dirname = style.item_sep.join(f"{k}{style.kv_sep}{v}" for k, v in kept)
             return str(tree.hydra.sweep.subdir)
 
     def launcher(self, folder: Path) -> dict[str, Any]:
@@ -107,29 +111,27 @@ class Plan:
         if key.lstrip("~").startswith(STEERING):
             self.steering.append(line)
         else:
-            entry.config_loader = config_loader(self.sources.config_dirs, self.sources.primary)  # for glob()
+            entry.config_loader = self.drafter.loader  # for glob()
             self.entries[key] = entry
 
     @contextlib.contextmanager
     def _tree(self, point: Mapping[str, Any], config: Config | None = None) -> Iterator[DictConfig]:
         """With `config`, the tree also has the keys that only the schema gives, such as `algo.name`."""
-        _hide_optuna_plugin()
-        lines = [*self.overrides(point), *self.steering]
-        with warnings.catch_warnings():
-            # conf/hydra/launcher/ refines the plugins' configs under their own names, which Hydra remarks on.
-            warnings.filterwarnings("ignore", message=r"(?s).*validated against ConfigStore schema")
-            with composing(lines, self.sources.config_dirs, self.sources.primary) as tree:
-                OmegaConf.set_readonly(tree.hydra, False)
-                with open_dict(tree):
-                    tree.update(dataclasses.asdict(config) if config else {})
-                yield tree
+        draft = self.drafter.draft([*self.overrides(point), *self.steering])
+        with draft.tree(merged(draft.values, dataclasses.asdict(config) if config else {})) as tree:
+            yield tree
 
 
 def make_plan(overrides: Sequence[str], sources: Sources) -> Plan:
+    hide_optuna_plugin()
     plan = Plan(sources)
     for line in overrides:
         plan.add(line)
     _check_choices(plan)
+    draft = plan.drafter.draft([*plan.overrides({}), *plan.steering])
+    if draft.typed.get("hydra.mode") == "RUN" and any(line.startswith("hydra.mode") for line in overrides):
+        raise UsageError("hydra.mode=RUN asks for one run, and -m for a sweep. Leave one of them out.")
+    check_hydra(draft, [str(entry.input_line) for entry in plan.entries.values()])
     with plan._tree({}) as tree:
         written = as_dict(tree.hydra.sweep, resolve=False)
         plan.has_own_dir = written["dir"] != DEFAULT_DIR
@@ -146,14 +148,29 @@ def make_plan(overrides: Sequence[str], sources: Sources) -> Plan:
     return plan
 
 
+def count(entry: Override) -> int:
+    """How many values a discrete sweep has. A range is counted without being listed."""
+    sweep = entry.value()
+    if not isinstance(sweep, RangeSweep):
+        return len(values(entry))
+    steps = (sweep.stop - sweep.start) / sweep.step if sweep.step else math.inf
+    if not math.isfinite(steps):
+        raise UsageError(f"{entry.input_line} never ends. Give it finite ends and a step other than 0.")
+    return max(0, math.ceil(steps))
+
+
 def values(entry: Override) -> list[str]:
     """The values of a discrete sweep, as override text."""
+    if entry.is_range_sweep() and (size := count(entry)) > MAX_JOBS:
+        raise UsageError(f"{entry.input_line} has {size:,} values, and the limit is {MAX_JOBS:,}. List fewer.")
     try:
         found = list(entry.sweep_string_iterator())
     except (HydraException, ValueError) as error:
         raise UsageError(f"Cannot list the values of {entry.input_line}: {first_line(error)}") from error
     if not found:
         raise UsageError(f"{entry.input_line} has no values, so there is nothing to run.")
+    if holds_text(entry.key_or_group):  # it stays text without the quotes that it was given
+        found = [re.sub(r"^'([\w.+-]+)'$", r"\1", text) if text != "'null'" else text for text in found]
     # Hydra escapes the colon of file.py:Name, which it reads just as well without.
     return [text if text.startswith(tuple("'\"[{")) else re.sub(r"(?<!\\)\\:", ":", text) for text in found]
 
@@ -172,23 +189,16 @@ def _parse_values(line: str) -> Override:
     """Commas make a sweep even of values that Hydra's grammar refuses unquoted, such as paths with accents."""
     entry = parse_override(line)
     key, _, text = line.partition("=")
-    if entry.input_line == line or "," not in text or key.lstrip("+").startswith("hydra"):
+    understood = entry.input_line == line or entry.is_sweep_override() or text.startswith("[")
+    if understood or "," not in text or key.lstrip("+").startswith("hydra"):
         return entry
     singles = (str(parse_override(f"{key}={value}").input_line) for value in text.split(","))
     return parse_override(f"{key}={','.join(single.partition('=')[2] for single in singles)}")
 
 
 def _check_choices(plan: Plan) -> None:
-    loader = config_loader(plan.sources.config_dirs, plan.sources.primary)
+    loader = plan.drafter.loader
     for line in plan.steering:
         group, _, option = line.lstrip("+").partition("=")
         if group.startswith("hydra/") and option not in (known := loader.get_group_options(group)):
             raise UsageError(f"There is no {line}.{did_you_mean(option, known)} Options: {', '.join(known)}.")
-
-
-def _hide_optuna_plugin() -> None:
-    """Where hydra-optuna-sweeper is installed too, Hydra would hold our configs to its schemas."""
-    Plugins.instance()
-    sweepers = ConfigStore.instance().repo["hydra"]["sweeper"]
-    for name in ("optuna.yaml", "sampler"):
-        sweepers.pop(name, None)

@@ -1,14 +1,19 @@
 """Keys that all environments share, and those of Gymnasium envs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from rlrun.config.keys import Option, key
+from rlrun.config.keys import Need, Option, key
 from rlrun.errors import UsageError, did_you_mean
 
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
+
 REDUCTIONS = ("sum", "mean", "min", "max")
+# The least that an env copy takes, and a process for one.
+COPY_BYTES, PROCESS_BYTES = 2_000, 5_000_000
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class EnvConfig(Option):
     may_give: ClassVar[tuple[str, ...]] = ("images", "a graph")
     suited_model: ClassVar[str] = "mlp"
 
-    num_envs: int = key(8, "Env copies per rank; for batched problems, instances per iteration.", low=1)
+    num_envs: int = key(8, "Env copies per rank; for batched problems, instances per iteration.", low=1, high=1_000_000)
 
     @property
     def label(self) -> str:
@@ -37,6 +42,17 @@ class EnvConfig(Option):
     def info_reductions(self) -> Mapping[str, str]:
         """The keys of an info that are taken over the whole episode, and how."""
         return {}
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if getattr(self, "vectorization", "async") != "async":
+            yield "env.timeout", "without env.vectorization=async"
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        vectorization = getattr(self, "vectorization", None)
+        if vectorization == "async":
+            yield Need(f"A process for each of env.num_envs={self.num_envs:,} copies", self.num_envs * PROCESS_BYTES)
+        elif vectorization == "sync":
+            yield Need(f"Building env.num_envs={self.num_envs:,} copies", self.num_envs * COPY_BYTES)
 
     def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvConfig":
         """This env with the changes of `eval.env`."""

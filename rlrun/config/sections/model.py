@@ -1,13 +1,17 @@
 """Keys of the policies."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rlrun.config.keys import Option, key
+from rlrun.config.keys import Need, Option, key
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
     from rlrun.config.schema import Config
+
+WEIGHT_BYTES = 12  # a float32, its gradient and its momentum
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class ModelConfig(Option):
         """Whether it runs fastest on one CPU thread, where a GPU or more threads only add latency."""
         return False
 
+    def weights(self) -> tuple[str, int]:
+        """The keys that decide the network's size, and the least number of weights that it has on any env."""
+        return "", 0
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        keys, count = self.weights()
+        yield Need(f"A network of {keys}, with {count:,} weights or more,", count * WEIGHT_BYTES)
+
     def check_pairing(self, config: "Config") -> None:
         env = config.env
         if self.needs and self.needs not in env.may_give:
@@ -37,20 +49,29 @@ class ModelConfig(Option):
 
 @dataclass(frozen=True)
 class MlpModel(ModelConfig):
-    hidden_sizes: list[int] = key([64, 64], "Layer widths of the actor, and of the separate critic.", low=1)
+    hidden_sizes: list[int] = key(
+        [64, 64], "Layer widths of the actor, and of the separate critic.", low=1, high=100_000
+    )
     activation: str = key("tanh", "The hidden layers' activation.", choices=("tanh", "relu"))
 
     @property
     def is_small(self) -> bool:
         return max(self.hidden_sizes, default=0) <= 256
 
+    def weights(self) -> tuple[str, int]:
+        return f"model.hidden_sizes={self.hidden_sizes}", _between(self.hidden_sizes)
+
 
 @dataclass(frozen=True)
 class CnnModel(ModelConfig):
     needs = "images"
 
-    channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1)
-    hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1)
+    channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1, high=10_000)
+    hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1, high=100_000)
+
+    def weights(self) -> tuple[str, int]:
+        keys = f"model.channels={self.channels} and model.hidden_sizes={self.hidden_sizes}"
+        return keys, 9 * _between(self.channels) + _between([*self.channels[-1:], *self.hidden_sizes])
 
 
 @dataclass(frozen=True)
@@ -58,10 +79,12 @@ class GraphModel(ModelConfig):
     builder = "rlrun.training.policies:graph_policy"
     needs = "a graph"
 
-    embed_dim: int = key(64, "Width of the node embeddings.", low=1)
-    num_layers: int = key(3, "Self-attention layers in the encoder.", low=1)
-    num_heads: int = key(4, "Attention heads; must divide `embed_dim`.", low=1)
-    feedforward_dim: int | None = key(None, "Width of the feed-forward layers; null is 2 × `embed_dim`.", low=1)
+    embed_dim: int = key(64, "Width of the node embeddings.", low=1, high=16_384)
+    num_layers: int = key(3, "Self-attention layers in the encoder.", low=1, high=1_000)
+    num_heads: int = key(4, "Attention heads; must divide `embed_dim`.", low=1, high=1_024)
+    feedforward_dim: int | None = key(
+        None, "Width of the feed-forward layers; null is 2 × `embed_dim`.", low=1, high=100_000
+    )
     logit_clip: float = key(10.0, "Logits are squashed into ± this value.", above=0)
     norm: str = key(
         "auto",
@@ -73,7 +96,13 @@ class GraphModel(ModelConfig):
         "How many of the first node features are a position, so that attention can weigh distances; "
         "null is what the problem declares, 2 for TSP and CVRP, and otherwise 0.",
         low=0,
+        high=1_000,
     )
+
+    def weights(self) -> tuple[str, int]:
+        width, inner = self.embed_dim, self.feedforward_dim or 2 * self.embed_dim
+        keys = f"model.embed_dim={width}, model.feedforward_dim={inner} and model.num_layers={self.num_layers}"
+        return keys, self.num_layers * width * (4 * width + 2 * inner)
 
     def check(self) -> None:
         if self.embed_dim % self.num_heads:
@@ -92,3 +121,7 @@ class CustomModel(ModelConfig):
     def check(self) -> None:
         if not self.id:
             raise UsageError("model=custom needs model.id, such as model.id=./file.py:Name.")
+
+
+def _between(widths: list[int]) -> int:
+    return sum(before * after for before, after in itertools.pairwise(widths))

@@ -1,9 +1,10 @@
 """Keys of batched tensor problems, such as TSP and CVRP."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rlrun.config.keys import key
+from rlrun.config.keys import Need, key
 from rlrun.config.sections.env import EnvConfig
 from rlrun.errors import UsageError
 
@@ -23,8 +24,8 @@ class ProblemEnv(EnvConfig):
 
     id: str = key("", "The problem's class, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Further arguments for the problem.")
-    num_nodes: int = key(20, "Nodes per instance; for CVRP, customers.", low=2)
-    num_starts: int = key(10, "Solutions sampled per instance, each from another first node.", low=1)
+    num_nodes: int = key(20, "Nodes per instance; for CVRP, customers.", low=2, high=20_000)
+    num_starts: int = key(10, "Solutions sampled per instance, each from another first node.", low=1, high=20_000)
     decode: str = key("greedy", "How evaluation builds solutions.", choices=DECODE_MODES)
 
     def check(self) -> None:
@@ -41,3 +42,20 @@ class ProblemEnv(EnvConfig):
     def hints(self, config: "Config") -> list[str]:
         hint = f"The MLP trains on env={self.name}, but model=graph_attn is made for it and does far better."
         return [hint] if config.model.kind == "mlp" else []
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        env = f"with env={self.name}"
+        yield "algo.rollout_steps", f"{env}, where an iteration solves env.num_envs instances"
+        yield "algo.whole_episodes algo.max_episode_steps eval.max_episode_steps", f"{env}, whose solutions are whole"
+        yield "eval.deterministic", f"{env}, where env.decode says how evaluation chooses"
+        yield "model.init_log_std", f"{env}, whose actions are choices"
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        nodes, starts = self.num_nodes, min(self.num_starts, self.num_nodes)
+        sizes = f"env.num_envs={self.num_envs:,} × env.num_starts={starts:,} solutions of env.num_nodes={nodes:,}"
+        # Each of a solution's decisions keeps a mask over the nodes, once as it comes and once stacked.
+        yield Need(f"A rollout of {sizes}", self.num_envs * starts * nodes * (2 * nodes + 32))
+        # An update scores one instance's decisions at once, and keeps the scores for the backward pass.
+        yield Need(
+            f"An update on env.num_starts={starts:,} solutions of env.num_nodes={nodes:,}", 16 * starts * nodes**2
+        )

@@ -1,14 +1,17 @@
 """Keys of how a run is carried out, guarded, evaluated and logged."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rlrun.config.keys import Option, Section, key
+from rlrun.config.keys import Need, Option, Section, key
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
     from rlrun.config.schema import Config
+
+RANK_BYTES = 150_000_000
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,12 @@ class TrainerConfig(Section):
         "`auto` keeps small MLPs on the CPU and puts other models on a GPU if there is one.",
         choices=("auto", "cpu", "gpu", "cuda"),
     )
-    devices: int = key(1, "Ranks that train one run together: GPUs, or CPU processes.", low=1)
+    devices: int = key(1, "Ranks that train one run together: GPUs, or CPU processes.", low=1, high=1_024)
     precision: str = key(
         "32-true", "`bf16-mixed` runs the network in bfloat16.", choices=("32-true", "32", "bf16-mixed")
     )
     threads: int | None = key(
-        None, "Torch threads per rank; null is 1 for small MLPs, else the rank's cores, at most 8.", low=1
+        None, "Torch threads per rank; null is 1 for small MLPs, else the rank's cores, at most 8.", low=1, high=1_024
     )
     backend: str = key(
         "auto",
@@ -38,6 +41,21 @@ class TrainerConfig(Section):
     callbacks: list[Any] = key([], "A list of [parts](extending.md#parts), each a `lightning.Callback`.", path=True)
     stop_at: float | None = key(None, "Finish once an evaluation's `eval.metric` reaches this value.")
     keep_every: int | None = key(None, "Keep the weights every so many steps, as `checkpoints/step_N.ckpt`.", low=1)
+    env_set: dict[str, Any] = key({}, "Environment variables of the run; `hydra.job.env_set` sets them.")
+    chdir: bool = key(False, "Train with the run's folder as the working directory; `hydra.job.chdir` sets it.")
+    verbose: list[str] = key([], "Python loggers whose debug messages are shown; `hydra.verbose` sets them.")
+
+    def check(self) -> None:
+        for name, value in self.env_set.items():
+            if (
+                not re.fullmatch(r"[^=\0]+", str(name))
+                or not isinstance(value, str | int | float)
+                or "\0" in str(value)
+            ):
+                raise UsageError(f"hydra.job.env_set maps names to text, and cannot set {name!r} to {value!r}.")
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        yield Need("A process with torch", RANK_BYTES)
 
     def check_pairing(self, config: "Config") -> None:
         if self.stop_at is not None and config.eval.episodes == 0:
@@ -57,14 +75,27 @@ class GuardsConfig(Section):
         low=1,
     )
 
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if not self.enabled:
+            yield "guards.max_skipped_updates", "with guards.enabled=false"
+        if not config.env.stepwise:
+            yield "guards.on_env_fault guards.max_env_resets", f"with env={config.env.name}, which has no copies"
+        elif self.on_env_fault != "reset":
+            yield "guards.max_env_resets", "without guards.on_env_fault=reset"
+
 
 @dataclass(frozen=True)
 class EvalConfig(Section):
     every: int | None = key(None, "Steps between evaluations; null is a tenth of `total_steps`.", low=1)
     episodes: int | None = key(
-        None, "Episodes of each evaluation during training; null is 10, or 256 instances. 0 is none.", low=0
+        None,
+        "Episodes of each evaluation during training; null is 10, or 256 instances. 0 is none.",
+        low=0,
+        high=10_000_000,
     )
-    final_episodes: int | None = key(None, "Episodes of the final evaluation; null is 20, or 1,000 instances.", low=1)
+    final_episodes: int | None = key(
+        None, "Episodes of the final evaluation; null is 20, or 1,000 instances.", low=1, high=10_000_000
+    )
     deterministic: bool = key(True, "Take the most likely action instead of sampling one.")
     max_episode_steps: int | None = key(
         None,
@@ -93,6 +124,10 @@ class EvalConfig(Section):
     def check_pairing(self, config: "Config") -> None:
         config.env.for_evaluation(self.env)
 
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if self.episodes == 0:
+            yield "eval.every", "with eval.episodes=0"
+
 
 @dataclass(frozen=True)
 class LoggerConfig(Option):
@@ -104,3 +139,7 @@ class LoggerConfig(Option):
     group: str | None = key(None, "The wandb group; a sweep sets it.")
     dir: str | None = key(None, "Where wandb keeps its files; null is the run's folder.")
     upload_checkpoint: bool = key(False, "Send the last checkpoint to wandb as an artifact.")
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if self.kind == "none":
+            yield "logger.mode logger.project logger.entity logger.tags logger.upload_checkpoint", "with logger=none"

@@ -1,10 +1,14 @@
 """Keys of sweeps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlrun.config.keys import Section, key
 from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -12,7 +16,7 @@ class SweepConfig(Section):
     devices: Any = key(
         "auto", "The GPUs, or without any the cores, that jobs get: `auto`, a number, or a list like `[0,2]`."
     )
-    jobs_per_device: int = key(1, "Jobs that share one GPU or one core.", low=1)
+    jobs_per_device: int = key(1, "Jobs that share one GPU or one core.", low=1, high=1_024)
 
     def check(self) -> None:
         numbers = self.devices if isinstance(self.devices, list) else [self.devices]
@@ -22,3 +26,6 @@ class SweepConfig(Section):
                 "sweep.devices must be auto, a number of devices of at least 1, or a list such as "
                 f"'sweep.devices=[0,2]', not {self.devices!r}."
             )
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield "sweep.devices sweep.jobs_per_device", "on one run; -m starts a sweep"

@@ -1,11 +1,15 @@
 """Keys of the hierarchical portfolio."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rlrun.config.keys import key
+from rlrun.config.keys import Need, key
 from rlrun.config.sections.env import EnvConfig
 from rlrun.config.sections.pettingzoo import POLICIES_DOC, check_policies
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class PortfolioEnv(EnvConfig):
     )
     date_order: str = key("auto", "Settles dates like 01/02/2024 in `prices`.", choices=("auto", "dmy", "mdy", "ymd"))
     decimal: str = key("auto", "Settles numbers like 1,234 in `prices`.", choices=("auto", "point", "comma"))
-    num_assets: int = key(14, "Assets of the generated market.", low=1)
+    num_assets: int = key(14, "Assets of the generated market.", low=1, high=10_000)
     days: int = key(10_000, "Trading days of the generated market.", low=7, high=1_000_000)
     signal: float = key(
         0.25, "The generated market's hidden drift, relative to its daily noise; 0 is none.", low=0, high=1
@@ -27,10 +31,25 @@ class PortfolioEnv(EnvConfig):
     cost: float = key(0.001, "The cost of a trade, as a fraction of the amount traded.", low=0, high=0.25)
     validation_start: str | None = key(None, "The validation period's first date; null is after 70% of the days.")
     test_start: str | None = key(None, "The test period's first date; null is after 85% of the days.")
-    episode_days: int = key(64, "Days of a training episode, a random window of the training period.", low=1)
+    episode_days: int = key(
+        64, "Days of a training episode, a random window of the training period.", low=1, high=1_000_000
+    )
     policies: Any = key("separate", POLICIES_DOC)
     vectorization: str = key("sync", "`async` gives each training copy a process.", choices=("sync", "async"))
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
 
     def check(self) -> None:
         check_policies(self.policies)
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield from super().unused(config)
+        if self.prices is None:
+            yield "env.date_order env.decimal", "without env.prices"
+        else:
+            yield "env.num_assets env.days env.signal env.market_seed", "with env.prices, which is the market"
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        yield from super().memory(config)
+        if self.prices is None:
+            sizes = f"env.num_assets={self.num_assets:,} × env.days={self.days:,}"
+            yield Need(f"A market of {sizes}", self.num_assets * self.days * 64)  # prices, returns and features

@@ -1,0 +1,103 @@
+"""Which option of each group a run gets: by `algo=a2c`, and also by `algo.name`, `optim.kind` or `model._target_`."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from rlrun.config.groups import GROUPS, REQUIRED, SUFFIXES, options
+from rlrun.config.hydra_keys import OPEN, PARAMS
+from rlrun.config.loader import Loaded
+from rlrun.config.schema import KINDS
+from rlrun.config.targets import default_kind, takes_target
+from rlrun.config.trees import Tree, select
+from rlrun.errors import UsageError, did_you_mean
+
+
+def for_hydra(override: Override, folders: Sequence[Path]) -> str | None:
+    """The line that Hydra gets, for an override that chooses files or sets Hydra's own keys. None for a value."""
+    name, value, line = override.key_or_group, override.value(), str(override.input_line)
+    if name.startswith(PARAMS) and value is not None:
+        return ""  # set afterwards, since Hydra cannot add to a search space that is null
+    if name.startswith(OPEN) and not override.is_delete():
+        return "++" + line.lstrip("+")
+    if name.startswith(("hydra.", "hydra/")) or name == "hydra" or override.package:
+        return line
+    if isinstance(value, dict):
+        return None
+    if name in REQUIRED and (override.is_delete() or value is None):
+        raise UsageError(f"{name} cannot be null. Choose from: {', '.join(options(name, folders))}.")
+    if name in GROUPS and not override.is_delete():
+        if value is None and name == "experiment":
+            return ""
+        return f"{name}='{_option(name, 'none' if value is None else str(value), folders)}'"
+    is_group = name in (*GROUPS, "preset") or any((folder / name).is_dir() for folder in folders)
+    return line if is_group else None
+
+
+def implied(lines: Sequence[str], keys: Collection[str]) -> list[str]:
+    """The choices that follow from others. `keys` are all that the user set."""
+    if "experiment" in keys:
+        return []
+    choices = []
+    if "env.id" in keys or "env._target_" in keys:
+        choices += ["env=gym"] if "model" in keys and "env" not in keys else []  # a model's default env yields
+    for kind, env in KINDS["env"].items():
+        if f"env='{kind}'" in lines and "algo" not in keys and (algo := getattr(env, "default_algo", "")):
+            choices.append(f"algo={algo}")
+    return choices
+
+
+def wanted_option(group: str, values: Tree, loaded: Loaded, known: Callable[[], list[str]]) -> tuple[str, str] | None:
+    """The (key, option) by which the user's `values` ask for another option than the loaded one."""
+    chosen, section = loaded.hydra["runtime"]["choices"].get(group), values.get(group)
+    if not isinstance(section, Mapping):
+        return None
+    # An option's own file may call it what it likes.
+    asked = {
+        key: section[key]
+        for key in ("name", "kind", "_target_")
+        if section.get(key) and section[key] != option_value(group, key, loaded)
+    }
+    name, kind = asked.get("name") if group in REQUIRED else None, asked.get("kind")
+    if name and name != chosen:
+        if name in known():
+            return f"{group}.name={name}", name
+        if not _names_own_code(group, section, loaded):
+            raise UsageError(
+                f"{group}.name={name} would only relabel {group}={chosen}, and there is no such option."
+                f"{did_you_mean(str(name), known())} Options: {', '.join(known())}."
+            )
+    if kind and chosen in KINDS[group] and kind != chosen and kind in known():
+        return f"{group}.kind={kind}", kind
+    kind = section.get("kind") or default_kind(group)
+    if "_target_" in asked and not takes_target(group, kind) and chosen != default_kind(group):
+        return f"{group}._target_", default_kind(group)
+    return None
+
+
+def option_value(group: str, key: str, loaded: Loaded) -> Any:
+    """What the user's own files in the group's folder give a key of its section."""
+    found = (select(layer.values, f"{group}.{key}") for layer in loaded.layers if layer.name.startswith(f"{group}/"))
+    return next((value for value in reversed(list(found)) if value is not None), None)
+
+
+def _names_own_code(group: str, section: Mapping[str, Any], loaded: Loaded) -> bool:
+    """Whether the section runs a class or an id of the user's, which is theirs to name."""
+    generic = loaded.hydra["runtime"]["choices"].get(group) in KINDS[group]
+    default_id = getattr(KINDS[group].get(str(section.get("kind"))), "id", "")
+    own = section.get("_target_") or section.get("command") or section.get("id", default_id) != default_id
+    return generic and bool(own)
+
+
+def _option(group: str, option: str, folders: Sequence[Path]) -> str:
+    valid = options(group, folders)
+    for suffix in SUFFIXES:
+        option = option.removesuffix(suffix)
+    if option in valid:
+        return option
+    hint = did_you_mean(option, valid)
+    if group == "env" and (":" in option or "-v" in option):
+        hint = f" For a Gymnasium id or your own file, write env.id={option}."
+    raise UsageError(f"There is no {group}={option}.{hint} Options: {', '.join(valid)}.")

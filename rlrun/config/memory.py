@@ -1,0 +1,66 @@
+"""Refusing sizes that this machine's memory cannot hold, before any of it is taken. Imports no torch."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+from rlrun.config.keys import Need, Section
+from rlrun.config.resources import CGROUP
+from rlrun.config.schema import Config
+from rlrun.errors import UsageError
+
+STEP_BYTES = 32  # of a step's action, log-probability, reward, values, advantage and flags
+
+
+def check_memory(config: Config, observation_bytes: int = 0) -> None:
+    """`observation_bytes` is what one env copy's agents see at a step, once that is known."""
+    needs = [need for part in vars(config).values() if isinstance(part, Section) for need in part.memory(config)]
+    if config.env.stepwise:
+        copies, steps = config.env.num_envs, config.algo.rollout_steps
+        what = f"A rollout of env.num_envs={copies:,} × algo.rollout_steps={steps:,} steps"
+        what += f", with observations of {size_text(observation_bytes)}," * bool(observation_bytes)
+        needs.append(Need(what, copies * steps * (observation_bytes + STEP_BYTES)))
+    refuse_beyond_memory(needs, config.trainer.devices)
+
+
+def refuse_beyond_memory(needs: Iterable[Need], ranks: int = 1) -> None:
+    """Each need is a lower bound, so that no run that would fit is refused."""
+    needs, available = list(needs), total_memory()
+    total = ranks * sum(need.size for need in needs)
+    if total > available:
+        largest = max(needs, key=lambda need: need.size)
+        each = f" on each of trainer.devices={ranks} ranks" * (ranks > 1)
+        whole = f", and the whole run {size_text(total)}" * (largest.size <= available)
+        raise UsageError(
+            f"{largest.what} needs at least {size_text(largest.size)} of memory{each}{whole}. "
+            f"There is {size_text(available)} here. Choose a smaller size, or a larger machine."
+        )
+
+
+def total_memory() -> int:
+    return min(int(psutil.virtual_memory().total), memory_limit() or 2**63)
+
+
+def memory_limit(root: Path = CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int | None:
+    """The least limit of this process's control group and those above it, as a container or a Slurm job has."""
+    try:
+        groups = [line.split(":", 2)[1:] for line in membership.read_text().splitlines()]
+    except OSError:
+        return None
+    limits = []
+    for controllers, group in groups:
+        if controllers == "" or "memory" in controllers.split(","):
+            base, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+            place = Path(group.lstrip("/"))
+            files = (base / folder / name for folder in (place, *place.parents))
+            limits += [text for file in files if file.is_file() and (text := file.read_text().strip()).isdecimal()]
+    return min(map(int, limits), default=None)
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.0f} TB" if size >= 100 else f"{size:.3g} TB"

@@ -1,0 +1,86 @@
+"""Nested plain mappings, which are far quicker to merge than OmegaConf's."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from rlrun.errors import UsageError
+
+Tree = dict[Any, Any]
+
+
+def merged(base: Any, newer: Any) -> Any:
+    """A copy of `base` in which `newer` wins. Mappings are merged, and anything else is replaced."""
+    if not (isinstance(base, Mapping) and isinstance(newer, Mapping)):
+        return copy.deepcopy(newer)
+    return {
+        key: merged(base.get(key), newer[key]) if key in newer else copy.deepcopy(base[key])
+        for key in {**base, **newer}
+    }
+
+
+def assign(tree: Tree, key: str, value: Any) -> None:
+    """Set a dotted key, making the mappings on its way."""
+    node, name = _parent(tree, key)
+    node[name] = merged(_child(node, name), value)
+
+
+def remove(tree: Tree, key: str) -> None:
+    if select(tree, key) is None:
+        raise UsageError(f"~{key} removes nothing, since no config file sets {key}.")
+    node, name = _parent(tree, key)
+    del node[name]
+
+
+def select(tree: Any, key: str) -> Any:
+    """The value of a dotted key, or None."""
+    parts = key.split(".")
+    while parts and isinstance(tree, dict | list):
+        name, parts = _step(tree, parts)
+        tree = _child(tree, name)
+    return None if parts else tree
+
+
+def texts(tree: Any) -> Iterator[str]:
+    """Every string among the values."""
+    if isinstance(tree, Mapping | list):
+        for value in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from texts(value)
+    elif isinstance(tree, str):
+        yield tree
+
+
+def _parent(tree: Tree, key: str) -> tuple[Any, Any]:
+    node: Any = tree
+    parts = key.split(".")
+    while True:
+        name, parts = _step(node, parts)
+        if isinstance(node, list) and name not in range(len(node)):
+            raise UsageError(f"{key} names item {name} of a list of {len(node)}. Items count from 0.")
+        if not parts:
+            return node, name
+        child = _child(node, name)
+        if isinstance(child, str) and child.startswith("${"):  # it stands for a mapping elsewhere
+            found = OmegaConf.select(OmegaConf.create(tree), ".".join(key.split(".")[: -len(parts)]))
+            child = OmegaConf.to_container(found) if OmegaConf.is_config(found) else None
+        node[name] = child if isinstance(child, dict | list) else {}
+        node = node[name]
+
+
+def _step(node: Any, parts: list[str]) -> tuple[Any, list[str]]:
+    """The entry that `parts` begin with, and the other parts. An existing key may be a number, or hold dots."""
+    if isinstance(node, list):
+        return int(parts[0]) if parts[0].isdecimal() else parts[0], parts[1:]
+    names = {str(name): name for name in node}
+    for count in range(len(parts), 0, -1):
+        if (joined := ".".join(parts[:count])) in names:
+            return names[joined], parts[count:]
+    return parts[0], parts[1:]
+
+
+def _child(node: Any, name: Any) -> Any:
+    if isinstance(node, list):
+        return node[name] if name in range(len(node)) else None
+    return node.get(name)
