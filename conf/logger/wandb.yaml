@@ -1,1 +1,2 @@
 kind: wandb
+wandb: true

@@ -10,6 +10,7 @@ from rlrun.config.groups import GROUPS, REQUIRED, SUFFIXES, options
 from rlrun.config.hydra_keys import OPEN, PARAMS
 from rlrun.config.loader import Loaded
 from rlrun.config.schema import KINDS
+from rlrun.config.sections.logger import chosen_loggers
 from rlrun.config.targets import default_kind, takes_target
 from rlrun.config.trees import Tree, select
 from rlrun.errors import UsageError, did_you_mean
@@ -28,6 +29,9 @@ def for_hydra(override: Override, folders: Sequence[Path]) -> str | None:
         return None
     if name in REQUIRED and (override.is_delete() or value is None):
         raise UsageError(f"{name} cannot be null. Choose from: {', '.join(options(name, folders))}.")
+    if name == "logger" and isinstance(value, list):
+        chosen = [f"'{_option(name, option, folders)}'" for option in chosen_loggers(value)]
+        return f"logger={chosen[0]}" if len(chosen) == 1 else f"logger=[{','.join(chosen)}]"
     if name in GROUPS and not override.is_delete():
         if value is None and name == "experiment":
             return ""

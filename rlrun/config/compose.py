@@ -13,6 +13,7 @@ from rlrun.config.groups import GROUPS, REQUIRED, options
 from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, check_hydra_keys, logger_names
 from rlrun.config.schema import KINDS, Config
 from rlrun.config.secrets import Secrets, find_secrets
+from rlrun.config.sections.logger import wandb_defaults
 from rlrun.config.targets import default_kind, from_target
 from rlrun.config.trees import Tree, assign, merged, remove, select, texts
 from rlrun.config.unused import unused_settings
@@ -86,6 +87,7 @@ def _with_defaults(draft: Draft) -> tuple[Tree, Tree]:
         if isinstance(section := values.get(group), dict) and "_target_" in section:
             section["kind"] = section.get("kind") or default_kind(group)
     base = defaults(values)
+    base["logger"] |= wandb_defaults()
     for group in REQUIRED:
         base[group]["name"] = draft.hydra["runtime"]["choices"].get(group) or ""
     rate = str(select(values, "optim.lr"))

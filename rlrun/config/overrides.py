@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.schema import KINDS, Config
+from rlrun.config.sections.logger import switched_loggers
 from rlrun.config.trees import assign
 from rlrun.errors import UsageError
 
@@ -91,8 +92,9 @@ def apply_overrides(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, A
     try:
         for override in map(parse_single, lines):
             name, value = override.key_or_group, override.value()
-            if name == "logger" and not isinstance(value, dict):  # its options differ in nothing else
-                name, value = "logger.kind", value or "none"
+            if name == "logger" and not isinstance(value, dict):
+                tree[name] = switched_loggers(value, tree.get(name, {}))
+                continue
             if isinstance(raw.get(name), Mapping) and not isinstance(value, dict):
                 option = raw[name].get("name") or raw[name].get("kind")
                 if value == option:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rlrun.config.keys import Need, Option, Section, key
+from rlrun.config.keys import Need, Section, key
+from rlrun.config.sections.logger import LoggerConfig as LoggerConfig
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -127,19 +128,3 @@ class EvalConfig(Section):
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         if self.episodes == 0:
             yield "eval.every", "with eval.episodes=0"
-
-
-@dataclass(frozen=True)
-class LoggerConfig(Option):
-    name: str = key("", "The run's name in wandb; by default its folder's.")
-    mode: str = key("auto", "`auto` is online when you have a wandb key.", choices=("auto", "online", "offline"))
-    project: str = key("rlrun", "The wandb project.")
-    entity: str | None = key(None, "The wandb team or user.")
-    tags: list[str] = key([], "Tags of the wandb run.")
-    group: str | None = key(None, "The wandb group; a sweep sets it.")
-    dir: str | None = key(None, "Where wandb keeps its files; null is the run's folder.")
-    upload_checkpoint: bool = key(False, "Send the last checkpoint to wandb as an artifact.")
-
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
-        if self.kind == "none":
-            yield "logger.mode logger.project logger.entity logger.tags logger.upload_checkpoint", "with logger=none"
