@@ -35,7 +35,7 @@ def to_values(cells: Sequence[str], mark: str) -> np.ndarray:
 def parse_prices(cells: Sequence[str], mark: str, where: Callable[[int], str]) -> np.ndarray:
     """The cells as positive float64 values, with NaN where one is missing."""
     values = to_values(cells, mark)
-    for index in np.flatnonzero(np.isnan(values)):
+    for index in np.flatnonzero(np.isnan(values)).tolist():
         if not is_missing(cells[index]) and cells[index].lower() != "-nan":
             raise UsageError(f"{where(index)}: {cells[index]!r} is not a price like 1234{mark}5. {_FIX}")
     for index in np.flatnonzero((values <= 0) | np.isinf(values))[:1]:
