@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
@@ -64,8 +64,8 @@ def _encoding(data: bytes) -> str:
     if b"\0" in data[:4096]:
         sample, offered = data[:4096], ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
     else:  # only the words that are not ASCII tell anything, and they may come late
-        lines = b"".join(islice(filterfalse(bytes.isascii, io.BytesIO(data)), 1000))
-        sample = b" ".join(filterfalse(bytes.isascii, re.findall(rb"[A-Za-z\x80-\xff]+", lines)))
+        lines = b"".join(islice((line for line in io.BytesIO(data) if not line.isascii()), 1000))
+        sample = b" ".join(word for word in re.findall(rb"[A-Za-z\x80-\xff]+", lines) if not word.isascii())
         offered = ["utf_8", "cp1251" if _CYRILLIC_WORD.search(sample) else "cp1252"]
     fits = [match.encoding for match in charset_normalizer.from_bytes(sample, cp_isolation=offered, threshold=1e9)]
     return "utf_8" if not fits or ("utf_8" in fits and b"\0" not in sample) else fits[0]
