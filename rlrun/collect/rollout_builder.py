@@ -8,14 +8,43 @@ from rlrun.collect.rollout import Rollout, Sequel
 from rlrun.envs.observations import Arrays
 from rlrun.envs.step_buffer import Ending, StepBuffer
 
+# Observations of this size in all are written straight into one array, since stacking would hold them twice.
+LARGE_BYTES = 16_000_000
+
+
+class LargeObservations:
+    """Each step's observations in one [time, rows, ...] array for each leaf, which grows in place."""
+
+    def __init__(self, like: Arrays, steps: int) -> None:
+        self.arrays = {name: np.empty((steps, *array.shape), array.dtype) for name, array in like.items()}
+        self.count = 0
+
+    def append(self, obs: Arrays) -> None:
+        for name, array in self.arrays.items():
+            if self.count == len(array):  # whole episodes outlast the planned steps
+                array.resize((self.count + 1 + self.count // 8, *array.shape[1:]), refcheck=False)
+            array[self.count] = obs[name]
+        self.count += 1
+
+    def stacked(self) -> Arrays:
+        return {name: array[: self.count] for name, array in self.arrays.items()}
+
 
 class RolloutBuilder:
-    def __init__(self, slots: int) -> None:
-        self.slots = slots
+    def __init__(self, buffer: StepBuffer, steps: int) -> None:
+        """`steps` is the least number that will be added."""
+        self.slots = buffer.spec.slots
+        is_large = steps * sum(array.nbytes for array in buffer.obs.values()) >= LARGE_BYTES
+        self.large = LargeObservations(buffer.obs, steps) if is_large else None
         # For each time step: obs, mask, live, actions, log-probabilities and values, all [rows, ...].
         self.steps: list[tuple[Any, ...]] = []
         self.rewards: list[np.ndarray] = []
         self.endings: list[tuple[int, Ending]] = []
+
+    def add(self, obs: Arrays, *columns: Any) -> None:
+        if self.large:
+            self.large.append(obs)
+        self.steps.append((None if self.large else obs, *columns))
 
     def rollout(
         self, last: StepBuffer, last_values: np.ndarray, final_values: list[float], lengths: list[int] | None
@@ -47,8 +76,9 @@ class RolloutBuilder:
             return array.reshape(len(array), -1, self.slots, *array.shape[2:])
 
         stacked = stacked_masks(masks)
+        observations = self.large.stacked() if self.large else stacked_obs(obs)
         return Rollout(
-            {name: shaped(array) for name, array in stacked_obs(obs).items()},
+            {name: shaped(array) for name, array in observations.items()},
             None if stacked is None else shaped(stacked),
             *(shaped(actions), shaped(log_probs), shaped(values), shaped(next_values)),
             *(shaped(rewards), shaped(ends), shaped(valid)),

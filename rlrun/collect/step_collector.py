@@ -32,7 +32,7 @@ class StepCollector(Collector):
 
     def collect(self) -> Collected:
         envs, horizon = self.envs, self.horizon
-        builders = {name: RolloutBuilder(buffer.spec.slots) for name, buffer in envs.buffers.items()}
+        builders = {name: RolloutBuilder(buffer, horizon.steps) for name, buffer in envs.buffers.items()}
         teams = [(name, buffer, self.actors[name], builders[name]) for name, buffer in envs.buffers.items()]
         for actor in self.actors.values():
             actor.refresh()
@@ -47,7 +47,7 @@ class StepCollector(Collector):
                     noise[name] = drawn.reshape(horizon.steps, buffer.rows, -1)
                 obs, mask = buffer.snapshot()
                 acted = checked_act(actor, envs, obs, mask, noise[name][time % horizon.steps], buffer.live)
-                builder.steps.append((obs, mask, buffer.live.copy(), *acted))
+                builder.add(obs, mask, buffer.live.copy(), *acted)
                 actions[name] = acted[0]
             envs.step(actions, active)
             for _, buffer, _, builder in teams:

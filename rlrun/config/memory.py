@@ -1,5 +1,6 @@
 """Refusing sizes that this machine's memory cannot hold, before any of it is taken. Imports no torch."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -38,6 +39,7 @@ def refuse_beyond_memory(needs: Iterable[Need], ranks: int = 1) -> None:
         )
 
 
+@functools.cache
 def total_memory() -> int:
     return min(int(psutil.virtual_memory().total), memory_limit() or 2**63)
 

@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Console
 
 from rlrun.config.compose import Composed
+from rlrun.config.memory import check_memory
 from rlrun.errors import UsageError
 from rlrun.runs.folder import fresh_folder
 from rlrun.sweep import grid, report
@@ -42,6 +43,8 @@ class Runner:
         self.plan, self.samples, self.space = plan, samples, space
         self.cluster = None if plan.is_local else Cluster(plan.launcher(Path.cwd()))
         self.pool: Pool = make_pool([sample.config for sample in samples], plan.is_local)
+        for sample in samples if plan.is_local else ():
+            check_memory(sample.config)
         if space and self.cluster and space.settings["n_jobs"] is None:
             space.settings["n_jobs"] = CLUSTER_TRIALS
 

@@ -1,0 +1,68 @@
+"""Sizes have stated limits, and what cannot fit in memory is refused before it is taken."""
+
+import pytest
+
+from rlrun.config import memory
+from rlrun.config.compose import compose
+from rlrun.config.groups import options
+from rlrun.config.loader import Loader
+from rlrun.sweep import grid
+from rlrun.sweep.plan import make_plan
+from rlrun.sweep.record import Sources
+
+
+@pytest.fixture(autouse=True)
+def eight_gigabytes(monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "total_memory", lambda: 8 * 10**9)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("env.num_envs=1e9", "env.num_envs must be between 1 and 1,000,000"),
+        ("model.hidden_sizes=[1000000,1000000]", "model.hidden_sizes must be between 1 and 100,000"),
+        ("env=tsp env.num_nodes=100000", "env.num_nodes must be between 2 and 20,000"),
+        ("env=portfolio env.num_assets=1e6", "env.num_assets must be between 1 and 10,000"),
+        ("trainer.threads=1e6", "trainer.threads must be between"),
+        ("total_steps=1e30", "total_steps must be at most"),
+        ("-m seed=range(0,10000000)", "10,000,000 of seed), and the limit is 100,000"),
+        ("-m optim.lr=range(0,1,1e-12)", "the limit is 100,000"),
+        # 2.5 billion weights, of 12 bytes each
+        ("-m model.hidden_sizes=[8],[50000,50000]", "2,500,000,000 weights or more, needs at least 30 GB"),
+    ],
+)
+def test_a_size_past_a_limit_is_refused_by_its_key(cli, tmp_path, arguments, expected):
+    result = cli(*arguments.split())
+    assert result.returncode == 2
+    assert expected in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_papers_recipes_fit():
+    for experiment in (name for name in options("experiment") if name.endswith("100")):
+        memory.check_memory(compose([f"experiment={experiment}"]).config)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limit"),
+    [
+        ("0::/", {"memory.max": "max"}, None),
+        ("0::/job/step", {"job/memory.max": "2000", "job/step/memory.max": "max"}, 2000),
+        ("5:cpu:/\n4:memory:/elsewhere", {"memory/memory.limit_in_bytes": "3000\n"}, 3000),
+    ],
+)
+def test_a_containers_or_a_jobs_limit_is_found(tmp_path, membership, files, limit):
+    for name, text in {"cgroup": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory.memory_limit(tmp_path, tmp_path / "cgroup") == limit
+
+
+def test_a_grid_reads_the_files_once_for_each_choice_of_options(monkeypatch):
+    loads, load = [], Loader.load
+    monkeypatch.setattr(Loader, "load", lambda self, lines: loads.append(lines) or load(self, lines))
+    plan = make_plan(["algo=ppo,a2c", "algo.epochs=range(1,11)", "logger.name=1.10"], Sources())
+    jobs = grid.expand(plan)
+    assert (len(jobs), len(loads)) == (20, 3)
+    assert jobs[-1][1].config == compose(["algo=a2c", "algo.epochs=10", "logger.name='1.10'"]).config
