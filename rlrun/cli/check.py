@@ -2,6 +2,8 @@
 
 from rlrun.cli.common import print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import compose_arguments, config_parser
+from rlrun.config.job_settings import job_settings
+from rlrun.config.memory import check_memory
 from rlrun.config.pairings import pairing_hints
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import to_stderr
@@ -11,7 +13,8 @@ def main(argv: list[str]) -> int:
     parser = config_parser("check", "Try the config, env, model and optimizer in seconds, without training.")
     args = parser.parse_intermixed_args(argv)
     composed = compose_arguments(args)
-    with stdout_to_stderr(args.json):
+    check_memory(composed.config)
+    with stdout_to_stderr(args.json), job_settings(composed.config.trainer):
         from rlrun.training.check import check
 
         found = check(with_absolute_paths(composed.config))

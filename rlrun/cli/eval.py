@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rlrun.cli.common import Parser, add_checkpoint_flag, positive_int, print_json, stdout_to_stderr
+from rlrun.config.job_settings import job_settings
 from rlrun.config.sections.problem import DECODE_MODES
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
@@ -31,7 +32,8 @@ def main(argv: list[str]) -> int:
         from rlrun.inference.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "model"))
-        result, lines = evaluate(saved, args.episodes, args.decode, args.video)
+        with job_settings(saved.config.trainer):
+            result, lines = evaluate(saved, args.episodes, args.decode, args.video)
     steps = saved.checkpoint["steps"]
     if args.json:
         print_json(result | {"checkpoint": args.checkpoint, "steps": steps})

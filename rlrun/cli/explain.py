@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.cli.common import Parser, print_json, stdout_to_stderr
+from rlrun.config.job_settings import job_settings
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 from rlrun.runs.folder import RunFolder
@@ -54,7 +55,7 @@ def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
     record, bundle = Record.from_dict(folder.record["fault"]), checkpoints.load(folder.bundle_file)
     needs = ("env",) if "episode" in bundle else ("model", "optim")
     saved = SavedRun(folder.path, overrides=overrides, needs=needs)
-    with saved.same_threads():
+    with saved.same_threads(), job_settings(saved.config.trainer):
         found = replay(saved, record, bundle)
     finding = saved.folder.secrets.scrub(found.finding)
     return {

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from hydra.core.utils import env_override
 
+from rlrun.config.secrets import REDACTED
 from rlrun.config.sections.run import TrainerConfig
+from rlrun.errors import UsageError
 
 
 @contextlib.contextmanager
 def job_settings(trainer: TrainerConfig, run_dir: Path | None = None) -> Iterator[None]:
     """Without `run_dir`, the working directory stays."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(env_override(as_variables(trainer.env_set)))
+        stack.enter_context(env_override(_variables(trainer.env_set)))
         stack.enter_context(_debug_messages(trainer.verbose))
         if trainer.chdir and run_dir:
             if (here := os.getcwd()) not in sys.path:
@@ -25,8 +27,12 @@ def job_settings(trainer: TrainerConfig, run_dir: Path | None = None) -> Iterato
         yield
 
 
-def as_variables(values: Mapping[str, object]) -> dict[str, str]:
-    return {str(name): str(value) for name, value in values.items()}
+def _variables(values: Mapping[str, object]) -> dict[str, str]:
+    """A secret was not stored with the run, so the environment must bring it."""
+    for name, value in values.items():
+        if REDACTED in str(value) and name not in os.environ:
+            raise UsageError(f"This run sets {name}, a secret that it did not store. Export {name} and try again.")
+    return {str(name): str(value) for name, value in values.items() if REDACTED not in str(value)}
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Refusing sizes that this machine's memory cannot hold, before any of it is taken. Imports no torch."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import psutil
@@ -11,12 +11,17 @@ from rlrun.config.resources import CGROUP
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError
 
-STEP_BYTES = 32  # of a step's action, log-probability, reward, values, advantage and flags
+STEP_BYTES = 48  # of a step's noise, action, log-probability, reward, values, advantage and flags
+WEIGHT_BYTES = 12  # a float32, its gradient and its momentum
 
 
-def check_memory(config: Config, observation_bytes: int = 0) -> None:
-    """`observation_bytes` is what one env copy's agents see at a step, once that is known."""
+def check_memory(config: Config, observation_bytes: int = 0, inputs: Sequence[int] = (0,)) -> None:
+    """Once the env is built, `observation_bytes` is what a copy's agents see at a step, and `inputs` is how many
+    numbers each policy reads."""
     needs = [need for part in vars(config).values() if isinstance(part, Section) for need in part.memory(config)]
+    count = sum(config.model.least_weights(width) for width in inputs)
+    what = f"A model of {config.model.size_keys}, with {count:,} weights or more"
+    needs.append(Need(what + f" in {len(inputs):,} policies" * (len(inputs) > 1) + ",", count * WEIGHT_BYTES))
     if config.env.stepwise:
         copies, steps = config.env.num_envs, config.algo.rollout_steps
         what = f"A rollout of env.num_envs={copies:,} × algo.rollout_steps={steps:,} steps"

@@ -20,7 +20,7 @@ from rlrun.runs.folder import RunFolder
 CHANGEABLE = (
     "total_steps",
     "trainer.accelerator trainer.precision trainer.threads trainer.backend trainer.max_time",
-    "trainer.checkpoint_seconds trainer.log_every guards.* eval.* logger.* sweep.*",
+    "trainer.checkpoint_seconds trainer.log_every trainer.verbose trainer.env_set.* guards.* eval.* logger.* sweep.*",
     "optim.lr optim.schedule optim.warmup_iterations optim.decay_start optim.max_grad_norm",
     "trainer.stop_at trainer.keep_every env.log_info env.log_info.*",
     "algo.rollout_steps algo.max_episode_steps algo.minibatch_size algo.epochs algo.gamma algo.gae_lambda",

@@ -1,17 +1,14 @@
 """Keys of the policies."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rlrun.config.keys import Need, Option, key
+from rlrun.config.keys import Option, key
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
     from rlrun.config.schema import Config
-
-WEIGHT_BYTES = 12  # a float32, its gradient and its momentum
 
 
 @dataclass(frozen=True)
@@ -30,13 +27,14 @@ class ModelConfig(Option):
         """Whether it runs fastest on one CPU thread, where a GPU or more threads only add latency."""
         return False
 
-    def weights(self) -> tuple[str, int]:
-        """The keys that decide the network's size, and the least number of weights that it has on any env."""
-        return "", 0
+    @property
+    def size_keys(self) -> str:
+        """The keys that decide the network's size, with their values."""
+        return f"model={self.name}"
 
-    def memory(self, config: "Config") -> Iterator[Need]:
-        keys, count = self.weights()
-        yield Need(f"A network of {keys}, with {count:,} weights or more,", count * WEIGHT_BYTES)
+    def least_weights(self, inputs: int) -> int:
+        """A lower bound, for observations of `inputs` numbers."""
+        return 0
 
     def check_pairing(self, config: "Config") -> None:
         env = config.env
@@ -58,8 +56,12 @@ class MlpModel(ModelConfig):
     def is_small(self) -> bool:
         return max(self.hidden_sizes, default=0) <= 256
 
-    def weights(self) -> tuple[str, int]:
-        return f"model.hidden_sizes={self.hidden_sizes}", _between(self.hidden_sizes)
+    @property
+    def size_keys(self) -> str:
+        return f"model.hidden_sizes={self.hidden_sizes}"
+
+    def least_weights(self, inputs: int) -> int:
+        return _between([inputs, *self.hidden_sizes])
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,12 @@ class CnnModel(ModelConfig):
     channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1, high=10_000)
     hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1, high=100_000)
 
-    def weights(self) -> tuple[str, int]:
-        keys = f"model.channels={self.channels} and model.hidden_sizes={self.hidden_sizes}"
-        return keys, 9 * _between(self.channels) + _between([*self.channels[-1:], *self.hidden_sizes])
+    @property
+    def size_keys(self) -> str:
+        return f"model.channels={self.channels} and model.hidden_sizes={self.hidden_sizes}"
+
+    def least_weights(self, inputs: int) -> int:
+        return 9 * _between(self.channels) + _between([*self.channels[-1:], *self.hidden_sizes])
 
 
 @dataclass(frozen=True)
@@ -99,10 +104,14 @@ class GraphModel(ModelConfig):
         high=1_000,
     )
 
-    def weights(self) -> tuple[str, int]:
+    @property
+    def size_keys(self) -> str:
+        inner = f", model.feedforward_dim={self.feedforward_dim}" * bool(self.feedforward_dim)
+        return f"model.embed_dim={self.embed_dim}{inner} and model.num_layers={self.num_layers}"
+
+    def least_weights(self, inputs: int) -> int:
         width, inner = self.embed_dim, self.feedforward_dim or 2 * self.embed_dim
-        keys = f"model.embed_dim={width}, model.feedforward_dim={inner} and model.num_layers={self.num_layers}"
-        return keys, self.num_layers * width * (4 * width + 2 * inner)
+        return self.num_layers * width * (4 * width + 2 * inner)
 
     def check(self) -> None:
         if self.embed_dim % self.num_heads:
