@@ -110,7 +110,8 @@ class EnvGroup(EnvControl):
         return Episode(index, float(self.copies[index].total), self.copies[index].length, {})
 
     def _ended(self, index: int) -> Episode:
-        return self._episode(index)._replace(info=self.infos.read(self.copies[index].info))
+        episode, info = self._episode(index), self.infos.read(self.copies[index].info)
+        return episode._replace(info=info) if info else episode
 
     def step(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> None:
         """Step the `active` copies. `actions` is [rows, width] for each policy and must not change later."""

@@ -55,6 +55,8 @@ class InfoReader:
 
     def read(self, episode: EpisodeInfo) -> dict[str, float]:
         """An ended episode's numbers. With several agents, KEY is their mean and KEY/AGENT each one's own."""
+        if not (episode.last or episode.agents or self.reductions):
+            return {}
         by_key: dict[str, dict[str, float]] = {}
         for agent, info in ((NO_AGENT, episode.last), *episode.agents.items()):
             for key, given in (info or {}).items():
