@@ -153,6 +153,7 @@ def count(entry: Override) -> int:
     sweep = entry.value()
     if not isinstance(sweep, RangeSweep):
         return len(values(entry))
+    assert sweep.start is not None and sweep.stop is not None
     steps = (sweep.stop - sweep.start) / sweep.step if sweep.step else math.inf
     if not math.isfinite(steps):
         raise UsageError(f"{entry.input_line} never ends. Give it finite ends and a step other than 0.")
