@@ -67,9 +67,9 @@ def train_rlrun(overrides: list[str], folder: Path, cpu_time: bool) -> float:
     from rlrun.cli.main import main as command_line
 
     if cpu_time:
-        from rlrun.training import monitor
+        from rlrun.training import stopwatch
 
-        monitor.time = types.SimpleNamespace(monotonic=time.process_time)
+        stopwatch.time = types.SimpleNamespace(monotonic=time.process_time)
     if code := command_line([*overrides, f"hydra.run.dir={folder}"]):
         sys.exit(code)
     return json.loads((folder / "run.json").read_text())["train_seconds"]

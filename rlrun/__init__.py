@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from rlrun.inference.trained import TrainedPolicy
     from rlrun.runs.run import Run
 
+# What a part of your own is built from (docs/extending.md), by the module that holds it.
+_SEAMS = {
+    "rlrun.algos.algorithm": ("Algorithm", "Setup"),
+    "rlrun.algos.estimators": ("Estimator", "Gae", "discounted_sums"),
+    "rlrun.algos.objectives": ("Minibatch", "Objective"),
+    "rlrun.algos.policy_gradient": ("Passes", "PolicyGradient"),
+    "rlrun.collect.rollout": ("Rollout", "Targets"),
+    "rlrun.models.policy": ("Decision",),
+}
 __all__ = ["UsageError", "load_policy", "train"]
 
 sys.meta_path.insert(0, MovedModules())
@@ -41,4 +50,7 @@ def load_policy(
 def __getattr__(name: str) -> Any:
     if name == "optim":
         return importlib.import_module("rlrun.optim")
+    for module, names in _SEAMS.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'rlrun' has no attribute {name!r}")

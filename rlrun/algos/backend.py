@@ -6,9 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.algos.objectives import Losses, Objective
+from rlrun.algos.objectives import MAX_LOG_RATIO, OVERFLOWS, Minibatch, Objective
+from rlrun.algos.terms import Losses, as_numbers, with_total
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.collect.rollout import Batch
+from rlrun.guards.exceptions import raised
+from rlrun.guards.records import Fault
+from rlrun.guards.updates import TOTAL
 from rlrun.models.policy import Decision, Policy
 from rlrun.optim.parameters import FlatParameters
 
@@ -17,8 +21,6 @@ CHUNK_ELEMENTS = 4_000_000
 
 
 class Backend(Actor, Protocol):
-    objective: Objective
-
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         """Overwrite the flat gradient buffer with the objective's gradient on `batch[index]`."""
 
@@ -31,38 +33,54 @@ class TorchBackend(TorchActor):
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         self.flat.gradients.zero_()
         if batch.valid is None:
-            loss, terms = self.loss(batch.take(index))
-            if loss.requires_grad:
-                loss.backward()
-            return Losses(*terms.tolist())
+            terms = self.terms(batch.take(index))
+            if terms[TOTAL].requires_grad:
+                terms[TOTAL].backward()
+            return as_numbers(terms)
         per_instance = batch.valid[0].size * self.policy.spec.actions.num_choices
         chunks = np.array_split(index, min(len(index), -(-len(index) * per_instance // CHUNK_ELEMENTS)))
-        sums, decisions = np.zeros(len(Losses._fields)), batch.valid[index].sum()
+        decisions = batch.valid[index].sum()
+        sums: Losses = {}
         for chunk in chunks:
             share = float(batch.valid[chunk].sum() / decisions)
-            loss, terms = self.loss(batch.take(chunk))
-            (loss * share).backward()
-            sums += terms.cpu().numpy() * np.array([*[share] * (len(sums) - 1), 1])
-        return Losses(*sums.tolist())
+            terms = self.terms(batch.take(chunk))
+            (terms[TOTAL] * share).backward()
+            for name, value in as_numbers(terms).items():
+                sums[name] = sums.get(name, 0.0) + value * (1 if name == OVERFLOWS else share)
+        return sums
 
-    def decisions(self, batch: Batch) -> Decision:
-        obs, masks = self.tensors(batch.obs), self.tensor(batch.masks)
-        if batch.static is None:
-            return self.policy(obs, masks)
-        return self.policy.decide(self.policy.encode(self.tensors(batch.static)), obs, masks)
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The objective's terms on all of `batch`, and its loss under TOTAL."""
+        decision, minibatch, agent = self.decide(batch), self.minibatch(batch), self.policy.spec.who
+        try:
+            result = self.objective(decision, minibatch)
+        except Fault:
+            raise
+        except Exception as error:
+            raise raised(error, "objective", "the objective", agent=agent) from error
+        loss, named = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        terms = with_total(loss, named, "objective", agent)
+        return terms if "kl" in terms and "entropy" in terms else _watched(decision, minibatch) | terms
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        distribution, values = self.decisions(batch)
-        log_probs = distribution.log_prob(torch.as_tensor(batch.actions, device=self.device))
-        with torch.set_grad_enabled(bool(self.objective.entropy_coef)):
-            entropies = distribution.entropy()
-        columns = [
-            log_probs,
-            entropies,
-            values,
-            *map(self.tensor, (batch.log_probs, batch.advantages, batch.targets)),
-        ]
-        if batch.valid is not None and not batch.valid.all():
-            valid = self.tensor(batch.valid)
-            return self.objective(*(None if c is None else c[valid] for c in columns))  # type: ignore[arg-type]
-        return self.objective(*columns)  # type: ignore[arg-type]
+    def minibatch(self, batch: Batch) -> Minibatch:
+        nest = self.policy.spec.observations.nest
+        return Minibatch(
+            obs=nest(self.tensors(batch.obs | (batch.static or {}))),
+            masks=self.tensor(batch.masks),
+            actions=torch.as_tensor(batch.actions, device=self.device),
+            log_probs=torch.as_tensor(batch.log_probs, device=self.device),
+            advantages=torch.as_tensor(batch.advantages, device=self.device),
+            targets=self.tensor(batch.targets),
+            valid=None if batch.valid is None or batch.valid.all() else self.tensor(batch.valid),
+            rewards=self.tensor(batch.rewards),
+            terminated=self.tensor(batch.terminated),
+            next_obs=batch.next_obs and nest(self.tensors(batch.next_obs)),
+            extras=self.tensors(batch.extras or {}),
+        )
+
+
+@torch.no_grad()
+def _watched(decision: Decision, batch: Minibatch) -> dict[str, Tensor]:
+    """What the guards and algo.target_kl read, for an objective that does not report it."""
+    log_ratio = batch.kept(decision.distribution.log_prob(batch.actions) - batch.log_probs).clamp(max=MAX_LOG_RATIO)
+    return {"entropy": batch.kept(decision.distribution.entropy()).mean(), "kl": (log_ratio.expm1() - log_ratio).mean()}

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
@@ -13,18 +12,14 @@ from rlrun.models.normalizer import CLIP, EPSILON, merge_moments
 
 
 class Estimator(ABC):
+    """Subclass it for `algo.estimator`. It then has `gamma` and `gae_lambda` from the keys under `algo`."""
+
     @abstractmethod
     def estimate(self, rollout: Rollout) -> Targets: ...
 
     def metrics(self) -> dict[str, float]:
         """Its own figures for the latest rollout."""
         return {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027 - most have no state
-        pass
 
 
 def _carry_back(sums: np.ndarray, carried: np.ndarray) -> None:
@@ -98,12 +93,6 @@ class MovingAverage(Returns):
         self.averages = averages
         return averages[positions] if len(averages) else 0.0
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"averages": self.averages}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.averages = state["averages"]
-
 
 def episode_positions(rollout: Rollout) -> np.ndarray:
     """How many steps of its episode came before each valid entry; 0 for the others."""
@@ -145,13 +134,6 @@ class ScaledRewards(Estimator):
 
     def metrics(self) -> dict[str, float]:
         return self.inner.metrics()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"inner": self.inner.state_dict(), "moments": self.moments, "running": self.running}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.inner.load_state_dict(state["inner"])
-        self.moments, self.running = state["moments"], state["running"]
 
 
 def standardized(advantages: np.ndarray, valid: np.ndarray) -> np.ndarray:

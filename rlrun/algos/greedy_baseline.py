@@ -95,10 +95,10 @@ class GreedyRollout(Returns):
             "figures": dict(self.figures),
             "rng": self.rng.bit_generator.state,
         }
-        return self.warm_up.state_dict() | own | {"frozen": weights}
+        return {"averages": self.warm_up.averages} | own | {"frozen": weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.warm_up.load_state_dict(state)
+        self.warm_up.averages = state["averages"]
         self.iterations, self.figures = state["iterations"], dict(state["figures"])
         self.rng.bit_generator.state = state["rng"]
         self.frozen = None

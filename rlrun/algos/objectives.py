@@ -1,63 +1,78 @@
-"""The loss that every algorithm minimises."""
+"""The loss of the policy-gradient algorithms, and what a loss of your own gets."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from rlrun.models.policy import Decision
+
 # exp(20) leaves room in float32 for any advantage that it multiplies.
 MAX_LOG_RATIO = 20.0
-
-
-class Losses(NamedTuple):
-    """Means over a minibatch, but for the count of log-ratios that had to be clamped."""
-
-    policy: float
-    value: float
-    entropy: float
-    kl: float
-    clip_fraction: float
-    overflows: float
+OVERFLOWS = "guards/ratio_overflows"  # a count, where every other term is a mean
+Terms = dict[str, Tensor]  # scalars, each logged as loss/NAME
 
 
 @dataclass(frozen=True)
+class Minibatch:
+    """The experience of one update, as tensors [n, ...] on the policy's device.
+
+    For a batched problem they are [instances, decisions, ...], and `kept` drops the padding.
+    """
+
+    obs: Any  # as the env gave it, in the observation space's structure
+    masks: Tensor | None  # [n, choices], True where legal
+    actions: Tensor  # [n, width]: indices from 0, or for a Box, units of half its range
+    log_probs: Tensor  # under the policy that acted
+    advantages: Tensor
+    targets: Tensor | None  # for the critic, if there is one
+    valid: Tensor | None = None
+    rewards: Tensor | None = None
+    terminated: Tensor | None = None
+    next_obs: Any = None  # None for a batched problem
+    extras: Mapping[str, Tensor] = field(default_factory=dict)  # the estimator's further columns
+
+    def kept(self, values: Tensor) -> Tensor:
+        """`values`, one for each decision, without those that are padding."""
+        return values if self.valid is None else values[self.valid]
+
+
 class Objective:
-    """The plain policy gradient, or with `clip_range` PPO's clipped one (Schulman et al., 2017)."""
+    """The plain policy gradient, or with `clip_range` PPO's clipped one (Schulman et al., 2017).
 
-    clip_range: float | None
-    value_coef: float
-    entropy_coef: float
+    Subclass it for `algo.objective`. The three coefficients come from the keys of the same names under `algo`.
+    """
 
-    def __call__(
-        self,
-        log_probs: Tensor,
-        entropies: Tensor,
-        values: Tensor | None,
-        old_log_probs: Tensor,
-        advantages: Tensor,
-        targets: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """The loss, and the fields of Losses as a tensor. Every argument is [n]."""
-        unbounded = log_probs - old_log_probs
+    def __init__(self, clip_range: float | None = None, value_coef: float = 0.5, entropy_coef: float = 0.0) -> None:
+        self.clip_range = clip_range
+        self.value_coef = value_coef
+        self.entropy_coef = entropy_coef
+
+    def __call__(self, decision: Decision, batch: Minibatch) -> tuple[Tensor, Terms]:
+        """The loss to minimise, and its terms by name. `decision` is the present policy's, on `batch.obs`."""
+        log_probs = batch.kept(decision.distribution.log_prob(batch.actions))
+        with torch.set_grad_enabled(bool(self.entropy_coef)):
+            entropy = batch.kept(decision.distribution.entropy()).mean()
+        advantages = batch.kept(batch.advantages)
+        unbounded = log_probs - batch.kept(batch.log_probs)
         log_ratio = unbounded.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
         ratio = log_ratio.exp()
         if self.clip_range is None:
             clipped = ratio
-            policy = -(log_probs * advantages).mean()
+            loss = -(log_probs * advantages).mean()
         else:
             clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
-            policy = -torch.minimum(ratio * advantages, clipped * advantages).mean()
-        loss, value, entropy = policy, torch.zeros_like(policy), entropies.mean()
-        if values is not None and targets is not None:
-            value = torch.nn.functional.mse_loss(values, targets)
-            loss = loss + self.value_coef * value
+            loss = -torch.minimum(ratio * advantages, clipped * advantages).mean()
+        terms = {"policy": loss, "entropy": entropy}
+        if decision.value is not None and batch.targets is not None:
+            terms["value"] = torch.nn.functional.mse_loss(batch.kept(decision.value), batch.kept(batch.targets))
+            loss = loss + self.value_coef * terms["value"]
         if self.entropy_coef:
             loss = loss - self.entropy_coef * entropy
         with torch.no_grad():
-            kl = (ratio - 1 - log_ratio).mean()
-            overflows = (unbounded > MAX_LOG_RATIO).sum()
-            return loss, torch.stack([policy, value, entropy, kl, (clipped != ratio).float().mean(), overflows])
-
-    def total(self, losses: Losses) -> float:
-        return losses.policy + self.value_coef * losses.value - self.entropy_coef * losses.entropy
+            terms["kl"] = (ratio - 1 - log_ratio).mean()
+            terms["clip_fraction"] = (clipped != ratio).float().mean()
+            terms[OVERFLOWS] = (unbounded > MAX_LOG_RATIO).sum()
+        return loss, terms

@@ -8,7 +8,7 @@ from rlrun.config.sections.problem import DECODE_MODES
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 
-CHANGEABLE = ("env.", "eval.", "guards.", "seed=", "model.id=", "model.kwargs", "trainer.accelerator=")
+CHANGEABLE = ("env.", "eval.", "guards.", "seed=", "model.id=", "model.kwargs", "algo.id=", "trainer.accelerator=")
 
 
 def main(argv: list[str]) -> int:
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
         from rlrun.inference.evaluate import evaluate
         from rlrun.inference.saved import SavedRun
 
-        saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "model"))
+        saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "eval", "model"))
         with job_settings(saved.config.trainer):
             result, lines = evaluate(saved, args.episodes, args.decode, args.video)
     steps = saved.checkpoint["steps"]

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
-from rlrun.models.policy import Policy, Tensors
+from rlrun.models.policy import Decision, Policy, Tensors
 
 Acted = tuple[np.ndarray, np.ndarray, np.ndarray]  # actions [rows, width], log-probabilities and values [rows]
 
@@ -41,15 +42,22 @@ class TorchActor:
     @torch.no_grad()
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         if self.policy.static_leaves:
-            distribution, values = self.policy.decide_once(self._memory(obs), self.tensors(obs), self.tensor(mask))
+            distribution, values, _ = self.policy.decide_once(self._memory(obs), self.tensors(obs), self.tensor(mask))
         else:
             # A copy, since a user's model may change its input in place.
             inputs = self.tensors({name: array.copy() for name, array in obs.items()})
-            distribution, values = self.policy(inputs, self.tensor(mask))
+            distribution, values, _ = self.policy(inputs, self.tensor(mask))
         actions = distribution.sample(self.tensor(noise))
         log_probs = distribution.log_prob(actions).cpu().numpy()
         estimates = np.zeros_like(log_probs) if values is None else values.detach().cpu().numpy().copy()
         return actions.detach().cpu().numpy(), log_probs, estimates
+
+    def decide(self, batch: Batch) -> Decision:
+        """The present policy on a batch's observations, with gradients."""
+        obs, masks = self.tensors(batch.obs), self.tensor(batch.masks)
+        if batch.static is None:
+            return self.policy(obs, masks)
+        return self.policy.decide(self.policy.encode(self.tensors(batch.static)), obs, masks)
 
     def _memory(self, obs: Arrays) -> Tensors:
         """Encodings, computed anew only for the rows whose static leaves have changed."""

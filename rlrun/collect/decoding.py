@@ -55,7 +55,7 @@ def unroll(
     for time in range(MAX_STEPS_PER_NODE * nodes.shape[1]):
         obs = problem_calls.observe(problem, state, (len(nodes), starts, nodes.shape[1]))
         mask = obs["obs.action_mask"].bool()
-        distribution, values = policy.decide(memory, obs, mask)
+        distribution, values, _ = policy.decide(memory, obs, mask)
         noise = None if rng is None else _gumbel(mask, rng)
         actions = distribution.sample(noise) if time or first is None else first.unsqueeze(-1)
         log_probs = distribution.log_prob(actions)

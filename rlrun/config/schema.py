@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rlrun.config.keys import Option, Section, key
 from rlrun.config.registry import domains
-from rlrun.config.sections.algo import AlgoConfig
+from rlrun.config.sections.algo import AlgoConfig, CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig, GymEnv
 from rlrun.config.sections.external import ExternalEnv
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
@@ -23,7 +23,7 @@ KINDS: dict[str, dict[str, type[Option]]] = {
         "external": ExternalEnv,
     },
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},
-    "algo": {"policy_gradient": AlgoConfig},
+    "algo": {"policy_gradient": PolicyGradientAlgo, "custom": CustomAlgo},
     "optim": {"adamw": AdaptiveOptim, "lion": MomentumOptim, "hybrid": HybridOptim, "custom": CustomOptim},
     "logger": {"wandb": LoggerConfig, "none": LoggerConfig},
 }

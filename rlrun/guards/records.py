@@ -13,7 +13,7 @@ class Record:
     code: str
     message: str
     hint: str
-    source: str  # env, model or optimizer
+    source: str  # env, model, optimizer, or the kind of part: objective, estimator, algorithm or callback
     field: str | None = None
     agent: str | None = None
     env_index: int | None = None

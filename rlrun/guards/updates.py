@@ -10,6 +10,16 @@ from rlrun.optim.parameters import FlatParameters, quick_view
 
 # An iteration that moves the average weight by this much, and by this many times its size, has destroyed it.
 EXPLODED = 100.0
+TOTAL = "total"  # the name under which the loss itself stands among its terms
+MODEL_TERMS = ("value", "policy", "entropy")  # those that only the model's outputs can spoil
+
+
+def first_bad_term(terms: Mapping[str, float]) -> str | None:
+    """The term to blame for a loss that is not finite."""
+    if math.isfinite(terms[TOTAL] + terms.get("entropy", 0.0)):
+        return None
+    order = [*(name for name in MODEL_TERMS if name in terms), *(name for name in terms if name != TOTAL), TOTAL]
+    return next(name for name in order if not math.isfinite(terms[name]))
 
 
 def own_name(parameter: str) -> str:
@@ -27,11 +37,14 @@ class UpdateGuard:
     def begin(self) -> None:
         self.good_weights[:] = self.weights
 
-    def skip(self, terms: Mapping[str, float], evidence: Callable[[], dict[str, Any]]) -> None:
-        """Count an update whose loss or gradient is not finite, and stop the run after too many."""
+    def skip(self, terms: Mapping[str, float], culprit: str | None, evidence: Callable[[], dict[str, Any]]) -> None:
+        """Count an update whose loss or gradient is not finite, and stop the run after too many.
+
+        `culprit` is the term whose own gradient is not finite, if that is known.
+        """
         self.movement(evidence)
         self.skipped += 1
-        record = self._cause(terms)
+        record = self._cause(terms, culprit)
         if self.skipped > self.max_skipped:
             record.before = f"{self.skipped} updates were skipped, more than guards.max_skipped_updates"
             raise Fault(record, evidence())
@@ -39,18 +52,23 @@ class UpdateGuard:
         hint = f"{record.hint} The run stops past guards.max_skipped_updates={self.max_skipped}."
         self.warn(Record("update_skipped", message, hint, record.source, record.field, self.agent))
 
-    def _cause(self, terms: Mapping[str, float]) -> Record:
+    def _cause(self, terms: Mapping[str, float], culprit: str | None) -> Record:
         parameter = self.flat.first_not_finite(gradients=True)
         field = parameter and own_name(parameter)
-        for term, value in terms.items():
-            if not math.isfinite(value):
-                hint = "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
-                if term == "value":
-                    hint += " For very large rewards, set algo.normalize_returns=true."
-                message = f"the {term} loss is {spell(value)}" + (
-                    f", and so is the gradient of {field}." if field else "."
-                )
-                return Record("loss_not_finite", message, hint, "model", field or f"loss/{term}", self.agent)
+        if term := first_bad_term(terms):
+            message = f"the {term} loss is {spell(terms[term])}"
+            message += f", and so is the gradient of {field}." if field else "."
+            if term not in MODEL_TERMS:
+                hint = f"Look for a log, root, division or exp, or a mean over nothing, where {term} is computed."
+                return Record("loss_not_finite", message, hint, "objective", f"loss/{term}", self.agent)
+            hint = "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
+            if term == "value":
+                hint += " For very large rewards, set algo.normalize_returns=true."
+            return Record("loss_not_finite", message, hint, "model", field or f"loss/{term}", self.agent)
+        if culprit:
+            message = f"the {culprit} loss is finite, but its gradient is not."
+            hint = f"Look in {culprit} for a root, log, norm or division at 0; an epsilon inside it usually helps."
+            return Record("gradient_not_finite", message, hint, "objective", f"loss/{culprit}", self.agent)
         if field is None:
             message, hint = (
                 "the gradient's norm overflows float32.",

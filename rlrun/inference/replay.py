@@ -10,16 +10,19 @@ import numpy as np
 import torch
 
 from rlrun.algos.backend import TorchBackend
+from rlrun.algos.objectives import Objective
 from rlrun.algos.ranks import Ranks
+from rlrun.algos.terms import term_with_bad_gradient
 from rlrun.collect.rollout import Batch
+from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.envs.group import FaultPolicy
 from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_records
 from rlrun.guards.records import Fault, Record
-from rlrun.guards.updates import UpdateGuard
+from rlrun.guards.updates import TOTAL, UpdateGuard, first_bad_term
 from rlrun.guards.values import spell
 from rlrun.inference.saved import SavedRun
 from rlrun.optim.stepper import Stepper
-from rlrun.training.assembly import build_objective
+from rlrun.training.algorithms import build_objective
 from rlrun.training.optimizers import build_stepper
 from rlrun.training.policies import build_policy
 from rlrun.training.tasks.stepwise import StepTask
@@ -87,7 +90,9 @@ def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) ->
     policy.load_state_dict(bundle["weights"])
     policy.mixed_precision = saved.config.trainer.precision == "bf16-mixed"
     stepper = build_stepper(saved.config.optim, policy)
-    backend = TorchBackend(policy, stepper.flat, build_objective(saved.config))
+    algo = saved.config.algo
+    objective = build_objective(algo) if isinstance(algo, PolicyGradientAlgo) else Objective()
+    backend = TorchBackend(policy, stepper.flat, objective)
     try:
         found = (
             _acting(backend, bundle)
@@ -123,7 +128,7 @@ def _bad_layer(backend: TorchBackend, forward: Any) -> Replay | None:
 def _updating(backend: TorchBackend, stepper: Stepper, record: Record, batch: Batch) -> Replay | None:
     index, network = np.arange(len(batch)), backend.policy.network
     if record.code == "no_gradient":
-        distribution, values = backend.decisions(batch)
+        distribution, values, _ = backend.decide(batch)
         list(
             gradient_records(
                 network, distribution.log_prob(torch.as_tensor(batch.actions)), values, record.agent, False
@@ -134,12 +139,14 @@ def _updating(backend: TorchBackend, stepper: Stepper, record: Record, batch: Ba
         _stepping(backend, stepper, record, batch)
         return None
     losses = backend.gradients(batch, index)
-    for term in ("value", "policy", "entropy"):
-        if not math.isfinite(value := getattr(losses, term)):
-            finding = f"The network's outputs are finite on the saved batch, but the {term} loss is {spell(value)}."
-            return _bad_layer(backend, lambda: backend.loss(batch)) or Replay(True, finding, {"loss_term": term})
+    if term := first_bad_term(losses):
+        finding = f"The network's outputs are finite on the saved batch, but the {term} loss is {spell(losses[term])}."
+        return _bad_layer(backend, lambda: backend.terms(batch)) or Replay(True, finding, {"loss_term": term})
     if math.isfinite(stepper.clip()):
         return None
+    if term := term_with_bad_gradient(backend.terms(batch), list(stepper.flat.named.values())):
+        finding = f"The {term} loss is finite on the saved batch, but its own gradient is not."
+        return Replay(True, finding, {"loss_term": term})
     layer = first_bad_gradient(network, lambda: backend.gradients(batch, index)) or str(record.field)
     finding = f"The loss is finite on the saved batch. Going backwards, the gradient first goes bad {layer}."
     return Replay(True, finding, {"layer": layer})
@@ -152,5 +159,5 @@ def _stepping(backend: TorchBackend, stepper: Stepper, record: Record, batch: Ba
     for _ in range(REPLAYED_STEPS):
         losses = backend.gradients(batch, index)
         stepper.clip()
-        stepper.step(lambda: backend.objective.total(losses))  # noqa: B023 - called at once
+        stepper.step(lambda: losses[TOTAL])  # noqa: B023 - called at once
         guard.movement(dict)

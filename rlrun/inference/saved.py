@@ -36,7 +36,7 @@ class SavedRun:
         if checkpoint not in ("last", "best"):
             raise UsageError(f"The checkpoint must be last or best, not {checkpoint!r}.")
         self.folder = RunFolder.open(Path(path))
-        self.config = stored_config(self.folder, overrides, notify, needs)
+        self.config = stored_config(self.folder, overrides, notify, [*needs, "algo.id"])
         self._which, self._notify = checkpoint, notify
         self._overridden = {parse_single(line).key_or_group for line in overrides}
 

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.algos.objectives import Losses, Objective
+from rlrun.algos.objectives import OVERFLOWS, Objective
+from rlrun.algos.terms import Losses
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
+from rlrun.guards.updates import TOTAL
 from rlrun.kernels import heads, passes
 from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.optim.parameters import FlatParameters
@@ -67,7 +69,15 @@ class KernelBackend:
         clip_range = -1 if objective.clip_range is None else objective.clip_range
         settings = float(clip_range), float(objective.value_coef), float(objective.entropy_coef)
         self._gradient.fill(0)
-        return index, self._columns, settings, self._gradient, np.zeros(len(Losses._fields))
+        return index, self._columns, settings, self._gradient, np.zeros(6)
+
+    def _losses(self, sums: np.ndarray, batch: Batch) -> Losses:
+        policy, value, entropy, kl, clipped, overflows = sums.tolist()
+        losses = {"policy": policy, "entropy": entropy, "kl": kl, "clip_fraction": clipped, OVERFLOWS: overflows}
+        losses[TOTAL] = policy + self.objective.value_coef * value - self.objective.entropy_coef * entropy
+        if batch.targets is not None:
+            losses["value"] = value
+        return losses
 
 
 class HeadBackend(KernelBackend):
@@ -89,7 +99,7 @@ class HeadBackend(KernelBackend):
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         with torch.no_grad():
             # EnvGroup, since a user's model may change its input in place, or return a tensor that it keeps.
-            outputs, values = self._network({name: torch.from_numpy(array.copy()) for name, array in obs.items()})
+            outputs, values, _ = self._network({name: torch.from_numpy(array.copy()) for name, array in obs.items()})
         rows = len(next(iter(obs.values())))
         choosing = self._choosing(rows, mask, noise)
         self._act(*self._shared, _array(outputs, (rows, self._layout.num_outputs)), *choosing)
@@ -97,7 +107,7 @@ class HeadBackend(KernelBackend):
 
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         scoring = self._scoring(batch, index)
-        outputs, values = self._network({name: torch.from_numpy(array[index]) for name, array in batch.obs.items()})
+        outputs, values, _ = self._network({name: torch.from_numpy(array[index]) for name, array in batch.obs.items()})
         given = [_array(outputs, (len(index), self._layout.num_outputs)), _NO_VALUES]
         tensors = [outputs]
         if batch.targets is not None:
@@ -109,7 +119,7 @@ class HeadBackend(KernelBackend):
         learning = [i for i, tensor in enumerate(tensors) if tensor.requires_grad]
         if learning:
             torch.autograd.backward([tensors[i] for i in learning], [torch.from_numpy(deltas[i]) for i in learning])
-        return Losses(*scoring[-1].tolist())
+        return self._losses(scoring[-1], batch)
 
 
 def _array(tensor: Tensor, shape: tuple[int, ...]) -> np.ndarray:

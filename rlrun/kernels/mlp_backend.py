@@ -5,7 +5,8 @@ import math
 import numpy as np
 from torch import nn
 
-from rlrun.algos.objectives import Losses, Objective
+from rlrun.algos.objectives import Objective
+from rlrun.algos.terms import Losses
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays, Leaf
@@ -93,7 +94,7 @@ class MlpBackend(KernelBackend):
             self._batch_inputs = fitted(self._inputs(batch.obs), (len(batch), self._features))
         scoring = self._scoring(batch, index)
         self._gradients(*self._shared, self._batch_inputs, *scoring)
-        return Losses(*scoring[-1].tolist())
+        return self._losses(scoring[-1], batch)
 
 
 def _flattened(leaf: Leaf, obs: Arrays) -> np.ndarray:

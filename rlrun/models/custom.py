@@ -1,6 +1,7 @@
 """A user's own module, held to the shapes that rlrun expects of it."""
 
 import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from rlrun.config.user_code import describe
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault, Record
-from rlrun.models.policy import Tensors
+from rlrun.models.policy import NO_EXTRAS, Outputs, Tensors
 
 
 class CustomNetwork(nn.Module):
@@ -26,7 +27,7 @@ class CustomNetwork(nn.Module):
             self.register_buffer("center", torch.tensor(spec.actions.center, dtype=torch.float32), persistent=False)
             self.register_buffer("radius", torch.tensor(spec.actions.radius, dtype=torch.float32), persistent=False)
 
-    def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
+    def forward(self, obs: Tensors) -> Outputs:
         rows = next(iter(obs.values())).shape[0]
         try:
             result = self.model(self.spec.observations.nest(obs))
@@ -38,7 +39,7 @@ class CustomNetwork(nn.Module):
                 f"forward() gets a batch in the observation space's structure: {given}.",
                 details="".join(traceback.format_exception(error)),
             ) from error
-        if not isinstance(result, tuple | list) or len(result) != 2:
+        if not isinstance(result, tuple | list) or len(result) not in (2, 3):
             raise self._fault(
                 "output_shape",
                 f"the model's forward() returned {_described(result)}, not a pair.",
@@ -46,7 +47,14 @@ class CustomNetwork(nn.Module):
             )
         outputs, value = self._outputs(result[0], rows), self._value(result[1], rows)
         # The user's means are in the env's units, and the head's in units of half the bounds' range.
-        return (outputs - self.center) / self.radius if self.gaussian else outputs, value
+        outputs = (outputs - self.center) / self.radius if self.gaussian else outputs
+        return Outputs(outputs, value, self._extras(result[2]) if len(result) == 3 else NO_EXTRAS)
+
+    def _extras(self, extras: Any) -> Mapping[str, Tensor]:
+        if isinstance(extras, Mapping) and all(isinstance(extra, Tensor) for extra in extras.values()):
+            return extras
+        message = f"the third thing that the model's forward() returned has {_described(extras)}."
+        raise self._fault("output_shape", message, 'Give further outputs as a dict of tensors: {"name": tensor}.')
 
     def _outputs(self, outputs: Any, rows: int) -> Tensor:
         width = self.spec.actions.num_outputs

@@ -100,7 +100,7 @@ class GraphPolicy(Policy):
         with self.autocast(mask):
             logits, value = self.parts[1](memory, pointers, context, mask)
         # Not self.head, which knows one N: these weights serve graphs of any size.
-        return Categorical(logits, (logits.shape[-1],), mask), value
+        return Decision(Categorical(logits, (logits.shape[-1],), mask), value)
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
         return self.decide_once(self.encode({name: obs[name] for name in self.static_leaves}), obs, mask)

@@ -3,7 +3,8 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,23 @@ from rlrun.models.distributions import ActionHead, Distribution
 from rlrun.models.normalizer import Normalizer, Total
 
 Tensors = dict[str, Tensor]
-Decision = tuple[Distribution, Tensor | None]  # and the value, if there is a critic
+NO_EXTRAS: Mapping[str, Tensor] = MappingProxyType({})
+
+
+class Outputs(NamedTuple):
+    """What a network computes for B observations."""
+
+    outputs: Tensor  # logits or action means, [B, n]
+    value: Tensor | None = None  # [B], if there is a critic
+    extras: Mapping[str, Tensor] = NO_EXTRAS  # a custom model's further outputs, each [B, ...]
+
+
+class Decision(NamedTuple):
+    """What a policy makes of its observations."""
+
+    distribution: Distribution
+    value: Tensor | None
+    extras: Mapping[str, Tensor] = NO_EXTRAS
 
 
 class Policy(nn.Module, ABC):
@@ -54,8 +71,8 @@ class Policy(nn.Module, ABC):
     def decide_once(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
         """One decision for each encoded instance, from whole observations [B, ...]."""
         queries = {name: value.unsqueeze(1) for name, value in obs.items() if name not in self.static_leaves}
-        distribution, value = self.decide(memory, queries, None if mask is None else mask.unsqueeze(1))
-        return distribution.squeezed(), None if value is None else value.squeeze(1)
+        distribution, value, _ = self.decide(memory, queries, None if mask is None else mask.unsqueeze(1))
+        return Decision(distribution.squeezed(), None if value is None else value.squeeze(1))
 
     def observe(self, obs: Mapping[str, np.ndarray], total: Total) -> None:
         """Update the normalisers from a batch."""
@@ -76,7 +93,7 @@ class Policy(nn.Module, ABC):
 
 
 class FlatPolicy(Policy):
-    """Its network maps prepared leaves to (outputs [B, n], value [B] or None)."""
+    """Its network maps prepared leaves to the fields of Outputs."""
 
     def __init__(self, spec: PolicySpec, network: nn.Module, init_log_std: float, normalize: bool) -> None:
         leaves = spec.observations.leaves.values()
@@ -96,15 +113,15 @@ class FlatPolicy(Policy):
             obs[name] = normalizer(obs[name])
         return obs
 
-    def outputs(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
+    def outputs(self, obs: Tensors) -> Outputs:
         obs = self.prepare(obs)
         with self.autocast(next(iter(obs.values()))):
-            outputs, value = self.network(obs)
-        return outputs, None if value is None else value.float()
+            outputs, value, extras = Outputs(*self.network(obs))
+        return Outputs(outputs, None if value is None else value.float(), extras)
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
-        outputs, value = self.outputs(obs)
-        return self.head(outputs, mask), value
+        outputs, value, extras = self.outputs(obs)
+        return Decision(self.head(outputs, mask), value, extras)
 
     def encode(self, static: Tensors) -> Tensors:
         return static
@@ -112,5 +129,9 @@ class FlatPolicy(Policy):
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
         shape = (mask if mask is not None else next(iter(obs.values()))).shape[:2]
         repeated = {name: value.unsqueeze(1).expand(*shape, *value.shape[1:]) for name, value in memory.items()}
-        outputs, value = self.outputs({name: value.flatten(0, 1) for name, value in (repeated | obs).items()})
-        return self.head(outputs.unflatten(0, shape), mask), None if value is None else value.view(shape)
+        outputs, value, extras = self.outputs({name: value.flatten(0, 1) for name, value in (repeated | obs).items()})
+        return Decision(
+            self.head(outputs.unflatten(0, shape), mask),
+            None if value is None else value.view(shape),
+            {name: extra.unflatten(0, shape) if extra.ndim else extra for name, extra in extras.items()},
+        )

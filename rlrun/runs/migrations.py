@@ -24,4 +24,18 @@ def migrate_checkpoint(checkpoint: dict[str, Any], config: dict[str, Any]) -> di
         declared = {"batched": env["kind"] == "problem", "coordinates": 2 * (env.get("id") in _WITH_COORDINATES)}
         for policy in checkpoint["policies"].values():
             policy |= declared
+        for rank in checkpoint.get("ranks", ()):
+            rank["rows"] = rank.pop("monitor")
+            rank["callbacks"] = {"metrics": {}, "states": []}
+            for learner in rank["learners"].values():
+                learner["updaters"] = [(learner.pop("updates"), learner.pop("skipped"))]
+                learner["algorithm"] = {"entries": _estimator_entries(("estimator",), learner.pop("estimator"))}
     return checkpoint
+
+
+def _estimator_entries(path: tuple[str, ...], state: dict[str, Any]) -> list[Any]:
+    """An estimator's state as PartState holds it."""
+    if "frozen" in state:
+        return [(path, ("state", state))]
+    inner = _estimator_entries((*path, "inner"), state.pop("inner")) if "inner" in state else []
+    return inner + [((*path, name), ("data", value)) for name, value in state.items()]

@@ -1,5 +1,6 @@
 """Reading a stored run's config back, and finding the user's files that it names."""
 
+import functools
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import content_hash
 
-ALL_GROUPS = ("env", "model", "optim")
+ALL_GROUPS = ("env", "model", "algo", "optim", "trainer", "eval", "logger")
 
 
 def stored_config(
@@ -24,17 +25,17 @@ def stored_config(
     notify: Callable[[str], None],
     needs: Sequence[str] = ALL_GROUPS,
 ) -> Config:
-    """The run's config with `overrides` applied. Files and secrets must be at hand for the groups in `needs`."""
+    """The run's config with `overrides` applied. The groups or keys in `needs` must have their files and secrets."""
     stored = folder.read_config()
     for group in set(ALL_GROUPS) - set(needs):
         stored.get(group, {}).pop("kwargs", None)
     given = {parse_single(line).key_or_group for line in overrides}
     for file in folder.record.get("files", []):
         if file["key"] not in given:
-            _find(file, stored, folder, notify, needed=file["key"].partition(".")[0] in needs)
+            _find(file, stored, folder, notify, needed=_among(file["key"], needs))
     raw = apply_overrides(stored, overrides)
     for key, value in flatten(raw).items():
-        if REDACTED in str(value) and key.partition(".")[0] in needs:
+        if REDACTED in str(value) and _among(key, needs):
             raise UsageError(
                 f"{key} holds a secret, which the run did not store. Give it again as {key}=VALUE; "
                 f"as '{key}=${{oc.env:NAME}}' it is read from the environment each time."
@@ -42,6 +43,10 @@ def stored_config(
     folder.secrets = find_secrets(raw, {"stored": stored, "given": list(overrides)})
     config: Config = with_absolute_paths(validate(raw))
     return config
+
+
+def _among(key: str, needs: Sequence[str]) -> bool:
+    return any(f"{key}.".startswith(f"{name}.") for name in needs)
 
 
 def _find(
@@ -52,13 +57,14 @@ def _find(
     needed: bool,
 ) -> None:
     key, recorded = file["key"], Path(file["path"])
-    group, _, name = key.partition(".")
+    *sections, name = key.split(".")
+    section = functools.reduce(dict.__getitem__, sections, stored)
     nearby = [] if "import_root" in file else [folder.path / file["relative"], Path(recorded.name)]
     # Another file of the same name stands in only if it has the same content.
     moved = (path.resolve() for path in nearby if path.exists() and content_hash(path) == file["sha256"])
     path = recorded if recorded.exists() else next(moved, None)
     if path is None:
-        value, is_module = stored[group][name], "import_root" in file
+        value, is_module = section[name], "import_root" in file
         if needed and not (is_module and _importable(split_reference(value)[0])):
             named = isinstance(value, str) and (is_module or ".py:" in value)
             suffix = f":{split_reference(value)[1]}" if named else ""
@@ -74,7 +80,7 @@ def _find(
         sys.path.append(file["import_root"])
     elif path != recorded:
         old, new = (json.dumps(str(place))[1:-1] for place in (recorded, path))
-        stored[group][name] = json.loads(json.dumps(stored[group][name]).replace(old, new))
+        section[name] = json.loads(json.dumps(section[name]).replace(old, new))
 
 
 def _importable(module: str) -> bool:

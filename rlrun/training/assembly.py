@@ -1,51 +1,61 @@
 """From a config to the Lightning module that trains it."""
 
-from rlrun.algos.estimators import ScaledRewards
-from rlrun.algos.learner import Learner, Passes
-from rlrun.algos.objectives import Objective
-from rlrun.config.schema import Config
+import dataclasses
+import pkgutil
+
+from torch import nn
+
+from rlrun.algos.algorithm import Progress, Setup
+from rlrun.algos.learner import Learner
+from rlrun.algos.updater import Updater
+from rlrun.guards.records import Record
 from rlrun.guards.updates import UpdateGuard
 from rlrun.optim.schedules import Schedule
-from rlrun.seeding import generator
-from rlrun.training.backends import make_backend
+from rlrun.seeding import derive_seed, generator, own_globals
 from rlrun.training.hardware import Hardware
 from rlrun.training.module import RLModule
 from rlrun.training.optimizers import build_stepper
-from rlrun.training.policies import build_policy
+from rlrun.training.policies import ConfiguredModels, build_policy
 from rlrun.training.tasks.task import Task
 
 
 def assemble(task: Task, hardware: Hardware) -> RLModule:
     config, optim = task.config, task.config.optim
-    learners = {name: _learner(task, name, hardware) for name in task.specs}
-    collector = task.collector({name: learner.backend for name, learner in learners.items()})
+    progress = Progress(config.total_steps)
+    learners = {name: _learner(task, name, hardware, progress) for name in task.specs}
+    collector = task.collector({name: learner.algorithm for name, learner in learners.items()})
     schedule = Schedule(optim.schedule, config.total_steps, optim.warmup_iterations, optim.decay_start)
-    return RLModule(learners, collector, schedule, task.ranks)
+    return RLModule(learners, collector, schedule, progress, task.ranks)
 
 
-def build_objective(config: Config) -> Objective:
-    return Objective(config.algo.clip_range, config.algo.value_coef, config.algo.entropy_coef)
-
-
-def _learner(task: Task, name: str, hardware: Hardware) -> Learner:
-    config, algo, ranks, spec = task.config, task.config.algo, task.ranks, task.specs[name]
-    policy = build_policy(config, name, spec).to(hardware.device(ranks.rank))
+def _learner(task: Task, name: str, hardware: Hardware, progress: Progress) -> Learner:
+    config, ranks, spec = task.config, task.ranks, task.specs[name]
+    device = hardware.device(ranks.rank)
+    policy = build_policy(config, name, spec).to(device)
     policy.mixed_precision = config.trainer.precision == "bf16-mixed"
-    stepper = build_stepper(config.optim, policy)
-    backend = make_backend(hardware.backend, policy, stepper.flat, build_objective(config))
-    estimator = task.estimator(policy)
-    if algo.normalize_returns:
-        estimator = ScaledRewards(estimator, algo.gamma, ranks)
-    guard = None
-    if config.guards.enabled:
-        guard = UpdateGuard(stepper.flat, config.guards.max_skipped_updates, spec.who, task.warn)
-    passes = Passes(algo.epochs, algo.minibatch_size, algo.target_kl, algo.normalize_advantages)
-    return Learner(
-        backend,
-        estimator,
-        stepper,
-        guard,
-        passes,
-        generator(config.seed, "minibatches", name, ranks.rank),
-        ranks,
+
+    def make_updater(module: nn.Module, label: str, lr: float | None) -> Updater:
+        stepper = build_stepper(config.optim if lr is None else dataclasses.replace(config.optim, lr=lr), module)
+        guards = config.guards
+        guard = UpdateGuard(stepper.flat, guards.max_skipped_updates, spec.who, task.warn) if guards.enabled else None
+        return Updater(label, stepper, guard, policy, ranks)
+
+    setup = Setup(
+        policy=policy,
+        models=ConfiguredModels(config),
+        device=device,
+        rng=generator(config.seed, "minibatches", name, ranks.rank),
+        gamma=config.algo.gamma,
+        progress=progress,
+        ranks=ranks,
+        warn=task.warn,
+        make_updater=make_updater,
     )
+    # Any further networks start equal on all ranks, as the policy does.
+    with own_globals(derive_seed(config.seed, "algorithm", name)):
+        algorithm = pkgutil.resolve_name(config.algo.builder)(config.algo, setup, task, hardware.backend)
+    if not setup.updaters:
+        message = "the algorithm takes no optimizer from rlrun, so the optim keys and the guards of updates do nothing."
+        hint = "Call setup.optimizer(module) in its __init__, and .minimize(loss) on the result."
+        task.warn(Record("optimizer_unused", message, hint, "algorithm", agent=spec.who))
+    return Learner(algorithm, setup)

@@ -8,7 +8,9 @@ from rlrun.algos.backend import Backend, TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
+from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.errors import UsageError
+from rlrun.kernels import mirrored
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
@@ -26,6 +28,10 @@ def choose_backend(config: Config, device: torch.device) -> str:
 
 
 def _obstacle(config: Config, device: torch.device) -> str | None:
+    if not isinstance(config.algo, PolicyGradientAlgo):
+        return f"algo={config.algo.name}"
+    if config.algo.objective:
+        return "algo.objective"
     if config.model.kind not in ("mlp", "custom"):
         return f"model={config.model.name}, only model=mlp and model=custom"
     if not config.env.stepwise:
@@ -36,7 +42,7 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
         return "trainer.precision=bf16-mixed"
     if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):  # as set to debug an env that uses numba
         return "runs with NUMBA_DISABLE_JIT set"
-    return None
+    return next((f"your change to {name}" for name in mirrored.changed(mirrored.HEAD)), None)
 
 
 def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Objective) -> Backend:
@@ -46,11 +52,12 @@ def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Obj
     from rlrun.kernels.backend import HeadBackend
     from rlrun.kernels.mlp_backend import MlpBackend
 
-    return (MlpBackend if isinstance(policy.network, Mlp) else HeadBackend)(policy, flat, objective)
+    whole = type(policy.network) is Mlp and not mirrored.changed(mirrored.NETWORK)
+    return (MlpBackend if whole else HeadBackend)(policy, flat, objective)
 
 
 def make_actor(name: str, policy: Policy) -> Actor:
     """For evaluating a stored run with the arithmetic that it was trained with."""
-    if name == "torch":
+    if name == "torch" or mirrored.changed(mirrored.HEAD):
         return TorchActor(policy)
-    return make_backend(name, policy, FlatParameters(policy), Objective(None, 0.0, 0.0))
+    return make_backend(name, policy, FlatParameters(policy), Objective())

@@ -9,14 +9,16 @@ from typing import Any
 
 from rlrun.algos.ranks import Ranks
 from rlrun.config.schema import Config
+from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault, Record
 from rlrun.seeding import own_globals
 from rlrun.training.assembly import assemble
+from rlrun.training.callbacks.users import build_callbacks, unused_hooks
 from rlrun.training.hardware import choose_hardware
 from rlrun.training.preflight import TRAINING_STEPS, preflight
+from rlrun.training.rank_runner import SEAMS, start_from
 from rlrun.training.reporter import Reporter
 from rlrun.training.tasks.task import make_task
-from rlrun.training.trainee import start_from
 
 
 @dataclass
@@ -43,15 +45,23 @@ def check(config: Config) -> Findings:
                 )
                 actions = " ".join(str(spec.action_space).split())
                 findings.policies[name] = {"observations": observations, "actions": actions}
-                findings.policies[name]["parameters"] = learner.stepper.flat.weights.numel()
+                findings.policies[name]["parameters"] = sum(
+                    p.numel() for p in learner.policy.parameters() if p.requires_grad
+                )
             if config.init_from:
                 start_from(module, Path(config.init_from), reporter)
             preflight(task, module, thorough=True)
             # These weights are thrown away, so the optimizer can be tried on them too.
-            for name, rollout in task.probe(module.actors, TRAINING_STEPS).items():
-                learner = module.learners[name]
-                learner.passes = dataclasses.replace(learner.passes, epochs=1)
-                learner.learn(rollout)
+            for name, rollout in task.probe(
+                {name: module.algorithm(name) for name in module.learners}, TRAINING_STEPS
+            ).items():
+                module.learners[name].learn(rollout, 1.0)
+            for record in unused_hooks(build_callbacks(config.trainer.callbacks)):
+                reporter.warn(record)
         except Fault as fault:
             findings.fault = dataclasses.replace(fault.record, phase="check")
+        except Exception as error:
+            if not (blamed := raised_in_part(error, SEAMS)):
+                raise
+            findings.fault = dataclasses.replace(blamed.record, phase="check")
     return findings

@@ -18,7 +18,8 @@ SAMPLED_DECISIONS = 256
 class EarlyWarnings:
     def __init__(self, config: Config, module: RLModule) -> None:
         self.module = module
-        settings = WatchedSettings(config.total_steps, config.optim.lr, config.algo.entropy_coef, config.algo.gamma)
+        entropy_coef = getattr(config.algo, "entropy_coef", 0.0)
+        settings = WatchedSettings(config.total_steps, config.optim.lr, entropy_coef, config.algo.gamma)
         self.policies = {name: PolicyWatcher(settings, item.policy.spec.who) for name, item in module.learners.items()}
         self.env = EnvWatcher()
 

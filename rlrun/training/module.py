@@ -8,9 +8,11 @@ import lightning
 import numpy as np
 import torch
 
+from rlrun.algos.algorithm import Algorithm, Progress
 from rlrun.algos.learner import Learner
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collected, Collector
+from rlrun.models.policy import Policy
 from rlrun.optim.schedules import Schedule
 from rlrun.seeding import global_state, set_global_state
 from rlrun.training.policies import load_weights
@@ -21,46 +23,87 @@ STEP_SECONDS = 0.05
 
 
 class RLModule(lightning.LightningModule):
-    def __init__(self, learners: Mapping[str, Learner], collector: Collector, schedule: Schedule, ranks: Ranks) -> None:
+    """The `pl_module` of callbacks. `policy`, `algorithm`, `steps`, `iterations` and `log` are meant for them."""
+
+    def __init__(
+        self,
+        learners: Mapping[str, Learner],
+        collector: Collector,
+        schedule: Schedule,
+        progress: Progress,
+        ranks: Ranks,
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.learners, self.collector, self.schedule, self.ranks = learners, collector, schedule, ranks
+        self.learners, self.collector = learners, collector
+        self.schedule, self.progress, self.ranks = schedule, progress, ranks
         self.policies = torch.nn.ModuleList(learner.policy for learner in learners.values())
-        self.actors = {name: learner.backend for name, learner in learners.items()}
-        self.steps = self.iterations = 0
+        self.actors = {name: learner.algorithm.actor for name, learner in learners.items()}
+        self.updaters = [updater for learner in learners.values() for updater in learner.updaters]
         self.pause_at = 0  # the step from which the callbacks have work to do
-        self._counted = 0
         self.window = Window()
         self.latest: Collected | None = None
+        self.learnt: dict[str, dict[str, float]] = {}  # each policy's metrics of the latest iteration
         self.masked: set[str] = set()  # policies that have been given a mask
-
-    def configure_optimizers(self) -> Any:
-        held = [optimizer for learner in self.learners.values() for optimizer in learner.stepper.optimizers]
-        return [optimizer for optimizer in held if isinstance(optimizer, torch.optim.Optimizer)] or None
-
-    def on_train_start(self) -> None:
-        for learner in self.learners.values():
-            learner.stepper.flat.attach()  # Lightning has just set every gradient to None
+        self._counted = 0
 
     def training_step(self, batch: int) -> None:
         deadline = time.monotonic() + STEP_SECONDS
         self.iterate()
         # Ranks could not agree on a clock without a message, so each of their steps is one iteration.
-        while self.steps < self.pause_at and self.ranks.size == 1 and time.monotonic() < deadline:
+        while self.progress.steps < self.pause_at and self.ranks.size == 1 and time.monotonic() < deadline:
             self.iterate()
 
     def iterate(self) -> None:
-        factor = self.schedule.factor(self.iterations, self.steps)
+        """Collect, then learn. The callbacks follow, in the order that fit.py gives them."""
+        progress = self.progress
+        factor = self.schedule.factor(progress.iterations, progress.steps)
         collected = self.latest = self.collector.collect()
         self.window.add_episodes(collected)
         for name, learner in self.learners.items():
-            rollout, rate = collected.rollouts[name], learner.stepper.set_rate(factor)
-            self.window.add(name, learner.learn(rollout) | {"train/lr": rate})
+            rollout = collected.rollouts[name]
+            self.learnt[name] = learner.learn(rollout, factor)
+            self.window.add(name, self.learnt[name])
             if rollout.masks is not None:
                 self.masked.add(name)
-        self.steps += collected.steps if self.ranks.size == 1 else int(self.ranks.total(np.array(collected.steps)))
-        self.iterations += 1
+        progress.steps += collected.steps if self.ranks.size == 1 else int(self.ranks.total(np.array(collected.steps)))
+        progress.iterations += 1
         self._counted = self.collector.steps_taken()
+
+    @property
+    def steps(self) -> int:
+        """Env steps so far, over all copies and ranks."""
+        return self.progress.steps
+
+    @property
+    def iterations(self) -> int:
+        return self.progress.iterations
+
+    def policy(self, name: str | None = None) -> Policy:
+        """With several policies, `name` is a policy's or an agent's."""
+        return self.algorithm(name).policy
+
+    def algorithm(self, name: str | None = None) -> Algorithm:
+        for own, learner in self.learners.items():
+            if name in (own, *learner.policy.spec.agents) or (name is None and len(self.learners) == 1):
+                return learner.algorithm
+        raise KeyError(f"Name one of this run's policies: {', '.join(self.learners)}")
+
+    def log(self, name: str, value: Any, *_: Any, **__: Any) -> None:
+        """The next row of metrics holds the mean of what was logged under `name`."""
+        self.window.add("", {name: float(value)})
+        self.trainer.callback_metrics[name] = torch.tensor(float(value), dtype=torch.float64)
+
+    def metric_name(self, key: str, policy: str) -> str:
+        return f"{key}/{policy}" if self.learners[policy].policy.spec.agents else key
+
+    def configure_optimizers(self) -> Any:
+        held = [optimizer for updater in self.updaters for optimizer in updater.stepper.optimizers]
+        return [optimizer for optimizer in held if isinstance(optimizer, torch.optim.Optimizer)] or None
+
+    def on_train_start(self) -> None:
+        for updater in self.updaters:
+            updater.stepper.flat.attach()  # Lightning has just set every gradient to None
 
     def steps_taken(self) -> int:
         """Including those of an iteration that a fault cut short, taking other ranks to be as far."""
@@ -90,22 +133,20 @@ class RLModule(lightning.LightningModule):
             "globals": global_state(),
             **own,
         }
-        optimizers = [learner.stepper.state_dict() for learner in self.learners.values()]
+        optimizers = [updater.stepper.state_dict() for updater in self.updaters]
         return self.weights_checkpoint() | {"optimizer_states": optimizers, "ranks": self.ranks.gather(local)}
 
     def restore(self, checkpoint: Mapping[str, Any]) -> int:
         """Returns how many of this rank's env copies had to begin a fresh episode."""
         local = checkpoint["ranks"][self.ranks.rank]
         load_weights({name: learner.policy for name, learner in self.learners.items()}, checkpoint, "the checkpoint")
-        for learner, state in zip(self.learners.values(), checkpoint["optimizer_states"], strict=False):
-            learner.stepper.load_state_dict(state)
+        for updater, state in zip(self.updaters, checkpoint["optimizer_states"], strict=False):
+            updater.stepper.load_state_dict(state)
         for name, learner in self.learners.items():
             learner.load_state_dict(local["learners"][name])
-        self.steps, self.iterations, self.window = (
-            checkpoint["steps"],
-            checkpoint["global_step"],
-            Window(local["window"]),
-        )
+        self.progress.steps = checkpoint["steps"]
+        self.progress.iterations = checkpoint["global_step"]
+        self.window = Window(local["window"])
         self.masked = {name for name, policy in checkpoint["policies"].items() if policy["masked"]}
         fresh = self.collector.load_state_dict(local["collector"], replay=not checkpoint.get("after_fault"))
         self._counted = self.collector.steps_taken()

@@ -15,13 +15,13 @@ from rlrun.optim.parameters import ALL_FROZEN, NO_PARAMETERS, SPENT_GENERATOR, F
 from rlrun.optim.stepper import Stepper
 
 
-def build_stepper(optim: OptimConfig, policy: Policy) -> Stepper:
-    parameters = list(policy.network.parameters())
+def build_stepper(optim: OptimConfig, module: torch.nn.Module) -> Stepper:
+    parameters = list((module.network if isinstance(module, Policy) else module).parameters())
     if not parameters:
         raise _fault("no_parameters", NO_PARAMETERS, "model")
     if not any(parameter.requires_grad for parameter in parameters):
         raise _fault("all_frozen", ALL_FROZEN, "model")
-    flat = FlatParameters(policy)
+    flat = FlatParameters(module)
     return Stepper(flat, _optimizer(optim, flat), optim.max_grad_norm)
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from rlrun.algos.algorithm import Algorithm
 from rlrun.config.parts import Part
 from rlrun.config.schema import Config
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
+from rlrun.config.user_code import load_object
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.cnn import Cnn
@@ -20,14 +22,29 @@ from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.seeding import derive_seed, own_globals
 
 
-def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
-    """Its first weights depend on the run's seed and `name` alone, so all ranks start equal."""
-    build = pkgutil.resolve_name(config.env.policy_builder or config.model.builder)
-    with own_globals(derive_seed(config.seed, "weights", name)):
-        policy: Policy = build(config.model, spec, config.algo.baseline == "critic")
+class ConfiguredModels:
+    """The Models that an algorithm is given."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def policy(self, spec: PolicySpec, critic: bool | None = None) -> Policy:
+        config = self.config
+        build = pkgutil.resolve_name(config.env.policy_builder or config.model.builder)
+        policy: Policy = build(config.model, spec, config.algo.has_critic if critic is None else critic)
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
             policy({leaf: torch.as_tensor(zeros) for leaf, zeros in spec.observations.zeros(2).items()}, None)
         return policy
+
+
+def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
+    """Its first weights depend on the run's seed and `name` alone, so all ranks start equal."""
+    reference, _ = config.algo.part
+    algorithm = load_object(reference, "algo.id")
+    if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
+        raise UsageError(f"algo.id={reference} must be a subclass of rlrun.Algorithm.")
+    with own_globals(derive_seed(config.seed, "weights", name)):
+        return algorithm.build_policy(ConfiguredModels(config), spec)
 
 
 def flat_policy(model: ModelConfig, spec: PolicySpec, critic: bool) -> Policy:

@@ -6,15 +6,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rlrun.algos.backend import TorchBackend
+from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
 from rlrun.guards.records import Fault, Record
 from rlrun.guards.values import element_name
-from rlrun.optim.parameters import FlatParameters
 from rlrun.seeding import derive_seed, own_globals
-from rlrun.training.assembly import build_objective
 from rlrun.training.module import RLModule
 from rlrun.training.policies import build_policy
 from rlrun.training.tasks.task import Task
@@ -31,10 +29,11 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> None:
             for name, learner in module.learners.items():
                 twin = build_policy(config, name, learner.policy.spec)
                 twin.load_state_dict(learner.policy.state_dict())
-                twins[name] = TorchBackend(twin, FlatParameters(twin), build_objective(config))
+                twins[name] = TorchActor(twin)
                 _try_shapes(twins[name])
-                for record in optimizer_records(learner.stepper, learner.policy.spec.who):
-                    task.warn(record)
+                for updater in learner.updaters:
+                    for record in optimizer_records(updater.stepper, learner.policy.spec.who):
+                        task.warn(record)
             for name, rollout in task.probe(twins, THOROUGH_STEPS if thorough else TRAINING_STEPS).items():
                 for record in _review(twins[name], rollout, thorough):
                     task.warn(record)
@@ -43,33 +42,33 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> None:
         raise
 
 
-def _try_shapes(backend: TorchBackend) -> None:
+def _try_shapes(actor: TorchActor) -> None:
     """Batch sizes that differ from each other and from the outputs' width, so that no wrong shape fits by luck."""
-    spec = backend.policy.spec
+    spec = actor.policy.spec
     for rows in (5 if spec.actions.num_outputs != 5 else 6, 1):
         obs = spec.observations.zeros(rows)
         for name in obs.keys() & {"obs.action_mask", "obs.node_mask"}:
             obs[name][:] = 1
         try:
-            backend.act(obs, None, None)
+            actor.act(obs, None, None)
         except Fault as fault:
             # Zeros are no real observation: whatever else they break is left to the real ones.
             if fault.record.code == "output_shape":
-                fault.evidence = backend.policy.evidence(obs=obs, mask=None)
+                fault.evidence = actor.policy.evidence(obs=obs, mask=None)
                 raise
 
 
-def _review(backend: TorchBackend, rollout: Rollout, thorough: bool) -> Iterator[Record]:
+def _review(actor: TorchActor, rollout: Rollout, thorough: bool) -> Iterator[Record]:
     if not rollout.valid.any():
         return
-    policy, spec = backend.policy, backend.policy.spec
+    policy, spec = actor.policy, actor.policy.spec
     batch = make_batch(rollout, Targets(rollout.rewards))
     yield from _outside_bounds(spec, rollout)
     yield from layer_records(
-        policy.network, lambda rows: _outputs(backend, batch.take(np.arange(rows)))[0], len(batch), spec.who
+        policy.network, lambda rows: _outputs(actor, batch.take(np.arange(rows)))[0], len(batch), spec.who
     )
     try:
-        yield from gradient_records(policy.network, *_outputs(backend, batch), spec.who, thorough)
+        yield from gradient_records(policy.network, *_outputs(actor, batch), spec.who, thorough)
     except Fault as fault:
         ones = np.ones_like(batch.log_probs)
         probed = batch.as_dict() | {"advantages": ones, "targets": ones}
@@ -77,9 +76,11 @@ def _review(backend: TorchBackend, rollout: Rollout, thorough: bool) -> Iterator
         raise
 
 
-def _outputs(backend: TorchBackend, batch: Batch) -> tuple[torch.Tensor, torch.Tensor | None]:
-    distribution, values = backend.decisions(batch.take(np.arange(len(batch))))
-    return distribution.log_prob(torch.as_tensor(batch.actions)), values
+def _outputs(actor: TorchActor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The log-probabilities, and the sum of all other outputs."""
+    distribution, values, extras = actor.decide(batch.take(np.arange(len(batch))))
+    others = [output.sum() for output in (values, *extras.values()) if output is not None]
+    return distribution.log_prob(torch.as_tensor(batch.actions)), torch.stack(others).sum() if others else None
 
 
 def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:

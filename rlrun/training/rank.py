@@ -28,7 +28,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     with Interrupts() as interrupts:
         from rlrun.training.distributed import Distributed
-        from rlrun.training.trainee import Trainee
+        from rlrun.training.rank_runner import RankRunner
 
         config, hardware, path = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_follow_rank_zero, daemon=True).start()
@@ -37,9 +37,9 @@ def main() -> None:
         ranks = Distributed(rank, config.trainer.devices, rendezvous, hardware)
         # Rank 0 reports these.
         with contextlib.closing(ranks), contextlib.suppress(Fault, UsageError):
-            trainee = Trainee(config, hardware, RunFolder(path), Reporter(), ranks)
-            with trainee.working():
-                trainee.train(interrupts)
+            runner = RankRunner(config, hardware, RunFolder(path), Reporter(), ranks)
+            with runner.working():
+                runner.train(interrupts)
 
 
 if __name__ == "__main__":

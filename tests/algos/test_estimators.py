@@ -1,13 +1,15 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from rlrun.algos.estimators import Gae, MovingAverage, Returns, ScaledRewards, StartsMean, standardized
-from rlrun.algos.objectives import Losses, Objective
+from rlrun.algos.objectives import OVERFLOWS, Minibatch, Objective
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.rollout import Rollout
+from rlrun.models.policy import Decision
 
 
 def rollout(rewards, ends, values=0, next_values=0, valid=True, static=None):
@@ -61,26 +63,28 @@ def test_standardising_equal_advantages_gives_zeros():
 def losses(objective, ratios, advantages):
     log_probs = torch.tensor(ratios, dtype=torch.float64).log().float().requires_grad_()
     values, targets = torch.full((len(ratios),), 1.0), torch.full((len(ratios),), 3.0)
-    loss, terms = objective(log_probs, values / 2, values, torch.zeros_like(values), torch.tensor(advantages), targets)
+    distribution = SimpleNamespace(log_prob=lambda _: log_probs, entropy=lambda: values / 2)
+    batch = Minibatch(None, None, values, torch.zeros_like(values), torch.tensor(advantages), targets)
+    loss, terms = objective(Decision(distribution, values), batch)
     loss.backward()
-    return loss.item(), Losses(*terms.tolist()), log_probs.grad.tolist()
+    return loss.item(), {name: term.item() for name, term in terms.items()}, log_probs.grad.tolist()
 
 
 def test_the_clipped_objective_by_hand():
     loss, terms, gradient = losses(Objective(0.2, 0.5, 0.1), [1.5, 0.5, 1.5, 1.1], [1.0, -1.0, -1.0, 2.0])
-    assert terms.policy == pytest.approx(-(1.2 - 0.8 - 1.5 + 2.2) / 4)
+    assert terms["policy"] == pytest.approx(-(1.2 - 0.8 - 1.5 + 2.2) / 4)
     assert loss == pytest.approx(-0.275 + 0.5 * 4 - 0.1 * 0.5)
     assert gradient == pytest.approx([0, 0, 1.5 / 4, -2.2 / 4])
-    assert terms.clip_fraction == 0.75
+    assert terms["clip_fraction"] == 0.75
 
 
 def test_the_policy_gradient_by_hand():
     _, terms, gradient = losses(Objective(None, 0.5, 0), [0.5, 0.25], [2.0, -1.0])
-    assert terms.policy == pytest.approx(-(2 * math.log(0.5) - math.log(0.25)) / 2, abs=1e-6)
+    assert terms["policy"] == pytest.approx(-(2 * math.log(0.5) - math.log(0.25)) / 2, abs=1e-6)
     assert gradient == [-1, 0.5]
 
 
 def test_a_log_ratio_of_89_is_finite_and_counted():
     loss, terms, gradient = losses(Objective(0.2, 0.5, 0), [math.exp(89), 1.0], [-1.0, 1.0])
-    assert np.isfinite([loss, *terms, *gradient]).all()
-    assert terms.overflows == 1
+    assert np.isfinite([loss, *terms.values(), *gradient]).all()
+    assert terms[OVERFLOWS] == 1

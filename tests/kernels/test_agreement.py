@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlrun.algos.backend import TorchBackend
-from rlrun.algos.objectives import Objective
+from rlrun.algos.objectives import OVERFLOWS, Objective
 from rlrun.collect.rollout import Batch
 from rlrun.envs.spec import PolicySpec
 from rlrun.kernels.backend import HeadBackend
@@ -99,7 +99,8 @@ class Pair:
 
     def assert_same_gradients(self, **changes):
         (expected, expected_gradient), (losses, gradient) = self.results(**changes)
-        np.testing.assert_allclose(losses, expected, rtol=1e-4, atol=2e-5)
+        assert losses.keys() == expected.keys()
+        np.testing.assert_allclose([losses[k] for k in expected], list(expected.values()), rtol=1e-4, atol=2e-5)
         np.testing.assert_allclose(gradient, expected_gradient, atol=3e-5 * np.abs(expected_gradient).max() + 1e-7)
         return losses
 
@@ -138,7 +139,7 @@ def test_huge_log_ratios_are_clamped_and_counted(algorithm):
     old[pair.index[:4]] += [89, 89, -89, -89]
     advantages = pair.batch.advantages.copy()
     advantages[pair.index[:4]] = [1, -1, 1, -1]
-    assert pair.assert_same_gradients(log_probs=old, advantages=advantages).overflows == 2
+    assert pair.assert_same_gradients(log_probs=old, advantages=advantages)[OVERFLOWS] == 2
 
 
 def test_log_std_is_bounded_and_learns_only_inside_its_bounds():
@@ -172,7 +173,7 @@ def test_a_nan_in_any_parameter_reaches_the_guards(actions, activation, rows):
         _, log_probs, estimates = pair.kernels.act(pair.obs, None, pair.noise)
         assert np.isnan(estimates if "critic" in name else log_probs).all(), name
         losses = pair.kernels.gradients(pair.batch, pair.index)
-        assert math.isnan(losses.value if "critic" in name else losses.policy), name
+        assert math.isnan(losses["value" if "critic" in name else "policy"]), name
         values[-1] = before
     pair.assert_same_gradients()
 
@@ -185,7 +186,7 @@ def test_a_bad_number_in_the_batch_reaches_the_loss(algorithm, column, bad):
     values = getattr(pair.batch, column).copy()
     values[pair.index[0]] = bad
     for losses, _ in pair.results(**{column: values}):
-        assert not math.isfinite(losses.policy + losses.value)
+        assert not math.isfinite(losses["total"])
 
 
 def test_tanh_is_as_exact_as_float32_allows():

@@ -47,7 +47,7 @@ def observations(batch=3, count=7):
 
 
 def outputs(policy, obs):
-    distribution, value = policy(obs, obs["obs.action_mask"])
+    distribution, value, _ = policy(obs, obs["obs.action_mask"])
     return distribution.log_probs[:, 0].exp(), value
 
 

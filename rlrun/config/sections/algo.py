@@ -1,9 +1,10 @@
-"""Keys of the policy-gradient algorithms. REINFORCE, A2C and PPO differ only in these values."""
+"""Keys of the algorithms."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rlrun.config.keys import Option, key
+from rlrun.config.sections.optim import SCHEDULES
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -14,6 +15,11 @@ BASELINES = ("none", "moving_average", "critic", "starts_mean", "greedy_rollout"
 
 @dataclass(frozen=True)
 class AlgoConfig(Option):
+    """What the collector needs to know of any algorithm."""
+
+    # A `module:function` that takes this section, the Setup, the Task and the back end's name, and gives the Algorithm.
+    builder: ClassVar[str] = "rlrun.training.algorithms:from_part"
+
     rollout_steps: int = key(
         128,
         "Steps per env copy and iteration; with whole episodes, the least. Unused by batched problems.",
@@ -23,11 +29,47 @@ class AlgoConfig(Option):
         None, "Collect only complete episodes; null does so where the baseline or the env needs it."
     )
     max_episode_steps: int = key(10_000, "With whole episodes, a longer episode stops the run.", low=1)
+    gamma: float = key(0.99, "Discount.", low=0, high=1)
+
+    @property
+    def part(self) -> tuple[str, dict[str, Any]]:
+        """The Algorithm's class as `module:Name`, and its arguments after the Setup."""
+        raise NotImplementedError
+
+    @property
+    def has_critic(self) -> bool:
+        """Whether the policy also estimates values."""
+        return True
+
+    @property
+    def needs_whole_episodes(self) -> bool:
+        return bool(self.whole_episodes)
+
+
+@dataclass(frozen=True)
+class CustomAlgo(AlgoConfig):
+    id: str = key("", "Your `rlrun.Algorithm`, as `package.module:Name` or `./file.py:Name`.", path=True)
+    kwargs: dict[str, Any] = key({}, "Arguments after the setup.")
+
+    @property
+    def part(self) -> tuple[str, dict[str, Any]]:
+        return self.id, self.kwargs
+
+    def check(self) -> None:
+        if not self.id:
+            raise UsageError("algo=custom needs algo.id, such as algo.id=./file.py:Name.")
+
+
+@dataclass(frozen=True)
+class PolicyGradientAlgo(AlgoConfig):
+    """REINFORCE, A2C and PPO differ only in these values."""
+
+    builder = "rlrun.training.algorithms:policy_gradient"
+
     minibatch_size: int | None = key(
         None, "Transitions per update, or instances for batched problems; null is all of them.", low=1
     )
     epochs: int = key(1, "Passes over each rollout.", low=1)
-    gamma: float = key(0.99, "Discount.", low=0, high=1)
     gae_lambda: float = key(1.0, "GAE's lambda, used with a critic.", low=0, high=1)
     clip_range: float | None = key(None, "PPO's ratio clip; null is the plain policy gradient.", above=0)
     target_kl: float | None = key(None, "End an iteration's updates once KL passes 1.5 times this.", above=0)
@@ -45,8 +87,29 @@ class AlgoConfig(Option):
     baseline_instances: int = key(1000, "With `greedy_rollout`: instances of each t-test.", low=2)
     normalize_advantages: bool = key(False, "Standardise each rollout's advantages.")
     normalize_returns: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
+    entropy_schedule: str = key("constant", "How `entropy_coef` falls to 0 over `total_steps`.", choices=SCHEDULES)
+    clip_schedule: str = key("constant", "How `clip_range` falls to 0 over `total_steps`.", choices=SCHEDULES)
+    objective: Any = key(None, "A [part](extending.md#an-objective) that replaces the loss.", path=True)
+    estimator: Any = key(None, "A [part](extending.md#an-estimator) that replaces the advantages.", path=True)
+
+    @property
+    def part(self) -> tuple[str, dict[str, Any]]:
+        return "rlrun.algos.policy_gradient:PolicyGradient", {}
+
+    @property
+    def has_critic(self) -> bool:
+        return self.baseline == "critic"
+
+    @property
+    def needs_whole_episodes(self) -> bool:
+        return bool(self.whole_episodes) or not self.has_critic
 
     def check(self) -> None:
+        for schedule, coefficient in (("entropy_schedule", "entropy_coef"), ("clip_schedule", "clip_range")):
+            if getattr(self, schedule) != "constant" and not getattr(self, coefficient):
+                raise UsageError(f"algo.{schedule} has nothing to lower. Set algo.{coefficient} above 0.")
+        if self.estimator and self.baseline in ("starts_mean", "greedy_rollout", "moving_average"):
+            object.__setattr__(self, "baseline", "none")  # the estimator takes the baseline's place
         if self.baseline == "greedy_rollout" and self.normalize_returns:
             raise UsageError(
                 "algo.baseline=greedy_rollout compares unscaled returns. Set algo.normalize_returns=false; "
@@ -59,6 +122,11 @@ class AlgoConfig(Option):
             )
 
     def check_pairing(self, config: "Config") -> None:
+        if self.baseline == "starts_mean" and getattr(config.env, "num_starts", 2) < 2:
+            raise UsageError(
+                "algo.baseline=starts_mean needs env.num_starts of at least 2. "
+                "With one start, use algo.baseline=greedy_rollout, critic or moving_average."
+            )
         if self.baseline in ("starts_mean", "greedy_rollout") and not config.env.decodes:
             raise UsageError(
                 f"algo.baseline={self.baseline} solves one instance several times, which needs env=tsp, cvrp or "

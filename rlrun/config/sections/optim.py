@@ -6,14 +6,14 @@ from typing import Any
 from rlrun.config.keys import Option, key
 from rlrun.errors import UsageError
 
+SCHEDULES = ("constant", "linear", "cosine")
+
 
 @dataclass(frozen=True)
 class OptimConfig(Option):
     lr: float = key(3e-4, "Peak learning rate.", low=0)
     weight_decay: float = key(0.0, "Decoupled weight decay.", low=0)
-    schedule: str = key(
-        "linear", "How the rate falls to 0 over `total_steps`.", choices=("constant", "linear", "cosine")
-    )
+    schedule: str = key("linear", "How the rate falls to 0 over `total_steps`.", choices=SCHEDULES)
     warmup_iterations: int = key(0, "Iterations over which the rate first rises.", low=0)
     decay_start: float = key(0.0, "Share of `total_steps` before the rate starts to fall.", low=0, below=1)
     max_grad_norm: float | None = key(0.5, "Gradients are scaled down to this norm; null is no limit.", above=0)

@@ -32,13 +32,6 @@ class ProblemEnv(EnvConfig):
         if not self.id:
             raise UsageError("env=problem needs env.id, such as env.id=./file.py:Name.")
 
-    def check_pairing(self, config: "Config") -> None:
-        if config.algo.baseline == "starts_mean" and self.num_starts < 2:
-            raise UsageError(
-                "algo.baseline=starts_mean needs env.num_starts of at least 2. "
-                "With one start, use algo.baseline=greedy_rollout, critic or moving_average."
-            )
-
     def hints(self, config: "Config") -> list[str]:
         hint = f"The MLP trains on env={self.name}, but model=graph_attn is made for it and does far better."
         return [hint] if config.model.kind == "mlp" else []

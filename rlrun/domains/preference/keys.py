@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rlrun.config.keys import key
-from rlrun.config.sections.algo import AlgoConfig
+from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig
 from rlrun.errors import UsageError
 
@@ -36,7 +36,7 @@ class PreferenceEnv(EnvConfig):
 
 
 @dataclass(frozen=True)
-class NashAlgo(AlgoConfig):
+class NashAlgo(PolicyGradientAlgo):
     mixture: float = key(
         0.125, "The reference's weight in the opponent: 0 is self-play, 1 the reference alone.", low=0, high=1
     )
@@ -45,6 +45,7 @@ class NashAlgo(AlgoConfig):
     exploration: float = key(0.5, "Share of responses drawn uniformly; importance weights undo it.", low=0, high=1)
 
     def check(self) -> None:
+        super().check()
         if self.baseline != "none":
             raise UsageError(f"algo.baseline={self.baseline} does not apply to algo=nash_md, whose baseline is exact.")
         if self.normalize_returns:

@@ -30,7 +30,7 @@ def whole_policy(policy: PromptPolicy, game: Game) -> tuple[np.ndarray, np.ndarr
             "Give env.data as it was in training."
         )
     prompts = np.arange(len(game.prompts))
-    outputs, value = policy.outputs({"obs": torch.as_tensor(prompts, device=policy.sizes.device)})
+    outputs, value, _ = policy.outputs({"obs": torch.as_tensor(prompts, device=policy.sizes.device)})
     logits = outputs.cpu().numpy()[game.owner, game.position].astype(np.float64)
     values = np.zeros(len(prompts), np.float32) if value is None else value.cpu().numpy()
     for field, numbers in (("action", logits), ("value", values)):
@@ -107,6 +107,8 @@ class NashMd(Estimator):
     The opponent is proportional to policy^(1 - mixture) × reference^mixture. The paper samples its response;
     with given responses the expectation is at hand, and then every advantage is 0 at the equilibrium.
     """
+
+    transient = ("game", "log_reference")
 
     game: Game
     policy: PromptPolicy

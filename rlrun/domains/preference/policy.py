@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rlrun.config.sections.model import MlpModel, ModelConfig
 from rlrun.envs.spec import PolicySpec
 from rlrun.models.distributions import MASKED, Categorical
-from rlrun.models.policy import Decision, FlatPolicy, Tensors
+from rlrun.models.policy import Decision, FlatPolicy, Outputs, Tensors
 from rlrun.training.policies import flat_network
 
 # A table moves one weight for each logit where a network moves many. This lets both take the same rates.
@@ -65,17 +65,17 @@ class PromptPolicy(FlatPolicy):
         self.sizes.copy_(torch.tensor(sizes))
         self.fingerprint.copy_(torch.tensor(list(fingerprint)))
 
-    def outputs(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
-        logits, value = super().outputs(obs)
+    def outputs(self, obs: Tensors) -> Outputs:
+        logits, value, extras = super().outputs(obs)
         exists = torch.arange(logits.shape[-1], device=logits.device) < self.sizes[obs["obs"]].unsqueeze(-1)
-        return torch.where(exists, logits.float(), MASKED), value
+        return Outputs(torch.where(exists, logits.float(), MASKED), value, extras)
 
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
         """`obs` [B, Q] only repeats the prompts [B] in `memory`, so the network runs once for each."""
-        logits, value = self.outputs(memory)
+        logits, value, extras = self.outputs(memory)
         draws = obs["obs"].shape[1]
         distribution = Draws(logits.unsqueeze(1), self.spec.actions.sizes, draws)
-        return distribution, None if value is None else value.unsqueeze(1).expand(-1, draws)
+        return Decision(distribution, None if value is None else value.unsqueeze(1).expand(-1, draws), extras)
 
 
 def prompt_policy(model: ModelConfig, spec: PolicySpec, critic: bool) -> PromptPolicy:

@@ -13,6 +13,7 @@ from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
 from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
+from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.domains.preference.files import read_game, reference_policy, write_probabilities
 from rlrun.domains.preference.game import cyclic_game
 from rlrun.domains.preference.keys import NashAlgo, PreferenceEnv
@@ -68,9 +69,12 @@ class PreferenceTask(Task):
         collector = PreferenceCollector(self.game, _policy(actors), self.log_reference, steps, 0.0, rng)
         return collector.collect().rollouts
 
-    def estimator(self, policy: Policy) -> Estimator:
+    def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
+        return self._nash_md(policy) or super().estimator(algo, policy)
+
+    def _nash_md(self, policy: Policy) -> NashMd | None:
         if self.nash is None:
-            return super().estimator(policy)
+            return None
         assert isinstance(policy, PromptPolicy)
         nash = self.nash
         return NashMd(self.game, policy, self.log_reference, nash.mixture, nash.kl_coef, nash.exploration)
@@ -79,13 +83,13 @@ class PreferenceTask(Task):
         """Exact, from the whole distribution. A prompt's return is its win rate against the best reply."""
         game, policy = self.game, _policy(actors)
         log_policy = whole_policy(policy, game)[0]
-        chances, estimator = np.exp(log_policy), self.estimator(policy)
+        chances, estimator = np.exp(log_policy), self._nash_md(policy)
         figures = {
             "exploitability": game.exploitability(chances),
             "win_rate": game.win_rate(chances, np.exp(self.log_reference)),
             "kl": game.kl(log_policy, self.log_reference),
         }
-        if isinstance(estimator, NashMd) and estimator.kl_coef:
+        if estimator and estimator.kl_coef:
             figures["residual"] = estimator.residual(log_policy)
         means = {name: float(values.mean()) for name, values in figures.items()}
         return Evaluation(game.worst_win_rate(chances).tolist(), means)

@@ -14,6 +14,7 @@ from rlrun.collect.problem_calls import calling, problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
+from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.user_code import check_arguments, load_object
 from rlrun.envs.problem import Problem
@@ -55,15 +56,14 @@ class ProblemTask(Task):
         rng = generator(self.config.seed, "check")
         return ProblemCollector(self.problem, actors[SOLE_POLICY].policy, 3, 2, rng).collect().rollouts
 
-    def estimator(self, policy: Policy) -> Estimator:
-        algo = self.config.algo
+    def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
         if algo.baseline == "starts_mean":
             return StartsMean(algo.gamma)
         if algo.baseline == "greedy_rollout":
             challenge = Challenge(algo.baseline_every, algo.baseline_instances)
             rng = generator(self.config.seed, "baseline", self.ranks.rank)
             return GreedyRollout(algo.gamma, algo.baseline_decay, self.ranks, policy, self.problem, challenge, rng)
-        return super().estimator(policy)
+        return super().estimator(algo, policy)
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
         method = self.problem.test_set if request.final else self.problem.validation_set

@@ -63,7 +63,7 @@ class StepTask(Task):
         envs, algo = self.group("train", self.config.env.num_envs), self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
-        whole = bool(algo.whole_episodes or algo.baseline != "critic" or envs.delayed_rewards)
+        whole = algo.needs_whole_episodes or envs.delayed_rewards
         horizon = Horizon(algo.rollout_steps, whole, algo.max_episode_steps)
         return StepCollector(envs, actors, horizon, generator(self.config.seed, "actions", self.ranks.rank))
 

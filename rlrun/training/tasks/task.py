@@ -15,6 +15,7 @@ from rlrun.collect.actor import Actor
 from rlrun.collect.collector import Collector
 from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
+from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
@@ -71,8 +72,7 @@ class Task(ABC):
     @abstractmethod
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation: ...
 
-    def estimator(self, policy: Policy) -> Estimator:
-        algo = self.config.algo
+    def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
         if algo.baseline == "critic":
             return Gae(algo.gamma, algo.gae_lambda)
         if algo.baseline == "moving_average":

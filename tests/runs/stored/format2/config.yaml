@@ -7,6 +7,7 @@ env:
   wrappers: []
   vectorization: sync
   timeout: 30.0
+  log_info: {}
 model:
   name: mlp
   kind: mlp
@@ -21,9 +22,9 @@ algo:
   rollout_steps: 32
   whole_episodes: true
   max_episode_steps: 10000
+  gamma: 0.99
   minibatch_size: null
   epochs: 1
-  gamma: 0.99
   gae_lambda: 1.0
   clip_range: null
   target_kl: null
@@ -35,6 +36,10 @@ algo:
   baseline_instances: 1000
   normalize_advantages: false
   normalize_returns: true
+  entropy_schedule: constant
+  clip_schedule: constant
+  objective: null
+  estimator: null
 optim:
   name: adamw
   kind: adamw
@@ -57,6 +62,9 @@ trainer:
   max_time: null
   checkpoint_seconds: 30.0
   log_every: null
+  callbacks: []
+  stop_at: null
+  keep_every: null
 guards:
   enabled: true
   on_env_fault: stop
@@ -68,6 +76,9 @@ eval:
   final_episodes: 2
   deterministic: true
   max_episode_steps: null
+  metric: eval/return
+  mode: max
+  env: {}
 logger:
   name: ''
   kind: none

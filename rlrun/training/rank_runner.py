@@ -5,39 +5,46 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import lightning
 import torch
 
+from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.ranks import Ranks
 from rlrun.config.schema import Config
+from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import file_records
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly import assemble
-from rlrun.training.fit import Pacer, fit
+from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop, Stop
+from rlrun.training.callbacks.evaluate import Evaluate
+from rlrun.training.callbacks.metric_rows import MetricRows
+from rlrun.training.callbacks.users import UserCallbacks, build_callbacks, unused_hooks
+from rlrun.training.fit import fit
 from rlrun.training.hardware import Hardware
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.module import RLModule
-from rlrun.training.monitor import Monitor
 from rlrun.training.policies import load_weights
 from rlrun.training.preflight import preflight
 from rlrun.training.reporter import Reporter, RunReporter
+from rlrun.training.stopwatch import Stopwatch
 from rlrun.training.tasks.task import make_task
 
+# An exception that passes through the user's method of one of these is a fault of that kind of part.
+SEAMS = {lightning.Callback: "callback", Algorithm: "algorithm"}
 
-class Trainee:
+
+class RankRunner:
     module: RLModule
-    monitor: Monitor
+    evaluate: Evaluate
+    rows: MetricRows
+    users: UserCallbacks
 
     def __init__(self, config: Config, hardware: Hardware, folder: RunFolder, reporter: Reporter, ranks: Ranks) -> None:
-        self.config, self.hardware, self.folder, self.reporter, self.ranks = (
-            config,
-            hardware,
-            folder,
-            reporter,
-            ranks,
-        )
+        self.config, self.hardware, self.folder = config, hardware, folder
+        self.reporter, self.ranks = reporter, ranks
         self.task = make_task(config, ranks, reporter.warn)
         self.ready = False  # there is a state worth saving
 
@@ -54,26 +61,36 @@ class Trainee:
                     yield
                 except Fault as fault:
                     raise self._after_fault(fault) from None
+                except Exception as error:
+                    if blamed := raised_in_part(error, SEAMS):
+                        raise self._after_fault(blamed) from None
+                    raise
         finally:
             self.task.close()
             torch.set_num_threads(threads)
 
-    def train(self, interrupts: Interrupts) -> str:
-        """Returns the run's status."""
+    def train(self, interrupts: Interrupts) -> Stop:
         self._prepare()
-        status = fit(self.module, self.monitor, Pacer(self.module, self.config, interrupts, self.save), self.hardware)
+        module, evaluate, rows = self.module, self.evaluate, self.rows
+        stopper = CheckpointAndStop(self.config, module, interrupts, self.save)
+        if not stopper.decide():
+            fit(module, evaluate, rows, self.users, stopper, self.hardware, self.folder.path)
         self.save()
         # After saving, so that a resumed run drops this row and goes on as if it had never stopped.
-        if status == "timed_out" and self.module.steps > self.monitor.last_row:
-            self.monitor.write_row(evaluate=True)
-        elif status == "timed_out" and self.ranks.rank == 0:
-            self.monitor.validate()
-        return status
+        if stopper.stop in (Stop.MAX_TIME, Stop.REQUESTED) and evaluate.last_step < module.steps:
+            evaluate.validate()
+            if rows.last_row < module.steps:
+                rows.write_row()
+        return stopper.stop or Stop.SIGNAL
 
     def _prepare(self) -> None:
         leading = isinstance(self.reporter, RunReporter)
         self.module = module = assemble(self.task, self.hardware)
-        self.monitor = Monitor(self.task, module, self.reporter, self.folder.checkpoints / "best.ckpt")
+        self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
+        self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)
+        self.users = UserCallbacks(build_callbacks(self.config.trainer.callbacks), self.rows)
+        for record in unused_hooks(self.users.callbacks):
+            self.reporter.warn(record)
         stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if leading else None
         stored = self.ranks.gather(stored)[0]
         if leading:
@@ -82,7 +99,7 @@ class Trainee:
             self._restore(stored)
         elif self.config.init_from:
             start_from(module, Path(self.config.init_from), self.reporter)
-        self.reporter.open_metrics(self.monitor.last_row)
+        self.reporter.open_metrics(self.rows.last_row)
         self.ready = True
         if not module.steps:
             if self.config.guards.enabled and leading:
@@ -91,10 +108,12 @@ class Trainee:
 
     def _restore(self, stored: Mapping[str, Any]) -> None:
         fresh = sum(self.ranks.gather(self.module.restore(stored)))
-        self.monitor.load_state_dict(stored["ranks"][self.ranks.rank]["monitor"])
+        local = stored["ranks"][self.ranks.rank]
+        self.rows.load_state_dict(local["rows"])
+        self.users.load_state_dict(local["callbacks"])
         self.reporter.step = self.module.steps
         with contextlib.suppress(checkpoints.DamagedFile):
-            self.monitor.best = checkpoints.load(self.monitor.best_file)["best"]
+            self.evaluate.best = checkpoints.load(self.evaluate.best_file)["best"]
         self.reporter.say(f"Resuming from step {self.module.steps:,}.")
         if fresh:
             why = (
@@ -111,12 +130,15 @@ class Trainee:
 
     def save(self, **extra: Any) -> None:
         """Every rank must call it."""
-        checkpoint = self.module.full_checkpoint({"monitor": self.monitor.state_dict()}) | extra
+        own = {"rows": self.rows.state_dict(), "callbacks": self.users.state_dict()}
+        checkpoint = self.module.full_checkpoint(own) | extra
         if isinstance(self.reporter, RunReporter):
             assert self.reporter.metrics
             self.reporter.metrics.sync()
             checkpoints.save_last(self.folder, checkpoint)
-            self.folder.update(steps=self.module.steps, train_seconds=self.monitor.seconds, best=self.monitor.best)
+            self.folder.update(
+                steps=self.module.steps, train_seconds=self.rows.stopwatch.seconds, best=self.evaluate.best
+            )
 
     def alone(self) -> None:
         """The other ranks have left, and the checkpoint is final: a later fault concerns neither."""
@@ -127,8 +149,7 @@ class Trainee:
         fault.record.step = self.module.steps_taken() if hasattr(self, "module") else 0
         if self.ready and fault.record.code != "rank_died":
             for learner in self.module.learners.values():
-                if learner.guard:
-                    learner.guard.skipped = 0  # a run resumed after a repair gets its allowance anew
+                learner.forgive_skips()  # a run resumed after a repair gets its allowance anew
             # The weights were put back; what an optimizer at fault has accumulated cannot be.
             self.save(after_fault=True, **({"optimizer_states": []} if fault.record.source == "optimizer" else {}))
         return fault

@@ -1,0 +1,107 @@
+"""What an algorithm is, and what the loop gives it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.updater import Updater
+from rlrun.collect.actor import Acted, Actor, TorchActor
+from rlrun.collect.rollout import Rollout
+from rlrun.envs.observations import Arrays
+from rlrun.envs.spec import PolicySpec
+from rlrun.errors import UsageError
+from rlrun.guards.records import Warn
+from rlrun.models.policy import Policy
+
+
+@dataclass
+class Progress:
+    """How far the run is. Both counts stand still while an iteration lasts."""
+
+    total_steps: int
+    steps: int = 0  # env steps over all copies and ranks
+    iterations: int = 0
+
+
+class Models(Protocol):
+    """Builds networks as the `model` keys describe them."""
+
+    def policy(self, spec: PolicySpec, critic: bool | None = None) -> Policy:
+        """Unless `critic` says otherwise, it has one where the algorithm's keys call for one."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the algorithm of one policy is built from."""
+
+    policy: Policy  # what evaluation, load_policy and export use
+    models: Models
+    device: torch.device
+    rng: np.random.Generator  # this rank's own, and checkpointed
+    gamma: float
+    progress: Progress
+    ranks: Ranks
+    warn: Warn
+    make_updater: Callable[[nn.Module, str, float | None], Updater] = field(repr=False)
+    updaters: list[Updater] = field(default_factory=list)
+
+    @property
+    def spec(self) -> PolicySpec:
+        return self.policy.spec
+
+    def optimizer(self, trained: nn.Module | nn.Parameter, name: str = "policy", lr: float | None = None) -> Updater:
+        """The optimizer of the `optim` keys for `trained`, guarded, scheduled and checkpointed.
+
+        `lr` replaces optim.lr. Call it in `__init__`, once for each set of parameters.
+        """
+        module = trained if isinstance(trained, nn.Module) else nn.ParameterDict({name: trained})
+        for other in self.updaters:
+            if other.name == name or not set(other.parameters).isdisjoint(module.parameters()):
+                raise UsageError(
+                    f"The algorithm's optimizers {other.name} and {name} share their name or some parameters. "
+                    "Give each its own, and add up the losses of shared layers."
+                )
+        self.updaters.append(self.make_updater(module.to(self.device), name, lr))
+        return self.updaters[-1]
+
+
+class Algorithm(ABC):
+    """How one policy acts in training and learns. `algo=custom` builds it as `Name(setup, **algo.kwargs)`.
+
+    Its attributes are checkpointed as `PartState` describes, unless it defines `state_dict` and `load_state_dict`.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.policy = setup.policy
+        self.actor: Actor = TorchActor(setup.policy)  # plays the evaluations
+
+    @classmethod
+    def build_policy(cls, models: Models, spec: PolicySpec) -> Policy:
+        """Also called without an instance, to use a stored run."""
+        return models.policy(spec)
+
+    def refresh(self) -> None:
+        """Called before each rollout."""
+        self.actor.refresh()
+
+    def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """Actions [rows, width] for training, with their log-probabilities and values [rows].
+
+        `noise` turns the policy's distribution into a sample. It is None where only the values are wanted.
+        """
+        return self.actor.act(obs, mask, noise)
+
+    @abstractmethod
+    def learn(self, rollout: Rollout) -> Mapping[str, float] | None:
+        """Learn from one iteration's experience. May return metrics, beyond the terms that its updaters log."""
+
+    def evidence(self) -> dict[str, Any]:
+        """What `rlrun explain` needs to replay the latest `learn`."""
+        return {}

@@ -1,0 +1,113 @@
+"""REINFORCE, A2C and PPO: estimate advantages, then a few passes of updates on an objective."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.backend import Backend, TorchBackend
+from rlrun.algos.estimators import Estimator, Gae, standardized
+from rlrun.algos.objectives import Objective
+from rlrun.algos.terms import Losses
+from rlrun.algos.updater import BACKWARD_HINT
+from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
+from rlrun.guards.exceptions import raised
+from rlrun.guards.updates import TOTAL
+from rlrun.models.policy import Policy
+from rlrun.optim.parameters import FlatParameters
+from rlrun.optim.schedules import Schedule
+
+MakeBackend = Callable[[Policy, FlatParameters, Objective], Backend]
+
+
+@dataclass(frozen=True)
+class Passes:
+    """How a rollout is cut into updates. The fields are the keys of the same names under `algo`."""
+
+    epochs: int = 10
+    minibatch_size: int | None = 128
+    target_kl: float | None = None
+    normalize_advantages: bool = True
+
+
+class PolicyGradient(Algorithm):
+    """Without further arguments it is PPO, which an algorithm of your own can subclass to replace `update`."""
+
+    transient: tuple[str, ...] = ("_batch", "_schedules", "passes")
+
+    def __init__(
+        self,
+        setup: Setup,
+        estimator: Estimator | None = None,
+        objective: Objective | None = None,
+        passes: Passes | None = None,
+        schedules: Mapping[str, Schedule] | None = None,
+        make_backend: MakeBackend = TorchBackend,
+    ) -> None:
+        """`schedules` anneal the objective's coefficients, by name."""
+        super().__init__(setup)
+        self.estimator = estimator or Gae(setup.gamma, 0.95)
+        self.objective = objective or Objective(clip_range=0.2)
+        self.passes = passes or Passes()
+        self.updater = setup.optimizer(self.policy)
+        self.actor = self.backend = make_backend(self.policy, self.updater.stepper.flat, self.objective)
+        self._schedules = {name: (getattr(self.objective, name), plan) for name, plan in (schedules or {}).items()}
+        self._batch: Batch | None = None
+
+    def learn(self, rollout: Rollout) -> dict[str, float]:
+        metrics = self._anneal()
+        targets = self.estimator.estimate(rollout)
+        if self.passes.normalize_advantages:
+            targets = Targets(standardized(targets.advantages, rollout.valid), targets.values, targets.extras)
+        batch = make_batch(rollout, targets, complete=type(self.objective) is not Objective)
+        self._batch = batch
+        self.update(batch)
+        return metrics | self.estimator.metrics()
+
+    def update(self, batch: Batch) -> None:
+        for index in self.minibatches(len(batch)):
+            if not self._step(batch, index):
+                break
+
+    def _step(self, batch: Batch, index: np.ndarray) -> bool:
+        """Returns whether further updates may follow."""
+        updater, target_kl = self.updater, self.passes.target_kl
+        losses = updater.accept(
+            self._gradients(batch, index),
+            lambda: TorchBackend(self.policy, updater.stepper.flat, self.objective).terms(batch.take(index)),
+            lambda: self.policy.evidence(batch=batch.take(index).as_dict()),
+        )
+        if losses is None:
+            return True
+        if target_kl is not None and losses["kl"] > 1.5 * target_kl:
+            return False
+        updater.step(lambda: updater.averaged(self._gradients(batch, index))[TOTAL])
+        return True
+
+    def minibatches(self, size: int) -> Iterator[np.ndarray]:
+        """Near-equal parts, so that 65 samples in minibatches of 64 leave no batch of one."""
+        # Ranks may hold different amounts, yet must take the same number of steps.
+        least = min(self.setup.ranks.gather(size))
+        count = -(-least // (self.passes.minibatch_size or least)) if least else 0
+        for _ in range(self.passes.epochs if count else 0):
+            order = self.setup.rng.permutation(size) if count > 1 else np.arange(size)
+            for part in range(count):
+                yield order[part * size // count : (part + 1) * size // count]
+
+    def _gradients(self, batch: Batch, index: np.ndarray) -> Losses:
+        try:
+            return self.backend.gradients(batch, index)
+        except RuntimeError as error:
+            raise raised(error, "model", "the backward pass", BACKWARD_HINT, self.policy.spec.who) from error
+
+    def _anneal(self) -> dict[str, float]:
+        progress, metrics = self.setup.progress, {}
+        for name, (peak, schedule) in self._schedules.items():
+            metrics[f"train/{name}"] = value = peak * schedule.factor(progress.iterations, progress.steps)
+            setattr(self.objective, name, value)
+        return metrics
+
+    def evidence(self) -> dict[str, Any]:
+        return self.policy.evidence(batch=self._batch.as_dict()) if self._batch else {}

@@ -1,0 +1,108 @@
+"""An optimizer with all that the loop gives it: clipping, guards, ranks, a schedule and metrics."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rlrun.algos.ranks import Ranks
+from rlrun.algos.terms import Losses, as_numbers, term_with_bad_gradient, with_total
+from rlrun.guards.exceptions import raised
+from rlrun.guards.records import Fault, Record
+from rlrun.guards.updates import TOTAL, UpdateGuard
+from rlrun.models.policy import Policy
+from rlrun.optim.stepper import Stepper
+
+BACKWARD_HINT = "Avoid changing a layer's output in place; if memory ran out, lower algo.minibatch_size."
+
+
+class Updater:
+    """What `Setup.optimizer` returns. `minimize` is one update; `accept` and `step` are its two halves."""
+
+    def __init__(self, name: str, stepper: Stepper, guard: UpdateGuard | None, policy: Policy, ranks: Ranks) -> None:
+        self.name, self.stepper, self.guard = name, stepper, guard
+        self.policy, self.ranks = policy, ranks
+        self.parameters = list(stepper.flat.named.values())
+        self.updates = 0
+        self._begun = False  # the guard holds the weights from before this iteration's updates
+        self._accepted: list[Losses] = []
+        self._norms = 0.0
+
+    def minimize(self, loss: Tensor, terms: Mapping[str, Tensor | float] | None = None) -> bool:
+        """One step down `loss`. Returns False if it was skipped as not finite.
+
+        `terms` are logged as loss/NAME, and a NaN is traced to one of them. Every rank must call it equally often.
+        """
+        agent = self.policy.spec.who
+        named = with_total(loss, terms or {self.name: loss}, "algorithm", agent)
+        if not loss.requires_grad:
+            hint = "Remove .detach(), .item() or no_grad between the network and the loss."
+            raise Fault(Record("no_gradient", f"the {self.name} loss has no gradient.", hint, "algorithm", agent=agent))
+        self.stepper.flat.gradients.zero_()
+        loss.backward(inputs=self.parameters, retain_graph=True)  # kept, to trace a bad gradient to its term
+        losses = self.accept(as_numbers(named), lambda: named, dict)
+        if losses:
+            del losses[TOTAL]  # of several updaters it would mean nothing
+            self.step(lambda: loss.item())
+        return bool(losses)
+
+    def accept(
+        self, losses: Losses, terms: Callable[[], Mapping[str, Tensor]], evidence: Callable[[], dict[str, Any]]
+    ) -> Losses | None:
+        """Average the buffer's gradients over the ranks and clip them. None if the update must be skipped.
+
+        `terms` and `evidence` are asked for only then, to find the cause and to replay it.
+        """
+        losses = self.averaged(losses)
+        if self.guard and not self._begun:
+            self.guard.begin()
+            self._begun = True
+        norm = self.stepper.clip()
+        if self.guard and not math.isfinite(norm + losses[TOTAL] + losses.get("entropy", 0.0)):
+            self.guard.skip(losses, term_with_bad_gradient(terms(), self.parameters), evidence)
+            return None
+        self._accepted.append(losses)
+        self._norms += norm
+        return losses
+
+    def averaged(self, losses: Losses) -> Losses:
+        if self.ranks.size == 1:
+            return losses
+        # Averaging spreads one rank's NaN to all, so they skip, and stop early, together.
+        self.ranks.average(self.stepper.flat.gradients)
+        means = self.ranks.total(np.array(list(losses.values()))) / self.ranks.size
+        return dict(zip(losses, means.tolist(), strict=True))
+
+    def step(self, closure: Callable[[], float]) -> None:
+        try:
+            self.stepper.step(closure)
+        except Fault:
+            raise
+        except Exception as error:
+            hint = "Fix it at the last line of the traceback, or check optim.kwargs."
+            raise raised(error, "optimizer", "the optimizer's step()", hint, self.policy.spec.who) from error
+        self.policy.head.bound()
+        self.updates += 1
+
+    def finish(self, suffix: str) -> dict[str, float]:
+        """End an iteration. Returns each term's mean, and the guards' figures with `suffix` on their names."""
+        accepted = self._accepted
+        if not accepted:
+            self._begun = False
+            return {}
+        metrics = {f"guards/gradient_norm{suffix}": self._norms / len(accepted)}
+        if self.guard:
+            metrics[f"guards/weight_change{suffix}"] = self.guard.movement(dict)
+        for name in dict.fromkeys(name for losses in accepted for name in losses):
+            values = [losses[name] for losses in accepted if name in losses]
+            count = name.startswith("guards/")
+            metrics[name if "/" in name else f"loss/{name}"] = sum(values) / (1 if count else len(values))
+        self._begun, self._accepted, self._norms = False, [], 0.0
+        return metrics
+
+    def undo(self) -> None:
+        """Put back the weights from before this iteration."""
+        if self.guard and self._begun:
+            self.guard.restore()

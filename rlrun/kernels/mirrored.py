@@ -1,0 +1,53 @@
+"""The torch code that the kernels repeat. Where it is no longer what they were written from, they step aside.
+
+After changing such code and its kernel alike, `python -m rlrun.kernels.mirrored` prints the new digests.
+"""
+
+import functools
+import hashlib
+import inspect
+import pkgutil
+from types import CodeType
+from typing import Any
+
+HEAD = {
+    "rlrun.algos.objectives:Objective": "f235dc1faed5",
+    "rlrun.models.distributions:Categorical": "7f6974df923d",
+    "rlrun.models.distributions:Gaussian": "4ba71d6315c3",
+    "rlrun.models.distributions:ActionHead": "5b24b5748a8e",
+    "rlrun.models.policy:FlatPolicy.forward": "b911cf575ada",
+}
+# Only the kernels that run the whole MLP repeat these.
+NETWORK = {
+    "rlrun.models.mlp:Mlp": "a111a40a5ded",
+    "rlrun.models.mlp:hidden_layers": "df3bd76a0dc6",
+    "rlrun.models.mlp:features": "6d2c715fc7d8",
+    "rlrun.models.normalizer:Normalizer.forward": "f46278ed585d",
+    "rlrun.models.policy:FlatPolicy.prepare": "81bdcb637dee",
+    "rlrun.models.policy:FlatPolicy.outputs": "e39d08d04901",
+}
+
+
+def changed(mirrored: dict[str, str]) -> list[str]:
+    """The names whose code was edited, or replaced in this process."""
+    return [name for name, known in mirrored.items() if digest(pkgutil.resolve_name(name)) != known]
+
+
+def digest(code: Any) -> str:
+    members = vars(code).values() if isinstance(code, type) else [code]
+    # Later Pythons give a class functions of their own making, which have no source.
+    functions = [item for item in members if inspect.isfunction(item) and not item.__name__.startswith("__annotate")]
+    return hashlib.sha256("".join(_source(function.__code__) for function in functions).encode()).hexdigest()[:12]
+
+
+@functools.cache
+def _source(code: CodeType) -> str:
+    try:
+        return inspect.getsource(code)
+    except OSError:  # typed into an interpreter
+        return ""
+
+
+if __name__ == "__main__":
+    for name in changed(HEAD | NETWORK):
+        print(f'    "{name}": "{digest(pkgutil.resolve_name(name))}",')

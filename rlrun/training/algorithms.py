@@ -1,0 +1,91 @@
+"""Building an algorithm, its objective and its estimator from their config."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import nn
+
+from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.checked_estimator import CheckedEstimator
+from rlrun.algos.estimators import ScaledRewards
+from rlrun.algos.objectives import Minibatch, Objective
+from rlrun.algos.policy_gradient import Passes, PolicyGradient
+from rlrun.config.parts import Part, instantiated
+from rlrun.config.sections.algo import AlgoConfig, PolicyGradientAlgo
+from rlrun.config.user_code import check_arguments
+from rlrun.errors import UsageError
+from rlrun.models.policy import Decision
+from rlrun.optim.schedules import Schedule
+from rlrun.training.backends import make_backend
+from rlrun.training.tasks.task import Task
+
+
+def from_part(algo: AlgoConfig, setup: Setup, task: Task, backend: str) -> Algorithm:
+    reference, kwargs = algo.part
+    algorithm: Algorithm = Part(reference, kwargs, "algo.id").build(setup)
+    if not hasattr(algorithm, "actor"):
+        raise UsageError(f"algo.id={reference} must call super().__init__(setup) in its __init__.")
+    return algorithm
+
+
+def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend: str) -> Algorithm:
+    if algo.estimator:
+        settings = {"gamma": algo.gamma, "gae_lambda": algo.gae_lambda}
+        own = _build(Part.read(algo.estimator, "algo.estimator"), settings, arguments=1)
+        estimator: Any = CheckedEstimator(own, algo.has_critic, setup.spec.who)
+    else:
+        estimator = task.estimator(algo, setup.policy)
+    if algo.normalize_returns:
+        estimator = ScaledRewards(estimator, algo.gamma, setup.ranks)
+    passes = Passes(algo.epochs, algo.minibatch_size, algo.target_kl, algo.normalize_advantages)
+    kinds = {"entropy_coef": algo.entropy_schedule, "clip_range": algo.clip_schedule}
+    schedules = {name: Schedule(kind, setup.progress.total_steps) for name, kind in kinds.items() if kind != "constant"}
+    make = functools.partial(make_backend, backend)
+    return PolicyGradient(setup, estimator, build_objective(algo), passes, schedules, make)
+
+
+def build_objective(algo: PolicyGradientAlgo) -> Objective:
+    settings: dict[str, Any] = {name: getattr(algo, name) for name in ("clip_range", "value_coef", "entropy_coef")}
+    if not algo.objective:
+        return Objective(**settings)
+    part = Part.read(algo.objective, "algo.objective")
+    objective = _build(part, settings, arguments=2)
+    if not callable(objective):
+        raise UsageError(f"algo.objective={part.id} needs a __call__(decision, batch). Subclass rlrun.Objective.")
+    held = [objective, *vars(objective).values()]
+    layers = [item.parameters() if isinstance(item, nn.Module) else [item] for item in held]
+    if any(isinstance(p, nn.Parameter) and p.requires_grad for parameters in layers for p in parameters):
+        raise UsageError(
+            f"algo.objective={part.id} has parameters, which no optimizer would train. Move its layers into your "
+            "model, whose forward() can return their outputs as a third value, or freeze them."
+        )
+    return _FunctionObjective(objective, settings) if isinstance(objective, functools.partial) else objective
+
+
+class _FunctionObjective(Objective):
+    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
+        super().__init__(**settings)
+        self.function = function
+        self.wanted = [name for name in settings if name in inspect.signature(function).parameters]
+
+    def __call__(self, decision: Decision, batch: Minibatch) -> Any:
+        # Read at each call, since they may follow a schedule.
+        return self.function(decision, batch, **{name: getattr(self, name) for name in self.wanted})
+
+
+def _build(part: Part, settings: Mapping[str, Any], arguments: int) -> Any:
+    """An instance, or a function that still takes its `arguments`. `settings` are the keys of `algo` that it gets."""
+    factory = part.load()
+    for name in settings.keys() & part.kwargs.keys():
+        raise UsageError(f"Set algo.{name}, not {name} among the arguments of {part.key}.")
+    named = {name: value for name, value in settings.items() if name in inspect.signature(factory).parameters}
+    if not isinstance(factory, type):
+        kwargs = instantiated(part.kwargs, part.key) | named
+        check_arguments(factory, arguments, kwargs, part.key)
+        return functools.partial(factory, **kwargs)
+    built = Part(part.id, {**part.kwargs, **named}, part.key).build()
+    for name in settings.keys() - named.keys():
+        setattr(built, name, settings[name])
+    return built

@@ -1,0 +1,1 @@
+"""What happens between iterations. Whatever affects results hangs on step counts, never on the clock."""

@@ -1,0 +1,65 @@
+"""Deciding, with all ranks, when to save and when to stop."""
+
+import enum
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+import lightning
+import numpy as np
+
+from rlrun.config.schema import Config
+from rlrun.training.interrupts import Interrupts
+from rlrun.training.module import RLModule
+
+# Checkpoints start close together, so that a short run also has one to fall back on.
+EARLY_SAVE_SECONDS = (0.0, 2.0, 8.0)
+
+
+class Stop(enum.Enum):
+    """Why the loop ended."""
+
+    TOTAL_STEPS = enum.auto()
+    REQUESTED = enum.auto()  # through trainer.should_stop
+    SIGNAL = enum.auto()
+    MAX_TIME = enum.auto()
+
+
+class CheckpointAndStop(lightning.Callback):
+    """It comes last, so that a checkpoint holds what every other callback did."""
+
+    def __init__(self, config: Config, module: RLModule, interrupts: Interrupts, save: Callable[[], None]) -> None:
+        self.config, self.module, self.interrupts, self.save = config, module, interrupts, save
+        self.stop: Stop | None = None
+        self._early: list[float] = []
+        self._started = self._saved = time.monotonic()
+
+    def on_train_start(self, *_: Any) -> None:
+        self.interrupts.install()  # in place of Lightning's handler, which stops without saving
+        self._early = [] if self.module.steps else list(EARLY_SAVE_SECONDS)
+        self._started = self._saved = time.monotonic()
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        trainer.should_stop = self.decide(trainer.should_stop)
+
+    def decide(self, requested: bool = False) -> bool:
+        """Every rank must call it. Returns whether to stop."""
+        now, trainer, received = time.monotonic(), self.config.trainer, self.interrupts.received
+        late = trainer.max_time is not None and now - self._started >= trainer.max_time and self.module.steps > 0
+        due = now - self._saved >= min([trainer.checkpoint_seconds, *self._early])
+        votes = np.array([requested, received == signal.SIGINT, bool(received), late, due], np.int64)
+        requested, sigint, signalled, late, due = self.module.ranks.total(votes)
+        if self.module.steps >= self.config.total_steps:
+            self.stop = Stop.TOTAL_STEPS
+        elif requested:
+            self.stop = Stop.REQUESTED
+        elif signalled:
+            self.stop = Stop.SIGNAL
+            self.interrupts.received = received or (signal.SIGINT if sigint else signal.SIGTERM)
+        elif late:
+            self.stop = Stop.MAX_TIME
+        elif due:
+            self.save()
+            self._saved, self._early = time.monotonic(), self._early[1:]
+        return self.stop is not None

@@ -1,0 +1,88 @@
+"""Turning iterations into rows of metrics, early warnings and the progress bar."""
+
+from typing import Any
+
+import lightning
+
+from rlrun.config.schema import Config
+from rlrun.training.callbacks.evaluate import Evaluate
+from rlrun.training.early_warnings import EarlyWarnings
+from rlrun.training.module import RLModule
+from rlrun.training.reporter import Reporter
+from rlrun.training.window import Window
+
+MIN_ROW_STEPS = 512
+
+
+class MetricRows(lightning.Callback):
+    """Writes a row every `trainer.log_every` steps, and after each evaluation."""
+
+    def __init__(self, config: Config, module: RLModule, reporter: Reporter, evaluate: Evaluate) -> None:
+        self.config, self.module, self.reporter, self.evaluate = config, module, reporter, evaluate
+        self.stopwatch = evaluate.stopwatch
+        self.warnings = EarlyWarnings(config, module)
+        self.latest: dict[str, float] = {}
+        self.last_row = self.episodes = 0
+        self._next_row = self._row_steps = 0
+        self._row_seconds = 0.0
+
+    def on_train_start(self, *_: Any) -> None:
+        self.stopwatch.start()
+        self._row_seconds, self._row_steps = self.stopwatch.seconds, self.module.steps
+        self._plan()
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        steps = self.reporter.step = self.module.steps
+        if steps >= self._next_row:
+            self.write_row()
+        self.reporter.progress(steps, self.config.total_steps, steps / max(self.stopwatch.read(), 1e-9))
+
+    def _plan(self) -> None:
+        gap = self.config.trainer.log_every or max(MIN_ROW_STEPS, self.last_row // 100)
+        self.module.pause_at = self._next_row = min(self.last_row + gap, self.evaluate.next_step)
+
+    def write_row(self) -> None:
+        """Every rank must call it."""
+        module, steps = self.module, self.module.steps
+        shared = module.ranks.gather((module.window, module.collector.counters(), self.reporter.pending))
+        windows, counters, pending = zip(*shared, strict=True)
+        window = Window.merged(windows)
+        module.window, self.reporter.pending = Window(), []
+        self.episodes += window.episodes
+        seconds = self.stopwatch.read()
+        row: dict[str, float] = {"step": steps, **window.means(""), "train/episodes": self.episodes}
+        row |= {key: sum(part[key] for part in counters) for key in counters[0]}
+        row["speed/steps_per_second"] = (steps - self._row_steps) / max(seconds - self._row_seconds, 1e-9)
+        row["speed/train_seconds"] = seconds
+        signals = {name: window.means(name) | self._state_of(name) for name in module.learners}
+        for name, metrics in signals.items():
+            row |= {module.metric_name(key, name): value for key, value in metrics.items()}
+        if module.ranks.rank == 0:
+            found = list(self.warnings.review(window, signals)) if self.config.guards.enabled else []
+            for record in [*(record for part in pending for record in part), *found]:
+                self.reporter.warn(record)
+            self.reporter.row(row)
+        self.latest = row
+        self.last_row, self._row_steps, self._row_seconds = steps, steps, seconds
+        self._plan()
+
+    def _state_of(self, name: str) -> dict[str, float]:
+        learner = self.module.learners[name]
+        log_std = learner.policy.head.log_std
+        if log_std is None:
+            return learner.counters()
+        stds = log_std.detach().exp().tolist()
+        return learner.counters() | {"guards/std_min": min(stds), "guards/std_max": max(stds)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "last_row": self.last_row,
+            "episodes": self.episodes,
+            "seconds": self.stopwatch.seconds,
+            "warnings": self.warnings.state_dict(),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.last_row, self.episodes = state_dict["last_row"], state_dict["episodes"]
+        self.stopwatch.seconds = state_dict["seconds"]
+        self.warnings.load_state_dict(state_dict["warnings"])

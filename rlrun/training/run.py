@@ -1,0 +1,151 @@
+"""One run, from its prepared folder to its status. No other file decides one."""
+
+import contextlib
+import dataclasses
+import gc
+import os
+import shlex
+import shutil
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rlrun.config.schema import Config
+from rlrun.config.user_code import describe
+from rlrun.guards.records import Fault
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.metrics import read_metrics
+from rlrun.runs.run import Run
+from rlrun.runs.tracker import Tracker
+from rlrun.training.display import Display
+from rlrun.training.interrupts import Interrupts
+from rlrun.training.reporter import RunReporter
+from rlrun.training.summary import opening, summary, title
+from rlrun.training.tracking import finish_tracking, start_tracking
+
+if TYPE_CHECKING:
+    from rlrun.training.rank_runner import RankRunner
+
+STATUS = {"TOTAL_STEPS": "finished", "REQUESTED": "finished", "MAX_TIME": "timed_out", "SIGNAL": "interrupted"}
+EXIT_CODES = {"finished": 0, "timed_out": 0, "failed": 3}
+ENV_DEATHS = ("external_crash", "env_raised", "worker_died")
+
+
+def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: bool) -> Run:
+    """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
+    reporter = RunReporter(folder, Display(), Tracker())
+
+    def leave() -> None:
+        reporter.display.close()
+        folder.update(status="interrupted")
+        if own_process:
+            os._exit(128 + signal.SIGINT)
+        raise KeyboardInterrupt
+
+    exit_code = 1
+    with Interrupts(leave) as interrupts, reporter.recording():
+        try:
+            reporter.tracker = start_tracking(config, folder)
+            for notice in notices:
+                reporter.say(notice)
+            status, evaluation = _train(config, reporter, interrupts, own_process)
+            _draw(config, reporter)
+            folder.update(status=status)
+            exit_code = EXIT_CODES.get(status, 128 + (interrupts.received or signal.SIGTERM))
+        except (Exception, SystemExit) as error:
+            reporter.log(traceback.format_exc())
+            with contextlib.suppress(OSError):
+                folder.update(status="failed", error=describe(error))
+            if isinstance(error, SystemExit):
+                raise RuntimeError(f"The env or the model called sys.exit({error.code}).") from error
+            raise
+        finally:
+            finish_tracking(config, reporter, exit_code)
+        if not folder.record["fault"]:
+            shutil.rmtree(folder.bundle_file.parent, ignore_errors=True)
+        lines = [] if status == "failed" else summary(config, folder, evaluation)
+        if text := "\n".join(filter(None, [*lines, reporter.tracker.note()])):
+            reporter.say(text)
+    return Run(folder, exit_code)
+
+
+def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_process: bool) -> tuple[str, list[str]]:
+    """Train as rank 0, and evaluate. Returns the status, and the evaluation's lines for the summary."""
+    # Only now, so that the folder can be resumed and a signal is noted while torch loads.
+    with _without_collection(freeze=own_process):
+        from rlrun.training.distributed import lead_ranks
+        from rlrun.training.hardware import choose_hardware
+        from rlrun.training.rank_runner import RankRunner
+
+    folder, hardware = reporter.folder, choose_hardware(config)
+    folder.update(hardware=dataclasses.asdict(hardware) | {"devices": config.trainer.devices})
+    reporter.say(opening(config, hardware))
+    with lead_ranks(config.trainer.devices, hardware, (config, hardware, folder.path)) as ranks:
+        runner = RankRunner(config, hardware, folder, reporter, ranks)
+        try:
+            with runner.working():
+                stop = runner.train(interrupts).name
+                reporter.display.close()
+                folder.record["stopped_early"] = stop == "REQUESTED"
+                return STATUS[stop], [] if stop == "SIGNAL" else _evaluate(runner, reporter)
+        except Fault as fault:
+            reporter.display.close()
+            # A scheduler signals every process of a job, so an env's own process may die of the same signal.
+            if interrupts.received and fault.record.code in ENV_DEATHS:
+                reporter.say(f"After the signal, {fault.record.message}")
+                return "interrupted", []
+            _record_fault(fault, reporter)
+            return "failed", []
+
+
+def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
+    runner.alone()
+    result = runner.evaluate.evaluate(final=True)
+    if runner.evaluate.best is None:
+        runner.evaluate.save_best()
+    stored = {key: value for key, value in result.items() if key != "lengths"}
+    reporter.folder.update(eval=stored, best=runner.evaluate.best)
+    written = runner.task.report(runner.module.actors, reporter.folder.path)
+    for path in written:
+        if path.suffix == ".png":
+            reporter.tracker.image(path.stem, path)
+    first, *rest = runner.task.summary(result)
+    shown = ", ".join(["curve.png", *(path.name for path in written)])
+    return [f"  eval   {first}", *(f"         {line}" for line in rest), f"  see    {shown}"]
+
+
+def _record_fault(fault: Fault, reporter: RunReporter) -> None:
+    from rlrun.runs import checkpoints
+
+    folder = reporter.folder
+    record = folder.secrets.hide(fault.record.as_dict())
+    reporter.alarm(f"{fault}\n  next   rlrun explain {shlex.quote(str(folder))}")
+    folder.update(status="failed", fault=record)
+    checkpoints.save(folder.bundle_file, {"record": record, **fault.evidence})
+    reporter.tracker.alert(record, stop=True)
+
+
+def _draw(config: Config, reporter: RunReporter) -> None:
+    from rlrun.runs.curve import draw_curve
+
+    path = reporter.folder.path / "curve.png"
+    draw_curve(read_metrics(reporter.folder.metrics_file), path, title(config))
+    reporter.tracker.image("curve", path)
+
+
+@contextlib.contextmanager
+def _without_collection(freeze: bool) -> Iterator[None]:
+    """Importing torch makes a million objects and no garbage; walking them costs a second or more."""
+    collecting, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if freeze:
+            gc.freeze()
+        elif collecting and len(sys.modules) > modules:
+            gc.collect()  # the one full pass that they are due, here and not in the training loop
+        if collecting:
+            gc.enable()
