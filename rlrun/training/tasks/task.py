@@ -20,6 +20,7 @@ from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy
+from rlrun.runs.folder import RunFolder
 
 Actors = Mapping[str, Actor]  # by policy name
 
@@ -78,6 +79,9 @@ class Task(ABC):
         if algo.baseline == "moving_average":
             return MovingAverage(algo.gamma, algo.baseline_decay, self.ranks)
         return Returns(algo.gamma)
+
+    def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
+        """Called before a stored run is evaluated, perhaps with other settings, to learn what training has seen."""
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Write what this kind of run shows at its end. PNG files among the results go to wandb."""

@@ -119,3 +119,5 @@ def test_a_run_names_its_assets_and_a_period_that_is_short_or_seen(cli, tmp_path
     assert "too short for an annualised Sharpe ratio: with 7 returns" in trained.stdout + trained.stderr
     assert "Test period, 2020-02-27" in cli("eval", run).stdout
     assert "Test period, 2020-03-02" in cli("eval", run, "env.test_start=2020-03-02").stdout
+    earlier = cli("eval", run, "env.test_start=2020-02-03").stdout
+    assert "Test period" not in earlier and "the dates before 2020-02-27 were used to train" in earlier
