@@ -71,7 +71,7 @@ def rank_by(
     """Each value of `key` becomes a group. Also gives the runs that are left out, with the reason, and notes."""
     settings = _settings(samples)
     found, keys = designs(settings, key), differing(settings)
-    rankings, left_out, notes = [], {}, []
+    rankings, left_out, notes = [], dict[Path, str](), []
     for design in found:
         for index, level in design.incomplete.items():
             left_out |= {run.folder: f"its other settings have no result for {level}" for run in samples[index]}

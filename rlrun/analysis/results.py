@@ -10,14 +10,14 @@ from rlrun.analysis.curves import Curve
 from rlrun.analysis.settings import Settings
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.metrics import read_metrics
 
 FINAL_RETURN = "eval.mean_return"
-EVAL_RETURN = "eval/return"
 AREA = "area"
 # The first of these that a run logged is its learning curve.
-CURVE_KEYS = ("train/return", EVAL_RETURN)
+CURVE_KEYS = ("train/return", RETURN)
 # Beyond this a variance overflows.
 _LARGEST = 1e150
 
@@ -72,23 +72,23 @@ def read_result(path: Path, metric: str, timed_out: bool) -> Result:
 
 
 def own_metric(runs: Sequence[Path]) -> tuple[str, list[str]]:
-    """The `eval.metric` of these runs, as the final evaluation names it, and a note if they have several."""
-    names = set()
+    """The `eval.metric` of these runs, as run.json names it, and any notes on it."""
+    sections = []
     for path in runs:
         with contextlib.suppress(UsageError, OSError):  # `read_result` gives the reason
             folder = RunFolder.open(path)
             if folder.record.get("eval"):
-                names.add(_mapping(folder.read_config().get("eval")).get("metric"))
-    metrics = sorted({str(name or EVAL_RETURN) for name in names})
+                sections.append(_mapping(folder.read_config().get("eval")))
+    metrics = sorted({str(section.get("metric") or RETURN) for section in sections}) or [RETURN]
     if len(metrics) > 1:
-        note = f"The runs differ in eval.metric ({', '.join(metrics)}), so this is their return. See --metric."
-        return FINAL_RETURN, [note]
-    return _final(metrics[0]) if metrics else FINAL_RETURN, []
+        return FINAL_RETURN, [f"The runs differ in eval.metric ({', '.join(metrics)}), so this is their return."]
+    lower = {str(section.get("mode")) for section in sections} == {"min"}
+    return _final(metrics[0]), ["These runs have eval.mode=min, so lower is better."] if lower else []
 
 
 def _final(logged: str) -> str:
     """What run.json calls the final figure of an evaluation's metric."""
-    if logged == EVAL_RETURN:
+    if logged == RETURN:
         return FINAL_RETURN
     return logged.replace("eval/info/", "eval.info.", 1) if "/info/" in logged else logged.replace("eval/", "eval.", 1)
 
@@ -113,7 +113,7 @@ def _result(
     if metric in ("eval/mean_return", "mean_return"):  # as wandb's summary and `rlrun eval` call it
         metric = FINAL_RETURN
     rows, remark = _read_rows(folder / "metrics.jsonl")
-    if metric != EVAL_RETURN and _final(metric) in recorded and not any(metric in row for row in rows):
+    if metric != RETURN and _final(metric) in recorded and not any(metric in row for row in rows):
         metric = _final(metric)  # a run with no evaluations but the final one
     logged = metric not in recorded and metric not in (AREA, FINAL_RETURN)
     curve, curve_key = None, ""

@@ -49,7 +49,8 @@ class Settings:
         """From the contents of a run's config.yaml and run.json."""
         values = {key: value for key, value in spelled(config, record, folder).items() if not under(key, _IGNORED)}
         if values.get("trainer.stop_at", "null") == "null":
-            values.pop("eval.metric", None)  # it only picks best.ckpt
+            # These then pick best.ckpt and nothing else.
+            values = {key: value for key, value in values.items() if key not in ("eval.metric", "eval.mode")}
         typed = _typed(record)
         # The file that a key tied to the seed names is one more seed, too.
         for file in record.get("files") or []:
@@ -135,7 +136,7 @@ def short_labels(groups: Sequence[Settings]) -> list[str]:
 
 
 def under(key: str, prefixes: Collection[str]) -> bool:
-    return any(key == prefix or key.startswith(prefix + ".") for prefix in prefixes)
+    return key in prefixes or ("." in key and under(key.rpartition(".")[0], prefixes))
 
 
 def _hash_is_implied(key: str, family: Sequence[Settings]) -> bool:

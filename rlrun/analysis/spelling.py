@@ -20,7 +20,9 @@ _SEED = re.compile(r"\$\{(\.*|[\w.]+:)seed\b")
 
 def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> dict[str, str]:
     """Dotted keys and their values as text, from the contents of a run's config.yaml and run.json."""
-    flat = flatten(_with_ties(config, str(record.get("command")))) | dict(record.get("seeded") or {})
+    # A key that is tied to the seed is one more seed. Format 1 tells of ties only in its command line.
+    seeded = dict(record.get("seeded") or {})
+    flat = flatten(config if seeded else _with_ties(config, str(record.get("command")))) | seeded
     sections = {key[: dot.start()] for key in flat for dot in re.finditer(r"\.", key)}
     kinds = tuple((group, str(flat.get(f"{group}.kind") or "")) for group in KINDS if group != "logger")
     # A key that a release did not have yet had its default.
@@ -62,7 +64,7 @@ def _defaults(kinds: tuple[tuple[str, str], ...]) -> dict[str, Any]:
 
 
 def _with_ties(config: Mapping[str, Any], command: str) -> Mapping[str, Any]:
-    """The config with `${seed}` where the command line had it: such a key is one more seed."""
+    """The config with `${seed}` where the command line had it."""
     if not is_seeded(command):
         return config
     from omegaconf import OmegaConf

@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 ALPHA = 0.05
-# A permutation test tries all assignments up to this many, and otherwise draws this many.
-SHUFFLES = 20_000
+# A permutation test tries all assignments up to the first number, and otherwise draws the second.
+EXACT, SHUFFLES = 100_000, 20_000
 
 Blocks = Sequence[Sequence[float]]  # [block][seed]
 
@@ -107,7 +107,7 @@ def assignments(a: Blocks, b: Blocks) -> int:
 
 def permutation_p(a: Blocks, b: Blocks) -> float | None:
     """The two-sided permutation test of the mean difference, within blocks. None if no block's values differ."""
-    exact, rng = assignments(a, b) <= SHUFFLES, np.random.default_rng(0)
+    exact, rng = assignments(a, b) <= EXACT, np.random.default_rng(0)
     terms = []  # for each block, the difference under each assignment; the observed one is first
     for ours, theirs in zip(a, b, strict=True):
         values = np.array([*ours, *theirs], dtype=float)

@@ -1,11 +1,13 @@
 """Composing a config from conf/, the user's config folders and overrides."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.choices import option_value
 from rlrun.config.draft import Draft, Drafter
@@ -32,6 +34,7 @@ class Composed:
     secrets: Secrets = field(default_factory=Secrets)
     notices: list[str] = field(default_factory=list)
     variables: dict[str, Any] = field(default_factory=dict)  # the user's helper variables, as written
+    seeded: dict[str, Any] = field(default_factory=dict)  # the keys that depend on the seed, with `${seed}` for it
 
 
 def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary: Path | None = None) -> Composed:
@@ -57,9 +60,11 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
         run_dir = _run_dir(tree) if has_dir else None
         raw = _resolved(tree, values, variables)
         _take_job_settings(raw, draft, tree)
-    for group in KINDS:
-        if isinstance(raw[group], dict) and "_target_" in raw[group]:
-            raw[group] = _from_target(group, raw[group], draft, given)
+        unseeded = _unseeded(tree, values, variables) if any(key.lstrip(".") == "seed" for key in used) else {}
+    for sections, group in itertools.product([raw, unseeded], KINDS):
+        if isinstance(sections.get(group), dict) and "_target_" in sections[group]:
+            sections[group] = _from_target(group, sections[group], draft, given)
+    seeded = {key: value for key, value in flatten(unseeded).items() if key != "seed" and "${seed}" in str(value)}
     config = validate(raw)
     notices = [*drafter.notices, *_overruled(draft), *_idle_variables(draft, variables, used)]
     asked = {key for key, value in given.items() if key in draft.typed or value != select(base, key)}
@@ -69,7 +74,16 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:
         notices.append(f"{key} has no effect, since optim.lr is set.")
     secrets = find_secrets({**raw, "variables": variables}, {**values, "hydra": own_hydra})
-    return Composed(config, choices, run_dir, secrets, notices, variables)
+    return Composed(config, choices, run_dir, secrets, notices, variables, seeded)
+
+
+def _unseeded(tree: DictConfig, values: Tree, variables: dict[str, Any]) -> Tree:
+    """The values, resolved but for the seed."""
+    tree.seed = r"\${seed}"
+    try:
+        return _resolved(tree, values, variables)
+    except OmegaConfBaseException:  # some resolver needs a number
+        return {}
 
 
 def check_hydra(draft: Draft, swept: Sequence[str] = ()) -> None:
