@@ -1,12 +1,15 @@
 """`rlrun eval RUN`."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from rlrun.cli.common import Parser, add_checkpoint_flag, positive_int, print_json, stdout_to_stderr
 from rlrun.config.job_settings import job_settings
 from rlrun.config.sections.problem import DECODE_MODES
+from rlrun.config.validate import flatten
 from rlrun.errors import UsageError
-from rlrun.runs.folder import RunFolder
+from rlrun.runs.chosen import choose
 
 CHANGEABLE = ("env.", "eval.", "guards.", "seed=", "model.id=", "model.kwargs", "algo.id=", "trainer.accelerator=")
 
@@ -26,25 +29,34 @@ def main(argv: list[str]) -> int:
                 f"eval cannot apply {line}. "
                 "It takes env.KEY=V, eval.KEY=V, seed=N, model.id=PLACE and trainer.accelerator=KIND."
             )
-    RunFolder.open(args.run)  # a wrong path need not wait for torch
+    _, file = choose(args.run, args.checkpoint)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
         from rlrun.inference.evaluate import evaluate
         from rlrun.inference.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "eval", "model"))
         with job_settings(saved.config.trainer):
-            result, lines = evaluate(saved, args.episodes, args.decode, args.video)
+            _refuse_shadowed(args.overrides, saved.config.eval.env)
+        result, lines = evaluate(saved, args.episodes, args.decode, args.video)
     steps = saved.checkpoint["steps"]
     if args.json:
-        print_json(result | {"checkpoint": args.checkpoint, "steps": steps})
+        print_json(result | {"checkpoint": file.stem if file else "last", "steps": steps})
     else:
         print(
             "\n".join(
                 [
-                    f"{args.checkpoint}.ckpt, from step {steps:,}:",
+                    f"{file.name if file else 'last.ckpt'}, from step {steps:,}:",
                     *lines,
                     *([f"Wrote {args.video}"] if args.video else []),
                 ]
             )
         )
     return 0
+
+
+def _refuse_shadowed(overrides: list[str], own: Mapping[str, Any]) -> None:
+    """A run's eval.env goes over its env, and would undo such a change unnoticed."""
+    for line in overrides:
+        given = line.lstrip("+").partition("=")[0]
+        if any(f"env.{key}.".startswith(f"{given}.") for key, value in flatten(own).items() if value not in (None, {})):
+            raise UsageError(f"This run's evaluation env has its own {given}. Write eval.{line.lstrip('+')} instead.")

@@ -45,4 +45,6 @@ class Config(Section):
     sweep: SweepConfig
     seed: int = key(0, "Every random stream of the run derives from this.", low=0)
     total_steps: int = key(200_000, "Env steps over all copies and ranks; for routing, decisions.", low=1)
-    init_from: str | None = key(None, "A run folder whose last weights this run starts from.", path=True, folder=True)
+    init_from: str | None = key(
+        None, "A run folder, or a `.ckpt` file, whose weights this run starts from.", path=True, folder=True
+    )

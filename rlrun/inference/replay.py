@@ -60,7 +60,7 @@ def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) 
             task.make_group(bundle.get("purpose", "train"), 1, lambda *_: 0, FaultPolicy())
         ) as envs:
             try:
-                envs.replay(0, seed, actions)
+                envs.replay(0, seed, actions, bundle["episode"].get("history"))
             except Fault as fault:
                 again, step = fault.record, len(fault.evidence["episode"]["actions"])
                 same = (again.code, again.field, again.agent, step) == (

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,10 +11,9 @@ import torch
 from rlrun.config.overrides import parse_single
 from rlrun.config.resources import stays_on_cpu
 from rlrun.envs.spec import PolicySpec
-from rlrun.errors import UsageError, to_stderr
+from rlrun.errors import to_stderr
 from rlrun.models.policy import Policy
-from rlrun.runs import checkpoints
-from rlrun.runs.folder import RunFolder
+from rlrun.runs.chosen import choose, load_chosen
 from rlrun.runs.stored import stored_config
 from rlrun.training.hardware import no_gpu_error, usable_gpus
 from rlrun.training.policies import build_policy, load_weights
@@ -27,17 +25,15 @@ class SavedRun:
     def __init__(
         self,
         path: str | PathLike[str],
-        checkpoint: str = "last",
+        checkpoint: str | PathLike[str] = "last",
         overrides: Sequence[str] = (),
         needs: Sequence[str] = ("model",),
         notify: Callable[[str], None] = to_stderr,
     ) -> None:
         """`needs` names the config groups whose own files must be at hand."""
-        if checkpoint not in ("last", "best"):
-            raise UsageError(f"The checkpoint must be last or best, not {checkpoint!r}.")
-        self.folder = RunFolder.open(Path(path))
+        self.folder, self.file = choose(path, checkpoint)
         self.config = stored_config(self.folder, overrides, notify, [*needs, "algo.id"])
-        self._which, self._notify = checkpoint, notify
+        self._notify = notify
         self._overridden = {parse_single(line).key_or_group for line in overrides}
 
     @cached_property
@@ -56,12 +52,7 @@ class SavedRun:
 
     @cached_property
     def checkpoint(self) -> dict[str, Any]:
-        if self._which == "last":
-            return checkpoints.load_newest(self.folder, self._notify)
-        best = self.folder.checkpoints / "best.ckpt"
-        if not best.exists():
-            raise UsageError(f"{self.folder} has no best.ckpt, as it was never evaluated. Use the last checkpoint.")
-        return checkpoints.load_checkpoint(self.folder, best)
+        return load_chosen(self.folder, self.file, self._notify)
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:

@@ -31,6 +31,22 @@ class EvalMetric:
     def reaches(self, value: float, goal: float) -> bool:
         return value >= goal if self.mode == "max" else value <= goal
 
+    def as_best(self, step: int, result: Mapping[str, Any]) -> dict[str, Any]:
+        """The record of a best evaluation, for best.ckpt and run.json."""
+        own = {"metric": self.name, "mode": self.mode, "value": self.value(result)} if self != EvalMetric() else {}
+        return {"step": step, "mean_return": result["mean_return"], **own}
+
+    def of_best(self, best: Mapping[str, Any] | None) -> float | None:
+        """The value to beat. There is none if a resumed run has changed its metric."""
+        if not best or self != EvalMetric(best.get("metric", RETURN), best.get("mode", "max")):
+            return None
+        value: float = best.get("value", best["mean_return"])
+        return value
+
+    def as_final(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """What a search ranks the run by. It must not tune on a held-out test period."""
+        return {"name": self.name, "value": self.value(result.get("validation", result))}
+
     def require(self, result: Mapping[str, Any]) -> None:
         known = eval_metrics(result)
         if self.name not in known:

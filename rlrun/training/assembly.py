@@ -25,7 +25,7 @@ def assemble(task: Task, hardware: Hardware) -> RLModule:
     learners = {name: _learner(task, name, hardware, progress) for name in task.specs}
     collector = task.collector({name: learner.algorithm for name, learner in learners.items()})
     schedule = Schedule(optim.schedule, config.total_steps, optim.warmup_iterations, optim.decay_start)
-    return RLModule(learners, collector, schedule, progress, task.ranks)
+    return RLModule(task, learners, collector, schedule, progress, task.ranks)
 
 
 def _learner(task: Task, name: str, hardware: Hardware, progress: Progress) -> Learner:

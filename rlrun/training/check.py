@@ -13,6 +13,7 @@ from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault, Record
 from rlrun.seeding import own_globals
 from rlrun.training.assembly import assemble
+from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks, unused_hooks
 from rlrun.training.hardware import choose_hardware
 from rlrun.training.preflight import TRAINING_STEPS, preflight
@@ -51,6 +52,7 @@ def check(config: Config) -> Findings:
             if config.init_from:
                 start_from(module, Path(config.init_from), reporter)
             preflight(task, module, thorough=True)
+            check_evaluation(task, module)
             # These weights are thrown away, so the optimizer can be tried on them too.
             for name, rollout in task.probe(
                 {name: module.algorithm(name) for name in module.learners}, TRAINING_STEPS

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop
 from rlrun.training.callbacks.evaluate import Evaluate
+from rlrun.training.callbacks.keep_weights import KeepWeights
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.callbacks.users import UserCallbacks
 from rlrun.training.hardware import Hardware
@@ -24,6 +25,7 @@ def fit(
     module: RLModule,
     evaluate: Evaluate,
     rows: MetricRows,
+    keep: KeepWeights,
     users: UserCallbacks,
     stopper: CheckpointAndStop,
     hardware: Hardware,
@@ -31,7 +33,7 @@ def fit(
 ) -> None:
     """Iterate until `stopper` ends it. After each `module.training_step` come the callbacks, in this order."""
     own = [users, *users.callbacks] if users.callbacks else []
-    callbacks = [evaluate, rows, *own, stopper, _StayOnDevice()]
+    callbacks = [evaluate, rows, *own, keep, stopper, _StayOnDevice()]
     with _quiet_lightning(), contextlib.suppress(SIGTERMException):
         # Each rank is a single-device Trainer; Updater averages the gradients over ranks.
         trainer = lightning.Trainer(

@@ -12,10 +12,12 @@ from rlrun.algos.algorithm import Algorithm, Progress
 from rlrun.algos.learner import Learner
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collected, Collector
+from rlrun.envs.group import EnvGroup
 from rlrun.models.policy import Policy
 from rlrun.optim.schedules import Schedule
 from rlrun.seeding import global_state, set_global_state
 from rlrun.training.policies import load_weights
+from rlrun.training.tasks.task import Task
 from rlrun.training.window import Window
 
 # Lightning's work around a training step costs as much as a small iteration, so a step holds several.
@@ -23,10 +25,14 @@ STEP_SECONDS = 0.05
 
 
 class RLModule(lightning.LightningModule):
-    """The `pl_module` of callbacks. `policy`, `algorithm`, `steps`, `iterations` and `log` are meant for them."""
+    """The `pl_module` of callbacks.
+
+    `policy`, `algorithm`, `envs`, `eval_envs`, `steps`, `iterations` and `log` are meant for them.
+    """
 
     def __init__(
         self,
+        task: Task,
         learners: Mapping[str, Learner],
         collector: Collector,
         schedule: Schedule,
@@ -35,6 +41,7 @@ class RLModule(lightning.LightningModule):
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
+        self.task = task
         self.learners, self.collector = learners, collector
         self.schedule, self.progress, self.ranks = schedule, progress, ranks
         self.policies = torch.nn.ModuleList(learner.policy for learner in learners.values())
@@ -78,6 +85,16 @@ class RLModule(lightning.LightningModule):
     @property
     def iterations(self) -> int:
         return self.progress.iterations
+
+    @property
+    def envs(self) -> EnvGroup:
+        """This rank's training envs, with `get_attr`, `set_attr` and `call`."""
+        return self.task.envs(evaluation=False)
+
+    @property
+    def eval_envs(self) -> EnvGroup:
+        """The envs of the evaluations during training."""
+        return self.task.envs(evaluation=True)
 
     def policy(self, name: str | None = None) -> Policy:
         """With several policies, `name` is a policy's or an agent's."""

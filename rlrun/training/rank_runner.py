@@ -14,12 +14,14 @@ from rlrun.config.schema import Config
 from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
+from rlrun.runs.chosen import load_source
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import file_records
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly import assemble
 from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop, Stop
-from rlrun.training.callbacks.evaluate import Evaluate
+from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
+from rlrun.training.callbacks.keep_weights import KeepWeights
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.callbacks.users import UserCallbacks, build_callbacks, unused_hooks
 from rlrun.training.fit import fit
@@ -74,7 +76,8 @@ class RankRunner:
         module, evaluate, rows = self.module, self.evaluate, self.rows
         stopper = CheckpointAndStop(self.config, module, interrupts, self.save)
         if not stopper.decide():
-            fit(module, evaluate, rows, self.users, stopper, self.hardware, self.folder.path)
+            keep = KeepWeights(self.config.trainer.keep_every, module, self.folder)
+            fit(module, evaluate, rows, keep, self.users, stopper, self.hardware, self.folder.path)
         self.save()
         # After saving, so that a resumed run drops this row and goes on as if it had never stopped.
         if stopper.stop in (Stop.MAX_TIME, Stop.REQUESTED) and evaluate.last_step < module.steps:
@@ -104,6 +107,8 @@ class RankRunner:
         if not module.steps:
             if self.config.guards.enabled and leading:
                 preflight(self.task, module, thorough=False)
+            if leading:
+                check_evaluation(self.task, module)
             module.collector.start()
 
     def _restore(self, stored: Mapping[str, Any]) -> None:
@@ -111,6 +116,7 @@ class RankRunner:
         local = stored["ranks"][self.ranks.rank]
         self.rows.load_state_dict(local["rows"])
         self.users.load_state_dict(local["callbacks"])
+        self.evaluate.load_state_dict(local.get("evaluate", {}))
         self.reporter.step = self.module.steps
         with contextlib.suppress(checkpoints.DamagedFile):
             self.evaluate.best = checkpoints.load(self.evaluate.best_file)["best"]
@@ -130,7 +136,11 @@ class RankRunner:
 
     def save(self, **extra: Any) -> None:
         """Every rank must call it."""
-        own = {"rows": self.rows.state_dict(), "callbacks": self.users.state_dict()}
+        own = {
+            "rows": self.rows.state_dict(),
+            "callbacks": self.users.state_dict(),
+            "evaluate": self.evaluate.state_dict(),
+        }
         checkpoint = self.module.full_checkpoint(own) | extra
         if isinstance(self.reporter, RunReporter):
             assert self.reporter.metrics
@@ -156,6 +166,6 @@ class RankRunner:
 
 
 def start_from(module: RLModule, source: Path, reporter: Reporter) -> None:
-    stored = checkpoints.load_newest(RunFolder.open(source), reporter.say)
+    stored = load_source(source, reporter.say)
     policies = {name: learner.policy for name, learner in module.learners.items()}
     load_weights(policies, stored, f"init_from={source}", strict=False)

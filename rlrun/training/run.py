@@ -106,7 +106,7 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     if runner.evaluate.best is None:
         runner.evaluate.save_best()
     stored = {key: value for key, value in result.items() if key != "lengths"}
-    reporter.folder.update(eval=stored, best=runner.evaluate.best)
+    reporter.folder.update(eval=stored, eval_metric=runner.evaluate.metric.as_final(result), best=runner.evaluate.best)
     written = runner.task.report(runner.module.actors, reporter.folder.path)
     for path in written:
         if path.suffix == ".png":

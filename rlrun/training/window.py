@@ -26,6 +26,8 @@ class Window:
         self._add_all("train/episode_length", collected.lengths)
         for agent, returns in collected.agent_returns.items():
             self._add_all(f"train/return/{agent}", returns)
+        for key, values in collected.infos.items():
+            self._add_all(f"train/info/{key}", values)
 
     def _add_all(self, key: str, values: Sequence[float]) -> None:
         if values:

@@ -96,6 +96,8 @@ class PortfolioTask(StepTask):
             self.warn(Record("agent_untrained", message, hint, "env", agent=who))
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        # A search that ranked its trials by the test period would tune on it.
+        validation = self.evaluate(actors, EvalRequest(False, 1)).as_dict() if request.final else None
         evaluation = super().evaluate(actors, request)
         period: Period = "test" if request.final else "validation"
         history = self.group(period, 1).copies[0].env.last_history
@@ -119,10 +121,8 @@ class PortfolioTask(StepTask):
             )
         if notes:
             self._result["notes"] = notes
-        if request.final:
-            # A search that ranked its trials by the test period would tune on it.
-            validation = super().evaluate(actors, EvalRequest(False, 1))
-            self._result["validation_return"] = validation.as_dict()["mean_return"]
+        if validation:
+            self._result |= {"validation_return": validation["mean_return"], "validation": validation}
         return Evaluation(evaluation.returns, evaluation.figures | self._result)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:

@@ -1,5 +1,7 @@
 """Evaluations during training, and the best checkpoint."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +9,31 @@ import lightning
 
 from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
+from rlrun.runs.eval_metric import RETURN, EvalMetric, eval_metrics
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.module import RLModule
 from rlrun.training.stopwatch import Stopwatch
-from rlrun.training.tasks.task import Task
+from rlrun.training.tasks.task import EvalRequest, Task
+
+
+def check_evaluation(task: Task, module: RLModule) -> None:
+    """Before training, find an `eval.env` that does not fit or an `eval.metric` that is not reported."""
+    config = task.config
+    with _evaluating(derive_seed(config.seed, "evaluation", "check")):
+        task.check_evaluation()
+        if config.eval.metric != RETURN:
+            episodes = task.eval_request(final=False).episodes or task.default_episodes[0]
+            EvalMetric(config.eval.metric).require(task.evaluate(module.actors, EvalRequest(False, episodes)).as_dict())
+
+
+@contextlib.contextmanager
+def _evaluating(seed: int) -> Iterator[None]:
+    try:
+        with own_globals(seed):
+            yield
+    except Fault as fault:
+        fault.record.phase = "evaluation"
+        raise
 
 
 class Evaluate(lightning.Callback):
@@ -18,6 +41,8 @@ class Evaluate(lightning.Callback):
 
     def __init__(self, task: Task, module: RLModule, stopwatch: Stopwatch, best_file: Path) -> None:
         self.task, self.module, self.stopwatch, self.best_file = task, module, stopwatch, best_file
+        self.metric = EvalMetric(task.config.eval.metric, task.config.eval.mode)
+        self.latest: float | None = None  # the metric at the latest evaluation
         self.best: dict[str, Any] | None = None
         self.last_step = -1
         self.next_step = 0
@@ -25,9 +50,12 @@ class Evaluate(lightning.Callback):
     def on_train_start(self, *_: Any) -> None:
         self._plan()
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         if self.module.steps >= self.next_step:
             self.validate()
+            goal = self.task.config.trainer.stop_at
+            if goal is not None and self.latest is not None and self.metric.reaches(self.latest, goal):
+                trainer.should_stop = True
 
     def _plan(self) -> None:
         config = self.task.config
@@ -42,11 +70,21 @@ class Evaluate(lightning.Callback):
         if module.ranks.rank or not self.task.eval_request(final=False).episodes:
             return
         result = self.evaluate(final=False)
-        if self.best is None or result["mean_return"] >= self.best["mean_return"]:
-            self.best = {"step": module.steps, "mean_return": result["mean_return"]}
+        self.latest = self.metric.value(result)
+        best = self.metric.of_best(self.best)
+        if self.latest is not None and (best is None or self.metric.reaches(self.latest, best)):
+            self.best = self.metric.as_best(module.steps, result)
             self.save_best()
-        numbers = {key: value for key, value in result.items() if isinstance(value, int | float) and key != "episodes"}
-        module.window.add("", {"eval/" + ("return" if k == "mean_return" else k): v for k, v in numbers.items()})
+        module.window.add("", eval_metrics(result))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"task": self.task.state_dict(), "metric": self.metric.name}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        with _evaluating(0):  # building envs must not draw from training's global streams
+            self.task.load_state_dict(state_dict.get("task", {}))
+        if self.module.ranks.rank == 0 and state_dict.get("metric", RETURN) != self.metric.name:
+            check_evaluation(self.task, self.module)
 
     def save_best(self) -> None:
         checkpoints.save(self.best_file, self.module.weights_checkpoint() | {"best": self.best})
@@ -54,9 +92,5 @@ class Evaluate(lightning.Callback):
     def evaluate(self, final: bool) -> dict[str, Any]:
         step = 0 if final else self.module.steps
         seed = derive_seed(self.task.config.seed, "evaluation", final or step)
-        try:
-            with self.stopwatch.paused(), own_globals(seed):
-                return self.task.evaluate(self.module.actors, self.task.eval_request(final, step)).as_dict()
-        except Fault as fault:
-            fault.record.phase = "evaluation"
-            raise
+        with self.stopwatch.paused(), _evaluating(seed):
+            return self.task.evaluate(self.module.actors, self.task.eval_request(final, step)).as_dict()

@@ -14,7 +14,7 @@ class GymTask(StepTask):
     has_agents = False
 
     def maker(self, purpose: str) -> Callable[[], Any]:
-        env = self.config.env
+        env = self.env_config(purpose)
         assert isinstance(env, GymEnv)
         factory = EnvFactory(env.id, env.kwargs, env.wrappers, self.has_agents, render=purpose == "video")
         if env.vectorization == "sync" or purpose == "video":

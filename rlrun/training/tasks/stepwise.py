@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,18 +14,22 @@ from rlrun.collect.episodes import play_episodes
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.schema import Config
+from rlrun.config.sections.env import EnvConfig
 from rlrun.config.user_code import describe
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.info import InfoReader, by_key
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, install_hint
 from rlrun.guards.records import Fault, Warn
 from rlrun.seeding import derive_seed, generator
+from rlrun.training.tasks.eval_spaces import check_spaces
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 # Evaluation cuts an episode here if the env has no time limit, or one too far off to wait for.
 UNLIMITED_EPISODE_CUT, LONGEST_TIME_LIMIT = 5_000, 200_000
 MAX_FRAMES = 1_000
+EVALUATING = ("validation", "test", "video")
 Seeds = Callable[[int, int], int]
 
 
@@ -35,10 +39,14 @@ class StepTask(Task):
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
         self._open: dict[str, EnvGroup] = {}
+        self._infos = InfoReader(config.env.info_reductions, warn)
 
     @abstractmethod
     def maker(self, purpose: str) -> Callable[[], Any]:
         """What builds one env. For `video`, its render() returns RGB frames."""
+
+    def env_config(self, purpose: str) -> EnvConfig:
+        return self.config.env.for_evaluation(self.config.eval.env if purpose in EVALUATING else {})
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
         return GymGroup(self.maker(purpose), count, seeds, faults)
@@ -48,8 +56,33 @@ class StepTask(Task):
         if purpose not in self._open:
             guards = self.config.guards
             faults = FaultPolicy(guards.enabled, guards.max_env_resets * (guards.on_env_fault == "reset"), self.warn)
-            self._open[purpose] = self.make_group(purpose, count, self._seeds(purpose, count), faults)
+            differs = purpose in EVALUATING and bool(self.config.eval.env)
+            try:
+                envs = self._open[purpose] = self.make_group(purpose, count, self._seeds(purpose, count), faults)
+            except UsageError as error:
+                raise UsageError(f"With eval.env: {error}") if differs else error from error.__cause__
+            envs.infos = self._infos
+            if differs:
+                check_spaces(self.specs, envs.specs)
         return self._open[purpose]
+
+    def envs(self, evaluation: bool) -> EnvGroup:
+        count = self.config.env.num_envs
+        if evaluation:
+            return self.group("validation", min(self.eval_request(final=False).episodes or 1, count))
+        return self.group("train", count)
+
+    def check_evaluation(self) -> None:
+        if self.config.eval.env:
+            self.envs(evaluation=True)
+
+    def state_dict(self) -> dict[str, Any]:
+        kept = self._open["validation"].between_episodes() if "validation" in self._open else []
+        return {"envs": kept} if any(kept) else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if "envs" in state:
+            self.envs(evaluation=True).load_between_episodes(state["envs"])
 
     def _seeds(self, stream: str, count: int) -> Seeds:
         seed, rank, stream = self.config.seed, self.ranks.rank, "test" if stream == "video" else stream
@@ -83,8 +116,12 @@ class StepTask(Task):
         with _purpose(purpose):
             episodes, cut = play_episodes(envs, actors, request.episodes, self._cut(envs), self._noise(stream))
         figures: dict[str, Any] = {"mean_episode_length": float(np.mean([episode.length for episode in episodes]))}
-        for agent in dict.fromkeys(agent for episode in episodes for agent in episode.by_agent):
-            figures[f"return/{agent}"] = float(np.mean([e.by_agent[agent] for e in episodes if agent in e.by_agent]))
+        for agent, returns in by_key(episode.by_agent for episode in episodes).items():
+            figures[f"return/{agent}"] = float(np.mean(returns))
+        if infos := by_key(episode.info for episode in episodes):
+            figures["info"] = {key: float(np.mean(values)) for key, values in infos.items()}
+        if request.final:
+            self._infos.warn_of_unseen()
         return Evaluation([episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {}))
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:

@@ -16,6 +16,7 @@ from rlrun.collect.collector import Collector
 from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
+from rlrun.envs.group import EnvGroup
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
@@ -23,6 +24,7 @@ from rlrun.models.policy import Policy
 from rlrun.runs.folder import RunFolder
 
 Actors = Mapping[str, Actor]  # by policy name
+SHOWN_INFOS = 12
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,20 @@ class Task(ABC):
     def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
         """Called before a stored run is evaluated, perhaps with other settings, to learn what training has seen."""
 
+    def envs(self, evaluation: bool) -> EnvGroup:
+        """The copies that train, or those of the evaluations during training."""
+        raise UsageError(f"env={self.config.env.name} has no env copies for a callback to reach.")
+
+    def check_evaluation(self) -> None:  # noqa: B027 - optional
+        """Raise UsageError now if the policies could not be evaluated later."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What one evaluation during training leaves for the next."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027 - optional
+        pass
+
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Write what this kind of run shows at its end. PNG files among the results go to wandb."""
         return []
@@ -90,9 +106,11 @@ class Task(ABC):
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         """An evaluation's `as_dict`, in lines for the terminal."""
         cut = f", {result['cut_episodes']} of them cut short" if result.get("cut_episodes") else ""
-        return [
-            f"return {result['mean_return']:.6g} ± {result['std_return']:.3g} over {result['episodes']:,} episodes{cut}"
-        ]
+        mean = f"return {result['mean_return']:.6g} ± {result['std_return']:.3g}"
+        infos = [f"{key} {value:.4g}" for key, value in result.get("info", {}).items()]
+        more = [f"and {len(infos) - SHOWN_INFOS} more"] * (len(infos) > SHOWN_INFOS)
+        lines = [f"{mean} over {result['episodes']:,} episodes{cut}"]
+        return lines + ([f"info: {', '.join(infos[:SHOWN_INFOS] + more)}"] if infos else [])
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
         """The frames of one episode, and how many to show a second."""
