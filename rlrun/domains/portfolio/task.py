@@ -122,7 +122,8 @@ class PortfolioTask(StepTask):
         if notes:
             self._result["notes"] = notes
         if validation:
-            self._result |= {"validation_return": validation["mean_return"], "validation": validation}
+            self._result["validation_return"] = validation["mean_return"]
+            self._result["validation"] = {k: v for k, v in validation.items() if k not in ("period", "notes")}
         return Evaluation(evaluation.returns, evaluation.figures | self._result)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
