@@ -7,11 +7,12 @@ from rlrun.config.registry import domains
 from rlrun.config.sections.algo import AlgoConfig, CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig, GymEnv
 from rlrun.config.sections.external import ExternalEnv
+from rlrun.config.sections.logger import LOGGER_KINDS, LoggerConfig
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.sections.pettingzoo import PettingZooEnv
 from rlrun.config.sections.problem import ProblemEnv
-from rlrun.config.sections.run import EvalConfig, GuardsConfig, LoggerConfig, TrainerConfig
+from rlrun.config.sections.run import EvalConfig, GuardsConfig, TrainerConfig
 from rlrun.config.sections.sweep import SweepConfig
 
 # The first kind of each group is the one that a YAML file without `kind` gets.
@@ -25,7 +26,7 @@ KINDS: dict[str, dict[str, type[Option]]] = {
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},
     "algo": {"policy_gradient": PolicyGradientAlgo, "custom": CustomAlgo},
     "optim": {"adamw": AdaptiveOptim, "lion": MomentumOptim, "hybrid": HybridOptim, "custom": CustomOptim},
-    "logger": {"wandb": LoggerConfig, "none": LoggerConfig},
+    "logger": dict.fromkeys(LOGGER_KINDS, LoggerConfig),
 }
 for _domain in domains():
     for _group, _kinds in _domain.kinds.items():

@@ -10,6 +10,7 @@ from typing import Any
 from rlrun.config.overrides import apply_overrides, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, find_secrets
+from rlrun.config.sections.logger import switched_loggers
 from rlrun.config.user_code import import_module, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten, validate
 from rlrun.errors import UsageError
@@ -29,6 +30,8 @@ def stored_config(
     stored = folder.read_config()
     for group in set(ALL_GROUPS) - set(needs):
         stored.get(group, {}).pop("kwargs", None)
+    if "logger" in needs:
+        needs = [*(name for name in needs if name != "logger"), *_logger_needs(stored, overrides)]
     given = {parse_single(line).key_or_group for line in overrides}
     for file in folder.record.get("files", []):
         if file["key"] not in given:
@@ -43,6 +46,16 @@ def stored_config(
     folder.secrets = find_secrets(raw, {"stored": stored, "given": list(overrides)})
     config: Config = with_absolute_paths(validate(raw))
     return config
+
+
+def _logger_needs(stored: dict[str, Any], overrides: Sequence[str]) -> list[str]:
+    """The keys of the user's own loggers, unless the run goes on without those."""
+    section = stored.get("logger", {})
+    for override in map(parse_single, overrides):
+        if override.key_or_group == "logger" and not isinstance(override.value(), dict):
+            section = switched_loggers(override.value(), section)
+    keys = [f"logger.{name}" for name in ("id", "kwargs", "others") if section.get(name)]
+    return [] if section.get("kind") == "none" else keys
 
 
 def _among(key: str, needs: Sequence[str]) -> bool:

@@ -87,7 +87,10 @@ class Session:
     ) -> None:
         folder = Path(directory, "wandb")
         folder.mkdir(parents=True, exist_ok=True)
+        made = os.open(folder, os.O_RDONLY)  # while it is open, no other folder gets its inode
         self._wandb = wandb = _import_wandb(folder, init_seconds)
+        if not os.path.samestat(os.fstat(made), folder.stat()):
+            raise OSError(f"{folder} was replaced while wandb was loading")
         run["tags"] = [str(tag)[:MAX_TAG_LENGTH] for tag in run["tags"] if str(tag)] or None
         run["group"] = run["group"] and shortened(run["group"], MAX_GROUP_LENGTH)
         settings = {

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import lightning
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
@@ -30,10 +31,14 @@ def fit(
     stopper: CheckpointAndStop,
     hardware: Hardware,
     folder: Path,
+    loggers: Sequence[Logger],
 ) -> None:
     """Iterate until `stopper` ends it. After each `module.training_step` come the callbacks, in this order."""
     own = [users, *users.callbacks] if users.callbacks else []
     callbacks = [evaluate, rows, *own, keep, stopper, _StayOnDevice()]
+    for callback in users.callbacks:
+        if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
+            callback.dirpath = str(folder / "checkpoints")  # and not a place that depends on the first logger
     with _quiet_lightning(), contextlib.suppress(SIGTERMException):
         # Each rank is a single-device Trainer; Updater averages the gradients over ranks.
         trainer = lightning.Trainer(
@@ -46,6 +51,9 @@ def fit(
             **(_features(users.callbacks) if own else {"barebones": True}),
         )
         trainer.callbacks = callbacks  # type: ignore[attr-defined]  # it had moved any ModelCheckpoint last
+        trainer.loggers = list(loggers) if own else []  # for callbacks only: the rows go to them directly
+        # Under Slurm it would otherwise resume from any hpc_ckpt_N.ckpt in the folder.
+        trainer._checkpoint_connector._user_managed = True
         # A range, since Lightning prefetches from an iterator and a DataLoader draws from the global generator.
         trainer.fit(module, range(module.iterations, sys.maxsize))
     stopper.interrupts.install()

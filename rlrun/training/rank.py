@@ -12,6 +12,7 @@ from pathlib import Path
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.runs.folder import RunFolder
+from rlrun.streams import survive_closed_output
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.reporter import Reporter
 
@@ -25,6 +26,7 @@ def _follow_rank_zero() -> None:
 
 def main() -> None:
     rank, rendezvous, ready = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+    survive_closed_output()
     warnings.simplefilter("ignore")
     with Interrupts() as interrupts:
         from rlrun.training.distributed import Distributed

@@ -33,6 +33,7 @@ from rlrun.training.preflight import preflight
 from rlrun.training.reporter import Reporter, RunReporter
 from rlrun.training.stopwatch import Stopwatch
 from rlrun.training.tasks.task import make_task
+from rlrun.training.tracking import loggers_of_other_ranks
 
 # An exception that passes through the user's method of one of these is a fault of that kind of part.
 SEAMS = {lightning.Callback: "callback", Algorithm: "algorithm"}
@@ -77,7 +78,7 @@ class RankRunner:
         stopper = CheckpointAndStop(self.config, module, interrupts, self.save)
         if not stopper.decide():
             keep = KeepWeights(self.config.trainer.keep_every, module, self.folder)
-            fit(module, evaluate, rows, keep, self.users, stopper, self.hardware, self.folder.path)
+            fit(module, evaluate, rows, keep, self.users, stopper, self.hardware, self.folder.path, self._loggers())
         self.save()
         # After saving, so that a resumed run drops this row and goes on as if it had never stopped.
         if stopper.stop in (Stop.MAX_TIME, Stop.REQUESTED) and evaluate.last_step < module.steps:
@@ -85,6 +86,11 @@ class RankRunner:
             if rows.last_row < module.steps:
                 rows.write_row()
         return stopper.stop or Stop.SIGNAL
+
+    def _loggers(self) -> list[Any]:
+        if isinstance(self.reporter, RunReporter):
+            return self.reporter.tracker.loggers()
+        return loggers_of_other_ranks(self.config)
 
     def _prepare(self) -> None:
         leading = isinstance(self.reporter, RunReporter)

@@ -47,7 +47,8 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     exit_code = 1
     with Interrupts(leave) as interrupts, reporter.recording():
         try:
-            reporter.tracker = start_tracking(config, folder)
+            with _without_collection(freeze=own_process):  # Lightning's loggers import torch
+                reporter.tracker = start_tracking(config, folder, reporter.alarm)
             for notice in notices:
                 reporter.say(notice)
             status, evaluation = _train(config, reporter, interrupts, own_process)
@@ -62,7 +63,7 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
                 raise RuntimeError(f"The env or the model called sys.exit({error.code}).") from error
             raise
         finally:
-            finish_tracking(config, reporter, exit_code)
+            finish_tracking(reporter.tracker, config, folder, exit_code)
         if not folder.record["fault"]:
             shutil.rmtree(folder.bundle_file.parent, ignore_errors=True)
         lines = [] if status == "failed" else summary(config, folder, evaluation)

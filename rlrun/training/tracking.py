@@ -1,35 +1,108 @@
-"""Opening and closing a run's experiment tracker."""
+"""From the `logger` keys to a run's trackers. Imports Lightning only for loggers that need it."""
 
+import contextlib
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
+from rlrun.config.parts import Part
 from rlrun.config.schema import Config
+from rlrun.config.sections.logger import LoggerConfig
+from rlrun.errors import UsageError, require
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.tracker import Tracker
-from rlrun.training.reporter import RunReporter
+from rlrun.runs.tracker import Tracker, Trackers
 
 
-def start_tracking(config: Config, folder: RunFolder) -> Tracker:
+def start_tracking(config: Config, folder: RunFolder, alarm: Callable[[str], None]) -> Tracker:
+    """`alarm` is told when one fails. wandb starts last, so that a refusal leaves no run there."""
+    logger, public = config.logger, folder.public_config(config)
+    members: list[Tracker] = []
+    if logger.uses("tensorboard"):
+        require("tensorboard", "tensorboard", "logger=tensorboard")
+        from rlrun.runs.tensorboard_tracker import TensorBoardTracker
+
+        members.append(TensorBoardTracker(folder.path / "tensorboard", public, alarm))
+    for key, part in logger.parts().items():
+        members.append(_custom(Part.read(part, key), folder.path, public, alarm))
+    if logger.uses("wandb"):
+        members.append(_wandb(logger, folder, public))
+    return Trackers(members)
+
+
+def finish_tracking(tracker: Tracker, config: Config, folder: RunFolder, exit_code: int) -> None:
+    try:
+        folder.check()
+    except OSError:
+        tracker.abandon()
+        return
+    record, last = folder.record, folder.checkpoints / "last.ckpt"
+    summary = {key: record.get(key) for key in ("status", "steps", "train_seconds")}
+    summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items()}
+    tracker.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
+
+
+def loggers_of_other_ranks(config: Config) -> list[Any]:
+    """As many loggers as rank 0 has, which write nothing, so that a callback need not ask for its rank."""
+    from lightning.pytorch.loggers.logger import DummyLogger
+
     logger = config.logger
-    if logger.kind == "none":
-        return Tracker()
+    return [DummyLogger() for _ in range(logger.uses("tensorboard") + len(logger.parts()) + logger.uses("wandb"))]
+
+
+def _custom(part: Part, run_dir: Path, public: Mapping[str, Any], alarm: Callable[[str], None]) -> Tracker:
+    from lightning.fabric.loggers import Logger
+
+    from rlrun.runs.lightning_tracker import LightningTracker
+
+    save_dir = None
+    with contextlib.suppress(ValueError):  # a built-in class has no signature
+        save_dir = inspect.signature(part.load()).parameters.get("save_dir")
+    if save_dir and save_dir.default is save_dir.empty and "_args_" not in part.kwargs:
+        part = dataclasses.replace(part, kwargs={"save_dir": str(run_dir), **part.kwargs})
+    logger: Any = part.build()
+    if not isinstance(logger, Logger):
+        raise UsageError(
+            f"{part.key}={part.id} gives a {type(logger).__name__}. It must be a lightning.pytorch.loggers.Logger."
+        )
+    return LightningTracker(logger, public, alarm)  # type: ignore[arg-type]
+
+
+def _wandb(logger: LoggerConfig, folder: RunFolder, public: Mapping[str, Any]) -> Tracker:
     from rlrun.runs.wandb_tracker import WandbTracker
 
+    address = _wandb_address(logger, folder)
     return WandbTracker(
         mode=logger.mode,
-        project=logger.project,
-        entity=logger.entity,
+        project=address["project"],
+        entity=address["entity"],
         tags=folder.secrets.hide(logger.tags),
-        group=logger.group,
+        group=logger.group and folder.secrets.scrub(logger.group),
         name=folder.secrets.scrub(logger.name or folder.path.name),
-        directory=Path(logger.dir) if logger.dir else folder.path,
-        run_id=folder.record["id"],
-        config=folder.public_config(config),
+        directory=Path(logger.dir).expanduser() if logger.dir else folder.path,
+        run_id=address["id"],
+        config=public,
         resumed=bool(folder.record["resumes"]),
+        job_type=address["job_type"],
     )
 
 
-def finish_tracking(config: Config, reporter: RunReporter, exit_code: int) -> None:
-    record, last = reporter.folder.record, reporter.folder.checkpoints / "last.ckpt"
-    summary = {key: record[key] for key in ("status", "steps", "train_seconds")}
-    summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items()}
-    reporter.tracker.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
+def _wandb_address(logger: LoggerConfig, folder: RunFolder) -> dict[str, Any]:
+    """Which wandb run this is. run.json keeps it, since a resume lacks the variables that a sweep agent set."""
+    record, variables = folder.record, os.environ
+    address = {"id": record.get("id", folder.path.name), "project": logger.project, "entity": logger.entity}
+    address["job_type"] = variables.get("WANDB_JOB_TYPE") or "train"
+    if not record["resumes"]:
+        address["id"] = variables.get("WANDB_RUN_ID") or address["id"]
+        if variables.get("WANDB_SWEEP_ID"):  # the sweep's project wins over the config's, as in wandb itself
+            address["project"] = variables.get("WANDB_PROJECT") or logger.project
+            address["entity"] = variables.get("WANDB_ENTITY") or logger.entity
+    elif "wandb" in record:
+        changed = record["resumes"][-1]["changes"]
+        address |= {key: value for key, value in record["wandb"].items() if f"logger.{key}" not in changed}
+    else:
+        address["entity"] = logger.entity or variables.get("WANDB_ENTITY")  # runs of the first release left it to wandb
+    folder.update(wandb=address)
+    return address

@@ -38,7 +38,7 @@ def make():
 
 
 def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*") if not path.is_symlink()}
 
 
 @pytest.fixture
@@ -57,7 +57,8 @@ def meddled(cli, tmp_path, monkeypatch):
 def test_a_run_whose_folder_became_anothers_stops_and_leaves_that_whole(meddled, train, tmp_path, logger):
     new = train(*TINY, "seed=1", f"logger={logger}").dir
     expected = {tmp_path / "run" / path.relative_to(new): data for path, data in contents(new).items()}
-    result = meddled(f"rm -r run && mv {new} run", "trainer.checkpoint_seconds=0", f"logger={logger}")
+    settled = "until ls run/wandb/*/*.wandb; do sleep 1; done; sleep 2; " * ("wandb" in logger)
+    result = meddled(f"{settled}rm -r run && mv {new} run", "trainer.checkpoint_seconds=0", f"logger={logger}")
     assert result.returncode == 3 and "was deleted or moved" in result.stderr and "Traceback" not in result.stderr
     assert contents(tmp_path / "run") == expected
 
@@ -126,6 +127,15 @@ def test_a_run_json_that_lacks_an_entry_is_refused_by_name(cli, tmp_path, record
     (tmp_path / "run.json").write_text(json.dumps({"format": 2, **record}))
     result = cli(command, tmp_path)
     assert result.returncode == 2 and f"{tmp_path}/run.json is damaged" in result.stderr
+
+
+def test_lightnings_own_slurm_checkpoint_is_ignored(train, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "train", "SLURM_JOB_ID": "7"}.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "hpc_ckpt_1.ckpt").write_bytes(b"another program's")
+    assert train(*TINY).status == "finished"
+    assert train(*TINY, "hydra.run.dir=.").status == "finished"
 
 
 def test_a_stale_handle_is_opened_again_and_other_errors_are_not(monkeypatch):

@@ -15,8 +15,10 @@ import psutil
 import pytest
 from PIL import Image
 
+from rlrun.config.compose import compose
 from rlrun.runs import wandb_tracker
 from rlrun.runs.wandb_tracker import WandbTracker, sync_command
+from rlrun.runs.wandb_worker import shortened
 from tests.runs.wandb_mock import KEY, MockServer, read_offline
 
 CONFIG = {"seed": 0, "optim": {"name": "lion", "lr": 1e-4}}
@@ -290,3 +292,46 @@ def test_a_training_run_and_its_resumption_reach_wandb_without_their_secret(trai
     assert (done.dir / "curve.png").read_bytes() in run.files.values()
     stored = b"".join(path.read_bytes() for path in done.dir.glob("wandb/**/*") if path.is_file())
     assert b"hunter2" not in server.traffic + stored
+
+
+TINY = ["total_steps=128", "env.num_envs=2", "algo.rollout_steps=32", "algo.epochs=1", "trainer.backend=torch"]
+
+
+def test_wandbs_variables_are_the_defaults(monkeypatch, tmp_path):
+    given = {"PROJECT": "2026", "ENTITY": "", "NAME": "cost ${x}", "RUN_GROUP": "g", "TAGS": "a, b", "DIR": "logs"}
+    for name, value in given.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    logger = compose([]).config.logger
+    assert (logger.project, logger.entity, logger.name, logger.group) == ("2026", None, "cost ${x}", "g")
+    assert logger.tags == ["a", "b"] and logger.dir == str(tmp_path / "logs")
+    logger = compose(["logger.project=rlrun", "logger.tags=[]"]).config.logger
+    assert logger.project == "rlrun" and logger.tags == []
+
+
+def test_a_run_that_a_sweep_agent_started_resumes_as_the_same_run(train, cli, tmp_path, server, key, monkeypatch):
+    def agent(project, run_id):
+        (tmp_path / "params.yaml").write_text(f"trial:\n  value: {run_id}\n")
+        given = {"PROJECT": project, "ENTITY": project + "-team", "RUN_ID": run_id, "SWEEP_ID": project + "-sweep"}
+        for name, value in (given | {"SWEEP_PARAM_PATH": str(tmp_path / "params.yaml"), "NAME": run_id}).items():
+            monkeypatch.setenv(f"WANDB_{name}", value)
+
+    agent("tuning", "first")
+    done = train(*TINY, "logger=wandb", "logger.project=ignored-by-wandb")
+    agent("other", "second")  # the worst that the shell of a resume could hold
+    assert cli("resume", done.dir, "total_steps=256").returncode == 0
+    assert list(server.runs) == ["first"]
+    run = server.runs["first"]
+    address = [run.info[name] for name in ("project", "entity", "sweep", "displayName")]
+    assert address == ["tuning", "tuning-team", "tuning-sweep", "first"]
+    assert run.summary["steps"] == 256 and run.config["trial"] == "first"
+
+
+def test_a_long_group_name_is_shortened_and_alerts_are_not_held_back(tmp_path, server, key):
+    tracker = start(tmp_path, [1], group="é" * 200)
+    for agent in ("a", "b"):
+        tracker.alert(FAULT | {"message": agent}, stop=False)
+    tracker.finish({}, 0, None)
+    run = server.runs["run1"]
+    assert run.info["groupName"].startswith("é" * 50) and len(run.info["groupName"].encode()) <= 128
+    assert shortened("x" * 200 + "a", 128) != shortened("x" * 200 + "b", 128) and shortened("x" * 128, 128) == "x" * 128
+    assert len(run.alerts) == 2 and run.alert_pauses == [1, 1]

@@ -144,7 +144,8 @@ class MockServer:
             run.info.update({key: value for key, value in variables.items() if value is not None})
             if variables.get("config"):
                 run.config = {key: item["value"] for key, item in json.loads(variables["config"]).items()}
-            project = {"id": "p", "name": run.info["project"], "entity": {"id": "e", "name": "team"}}
+            entity = {"id": "e", "name": run.info.get("entity") or "team"}
+            project = {"id": "p", "name": run.info["project"], "entity": entity}
             bucket = {"id": run_id, "name": run_id, "displayName": run.info.get("displayName")}
             bucket |= {"project": project, "historyLineCount": len(run.history)}
             return {"upsertBucket": {"bucket": bucket, "inserted": True}}
@@ -162,7 +163,8 @@ class MockServer:
                 "logLineCount": 0,
                 "wandbConfig": json.dumps({"t": 1}),
             }
-            return {"model": {"id": "p", "name": "p", "entity": {"id": "e", "name": "team"}, "bucket": bucket}}
+            entity = {"id": "e", "name": variables.get("entity") or "team"}
+            return {"model": {"id": "p", "name": "p", "entity": entity, "bucket": bucket}}
         if operation == "CreateRunFiles":
             base = f"{self.url}/upload/{variables['run']}"
             files = [{"name": name, "uploadUrl": f"{base}/{name}"} for name in variables["files"]]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rlrun.config.keys import Need, Section, key
-from rlrun.config.sections.logger import LoggerConfig as LoggerConfig
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:

@@ -1,0 +1,3 @@
+# Any Lightning logger: logger=custom logger.id=lightning.pytorch.loggers:CSVLogger
+kind: custom
+id: ""

@@ -1,0 +1,2 @@
+kind: tensorboard
+tensorboard: true
