@@ -39,6 +39,7 @@ def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Ru
         "fault": None,
         "resumes": [],
         "choices": composed.choices,
+        "seeded": composed.seeded,
         "command": shlex.join(["python", "-m", "rlrun", *map(composed.secrets.scrub, arguments)]),
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "versions": versions(),

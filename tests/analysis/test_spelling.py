@@ -58,21 +58,30 @@ def test_a_tie_to_the_seed_hides_the_seed_and_nothing_else(tmp_path, compare, li
     assert [group["n"] for group in compare()["groups"]] == [3, 3]
 
 
+def test_a_tie_in_a_config_file_and_through_a_variable(tmp_path, compare, train):
+    file = tmp_path / "mine.yaml"
+    file.write_text("gravity: ${seed}\nenv:\n  id: Pendulum-v1\n  kwargs:\n    g: ${gravity}\n")
+    runs = [train(f"--config={file}", f"seed={seed}", "total_steps=8", "algo.rollout_steps=2") for seed in (1, 2)]
+    assert runs[1].record["seeded"] == {"env.kwargs.g": "${seed}"}
+    assert [group["seeds"] for group in compare()["groups"]] == [[1, 2]]
+
+
 def test_metrics_from_info(tmp_path, compare):
-    def write(name, seed, metric):
+    def write(name, seed, keys):
         rows = [{"step": step, "train/return": 7, "eval/info/is_success": step / 2000} for step in (0, 1000)]
         final = {"mean_return": 7, "info": {"is_success": 0.25}}
-        write_run(tmp_path / name, 7, seed, keys={"eval.metric": metric}, rows=rows, eval=final)
+        write_run(tmp_path / name, 7, seed, keys=keys, rows=rows, eval=final)
 
     def outcome(*flags):
         result = compare(*flags)
         (group,) = result["groups"]
         return result["metric"], group["mean"], group["area"]
 
-    write("a", 0, "eval/info/is_success")
+    write("a", 0, {"eval.metric": "eval/info/is_success", "eval.mode": "min"})
+    assert "lower is better" in compare()["notes"][-1]
     assert outcome() == outcome("--metric", "eval.info.is_success") == ("eval.info.is_success", 0.25, 0.25)
     assert outcome("--metric", "eval/info/is_success") == ("eval/info/is_success", 0.5, 0.25)
-    write("b", 1, None)
+    write("b", 1, {})
     assert outcome() == ("eval.mean_return", 7, 7) and "differ in eval.metric" in compare()["notes"][-1]
 
 
