@@ -104,6 +104,9 @@ def references(section: Section, prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in vars(section).items():
         if isinstance(value, Section):
             yield from references(value, f"{prefix}{name}.")
+        elif prefix + name == "eval.env":  # under the keys that a user overrides to point to a file that has moved
+            for part, item in value.items():
+                yield from ((f"eval.env.{part}", text) for text in _references(item, part == "wrappers"))
         elif name != "init_from":  # a run's folder, which only the first start reads
             yield from ((prefix + name, text) for text in _references(value, rules(section)[name].path))
 

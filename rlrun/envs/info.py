@@ -2,13 +2,18 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rlrun.errors import did_you_mean
 from rlrun.guards.records import Record, Warn
 
-_COMBINE = {"sum": operator.add, "mean": operator.add, "min": min, "max": max}
+_COMBINE: dict[str, Callable[[float, float], float]] = {
+    "sum": operator.add,
+    "mean": operator.add,
+    "min": min,
+    "max": max,
+}
 # A key of env.log_info that so many episodes have lacked is taken to be a mistake.
 PATIENCE_EPISODES = 100
 NO_AGENT = ""

@@ -100,6 +100,15 @@ def test_the_evaluation_env_has_its_own_kwargs_and_wrappers(train, cli):
     assert "eval.env.kwargs.length=" in cli("eval", run.dir, "env.kwargs.length=9").stderr
 
 
+def test_a_moved_evaluation_wrapper_can_be_pointed_to(train, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.py").write_text("import gymnasium\ndef cut(env): return gymnasium.wrappers.TimeLimit(env, 2)")
+    run = train(*DRIFT, "eval.env.wrappers=[./old.py:cut]")
+    (tmp_path / "old.py").rename(tmp_path / "new.py")
+    assert "Point to it with eval.env.wrappers=" in cli("eval", run.dir).stderr
+    assert json.loads(cli("eval", run.dir, "eval.env.wrappers=[./new.py:cut]", "--json").stdout)["info"]["time"] == 2
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
