@@ -12,7 +12,7 @@ from rlrun.analysis.discover import Excluded, discover
 from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
 from rlrun.analysis.results import Result, Unusable, own_metric, read_result, unknown_metric
 from rlrun.analysis.settings import Settings, differing, labels, short_labels
-from rlrun.analysis.stats import across, can_permute, holm, p_value, permutation_p, same
+from rlrun.analysis.stats import across, can_permute, holm, permutation_p, same, welch_p
 
 
 def compare(
@@ -157,23 +157,22 @@ def _ceiling(runs: list[Result]) -> float | None:
 
 def _tested(rankings: list[Ranking]) -> list[Ranking]:
     """Fill in the pairs, with one correction over all tests of all envs."""
-    planned = []
+    pairs, tests = [], {}
     for ranking in rankings:
         for a, b in itertools.combinations([group for group in ranking.groups if group.seeds > 1], 2):
             # A ceiling hides differences. Areas show them, but only over the same span of steps.
             capped = ranking.at_ceiling(a) and ranking.at_ceiling(b)
-            planned.append((ranking, a, b, bool(capped and a.area and b.area and same_budget(a, b))))
-    count = sum(1 + with_area for *_, with_area in planned)
-    raw = []
-    for ranking, a, b, with_area in planned:
-        permuted = can_permute(a.samples("value"), b.samples("value"), count)
-        test = permutation_p if permuted else p_value
-        area_p = test(a.samples("area"), b.samples("area")) if with_area else None
-        raw.append((ranking, a, b, permuted, (test(a.samples("value"), b.samples("value")), area_p)))
-    adjusted = iter(holm([p for *_, tests in raw for p in tests if p is not None]))
-    for ranking, a, b, permuted, tests in raw:
-        p, area_p = (None if p is None else next(adjusted) for p in tests)
-        ranking.pairs.append(Pair(a, b, p, area_p, permuted))
+            for of in ("value", "area") if capped and a.area and b.area and same_budget(a, b) else ("value",):
+                tests[len(pairs), of] = a.samples(of), b.samples(of)
+            pairs.append((ranking, a, b))
+    raw = {name: permutation_p(*sides) for name, sides in tests.items() if can_permute(*sides, len(tests))}
+    permuted, others = set(raw), [name for name in tests if name not in raw]
+    raw |= zip(others, welch_p([tests[name] for name in others]), strict=True)
+    made = {name: p for name, p in raw.items() if p is not None}
+    adjusted = dict(zip(made, holm(list(made.values())), strict=True))
+    for index, (ranking, a, b) in enumerate(pairs):
+        p, area_p = adjusted.get((index, "value")), adjusted.get((index, "area"))
+        ranking.pairs.append(Pair(a, b, p, area_p, (index, "value") in permuted))
     return rankings
 
 

@@ -83,21 +83,30 @@ def _error(blocks: Blocks) -> tuple[float, float]:
     return total / len(blocks), float(1 / np.sum((errors / total) ** 4 / (sizes - 1)))
 
 
-def p_value(a: Blocks, b: Blocks) -> float | None:
+def welch_p(pairs: Sequence[tuple[Blocks, Blocks]]) -> list[float | None]:
     """Welch's two-sided test of equal means over the same blocks. None for one seed, or if all values are equal."""
-    from scipy.stats import ttest_ind_from_stats  # slow to import
+    results: list[float | None] = [None] * len(pairs)
+    summary, arguments = functools.cache(_as_one_sample), {}
+    for index, (a, b) in enumerate(pairs):
+        if min(map(len, [*a, *b])) > 1:
+            (mean_a, std_a, n_a), (mean_b, std_b, n_b) = (summary(tuple(map(tuple, side))) for side in (a, b))
+            if scale := max(std_a, std_b):  # dividing by it keeps the variances' squares within range
+                arguments[index] = ((mean_a - mean_b) / scale, std_a / scale, n_a, 0.0, std_b / scale, n_b)
+            elif not same(mean_a, mean_b):
+                results[index] = permutation_p(a, b)  # Welch's t is infinite here, however few the seeds
+    if arguments:
+        from scipy.stats import ttest_ind_from_stats  # slow to import
 
-    if min(map(len, [*a, *b])) == 1:
-        return None
-    mean_a, mean_b = (float(np.mean([np.mean(block) for block in blocks])) for blocks in (a, b))
-    (error_a, freedom_a), (error_b, freedom_b) = _error(a), _error(b)
-    if not (scale := max(error_a, error_b)):
-        # Welch's t is infinite here, however few the seeds.
-        return None if same(mean_a, mean_b) else permutation_p(a, b)
-    # Each side enters as the one sample that has its standard error and degrees of freedom.
-    one = ((mean_a - mean_b) / scale, error_a / scale * math.sqrt(freedom_a + 1), freedom_a + 1)
-    other = (0.0, error_b / scale * math.sqrt(freedom_b + 1), freedom_b + 1)
-    return float(ttest_ind_from_stats(*one, *other, equal_var=False).pvalue)
+        tests = ttest_ind_from_stats(*np.array(list(arguments.values())).T, equal_var=False)
+        for index, p in zip(arguments, tests.pvalue.tolist(), strict=True):
+            results[index] = p
+    return results
+
+
+def _as_one_sample(blocks: Blocks) -> tuple[float, float, float]:
+    """The mean, deviation and size of a sample with the blocks' standard error and degrees of freedom."""
+    error, freedom = _error(blocks)
+    return float(np.mean([np.mean(block) for block in blocks])), error * math.sqrt(freedom + 1), freedom + 1
 
 
 def assignments(a: Blocks, b: Blocks) -> int:

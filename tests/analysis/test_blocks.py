@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats as peer
 
-from rlrun.analysis.stats import across, p_value, permutation_p
+from rlrun.analysis.stats import across, permutation_p, welch_p
 from tests.analysis.fake_runs import write_group
 
 # Every run of the higher rate beats every run of the lower, though no two cells differ by Welch's test.
@@ -20,6 +20,10 @@ GRID = {
     (1e-4, 0.99): [150, 40, 95],
 }
 samples = st.lists(st.integers(-20, 20).map(float), min_size=2, max_size=5).filter(lambda values: len(set(values)) > 1)
+
+
+def p_value(a, b):
+    return welch_p([(a, b)])[0]
 
 
 @pytest.fixture

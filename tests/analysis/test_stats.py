@@ -9,10 +9,14 @@ from scipy import stats as peer
 from rlrun.analysis.comparison import rank
 from rlrun.analysis.curves import Curve, align
 from rlrun.analysis.results import FINAL_RETURN, read_result
-from rlrun.analysis.stats import estimate, holm, p_value
+from rlrun.analysis.stats import estimate, holm, welch_p
 from tests.analysis.fake_runs import OPTIMIZERS, write_run
 
 samples = st.lists(st.integers(-500, 500).map(float), min_size=2, max_size=12, unique=True)
+
+
+def p_value(a, b):
+    return welch_p([(a, b)])[0]
 
 
 def test_a_hand_worked_estimate():
