@@ -60,7 +60,7 @@ class RunFolder:
             )
         record = {"warnings": [], "resumes": [], "eval": None, "fault": None} | record
         for name, kind in _ENTRIES.items():
-            if not isinstance(record.get(name), kind):  # type: ignore[arg-type]
+            if not isinstance(record.get(name), kind):
                 raise UsageError(
                     f"{path / 'run.json'} is damaged: it has no valid {name!r}. Restore the file, or repeat the run "
                     f"with `python -m rlrun --config {path / 'config.yaml'}`."

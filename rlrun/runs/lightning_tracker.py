@@ -27,7 +27,8 @@ class LightningTracker(Tracker):
     """
 
     def __init__(self, logger: Logger, config: Mapping[str, Any], alarm: Callable[[str], None]) -> None:
-        rank_zero_only.rank = 0  # whatever SLURM_PROCID says, since only a run's first rank has trackers
+        # Whatever SLURM_PROCID says, since only a run's first rank has trackers.
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]
         self.logger = logger
         self.config = config
         self.step = 0
@@ -103,7 +104,7 @@ class LightningTracker(Tracker):
 class TrackerLogger(Logger):
     """How callbacks reach a tracker that is not Lightning's. `send` takes metrics, with their step if they have one."""
 
-    def __init__(self, name: str, send: Callable[[Mapping[str, Any]], None]) -> None:
+    def __init__(self, name: str, send: Callable[[Mapping[str, Any]], object]) -> None:
         super().__init__()
         self._name = name
         self._send = send
