@@ -37,7 +37,9 @@ def tagged(result, device):
 
 
 def moved(tensor, target):
-    return tensor if place(tensor) == target else tagged(tensor.clone(), target)
+    if place(tensor) == target:
+        return tensor
+    return tagged((tensor.data if nn.parameter.is_lazy(tensor) else tensor).clone(), target)
 
 
 class PretendCuda(TorchFunctionMode):

@@ -1,0 +1,54 @@
+"""What runs on the pretend GPU. A new model, algorithm or kind of env adds a line to CASES."""
+
+import shlex
+
+from tests import toys
+from tests.conftest import ROOT
+from tests.envs.external.programs import program
+
+STEPS = ["env.num_envs=2", "algo.rollout_steps=4", "algo.minibatch_size=8", "algo.epochs=1"]
+GRAPH = ["model=graph_attn", "model.embed_dim=8", "model.num_heads=2", "model.num_layers=1"]
+NODES = ["env.num_nodes=4", "env.num_envs=2", "env.num_starts=2", "algo.epochs=1"]
+GREEDY = ["algo=reinforce", "algo.baseline=greedy_rollout", "algo.baseline_every=1", "algo.baseline_instances=4"]
+AUXILIARY = ROOT / "examples" / "auxiliary_loss.py"
+NORMALIZED = ["model.normalize_obs=true", "algo.normalize_returns=true"]
+
+
+def custom(name, *kwargs):
+    return ["model=custom", f"model.id={ROOT}/tests/gpu/models.py:{name}", *(f"model.kwargs.{k}" for k in kwargs)]
+
+
+def example(name):
+    return f"env.id={ROOT}/examples/{name}"
+
+
+CASES = {
+    "ppo": ["algo=ppo", *STEPS],
+    "a2c, lion, discrete observations": ["algo=a2c", "optim=lion", "env.id=FrozenLake-v1", *STEPS],
+    "reinforce, hybrid": ["algo=reinforce", "optim=hybrid", *STEPS],
+    "continuous actions, normalizers": ["env=pendulum", *NORMALIZED, *STEPS],
+    "bfloat16": ["trainer.precision=bf16-mixed", *STEPS],
+    "custom model and optimizer": [*toys.model("Net"), *toys.optim("Pair"), *STEPS],
+    "a model that moves itself": [*custom("Placed", "moves=[itself]"), *STEPS],
+    "a model that moves its input": [*custom("Placed", "moves=[input]"), *STEPS],
+    "a lazy model that moves both": [*custom("Lazy"), *STEPS],
+    "a model with an LSTM": [*custom("Recurrent"), *STEPS],
+    "cnn": ["env=lamps", "model=cnn", *STEPS],
+    "a graph with masks": [*GRAPH, example("courier.py:Courier"), *STEPS],
+    "tsp": [*GRAPH, "env=tsp", *NODES],
+    "tsp, mlp": ["model=mlp", "env=tsp", *NODES],
+    "tsp, greedy baseline": [*GRAPH, "env=tsp", *GREEDY, *NODES, "env.num_starts=1"],
+    "cvrp, shared baseline": [*GRAPH, "env=cvrp", "algo=reinforce", "algo.baseline=starts_mean", *NODES],
+    "a user's problem": [*GRAPH, "env=problem", example("knapsack.py:Knapsack"), *NODES],
+    "pettingzoo": ["env=pettingzoo", "env.id=mpe2.simple_spread_v4:parallel_env", *STEPS],
+    "portfolio": ["env=portfolio", "env.days=40", "env.num_assets=2", "env.episode_days=4", *STEPS],
+    "external": ["env=external", f"env.command='{shlex.join(program('fine'))}'", *STEPS],
+    "a user's objective": [
+        "model=custom",
+        f"model.id={AUXILIARY}:Predictor",
+        f"algo.objective={AUXILIARY}:WithPrediction",
+        *STEPS,
+    ],
+    "a user's algorithm": ["algo=custom", f"algo.id={ROOT}/tests/gpu/models.py:Imitation", *STEPS[:2]],
+    "nash_md": ["env=preference", "algo=nash_md"],
+}
