@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.envs.spec import PolicySpec
+from rlrun.models.cudnn import allow_recurrent_training
 from rlrun.models.distributions import ActionHead, Distribution
 from rlrun.models.normalizer import Normalizer, Total
 
@@ -86,7 +87,9 @@ class Policy(nn.Module, ABC):
 
     def train(self, mode: bool = True) -> Self:
         """Stay in eval mode: dropout or batch statistics would change the policy between acting and updating."""
-        return super().train(False)
+        super().train(False)
+        allow_recurrent_training(self)
+        return self
 
     def autocast(self, like: Tensor) -> Any:
         return torch.autocast(like.device.type, torch.bfloat16) if self.mixed_precision else contextlib.nullcontext()

@@ -9,8 +9,9 @@ from rlrun.algos.objectives import Objective
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels import mirrored
+from rlrun.kernels.support import missing_support
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
@@ -18,13 +19,18 @@ from rlrun.optim.parameters import FlatParameters
 
 def choose_backend(config: Config, device: torch.device) -> str:
     asked, obstacle = config.trainer.backend, _obstacle(config, device)
-    if asked == "numba" and obstacle:
+    # Wider layers gain more from torch's threads than from the kernels, which use one.
+    wide = config.model.kind == "mlp" and not config.model.is_small
+    if asked == "torch" or (asked == "auto" and (obstacle or wide)):
+        return "torch"
+    if not obstacle and (lack := missing_support()):
+        if asked == "auto":
+            to_stderr(f"This release of numba cannot compile rlrun's kernels ({lack}), so the slower torch trains.")
+            return "torch"
+        obstacle = f"this release of numba ({lack})"
+    if obstacle:
         raise UsageError(f"trainer.backend=numba does not cover {obstacle}. Use trainer.backend=auto or torch.")
-    if asked == "auto":
-        # Wider layers gain more from torch's threads than from the kernels, which use one.
-        wide = config.model.kind == "mlp" and not config.model.is_small
-        return "torch" if obstacle or wide else "numba"
-    return asked
+    return "numba"
 
 
 def _obstacle(config: Config, device: torch.device) -> str | None:
@@ -58,6 +64,6 @@ def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Obj
 
 def make_actor(name: str, policy: Policy) -> Actor:
     """For evaluating a stored run with the arithmetic that it was trained with."""
-    if name == "torch" or mirrored.changed(mirrored.HEAD):
+    if name == "torch" or mirrored.changed(mirrored.HEAD) or missing_support():
         return TorchActor(policy)
     return make_backend(name, policy, FlatParameters(policy), Objective())

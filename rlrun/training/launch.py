@@ -11,6 +11,7 @@ from typing import Any
 
 from rlrun.config.compose import Composed
 from rlrun.config.pairings import pairing_hints
+from rlrun.config.platforms import check_platform
 from rlrun.config.schema import Config
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
@@ -27,6 +28,7 @@ from rlrun.training.run import run
 def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Run:
     """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
     config: Config = with_absolute_paths(composed.config)
+    check_platform(config)
     env = config.env.label.rpartition(":")[2]
     record = {
         "format": FORMAT,
@@ -57,6 +59,7 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
     with RunFolder.open(path).locked():
         folder, notices = RunFolder.open(path), list[str]()  # read again, now that no one else writes it
         config = stored_config(folder, overrides, notices.append)
+        check_platform(config)
         changes = resume_changes(folder, config, overrides)
         notices += [_described(key, change, config) for key, change in changes.items()]
         # A run that was asked to stop early goes on only once it is given another end.

@@ -33,7 +33,9 @@ class ConfiguredModels:
         build = pkgutil.resolve_name(config.env.policy_builder or config.model.builder)
         policy: Policy = build(config.model, spec, config.algo.has_critic if critic is None else critic)
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
-            policy({leaf: torch.as_tensor(zeros) for leaf, zeros in spec.observations.zeros(2).items()}, None)
+            device = next(policy.network.parameters()).device  # a user's model may have moved itself
+            zeros = spec.observations.zeros(2)
+            policy.to(device)({leaf: torch.as_tensor(zeros[leaf], device=device) for leaf in zeros}, None)
         return policy
 
 

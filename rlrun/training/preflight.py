@@ -29,7 +29,7 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> None:
             for name, learner in module.learners.items():
                 twin = build_policy(config, name, learner.policy.spec)
                 twin.load_state_dict(learner.policy.state_dict())
-                twins[name] = TorchActor(twin)
+                twins[name] = TorchActor(twin.to(next(learner.policy.parameters()).device))
                 _try_shapes(twins[name])
                 for updater in learner.updaters:
                     for record in optimizer_records(updater.stepper, learner.policy.spec.who):
@@ -80,7 +80,9 @@ def _outputs(actor: TorchActor, batch: Batch) -> tuple[torch.Tensor, torch.Tenso
     """The log-probabilities, and the sum of all other outputs."""
     distribution, values, extras = actor.decide(batch.take(np.arange(len(batch))))
     others = [output.sum() for output in (values, *extras.values()) if output is not None]
-    return distribution.log_prob(torch.as_tensor(batch.actions)), torch.stack(others).sum() if others else None
+    return distribution.log_prob(torch.as_tensor(batch.actions, device=actor.device)), torch.stack(
+        others
+    ).sum() if others else None
 
 
 def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:

@@ -79,10 +79,13 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_pr
         from rlrun.training.distributed import lead_ranks
         from rlrun.training.hardware import choose_hardware
         from rlrun.training.rank_runner import RankRunner
+        from rlrun.training.surroundings import surroundings_records
 
     folder, hardware = reporter.folder, choose_hardware(config)
     folder.update(hardware=dataclasses.asdict(hardware) | {"devices": config.trainer.devices})
     reporter.say(opening(config, hardware))
+    for record in surroundings_records(config, hardware):
+        reporter.warn(record)
     with lead_ranks(config.trainer.devices, hardware, (config, hardware, folder.path)) as ranks:
         runner = RankRunner(config, hardware, folder, reporter, ranks)
         try:

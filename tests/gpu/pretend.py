@@ -32,7 +32,8 @@ def place(tensor):
 def tagged(result, device):
     if device != CPU:
         for tensor in tensors_in(result):
-            tensor.untyped_storage().pretend_device = device
+            with torch._C.DisableTorchFunction():
+                tensor.untyped_storage().pretend_device = device
     return result
 
 
