@@ -157,7 +157,7 @@ def _ceiling(runs: list[Result]) -> float | None:
 
 def _tested(rankings: list[Ranking]) -> list[Ranking]:
     """Fill in the pairs, with one correction over all tests of all envs."""
-    pairs, tests = [], {}
+    pairs, tests = list[tuple[Ranking, Group, Group]](), {}
     for ranking in rankings:
         for a, b in itertools.combinations([group for group in ranking.groups if group.seeds > 1], 2):
             # A ceiling hides differences. Areas show them, but only over the same span of steps.
