@@ -108,6 +108,7 @@ def test_a_run_that_faults_is_finalised_as_failed(train):
     assert run.status == "failed" and diary(run.dir, "finalize") == [["failed"]]
 
 
+@pytest.mark.slow
 def test_a_resume_may_choose_other_loggers_and_needs_no_file_of_one_that_it_drops(train, cli, tmp_path):
     run = train(*TINY, "logger=custom", DIARY)
     (tmp_path / "mine.py").unlink()

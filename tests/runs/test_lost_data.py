@@ -69,6 +69,7 @@ def test_a_run_whose_folder_is_gone_stops_and_does_not_make_it_again(meddled, tm
     assert not list(tmp_path.glob("run/[!.]*"))
 
 
+@pytest.mark.slow
 def test_a_run_that_was_moved_while_live_resumes_in_its_new_place(meddled, cli):
     assert meddled("test -e moved || mv run moved").returncode == 3
     assert cli("resume", "moved").returncode == 0
@@ -163,6 +164,7 @@ def test_a_hangup_counts_as_sigterm_except_under_nohup(before, received):
         signal.signal(signal.SIGHUP, previous)
 
 
+@pytest.mark.slow
 def test_a_run_whose_terminal_closes_saves(spawn, tmp_path):
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "env": os.environ | {"TERM": "xterm"}}

@@ -28,6 +28,7 @@ def test_a_hangup_saves_the_jobs(bench):
     assert sweep.wait(120) == 143 and bench.statuses() == ["interrupted"]
 
 
+@pytest.mark.slow
 def test_under_nohup_a_sweep_goes_on(bench):
     sweep = bench.spawn("env.kwargs.do=slow", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
     bench.wait_until(bench.notes)
@@ -47,7 +48,7 @@ def test_a_sweep_whose_folder_was_deleted_stops_and_leaves_the_next_one_whole(be
     assert bench.statuses() == ["finished"] and len(bench.notes()) == 2
 
 
-@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+@pytest.mark.parametrize("launcher", ["basic", pytest.param("submitit_local", marks=pytest.mark.slow)])
 def test_stale_handles_on_its_files_do_not_end_a_sweep(bench, monkeypatch, launcher):
     pytest.importorskip("submitit")
     monkeypatch.setattr(files, "STALE_PAUSES", (0, 0))
