@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -29,13 +29,24 @@ sys.meta_path.insert(0, MovedModules())
 # The imports are late so that `rlrun --help` and config errors need not wait for torch.
 
 
-def train(overrides: Sequence[str] = ()) -> "Run":
-    """Train in this process. A bad config raises UsageError; a guard's stop returns a `failed` run."""
+def train(
+    overrides: Sequence[str] | Mapping[str, Any] = (),
+    *,
+    env: Any = None,
+    model: Any = None,
+    callbacks: Sequence[Any] | None = None,
+) -> "Run":
+    """Train in this process. A bad config raises UsageError; a guard's stop returns a `failed` run.
+
+    `overrides` are a list like ["algo=a2c"], or a mapping of settings whose values may be Python objects.
+    `env` is a class or a function that builds an env, `model` an nn.Module's class, and `callbacks` are Lightning's.
+    """
     from rlrun.cli.train import train_in_process
 
     if isinstance(overrides, str):
         raise UsageError(f"Give the overrides as a list, such as {overrides.split()}.")
-    return train_in_process(list(overrides))
+    objects = {"env": env, "model": model, "trainer.callbacks": callbacks}
+    return train_in_process(overrides, {key: value for key, value in objects.items() if value is not None})
 
 
 def load_policy(

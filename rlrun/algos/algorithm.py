@@ -87,6 +87,13 @@ class Algorithm(ABC):
         """Also called without an instance, to use a stored run."""
         return models.policy(spec)
 
+    def tensor(self, array: np.ndarray) -> torch.Tensor:
+        """On the policy's device."""
+        return torch.as_tensor(array, device=self.setup.device)
+
+    def tensors(self, arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+        return {name: self.tensor(array) for name, array in arrays.items()}
+
     def refresh(self) -> None:
         """Called before each rollout."""
         self.actor.refresh()

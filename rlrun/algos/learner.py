@@ -6,20 +6,22 @@ from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.part_state import PartState
 from rlrun.collect.rollout import Rollout
 from rlrun.guards.records import Fault, Record
+from rlrun.optim.schedules import Schedule
 
 
 class Learner:
     """Schedules the algorithm's optimizers, undoes an iteration that fails, and keeps its state."""
 
-    def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
-        self.algorithm, self.setup = algorithm, setup
+    def __init__(self, algorithm: Algorithm, setup: Setup, schedule: Schedule) -> None:
+        self.algorithm, self.setup, self.schedule = algorithm, setup, schedule
         self.policy, self.updaters = setup.policy, setup.updaters
         lent = [*vars(setup).values(), setup, setup.spec, algorithm.actor, *self.updaters]
         self.state = PartState(algorithm, setup.device, lent)
 
-    def learn(self, rollout: Rollout, rate_factor: float) -> dict[str, float]:
+    def learn(self, rollout: Rollout) -> dict[str, float]:
         """Returns this iteration's metrics."""
-        rates = [updater.stepper.set_rate(rate_factor) for updater in self.updaters]
+        factor = self.schedule.factor(self.setup.progress.iterations, self.setup.progress.steps)
+        rates = [updater.stepper.set_rate(factor) for updater in self.updaters]
         try:
             metrics = dict(self.algorithm.learn(rollout) or {})
             for position, updater in enumerate(self.updaters):

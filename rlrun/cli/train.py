@@ -1,9 +1,15 @@
 """`rlrun [OVERRIDES]`: train one run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rlrun.cli.common import SWEEP_FLAGS, print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import compose_arguments, config_parser
+from rlrun.config.compose import finish
+from rlrun.config.draft import Drafter
+from rlrun.config.groups import GROUPS
+from rlrun.config.overrides import literal
+from rlrun.config.python_settings import plain_settings
 from rlrun.errors import UsageError
 from rlrun.runs.run import Run
 
@@ -24,10 +30,22 @@ def report(run: Run, as_json: bool) -> int:
     return run.exit_code
 
 
-def train_in_process(argv: Sequence[str]) -> Run:
+def train_in_process(given: Sequence[str] | Mapping[str, Any], objects: Mapping[str, Any]) -> Run:
+    """`objects` are further settings, by key."""
     from rlrun.training.launch import start
 
+    argv, settings = ([], plain_settings(given)) if isinstance(given, Mapping) else (list(given), {})
     if any(flag in argv for flag in SWEEP_FLAGS):
         raise UsageError("rlrun.train trains one run. Call it in a loop, or sweep with `python -m rlrun -m`.")
-    args = config_parser("", "Train one run.").parse_intermixed_args(argv)
-    return start(compose_arguments(args), argv, own_process=False)
+    further = plain_settings(objects)
+    for key in sorted(further.keys() & {*settings, *(line.partition("=")[0] for line in argv)}):
+        if key not in GROUPS:
+            raise UsageError(f"{key} is given twice: among the settings, and as an argument of rlrun.train.")
+    lines = [f"{key}={literal(value)}" for key, value in further.items()]
+    if isinstance(given, Mapping):
+        drafter = Drafter(settings=settings)
+        composed = finish(drafter, drafter.draft(lines))
+        argv = [f"{key}={literal(value)}" for key, value in settings.items()]
+    else:
+        composed = compose_arguments(config_parser("", "Train one run.").parse_intermixed_args([*argv, *lines]))
+    return start(composed, [*argv, *lines], own_process=False)

@@ -53,11 +53,16 @@ class Draft:
 class Drafter:
     """Hydra reads the files once for each choice of options, however many sets of values are laid over them."""
 
-    def __init__(self, config_dirs: Sequence[Path] = (), primary: Path | None = None) -> None:
+    def __init__(
+        self, config_dirs: Sequence[Path] = (), primary: Path | None = None, settings: Tree | None = None
+    ) -> None:
+        """`settings` count as a file of settings does, where there is no `primary`."""
         setup_globals()
         with as_usage_errors():
             groups = {*GROUPS, *(path.name for folder in config_dirs for path in folder.glob("*/") if path.is_dir())}
-            self.file = file = SettingsFile.read(primary, frozenset(groups)) if primary else SettingsFile()
+            self.file = file = (
+                SettingsFile.read(primary, frozenset(groups)) if primary else SettingsFile.of(settings or {})
+            )
             alone = primary if file.has_defaults_list or file.is_stored_run else None
             self.loader = Loader(config_dirs, alone, completes=file.has_defaults_list)
         self._home = primary.parent if primary and file.has_defaults_list else None

@@ -1,6 +1,7 @@
 """Reading Hydra overrides."""
 
 import copy
+import dataclasses
 import functools
 import re
 import typing
@@ -31,7 +32,7 @@ def holds_text(key: str) -> bool:
     if not name or group not in hints:
         return hints.get(key) in (str, str | None)
     classes = KINDS[group].values() if group in KINDS else [hints[group]]
-    found = {typing.get_type_hints(cls).get(name) for cls in classes} - {None}
+    found = {typing.get_type_hints(cls).get(name) for cls in classes if dataclasses.is_dataclass(cls)} - {None}
     return bool(found) and found <= {str, str | None, list[str]}
 
 

@@ -1,6 +1,7 @@
 """The whole config, and which dataclass each kind of each group uses."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from rlrun.config.keys import Option, Section, key
 from rlrun.config.registry import domains
@@ -48,4 +49,7 @@ class Config(Section):
     total_steps: int = key(200_000, "Env steps over all copies and ranks; for routing, decisions.", low=1)
     init_from: str | None = key(
         None, "A run folder, or a `.ckpt` file, whose weights this run starts from.", path=True, folder=True
+    )
+    per_policy: dict[str, Any] = key(
+        {}, "Keys of `optim` and `algo` for single policies, as in `per_policy.controller.optim.lr=1e-4`."
     )

@@ -34,6 +34,11 @@ class SettingsFile:
             return cls(has_defaults_list=True, searchpath=hydra.get("searchpath") if isinstance(hydra, dict) else None)
         if all(isinstance(settings.get(group), dict) and "kind" in settings[group] for group in (*REQUIRED, "logger")):
             return cls(is_stored_run=True)
+        return cls.of(settings, groups)
+
+    @classmethod
+    def of(cls, settings: Tree, groups: frozenset[str] = frozenset(GROUPS)) -> "SettingsFile":
+        """Plain settings."""
         file = cls()
         for name, value in settings.items():
             file._add(str(name), value, groups)

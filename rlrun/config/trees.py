@@ -21,6 +21,17 @@ def merged(base: Any, newer: Any) -> Any:
     }
 
 
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
 def assign(tree: Tree, key: str, value: Any) -> None:
     """Set a dotted key, making the mappings on its way."""
     node, name = _parent(tree, key)

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from rlrun.config import objects
 from rlrun.config.keys import Section, rules
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError, did_you_mean, install_hint
@@ -30,6 +31,8 @@ def split_reference(reference: str) -> tuple[str, str]:
 def load_object(reference: str, key: str) -> Callable[..., Any]:
     """The class or function named by `package.module:Name` or `./file.py:Name`, the value of `key`."""
     place, name = split_reference(reference)
+    if place == objects.PLACE:
+        return objects.look_up(name, key)
     if not name and not place.endswith(".py"):
         place, _, name = reference.rpartition(".")
     if not place or not name:

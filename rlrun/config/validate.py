@@ -11,6 +11,7 @@ from typing import Any
 from rlrun.config.keys import Rule, rules
 from rlrun.config.pairings import check_pairings
 from rlrun.config.schema import KINDS, Config
+from rlrun.config.trees import flatten
 from rlrun.errors import UsageError, did_you_mean, nearest
 
 MAX_ITEMS = 1_000
@@ -54,17 +55,6 @@ def defaults(raw: Mapping[str, Any]) -> dict[str, Any]:
     """The schema's default of every key that applies to the kinds chosen in `raw`."""
     sections = {name: cls() for name, cls in _section_classes(raw).items()}
     return dataclasses.asdict(Config(**sections))
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as dotted keys."""
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{name}."))
-        else:
-            flat[f"{prefix}{name}"] = value
-    return flat
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Building one env from its id, arguments and wrappers."""
 
 import contextlib
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
 from rlrun.errors import UsageError, did_you_mean, install_hint
@@ -24,6 +26,7 @@ class EnvFactory:
     render: bool = False
     # What `id` stood for in the main process, when a worker could not find it by name.
     resolved: Any = None
+    objects: bytes = b""  # those of a notebook that the settings name
 
     def portable(self) -> "EnvFactory":
         """A factory that also works in another process, for envs registered or defined in a script."""
@@ -33,9 +36,11 @@ class EnvFactory:
             source = self._source()
         if self.id.startswith("__main__:"):
             resolved = source
-        return EnvFactory(self.id, self.kwargs, self.wrappers, self.agents, self.render, resolved)
+        return dataclasses.replace(self, resolved=resolved, objects=for_another_process(self))
 
     def __call__(self) -> Any:
+        if self.objects:
+            adopt(self.objects)
         with self._building():
             env = self._build()
             self._check_kind(env)

@@ -14,6 +14,7 @@ from rlrun.algos.objectives import Objective
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.terms import term_with_bad_gradient
 from rlrun.collect.rollout import Batch
+from rlrun.config.per_policy import policy_configs
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.envs.group import FaultPolicy
 from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_records
@@ -89,8 +90,8 @@ def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) ->
         return Replay(False, "The model's parameters are no longer those of the run, so its weights do not fit.")
     policy.load_state_dict(bundle["weights"])
     policy.mixed_precision = saved.config.trainer.precision == "bf16-mixed"
-    stepper = build_stepper(saved.config.optim, policy)
-    algo = saved.config.algo
+    config = policy_configs(saved.config, {name: spec.agents for name, spec in saved.specs.items()})[name]
+    stepper, algo = build_stepper(config.optim, policy), config.algo
     objective = build_objective(algo) if isinstance(algo, PolicyGradientAlgo) else Objective()
     backend = TorchBackend(policy, stepper.flat, objective)
     try:

@@ -2,11 +2,12 @@
 
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 import numpy as np
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rlrun.collect.actor import TorchActor
 from rlrun.envs.group import given_mask
@@ -37,7 +38,17 @@ class TrainedPolicy:
 
         With several agents, `obs`, `mask` and the result are mappings by agent.
         """
-        act = functools.partial(self._act, deterministic=deterministic)
+        return self._each_agent(functools.partial(self._act_once, deterministic=deterministic), obs, mask)
+
+    def act_batch(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        """Actions [B, ...] for B observations, in one pass of the network.
+
+        `obs` is a list of observations, or batched as a Gymnasium vector env gives it. `mask` is [B, choices].
+        With several agents, all three are mappings by agent.
+        """
+        return self._each_agent(functools.partial(self._act_batch, deterministic=deterministic), obs, mask)
+
+    def _each_agent(self, act: Callable[[TorchActor, Any, Any], Any], obs: Any, mask: Any) -> Any:
         if not self._by_agent:
             return act(self._sole, obs, mask)
         if not isinstance(obs, Mapping) or any(str(agent) not in self._by_agent for agent in obs):
@@ -52,19 +63,37 @@ class TrainedPolicy:
                 raise ValueError(f"Agent {agent}: {error}") from None
         return actions
 
-    def _act(self, actor: TorchActor, obs: Any, mask: Any, deterministic: bool) -> Any:
+    def _act_once(self, actor: TorchActor, obs: Any, mask: Any, deterministic: bool) -> Any:
+        return self._act(actor, [obs], [mask], deterministic)[0]
+
+    def _act_batch(self, actor: TorchActor, obs: Any, mask: Any, deterministic: bool) -> Any:
         spec = actor.policy.spec
-        buffer = StepBuffer(spec, 1, check=True)
         try:
-            own = given_mask(obs, None)
-            if mask is not None and own is not None and spec.actions.num_choices:
-                mask = spec.actions.read_mask(mask) & spec.actions.read_mask(own)
-            buffer.write(0, obs, own if mask is None else mask)
-            buffer.verify(0)
-        except EnvError as error:
-            raise ValueError(f"Cannot act: {error.message.replace('the environment returned', 'got')}") from None
-        noise = None if deterministic else spec.actions.noise(self._rng, 1)
+            rows = obs if isinstance(obs, list) else list(iterate(batch_space(spec.observation_space), obs))
+        except (TypeError, ValueError, KeyError) as error:
+            raise ValueError(f"Cannot act: that is no batch of {spec.observation_space} ({error}).") from None
+        masks = [None] * len(rows) if mask is None else list(mask)
+        if not rows or len(masks) != len(rows):
+            raise ValueError(f"Cannot act on {len(rows)} observations with {len(masks)} masks.")
+        actions = self._act(actor, rows, masks, deterministic)
+        return concatenate(spec.action_space, actions, create_empty_array(spec.action_space, len(rows)))
+
+    def _act(self, actor: TorchActor, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool) -> Any:
+        spec = actor.policy.spec
+        buffer = StepBuffer(spec, len(rows), check=True)
+        for row, (obs, mask) in enumerate(zip(rows, masks, strict=True)):
+            try:
+                own = given_mask(obs, None)
+                if mask is not None and own is not None and spec.actions.num_choices:
+                    mask = spec.actions.read_mask(mask) & spec.actions.read_mask(own)
+                buffer.write(row, obs, own if mask is None else mask)
+                buffer.verify(row)
+            except EnvError as error:
+                where = f" on row {row}" if len(rows) > 1 else ""
+                cause = error.message.replace("the environment returned", "got")
+                raise ValueError(f"Cannot act{where}: {cause}") from None
+        noise = None if deterministic else spec.actions.noise(self._rng, len(rows))
         actions, log_probs, _ = actor.act(buffer.obs, buffer.mask, noise)
         if not np.isfinite(log_probs).all():
             raise ValueError("Cannot act: the model's output is not finite for this observation.")
-        return spec.actions.for_env(actions)[0]
+        return spec.actions.for_env(actions)

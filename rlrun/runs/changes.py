@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rlrun.config.objects import PLACE
 from rlrun.config.overrides import parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED
@@ -25,6 +26,7 @@ CHANGEABLE = (
     "trainer.stop_at trainer.keep_every env.log_info env.log_info.*",
     "algo.rollout_steps algo.max_episode_steps algo.minibatch_size algo.epochs algo.gamma algo.gae_lambda",
     "algo.clip_range algo.target_kl algo.entropy_coef algo.value_coef algo.normalize_advantages",
+    "per_policy.*.optim.lr per_policy.*.algo.entropy_coef",
     "algo.mixture algo.kl_coef env.vectorization env.timeout env.show_output",
 )
 
@@ -44,6 +46,7 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
         if not asked or secret or value == before or {} in (before, value):
             continue
         moved = _named(before) == _named(value) if key in files else _only_paths_moved(before, value)
+        moved = moved or f"{PLACE}:" in str(before)  # a Python object, now saved in a file
         if not (moved or any(fnmatch.fnmatch(key, pattern) for line in CHANGEABLE for pattern in line.split())):
             raise UsageError(
                 folder.secrets.scrub(f"{key} cannot change from {before} to {value} on resume. ")

@@ -12,6 +12,7 @@ from rlrun.algos.checked_estimator import CheckedEstimator
 from rlrun.algos.estimators import ScaledRewards
 from rlrun.algos.objectives import Minibatch, Objective
 from rlrun.algos.policy_gradient import Passes, PolicyGradient
+from rlrun.config.objects import Ready
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.sections.algo import AlgoConfig, PolicyGradientAlgo
 from rlrun.config.user_code import check_arguments
@@ -81,7 +82,7 @@ def _build(part: Part, settings: Mapping[str, Any], arguments: int) -> Any:
     for name in settings.keys() & part.kwargs.keys():
         raise UsageError(f"Set algo.{name}, not {name} among the arguments of {part.key}.")
     named = {name: value for name, value in settings.items() if name in inspect.signature(factory).parameters}
-    if not isinstance(factory, type):
+    if not isinstance(factory, type | Ready):
         kwargs = instantiated(part.kwargs, part.key) | named
         check_arguments(factory, arguments, kwargs, part.key)
         return functools.partial(factory, **kwargs)

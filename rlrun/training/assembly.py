@@ -8,34 +8,38 @@ from torch import nn
 from rlrun.algos.algorithm import Progress, Setup
 from rlrun.algos.learner import Learner
 from rlrun.algos.updater import Updater
+from rlrun.config.per_policy import policy_configs
+from rlrun.config.schema import Config
 from rlrun.guards.records import Record
 from rlrun.guards.updates import UpdateGuard
 from rlrun.optim.schedules import Schedule
 from rlrun.seeding import derive_seed, generator, own_globals
 from rlrun.training.hardware import Hardware
 from rlrun.training.module import RLModule
-from rlrun.training.optimizers import build_stepper
+from rlrun.training.optimizers import build_stepper, check_parts
 from rlrun.training.policies import ConfiguredModels, build_policy
 from rlrun.training.tasks.task import Task
 
 
 def assemble(task: Task, hardware: Hardware) -> RLModule:
-    config, optim = task.config, task.config.optim
-    progress = Progress(config.total_steps)
-    learners = {name: _learner(task, name, hardware, progress) for name in task.specs}
+    progress = Progress(task.config.total_steps)
+    configs = policy_configs(task.config, {name: spec.agents for name, spec in task.specs.items()})
+    learners = {name: _learner(task, config, name, hardware, progress) for name, config in configs.items()}
+    steppers = [(updater.name, updater.stepper) for learner in learners.values() for updater in learner.updaters]
+    for config in configs.values():
+        check_parts(config.optim, steppers)
     collector = task.collector({name: learner.algorithm for name, learner in learners.items()})
-    schedule = Schedule(optim.schedule, config.total_steps, optim.warmup_iterations, optim.decay_start)
-    return RLModule(task, learners, collector, schedule, progress, task.ranks)
+    return RLModule(task, learners, collector, progress, task.ranks)
 
 
-def _learner(task: Task, name: str, hardware: Hardware, progress: Progress) -> Learner:
-    config, ranks, spec = task.config, task.ranks, task.specs[name]
+def _learner(task: Task, config: Config, name: str, hardware: Hardware, progress: Progress) -> Learner:
+    optim, ranks, spec = config.optim, task.ranks, task.specs[name]
     device = hardware.device(ranks.rank)
     policy = build_policy(config, name, spec).to(device)
     policy.mixed_precision = config.trainer.precision == "bf16-mixed"
 
     def make_updater(module: nn.Module, label: str, lr: float | None) -> Updater:
-        stepper = build_stepper(config.optim if lr is None else dataclasses.replace(config.optim, lr=lr), module)
+        stepper = build_stepper(optim if lr is None else dataclasses.replace(optim, lr=lr), module, label)
         guards = config.guards
         guard = UpdateGuard(stepper.flat, guards.max_skipped_updates, spec.who, task.warn) if guards.enabled else None
         return Updater(label, stepper, guard, policy, ranks)
@@ -58,4 +62,5 @@ def _learner(task: Task, name: str, hardware: Hardware, progress: Progress) -> L
         message = "the algorithm takes no optimizer from rlrun, so the optim keys and the guards of updates do nothing."
         hint = "Call setup.optimizer(module) in its __init__, and .minimize(loss) on the result."
         task.warn(Record("optimizer_unused", message, hint, "algorithm", agent=spec.who))
-    return Learner(algorithm, setup)
+    schedule = Schedule(optim.schedule, config.total_steps, optim.warmup_iterations, optim.decay_start)
+    return Learner(algorithm, setup, schedule)

@@ -57,7 +57,7 @@ def check(config: Config) -> Findings:
             for name, rollout in task.probe(
                 {name: module.algorithm(name) for name in module.learners}, TRAINING_STEPS
             ).items():
-                module.learners[name].learn(rollout, 1.0)
+                module.learners[name].learn(rollout)
             for record in unused_hooks(build_callbacks(config.trainer.callbacks)):
                 reporter.warn(record)
         except Fault as fault:

@@ -17,6 +17,7 @@ import torch
 from torch import distributed
 
 from rlrun.algos.ranks import Ranks
+from rlrun.config.objects import for_another_process
 from rlrun.guards.records import Fault, Record
 from rlrun.training.hardware import Hardware
 
@@ -131,6 +132,6 @@ def _start(rank: int, size: int, rendezvous: Path, job: Any) -> tuple[subprocess
     os.close(theirs)
     assert child.stdin
     # Through a pipe, since the config may hold secrets that no file or command line should.
-    pickle.dump(job, child.stdin)
+    pickle.dump((job, for_another_process(job)), child.stdin)
     child.stdin.flush()
     return child, ready

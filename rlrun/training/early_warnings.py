@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.collect.rollout import Rollout
+from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
 from rlrun.guards.records import Record
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
@@ -18,9 +19,12 @@ SAMPLED_DECISIONS = 256
 class EarlyWarnings:
     def __init__(self, config: Config, module: RLModule) -> None:
         self.module = module
-        entropy_coef = getattr(config.algo, "entropy_coef", 0.0)
-        settings = WatchedSettings(config.total_steps, config.optim.lr, entropy_coef, config.algo.gamma)
-        self.policies = {name: PolicyWatcher(settings, item.policy.spec.who) for name, item in module.learners.items()}
+        specs = {name: learner.policy.spec for name, learner in module.learners.items()}
+        self.policies = {}
+        for name, own in policy_configs(config, {name: spec.agents for name, spec in specs.items()}).items():
+            entropy_coef = getattr(own.algo, "entropy_coef", 0.0)
+            settings = WatchedSettings(own.total_steps, own.optim.lr, entropy_coef, own.algo.gamma)
+            self.policies[name] = PolicyWatcher(settings, specs[name].who)
         self.env = EnvWatcher()
 
     def review(self, window: Window, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
@@ -33,7 +37,7 @@ class EarlyWarnings:
         for name, rollout in module.latest.rollouts.items():
             if rollout.valid.any():
                 yield from self._review_policy(name, rollout, dict(signals[name]), improved)
-        last = module.steps >= module.schedule.total_steps
+        last = module.steps >= module.progress.total_steps
         yield from self.env.review(module.steps, window.episodes, module.collector.longest_episode(), last)
 
     def _review_policy(

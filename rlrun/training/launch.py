@@ -12,6 +12,7 @@ from typing import Any
 from rlrun.config.compose import Composed
 from rlrun.config.pairings import pairing_hints
 from rlrun.config.platforms import check_platform
+from rlrun.config.python_settings import objects_notice
 from rlrun.config.schema import Config
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
@@ -52,7 +53,7 @@ def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Ru
         record["files"] = file_records(config, folder.path)
         folder.write_config(config)
         folder.update(**record)
-        return run(config, folder, [*composed.notices, *pairing_hints(config)], own_process)
+        return run(config, folder, [*composed.notices, *pairing_hints(config), *objects_notice(config)], own_process)
 
 
 def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:

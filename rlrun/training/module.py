@@ -14,7 +14,6 @@ from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collected, Collector
 from rlrun.envs.group import EnvGroup
 from rlrun.models.policy import Policy
-from rlrun.optim.schedules import Schedule
 from rlrun.seeding import global_state, set_global_state
 from rlrun.training.policies import load_weights
 from rlrun.training.tasks.task import Task
@@ -35,7 +34,6 @@ class RLModule(lightning.LightningModule):
         task: Task,
         learners: Mapping[str, Learner],
         collector: Collector,
-        schedule: Schedule,
         progress: Progress,
         ranks: Ranks,
     ) -> None:
@@ -43,7 +41,7 @@ class RLModule(lightning.LightningModule):
         self.automatic_optimization = False
         self.task = task
         self.learners, self.collector = learners, collector
-        self.schedule, self.progress, self.ranks = schedule, progress, ranks
+        self.progress, self.ranks = progress, ranks
         self.policies = torch.nn.ModuleList(learner.policy for learner in learners.values())
         self.actors = {name: learner.algorithm.actor for name, learner in learners.items()}
         self.updaters = [updater for learner in learners.values() for updater in learner.updaters]
@@ -64,12 +62,11 @@ class RLModule(lightning.LightningModule):
     def iterate(self) -> None:
         """Collect, then learn. The callbacks follow, in the order that fit.py gives them."""
         progress = self.progress
-        factor = self.schedule.factor(progress.iterations, progress.steps)
         collected = self.latest = self.collector.collect()
         self.window.add_episodes(collected)
         for name, learner in self.learners.items():
             rollout = collected.rollouts[name]
-            self.learnt[name] = learner.learn(rollout, factor)
+            self.learnt[name] = learner.learn(rollout)
             self.window.add(name, self.learnt[name])
             if rollout.masks is not None:
                 self.masked.add(name)

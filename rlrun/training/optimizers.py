@@ -1,33 +1,68 @@
 """Building a policy's optimizer from its config."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.user_code import check_arguments, describe, load_object
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import Fault, Record
+from rlrun.guards.updates import own_name
 from rlrun.models.policy import Policy
 from rlrun.optim import Hybrid, Lion
 from rlrun.optim.parameters import ALL_FROZEN, NO_PARAMETERS, SPENT_GENERATOR, FlatParameters
 from rlrun.optim.stepper import Stepper
 
 
-def build_stepper(optim: OptimConfig, module: torch.nn.Module) -> Stepper:
+def build_stepper(optim: OptimConfig, module: torch.nn.Module, label: str = "policy") -> Stepper:
+    """`label` is the name of the whole module in optim.part_lr."""
     parameters = list((module.network if isinstance(module, Policy) else module).parameters())
     if not parameters:
         raise _fault("no_parameters", NO_PARAMETERS, "model")
     if not any(parameter.requires_grad for parameter in parameters):
         raise _fault("all_frozen", ALL_FROZEN, "model")
     flat = FlatParameters(module)
-    return Stepper(flat, _optimizer(optim, flat), optim.max_grad_norm)
+    return Stepper(flat, _optimizer(optim, flat, _groups(optim, flat, label)), optim.max_grad_norm)
 
 
-def _optimizer(optim: OptimConfig, flat: FlatParameters) -> torch.optim.Optimizer:
+def check_parts(optim: OptimConfig, steppers: Sequence[tuple[str, Stepper]]) -> None:
+    """Refuse a name in optim.part_lr that no labelled stepper has a parameter for."""
+    names = [f"{label}.{own_name(name)}" for label, stepper in steppers for name in stepper.flat.named]
+    for part in optim.part_rates:
+        if not any(_is_in(part, name) for name in names):
+            steps = [step for name in names for step in name.split(".") if not step.isdecimal()]
+            known = [step for step in dict.fromkeys(steps) if step not in ("policy", "weight", "bias")]
+            raise UsageError(
+                f"optim.part_lr names {part}, but the model's parts are {', '.join(known)}.{did_you_mean(part, known)}"
+            )
+
+
+def _is_in(part: str, parameter: str) -> bool:
+    return f".{part}." in f".{parameter}."
+
+
+def _groups(optim: OptimConfig, flat: FlatParameters, label: str) -> list[dict[str, Any]]:
+    """Parameters by their rate, those at optim.lr first. Empty if none has a rate of its own."""
+    rates = optim.part_rates
+    by_part: dict[str, list[torch.nn.Parameter]] = {"": []}
+    for name, parameter in flat.named.items():
+        full = f"{label}.{own_name(name)}"
+        # The innermost part wins, so that `encoder` can differ from the rest of `actor`.
+        parts = sorted(
+            (f".{full}.".rindex(f".{part}.") + len(part), len(part), part) for part in rates if _is_in(part, full)
+        )
+        by_part.setdefault(parts[-1][2] if parts else "", []).append(parameter)
+    if len(by_part) == 1:
+        return []
+    return [{"params": held, "lr": float(rates.get(part, optim.lr))} for part, held in by_part.items() if held]
+
+
+def _optimizer(optim: OptimConfig, flat: FlatParameters, groups: Sequence[Any] = ()) -> torch.optim.Optimizer:
     if isinstance(optim, CustomOptim):
-        return _users_optimizer(optim, list(flat.named.values()))
+        return _users_optimizer(optim, list(groups or flat.named.values()))
     assert isinstance(optim, MomentumOptim)
     settings: dict[str, Any] = {
         "lr": optim.lr,
@@ -36,14 +71,14 @@ def _optimizer(optim: OptimConfig, flat: FlatParameters) -> torch.optim.Optimize
     }
     # Elementwise optimizers take the whole buffer as one tensor; Hybrid needs each tensor's own norm.
     if not isinstance(optim, AdaptiveOptim):
-        return Lion([flat.weights], **settings)
+        return Lion(groups or [flat.weights], **settings)
     if isinstance(optim, HybridOptim):
         settings["lion_betas"] = tuple(optim.lion_betas)
-        return Hybrid(flat.named.values(), eps=optim.eps, **settings)
-    return torch.optim.AdamW([flat.weights], eps=optim.eps, fused=True, **settings)
+        return Hybrid(groups or flat.named.values(), eps=optim.eps, **settings)
+    return torch.optim.AdamW(groups or [flat.weights], eps=optim.eps, fused=True, **settings)
 
 
-def _users_optimizer(optim: CustomOptim, parameters: list[torch.nn.Parameter]) -> Any:
+def _users_optimizer(optim: CustomOptim, parameters: list[Any]) -> Any:
     factory = load_object(f"torch.optim:{optim.id}" if optim.id.isidentifier() else optim.id, "optim.id")
     kwargs = {"lr": optim.lr, **optim.kwargs}
     if optim.weight_decay or "weight_decay" in inspect.signature(factory).parameters:

@@ -9,6 +9,7 @@ import time
 import warnings
 from pathlib import Path
 
+from rlrun.config.objects import adopt
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.runs.folder import RunFolder
@@ -32,7 +33,8 @@ def main() -> None:
         from rlrun.training.distributed import Distributed
         from rlrun.training.rank_runner import RankRunner
 
-        config, hardware, path = pickle.load(sys.stdin.buffer)
+        (config, hardware, path), objects = pickle.load(sys.stdin.buffer)
+        adopt(objects)
         threading.Thread(target=_follow_rank_zero, daemon=True).start()
         os.write(ready, b"1")
         os.close(ready)

@@ -1,0 +1,112 @@
+"""Python objects given to `rlrun.train`. A config holds a name for each, which only this process can look up."""
+
+import hashlib
+import inspect
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlrun.errors import UsageError
+
+PLACE = "<object>"
+GIVEN: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Stands where a class would, for an object that is already built."""
+
+    value: Any
+
+    def __call__(self) -> Any:
+        return self.value
+
+
+def as_reference(thing: Any) -> str:
+    """`package.module:Name` where any process could import it, and otherwise a name in GIVEN."""
+    module, name = getattr(thing, "__module__", "") or "", getattr(thing, "__name__", "")
+    if module != "__main__" and name and getattr(sys.modules.get(module), name, None) is thing:
+        return f"{module}:{name}"
+    value = thing.value if isinstance(thing, Ready) else thing
+    name = getattr(value, "__name__", type(value).__name__).strip("<>")
+    # Equal objects get equal names, so that `compare` groups their runs.
+    name = f"{name}_{hashlib.sha256(_pickled(value) or str(id(value)).encode()).hexdigest()[:6]}"
+    GIVEN[name] = thing
+    return f"{PLACE}:{name}"
+
+
+def as_part(thing: Any) -> Any:
+    """A class or function to build with, or an object to use as it is."""
+    if isinstance(thing, list | tuple):
+        return [as_part(item) for item in thing]
+    if isinstance(thing, Mapping):
+        return {key: as_part(item) if key in ("id", "_target_") else as_value(item) for key, item in thing.items()}
+    if isinstance(thing, str | os.PathLike | None):
+        return as_value(thing)
+    return as_reference(thing if inspect.isclass(thing) or inspect.isroutine(thing) else Ready(thing))
+
+
+def as_value(thing: Any) -> Any:
+    """What YAML can hold as it is, and anything else as a `_target_` that gives it back."""
+    if isinstance(thing, np.generic):
+        return thing.item()
+    if isinstance(thing, os.PathLike):
+        return os.fspath(thing)
+    if isinstance(thing, Mapping):
+        return {key: as_value(item) for key, item in thing.items()}
+    if type(thing) in (list, tuple) or type(thing).__name__ == "ListConfig":
+        return [as_value(item) for item in thing]
+    return thing if isinstance(thing, str | int | float | None) else {"_target_": as_reference(Ready(thing))}
+
+
+def look_up(name: str, key: str) -> Any:
+    if name not in GIVEN:
+        raise UsageError(
+            f"{key} was given to rlrun.train as the Python object {written_name(name)}, which this process does not "
+            f"have. Save it in a file, and add {override_for(key, [name])}."
+        )
+    return GIVEN[name]
+
+
+def written_name(name: str) -> str:
+    return name.rpartition("_")[0]
+
+
+def override_for(key: str, names: list[str]) -> str:
+    parts = ",".join(f"./file.py:{written_name(name).replace('lambda', 'make')}" for name in names)
+    if key.endswith("kwargs"):
+        return f"'{key}.NAME={{_target_:./file.py:make}}'"
+    return f"'{key}=[{parts}]'" if key.endswith(("callbacks", "wrappers")) else f"{key}={parts}"
+
+
+def for_another_process(settings: Any) -> bytes:
+    """The objects that `settings` name, for `adopt`."""
+    import cloudpickle
+
+    named = {name: thing for name, thing in GIVEN.items() if f"{PLACE}:{name}" in repr(settings)}
+    try:
+        return cloudpickle.dumps(named)
+    except Exception as error:
+        raise UsageError(
+            f"{', '.join(map(written_name, named))} cannot be sent to another process: {error}. "
+            "Save it in a file, or use env.vectorization=sync and trainer.devices=1."
+        ) from error
+
+
+def adopt(pickled: bytes) -> None:
+    import cloudpickle
+
+    GIVEN.update(cloudpickle.loads(pickled))
+
+
+def _pickled(value: Any) -> bytes | None:
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception:  # it holds a lock, a socket or the like
+        return None

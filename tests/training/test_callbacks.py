@@ -1,0 +1,75 @@
+import json
+
+import lightning
+import pytest
+import torch
+
+import rlrun
+from tests import toys
+
+SMALL = ["algo=a2c", "env.num_envs=2", "algo.rollout_steps=16", "total_steps=320", "optim.schedule=constant"]
+HERE = "tests.training.test_callbacks"
+
+
+class Shrink(lightning.Callback):
+    """What it does hangs on its state, on the counters and on the metrics of earlier iterations."""
+
+    def __init__(self, stop_after=None, fail=False):
+        self.stop_after, self.fail, self.calls = stop_after, fail, 0
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        assert batch_idx == trainer.global_step == self.calls == pl_module.steps // 32
+        factor = 1 - 1e-3 * self.calls - 1e-4 * float(trainer.callback_metrics.get("loss/value", 0)) % 0.01
+        with torch.no_grad():
+            next(pl_module.policy().parameters()).mul_(factor)
+
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        self.calls += 1
+        assert trainer.callback_metrics["step"] == pl_module.steps
+        pl_module.log_dict({"mine/calls": torch.tensor(self.calls)})
+        trainer.should_stop = self.calls == self.stop_after
+        if self.fail:
+            raise ValueError("no good")
+
+    def state_dict(self):
+        return {"calls": self.calls}
+
+    def load_state_dict(self, state):
+        self.calls = state["calls"]
+
+
+class Gradients(lightning.Callback):
+    def on_after_backward(self, trainer, pl_module):
+        raise AssertionError
+
+
+def test_a_batch_is_an_iteration_and_a_resume_is_exact(train, cli):
+    settings = [*SMALL, f"trainer.callbacks=[{HERE}:Shrink]", "trainer.log_every=32"]
+    whole, half = train(*settings), train(*settings, "total_steps=160")
+    assert cli("resume", half.dir, "total_steps=320").returncode == 0
+    first, second = toys.weights(whole.dir), toys.weights(half.dir)
+    assert all(torch.equal(first[name], second[name]) for name in first)
+    assert [row.get("mine/calls") for row in whole.history] == [None, *range(1, 10)]
+
+
+def test_should_stop_finishes_the_run_for_good(train, cli):
+    run = train(*SMALL, f"trainer.callbacks=[{{_target_:{HERE}.Shrink,stop_after:3}}]")
+    assert (run.status, run.record["steps"], run.history[-1]["step"]) == ("finished", 96, 96) and run.record["eval"]
+    assert "already finished" in cli("resume", run.dir).stdout
+    assert json.loads(cli("resume", run.dir, "total_steps=352", "--json").stdout)["steps"] == 352
+
+
+def test_lightnings_own_callbacks_act_on_evaluations(train):
+    stopping = "{id:EarlyStopping,kwargs:{monitor:eval/return,mode:max,patience:2,min_delta:1000}}"
+    saving = "{id:ModelCheckpoint,kwargs:{monitor:eval/return,mode:max,filename:mine}}"
+    run = train(*SMALL, f"trainer.callbacks=[{saving},{stopping}]", "eval.episodes=1", "eval.every=64")
+    assert (run.status, run.record["steps"]) == ("finished", 3 * 64)
+    assert (run.dir / "checkpoints" / "mine.ckpt").exists()
+
+
+def test_a_callbacks_error_and_a_hook_that_never_fires_are_named(train):
+    run = train(*SMALL, f"trainer.callbacks=[{HERE}:Gradients,{{_target_:{HERE}.Shrink,fail:true}}]")
+    assert "Shrink.on_train_batch_end() raised ValueError: no good (test_callbacks.py" in run.record["fault"]["message"]
+    assert run.exit_code == 3 and "Gradients.on_after_backward" in json.dumps(run.record["warnings"])
+    with pytest.raises(rlrun.UsageError, match=r"Subclass lightning\.Callback"):
+        train(*SMALL, "trainer.callbacks=[collections:Counter]")
