@@ -120,6 +120,8 @@ class ScaledRewards(Estimator):
     def estimate(self, rollout: Rollout) -> Targets:
         returns = np.where(rollout.valid, rollout.rewards, 0).astype(np.float64)
         carried = (rollout.valid & ~rollout.ends) * float(self.gamma)
+        if rollout.sequel:
+            carried[~rollout.valid & ~rollout.ends] = 1  # the padding before an agent's turns
         if self.running is not None:
             returns[0] += self.running
         # These sums run forwards in time, and step t takes over what step t - 1 carries.

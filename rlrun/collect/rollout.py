@@ -18,6 +18,7 @@ class Sequel:
     obs: Arrays  # [rows, ...], after the last step
     mask: np.ndarray | None
     endings: Sequence[tuple[int, Ending]]  # each with its time
+    state: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Rollout:
 
     Instances are env copies or problem instances; slots are agents or starts. Entries that are not `valid`
     (padding, departed agents, dropped steps) may hold anything: leave them out by selection.
+    Where agents take turns, time counts each agent's own actions, so agents' times need not line up.
     """
 
     obs: Arrays
@@ -40,6 +42,7 @@ class Rollout:
     # For batched problems: the leaves [instances, ...] that a whole episode shares, and that `obs` leaves out.
     static: Arrays | None = None
     sequel: Sequel | None = None  # for envs that are stepped one decision at a time
+    states: np.ndarray | None = None  # [..., size], what a central critic sees
 
     def terminated(self) -> np.ndarray:
         """Those of `ends` after which nothing follows, as against a time limit."""
@@ -63,6 +66,14 @@ class Rollout:
             return None
         finals = [(time, ending.row, ending.final[1]) for time, ending in sequel.endings if ending.final]
         return _shifted(self.masks, sequel.mask, [(t, row, True if mask is None else mask) for t, row, mask in finals])
+
+    def next_states(self) -> np.ndarray | None:
+        """The state that each step led to. After a termination it may be anything."""
+        sequel = self._stepwise()
+        if self.states is None or sequel.state is None:
+            return None
+        finals = [(time, ending.row, ending.state) for time, ending in sequel.endings if ending.state is not None]
+        return _shifted(self.states, sequel.state, finals)
 
     def _stepwise(self) -> Sequel:
         if self.sequel is None:

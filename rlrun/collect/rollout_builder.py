@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.collect.rollout import Rollout, Sequel
+from rlrun.collect.turns import ACTIONS, LOG_PROBS, MASKS, STATES, VALUES, Steps
 from rlrun.envs.observations import Arrays
 from rlrun.envs.step_buffer import Ending, StepBuffer
 
@@ -33,56 +34,72 @@ class LargeObservations:
 class RolloutBuilder:
     def __init__(self, buffer: StepBuffer, steps: int) -> None:
         """`steps` is the least number that will be added."""
+        self.buffer = buffer
         self.slots = buffer.spec.slots
         is_large = steps * sum(array.nbytes for array in buffer.obs.values()) >= LARGE_BYTES
         self.large = LargeObservations(buffer.obs, steps) if is_large else None
         # For each time step: obs, mask, live, actions, log-probabilities and values, all [rows, ...].
         self.steps: list[tuple[Any, ...]] = []
+        self.states: list[np.ndarray] = []
         self.rewards: list[np.ndarray] = []
         self.endings: list[tuple[int, Ending]] = []
 
     def add(self, obs: Arrays, *columns: Any) -> None:
         if self.large:
             self.large.append(obs)
+        if self.buffer.state is not None:
+            self.states.append(self.buffer.state.copy())
         self.steps.append((None if self.large else obs, *columns))
 
-    def rollout(
-        self, last: StepBuffer, last_values: np.ndarray, final_values: list[float], lengths: list[int] | None
-    ) -> Rollout:
-        """`final_values` follow the truncated endings.
-
-        With whole episodes, `lengths` says how many of the steps each copy took.
-        """
-        obs, masks, live, *columns = zip(*self.steps, strict=True)
-        actions, log_probs, values = map(np.array, columns)
-        valid, rewards = np.array(live), np.array(self.rewards)
-        next_values = np.concatenate([values[1:], last_values[None]])
-        ends = np.zeros(valid.shape, bool)
+    def stacked(self, last_values: np.ndarray, lengths: list[int] | None) -> Steps:
+        """With whole episodes, `lengths` says how many of the steps each copy took."""
+        obs, masks, live, *chosen = zip(*self.steps, strict=True)
+        acted = np.array(live)
         for copy, length in enumerate(lengths or ()):
-            valid[length:, copy * self.slots : (copy + 1) * self.slots] = False
+            acted[length:, copy * self.slots : (copy + 1) * self.slots] = False
+        columns = self.large.stacked() if self.large else stacked_obs(obs)
+        columns |= dict(zip((ACTIONS, LOG_PROBS, VALUES), map(np.array, chosen), strict=True))
+        last, last_mask = self.buffer.copied()
+        last[VALUES] = last_values
+        if (stacked := stacked_masks(masks)) is not None:
+            columns[MASKS] = stacked
+        if last_mask is not None:
+            last[MASKS] = last_mask
+        if self.buffer.state is not None:
+            columns[STATES] = np.array(self.states)
+            last[STATES] = self.buffer.state.copy()
+        return Steps(columns, acted, np.array(self.rewards), self.endings, last)
+
+    def rollout(self, steps: Steps, final_values: list[float], whole_episodes: bool) -> Rollout:
+        """`final_values` follow the truncated endings."""
+        valid, rewards, last = steps.acted, steps.rewards, steps.last
+        next_values = np.concatenate([steps.columns[VALUES][1:], last[VALUES][None]])
+        ends = np.zeros(valid.shape, bool)
         finals = iter(final_values)
-        for time, (row, _, delayed, dropped, truncated) in self.endings:
+        for time, (row, _, delayed, dropped, truncated, _) in steps.endings:
             next_values[time, row] = next(finals) if truncated else 0
             if delayed is not None:
                 rewards[time + 1 - len(delayed) : time + 1, row] += delayed
             if dropped:
                 # A critic values the steps before a fault as usual; a whole episode is lost with its end.
                 earlier = np.flatnonzero(ends[:time, row])
-                start = time if lengths is None else earlier[-1] + 1 if earlier.size else 0
+                start = time if not whole_episodes else earlier[-1] + 1 if earlier.size else 0
                 valid[start : time + 1, row] = False
             ends[time, row] = True
 
         def shaped(array: np.ndarray) -> np.ndarray:
             return array.reshape(len(array), -1, self.slots, *array.shape[2:])
 
-        stacked = stacked_masks(masks)
-        observations = self.large.stacked() if self.large else stacked_obs(obs)
+        columns = {name: shaped(array) for name, array in steps.columns.items()}
         return Rollout(
-            {name: shaped(array) for name, array in observations.items()},
-            None if stacked is None else shaped(stacked),
-            *(shaped(actions), shaped(log_probs), shaped(values), shaped(next_values)),
+            {name: columns[name] for name in self.buffer.obs},
+            columns.get(MASKS),
+            *(columns[ACTIONS], columns[LOG_PROBS], columns[VALUES], shaped(next_values)),
             *(shaped(rewards), shaped(ends), shaped(valid)),
-            sequel=Sequel(*last.copied(), self.endings),
+            sequel=Sequel(
+                {name: last[name] for name in self.buffer.obs}, last.get(MASKS), steps.endings, last.get(STATES)
+            ),
+            states=columns.get(STATES),
         )
 
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from rlrun.collect.acting import checked_act
-from rlrun.collect.actor import Actor
+from rlrun.collect.actor import Acted, Actor
 from rlrun.collect.collector import Collected, Collector
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.rollout_builder import RolloutBuilder, stacked_masks, stacked_obs
+from rlrun.collect.turns import Turns
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import by_key
+from rlrun.envs.observations import Arrays
 from rlrun.guards.records import Record
 
 
@@ -23,9 +25,25 @@ class Horizon:
     max_episode_steps: int
 
 
+class Rivals(Protocol):
+    """Plays some of the agents in the policies' place."""
+
+    def refresh(self) -> None:
+        """Called before each rollout."""
+
+    def play(
+        self, name: str, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray, acted: Acted, live: np.ndarray
+    ) -> None:
+        """Put its own actions into `acted`, and take their rows out of `live`, so that they are not learned from."""
+
+
 class StepCollector(Collector):
+    rivals: Rivals | None = None
+
     def __init__(self, envs: EnvGroup, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator) -> None:
         self.envs, self.actors, self.horizon, self.rng = envs, actors, horizon, rng
+        self.turns = {name: Turns(buffer.rows) for name, buffer in envs.buffers.items() if buffer.spec.agents}
+        self._episodes: list[int] = []  # each copy's when the last rollout ended
 
     def start(self) -> None:
         self.envs.start()
@@ -36,6 +54,9 @@ class StepCollector(Collector):
         teams = [(name, buffer, self.actors[name], builders[name]) for name, buffer in envs.buffers.items()]
         for actor in self.actors.values():
             actor.refresh()
+        if self.rivals:
+            self.rivals.refresh()
+        self._forget_broken_turns()
         active, lengths, time = list(range(len(envs.copies))), [horizon.steps] * len(envs.copies), 0
         # Drawn for many steps at once, since a call costs more than its numbers.
         noise: dict[str, np.ndarray] = {}
@@ -47,7 +68,10 @@ class StepCollector(Collector):
                     noise[name] = drawn.reshape(horizon.steps, buffer.rows, -1)
                 obs, mask = buffer.snapshot()
                 acted = checked_act(actor, envs, obs, mask, noise[name][time % horizon.steps], buffer.live)
-                builder.add(obs, mask, buffer.live.copy(), *acted)
+                live = buffer.live.copy()
+                if self.rivals:
+                    self.rivals.play(name, obs, mask, noise[name][time % horizon.steps], acted, live)
+                builder.add(obs, mask, live, *acted)
                 actions[name] = acted[0]
             envs.step(actions, active)
             for _, buffer, _, builder in teams:
@@ -62,6 +86,7 @@ class StepCollector(Collector):
                 break
         rollouts = {name: self._rollout(name, builder, lengths) for name, builder in builders.items()}
         episodes, envs.finished = envs.finished, []
+        self._episodes = [copy.episodes for copy in envs.copies] if self.turns else []
         return Collected(
             rollouts,
             steps=sum(lengths),
@@ -70,6 +95,13 @@ class StepCollector(Collector):
             agent_returns=by_key(episode.by_agent for episode in episodes),
             infos=by_key(episode.info for episode in episodes),
         )
+
+    def _forget_broken_turns(self) -> None:
+        """A copy that has begun afresh since the last rollout will never close that rollout's open transitions."""
+        if self._episodes:
+            same = np.equal(self._episodes, [copy.episodes for copy in self.envs.copies])
+            for turns in self.turns.values():
+                turns.open &= same.repeat(len(turns.open) // len(same))
 
     def _unfinished(self, active: list[int], time: int, lengths: list[int]) -> list[int]:
         copies, cap = self.envs.copies, self.horizon.max_episode_steps
@@ -89,7 +121,11 @@ class StepCollector(Collector):
     def _rollout(self, name: str, builder: RolloutBuilder, lengths: list[int]) -> Rollout:
         buffer, actor = self.envs.buffers[name], self.actors[name]
         last_values = checked_act(actor, self.envs, buffer.obs, buffer.mask, None, buffer.live)[2]
-        cut = [(ending.row, *ending.final) for _, ending in builder.endings if ending.final and ending.truncated]
+        whole = self.horizon.whole_episodes
+        steps = builder.stacked(last_values, lengths if whole else None)
+        if name in self.turns:
+            steps = self.turns[name].aligned(steps, buffer.live)
+        cut = [(ending.row, *ending.final) for _, ending in steps.endings if ending.final and ending.truncated]
         final_values = []
         if cut:
             rows, obs, masks = zip(*cut, strict=True)
@@ -100,7 +136,7 @@ class StepCollector(Collector):
             mask = None if mask is None else mask[:, 0]
             acted = checked_act(actor, self.envs, finals, mask, None, np.ones(len(cut), bool), list(rows))
             final_values = acted[2].tolist()
-        return builder.rollout(buffer, last_values, final_values, lengths if self.horizon.whole_episodes else None)
+        return builder.rollout(steps, final_values, whole)
 
     def counters(self) -> dict[str, float]:
         return {"guards/env_resets": self.envs.resets} if self.envs.faults.max_resets else {}
@@ -112,8 +148,12 @@ class StepCollector(Collector):
         return 0 if self.envs.time_limit else max(copy.length for copy in self.envs.copies)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"envs": self.envs.state_dict(), "rng": self.rng.bit_generator.state}
+        turns = {name: turns.state_dict() for name, turns in self.turns.items()}
+        return {"envs": self.envs.state_dict(), "rng": self.rng.bit_generator.state, "turns": (turns, self._episodes)}
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
         self.rng.bit_generator.state = state["rng"]
+        turns, self._episodes = state.get("turns", ({}, []))
+        for name, own in turns.items():
+            self.turns[name].load_state_dict(own)
         return self.envs.load_state_dict(state["envs"], replay)

@@ -1,6 +1,7 @@
-"""Copies of a PettingZoo parallel env, whose agents may join and leave."""
+"""Copies of a PettingZoo parallel env, whose agents may join, take turns and leave."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,18 @@ class Seat(NamedTuple):
     row: int
 
 
+@dataclass
+class Roster:
+    """Where the agents of one episode stand, besides those that are to act."""
+
+    waiting: list[Seat] = field(default_factory=list)  # they have acted, and may act again
+    came_back: set[str] = field(default_factory=set)  # they have acted again after waiting
+    left: set[str] = field(default_factory=set)
+
+
 class ParallelGroup(EnvGroup):
+    """An agent that is missing from `agents`, and neither terminated nor truncated, waits for its turn."""
+
     def __init__(
         self,
         make: Callable[[], Any],
@@ -58,6 +70,7 @@ class ParallelGroup(EnvGroup):
         ]
         self.acting: list[list[Seat]] = [[] for _ in self.copies]
         self.returns: list[dict[str, float]] = [{} for _ in self.copies]
+        self.rosters = [Roster() for _ in self.copies]
         self.has_mask_method = mask_method(self.copies[0].env) is not None
 
     def _specs(self, env: Any) -> dict[str, PolicySpec]:
@@ -84,7 +97,8 @@ class ParallelGroup(EnvGroup):
             for array in seat.buffer.obs.values():
                 array[seat.row] = 0
         self.acting[index], self.returns[index] = [], {}
-        _check_mappings("reset", observations=obs)
+        self.rosters[index] = Roster()
+        check_mappings("reset", observations=obs)
         masks = self._masks(index)
         for agent in self.copies[index].env.agents:
             self._admit(index, agent, obs, info or {}, masks)
@@ -94,7 +108,7 @@ class ParallelGroup(EnvGroup):
     def _masks(self, index: int) -> Mapping[Any, Any]:
         method = mask_method(self.copies[index].env) if self.has_mask_method else None
         masks = method() if method else {}
-        _check_mappings("action_masks", masks=masks)
+        check_mappings("action_masks", masks=masks)
         return masks
 
     def _admit(self, index: int, agent: Any, obs: Any, infos: Any, masks: Any, reward: Any = 0.0) -> None:
@@ -116,6 +130,7 @@ class ParallelGroup(EnvGroup):
             raise
         buffer.live[seat.row] = True
         self.acting[index].append(seat)
+        self.rosters[index].left.discard(seat.name)
         self.returns[index][seat.name] = self.returns[index].get(seat.name, 0.0) + earned
 
     def _step(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> None:
@@ -144,30 +159,37 @@ class ParallelGroup(EnvGroup):
                 self.end_episode(index)
 
     def _record(self, index: int, obs: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> None:
-        _check_mappings("step", observations=obs, rewards=rewards, terminations=terminations, truncations=truncations)
+        check_mappings("step", observations=obs, rewards=rewards, terminations=terminations, truncations=truncations)
         newcomers = dict.fromkeys(self.copies[index].env.agents, True)
         infos, masks, returns = infos or {}, self._masks(index), self.returns[index]
+        roster = self.rosters[index]
         acted, self.acting[index] = self.acting[index], []
-        self._note_infos(index, acted, infos)
-        for seat in acted:
-            agent, name, policy, buffer, row = seat
+        waited, roster.waiting = roster.waiting, []
+        self._note_infos(index, acted, waited, infos, newcomers)
+        for position, seat in enumerate(acted + waited):
+            agent, name, _, buffer, row = seat
+            off_turn = position >= len(acted)
             try:
                 terminated, truncated = terminations.get(agent, False), truncations.get(agent, False)
                 if terminated is not False or truncated is not False:
                     terminated = read_flag(terminated, "terminated")
                     truncated = read_flag(truncated, "truncated")
-                stays = newcomers.pop(agent, False) and not (terminated or truncated)
-                own = _entry(obs, agent, "observation") if stays else obs.get(agent)
-                mask = _mask(agent, own, infos, masks) if buffer.spec.actions.num_choices else None
-                if stays:
-                    buffer.write(row, own, mask)
+                listed = newcomers.pop(agent, False)
+                if terminated or truncated:
+                    self._leave(index, seat, obs, infos, masks, truncated and not terminated)
+                elif listed:
+                    own = _entry(obs, agent, "observation")
+                    buffer.write(row, own, _mask(agent, own, infos, masks) if buffer.spec.actions.num_choices else None)
                     self.acting[index].append(seat)
+                    if off_turn:
+                        buffer.live[row] = True
+                        roster.came_back.add(name)
                 else:
-                    final = None if own is None else self._final(policy, own, mask)
-                    cut = final is not None and truncated and not terminated
-                    buffer.endings.append(Ending(row, final, truncated=cut))
                     buffer.live[row] = False
-                buffer.reward[row] = reward = read_reward(_entry(rewards, agent, "reward"), buffer.check)
+                    roster.waiting.append(seat)
+                is_due = not off_turn and (listed or terminated or truncated)
+                reward = _entry(rewards, agent, "reward") if is_due else rewards.get(agent, 0.0)
+                buffer.reward[row] = reward = read_reward(reward, buffer.check)
             except EnvError as error:
                 error.agent = name
                 raise
@@ -175,19 +197,62 @@ class ParallelGroup(EnvGroup):
         for agent in newcomers:
             # Some envs go on listing an agent that is done: it has its flag still, or no observation.
             done = terminations.get(agent) or truncations.get(agent)
-            if not done and (agent in obs or str(agent) not in returns):
+            if not done and (agent in obs or str(agent) not in roster.left):
                 self._admit(index, agent, obs, infos, masks, rewards.get(agent, 0.0))
+        if len(acted) + len(waited) < len(self.seats[index]):
+            self._pay_unseated(index, acted + waited + self.acting[index], rewards, terminations, truncations)
+        if not self.acting[index]:
+            # An agent that has taken turns shares the time limit of the others. One that only left is over.
+            out_of_time = any(truncations.values()) and not any(terminations.get(seat.agent) for seat in acted)
+            for seat in roster.waiting:
+                self._leave(index, seat, obs, infos, masks, out_of_time and seat.name in roster.came_back)
 
-    def _note_infos(self, index: int, acted: Sequence[Seat], infos: Any) -> None:
+    def _leave(self, index: int, seat: Seat, obs: Any, infos: Any, masks: Any, truncated: bool) -> None:
+        agent, name, policy, buffer, row = seat
+        own, final = obs.get(agent), None
+        if own is not None:
+            try:
+                final = self._final(policy, own, _mask(agent, own, infos, masks))
+            except EnvError as error:
+                error.agent = name
+                raise
+        elif truncated and name in self.rosters[index].came_back:
+            # Nothing newer is known of it than what it last acted on.
+            latest = {leaf: array[[row]] for leaf, array in buffer.obs.items()}
+            final = latest, None if buffer.mask is None else buffer.mask[[row]]
+        buffer.endings.append(Ending(row, final, truncated=truncated and final is not None))
+        buffer.live[row] = False
+        self.rosters[index].left.add(name)
+
+    def _pay_unseated(self, index: int, paid: Sequence[Seat], rewards: Any, *flags: Any) -> None:
+        """A reward before an agent's first turn counts in its return, but follows no action to learn from."""
+        left, returns = self.rosters[index].left, self.returns[index]
+        settled = left | {seat.name for seat in paid}
+        for agent, name, _, buffer, _ in self.seats[index].values():
+            if name not in settled and agent in rewards:
+                try:
+                    reward = read_reward(rewards[agent], buffer.check)
+                except EnvError as error:
+                    error.agent = name
+                    raise
+                if reward:
+                    returns[name] = returns.get(name, 0.0) + reward
+                if any(flag.get(agent) for flag in flags):
+                    left.add(name)
+
+    def _note_infos(self, index: int, acted: list[Seat], waited: list[Seat], infos: Any, listed: Any) -> None:
         """Beside the agents' dicts, the infos may hold numbers of the whole env."""
         episode = self.copies[index].info
         episode.last = infos
-        for seat in acted:
+        # Between its turns, an agent's info stands until it gets another.
+        told = [seat for seat in acted if seat.agent in infos or not listed or seat.agent in listed]
+        told += [seat for seat in waited if infos.get(seat.agent)]
+        for seat in told:
             info = infos.get(seat.agent)
             episode.agents[seat.name] = info if isinstance(info, dict) else None
         if self.infos.reductions:
             self.infos.tally(episode, NO_AGENT, infos)
-            for seat in acted:
+            for seat in told:
                 self.infos.tally(episode, seat.name, episode.agents[seat.name])
 
     def _episode(self, index: int) -> Episode:
@@ -220,13 +285,13 @@ def _mask(agent: Any, obs: Any, infos: Mapping[Any, Any], masks: Mapping[Any, An
     return masks.get(agent) if mask is None else mask
 
 
-def _check_mappings(call: str, **parts: Any) -> None:
+def check_mappings(call: str, **parts: Any) -> None:
     for what, part in parts.items():
         if type(part) is not dict and not isinstance(part, Mapping):
             raise EnvError(
                 "step_invalid",
                 f"{call}() returned {summary(part)} as its {what}, not a dict by agent.",
-                "A PettingZoo parallel env returns dicts whose keys are its agents.",
+                "An env with several agents returns dicts whose keys are its agents.",
             )
 
 

@@ -22,6 +22,7 @@ class Ending(NamedTuple):
     rewards: np.ndarray | None = None  # those of the whole episode, from an env that gives them at its end
     dropped: bool = False  # the step was faulty and must be left out
     truncated: bool = False  # by a time limit, so that a critic values `final`
+    state: np.ndarray | None = None  # what a central critic sees with `final`
 
 
 class StepBuffer:
@@ -31,6 +32,7 @@ class StepBuffer:
         self.spec, self.rows, self.check = spec, rows, check
         self.obs = spec.observations.zeros(rows)
         self.mask: np.ndarray | None = None  # [rows, choices], once the env has given one
+        self.state: np.ndarray | None = None  # [rows, size], what a central critic sees
         self.live = np.full(rows, not spec.agents)
         self.reward = np.zeros(rows, np.float32)
         self.endings: list[Ending] = []

@@ -11,12 +11,12 @@ from rlrun.training.tasks.stepwise import StepTask
 
 
 class GymTask(StepTask):
-    has_agents = False
+    factory = EnvFactory
 
     def maker(self, purpose: str) -> Callable[[], Any]:
         env = self.env_config(purpose)
         assert isinstance(env, GymEnv)
-        factory = EnvFactory(env.id, env.kwargs, env.wrappers, self.has_agents, render=purpose == "video")
+        factory = self.factory(env.id, env.kwargs, env.wrappers, render=purpose == "video")
         if env.vectorization == "sync" or purpose == "video":
             return factory
         return functools.partial(RemoteEnv, factory.portable(), env.timeout)

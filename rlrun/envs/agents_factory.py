@@ -1,0 +1,76 @@
+"""Building one env with several agents, in the form of a parallel env."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from rlrun.config.parts import instantiated
+from rlrun.envs.aec import AecAdapter
+from rlrun.envs.factory import EnvFactory
+from rlrun.envs.rllib import EnvContext, RllibAdapter, ray_stand_in
+from rlrun.errors import UsageError
+
+
+class PettingZooFactory(EnvFactory):
+    """For a parallel or an AEC env. Wrappers get the env as it is written."""
+
+    def portable(self) -> EnvFactory:
+        return dataclasses.replace(self, resolved=super().portable().resolved)
+
+    def __call__(self) -> Any:
+        env = super().__call__()
+        with self._building():
+            return self._adapted(env)
+
+    def _adapted(self, env: Any) -> Any:
+        return AecAdapter(env) if hasattr(env, "agent_iter") else env
+
+    def _check_kind(self, env: Any) -> None:
+        spaces = [getattr(env, name, None) for name in ("observation_space", "action_space")]
+        if not all(map(callable, spaces)) and any(hasattr(env, name) for name in RLLIB_NAMES):
+            raise UsageError(
+                f"{self.id} has no methods observation_space(agent) and action_space(agent), which a PettingZoo env "
+                "needs. If it is written for RLlib, use env=rllib."
+            )
+        if not hasattr(env, "possible_agents"):
+            raise UsageError(f"{self.id} has no possible_agents, so it is no PettingZoo env. Use env=gym for it.")
+        self._require(env, "reset", "step")
+
+    def _require(self, env: Any, *names: str) -> None:
+        for name in names:
+            if getattr(env, name, None) is None:
+                raise UsageError(f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have.")
+
+
+RLLIB_NAMES = ("possible_agents", "observation_spaces", "_agent_ids")
+
+
+class RllibFactory(PettingZooFactory):
+    """For a class with the methods of RLlib's MultiAgentEnv."""
+
+    def _adapted(self, env: Any) -> Any:
+        return RllibAdapter(env)
+
+    def _source(self) -> Callable[..., Any] | str:
+        with ray_stand_in():
+            return super()._source()
+
+    def _build(self) -> Any:
+        source = self.resolved or self._source()
+        if callable(source) and self._takes_config(source):
+            return source(EnvContext(instantiated(self.kwargs, "env.kwargs")))
+        return super()._build()
+
+    def _takes_config(self, source: Callable[..., Any]) -> bool:
+        """RLlib passes an env's settings as one dict. A class may also take them as arguments."""
+        first = next(iter(inspect.signature(source).parameters.values()), None)
+        if first is None or first.name in self.kwargs or first.kind > first.POSITIONAL_OR_KEYWORD:
+            return False
+        return first.default is first.empty or bool(re.search("conf|cfg|ctx|context", first.name))
+
+    def _check_kind(self, env: Any) -> None:
+        if hasattr(env, "agent_iter") or callable(getattr(env, "action_space", None)):
+            raise UsageError(f"{self.id} is a PettingZoo env. Use env=pettingzoo for it.")
+        self._require(env, "reset", "step")
