@@ -41,7 +41,7 @@ def reference() -> str:
     values = defaults({})
     parts = [INTRODUCTION, "## Top level\n", _table("", Config, values)]
     for name, section in values.items():
-        if isinstance(section, dict):
+        if isinstance(section, dict) and name not in rules(Config):
             parts += [f"## {name}\n", *_section(name)]
     return "\n".join(parts)
 
