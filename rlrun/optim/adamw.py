@@ -10,7 +10,7 @@ from torch import Tensor
 from rlrun.optim.parameters import FlatParameters
 
 
-def adamw(parameters: Iterable[Tensor], **settings: Any) -> torch.optim.AdamW:
+def adamw(parameters: Iterable[Any], **settings: Any) -> torch.optim.AdamW:
     """torch's AdamW, fused wherever this release of torch can do that."""
     fused = _trial_steps(direct=False) is not None
     optimizer = torch.optim.AdamW(parameters, fused=fused, **settings)

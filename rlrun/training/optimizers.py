@@ -13,6 +13,7 @@ from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import own_name
 from rlrun.models.policy import Policy
 from rlrun.optim import Hybrid, Lion
+from rlrun.optim.adamw import adamw
 from rlrun.optim.parameters import ALL_FROZEN, NO_PARAMETERS, SPENT_GENERATOR, FlatParameters
 from rlrun.optim.stepper import Stepper
 
@@ -75,7 +76,7 @@ def _optimizer(optim: OptimConfig, flat: FlatParameters, groups: Sequence[Any] =
     if isinstance(optim, HybridOptim):
         settings["lion_betas"] = tuple(optim.lion_betas)
         return Hybrid(groups or flat.named.values(), eps=optim.eps, **settings)
-    return torch.optim.AdamW(groups or [flat.weights], eps=optim.eps, fused=True, **settings)
+    return adamw(groups or [flat.weights], eps=optim.eps, **settings)
 
 
 def _users_optimizer(optim: CustomOptim, parameters: list[Any]) -> Any:
