@@ -9,6 +9,7 @@ import numpy as np
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.backend import Backend, TorchBackend
 from rlrun.algos.estimators import Estimator, Gae, standardized
+from rlrun.algos.large_batches import gradients_in_parts, is_large, sample_of
 from rlrun.algos.objectives import Objective
 from rlrun.algos.terms import Losses
 from rlrun.algos.updater import BACKWARD_HINT
@@ -35,7 +36,7 @@ class Passes:
 class PolicyGradient(Algorithm):
     """Without further arguments it is PPO, which an algorithm of your own can subclass to replace `update`."""
 
-    transient: tuple[str, ...] = ("_batch", "_schedules", "passes")
+    transient: tuple[str, ...] = ("_batch", "_in_parts", "_schedules", "passes")
 
     def __init__(
         self,
@@ -55,6 +56,7 @@ class PolicyGradient(Algorithm):
         self.actor = self.backend = make_backend(self.policy, self.updater.stepper.flat, self.objective)
         self._schedules = {name: (getattr(self.objective, name), plan) for name, plan in (schedules or {}).items()}
         self._batch: Batch | None = None
+        self._in_parts = False
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
         metrics = self._anneal()
@@ -62,7 +64,8 @@ class PolicyGradient(Algorithm):
         if self.passes.normalize_advantages:
             targets = Targets(standardized(targets.advantages, rollout.valid), targets.values, targets.extras)
         batch = make_batch(rollout, targets, complete=type(self.objective) is not Objective)
-        self._batch = batch
+        self._in_parts = is_large(batch) and type(self.objective) is Objective
+        self._batch = sample_of(batch) if is_large(batch) else batch
         self.update(batch)
         return metrics | self.estimator.metrics()
 
@@ -98,6 +101,8 @@ class PolicyGradient(Algorithm):
 
     def _gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         try:
+            if self._in_parts:
+                return gradients_in_parts(self.backend, self.updater.stepper.flat, batch, index)
             return self.backend.gradients(batch, index)
         except RuntimeError as error:
             raise raised(error, "model", "the backward pass", BACKWARD_HINT, self.policy.spec.who) from error

@@ -35,9 +35,9 @@ def main(argv: list[str]) -> int:
         from rlrun.inference.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "eval", "model"))
+        _refuse_shadowed(args.overrides, saved.config.eval.env)
         with job_settings(saved.config.trainer):
-            _refuse_shadowed(args.overrides, saved.config.eval.env)
-        result, lines = evaluate(saved, args.episodes, args.decode, args.video)
+            result, lines = evaluate(saved, args.episodes, args.decode, args.video)
     steps = saved.checkpoint["steps"]
     if args.json:
         print_json(result | {"checkpoint": file.stem if file else "last", "steps": steps})

@@ -15,16 +15,18 @@ from rlrun.errors import UsageError
 
 
 @contextlib.contextmanager
-def job_settings(trainer: TrainerConfig, run_dir: Path | None = None) -> Iterator[None]:
-    """Without `run_dir`, the working directory stays."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(env_override(_variables(trainer.env_set)))
-        stack.enter_context(_debug_messages(trainer.verbose))
-        if trainer.chdir and run_dir:
-            if (here := os.getcwd()) not in sys.path:
-                sys.path.append(here)  # the user's modules lie here
-            stack.enter_context(contextlib.chdir(run_dir))
+def job_settings(trainer: TrainerConfig) -> Iterator[None]:
+    """The environment variables and the loggers' levels."""
+    with env_override(_variables(trainer.env_set)), _debug_messages(trainer.verbose):
         yield
+
+
+def working_directory(trainer: TrainerConfig, run_dir: Path) -> contextlib.AbstractContextManager[None]:
+    if not trainer.chdir:
+        return contextlib.nullcontext()
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # the user's modules lie here
+    return contextlib.chdir(run_dir)
 
 
 def _variables(values: Mapping[str, object]) -> dict[str, str]:

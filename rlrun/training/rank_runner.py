@@ -10,6 +10,7 @@ import torch
 
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.ranks import Ranks
+from rlrun.config.job_settings import working_directory
 from rlrun.config.schema import Config
 from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault
@@ -58,8 +59,9 @@ class RankRunner:
         torch.set_num_threads(self.hardware.threads)
         if self.hardware.accelerator == "cuda":
             torch.cuda.set_device(self.hardware.device(self.ranks.rank))
+        seed = derive_seed(self.config.seed, "globals", self.ranks.rank)
         try:
-            with own_globals(derive_seed(self.config.seed, "globals", self.ranks.rank)), torch.enable_grad():
+            with own_globals(seed), torch.enable_grad(), working_directory(self.config.trainer, self.folder.path):
                 try:
                     yield
                 except Fault as fault:
@@ -94,6 +96,7 @@ class RankRunner:
 
     def _prepare(self) -> None:
         leading = isinstance(self.reporter, RunReporter)
+        self.task.check_memory()
         self.module = module = assemble(self.task, self.hardware)
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
         self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)

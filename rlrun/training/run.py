@@ -12,6 +12,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from rlrun.config.job_settings import job_settings
+from rlrun.config.memory import check_memory
 from rlrun.config.schema import Config
 from rlrun.config.user_code import describe
 from rlrun.guards.records import Fault
@@ -21,6 +23,7 @@ from rlrun.runs.run import Run
 from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
 from rlrun.training.interrupts import Interrupts
+from rlrun.training.memory import naming_sizes
 from rlrun.training.reporter import RunReporter
 from rlrun.training.summary import opening, summary, title
 from rlrun.training.tracking import finish_tracking, start_tracking
@@ -35,6 +38,7 @@ ENV_DEATHS = ("external_crash", "env_raised", "worker_died")
 
 def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: bool) -> Run:
     """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
+    check_memory(config)
     reporter = RunReporter(folder, Display(), Tracker())
 
     def leave() -> None:
@@ -45,13 +49,14 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
         raise KeyboardInterrupt
 
     exit_code = 1
-    with Interrupts(leave) as interrupts, reporter.recording():
+    with Interrupts(leave) as interrupts, reporter.recording(), job_settings(config.trainer):
         try:
             with _without_collection(freeze=own_process):  # Lightning's loggers import torch
                 reporter.tracker = start_tracking(config, folder, reporter.alarm)
             for notice in notices:
                 reporter.say(notice)
-            status, evaluation = _train(config, reporter, interrupts, own_process)
+            with naming_sizes(config):
+                status, evaluation = _train(config, reporter, interrupts, own_process)
             _draw(config, reporter)
             folder.update(status=status)
             exit_code = EXIT_CODES.get(status, 128 + (interrupts.received or signal.SIGTERM))

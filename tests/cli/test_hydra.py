@@ -1,10 +1,21 @@
 """Hydra's flags and job settings."""
 
 import json
+import os
 
 import yaml
 
 from rlrun.cli.config_arguments import asks_for_sweep
+
+ENV = """
+import logging, os, pathlib
+from gymnasium.envs.classic_control import CartPoleEnv
+
+def make():
+    logging.getLogger("mine").debug("built")
+    pathlib.Path("seen.txt").write_text(os.environ["LEVEL"])
+    return CartPoleEnv()
+"""
 
 
 def test_cfg_prints_a_part_of_either_config(cli):
@@ -37,3 +48,17 @@ def test_the_mode_makes_a_sweep_from_the_command_line_or_a_file(cli, tmp_path):
     (tmp_path / "mine.yaml").write_text("hydra:\n  mode: MULTIRUN\n  sweeper: {params: {optim.lr: 'interval(0,1)'}}")
     assert "A grid cannot list optim.lr" in cli("--config", tmp_path / "mine.yaml").stderr
     assert not asks_for_sweep(["--config", str(tmp_path / "mine.yaml"), "hydra.mode=RUN"])
+
+
+def test_job_settings_hold_in_training_and_again_on_resume(train, cli, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(ENV)
+    settings = ["hydra.job.env_set.LEVEL=01_0", "hydra.job.chdir=true", "hydra.verbose=mine"]
+    run = train("env.id=./mine.py:make", "total_steps=64", "env.num_envs=1", "algo=a2c", *settings)
+    assert (run.dir / "seen.txt").read_text() == "01_0"
+    assert "[mine][DEBUG] built" in capfd.readouterr().err
+    assert "LEVEL" not in os.environ and os.getcwd() == str(tmp_path)
+    (run.dir / "seen.txt").unlink()
+    assert cli("resume", run.dir, "total_steps=128").returncode == 0
+    assert (run.dir / "seen.txt").read_text() == "01_0"
+    assert cli("eval", run.dir, "--episodes", "1").returncode == 0

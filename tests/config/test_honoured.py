@@ -161,3 +161,19 @@ def test_a_target_becomes_an_id_and_its_arguments(conf):
     assert (config.model.name, config.model.id, config.model.kwargs) == ("custom", "a.Net", {"n": 3})
     env = compose(["env._target_=a.Maze", "env.size=4"]).config.env
     assert (env.id, env.kwargs) == ("a.Maze", {"size": 4})
+
+
+@pytest.mark.parametrize(
+    ("overrides", "idle"),
+    [
+        ("algo=reinforce algo.gae_lambda=0.9 algo.gamma=0.9", ["algo.gae_lambda"]),
+        ("algo=a2c algo.clip_range=0.1", ["algo.clip_range"]),
+        ("env=tsp algo.rollout_steps=4 env.num_envs=4", ["algo.rollout_steps"]),
+        ("env=portfolio env.prices=a.csv env.days=100", ["env.days"]),
+        ("env=preference env.smoothing=2", ["env.smoothing"]),
+        ("env.timeout=5 sweep.devices=1", ["env.timeout", "sweep.devices"]),
+        ("env=tsp algo=reinforce", []),
+    ],
+)
+def test_a_key_that_the_user_sets_without_effect_is_named(overrides, idle):
+    assert [notice.partition(" has no effect")[0] for notice in compose(overrides.split()).notices] == idle

@@ -6,9 +6,11 @@ from rlrun.config import memory
 from rlrun.config.compose import compose
 from rlrun.config.groups import options
 from rlrun.config.loader import Loader
+from rlrun.errors import UsageError
 from rlrun.sweep import grid
 from rlrun.sweep.plan import make_plan
 from rlrun.sweep.record import Sources
+from rlrun.training.memory import naming_sizes
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +26,10 @@ def eight_gigabytes(monkeypatch, tmp_path):
         ("model.hidden_sizes=[1000000,1000000]", "model.hidden_sizes must be between 1 and 100,000"),
         ("env=tsp env.num_nodes=100000", "env.num_nodes must be between 2 and 20,000"),
         ("env=portfolio env.num_assets=1e6", "env.num_assets must be between 1 and 10,000"),
+        ("algo.rollout_steps=1e9", "algo.rollout_steps must be between 1 and 10,000,000"),
+        ("env.num_envs=1e4 algo.rollout_steps=1e6", "algo.rollout_steps=1,000,000 steps needs at least 480 GB"),
+        ("env=tsp env.num_nodes=5000", "env.num_nodes=5,000 needs at least"),
+        ("env=portfolio env.num_assets=5000 env.days=1e6", "env.days=1,000,000 needs at least 320 GB"),
         ("trainer.threads=1e6", "trainer.threads must be between"),
         ("total_steps=1e30", "total_steps must be at most"),
         ("-m seed=range(0,10000000)", "10,000,000 of seed), and the limit is 100,000"),
@@ -36,7 +42,17 @@ def test_a_size_past_a_limit_is_refused_by_its_key(cli, tmp_path, arguments, exp
     result = cli(*arguments.split())
     assert result.returncode == 2
     assert expected in result.stderr
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.rglob("*.json"))
+
+
+def test_the_size_of_the_observations_counts_once_it_is_known(train):
+    with pytest.raises(UsageError, match=r"algo.rollout_steps=100,000 steps, with observations of .* needs at least"):
+        train("env=lamps", "model=cnn", "env.num_envs=1000", "algo.rollout_steps=100000")
+
+
+def test_an_allocators_refusal_names_the_keys():
+    with pytest.raises(UsageError, match=r"out of memory.*env\.num_envs=8"), naming_sizes(compose([]).config):
+        bytearray(2**62)
 
 
 def test_the_papers_recipes_fit():

@@ -1,5 +1,6 @@
 """Keys of the algorithms."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,11 +25,14 @@ class AlgoConfig(Option):
         128,
         "Steps per env copy and iteration; with whole episodes, the least. Unused by batched problems.",
         low=1,
+        high=10_000_000,
     )
     whole_episodes: bool | None = key(
         None, "Collect only complete episodes; null does so where the baseline or the env needs it."
     )
-    max_episode_steps: int = key(10_000, "With whole episodes, a longer episode stops the run.", low=1)
+    max_episode_steps: int = key(
+        10_000, "With whole episodes, a longer episode stops the run.", low=1, high=1_000_000_000
+    )
     gamma: float = key(0.99, "Discount.", low=0, high=1)
 
     @property
@@ -44,6 +48,10 @@ class AlgoConfig(Option):
     @property
     def needs_whole_episodes(self) -> bool:
         return bool(self.whole_episodes)
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if self.whole_episodes is False:
+            yield "algo.max_episode_steps", "with algo.whole_episodes=false"
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,12 @@ class PolicyGradientAlgo(AlgoConfig):
     builder = "rlrun.training.algorithms:policy_gradient"
 
     minibatch_size: int | None = key(
-        None, "Transitions per update, or instances for batched problems; null is all of them.", low=1
+        None,
+        "Transitions per update, or instances for batched problems; null is all of them.",
+        low=1,
+        high=1_000_000_000,
     )
-    epochs: int = key(1, "Passes over each rollout.", low=1)
+    epochs: int = key(1, "Passes over each rollout.", low=1, high=10_000)
     gae_lambda: float = key(1.0, "GAE's lambda, used with a critic.", low=0, high=1)
     clip_range: float | None = key(None, "PPO's ratio clip; null is the plain policy gradient.", above=0)
     target_kl: float | None = key(None, "End an iteration's updates once KL passes 1.5 times this.", above=0)
@@ -84,7 +95,7 @@ class PolicyGradientAlgo(AlgoConfig):
     baseline_every: int = key(
         100, "With `greedy_rollout`: iterations between t-tests of the policy against its frozen copy.", low=1
     )
-    baseline_instances: int = key(1000, "With `greedy_rollout`: instances of each t-test.", low=2)
+    baseline_instances: int = key(1000, "With `greedy_rollout`: instances of each t-test.", low=2, high=10_000_000)
     normalize_advantages: bool = key(False, "Standardise each rollout's advantages.")
     normalize_returns: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
     entropy_schedule: str = key("constant", "How `entropy_coef` falls to 0 over `total_steps`.", choices=SCHEDULES)
@@ -132,3 +143,20 @@ class PolicyGradientAlgo(AlgoConfig):
                 f"algo.baseline={self.baseline} solves one instance several times, which needs env=tsp, cvrp or "
                 f"problem. With env={config.env.name}, use algo.baseline=critic, moving_average or none."
             )
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield from super().unused(config)
+        baseline = f"with algo.baseline={self.baseline}"
+        if self.estimator:
+            yield "algo.gae_lambda", "with algo.estimator"
+        elif not self.has_critic:
+            yield "algo.gae_lambda", f"{baseline}, which has no critic"
+        if not self.has_critic and not self.objective:
+            yield "algo.value_coef", f"{baseline}, which has no critic"
+        if self.baseline not in ("moving_average", "greedy_rollout"):
+            yield "algo.baseline_decay", baseline
+        if self.baseline != "greedy_rollout":
+            yield "algo.baseline_every algo.baseline_instances", baseline
+        if self.epochs == 1 and self.minibatch_size is None and not self.objective:
+            once = "with one update for each rollout; raise algo.epochs or set algo.minibatch_size"
+            yield "algo.clip_range algo.clip_schedule algo.target_kl", once

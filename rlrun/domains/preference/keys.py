@@ -1,9 +1,10 @@
 """Keys of preference games and of Nash-MD."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rlrun.config.keys import key
+from rlrun.config.keys import Need, key
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig
 from rlrun.errors import UsageError
@@ -22,9 +23,24 @@ class PreferenceEnv(EnvConfig):
 
     data: str | None = key(None, "A JSON Lines or CSV file of comparisons; null is a generated game.", path=True)
     smoothing: float = key(1.0, "Wins added to each side of every compared pair of `data`.", low=0)
-    num_prompts: int = key(4, "Prompts of the generated game.", low=1)
-    num_responses: int = key(3, "Responses to each prompt of the generated game.", low=3)
+    num_prompts: int = key(4, "Prompts of the generated game.", low=1, high=10_000_000)
+    num_responses: int = key(3, "Responses to each prompt of the generated game.", low=3, high=10_000)
     game_seed: int = key(0, "Fixes the generated game, whatever the run's `seed`.", low=0)
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if self.data is None:
+            yield "env.smoothing", "without env.data"
+        else:
+            yield "env.num_prompts env.num_responses env.game_seed", "with env.data, which is the game"
+        env = f"with env={self.name}"
+        yield "algo.gamma algo.gae_lambda algo.whole_episodes algo.max_episode_steps", f"{env}, a game of one step"
+        yield "eval.final_episodes eval.deterministic eval.max_episode_steps", f"{env}, which is evaluated exactly"
+        yield "model.normalize_obs model.init_log_std", f"{env}, whose prompts and responses are only names"
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        if self.data is None:
+            sizes = f"env.num_prompts={self.num_prompts:,} with env.num_responses={self.num_responses:,}"
+            yield Need(f"A game of {sizes}", 8 * self.num_prompts * self.num_responses**2)
 
     def hints(self, config: "Config") -> list[str]:
         if isinstance(config.algo, NashAlgo):

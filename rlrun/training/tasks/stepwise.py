@@ -23,11 +23,13 @@ from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, install_hint
 from rlrun.guards.records import Fault, Warn
 from rlrun.seeding import derive_seed, generator
+from rlrun.training.memory import check_memory_for
 from rlrun.training.tasks.eval_spaces import check_spaces
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 # Evaluation cuts an episode here if the env has no time limit, or one too far off to wait for.
 UNLIMITED_EPISODE_CUT, LONGEST_TIME_LIMIT = 5_000, 200_000
+MANY_COPIES = 256
 MAX_FRAMES = 1_000
 EVALUATING = ("validation", "test", "video")
 Seeds = Callable[[int, int], int]
@@ -91,6 +93,13 @@ class StepTask(Task):
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
         return self.group("train", self.config.env.num_envs).specs
+
+    def check_memory(self) -> None:
+        if self.config.env.num_envs > MANY_COPIES:  # one copy tells the sizes, and all would take long to build
+            with contextlib.closing(self.group("check", 1)) as envs:
+                del self._open["check"]
+                check_memory_for(self.config, envs.specs)
+        super().check_memory()
 
     def collector(self, actors: Actors) -> Collector:
         envs, algo = self.group("train", self.config.env.num_envs), self.config.algo

@@ -22,6 +22,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy
 from rlrun.runs.folder import RunFolder
+from rlrun.training.memory import check_memory_for
 
 Actors = Mapping[str, Actor]  # by policy name
 SHOWN_INFOS = 12
@@ -115,6 +116,10 @@ class Task(ABC):
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
         """The frames of one episode, and how many to show a second."""
         raise UsageError(f"env={self.config.env.name} does not render, so --video does not apply.")
+
+    def check_memory(self) -> None:
+        """Refuse sizes that cannot fit, now that the observations are known."""
+        check_memory_for(self.config, self.specs)
 
     def close(self) -> None:  # noqa: B027 - optional
         pass
