@@ -38,6 +38,7 @@ def check(config: Config) -> Findings:
     task = make_task(config, Ranks(), reporter.warn)
     with contextlib.closing(task), own_globals(config.seed % 2**32), warnings.catch_warnings(action="ignore"):
         try:
+            task.check_memory()
             module = assemble(task, hardware)
             for name, learner in module.learners.items():
                 spec = learner.policy.spec

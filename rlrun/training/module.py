@@ -62,6 +62,7 @@ class RLModule(lightning.LightningModule):
     def iterate(self) -> None:
         """Collect, then learn. The callbacks follow, in the order that fit.py gives them."""
         progress = self.progress
+        self.latest = None  # so that two rollouts are never held at once
         collected = self.latest = self.collector.collect()
         self.window.add_episodes(collected)
         for name, learner in self.learners.items():

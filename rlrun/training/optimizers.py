@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rlrun.config.parts import instantiated
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.user_code import check_arguments, describe, load_object
 from rlrun.errors import UsageError, did_you_mean
@@ -81,7 +82,7 @@ def _optimizer(optim: OptimConfig, flat: FlatParameters, groups: Sequence[Any] =
 
 def _users_optimizer(optim: CustomOptim, parameters: list[Any]) -> Any:
     factory = load_object(f"torch.optim:{optim.id}" if optim.id.isidentifier() else optim.id, "optim.id")
-    kwargs = {"lr": optim.lr, **optim.kwargs}
+    kwargs = {"lr": optim.lr, **instantiated(optim.kwargs, "optim.kwargs")}
     if optim.weight_decay or "weight_decay" in inspect.signature(factory).parameters:
         kwargs["weight_decay"] = optim.weight_decay
     check_arguments(factory, 1, kwargs, "optim")

@@ -1,12 +1,16 @@
 """Keys of the optimizers and their schedules."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlrun.config.keys import Option, key
 from rlrun.config.trees import flatten
 from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 SCHEDULES = ("constant", "linear", "cosine")
 
@@ -30,6 +34,10 @@ class OptimConfig(Option):
     def part_rates(self) -> dict[str, Any]:
         """`part_lr` by dotted name, since the command line makes nested mappings of `actor.0`."""
         return flatten(self.part_lr)
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if self.schedule == "constant":
+            yield "optim.decay_start", "with optim.schedule=constant"
 
 
 @dataclass(frozen=True)
