@@ -17,6 +17,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import read_write
 
+from rlrun.errors import require
 from rlrun.sweep.processes import POLL_SECONDS
 from rlrun.sweep.tickets import Ticket
 from rlrun.sweep.worker import Worker
@@ -42,6 +43,7 @@ def submit(folder: Path) -> None:
     launcher = Plugins.instance().instantiate_launcher(context, Worker(folder), config)
     tickets = [Ticket(folder, number) for number in batch["jobs"]]
     if batch["detached"]:
+        require("submitit", "slurm", "A sweep on Slurm")
         from rlrun.sweep.slurm import wait_for_each_job
 
         wait_for_each_job(tickets)
