@@ -9,10 +9,12 @@ import torch
 
 from rlrun.algos.estimators import MovingAverage, Returns
 from rlrun.algos.ranks import Ranks
-from rlrun.collect.decoding import NODES, best_solutions, unroll
-from rlrun.collect.problem_calls import generate
+from rlrun.collect.decoding import best_returns, unroll
+from rlrun.collect.instance_sources import InstanceSource
+from rlrun.collect.problem_calls import Group
+from rlrun.collect.problem_rollout import ProblemRollout
 from rlrun.collect.rollout import Rollout
-from rlrun.envs.problem import Problem
+from rlrun.envs.instances import as_tensors
 from rlrun.models.policy import Policy
 
 SIGNIFICANCE = 0.05
@@ -48,13 +50,13 @@ class GreedyRollout(Returns):
         decay: float,
         ranks: Ranks,
         policy: Policy,
-        problem: Problem,
+        source: InstanceSource,
         challenge: Challenge,
         rng: np.random.Generator,
     ) -> None:
         super().__init__(gamma)
         self.warm_up, self.ranks = MovingAverage(gamma, decay, ranks), ranks
-        self.policy, self.problem, self.challenge, self.rng = policy, problem, challenge, rng
+        self.policy, self.source, self.challenge, self.rng = policy, source, challenge, rng
         self.frozen: Policy | None = None
         self.iterations = 0
         self.figures: dict[str, float] = {}
@@ -66,17 +68,20 @@ class GreedyRollout(Returns):
         self.iterations += 1
         if self.frozen is None:
             return self.warm_up.baseline(returns, rollout)
-        assert rollout.static is not None
-        nodes = torch.as_tensor(rollout.static[NODES], device=next(self.frozen.parameters()).device)
-        steps = unroll(self.frozen, self.problem, nodes, 1, None, None)
+        assert isinstance(rollout, ProblemRollout)
+        return np.concatenate([self._greedy_returns(self.frozen, group) for group in rollout.groups])
+
+    def _greedy_returns(self, policy: Policy, group: Group) -> np.ndarray:
+        instances = as_tensors(group.instances, next(policy.parameters()).device)
+        steps = unroll(policy, group.problem, instances, 1, None, None)
         return torch.stack([step.rewards * self.gamma**t for t, step in enumerate(steps)]).sum(0).cpu().numpy()
 
     def _policy_wins(self) -> bool:
         if self.frozen is None:
             return True
         # Each rank solves a share, and all of them judge the whole.
-        instances = generate(self.problem, -(-self.challenge.instances // self.ranks.size), self.rng)
-        new, old = (best_solutions(p, self.problem, instances, "greedy", 0)[0] for p in (self.policy, self.frozen))
+        groups = self.source.draw(-(-self.challenge.instances // self.ranks.size), self.rng)
+        new, old = (best_returns(p, groups, "greedy", 0) for p in (self.policy, self.frozen))
         self.figures["baseline/p_value"] = p_value_of_gain(np.concatenate(self.ranks.gather(new - old)))
         return self.figures["baseline/p_value"] < SIGNIFICANCE
 

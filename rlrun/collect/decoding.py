@@ -1,25 +1,26 @@
 """Building solutions to a batched problem with a policy."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlrun.collect import problem_calls
+from rlrun.collect.problem_calls import Group, witnessed
+from rlrun.collect.problem_faults import MAX_STEPS_PER_NODE, check_observation, check_rewards, too_long
+from rlrun.envs.instances import Instances, as_tensors, by_key, by_leaf, extent, mapped, taken
 from rlrun.envs.problem import Problem
+from rlrun.errors import UsageError
 from rlrun.guards.outputs import output_record
-from rlrun.guards.records import EnvError, Fault
-from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT, check_numbers
+from rlrun.guards.records import Fault
+from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT
 from rlrun.models.policy import Policy, Tensors
 
-NODES = "obs.nodes"
 SAMPLES = 128  # solutions per instance in the `sample` mode
 # Solutions × nodes decoded at once, which bounds the memory of an evaluation.
 CHUNK_ELEMENTS = 250_000
-# No solution needs more choices than this many for each node.
-MAX_STEPS_PER_NODE = 20
 
 
 class Step(NamedTuple):
@@ -38,7 +39,7 @@ class Step(NamedTuple):
 def unroll(
     policy: Policy,
     problem: Problem,
-    nodes: Tensor,
+    instances: Instances,
     starts: int,
     first: Tensor | None,
     rng: torch.Generator | None,
@@ -48,38 +49,60 @@ def unroll(
 
     `known` holds any further inputs of the policy's `encode`.
     """
-    _check(nodes, NODES, OBSERVATION_LIMIT, "obs", 0)
-    memory = policy.encode({NODES: nodes.float(), **(known or {})})
-    state = problem_calls.start(problem, nodes, starts)
-    valid = nodes.new_ones((len(nodes), starts), dtype=torch.bool)
-    for time in range(MAX_STEPS_PER_NODE * nodes.shape[1]):
-        obs = problem_calls.observe(problem, state, (len(nodes), starts, nodes.shape[1]))
+    count, size = extent(instances)
+    if size != policy.spec.actions.num_choices and not policy.any_size:
+        raise UsageError(
+            f"The problem's instances have {policy.spec.actions.num_choices} and {size} nodes, but this model fits "
+            "one size only. Use model=graph_attn."
+        )
+    static = {name: value.float() for name, value in by_leaf(instances).items()}
+    chosen: list[Tensor] = []
+    with witnessed(problem, lambda: _evidence(instances, starts, chosen)):
+        memory = policy.encode(static | (known or {}))
+        state = problem_calls.start(problem, instances, starts)
+        valid = next(iter(static.values())).new_ones((count, starts), dtype=torch.bool)
+        for time in range(MAX_STEPS_PER_NODE * size):
+            obs = _observe(problem, state, instances, starts)
+            mask = obs["obs.action_mask"].bool()
+            distribution, values, _ = policy.decide(memory, obs, mask)
+            noise = None if rng is None else _gumbel(mask, rng)
+            actions = distribution.sample(noise) if time or first is None else first.unsqueeze(-1)
+            log_probs = distribution.log_prob(actions)
+            values = torch.zeros_like(log_probs) if values is None else values
+            chosen.append(actions.squeeze(-1))
+            state, rewards, done = problem_calls.step(problem, state, chosen[-1])
+            step = Step(obs, mask, actions, log_probs, values, torch.where(valid, rewards, 0), valid)
+            sound = (log_probs + values).isfinite() & (step.rewards.abs() < REWARD_LIMIT)
+            if not (sound & mask.gather(-1, actions)[..., 0] | ~valid).all():
+                raise _fault(policy, static, step, time)
+            yield step
+            valid = valid & ~done
+            if not valid.any():
+                return
+        raise too_long()
+
+
+def _observe(problem: Problem, state: Any, instances: Instances, starts: int) -> Tensors:
+    """Padding is never a choice while a real node is one."""
+    count, size = extent(instances)
+    obs = problem_calls.observe(problem, state, (count, starts, size))
+    real = by_key(instances).get("node_mask")
+    if real is not None:
         mask = obs["obs.action_mask"].bool()
-        distribution, values, _ = policy.decide(memory, obs, mask)
-        noise = None if rng is None else _gumbel(mask, rng)
-        actions = distribution.sample(noise) if time or first is None else first.unsqueeze(-1)
-        log_probs = distribution.log_prob(actions)
-        values = torch.zeros_like(log_probs) if values is None else values
-        state, rewards, done = problem_calls.step(problem, state, actions.squeeze(-1))
-        step = Step(obs, mask, actions, log_probs, values, torch.where(valid, rewards, 0), valid)
-        sound = (log_probs + values).isfinite() & (step.rewards.abs() < REWARD_LIMIT) & mask.gather(-1, actions)[..., 0]
-        if not (sound | ~valid).all():
-            raise _fault(policy, nodes, step, time)
-        yield step
-        valid = valid & ~done
-        if not valid.any():
-            return
-    error = EnvError(
-        "episode_too_long",
-        f"a solution is not complete after {MAX_STEPS_PER_NODE} choices for each node.",
-        "Make the problem's step() report `done`, and mask nodes that bring no progress.",
-    )
-    raise Fault(error.record())
+        legal = mask & real.unsqueeze(1)
+        obs["obs.action_mask"] = torch.where(legal.any(-1, keepdim=True), legal, mask)
+    return obs
 
 
-def first_choices(problem: Problem, nodes: Tensor, starts: int | None, rng: torch.Generator | None) -> Tensor:
+def _evidence(instances: Instances, starts: int, chosen: Sequence[Tensor]) -> dict[str, Any]:
+    arrays = mapped(lambda value: value.cpu().numpy(), instances)
+    return {"instances": arrays, "starts": starts, "actions": [action.cpu().numpy() for action in chosen]}
+
+
+def first_choices(problem: Problem, instances: Instances, starts: int | None, rng: torch.Generator | None) -> Tensor:
     """[B, S] different legal first nodes, at random with `rng`; all of them if `starts` is None."""
-    obs = problem_calls.observe(problem, problem_calls.start(problem, nodes, 1), (len(nodes), 1, nodes.shape[1]))
+    with witnessed(problem, lambda: _evidence(instances, 1, ())):
+        obs = _observe(problem, problem_calls.start(problem, instances, 1), instances, 1)
     legal = obs["obs.action_mask"][:, 0].bool()
     counts = legal.sum(-1, keepdim=True).clamp(min=1)
     scores = legal.float() if rng is None else legal + torch.rand(legal.shape, generator=rng, device=legal.device) / 2
@@ -88,6 +111,8 @@ def first_choices(problem: Problem, nodes: Tensor, starts: int | None, rng: torc
 
 
 class Solutions(NamedTuple):
+    """K solutions for each of B instances."""
+
     returns: np.ndarray  # [B, K]
     actions: np.ndarray  # [B, K, T], padded with -1
 
@@ -100,7 +125,7 @@ class Solutions(NamedTuple):
 def decode(
     policy: Policy,
     problem: Problem,
-    nodes: Tensor,
+    instances: Instances,
     mode: str,
     rng: torch.Generator,
     most: int | None = None,
@@ -109,7 +134,7 @@ def decode(
     """Every solution that a decode mode builds for each of a few instances; `most` for each symmetry."""
     returns, actions = [], []
     with problem_calls.calling("symmetries"):
-        versions = problem.symmetries(nodes) if mode == "augment" else [nodes]
+        versions = problem.symmetries(instances) if mode == "augment" else [instances]
     for version in versions:
         first, starts = None, min(SAMPLES, most or SAMPLES) if mode == "sample" else 1
         if mode in ("multistart", "augment"):
@@ -129,20 +154,26 @@ def decode(
 
 
 def best_solutions(
-    policy: Policy, problem: Problem, instances: np.ndarray, mode: str, seed: int
+    policy: Policy, problem: Problem, instances: Instances, mode: str, seed: int
 ) -> tuple[np.ndarray, list[list[int]]]:
-    """The best return and solution for each of any number of instances [count, N, F]."""
+    """The best return and solution for each of any number of instances of one size."""
     device = next(policy.parameters()).device
     rng = torch.Generator(device).manual_seed(seed)
-    size = instances.shape[1]
+    count, size = extent(instances)
     chunk = max(1, CHUNK_ELEMENTS // (size * max(size, SAMPLES if mode == "sample" else 64)))
     returns, solutions = [], []
-    for start in range(0, len(instances), chunk):
-        nodes = torch.as_tensor(instances[start : start + chunk], dtype=torch.float32, device=device)
-        best, chosen = decode(policy, problem, nodes, mode, rng).best()
+    for start in range(0, count, chunk):
+        part = as_tensors(taken(instances, slice(start, start + chunk)), device)
+        best, chosen = decode(policy, problem, part, mode, rng).best()
         returns.append(best)
         solutions += chosen
     return np.concatenate(returns), solutions
+
+
+def best_returns(policy: Policy, groups: Sequence[Group], mode: str, seed: int) -> np.ndarray:
+    """The best return for each instance of any size, in the order of their places."""
+    returns = [best_solutions(policy, group.problem, group.instances, mode, seed)[0] for group in groups]
+    return np.concatenate(returns)[np.concatenate([group.places for group in groups]).argsort()]
 
 
 def _gumbel(like: Tensor, rng: torch.Generator) -> Tensor:
@@ -150,38 +181,18 @@ def _gumbel(like: Tensor, rng: torch.Generator) -> Tensor:
     return uniform.log_().neg_().log_().neg_()
 
 
-def _check(values: Tensor, name: str, limit: float, kind: str, time: int) -> None:
-    bad = ~(values.abs() < limit).reshape(len(values), -1).all(1)
-    for instance in bad.nonzero()[:1, 0].tolist():
-        try:
-            check_numbers(values[instance].cpu().numpy(), name, limit, kind)
-        except EnvError as error:
-            record = error.record()
-            record.env_index, record.env_step = instance, time
-            raise Fault(record) from None
-
-
-def _fault(policy: Policy, nodes: Tensor, step: Step, time: int) -> Fault:
-    """The first cause of an unsound step: the problem's observation or mask, the model, or the reward."""
-    for name, values in step.obs.items():
-        _check(values.float(), name, OBSERVATION_LIMIT, "obs", time)
-    stuck = step.valid & ~step.mask.any(-1)
+def _fault(policy: Policy, static: Tensors, step: Step, time: int) -> Fault:
+    """The first cause of an unsound step: the instance, the observation or mask, the model, or the reward."""
+    for name, values in static.items():
+        problem_calls.check_rows(values.cpu().numpy(), name, OBSERVATION_LIMIT, "obs", 0)
+    check_observation(step.obs, step.valid, time)
     broken = step.valid & ~(step.log_probs + step.values).isfinite()
-    if not (stuck.any() or broken.any()):
-        _check(step.rewards, "reward", REWARD_LIMIT, "reward", time + 1)
-    instance, start = (stuck if stuck.any() else broken).nonzero()[0].tolist()
-    obs = {name: value[instance, start, None].cpu().numpy() for name, value in step.obs.items()}
-    if stuck.any():
-        try:
-            policy.spec.actions.read_mask(obs["obs.action_mask"][0])
-        except EnvError as error:
-            record, evidence = error.record(), {}
-    else:
-        field, values = (
-            ("value", step.values) if step.log_probs[instance, start].isfinite() else ("action", step.log_probs)
-        )
-        record = output_record(policy, field, values[instance, start].item(), None)
-        obs[NODES] = nodes[instance, None].float().cpu().numpy()
-        evidence = policy.evidence(obs=obs, mask=obs["obs.action_mask"].astype(bool))
+    if not broken.any():
+        check_rewards(step.rewards, time)
+    instance, start = broken.nonzero()[0].tolist()
+    field, values = ("value", step.values) if step.log_probs[instance, start].isfinite() else ("action", step.log_probs)
+    record = output_record(policy, field, values[instance, start].item(), None)
     record.env_index, record.env_step = instance, time
-    return Fault(record, evidence)
+    obs = {name: value[instance, start, None].cpu().numpy() for name, value in step.obs.items()}
+    obs |= {name: value[instance, None].cpu().numpy() for name, value in static.items()}
+    return Fault(record, policy.evidence(obs=obs, mask=obs["obs.action_mask"].astype(bool)))

@@ -2,8 +2,8 @@
 
 import contextlib
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +11,25 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlrun.config.user_code import describe
+from rlrun.envs.instances import FLAGS, SHAPES, Instances, as_tensors, by_key, by_leaf, checked, extent, mapped, stacked
 from rlrun.envs.problem import Problem
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import EnvError, Fault
+from rlrun.guards.values import OBSERVATION_LIMIT, check_numbers
 from rlrun.models.policy import Tensors
 
 OBSERVED = ("action_mask", "current", "first", "context")
 SIZES = "B is the number of instances, S of solutions for each, and N of nodes."
+EVIDENCE = "problem"  # the key of a fault's evidence, from which `rlrun explain` calls the problem again
+
+
+class Group(NamedTuple):
+    """Instances of one size, and the problem that solves them."""
+
+    problem: Problem
+    instances: Instances
+    places: np.ndarray  # [B]: where each stands among all that were asked for
 
 
 @contextlib.contextmanager
@@ -36,17 +47,71 @@ def calling(method: str) -> Iterator[None]:
         raise Fault(EnvError("env_raised", message, hint, details).record()) from error
 
 
-def generate(problem: Problem, count: int, rng: np.random.Generator) -> np.ndarray:
-    with calling("generate"):
-        nodes = np.asarray(problem.generate(count, rng), np.float32)
-        if nodes.ndim != 3 or len(nodes) != count:
-            raise _misshapen("generate", "nodes", nodes, f"[count, N, F] with count = {count}")
-    return nodes
+@contextlib.contextmanager
+def witnessed(problem: Problem, evidence: Callable[[], dict[str, Any]]) -> Iterator[None]:
+    """Gives the problem's faults what replays them."""
+    try:
+        yield
+    except Fault as fault:
+        if fault.record.source == "env" and not fault.evidence:
+            fault.evidence = {EVIDENCE: {"num_nodes": getattr(problem, "num_nodes", None), **evidence()}}
+        raise
 
 
-def start(problem: Problem, nodes: Tensor, starts: int) -> Any:
+def instances_from(problem: Problem, method: str, count: int, rng: np.random.Generator | None = None) -> list[Group]:
+    """What `generate`, `validation_set` or `test_set` gives, by size."""
+    state = rng and rng.bit_generator.state
+    with witnessed(problem, lambda: {"method": method, "count": count, "rng": state}), calling(method):
+        given = getattr(problem, method)(count, *[rng] if rng else [])
+        try:
+            groups = by_size(problem, given) if isinstance(given, list | tuple) else [_whole(problem, given)]
+        except ValueError as error:
+            hint = "Return an array [count, N, F], a dict of arrays, or a list of single instances."
+            raise EnvError("problem_contract", f"{method}() gave {error}", hint, field="nodes") from None
+        found = sum(len(group.places) for group in groups)
+        # A fixed set may be smaller than what was asked for.
+        if not found or (rng and found != count):
+            raise EnvError("problem_contract", f"{method}() gave {found} instances, not {count}.", SIZES, field="nodes")
+    return groups
+
+
+def generate(problem: Problem, count: int, rng: np.random.Generator) -> list[Group]:
+    return instances_from(problem, "generate", count, rng)
+
+
+def _whole(problem: Problem, given: Any) -> Group:
+    instances = checked(given)
+    for name, values in by_leaf(instances).items():
+        check_rows(values, name, OBSERVATION_LIMIT, "obs", 0)
+    return Group(problem, instances, np.arange(extent(instances)[0]))
+
+
+def by_size(problem: Problem, singles: Sequence[Instances]) -> list[Group]:
+    """Instances without a batch axis, stacked with those of their size."""
+    places: dict[int, list[int]] = {}
+    for place, single in enumerate(singles):
+        places.setdefault(len(next(iter(by_key(single).values()))), []).append(place)
+    return [
+        _whole(problem, stacked([singles[place] for place in alike]))._replace(places=np.array(alike))
+        for alike in places.values()
+    ]
+
+
+def check_rows(values: np.ndarray, name: str, limit: float, kind: str, time: int) -> None:
+    """Raises a Fault that names the first instance whose `values` [B, ...] are not finite, or are too large."""
+    bad = ~(np.abs(values) < limit).reshape(len(values), -1).all(1)
+    for instance in np.flatnonzero(bad)[:1].tolist():
+        try:
+            check_numbers(values[instance], name, limit, kind)
+        except EnvError as error:
+            record = error.record()
+            record.env_index, record.env_step = instance, time
+            raise Fault(record) from None
+
+
+def start(problem: Problem, instances: Instances, starts: int) -> Any:
     with calling("start"):
-        return problem.start(nodes, starts)
+        return problem.start(mapped(lambda value: value, instances), starts)
 
 
 def observe(problem: Problem, state: Any, shape: tuple[int, int, int]) -> Tensors:
@@ -55,14 +120,17 @@ def observe(problem: Problem, state: Any, shape: tuple[int, int, int]) -> Tensor
         obs = problem.observe(state)
         for name in obs.keys() - set(OBSERVED):
             message = f"observe() gave {name}, but may give only {', '.join(OBSERVED)}."
-            raise EnvError("problem_contract", message, f"Move it into context.{did_you_mean(name, OBSERVED)}")
+            hint = f"Move it into context.{did_you_mean(name, OBSERVED)}"
+            if name in SHAPES:
+                hint = f"It is part of the instance: let generate() return a dict that holds {name} [{SHAPES[name]}]."
+            raise EnvError("problem_contract", message, hint)
         _expect("observe", "action_mask", obs.get("action_mask"), shape, "B, S, N")
         for name in obs.keys() & {"current", "first"}:
             _expect("observe", name, obs[name], shape[:2], "B, S")
         context = obs.get("context")
         if "context" in obs and not (isinstance(context, Tensor) and context.shape[:-1] == shape[:2]):
             raise _misshapen("observe", "context", context, f"a tensor [B, S, C] = [{shape[0]}, {shape[1]}, C]")
-    # EnvGroup, since a rollout keeps them and the problem may write to its own again.
+    # Copies, since a rollout keeps them and the problem may write to its own again.
     return {f"obs.{k}": v.to(torch.float32 if v.is_floating_point() else v.dtype, copy=True) for k, v in obs.items()}
 
 
@@ -74,12 +142,19 @@ def step(problem: Problem, state: Any, action: Tensor) -> tuple[Any, Tensor, Ten
     return state, rewards.float(), done.bool()
 
 
-def problem_spec(problem: Problem) -> PolicySpec:
-    """The spaces of one decision."""
-    nodes = generate(problem, 1, np.random.default_rng(0))
-    count = nodes.shape[1]
-    declared: dict[str, spaces.Space[Any]] = {"nodes": problem.node_space(nodes)}
-    for leaf, value in observe(problem, start(problem, torch.as_tensor(nodes), 1), (1, 1, count)).items():
+def problem_spec(problem: Problem, example: Instances | None = None) -> PolicySpec:
+    """The spaces of one decision, on an `example` of one instance or on a generated one."""
+    instances = generate(problem, 1, np.random.default_rng(0))[0].instances if example is None else example
+    count = extent(instances)[1]
+    declared: dict[str, spaces.Space[Any]] = {}
+    for key, array in by_key(instances).items():
+        if key == "nodes":
+            declared[key] = problem.node_space(array)
+        else:
+            declared[key] = spaces.Box(*(0, 1) if key in FLAGS else (-np.inf, np.inf), array.shape[1:], np.float32)
+    with witnessed(problem, lambda: {"instances": instances, "starts": 1, "actions": []}):
+        obs = observe(problem, start(problem, as_tensors(instances), 1), (1, 1, count))
+    for leaf, value in obs.items():
         name = leaf.removeprefix("obs.")
         if name == "action_mask":
             declared[name] = spaces.MultiBinary(count)

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 from rlrun.collect.collector import Collected, Collector
-from rlrun.collect.decoding import NODES, first_choices, unroll
-from rlrun.collect.problem_calls import generate
-from rlrun.collect.rollout import Rollout
-from rlrun.envs.problem import Problem
+from rlrun.collect.decoding import first_choices, unroll
+from rlrun.collect.instance_sources import InstanceSource
+from rlrun.collect.problem_calls import Group
+from rlrun.collect.problem_rollout import ProblemRollout, joined
+from rlrun.envs.instances import as_tensors, by_leaf
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.models.policy import Policy
 
@@ -17,22 +18,24 @@ from rlrun.models.policy import Policy
 class ProblemCollector(Collector):
     """Samples without gradients and records each decision's inputs, so that updates need no problem."""
 
-    def __init__(self, problem: Problem, policy: Policy, instances: int, starts: int, rng: np.random.Generator) -> None:
-        self.problem, self.policy, self.instances, self.starts, self.rng = (
-            problem,
-            policy,
-            instances,
-            starts,
-            rng,
-        )
+    def __init__(
+        self, source: InstanceSource, policy: Policy, instances: int, starts: int, rng: np.random.Generator
+    ) -> None:
+        self.source, self.policy, self.rng = source, policy, rng
+        self.instances, self.starts = instances, starts
 
     def collect(self) -> Collected:
+        rollouts, *episodes = zip(*map(self._solve, self.source.draw(self.instances, self.rng)), strict=True)
+        returns, lengths = (np.concatenate(column).ravel() for column in episodes)
+        return Collected({SOLE_POLICY: joined(rollouts)}, int(lengths.sum()), returns.tolist(), lengths.tolist())
+
+    def _solve(self, group: Group) -> tuple[ProblemRollout, np.ndarray, np.ndarray]:
+        """With each solution's return and length [B, S]."""
         device = next(self.policy.parameters()).device
-        instances = generate(self.problem, self.instances, self.rng)
-        nodes = torch.as_tensor(instances, device=device)
+        instances = as_tensors(group.instances, device)
         rng = torch.Generator(device).manual_seed(int(self.rng.integers(2**62)))
-        first = first_choices(self.problem, nodes, self.starts, rng) if self.starts > 1 else None
-        obs, *columns = zip(*unroll(self.policy, self.problem, nodes, self.starts, first, rng), strict=True)
+        first = first_choices(group.problem, instances, self.starts, rng) if self.starts > 1 else None
+        obs, *columns = zip(*unroll(self.policy, group.problem, instances, self.starts, first, rng), strict=True)
         masks, actions, log_probs, values, rewards, valid = (torch.stack(c).cpu().numpy() for c in columns)
         returns, lengths = rewards.sum(0), valid.sum(0)
         following = np.concatenate([valid[1:], np.zeros_like(valid[:1])])
@@ -41,7 +44,7 @@ class ProblemCollector(Collector):
         kept = slice(1 if first is not None and len(valid) > 1 else 0, None)
         if kept.start:
             rewards[1] += rewards[0]
-        rollout = Rollout(
+        rollout = ProblemRollout(
             {name: torch.stack([step[name] for step in obs[kept]]).cpu().numpy() for name in obs[0]},
             masks[kept],
             actions[kept],
@@ -51,9 +54,10 @@ class ProblemCollector(Collector):
             rewards[kept],
             ~following[kept],
             valid[kept],
-            static={NODES: instances},
+            static=by_leaf(group.instances),
+            groups=[group],
         )
-        return Collected({SOLE_POLICY: rollout}, int(lengths.sum()), returns.ravel().tolist(), lengths.ravel().tolist())
+        return rollout, returns, lengths
 
     def state_dict(self) -> dict[str, Any]:
         return {"rng": self.rng.bit_generator.state}

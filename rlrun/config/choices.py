@@ -9,6 +9,7 @@ from hydra.core.override_parser.types import Override
 from rlrun.config.groups import GROUPS, REQUIRED, SUFFIXES, options
 from rlrun.config.hydra_keys import OPEN, PARAMS
 from rlrun.config.loader import Loaded
+from rlrun.config.registry import domains
 from rlrun.config.schema import KINDS
 from rlrun.config.sections.logger import chosen_loggers
 from rlrun.config.targets import default_kind, takes_target
@@ -50,6 +51,9 @@ def implied(lines: Sequence[str], keys: Collection[str]) -> list[str]:
     for kind, env in KINDS["env"].items():
         if f"env='{kind}'" in lines and "algo" not in keys and (algo := getattr(env, "default_algo", "")):
             choices.append(f"algo={algo}")
+    models = {f"env='{env}'": model for domain in domains() for env, model in domain.default_models.items()}
+    if "model" not in keys:
+        choices += [f"model={models[line]}" for line in lines if line in models][-1:]
     return choices
 
 

@@ -25,6 +25,7 @@ class Domain:
 
     kinds: Mapping[str, Mapping[str, type[Option]]] = field(default_factory=dict)  # by config group
     commands: Mapping[str, Command] = field(default_factory=dict)
+    default_models: Mapping[str, str] = field(default_factory=dict)  # by env option
 
 
 @functools.cache

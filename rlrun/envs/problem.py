@@ -8,12 +8,17 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
+from rlrun.envs.instance_files import NUMPY_SUFFIXES, load_arrays, singles
+from rlrun.envs.instances import Instances
+from rlrun.errors import UsageError
+
 
 class Problem(ABC):
     """B instances are one tensor, `nodes` [B, N, F]; each has S solutions in progress.
 
-    A state is whatever the subclass likes, but `nodes` is never changed in place. The class is built as
-    `Name(num_nodes, **env.kwargs)`.
+    Or they are a dict with `nodes`, `edges` [B, N, N, E] or both, and perhaps `node_mask` [B, N] and `adjacency`
+    [B, N, N]. Each method gets them in the form that `generate` gave. A state is whatever the subclass likes, but the
+    instances are never changed in place. The class is built as `Name(num_nodes, **env.kwargs)`.
     """
 
     coordinates = 0  # how many of a node's first features are its position, so that attention can weigh distances
@@ -21,12 +26,20 @@ class Problem(ABC):
     def __init__(self, num_nodes: int) -> None:
         self.num_nodes = num_nodes
 
-    @abstractmethod
-    def generate(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Random instances, [count, N, F]."""
+    def generate(self, count: int, rng: np.random.Generator) -> Instances:
+        """Random instances: [count, N, F], a dict of arrays, or a list of single instances of any sizes."""
+        raise UsageError(f"{type(self).__name__} has no generate(count, rng). Write it, or give env.instances=PATH.")
+
+    def reads(self, path: Path) -> bool:
+        """Whether a file in the folder of `env.instances` is one for `read`."""
+        return type(self).read is not Problem.read or path.suffix.lower() in NUMPY_SUFFIXES
+
+    def read(self, path: Path) -> list[Instances]:
+        """The instances in one file of `env.instances`, each without a batch axis."""
+        return singles(path, load_arrays(path))
 
     @abstractmethod
-    def start(self, nodes: Tensor, starts: int) -> Any:
+    def start(self, nodes: Instances, starts: int, /) -> Any:
         """The state before any choice."""
 
     @abstractmethod
@@ -41,15 +54,15 @@ class Problem(ABC):
     def step(self, state: Any, action: Tensor) -> tuple[Any, Tensor, Tensor]:
         """After choosing nodes [B, S]: the next state, the rewards [B, S] and which solutions are done."""
 
-    def test_set(self, count: int) -> np.ndarray:
+    def test_set(self, count: int) -> Instances:
         """The instances on which final figures are measured."""
         return self.generate(count, np.random.default_rng(1234))
 
-    def validation_set(self, count: int) -> np.ndarray:
+    def validation_set(self, count: int) -> Instances:
         """The instances that pick the best checkpoint."""
         return self.generate(count, np.random.default_rng(4321))
 
-    def symmetries(self, nodes: Tensor) -> list[Tensor]:
+    def symmetries(self, nodes: Instances) -> list[Instances]:
         """Versions of the instances in which every solution has the same return."""
         return [nodes]
 
@@ -57,7 +70,7 @@ class Problem(ABC):
         """What an evaluation reports besides the returns."""
         return {}
 
-    def draw(self, path: Path, nodes: np.ndarray, solutions: list[list[int]], returns: np.ndarray) -> None:  # noqa: B027
+    def draw(self, path: Path, nodes: Instances, solutions: list[list[int]], returns: np.ndarray) -> None:  # noqa: B027
         """Save a picture of a few solutions, if the problem has one."""
 
     def node_space(self, nodes: np.ndarray) -> spaces.Box:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.models.distributions import MASKED
+from rlrun.models.graph_edges import EdgePointer
 from rlrun.models.graph_encoder import join_heads, node_mean, split_heads
 from rlrun.models.policy import Tensors
 
@@ -33,6 +34,7 @@ class PointerDecoder(nn.Module):
         critic: bool,
         spatial: bool,
         gentle: bool,
+        edge_features: int = 0,
     ) -> None:
         """A query is made of the whole graph, `pointers` nodes (current, first) and `context` features.
 
@@ -51,6 +53,7 @@ class PointerDecoder(nn.Module):
         for parameter in self.slope.parameters() if self.slope else ():
             nn.init.zeros_(parameter)
         self.value = nn.Sequential(nn.Linear(2 * width + 1, width), nn.ReLU(), nn.Linear(width, 1)) if critic else None
+        self.edges = EdgePointer(width, edge_features, pointers) if edge_features else None
 
     def remember(self, embedded: Tensor, node_mask: Tensor | None, distances: Tensor | None) -> Tensors:
         """All that depends on the embeddings [B, N, D] alone."""
@@ -86,12 +89,19 @@ class PointerDecoder(nn.Module):
             query = query + self.project_context(context)
         distances = rows_at(memory["distances"], indices[0]) if self.slope is not None else None
         penalty = torch.where(mask, 0.0 if distances is None else -distances, MASKED)
+        along_edges = None
+        if self.edges is not None:
+            rows = [rows_at(memory[f"edges{i}"], index) for i, index in enumerate(indices)]
+            along_edges = self.edges(rows, memory["flows"], query, mask)
+            penalty = (penalty + along_edges).to(penalty.dtype)
         # On a CPU this beats scaled_dot_product_attention at these sizes.
         attention = (split_heads(query, self.heads) @ memory["keys"] + penalty.unsqueeze(1)).softmax(-1)
         glimpse = join_heads(attention @ memory["values"])
         logits = self.logit_clip * torch.tanh((glimpse @ memory["targets"]).float())
         if self.slope is not None and distances is not None:
             logits = torch.addcmul(logits, self.slope(query).float(), distances, value=-SLOPE_GAIN)
+        if along_edges is not None:
+            logits = logits + along_edges
         if self.value is None:
             return logits, None
         # Attention averages, so it cannot tell how many choices are left.

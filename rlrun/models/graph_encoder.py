@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rlrun.models.graph_edges import EdgeAttention
+
 MAX_SLOPE = 2.0
 
 
@@ -59,26 +61,32 @@ class NodeNorm(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int, feedforward: int, norm: str) -> None:
+    def __init__(self, width: int, heads: int, feedforward: int, norm: str, edges: bool) -> None:
         super().__init__()
         self.heads = heads
         self.project_in, self.project_out = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
         self.feedforward = nn.Sequential(nn.Linear(width, feedforward), nn.ReLU(), nn.Linear(feedforward, width))
         self.first_norm, self.second_norm = NodeNorm(width, norm), NodeNorm(width, norm)
+        self.edge_attention = EdgeAttention(width, heads) if edges else None
 
-    def forward(self, nodes: Tensor, visible: Tensor | None, real: Tensor | None) -> Tensor:
+    def forward(self, nodes: Tensor, visible: Tensor | None, real: Tensor | None, edges: Tensor | None) -> Tensor:
         query, key, value = (split_heads(part, self.heads) for part in self.project_in(nodes).chunk(3, -1))
-        attended = join_heads(F.scaled_dot_product_attention(query, key, value, visible))
+        if self.edge_attention is None:
+            attended = join_heads(F.scaled_dot_product_attention(query, key, value, visible))
+        else:
+            attended = self.edge_attention(query, key, value, visible, edges)
         nodes = self.first_norm(nodes + self.project_out(attended), real)
         return self.second_norm(nodes + self.feedforward(nodes), real)
 
 
 class GraphEncoder(nn.Module):
-    def __init__(self, features: int, width: int, layers: int, heads: int, feedforward: int, norm: str) -> None:
+    def __init__(
+        self, features: int, width: int, layers: int, heads: int, feedforward: int, norm: str, edges: bool = False
+    ) -> None:
         super().__init__()
         self.heads = heads
         self.embed = nn.Linear(features, width)
-        self.layers = nn.ModuleList(EncoderLayer(width, heads, feedforward, norm) for _ in range(layers))
+        self.layers = nn.ModuleList(EncoderLayer(width, heads, feedforward, norm, edges) for _ in range(layers))
 
     def forward(
         self,
@@ -86,10 +94,12 @@ class GraphEncoder(nn.Module):
         adjacency: Tensor | None = None,
         node_mask: Tensor | None = None,
         distances: Tensor | None = None,
+        edges: Tensor | None = None,
     ) -> Tensor:
         """Embeds [B, N, F] as [B, N, D]. Node i attends to itself, and to each real j with adjacency[i, j].
 
         With `distances` [B, N, N], the first head still sees the whole graph and each later one less far.
+        `edges` are already embedded, as [B, N, N, EDGE_WIDTH].
         """
         visible, real = adjacency, None
         if node_mask is not None:
@@ -105,5 +115,5 @@ class GraphEncoder(nn.Module):
             visible = penalty if visible is None else torch.where(visible, penalty, -torch.inf)
         embedded = self.embed(nodes)
         for layer in self.layers:
-            embedded = layer(embedded, visible, real)
+            embedded = layer(embedded, visible, real, edges)
         return embedded

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,20 +11,30 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlrun.envs.spec import PolicySpec
-from rlrun.errors import UsageError, did_you_mean
+from rlrun.errors import UsageError
+from rlrun.guards.records import Record
 from rlrun.models.distributions import Categorical
+from rlrun.models.graph_convention import (
+    ADJACENCY,
+    CONTEXT,
+    EDGES,
+    NODE_AXES,
+    NODE_MASK,
+    NODES,
+    POINTERS,
+    STATIC,
+    check_convention,
+    node_count,
+    resized,
+    weighted_adjacency,
+)
 from rlrun.models.graph_decoder import PointerDecoder
+from rlrun.models.graph_edges import EDGE_WIDTH, edge_features, feature_count
 from rlrun.models.graph_encoder import GraphEncoder, euclidean_distances, relative_distances
 from rlrun.models.normalizer import Total
 from rlrun.models.policy import Decision, Policy, Tensors
 
-NODES, ADJACENCY, NODE_MASK, CONTEXT = "obs.nodes", "obs.adjacency", "obs.node_mask", "obs.context"
 DISTANCES = "distances"  # [B, N, N], where the true ones are not those between the coordinates
-POINTERS = ("obs.current", "obs.first")
-CONVENTION = (
-    "model=graph_attn needs a Discrete(N) action and a Dict observation with nodes [N, F] and action_mask [N], "
-    "and optionally current, first, context [C], adjacency [N, N] and node_mask [N]"
-)
 
 
 @dataclass(frozen=True)
@@ -38,17 +49,23 @@ class GraphSize:
 
 
 class GraphPolicy(Policy):
+    """Its weights fit any number of nodes."""
+
+    any_size = True
+    node_axes = NODE_AXES
+
     def __init__(self, spec: PolicySpec, size: GraphSize, critic: bool, normalize: bool) -> None:
         check_convention(spec)
         leaves = spec.observations.leaves
-        features, context = (
-            leaves[NODES].shape[1],
-            math.prod(leaves[CONTEXT].shape) if CONTEXT in leaves else 0,
-        )
+        features = leaves[NODES].shape[1] if NODES in leaves else 0
+        edges = math.prod(leaves[EDGES].shape[2:]) if EDGES in leaves else 0
+        context = math.prod(leaves[CONTEXT].shape) if CONTEXT in leaves else 0
         if size.coordinates > features:
             raise UsageError(f"model.coordinates={size.coordinates}, but this env's nodes have {features} features.")
         pointers = [name for name in POINTERS if name in leaves]
-        encoder = GraphEncoder(features, size.width, size.layers, size.heads, size.feedforward, size.norm)
+        encoder = GraphEncoder(
+            features or 1, size.width, size.layers, size.heads, size.feedforward, size.norm, edges > 0
+        )
         decoder = PointerDecoder(
             size.width,
             size.heads,
@@ -58,19 +75,25 @@ class GraphPolicy(Policy):
             critic,
             spatial=size.coordinates > 0,
             gentle=size.norm == "layer",
+            edge_features=edges,
         )
-        normalized = {NODES: (features,)} | ({CONTEXT: (context,)} if context else {})
+        normalized = {name: (width,) for name, width in ((NODES, features), (CONTEXT, context)) if width}
         network = nn.ModuleDict({"encoder": encoder, "decoder": decoder})
+        if edges:
+            network["embed_edges"] = nn.Sequential(nn.Linear(feature_count(edges), EDGE_WIDTH), nn.ReLU())
         super().__init__(spec, network, 0.0, normalized if normalize else {})
         self.parts = (encoder, decoder)
         self.pointers, self.coordinates = pointers, size.coordinates
-        self.static_leaves = tuple(name for name in (NODES, ADJACENCY, NODE_MASK) if name in leaves)
-        box = leaves[NODES].space
+        self.static_leaves = tuple(name for name in STATIC if name in leaves)
+        box = leaves[NODES].space if features else None
         self.unit_nodes = isinstance(box, spaces.Box) and bool((box.low == 0).all() and (box.high == 1).all())
 
     def encode(self, static: Tensors) -> Tensors:
         encoder, decoder = self.parts
-        nodes = static[NODES].float()
+        edges = static.get(EDGES)
+        if edges is not None:
+            edges = edges.float() if edges.ndim == 4 else edges.float().unsqueeze(-1)
+        nodes = static[NODES].float() if edges is None or NODES in static else torch.zeros_like(edges[:, :, 0, :1])
         adjacency, node_mask = (static[name] != 0 if name in static else None for name in (ADJACENCY, NODE_MASK))
         distances = None
         if self.coordinates:
@@ -81,8 +104,13 @@ class GraphPolicy(Policy):
             nodes = self.normalizers[NODES](nodes)
         elif self.unit_nodes:
             nodes = 2 * nodes - 1  # centred inputs learn markedly faster
+        features = None if edges is None else edge_features(edges, adjacency, node_mask)
         with self.autocast(nodes):
-            memory = decoder.remember(encoder(nodes, adjacency, node_mask, distances), node_mask, distances)
+            edges = None if features is None else self.network.get_submodule("embed_edges")(features)
+            embedded = encoder(nodes, adjacency, node_mask, distances, edges)
+            memory = decoder.remember(embedded, node_mask, distances)
+            if decoder.edges is not None and features is not None and edges is not None:
+                memory |= decoder.edges.remember(embedded, features, edges)
         return memory if node_mask is None else memory | {"node_mask": node_mask}
 
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
@@ -105,32 +133,13 @@ class GraphPolicy(Policy):
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
         return self.decide_once(self.encode({name: obs[name] for name in self.static_leaves}), obs, mask)
 
+    def spec_for(self, obs: Any) -> PolicySpec:
+        count = node_count(obs, self.spec)
+        return self.spec if count == self.spec.actions.num_choices else resized(self.spec, count)
+
+    def review(self, obs: Mapping[str, np.ndarray]) -> list[Record]:
+        return weighted_adjacency(obs[ADJACENCY], self.spec.who) if ADJACENCY in obs else []
+
     def observe(self, obs: Mapping[str, np.ndarray], total: Total) -> None:
-        real = {NODES: obs[NODES][obs[NODE_MASK] != 0]} if NODE_MASK in obs and self.normalizers else {}
+        real = {NODES: obs[NODES][obs[NODE_MASK] != 0]} if NODE_MASK in obs and NODES in self.normalizers else {}
         super().observe({**obs, **real}, total)
-
-
-def check_convention(spec: PolicySpec) -> None:
-    leaves = spec.observations.leaves
-    if not isinstance(spec.action_space, spaces.Discrete):
-        raise UsageError(f"{CONVENTION}. This env's action is {spec.action_space}: use model=mlp.")
-    count = int(spec.action_space.n)
-    if NODES not in leaves:
-        raise UsageError(f"{CONVENTION}. This env has {', '.join(leaves)}: use model=mlp, or env=tsp.")
-    expected = {
-        NODES: (count, *leaves[NODES].shape[-1:]),
-        "obs.action_mask": (count,),
-        ADJACENCY: (count, count),
-    }
-    expected[NODE_MASK] = (count,)
-    known = [*expected, *POINTERS, CONTEXT]
-    for name, leaf in leaves.items():
-        if name not in known:
-            raise UsageError(
-                f"{CONVENTION}. It would not see {name}: move that into nodes or context.{did_you_mean(name, known)}"
-            )
-        if leaf.shape != expected.get(name, leaf.shape) or (name in POINTERS and math.prod(leaf.shape) != 1):
-            wanted = (
-                "one node index" if name in POINTERS else f"[{count}, F]" if name == NODES else list(expected[name])
-            )
-            raise UsageError(f"{CONVENTION}. With N = {count}, {name} must be {wanted}, not {list(leaf.shape)}.")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.envs.spec import PolicySpec
+from rlrun.guards.records import Record
 from rlrun.models.cudnn import allow_recurrent_training
 from rlrun.models.distributions import ActionHead, Distribution
 from rlrun.models.normalizer import Normalizer, Total
@@ -40,6 +41,9 @@ class Policy(nn.Module, ABC):
 
     # The leaves on which `encode` depends. While they do not change, its result can be reused.
     static_leaves: tuple[str, ...] = ()
+    # Whether its weights fit any number of choices. Then `node_axes` says how many first axes of each leaf grow.
+    any_size = False
+    node_axes: Mapping[str, int] = MappingProxyType({})
 
     def __init__(
         self,
@@ -79,6 +83,14 @@ class Policy(nn.Module, ABC):
         """Update the normalisers from a batch."""
         for name, normalizer in self.normalizers.items():
             normalizer.update(obs[name], total)
+
+    def spec_for(self, obs: Any) -> PolicySpec:
+        """The spaces in which to read one raw observation."""
+        return self.spec
+
+    def review(self, obs: Mapping[str, np.ndarray]) -> list[Record]:
+        """Warnings on what this model would not see in the first real observations."""
+        return []
 
     def evidence(self, **inputs: Any) -> dict[str, Any]:
         """What replays a fault of this policy: its weights as they are now, and the `inputs` that met them."""

@@ -16,6 +16,7 @@ from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.cnn import Cnn
 from rlrun.models.custom import CustomNetwork
+from rlrun.models.graph_convention import EDGES
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import FlatPolicy, Policy
@@ -63,13 +64,14 @@ def flat_network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Modul
 
 
 def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:
+    nodes_alone = spec.batched and EDGES not in spec.observations.leaves
     size = GraphSize(
         width=model.embed_dim,
         layers=model.num_layers,
         heads=model.num_heads,
         feedforward=model.feedforward_dim or 2 * model.embed_dim,
         logit_clip=model.logit_clip,
-        norm=model.norm if model.norm != "auto" else "instance" if spec.batched else "layer",
+        norm=model.norm if model.norm != "auto" else "instance" if nodes_alone else "layer",
         coordinates=spec.coordinates if model.coordinates is None else model.coordinates,
     )
     return GraphPolicy(spec, size, critic, model.normalize_obs)

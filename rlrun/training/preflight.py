@@ -64,6 +64,7 @@ def _review(actor: TorchActor, rollout: Rollout, thorough: bool) -> Iterator[Rec
     policy, spec = actor.policy, actor.policy.spec
     batch = make_batch(rollout, Targets(rollout.rewards))
     yield from _outside_bounds(spec, rollout)
+    yield from policy.review(rollout.observations())
     yield from layer_records(
         policy.network, lambda rows: _outputs(actor, batch.take(np.arange(rows)))[0], len(batch), spec.who
     )
@@ -87,8 +88,9 @@ def _outputs(actor: TorchActor, batch: Batch) -> tuple[torch.Tensor, torch.Tenso
 
 def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:
     for name, values in rollout.observations().items():
-        space = spec.observations.leaves[name].space
-        if isinstance(space, spaces.Box):
+        leaf = spec.observations.leaves.get(name)
+        # A problem's instances of another size have no declared bounds.
+        if leaf and isinstance(space := leaf.space, spaces.Box) and values.shape[1:] == leaf.shape:
             slack = 1e-4 * (1 + np.abs(values))
             for row, *index in np.argwhere((values + slack < space.low) | (values - slack > space.high))[:1]:
                 field, at = element_name(name, index), tuple(index)

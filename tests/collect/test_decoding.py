@@ -9,6 +9,7 @@ from rlrun.algos.greedy_baseline import Challenge, GreedyRollout, p_value_of_gai
 from rlrun.algos.ranks import Ranks
 from rlrun.collect import decoding
 from rlrun.collect.decoding import best_solutions
+from rlrun.collect.instance_sources import Generated
 from rlrun.collect.problem_calls import problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.domains.routing.cvrp import CVRP
@@ -25,7 +26,11 @@ def make_policy(problem):
 
 
 def collect(problem, policy, starts=1):
-    return ProblemCollector(problem, policy, 6, starts, np.random.default_rng(0)).collect().rollouts["policy"]
+    return (
+        ProblemCollector(Generated.by(problem), policy, 6, starts, np.random.default_rng(0))
+        .collect()
+        .rollouts["policy"]
+    )
 
 
 def length(points, cycle):
@@ -72,7 +77,9 @@ def test_the_t_test_agrees_with_scipy():
 def test_the_greedy_baseline_is_replaced_only_by_a_better_policy():
     problem = TSP(8)
     policy = make_policy(problem)
-    estimator = GreedyRollout(1.0, 0.8, Ranks(), policy, problem, Challenge(1, 64), np.random.default_rng(0))
+    estimator = GreedyRollout(
+        1.0, 0.8, Ranks(), policy, Generated.by(problem), Challenge(1, 64), np.random.default_rng(0)
+    )
     rollout = collect(problem, policy)
 
     def baseline():

@@ -16,6 +16,7 @@ class ModelConfig(Option):
     # A `module:function` that takes this section, a PolicySpec and whether a critic is wanted, and gives a Policy.
     builder: ClassVar[str] = "rlrun.training.policies:flat_policy"
     needs: ClassVar[str | None] = None  # what the observations must hold, as in EnvConfig.may_give
+    any_size: ClassVar[bool] = False  # its weights fit any number of nodes
 
     normalize_obs: bool = key(False, "Standardise Box observations (not images) by running statistics.")
     init_log_std: float = key(
@@ -83,6 +84,7 @@ class CnnModel(ModelConfig):
 class GraphModel(ModelConfig):
     builder = "rlrun.training.policies:graph_policy"
     needs = "a graph"
+    any_size = True
 
     embed_dim: int = key(64, "Width of the node embeddings.", low=1, high=16_384)
     num_layers: int = key(3, "Self-attention layers in the encoder.", low=1, high=1_000)
@@ -93,13 +95,13 @@ class GraphModel(ModelConfig):
     logit_clip: float = key(10.0, "Logits are squashed into ± this value.", above=0)
     norm: str = key(
         "auto",
-        "The encoder's normalisation; `auto` is `instance` for batched problems and `layer` otherwise.",
+        "The encoder's normalisation; `auto` is `instance` for batched problems without edges, and `layer` otherwise.",
         choices=("auto", "instance", "layer"),
     )
     coordinates: int | None = key(
         None,
         "How many of the first node features are a position, so that attention can weigh distances; "
-        "null is what the problem declares, 2 for TSP and CVRP, and otherwise 0.",
+        "null is what the problem declares, 2 for TSP, CVRP and orienteering, and otherwise 0.",
         low=0,
         high=1_000,
     )

@@ -24,11 +24,35 @@ class ProblemEnv(EnvConfig):
 
     id: str = key("", "The problem's class, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Further arguments for the problem.")
-    num_nodes: int = key(20, "Nodes per instance; for CVRP, customers.", low=2, high=20_000)
+    num_nodes: int | list[int] = key(
+        20,
+        "Nodes per instance, without a depot. `[10,20]` draws each iteration's size from that range.",
+        low=2,
+        high=20_000,
+    )
+    instances: str | None = key(
+        None, "A file or a folder of your own instances, to use instead of random ones.", path=True, folder=True
+    )
+    held_out: float = key(0.2, "The share of `instances` that is kept for evaluation.", above=0, below=1)
     num_starts: int = key(10, "Solutions sampled per instance, each from another first node.", low=1, high=20_000)
     decode: str = key("greedy", "How evaluation builds solutions.", choices=DECODE_MODES)
 
+    @property
+    def sizes(self) -> range:
+        ends = self.num_nodes if isinstance(self.num_nodes, list) else [self.num_nodes]
+        return range(ends[0], ends[-1] + 1)
+
+    def check_pairing(self, config: "Config") -> None:
+        if len(self.sizes) > 1 and not config.model.any_size:
+            raise UsageError(
+                f"model={config.model.name} fits one size, so env.num_nodes={self.num_nodes} needs model=graph_attn."
+            )
+
     def check(self) -> None:
+        if isinstance(self.num_nodes, list) and (len(self.num_nodes) != 2 or not self.sizes):
+            raise UsageError(
+                f"env.num_nodes must be one size, or the least and the greatest as in [10,20], not {self.num_nodes}."
+            )
         if not self.id:
             raise UsageError("env=problem needs env.id, such as env.id=./file.py:Name.")
 
@@ -42,9 +66,13 @@ class ProblemEnv(EnvConfig):
         yield "algo.whole_episodes algo.max_episode_steps eval.max_episode_steps", f"{env}, whose solutions are whole"
         yield "eval.deterministic", f"{env}, where env.decode says how evaluation chooses"
         yield "model.init_log_std", f"{env}, whose actions are choices"
+        if self.instances:
+            yield "env.num_nodes", "with env.instances, whose files have their own sizes"
+        else:
+            yield "env.held_out", "without env.instances"
 
     def memory(self, config: "Config") -> Iterator[Need]:
-        nodes, starts = self.num_nodes, min(self.num_starts, self.num_nodes)
+        nodes, starts = self.sizes[-1], min(self.num_starts, self.sizes[-1])
         sizes = f"env.num_envs={self.num_envs:,} × env.num_starts={starts:,} solutions of env.num_nodes={nodes:,}"
         # Each of a solution's decisions keeps a mask over the nodes, once as it comes and once stacked.
         yield Need(f"A rollout of {sizes}", self.num_envs * starts * nodes * (2 * nodes + 32))

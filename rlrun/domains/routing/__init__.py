@@ -1,4 +1,4 @@
-"""Routing problems: TSP and CVRP as tensors, their files, and local search."""
+"""Routing problems: TSP, asymmetric TSP, CVRP and orienteering as tensors, their files, and local search."""
 
 from rlrun.config.registry import Command, Domain
 
@@ -9,5 +9,6 @@ DOMAIN = Domain(
             "RUN FILE...",
             "solve TSPLIB, CVRPLIB or CSV files with a routing run",
         )
-    }
+    },
+    default_models={"atsp": "graph_attn", "op": "graph_attn"},
 )

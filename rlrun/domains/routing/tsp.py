@@ -25,7 +25,9 @@ class TSP(PlaneProblem):
 
     def start(self, nodes: Tensor, starts: int) -> TspState:
         none = torch.full((len(nodes), starts), -1, device=nodes.device)
-        return TspState(nodes, nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool), none, none, 0)
+        return TspState(
+            nodes[..., :2], nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool), none, none, 0
+        )
 
     def observe(self, state: TspState) -> dict[str, Tensor]:
         return {"action_mask": state.unvisited, "current": state.current, "first": state.first}

@@ -1,7 +1,7 @@
 """Batched tensor problems, such as TSP and CVRP."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,9 @@ from rlrun.algos.estimators import Estimator, StartsMean
 from rlrun.algos.greedy_baseline import Challenge, GreedyRollout
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
-from rlrun.collect.decoding import best_solutions
+from rlrun.collect.decoding import best_returns, best_solutions
+from rlrun.collect.instance_sources import Generated, InstanceSource
+from rlrun.collect.own_instances import OwnInstances
 from rlrun.collect.problem_calls import calling, problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.collect.rollout import Rollout
@@ -17,11 +19,13 @@ from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.user_code import check_arguments, load_object
+from rlrun.envs.instances import extent
 from rlrun.envs.problem import Problem
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy
+from rlrun.runs.folder import RunFolder
 from rlrun.seeding import derive_seed, generator
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
@@ -29,6 +33,8 @@ DRAWN_INSTANCES = 6
 
 
 class ProblemTask(Task):
+    """Builds the problem once for each size, and takes instances from it or from the user's files."""
+
     default_episodes = (256, 1_000)
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
@@ -41,20 +47,33 @@ class ProblemTask(Task):
                 f"env.id={self.env.id} is no rlrun.envs.problem.Problem. For a Gymnasium env, use env=gym."
             )
         check_arguments(factory, 1, self.env.kwargs, "env")
-        with calling("__init__"):
-            self.problem = factory(self.env.num_nodes, **self.env.kwargs)
+
+        @cache
+        def problem_of(num_nodes: int) -> Problem:
+            with calling("__init__"):
+                return factory(num_nodes, **self.env.kwargs)
+
+        self.problem_of = problem_of
+        self.problem = problem_of(self.env.sizes[-1])
+
+    @cached_property
+    def source(self) -> InstanceSource:
+        if self.env.instances:
+            return OwnInstances(self.problem_of, self.env.sizes[-1], Path(self.env.instances), self.env.held_out)
+        return Generated(self.problem_of, self.env.sizes)
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
-        return {SOLE_POLICY: problem_spec(self.problem)}
+        problem, instance, _ = self.source.example()
+        return {SOLE_POLICY: problem_spec(problem, instance)}
 
     def collector(self, actors: Actors) -> Collector:
         rng = generator(self.config.seed, "train", self.ranks.rank)
-        return ProblemCollector(self.problem, actors[SOLE_POLICY].policy, self.env.num_envs, self.env.num_starts, rng)
+        return ProblemCollector(self.source, actors[SOLE_POLICY].policy, self.env.num_envs, self.env.num_starts, rng)
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         rng = generator(self.config.seed, "check")
-        return ProblemCollector(self.problem, actors[SOLE_POLICY].policy, 3, 2, rng).collect().rollouts
+        return ProblemCollector(self.source, actors[SOLE_POLICY].policy, 3, 2, rng).collect().rollouts
 
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
         if algo.baseline == "starts_mean":
@@ -62,23 +81,34 @@ class ProblemTask(Task):
         if algo.baseline == "greedy_rollout":
             challenge = Challenge(algo.baseline_every, algo.baseline_instances)
             rng = generator(self.config.seed, "baseline", self.ranks.rank)
-            return GreedyRollout(algo.gamma, algo.baseline_decay, self.ranks, policy, self.problem, challenge, rng)
+            return GreedyRollout(algo.gamma, algo.baseline_decay, self.ranks, policy, self.source, challenge, rng)
         return super().estimator(algo, policy)
 
+    def trained_in(self, folder: RunFolder) -> None:
+        if isinstance(self.source, OwnInstances):
+            then = folder.read_config()["env"]
+            self.source.after_training_on(then.get("instances"), then.get("held_out", self.env.held_out))
+
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
-        method = self.problem.test_set if request.final else self.problem.validation_set
-        with calling(method.__name__):
-            instances = method(request.episodes)
+        groups = self.source.fixed(request.episodes, request.final)
         mode, seed = request.decode or self.env.decode, derive_seed(self.config.seed, "decode")
-        returns, _ = best_solutions(actors[SOLE_POLICY].policy, self.problem, instances, mode, seed)
-        return Evaluation(returns.tolist(), {"decode": mode, **self.problem.figures(returns)})
+        returns = best_returns(actors[SOLE_POLICY].policy, groups, mode, seed)
+        returns, figures = self.source.judged(returns, request.final, range(len(returns)))
+        if len(groups) > 1 and request.final:
+            by_size = {extent(group.instances)[1]: float(returns[group.places].mean()) for group in groups}
+            figures["return_by_size"] = {str(size): by_size[size] for size in sorted(by_size)}
+        with calling("figures"):
+            return Evaluation(returns.tolist(), {"decode": mode, **figures, **self.problem.figures(returns)})
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         name, mean = ("length", result["mean_length"]) if "mean_length" in result else ("return", result["mean_return"])
-        return [f"mean {name} {mean:.4f} over {result['episodes']:,} test instances, decoded {result['decode']}"]
+        which = {"held out": "held-out instances", "all": "instances"}.get(
+            result.get("instances", ""), "test instances"
+        )
+        return [f"mean {name} {mean:.4f} over {result['episodes']:,} {which}, decoded {result['decode']}"]
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
-        instances, path = self.problem.test_set(DRAWN_INSTANCES), folder / "tours.png"
-        returns, solutions = best_solutions(actors[SOLE_POLICY].policy, self.problem, instances, self.env.decode, 0)
-        self.problem.draw(path, instances, solutions, returns)
+        (problem, instances, places), path = self.source.fixed(DRAWN_INSTANCES, True)[0], folder / "tours.png"
+        returns, solutions = best_solutions(actors[SOLE_POLICY].policy, problem, instances, self.env.decode, 0)
+        problem.draw(path, instances, solutions, self.source.judged(returns, True, places)[0])
         return [path] if path.exists() else []

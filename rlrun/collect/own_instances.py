@@ -1,0 +1,136 @@
+"""Training on the user's files of instances, with some held out."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlrun.collect.instance_sources import InstanceSource
+from rlrun.collect.problem_calls import Group, by_size, calling, generate
+from rlrun.envs.instance_files import Stored
+from rlrun.envs.instances import Instances, by_key, checked, extent, mapped, taken
+from rlrun.envs.problem import Problem
+from rlrun.errors import UsageError
+from rlrun.guards.values import OBSERVATION_LIMIT
+
+# Each size is solved apart, so a draw keeps to a few.
+SIZES_PER_DRAW = 4
+
+
+class OwnInstances(InstanceSource):
+    """What is held out depends on the instances alone, not on the seed or the files' names. Equal ones count once."""
+
+    def __init__(self, problem_of: Callable[[int], Problem], num_nodes: int, path: Path, held_out: float) -> None:
+        problem = problem_of(num_nodes)
+        generates = type(problem).generate is not Problem.generate
+        model = generate(problem, 1, np.random.default_rng(0))[0].instances if generates else None
+        # A problem may add nodes to those that it is built for, such as a depot.
+        added = 0 if model is None else extent(model)[1] - num_nodes
+        self.problem_for = lambda size: problem_of(size - added)
+        self._read = lambda path: {_digest(each.instance): each for each in _read_all(problem, path, model)}
+        self.by_digest = dict(sorted(self._read(path).items()))
+        self.all = list(self.by_digest.values())
+        held = _held(held_out, len(self.all))
+        self.training = self._grouped(self.all[held:])
+        # One half picks the best checkpoint, so that the final figure comes from instances that chose nothing.
+        self.validation, self.test = self.all[held // 2 : held], self.all[: held // 2 or held]
+        self.path, self.held_out = path, held_out
+
+    def after_training_on(self, path: str | None, held_out: float) -> None:
+        """Test on every instance that a stored run, which may have had other files, did not train or choose on."""
+        if (path, held_out) == (str(self.path), self.held_out):
+            return
+        # Files that have moved may be these very ones.
+        theirs = sorted(self._read(Path(path)) if os.path.exists(path) else self.by_digest) if path else []
+        held = _held(held_out, len(theirs))
+        seen = set(theirs[held // 2 or held :])
+        self.test = [each for digest, each in self.by_digest.items() if digest not in seen]
+        if not self.test:
+            raise UsageError(f"The run was trained on every instance of env.instances={self.path}. Give other files.")
+
+    def example(self) -> Group:
+        largest = max(self.all, key=lambda stored: _size(stored.instance))
+        return self._grouped([largest])[0]
+
+    def draw(self, count: int, rng: np.random.Generator) -> list[Group]:
+        self._need_held_out()
+        counts = np.array([len(group.places) for group in self.training])
+        shares = [len(share) for share in np.array_split(range(count), min(count, SIZES_PER_DRAW))]
+        picked = rng.choice(len(counts), len(shares), p=counts / counts.sum())
+        groups: list[Group] = []
+        for index in np.unique(picked):
+            share, before = int(np.dot(shares, picked == index)), sum(len(group.places) for group in groups)
+            problem, instances, _ = self.training[index]
+            rows = rng.choice(counts[index], share, replace=bool(share > counts[index]))
+            groups.append(Group(problem, taken(instances, rows), before + np.arange(share)))
+        return groups
+
+    def fixed(self, count: int, final: bool) -> list[Group]:
+        if not (final and self.test):
+            self._need_held_out()
+        return self._grouped((self.test if final else self.validation)[:count])
+
+    def judged(self, returns: np.ndarray, final: bool, places: Iterable[int]) -> tuple[np.ndarray, dict[str, Any]]:
+        units = [(self.test if final else self.validation)[place].unit for place in places]
+        return returns * units, {"instances": "all" if final and len(self.test) == len(self.all) else "held out"}
+
+    def _need_held_out(self) -> None:
+        if len(self.all) < 2:
+            raise UsageError(
+                f"env.instances={self.path} holds one instance. Training needs two or more, since some are held out."
+            )
+
+    def _grouped(self, stored: Sequence[Stored]) -> list[Group]:
+        groups = by_size(self.problem_for(_size(stored[0].instance)), [each.instance for each in stored])
+        return [group._replace(problem=self.problem_for(extent(group.instances)[1])) for group in groups]
+
+
+def _read_all(problem: Problem, path: Path, model: Instances | None) -> Iterator[Stored]:
+    """Each instance must have the keys and features of `model`, or of the first."""
+    if not path.exists():
+        raise UsageError(f"env.instances={path} does not exist.")
+    inside = (file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith("."))
+    files = [file for file in inside if problem.reads(file)] if path.is_dir() else [path]
+    found = 0
+    for file in files:
+        with calling("read"):
+            given = list(problem.read(file))
+        for each in given:
+            instance, unit = each if isinstance(each, Stored) else (each, 1.0)
+            try:
+                batch = checked(mapped(lambda array: np.asarray(array)[None], instance))
+            except ValueError as error:
+                raise UsageError(f"{file} holds {error}") from None
+            model = batch if model is None else model
+            if _form(batch) != _form(model):
+                raise UsageError(f"{file} holds {_form(batch)}, but the problem's instances are {_form(model)}.")
+            for key, array in by_key(batch).items():
+                if not (np.abs(array) < OBSERVATION_LIMIT).all():
+                    raise UsageError(
+                        f"{file} holds a value in {key} that is NaN, infinite or above {OBSERVATION_LIMIT:g}."
+                    )
+            found += 1
+            yield Stored(taken(dict(by_key(batch)) if isinstance(model, dict) else by_key(batch)["nodes"], 0), unit)
+    if not found:
+        raise UsageError(f"env.instances={path} holds no instances that {type(problem).__name__} reads.")
+
+
+def _held(share: float, count: int) -> int:
+    return min(max(1, round(share * count)), count - 1)
+
+
+def _form(instances: Instances) -> str:
+    shapes = {"nodes": "[N, {}]", "edges": "[N, N, {}]"}
+    arrays = sorted(by_key(instances).items())
+    return " and ".join(f"{key} {shapes.get(key, '').format(array.shape[-1])}".strip() for key, array in arrays)
+
+
+def _size(single: Instances) -> int:
+    return len(next(iter(by_key(single).values())))
+
+
+def _digest(single: Instances) -> bytes:
+    return hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(by_key(single).items()))).digest()

@@ -1,0 +1,71 @@
+"""Orienteering: collect the most prize on one route of limited length, from the depot and back. Node 0 is the depot."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrun.domains.routing.plane import PlaneProblem
+from rlrun.errors import UsageError
+
+STANDARD_LENGTHS = {20: 2.0, 50: 3.0, 100: 4.0}
+
+
+class OrienteeringState(NamedTuple):
+    """Routes in progress."""
+
+    prizes: Tensor  # [B, N]
+    distances: Tensor  # [B, N, N]
+    open: Tensor  # [B, S, N]: not yet visited, and near enough to get home from
+    current: Tensor  # [B, S]
+    left: Tensor  # of the length
+
+
+class Orienteering(PlaneProblem):
+    """A node is x, y, its prize, and 1 for the depot. Prizes grow with the distance, as in Kool et al. (2019)."""
+
+    has_depot = True
+
+    def __init__(self, num_nodes: int, max_length: float | None = None) -> None:
+        super().__init__(num_nodes)
+        standard = float(np.interp(num_nodes, list(STANDARD_LENGTHS), list(STANDARD_LENGTHS.values())))
+        self.max_length = standard if max_length is None else max_length
+        if not (isinstance(self.max_length, int | float) and 0 < self.max_length < 1e6):
+            raise UsageError(f"env.kwargs.max_length must be a number above 0 and below a million, not {max_length}.")
+
+    def draw_instances(self, count: int, rng: Any) -> np.ndarray:
+        nodes = np.zeros((count, self.num_nodes + 1, 4))
+        nodes[:, :1, :2] = rng.uniform(size=(count, 1, 2))
+        nodes[:, 1:, :2] = rng.uniform(size=(count, self.num_nodes, 2))
+        far = np.linalg.norm(nodes[:, 1:, :2] - nodes[:, :1, :2], axis=-1)
+        nodes[:, 1:, 2] = (1 + np.floor(99 * (far / far.max(1, keepdims=True)))) / 100
+        nodes[:, 0, 3] = 1
+        return nodes
+
+    def start(self, nodes: Tensor, starts: int) -> OrienteeringState:
+        distances = (nodes[:, :, None, :2] - nodes[:, None, :, :2]).norm(dim=-1)
+        near = (2 * distances[:, :1] <= self.max_length).repeat(1, starts, 1)
+        near[..., 0] = False
+        left = nodes.new_full((len(nodes), starts), self.max_length)
+        return OrienteeringState(nodes[..., 2], distances, near, torch.zeros_like(left, dtype=torch.long), left)
+
+    def observe(self, state: OrienteeringState) -> dict[str, Tensor]:
+        # Going on never loses a prize, so the way home is no decision.
+        mask = state.open.clone()
+        mask[..., 0] = ~state.open.any(-1)
+        return {"action_mask": mask, "current": state.current, "context": state.left.unsqueeze(-1)}
+
+    def step(self, state: OrienteeringState, action: Tensor) -> tuple[OrienteeringState, Tensor, Tensor]:
+        distances, size = state.distances, state.distances.shape[1]
+        left = state.left - distances.flatten(1).gather(1, state.current * size + action)
+        onward = distances.gather(1, action.unsqueeze(-1).expand(-1, -1, size))
+        still = state.open.scatter(-1, action.unsqueeze(-1), False) & (onward + distances[:, :1] <= left.unsqueeze(-1))
+        prize = torch.where(action == 0, 0, state.prizes.gather(1, action))
+        return OrienteeringState(state.prizes, distances, still, action, left), prize, ~still.any(-1)
+
+    def figures(self, returns: np.ndarray) -> dict[str, Any]:
+        return {"mean_prize": float(returns.mean()), "prizes": returns.tolist()}
+
+    def title(self, value: float) -> str:
+        return f"prize {value:.2f}"
