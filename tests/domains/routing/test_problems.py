@@ -65,7 +65,7 @@ def test_the_eight_symmetries_differ_and_keep_distances_and_demands():
 def test_the_papers_recipes(problem, size):
     kool, pomo = (compose([f"experiment={paper}_{problem}{size}"]).config for paper in ("kool", "pomo"))
     for config in (kool, pomo):
-        assert (config.env.routing_kind, config.env.num_nodes) == (problem, size)
+        assert (config.env.name, config.env.num_nodes) == (problem, size)
         assert (config.model.embed_dim, config.model.coordinates, config.optim.lr) == (128, 0, 1e-4)
         assert config.algo.clip_range is None
     assert (kool.algo.baseline, kool.env.num_starts, kool.model.num_layers) == ("greedy_rollout", 1, 3)
