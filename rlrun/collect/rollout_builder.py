@@ -47,6 +47,8 @@ class RolloutBuilder:
     def add(self, obs: Arrays, *columns: Any) -> None:
         if self.large:
             self.large.append(obs)
+            # Torch's small aligned blocks, if kept, each stop glibc from reusing the space of a freed step's frames.
+            columns = tuple(None if column is None else np.array(column) for column in columns)
         if self.buffer.state is not None:
             self.states.append(self.buffer.state.copy())
         self.steps.append((None if self.large else obs, *columns))
