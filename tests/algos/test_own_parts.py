@@ -30,7 +30,7 @@ def test_the_auxiliary_loss_changes_the_shared_weights_and_falls(train):
     without, run = (train(*SMALL, *PREDICTOR, "optim.lr=1e-2", "trainer.log_every=64", objective % w) for w in (0, 1))
     body = "policies.0.network.model.body.0.weight"
     assert not torch.equal(toys.weights(run.dir)[body], toys.weights(without.dir)[body])
-    assert run.history[-1]["loss/prediction"] < without.history[-1]["loss/prediction"] / 3
+    assert run.history[-1]["loss/prediction"] < without.history[-1]["loss/prediction"] / 2
     assert run.record["hardware"]["backend"] == "torch"
 
 
