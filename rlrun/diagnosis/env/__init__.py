@@ -1,0 +1,1 @@
+"""Experiments on copies of the env that training never uses."""

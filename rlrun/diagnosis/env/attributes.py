@@ -1,0 +1,88 @@
+"""Looking inside an env, to put a name to what its behaviour has already shown. It may run in a worker."""
+
+import hashlib
+import itertools
+import random
+import sys
+from collections import deque
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlrun.envs.access import layers
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_DEPTH, _ITEMS, _ARRAY_SIZE = 2, 200, 1_000_000
+
+
+class Value(NamedTuple):
+    text: str  # a number as it is written, or else a digest
+    is_number: bool
+    is_generator: bool
+
+
+Values = dict[str, Value]
+
+
+def own_values(env: Any) -> Values:
+    """The attributes of the env and its wrappers."""
+    return {
+        f"{type(layer).__name__}.{name.replace('_np_random', 'np_random')}": _value(value)
+        for layer in layers(env)
+        for name, value in getattr(layer, "__dict__", {}).items()
+        if name != "_np_random_seed" and not hasattr(type(value), "step")
+    }
+
+
+def shared_values(env: Any, other: Any) -> Values:
+    """What two copies have in common: objects that both hold, and their classes' and modules' variables."""
+    found = {}
+    for layer, twin in zip(layers(env), layers(other), strict=False):
+        for owner in type(layer).__mro__:
+            module = vars(sys.modules[owner.__module__]) if owner.__module__ in sys.modules else {}
+            if owner.__module__ not in ("builtins", "typing", "abc"):
+                found |= {f"the module's variable {name}": value for name, value in module.items()}
+                found |= {f"{owner.__name__}.{name}": value for name, value in vars(owner).items()}
+        for name, value in getattr(layer, "__dict__", {}).items():
+            if value is vars(twin).get(name) and not isinstance(value, int | float | str | tuple | None):
+                found[f"{type(layer).__name__}.{name}"] = value
+    return {name: _value(value) for name, value in found.items() if "__" not in name}
+
+
+def changed(before: Values, after: Values) -> list[str]:
+    return [name for name in before if name in after and before[name] != after[name]]
+
+
+def freeze_statistics(env: Any) -> None:
+    """Gymnasium's normalising wrappers change with every step by design, which would hide all else."""
+    for layer in layers(env):
+        if hasattr(type(layer), "update_running_mean"):
+            layer.update_running_mean = False
+
+
+def _value(value: Any) -> Value:
+    if isinstance(value, int | float | np.number | np.bool_):
+        return Value(f"{value:.6g}" if isinstance(value, float | np.floating) else str(value), True, False)
+    digest = hashlib.sha256(repr(_content(value, _DEPTH)).encode()).hexdigest()
+    return Value(digest, False, isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom))
+
+
+def _content(value: Any, depth: int) -> Any:
+    if isinstance(value, int | float | str | np.generic | None):
+        return value
+    if isinstance(value, np.ndarray):
+        return hashlib.sha256(value.flat[:_ARRAY_SIZE].tobytes()).digest() if value.dtype != object else value.shape
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, np.random.RandomState):
+        return _content(value.get_state(), 1)
+    if type(value) is random.Random:
+        return value.getstate()
+    if not depth or callable(value) or isinstance(value, ModuleType):
+        return None
+    if not isinstance(value, Mapping | list | tuple | set | deque):
+        value = getattr(value, "__dict__", ())
+    items = value.values() if isinstance(value, Mapping) else value
+    return len(value), [_content(item, depth - 1) for item in itertools.islice(items, _ITEMS)]

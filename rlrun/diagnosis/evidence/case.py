@@ -1,0 +1,128 @@
+"""A run as the evidence reads it: its metrics, its settings and its run.json, of whichever version."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.metrics import read_metrics
+
+LATE_SHARE, LATE_EPISODES = 0.1, 20
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One thing that the run's figures support, with what to try."""
+
+    code: str
+    weight: float  # from 0 to 1: how surely it holds learning back
+    message: str
+    hint: str
+    key: str | None = None  # the setting to try, or the field at fault
+    source: str = "optimizer"
+    figure: float | None = None
+    metric: str | None = None  # whose curve shows it
+    agent: str | None = None
+
+    def concerns(self, agent: str | None) -> bool:
+        return not agent or not self.agent or agent in self.agent.split(", ")
+
+
+@dataclass(frozen=True)
+class Case:
+    """With several policies, `policies()` gives a view of each, whose metrics are that policy's."""
+
+    record: Mapping[str, Any]
+    rows: Sequence[Mapping[str, float]]
+    config: Mapping[str, Any]
+    policy: str | None = None
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> "Case":
+        return cls(folder.record, read_metrics(folder.metrics_file), folder.read_config(as_used=True))
+
+    @property
+    def steps(self) -> int:
+        return int(max(self.record["steps"], self.rows[-1]["step"] if self.rows else 0))
+
+    @property
+    def evaluation(self) -> Mapping[str, Any]:
+        return self.record.get("eval") or {}
+
+    @property
+    def diagnosis(self) -> Mapping[str, Any]:
+        return self.record.get("diagnosis") or {}
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """What the experiments before training noted of this policy."""
+        noted = self.diagnosis.get("policies", {})
+        return noted.get(self.policy) or {} if self.policy else next(iter(noted.values()), {})
+
+    @property
+    def agents(self) -> list[str]:
+        return list(self.facts.get("agents") or filter(None, [self.policy]))
+
+    @property
+    def failed(self) -> bool:
+        """It is known to be no better than random play."""
+        by_agent = self.diagnosis.get("agents", {})
+        lagging = any(by_agent.get(agent, {}).get("at_chance") for agent in self.agents or by_agent)
+        return bool(self.diagnosis.get("at_chance") or lagging)
+
+    @property
+    def struggling(self) -> bool:
+        """Signs that good runs show too count only for one that has not clearly gained."""
+        if "better" in self.diagnosis:
+            return self.failed or not self.diagnosis["better"]
+        returns = self.series("train/return")[1]
+        part = max(len(returns) // 5, 2)
+        return len(returns) < 6 or returns[-part:].mean() - returns[:part].mean() <= 3 * noise(returns) / part**0.5
+
+    def policies(self) -> list["Case"]:
+        names = {key.removeprefix("train/updates/") for row in self.rows[-1:] for key in row if "train/updates/" in key}
+        return [dataclasses.replace(self, policy=name) for name in sorted(names)] or [self]
+
+    def setting(self, key: str, default: Any = None) -> Any:
+        found: Any = self.config
+        for part in key.split("."):
+            found = found.get(part) if isinstance(found, Mapping) else None
+        return default if found is None else found
+
+    def series(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+        """The steps and values of a metric: this policy's own, or else the run's."""
+        for name in (f"{key}/{self.policy}", key):
+            points = [(row["step"], row[name]) for row in self.rows if isinstance(row.get(name), int | float)]
+            if points:
+                steps, values = np.array(points, np.float64).T
+                return steps, values
+        return np.zeros(0), np.zeros(0)
+
+    def late(self, key: str, share: float = 1 / 3) -> float:
+        """The median over the last `share` of the steps. NaN, which passes no threshold, if it was not logged."""
+        steps, values = self.series(key)
+        return float(np.median(values[steps >= (1 - share) * steps[-1]])) if len(steps) else math.nan
+
+    def first(self, key: str) -> float:
+        return float(next(iter(self.series(key)[1]), math.nan))
+
+    def late_return(self) -> tuple[float, int]:
+        """The mean return of training's last episodes, and their number."""
+        total, count = 0.0, 0
+        for before, row in reversed(list(zip([{}, *self.rows], self.rows, strict=False))):
+            if count >= LATE_EPISODES and row["step"] < (1 - LATE_SHARE) * self.steps:
+                break
+            if "train/return" in row:
+                ended = int(row.get("train/episodes", 0) - before.get("train/episodes", 0))
+                total += ended * row["train/return"]
+                count += ended
+        return total / count if count else math.nan, count
+
+
+def noise(values: np.ndarray) -> float:
+    """A curve's deviation from row to row, whatever its trend."""
+    return float(np.diff(values).std() / math.sqrt(2)) if len(values) > 2 else math.inf

@@ -1,0 +1,121 @@
+"""Playing the trained policy and random stand-ins on the same episodes, and telling whether one does better."""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlrun.diagnosis.deadline import Deadline, OutOfTime
+from rlrun.envs.group import Episode
+
+# Standard errors that make a gain real: once all episodes are in, and at any look before that.
+REAL, CLEAR = 2.3, 4.0
+# A gain below this share of the episodes' spread is none to speak of.
+SLIGHT = 0.35
+FEW_EPISODES, LEAST_EPISODES = 20, 5
+
+
+@dataclass(frozen=True)
+class Side:
+    """Who plays: the policy, sampling or as the evaluation does, but for one `agent` or `everyone` at random."""
+
+    sampled: bool = False
+    agent: str | None = None
+    everyone: bool = False
+
+
+EVALUATED, SAMPLED, RANDOM = Side(), Side(sampled=True), Side(everyone=True)
+
+
+@dataclass(frozen=True)
+class Round:
+    """Rounds of one `number` start from the same seeds, whoever plays them."""
+
+    number: int
+    before_step: Callable[[], None]
+
+
+Play = Callable[[Side, Round], Sequence[Episode]]
+
+
+class Gain(NamedTuple):
+    """By how much one side's returns exceed another's on the same episodes."""
+
+    ours: float
+    theirs: float
+    error: float
+    spread: float
+    episodes: int
+
+    @classmethod
+    def between(cls, ours: Sequence[float], theirs: Sequence[float]) -> "Gain":
+        count = min(len(ours), len(theirs))
+        pairs = np.array([ours[:count], theirs[:count]], np.float64)
+        if count < 2:
+            return cls(0.0, 0.0, math.inf, 0.0, count)
+        error = (pairs[0] - pairs[1]).std(ddof=1) / math.sqrt(count)
+        return cls(float(pairs[0].mean()), float(pairs[1].mean()), float(error), math.sqrt(pairs.var(1).mean()), count)
+
+    @property
+    def size(self) -> float:
+        return self.ours - self.theirs
+
+    def exceeds(self, errors: float) -> bool:
+        return self.size > errors * self.error + 1e-9 * abs(self.theirs)
+
+    @property
+    def absent(self) -> bool:
+        """Not merely unproven: few episodes must show no gain at all."""
+        slight = SLIGHT * self.spread * (self.episodes >= FEW_EPISODES) + 1e-9 * abs(self.theirs)
+        return self.episodes >= LEAST_EPISODES and self.size <= slight and not self.exceeds(REAL)
+
+
+class Matches:
+    """The episodes that each side has played so far."""
+
+    def __init__(self, play: Play, deadline: Deadline) -> None:
+        self.play, self.deadline = play, deadline
+        self.played: dict[Side, list[Episode]] = {}
+        self._rounds: dict[Side, int] = {}
+
+    def run(self, sides: Sequence[Side], episodes: int, steps: int, decided: Callable[[], bool] = bool) -> None:
+        """Round by round, until all have `episodes`, one has taken `steps`, it is `decided` or time is up.
+
+        A round that time cuts short is dropped whole, since its finished episodes are the short ones.
+        """
+        with contextlib.suppress(OutOfTime):
+            while True:
+                side = min(sides, key=lambda one: self._rounds.get(one, 0))
+                played = self.played.setdefault(side, [])
+                level = len({self._rounds.get(one, 0) for one in sides}) == 1
+                taken = max(sum(episode.length for episode in self.played.get(one, ())) for one in sides)
+                if len(played) >= episodes or (level and played and (taken >= steps or decided())):
+                    return
+                self.deadline.check()
+                number = self._rounds.get(side, 0)
+                if not (more := self.play(side, Round(number, self.deadline.check))):
+                    return
+                played += more
+                self._rounds[side] = number + 1
+
+    def returns(self, side: Side, agent: str | None = None) -> list[float]:
+        episodes = self.played.get(side, ())
+        return [episode.by_agent.get(agent, 0.0) if agent else episode.total for episode in episodes]
+
+    def gain(self, side: Side, over: Side, agent: str | None = None) -> Gain:
+        return Gain.between(self.returns(side, agent), self.returns(over, agent))
+
+    def figures(self, side: Side) -> Mapping[str, float] | None:
+        """As run.json holds an evaluation."""
+        returns = np.array(self.returns(side))
+        if not returns.size:
+            return None
+        return {
+            "mean_return": float(returns.mean()),
+            "std_return": float(returns.std()),
+            "episodes": len(returns),
+            "mean_episode_length": float(np.mean([episode.length for episode in self.played[side]])),
+        }

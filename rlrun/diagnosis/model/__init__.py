@@ -1,0 +1,1 @@
+"""Experiments on a twin of the policy that training never uses."""

@@ -1,0 +1,58 @@
+"""Legal actions drawn at random, alone or in the place of some of a policy's agents."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun.collect.actor import Acted, Actor
+from rlrun.envs.actions import ActionLayout
+from rlrun.envs.observations import Arrays
+from rlrun.models.distributions import ActionHead
+
+_erf = np.frompyfunc(math.erf, 1, 1)
+
+
+def random_actions(layout: ActionLayout, rng: np.random.Generator, rows: int, mask: np.ndarray | None) -> np.ndarray:
+    """[rows, width]: uniform over the legal choices and over the bounds that a policy is scaled to, else normal.
+
+    Each call takes equally much from `rng`, whatever the mask, so that two plays stay in step.
+    """
+    noise = layout.noise(rng, rows)
+    if layout.kind == "gaussian":
+        scaled = layout.high / 2 - layout.low / 2 == layout.radius
+        return np.where(scaled, _erf(noise / math.sqrt(2)), noise).astype(np.float32)
+    if layout.kind in ("categorical", "binary"):
+        scores = noise if mask is None else np.where(mask, noise, -np.inf)
+        if min(layout.sizes) == max(layout.sizes):
+            return scores.reshape(rows, len(layout.sizes), -1).argmax(-1)
+        return np.stack([group.argmax(1) for group in np.split(scores, np.cumsum(layout.sizes)[:-1], 1)], 1)
+    legal = None if mask is None else torch.as_tensor(mask)
+    with torch.no_grad():
+        distribution = ActionHead(layout, 0.0)(torch.zeros(rows, layout.num_outputs), legal)
+        return distribution.sample(torch.as_tensor(noise)).numpy()
+
+
+class RandomActor:
+    """An actor whose `agents`, or all of whose rows, play at random."""
+
+    def __init__(self, actor: Actor, rng: np.random.Generator, agents: Collection[str] | None = None) -> None:
+        self.actor, self.policy, self.rng = actor, actor.policy, rng
+        names = actor.policy.spec.agents
+        self.replaced = np.array([agents is None or name in agents for name in names] or [True])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.actor, name)
+
+    def refresh(self) -> None:
+        self.actor.refresh()
+
+    def act(self, obs: Arrays, mask: np.ndarray | None, *more: Any, **named: Any) -> Acted:
+        rows = len(next(iter(obs.values())))
+        drawn = random_actions(self.policy.spec.actions, self.rng, rows, mask)
+        if self.replaced.all():
+            return drawn, np.zeros(rows, np.float32), np.zeros(rows, np.float32)
+        actions, log_probs, values = self.actor.act(obs, mask, *more, **named)
+        return np.where(np.resize(self.replaced, rows)[:, None], drawn, actions), log_probs, values

@@ -1,0 +1,122 @@
+"""The verdict on a finished run: is it better than random play, and does evaluation show what training reached?"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rlrun.diagnosis.eval_gap import eval_gap, may_have_gap
+from rlrun.diagnosis.evidence.case import Case
+from rlrun.diagnosis.evidence.ranking import ranked
+from rlrun.diagnosis.matches import CLEAR, EVALUATED, FEW_EPISODES, RANDOM, REAL, SAMPLED, Gain, Matches, Side
+from rlrun.guards.records import Record
+
+CODES = ("not_learning", "eval_gap")
+# A shorter run is a trial of the setup, and nobody expects it to have learnt.
+LEAST_STEPS = 4_000
+MOST_EPISODES, MOST_STEPS, TRIAL_STEPS = 160, 60_000, 1_000
+MOST_AGENTS = 8
+# An agent is singled out only if its gain is surely below this share of another agent's.
+LAGGING = 0.25
+
+
+def judge(matches: Matches, case: Case, agents: Sequence[str]) -> dict[str, Any]:
+    """Plays what the verdict needs. Returns its figures, as run.json holds them under `diagnosis`."""
+    trial = case.steps < LEAST_STEPS
+    matches.run([RANDOM], case.evaluation["episodes"], TRIAL_STEPS if trial else MOST_STEPS // 4)
+    random = matches.figures(RANDOM)
+    if trial or not random:
+        return {"random": random}
+    better = _clearly_better(case.evaluation, random)
+    if not better or may_have_gap(case, random):
+        sides = [EVALUATED, SAMPLED] if case.setting("eval.deterministic", True) else [SAMPLED]
+        matches.run([*sides, RANDOM], MOST_EPISODES, MOST_STEPS, lambda: _decided(matches, sides))
+        gains = [matches.gain(side, RANDOM) for side in sides]
+        better = better or any(gain.exceeds(REAL) for gain in gains)
+        at_chance = not better and all(gain.absent for gain in gains)
+    else:
+        at_chance = False
+    by_agent = _agents(matches, agents[:: -(-len(agents) // MOST_AGENTS)]) if len(agents) > 1 else {}
+    # Opponents' returns cancel in the mean, so there each must be tried against the others as they were trained.
+    at_chance = at_chance and all(gain.absent for gain in by_agent.values())
+    best = max((gain.size for gain in by_agent.values() if gain.exceeds(REAL)), default=0.0)
+    return {
+        "random": matches.figures(RANDOM),
+        "sampled": matches.figures(SAMPLED),
+        "evaluated": matches.figures(EVALUATED),
+        "better": better or bool(best),
+        "at_chance": at_chance,
+        "agents": {
+            agent: {"return": gain.ours, "at_random": gain.theirs, "at_chance": _lags(gain, best)}
+            for agent, gain in by_agent.items()
+            if gain.episodes > 1
+        },
+    }
+
+
+def _clearly_better(ours: Mapping[str, float], random: Mapping[str, float]) -> bool:
+    if min(ours["episodes"], random["episodes"]) < 5:
+        return False
+    error = math.sqrt(sum(side["std_return"] ** 2 / (side["episodes"] - 1) for side in (ours, random)))
+    return ours["mean_return"] - random["mean_return"] > CLEAR * error + 1e-9 * abs(random["mean_return"])
+
+
+def _decided(matches: Matches, sides: Sequence[Side]) -> bool:
+    gains = [matches.gain(side, RANDOM) for side in sides]
+    if gains[0].episodes < FEW_EPISODES:
+        return False
+    flat = all(not gain.spread for gain in gains) and gains[0].episodes >= 2 * FEW_EPISODES
+    return flat or any(gain.exceeds(CLEAR) for gain in gains)
+
+
+def _agents(matches: Matches, agents: Sequence[str]) -> dict[str, Gain]:
+    """Each agent's own return, against that of random play in its place alone."""
+
+    def gains() -> dict[str, Gain]:
+        return {agent: matches.gain(SAMPLED, Side(sampled=True, agent=agent), agent) for agent in agents}
+
+    def decided() -> bool:
+        return all(gain.episodes >= 10 and gain.exceeds(CLEAR) for gain in gains().values())
+
+    sides = [SAMPLED, *(Side(sampled=True, agent=agent) for agent in agents)]
+    matches.run(sides, MOST_EPISODES, MOST_STEPS // len(sides), decided)
+    return gains()
+
+
+def _lags(gain: Gain, best: float) -> bool:
+    return gain.absent and gain.episodes >= FEW_EPISODES and gain.size + 2 * gain.error < LAGGING * best
+
+
+def verdict_records(case: Case) -> Iterator[Record]:
+    """`case` holds what `judge` returned."""
+    gap = eval_gap(case)
+    if gap:
+        yield gap
+    found = case.diagnosis
+    # Where training did well, the gap is the whole story.
+    if found.get("at_chance") and not (gap and gap.field != "eval.deterministic"):
+        ours, random = case.evaluation["mean_return"], found["random"]
+        sampled = f" (sampled {found['sampled']['mean_return']:.4g})" if found.get("evaluated") else ""
+        agents = [agent for policy in case.policies() for agent in policy.agents]
+        who = f"the agents ({', '.join(agents[:MOST_AGENTS])}) are" if len(agents) > 1 else "the policy is"
+        result = (
+            f"after {case.steps:,} steps {who} no better than random play: return {ours:.4g}{sampled} against "
+            f"{random['mean_return']:.4g} ± {random['std_return']:.3g} over {random['episodes']:,} episodes."
+        )
+        yield _not_learning(case, result, None)
+    for agent, own in found.get("agents", {}).items():
+        if own["at_chance"]:
+            result = (
+                f"agent {agent} stays at chance while others have learnt: its return is {own['return']:.4g}, and "
+                f"{own['at_random']:.4g} with random play in its place."
+            )
+            yield _not_learning(case, result, agent)
+
+
+def _not_learning(case: Case, result: str, agent: str | None) -> Record:
+    causes = [item for item in ranked(case) if item.code != "eval_gap" and item.concerns(agent)]
+    if not causes:
+        hint = "Check that the observation tells what to do and that the reward follows the action, or train longer."
+        return Record("not_learning", f"{result} Nothing measured points to a cause.", hint, "env", agent=agent)
+    cause = causes[0]
+    message = f"{result} The likeliest cause ({cause.code}): {cause.message}"
+    return Record("not_learning", message, f"{cause.hint} `rlrun explain` has more.", cause.source, cause.key, agent)

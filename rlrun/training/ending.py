@@ -1,0 +1,70 @@
+"""Giving a trained run its verdict, after the final evaluation."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from rlrun.collect.actor import TorchActor
+from rlrun.collect.rollout import Targets, make_batch
+from rlrun.diagnosis.deadline import Deadline, harmless
+from rlrun.diagnosis.evidence.case import Case
+from rlrun.diagnosis.evidence.ranking import ranked
+from rlrun.diagnosis.matches import Matches
+from rlrun.diagnosis.model.empty_rows import empty_rows
+from rlrun.diagnosis.model.raw_outputs import spread_rows
+from rlrun.diagnosis.verdict import CODES, LEAST_STEPS, judge, verdict_records
+from rlrun.runs.metrics import read_metrics
+from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.module import RLModule
+from rlrun.training.reporter import RunReporter
+from rlrun.training.tasks.task import Task
+
+# The verdict's episodes get the longest of: these seconds, this share of training, and this many evaluations.
+SECONDS, SHARE_OF_TRAINING, EVALUATIONS = 5.0, 0.1, 2
+WORTH_A_LINE = 0.5
+
+
+def give_verdict(task: Task, module: RLModule, reporter: RunReporter, evaluation_seconds: float) -> list[str]:
+    """Stores its figures, gives its warnings and returns its lines for the summary."""
+    config, folder = task.config, reporter.folder
+    # A resumed run is judged anew.
+    noted = {"policies": (folder.record.get("diagnosis") or {}).get("policies", {})}
+    folder.record["diagnosis"] = noted
+    folder.record["warnings"] = [warning for warning in folder.record["warnings"] if warning["code"] not in CODES]
+    if not config.guards.enabled:
+        return []
+    case = Case(folder.record, read_metrics(folder.metrics_file), folder.public_config(config))
+    seconds = max(SECONDS, SHARE_OF_TRAINING * folder.record["train_seconds"], EVALUATIONS * evaluation_seconds)
+    matches = Matches(functools.partial(task.play, module.actors), Deadline(seconds))
+    agents = [agent for spec in task.specs.values() for agent in spec.agents]
+    with own_globals(derive_seed(config.seed, "verdict")):
+        if config.model.users_own:
+            _review_last_rollouts(module, reporter)
+        with harmless("The verdict"):
+            folder.update(diagnosis=noted | judge(matches, case, agents))
+            for record in verdict_records(case):
+                reporter.warn(record)
+            return [*_beside_random(task, case.diagnosis), *_advice(case)]
+    return []
+
+
+def _review_last_rollouts(module: RLModule, reporter: RunReporter) -> None:
+    """A trained policy reaches states that the checks before training never saw."""
+    for name, rollout in module.latest.rollouts.items() if module.latest else ():
+        with harmless("An experiment on the model"):
+            batch = make_batch(rollout, Targets(rollout.rewards))
+            for record in empty_rows(TorchActor(module.policy(name)), spread_rows(batch)) if len(batch) else ():
+                reporter.warn(record)
+
+
+def _beside_random(task: Task, found: Mapping[str, Any]) -> list[str]:
+    return [f"  random {task.random_summary(found['random'])}"] if found["random"] else []
+
+
+def _advice(case: Case) -> list[str]:
+    """The weightiest evidence that no warning has given."""
+    codes = {warning["code"] for warning in case.record["warnings"]}
+    if case.steps < LEAST_STEPS or "not_learning" in codes:
+        return []
+    news = [item for item in ranked(case) if item.code not in codes and item.weight >= WORTH_A_LINE]
+    return [f"  hint   {item.message} {item.hint}" for item in news[:1]]
