@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from rlrun.algos.estimators import Gae
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted, Actor, TorchActor
@@ -108,6 +109,13 @@ class Algorithm(ABC):
     @abstractmethod
     def learn(self, rollout: Rollout) -> Mapping[str, float] | None:
         """Learn from one iteration's experience. May return metrics, beyond the terms that its updaters log."""
+
+    def value_targets(self, rollout: Rollout) -> np.ndarray | None:
+        """What the values of the rollout just learnt from should have been, for train/explained_variance.
+
+        None without a critic. Replace it if your critic's targets are not discounted sums of the env's rewards.
+        """
+        return Gae(self.setup.gamma, 0.95).estimate(rollout).values if rollout.values.any() else None
 
     def evidence(self) -> dict[str, Any]:
         """What `rlrun explain` needs to replay the latest `learn`."""

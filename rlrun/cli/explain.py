@@ -1,14 +1,18 @@
 """`rlrun explain RUN`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 from rlrun.cli.common import Parser, print_json, stdout_to_stderr
 from rlrun.config.job_settings import job_settings
-from rlrun.errors import UsageError
+from rlrun.diagnosis.evidence import report
+from rlrun.diagnosis.evidence.case import Case, Evidence
+from rlrun.diagnosis.evidence.ranking import ranked
+from rlrun.errors import UsageError, to_stderr
 from rlrun.guards.records import Record
+from rlrun.runs.files import short_path
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.metrics import read_metrics
 
 SHOWN_ROWS = 5
 SHOWN_KEYS = (
@@ -23,15 +27,18 @@ SHOWN_KEYS = (
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("explain", "Show why a run stopped and what led up to it, and replay its fault.")
+    parser = Parser("explain", "Show why a run stopped and replay its fault, or rank why it may not have learnt.")
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as env.id=PLACE for a file that moved")
     args = parser.parse_intermixed_args(argv)
     folder = RunFolder.open(args.run)
     result = {key: folder.record.get(key) for key in ("status", "steps", "fault", "warnings", "error")}
-    result |= {"metrics": read_metrics(folder.metrics_file)[-SHOWN_ROWS:], "reproduced": None}
+    case = Case.of(folder)
+    found = ranked(case)
+    result |= {"metrics": case.rows[-SHOWN_ROWS:], "reproduced": None, "diagnosis": case.diagnosis}
+    result |= {"evidence": [dataclasses.asdict(item) for item in found], "picture": _draw(folder, case, found)}
     if not args.json:
-        print("\n\n".join(_story(folder, result)), flush=True)
+        print("\n\n".join([*_story(folder, result), *_findings(case, found, result)]), flush=True)
     if result["fault"]:
         with stdout_to_stderr(args.json):
             result |= _replayed(folder, args.overrides)
@@ -43,6 +50,29 @@ def main(argv: list[str]) -> int:
             print(f"\nThe last values of {result['fault']['field']}: {values}")
         print(f"\n{'Reproduced' if result['reproduced'] else 'The fault did not reproduce'}. {result['finding']}")
     return 0
+
+
+def _draw(folder: RunFolder, case: Case, found: list[Evidence]) -> str | None:
+    from rlrun.diagnosis.evidence.page import draw_page
+
+    if not case.rows:
+        return None
+    path = folder.path / "explain.png"
+    heading = [report.title(case), *report.result_lines(case), *([] if found else [report.nothing_found(case)])]
+    try:
+        draw_page(case, found, heading, path)
+    except OSError as error:  # such as a colleague's folder
+        to_stderr(f"Cannot write {path}: {error.strerror or error}.")
+        return None
+    return short_path(path)
+
+
+def _findings(case: Case, found: list[Evidence], result: dict[str, Any]) -> list[str]:
+    """A fault is its own explanation, so beside one only real findings are told."""
+    nothing = [] if result["fault"] or result["error"] else [report.nothing_found(case)]
+    picture = [f"The picture: {result['picture']}"] if result["picture"] else []
+    parts = [report.result_lines(case), report.evidence_lines(found) if found else nothing, picture]
+    return ["\n".join(lines) for lines in parts if lines]
 
 
 def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
@@ -75,7 +105,9 @@ def _story(folder: RunFolder, result: dict[str, Any]) -> list[str]:
         parts = [f"No fault: the run was killed. `rlrun resume {folder}` continues from step {result['steps']:,}."]
     else:
         parts = [f"No fault: the run is {result['status'].replace('_', ' ')}, at step {result['steps']:,}."]
-    parts += [Record.from_dict(warning).as_warning() for warning in result["warnings"]]
+    told = {(item["code"], item["message"]) for item in result["evidence"]}
+    others = [warning for warning in result["warnings"] if (warning["code"], warning["message"]) not in told]
+    parts += [Record.from_dict(warning).as_warning() for warning in others]
     rows, agent = result["metrics"], (result["fault"] or {}).get("agent")
     keys = [next((k for k in (f"{key}/{agent}", key) if any(k in row for row in rows)), None) for key in SHOWN_KEYS]
     columns = [[key, *(_cell(row.get(key)) for row in rows)] for key in keys if key]

@@ -152,7 +152,9 @@ class EnvWatcher:
             )
         varied = any(low != high for low, high in seen["ranges"].values())
         enough = FLAT_EPISODES // 2 if last else FLAT_EPISODES
-        if not varied and (steps >= FLAT_STEPS or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= enough)):
+        # Many copies reach any number of steps before the first episode's end, where the reward may be.
+        long_enough = steps >= FLAT_STEPS and (seen["episodes"] or longest >= ENDLESS_EPISODE)
+        if not varied and (long_enough or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= enough)):
             yield Record(
                 "no_learning_signal",
                 f"neither the reward nor the episode length has varied in {steps:,} steps: "

@@ -33,6 +33,10 @@ class EarlyWarnings:
         assert module.latest
         for key in means.keys() & {"train/return", "train/episode_length"}:
             self.env.see(key, round(means[key], 9), round(means[key], 9))
+        # One row's mean cannot vary, and with many copies a whole run may have one row.
+        for key, values in (("train/return", module.latest.returns), ("train/episode_length", module.latest.lengths)):
+            if len(values):
+                self.env.see(key, round(float(min(values)), 9), round(float(max(values)), 9))
         improved = self.env.improved(means.get("train/return"))
         for name, rollout in module.latest.rollouts.items():
             if rollout.valid.any():

@@ -1,14 +1,12 @@
 """Setting up the experiments on a run's env and model. They use their own envs, twins and random streams."""
 
-import copy
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from rlrun.algos.estimators import Gae, standardized
+from rlrun.algos.estimators import standardized
 from rlrun.algos.learner import Learner
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Rollout, Targets, make_batch
@@ -19,7 +17,7 @@ from rlrun.diagnosis.env.experiments import run_experiments
 from rlrun.diagnosis.env.lab import LEAST_STEPS, Lab
 from rlrun.diagnosis.model.raw_outputs import spread_rows
 from rlrun.diagnosis.model.shared_layers import RATIO_KEY, drowned, gradient_ratio
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.records import Warn
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.policies import build_policy
 from rlrun.training.tasks.task import Task

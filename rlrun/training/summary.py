@@ -35,6 +35,8 @@ def summary(config: Config, run: RunFolder, evaluation: Sequence[str]) -> list[s
     if record["warnings"]:
         lines.append(f"  warned {', '.join(dict.fromkeys(warning['code'] for warning in record['warnings']))}")
     follow_up = f"eval {folder}" + (" --decode augment" if config.env.decodes else "")
+    if any(warning["code"] in ("not_learning", "eval_gap") for warning in record["warnings"]):
+        follow_up = f"explain {folder}"
     return [
         *lines,
         f"  folder {folder}",

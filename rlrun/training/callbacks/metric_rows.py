@@ -9,6 +9,7 @@ from rlrun.training.callbacks.evaluate import Evaluate
 from rlrun.training.early_warnings import EarlyWarnings
 from rlrun.training.module import RLModule
 from rlrun.training.reporter import Reporter
+from rlrun.training.row_signals import RowSignals
 from rlrun.training.window import Window
 
 MIN_ROW_STEPS = 512
@@ -21,6 +22,7 @@ class MetricRows(lightning.Callback):
         self.config, self.module, self.reporter, self.evaluate = config, module, reporter, evaluate
         self.stopwatch = evaluate.stopwatch
         self.warnings = EarlyWarnings(config, module)
+        self.signals = RowSignals(config, module, reporter.warn)
         self.latest: dict[str, float] = {}
         self.last_row = self.episodes = 0
         self._next_row = self._row_steps = 0
@@ -54,7 +56,10 @@ class MetricRows(lightning.Callback):
         row |= {key: sum(part[key] for part in counters) for key in counters[0]}
         row["speed/steps_per_second"] = (steps - self._row_steps) / max(seconds - self._row_seconds, 1e-9)
         row["speed/train_seconds"] = seconds
-        signals = {name: window.means(name) | self._state_of(name) for name in module.learners}
+        signals = {
+            name: self.signals.of(name, self.last_row) | window.means(name) | self._state_of(name)
+            for name in module.learners
+        }
         for name, metrics in signals.items():
             row |= {module.metric_name(key, name): value for key, value in metrics.items()}
         if module.ranks.rank == 0:
