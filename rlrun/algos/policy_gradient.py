@@ -36,7 +36,7 @@ class Passes:
 class PolicyGradient(Algorithm):
     """Without further arguments it is PPO, which an algorithm of your own can subclass to replace `update`."""
 
-    transient: tuple[str, ...] = ("_batch", "_in_parts", "_schedules", "passes")
+    transient: tuple[str, ...] = ("_batch", "_value_targets", "_in_parts", "_schedules", "passes")
 
     def __init__(
         self,
@@ -56,11 +56,13 @@ class PolicyGradient(Algorithm):
         self.actor = self.backend = make_backend(self.policy, self.updater.stepper.flat, self.objective)
         self._schedules = {name: (getattr(self.objective, name), plan) for name, plan in (schedules or {}).items()}
         self._batch: Batch | None = None
+        self._value_targets: np.ndarray | None = None
         self._in_parts = False
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
         metrics = self._anneal()
         targets = self.estimator.estimate(rollout)
+        self._value_targets = targets.values
         if self.passes.normalize_advantages:
             targets = Targets(standardized(targets.advantages, rollout.valid), targets.values, targets.extras)
         batch = make_batch(rollout, targets, complete=type(self.objective) is not Objective)
@@ -113,6 +115,9 @@ class PolicyGradient(Algorithm):
             metrics[f"train/{name}"] = value = peak * schedule.factor(progress.iterations, progress.steps)
             setattr(self.objective, name, value)
         return metrics
+
+    def value_targets(self, rollout: Rollout) -> np.ndarray | None:
+        return self._value_targets
 
     def evidence(self) -> dict[str, Any]:
         return self.policy.evidence(batch=self._batch.as_dict()) if self._batch else {}

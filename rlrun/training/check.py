@@ -15,6 +15,7 @@ from rlrun.seeding import own_globals
 from rlrun.training.assembly import assemble
 from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks, unused_hooks
+from rlrun.training.experiments import compare_gradients
 from rlrun.training.hardware import choose_hardware
 from rlrun.training.preflight import TRAINING_STEPS, preflight
 from rlrun.training.rank_runner import SEAMS, start_from
@@ -59,6 +60,7 @@ def check(config: Config) -> Findings:
                 {name: module.algorithm(name) for name in module.learners}, TRAINING_STEPS
             ).items():
                 module.learners[name].learn(rollout)
+                compare_gradients(config, name, module.learners[name], rollout, reporter.warn)
             for record in unused_hooks(build_callbacks(config.trainer.callbacks)):
                 reporter.warn(record)
         except Fault as fault:

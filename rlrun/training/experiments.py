@@ -11,6 +11,7 @@ from rlrun.algos.learner import Learner
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Rollout, Targets, make_batch
 from rlrun.config.schema import Config
+from rlrun.config.sections.model import CustomModel, MlpModel
 from rlrun.diagnosis.deadline import harmless
 from rlrun.diagnosis.env.action_bounds import action_bounds
 from rlrun.diagnosis.env.experiments import run_experiments
@@ -73,12 +74,11 @@ def comparison_due(before: int, now: int) -> bool:
     return passed[1] > max(passed[0], -1)
 
 
-def compare_gradients(
-    config: Config, name: str, learner: Learner, rollout: Rollout, warn: Warn
-) -> dict[str, float]:
+def compare_gradients(config: Config, name: str, learner: Learner, rollout: Rollout, warn: Warn) -> dict[str, float]:
     """On the rollout that `learner` has just learnt from. Returns the metric, if actor and critic share layers."""
     targets, value_coef = learner.algorithm.value_targets(rollout), getattr(config.algo, "value_coef", 0.0)
-    if config.model.separate_critic or targets is None or not value_coef or rollout.static is not None:
+    # The built-in MLP shares no layer.
+    if isinstance(config.model, MlpModel) or targets is None or not value_coef or rollout.static is not None:
         return {}
     with harmless("Comparing gradients"), own_globals(derive_seed(config.seed, "gradients")):
         advantages = targets - rollout.values
@@ -88,7 +88,9 @@ def compare_gradients(
         ratio = gradient_ratio(twin_of(config, name, learner), batch, value_coef)
         if ratio is not None:
             # rlrun's own shared networks learn well at such ratios, so for them it is only evidence.
-            for record in drowned(ratio, batch, learner.policy.spec.who) if config.model.users_own else ():
+            for record in (
+                drowned(ratio, batch, learner.policy.spec.who) if isinstance(config.model, CustomModel) else ()
+            ):
                 warn(record)
             return {RATIO_KEY: ratio}
     return {}

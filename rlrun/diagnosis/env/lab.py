@@ -38,6 +38,15 @@ class Conditions:
 SAME = Conditions()
 
 
+@dataclass(frozen=True)
+class SpareCopies:
+    """What a kind of env offers for experiments."""
+
+    build: Callable[[], EnvGroup]  # a group of one new copy
+    processes: bool  # each runs in a process of its own
+    build_seconds: float
+
+
 class Lab:
     """`base` is the first play of a new copy. `facts` gathers, by policy, what only `rlrun explain` reports."""
 
