@@ -14,6 +14,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
     add_checkpoint_flag(parser)
     parser.add_argument("--agent", help="with several agents, export only this one's policy")
+    parser.add_argument("--probabilities", action="store_true", help="add the action distribution as a second output")
     args = parser.parse_intermixed_args(argv)
     if args.out.suffix != ".onnx":
         raise UsageError(f"--out must end in .onnx, not {args.out}.")
@@ -22,7 +23,7 @@ def main(argv: list[str]) -> int:
         from rlrun.inference.export import export
         from rlrun.inference.saved import SavedRun
 
-        files = export(SavedRun(args.run, args.checkpoint, args.overrides), args.out, args.agent)
+        files = export(SavedRun(args.run, args.checkpoint, args.overrides), args.out, args.agent, args.probabilities)
     if args.json:
         print_json({"files": files})
         return 0

@@ -11,7 +11,7 @@ from rlrun.config.sections.external import ExternalEnv
 from rlrun.config.sections.logger import LOGGER_KINDS, LoggerConfig
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
-from rlrun.config.sections.pettingzoo import PettingZooEnv
+from rlrun.config.sections.pettingzoo import PettingZooEnv, RllibEnv
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.sections.run import EvalConfig, GuardsConfig, TrainerConfig
 from rlrun.config.sections.sweep import SweepConfig
@@ -22,6 +22,7 @@ KINDS: dict[str, dict[str, type[Option]]] = {
         "gym": GymEnv,
         "problem": ProblemEnv,
         "pettingzoo": PettingZooEnv,
+        "rllib": RllibEnv,
         "external": ExternalEnv,
     },
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},

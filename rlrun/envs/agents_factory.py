@@ -1,6 +1,5 @@
 """Building one env with several agents, in the form of a parallel env."""
 
-import dataclasses
 import inspect
 import re
 from collections.abc import Callable
@@ -8,16 +7,13 @@ from typing import Any
 
 from rlrun.config.parts import instantiated
 from rlrun.envs.aec import AecAdapter
-from rlrun.envs.factory import EnvFactory
+from rlrun.envs.factory import AGENT_LISTS, EnvFactory
 from rlrun.envs.rllib import EnvContext, RllibAdapter, ray_stand_in
 from rlrun.errors import UsageError
 
 
 class PettingZooFactory(EnvFactory):
     """For a parallel or an AEC env. Wrappers get the env as it is written."""
-
-    def portable(self) -> EnvFactory:
-        return dataclasses.replace(self, resolved=super().portable().resolved)
 
     def __call__(self) -> Any:
         env = super().__call__()
@@ -29,7 +25,7 @@ class PettingZooFactory(EnvFactory):
 
     def _check_kind(self, env: Any) -> None:
         spaces = [getattr(env, name, None) for name in ("observation_space", "action_space")]
-        if not all(map(callable, spaces)) and any(hasattr(env, name) for name in RLLIB_NAMES):
+        if not all(map(callable, spaces)) and any(hasattr(env, name) for name in (*AGENT_LISTS, "observation_spaces")):
             raise UsageError(
                 f"{self.id} has no methods observation_space(agent) and action_space(agent), which a PettingZoo env "
                 "needs. If it is written for RLlib, use env=rllib."
@@ -37,14 +33,6 @@ class PettingZooFactory(EnvFactory):
         if not hasattr(env, "possible_agents"):
             raise UsageError(f"{self.id} has no possible_agents, so it is no PettingZoo env. Use env=gym for it.")
         self._require(env, "reset", "step")
-
-    def _require(self, env: Any, *names: str) -> None:
-        for name in names:
-            if getattr(env, name, None) is None:
-                raise UsageError(f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have.")
-
-
-RLLIB_NAMES = ("possible_agents", "observation_spaces", "_agent_ids")
 
 
 class RllibFactory(PettingZooFactory):

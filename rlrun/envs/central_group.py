@@ -83,9 +83,10 @@ def env_state(env: Any) -> np.ndarray | None:
     method = getattr(env, "state", None)
     try:
         state = method() if callable(method) else None
-    except NotImplementedError:
-        return None
     except Exception as error:
+        # PettingZoo's own state() reads `metadata` to word its NotImplementedError.
+        if isinstance(error, NotImplementedError) or (isinstance(error, AttributeError) and error.name == "metadata"):
+            return None
         raise as_env_error(error, "state") from error
     return None if state is None else _flat(state)
 

@@ -14,6 +14,9 @@ from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
 from rlrun.errors import UsageError, did_you_mean, install_hint
 
+# Where the envs of PettingZoo and RLlib list their agents.
+AGENT_LISTS = ("possible_agents", "_agent_ids")
+
 
 @dataclass(frozen=True)
 class EnvFactory:
@@ -22,7 +25,6 @@ class EnvFactory:
     id: str
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Any] = ()
-    agents: bool = False  # a PettingZoo parallel env is expected
     render: bool = False
     # What `id` stood for in the main process, when a worker could not find it by name.
     resolved: Any = None
@@ -89,15 +91,15 @@ class EnvFactory:
         )
 
     def _check_kind(self, env: Any) -> None:
-        if hasattr(env, "agent_iter"):
-            raise UsageError(f"{self.id} is a turn-based PettingZoo env. Use its parallel_env, with env=pettingzoo.")
-        if hasattr(env, "possible_agents") and not self.agents:
-            raise UsageError(f"{self.id} has several agents. Add env=pettingzoo.")
-        if self.agents and not hasattr(env, "possible_agents"):
-            raise UsageError(f"{self.id} has no possible_agents, so it is no PettingZoo env. Use env=gym for it.")
+        if any(getattr(env, name, None) for name in AGENT_LISTS):
+            kind = "pettingzoo" if callable(getattr(env, "action_space", None)) else "rllib"
+            raise UsageError(f"{self.id} has several agents. Add env={kind}.")
         if hasattr(env, "generate") and not hasattr(env, "reset"):
             raise UsageError(f"{self.id} is a batched tensor problem. Add env=problem.")
-        for name in ("observation_space", "action_space", "reset", "step"):
+        self._require(env, "observation_space", "action_space", "reset", "step")
+
+    def _require(self, env: Any, *names: str) -> None:
+        for name in names:
             if getattr(env, name, None) is None:
                 raise UsageError(f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have.")
 

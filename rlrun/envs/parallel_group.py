@@ -54,9 +54,9 @@ class ParallelGroup(EnvGroup):
         seeds: Callable[[int, int], int],
         faults: FaultPolicy,
         policies: str | Mapping[str, str] = "separate",
-        scored_agent: str | None = None,
+        scored_agent: str | Callable[[int], str] | None = None,
     ) -> None:
-        """An episode's return is `scored_agent`'s, or else the mean over the agents that took part."""
+        """An episode's return is the mean over its agents, or `scored_agent`'s, which may go by its seed."""
         self.policies, self.scored_agent = policies, scored_agent
         super().__init__(make, count, seeds, faults)
         by_name = {str(agent): agent for agent in self.copies[0].env.possible_agents}
@@ -258,7 +258,8 @@ class ParallelGroup(EnvGroup):
     def _episode(self, index: int) -> Episode:
         returns = dict(self.returns[index])
         mean = sum(returns.values()) / max(len(returns), 1)
-        total = returns.get(self.scored_agent, 0.0) if self.scored_agent else mean
+        scored = self.scored_agent(self.copies[index].seed) if callable(self.scored_agent) else self.scored_agent
+        total = returns.get(scored, 0.0) if scored else mean
         return Episode(index, total, self.copies[index].length, returns)
 
     def _rows(self, index: int, logged: Any) -> dict[str, np.ndarray]:

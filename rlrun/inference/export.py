@@ -16,35 +16,57 @@ from torch import Tensor, nn
 from rlrun.config.user_code import describe
 from rlrun.errors import UsageError, require
 from rlrun.inference.saved import SavedRun
+from rlrun.models.distributions import Distribution, Gaussian
 from rlrun.models.policy import Policy
 from rlrun.runs.files import write_atomically
 
 MASK_LEAF = "obs.action_mask"
+OUTPUTS = ("action", "probabilities")
 
 
 class Exported(nn.Module):
     """The deterministic policy, with ActionLayout.for_env done in torch."""
 
-    def __init__(self, policy: Policy, masked: bool) -> None:
+    def __init__(self, policy: Policy, masked: bool, probabilities: bool = False) -> None:
         super().__init__()
+        self.output_names = list(OUTPUTS[: 1 + probabilities])
         self.policy, self.layout = policy, policy.spec.actions
         self.leaves = list(policy.spec.observations.leaves.values())
         self.mask_input = masked and MASK_LEAF not in policy.spec.observations.leaves
 
     def example(self) -> dict[str, Tensor]:
-        """Each input by name. A Dict's keys go without the `obs.` before them, unless the output has that name."""
+        """Each input by name. A Dict's keys go without the `obs.` before them, unless an output has that name."""
         inputs = {}
         for leaf, zeros in zip(self.leaves, self.policy.spec.observations.zeros(2).values(), strict=True):
-            name = leaf.name if leaf.name == "obs.action" else leaf.name.removeprefix("obs.")
+            short = leaf.name.removeprefix("obs.")
+            name = leaf.name if short in self.output_names else short
             inputs[name] = torch.as_tensor(zeros + 1 if leaf.name == MASK_LEAF else zeros)
         if self.mask_input:
             inputs["action_mask"] = torch.ones(2, self.layout.num_choices, dtype=torch.bool)
         return inputs
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         obs = {leaf.name: value for leaf, value in zip(self.leaves, inputs, strict=False)}
         mask = inputs[-1] if self.mask_input else self._mask_in(obs)
-        actions, layout = self.policy(obs, mask)[0].sample(None), self.layout
+        distribution = self.policy(obs, mask)[0]
+        action = self._for_env(distribution.sample(None))
+        return (action, self._probabilities(distribution)) if len(self.output_names) > 1 else (action,)
+
+    def _probabilities(self, distribution: Distribution) -> Tensor:
+        """Each choice's probability, each bit's of being 1, or for a Box the mean and the deviation before clipping."""
+        layout = self.layout
+        if isinstance(distribution, Gaussian):
+            radius, center = torch.tensor(layout.radius).float(), torch.tensor(layout.center).float()
+            mean = distribution.mean * radius + center
+            deviation = torch.zeros_like(mean) + distribution.log_std.exp() * radius
+            return torch.stack([mean, deviation], 1).reshape(-1, 2, *layout.shape)
+        groups = distribution.log_probs.exp()
+        if layout.kind == "binary":
+            return groups[:, :, 1].reshape(-1, *layout.shape)
+        return torch.cat([groups[:, group, :size] for group, size in enumerate(layout.sizes)], -1)
+
+    def _for_env(self, actions: Tensor) -> Tensor:
+        layout = self.layout
         if layout.kind == "gaussian":
             radius, center, low, high = (
                 torch.tensor(a).float() for a in (layout.radius, layout.center, layout.low, layout.high)
@@ -64,8 +86,8 @@ class Exported(nn.Module):
         return mask
 
 
-def export(saved: SavedRun, out: Path, agent: str | None) -> list[dict[str, Any]]:
-    """One file for each policy, or just for `agent`'s. Returns each file with its inputs and output."""
+def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = False) -> list[dict[str, Any]]:
+    """One file for each policy, or just for `agent`'s. Returns each file with its inputs and outputs."""
     require("onnxscript", "onnx", "Export")
     runtime = require("onnxruntime", "onnx", "Export")
     policies = {name: p for name, p in saved.policies().items() if agent is None or agent in (name, *p.spec.agents)}
@@ -75,7 +97,7 @@ def export(saved: SavedRun, out: Path, agent: str | None) -> list[dict[str, Any]
     written = []
     for name, policy in policies.items():
         path = out if len(policies) == 1 else out.with_stem(f"{out.stem}_{name.replace('/', '_')}")
-        module = Exported(policy, saved.checkpoint["policies"][name]["masked"]).eval()
+        module = Exported(policy, saved.checkpoint["policies"][name]["masked"], probabilities).eval()
         model = _converted(module)
         session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
         _verify(module, session)
@@ -98,7 +120,7 @@ def _converted(module: Exported) -> bytes:
                 module,
                 tuple(example.values()),
                 input_names=list(example),
-                output_names=["action"],
+                output_names=module.output_names,
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 verbose=False,
             )
@@ -113,15 +135,16 @@ def _verify(module: Exported, session: Any) -> None:
     """Tracing can bake in a batch size or a branch; better to say so now than to act wrongly later."""
     inputs = {name: value[:1] for name, value in module.example().items()}
     with torch.no_grad():
-        expected = module(*inputs.values()).numpy()
+        expected = [output.numpy() for output in module(*inputs.values())]
     try:
-        (found,) = session.run(None, {port.name: inputs[port.name].numpy() for port in session.get_inputs()})
+        found = session.run(None, {port.name: inputs[port.name].numpy() for port in session.get_inputs()})
     except Exception as error:
         raise UsageError(f"The export of this model does not run: {describe(error)}.") from error
-    if found.shape != expected.shape or (found.dtype.kind == "f" and not np.allclose(found, expected, 1e-3, 1e-4)):
-        raise UsageError(
-            "The export of this model gives other actions than the model. Avoid branches on data in forward()."
-        )
+    for theirs, ours in zip(found, expected, strict=True):
+        if theirs.shape != ours.shape or (theirs.dtype.kind == "f" and not np.allclose(theirs, ours, 1e-3, 1e-4)):
+            raise UsageError(
+                "The export of this model gives other actions than the model. Avoid branches on data in forward()."
+            )
 
 
 def _ports(ports: Any) -> list[dict[str, Any]]:

@@ -14,6 +14,8 @@ def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
         undeclared = model.get("kind") == "graph_attn" and model.get("coordinates") is None
         if undeclared and env.get("kind") == "problem" and env.get("id") not in _WITH_COORDINATES:
             model["coordinates"] = 0
+        if env.get("kind") == "pettingzoo":
+            env.setdefault("self_play", False)
     return config
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.central_critic import CentralCritic
 from rlrun.algos.checked_estimator import CheckedEstimator
 from rlrun.algos.estimators import ScaledRewards
 from rlrun.algos.objectives import Minibatch, Objective
@@ -15,6 +16,7 @@ from rlrun.algos.policy_gradient import Passes, PolicyGradient
 from rlrun.config.objects import Ready
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.sections.algo import AlgoConfig, PolicyGradientAlgo
+from rlrun.config.sections.model import MlpModel
 from rlrun.config.user_code import check_arguments
 from rlrun.errors import UsageError
 from rlrun.models.policy import Decision
@@ -35,16 +37,21 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     if algo.estimator:
         settings = {"gamma": algo.gamma, "gae_lambda": algo.gae_lambda}
         own = _build(Part.read(algo.estimator, "algo.estimator"), settings, arguments=1)
-        estimator: Any = CheckedEstimator(own, algo.has_critic, setup.spec.who)
+        estimator: Any = CheckedEstimator(own, algo.learns_values, setup.spec.who)
     else:
         estimator = task.estimator(algo, setup.policy)
-    if algo.normalize_returns:
-        estimator = ScaledRewards(estimator, algo.gamma, setup.ranks)
     passes = Passes(algo.epochs, algo.minibatch_size, algo.target_kl, algo.normalize_advantages)
     kinds = {"entropy_coef": algo.entropy_schedule, "clip_range": algo.clip_schedule}
     schedules = {name: Schedule(kind, setup.progress.total_steps) for name, kind in kinds.items() if kind != "constant"}
     make = functools.partial(make_backend, backend)
-    return PolicyGradient(setup, estimator, build_objective(algo), passes, schedules, make)
+    algorithm = PolicyGradient(setup, estimator, build_objective(algo), passes, schedules, make)
+    if algo.state_source:  # only now, since the first optimizer's metrics count as the policy's
+        model = task.config.model
+        layers = (model.hidden_sizes, model.activation) if isinstance(model, MlpModel) else ([64, 64], "tanh")
+        algorithm.estimator = CentralCritic(estimator, setup, task.state_size(), *layers, algorithm.minibatches)
+    if algo.normalize_returns:
+        algorithm.estimator = ScaledRewards(algorithm.estimator, algo.gamma, setup.ranks)
+    return algorithm
 
 
 def build_objective(algo: PolicyGradientAlgo) -> Objective:

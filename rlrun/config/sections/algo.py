@@ -11,7 +11,7 @@ from rlrun.errors import UsageError
 if TYPE_CHECKING:
     from rlrun.config.schema import Config
 
-BASELINES = ("none", "moving_average", "critic", "starts_mean", "greedy_rollout")
+BASELINES = ("none", "moving_average", "critic", "central_critic", "starts_mean", "greedy_rollout")
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class AlgoConfig(Option):
     @property
     def needs_whole_episodes(self) -> bool:
         return bool(self.whole_episodes)
+
+    @property
+    def state_source(self) -> str | None:
+        """Where a rollout's `states` come from, if it is to have them."""
+        return None
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         if self.whole_episodes is False:
@@ -88,8 +93,13 @@ class PolicyGradientAlgo(AlgoConfig):
     value_coef: float = key(0.5, "Weight of the critic's squared error.", low=0)
     baseline: str = key(
         "critic",
-        "What returns are measured against. The last two are for batched problems.",
+        "What returns are measured against: `central_critic` for several agents, the last two for batched problems.",
         choices=BASELINES,
+    )
+    critic_input: str = key(
+        "auto",
+        "With `central_critic`: the env's `state()`, or all agents' `observations`; `auto` is the first it has.",
+        choices=("auto", "state", "observations"),
     )
     baseline_decay: float = key(0.8, "Share of the moving average kept at each iteration.", low=0, below=1)
     baseline_every: int = key(
@@ -112,8 +122,17 @@ class PolicyGradientAlgo(AlgoConfig):
         return self.baseline == "critic"
 
     @property
+    def learns_values(self) -> bool:
+        """Whether there is a critic, in the policy or beside it."""
+        return self.baseline in ("critic", "central_critic")
+
+    @property
+    def state_source(self) -> str | None:
+        return self.critic_input if self.baseline == "central_critic" else None
+
+    @property
     def needs_whole_episodes(self) -> bool:
-        return bool(self.whole_episodes) or not self.has_critic
+        return bool(self.whole_episodes) or not self.learns_values
 
     def check(self) -> None:
         for schedule, coefficient in (("entropy_schedule", "entropy_coef"), ("clip_schedule", "clip_range")):
@@ -126,13 +145,18 @@ class PolicyGradientAlgo(AlgoConfig):
                 "algo.baseline=greedy_rollout compares unscaled returns. Set algo.normalize_returns=false; "
                 "algo.normalize_advantages=true has a like effect."
             )
-        if self.whole_episodes is False and self.baseline != "critic":
+        if self.whole_episodes is False and not self.learns_values:
             raise UsageError(
                 f"algo.baseline={self.baseline} needs whole episodes, since only a critic can value the rest "
                 "of one. Set algo.whole_episodes=true or algo.baseline=critic."
             )
 
     def check_pairing(self, config: "Config") -> None:
+        if self.state_source and not hasattr(config.env, "policies"):
+            raise UsageError(
+                "algo.baseline=central_critic needs several agents, as in env=pettingzoo, rllib or portfolio. "
+                f"With env={config.env.name}, use algo.baseline=critic."
+            )
         if self.baseline == "starts_mean" and getattr(config.env, "num_starts", 2) < 2:
             raise UsageError(
                 "algo.baseline=starts_mean needs env.num_starts of at least 2. "
@@ -149,9 +173,13 @@ class PolicyGradientAlgo(AlgoConfig):
         baseline = f"with algo.baseline={self.baseline}"
         if self.estimator:
             yield "algo.gae_lambda", "with algo.estimator"
-        elif not self.has_critic:
+        elif not self.learns_values:
             yield "algo.gae_lambda", f"{baseline}, which has no critic"
-        if not self.has_critic and not self.objective:
+        if not self.state_source:
+            yield "algo.critic_input", baseline
+        elif not self.objective:
+            yield "algo.value_coef", f"{baseline}, which has an optimizer of its own"
+        if not self.learns_values and not self.objective:
             yield "algo.value_coef", f"{baseline}, which has no critic"
         if self.baseline not in ("moving_average", "greedy_rollout"):
             yield "algo.baseline_decay", baseline

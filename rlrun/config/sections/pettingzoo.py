@@ -1,11 +1,15 @@
-"""Keys of PettingZoo parallel envs."""
+"""Keys of envs with several agents, as PettingZoo and RLlib write them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlrun.config.keys import key
 from rlrun.config.sections.env import GymEnv
 from rlrun.errors import UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 SHARING = ("separate", "shared")
 POLICIES_DOC = (
@@ -32,11 +36,30 @@ def check_policies(policies: Any) -> None:
 @dataclass(frozen=True)
 class PettingZooEnv(GymEnv):
     task = "rlrun.training.tasks.pettingzoo:PettingZooTask"
+    example_id = "mpe2.simple_spread_v4:parallel_env"
 
-    id: str = key("", "`package.module:Name` or `./file.py:Name` of a parallel env or its factory.", path=True)
+    id: str = key("", "`package.module:Name` or `./file.py:Name` of a parallel or AEC env or its factory.", path=True)
     policies: Any = key("separate", POLICIES_DOC)
+    self_play: bool | None = key(
+        None, "Train and evaluate [as a game](turns.md#self-play); null does so for zero-sum games of turns."
+    )
+    pool_size: int = key(8, "In self-play, the most earlier policies that are kept as opponents.", low=2, high=1_000)
+    pool_share: float = key(0.5, "In self-play, the share of training games against the pool.", low=0, high=1)
 
     def check(self) -> None:
         if not self.id:
-            raise UsageError("env=pettingzoo needs env.id, such as env.id=mpe2.simple_spread_v4:parallel_env.")
+            raise UsageError(f"env={self.kind} needs env.id, such as env.id={self.example_id}.")
         check_policies(self.policies)
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield from super().unused(config)
+        if self.self_play is False:
+            yield "env.pool_size env.pool_share", "with env.self_play=false"
+
+
+@dataclass(frozen=True)
+class RllibEnv(PettingZooEnv):
+    task = "rlrun.training.tasks.pettingzoo:RllibTask"
+    example_id = "./file.py:Name"
+
+    id: str = key("", "`package.module:Name` or `./file.py:Name` of a class with MultiAgentEnv's methods.", path=True)

@@ -16,6 +16,13 @@ class Day(NamedTuple):
     invested: float  # the fraction of the value that was not in cash
 
 
+class Holdings(NamedTuple):
+    """One close's decisions, each [assets] and as fractions of the portfolio's value."""
+
+    weights: np.ndarray  # what the controller gave each asset
+    positions: np.ndarray  # what was held in it after trading
+
+
 class Accounts:
     """Starts in cash, which earns nothing. `weights` [assets] are fractions of the portfolio's value."""
 
@@ -23,6 +30,7 @@ class Accounts:
         self.market = market
         self.cost = cost
         self.weights = np.zeros(len(market.prices.tickers))
+        self.positions = self.weights  # those of the latest close, before its returns moved them
 
     def trade(self, day: int, targets: np.ndarray) -> Day:
         """Trade to `targets` [assets] at the day's close, and hold until the next.
@@ -34,6 +42,7 @@ class Accounts:
         if not tradable.all():
             frozen = self.weights * (self.market.listed[day] & ~tradable)
             targets = frozen + targets * tradable * (1 - frozen.sum())
+        self.positions = targets
         turnover = float(np.abs(targets - self.weights).sum())
         gains = targets * self.market.returns[day + 1]
         # Rounding can take a portfolio that loses all but a trace to zero, which has no logarithm.

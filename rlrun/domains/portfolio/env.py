@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from rlrun.domains.portfolio.accounts import Accounts, Day, own_returns
+from rlrun.domains.portfolio.accounts import Accounts, Day, Holdings, own_returns
 from rlrun.domains.portfolio.market import FEATURES, Market
 
 CONTROLLER = "controller"
@@ -26,15 +26,20 @@ class TradingEnv(ParallelEnv):
     """Trades through `days`, or through a random window of `episode_days` of them.
 
     An asset's agent joins on the day of its first price. `history` holds the episode's days so far,
-    and `last_history` those of the episode before.
+    and `last_history` those of the episode before. A `sequential` day has two steps: the controller's, and then
+    that of the assets' agents, who see its shares.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "portfolio", "render_modes": []}
     render_mode = None
 
-    def __init__(self, market: Market, days: range, cost: float, episode_days: int | None = None) -> None:
+    def __init__(
+        self, market: Market, days: range, cost: float, episode_days: int | None = None, sequential: bool = False
+    ) -> None:
         self.market, self.days, self.cost = market, days, cost
-        self.max_episode_steps = min(episode_days or len(days), len(days))
+        self.sequential = sequential
+        self.episode_days = min(episode_days or len(days), len(days))
+        self.max_episode_steps = self.episode_days * (2 if sequential else 1)
         self._traders = agent_names(market)
         assets = len(self._traders)
         self.possible_agents = [CONTROLLER, *self._traders]
@@ -44,6 +49,7 @@ class TradingEnv(ParallelEnv):
         self.action_spaces = {name: spaces.Box(0.0, 1.0, (1,), np.float32) for name in self._traders}
         self.action_spaces[CONTROLLER] = spaces.Box(-1.0, 1.0, (assets + 1,), np.float32)
         self.history: list[Day] = []
+        self.holdings: list[Holdings] = []  # one for each day of `history`
         self._rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Box:
@@ -57,13 +63,15 @@ class TradingEnv(ParallelEnv):
     ) -> tuple[Observations, dict[str, dict[str, Any]]]:
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        self.day = self.days.start + int(self._rng.integers(len(self.days) - self.max_episode_steps + 1))
-        self._end = self.day + self.max_episode_steps
+        self.day = self.days.start + int(self._rng.integers(len(self.days) - self.episode_days + 1))
+        self._end = self.day + self.episode_days
         self.last_history, self.history = self.history, []
+        self.last_holdings, self.holdings = self.holdings, []
         self._accounts = Accounts(self.market, self.cost)
         self._shares, self._held = np.zeros((2, len(self._traders)))
         self._present = np.zeros(len(self._traders), dtype=bool)
         self._admit()
+        self.agents = [CONTROLLER] if self.sequential else self._everyone
         return self._observe(), {agent: {} for agent in self.agents}
 
     def step(
@@ -72,24 +80,28 @@ class TradingEnv(ParallelEnv):
         """The controller gives a score per asset and, last, one for cash; an agent, the fraction to hold."""
         market, day = self.market, self.day
         tradable = market.tradable[day]
-        shares = np.exp(_SCORE_SCALE * np.asarray(actions[CONTROLLER], dtype=np.float64).clip(-1, 1))
-        shares[:-1] *= tradable
-        self._shares = shares[:-1] / shares.sum()
+        if CONTROLLER in self.agents:
+            shares = np.exp(_SCORE_SCALE * np.asarray(actions[CONTROLLER], dtype=np.float64).clip(-1, 1))
+            shares[:-1] *= tradable
+            self._shares = shares[:-1] / shares.sum()
+            if self.sequential and len(self._rows):
+                self.agents = self._everyone[1:]
+                return self._observe(), {CONTROLLER: 0.0}, {}, {}, {}
         holds = self._held * market.listed[day]
-        chosen = np.array([actions[name] for name in self.agents[1:]], dtype=np.float64).ravel().clip(0, 1)
+        chosen = np.array([actions[name] for name in self._everyone[1:]], dtype=np.float64).ravel().clip(0, 1)
         holds[self._rows] = np.where(tradable[self._rows], chosen, holds[self._rows])
 
         self.history.append(self._accounts.trade(day, self._shares * holds))
+        self.holdings.append(Holdings(self._shares, self._accounts.positions))
         earned, self._held = own_returns(holds, self._held, market.returns[day + 1], self.cost)
         self.day += 1
         over = self.day == self._end
         if not over and len(self._rows) < len(self._traders) and (market.listed[self.day] > self._present).any():
             self._admit()
 
-        agents, observations = self.agents, self._observe()
+        agents, observations = self._everyone, self._observe()
         rewards = dict(zip(agents, [self.history[-1].log_return, *earned[self._rows].tolist()], strict=True))
-        if over:
-            self.agents = []
+        self.agents = [] if over else [CONTROLLER] if self.sequential else agents
         infos: dict[str, dict[str, Any]] = {agent: {} for agent in agents}
         return observations, rewards, dict.fromkeys(agents, False), dict.fromkeys(agents, over), infos
 
@@ -97,7 +109,7 @@ class TradingEnv(ParallelEnv):
         # An agent stays through gaps of any length: that its prices have ended is not known at the time.
         self._present |= self.market.listed[self.day]
         self._rows = np.flatnonzero(self._present)
-        self.agents = [CONTROLLER, *(self._traders[row] for row in self._rows)]
+        self._everyone = [CONTROLLER, *(self._traders[row] for row in self._rows)]
 
     def _observe(self) -> Observations:
         """Shares and weights are multiplied by the number of assets, so that an equal part is about 1."""
@@ -107,7 +119,7 @@ class TradingEnv(ParallelEnv):
         own[:, :-2], own[:, -2], own[:, -1] = features, self._shares * assets, self._held
         overview = np.empty((assets, len(_CONTROLLER_FEATURES) + 1), dtype=np.float32)
         overview[:, :-1], overview[:, -1] = features[:, _CONTROLLER_FEATURES], self._accounts.weights * assets
-        return dict(zip(self.agents, [overview.ravel(), *own[self._rows]], strict=True))
+        return dict(zip(self._everyone, [overview.ravel(), *own[self._rows]], strict=True))
 
 
 def _unbounded(size: int) -> spaces.Box:

@@ -34,6 +34,7 @@ class PortfolioEnv(EnvConfig):
     episode_days: int = key(
         64, "Days of a training episode, a random window of the training period.", low=1, high=1_000_000
     )
+    sequential: bool = key(False, "The controller acts first, so that the assets' agents see today's shares.")
     policies: Any = key("separate", POLICIES_DOC)
     vectorization: str = key("sync", "`async` gives each training copy a process.", choices=("sync", "async"))
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)

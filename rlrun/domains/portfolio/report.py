@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from rlrun.domains.portfolio.accounts import Day
+from rlrun.domains.portfolio.accounts import Day, Holdings
 
 Figures = dict[str, float | None]
 
@@ -62,6 +63,17 @@ def table(title: str, figures: Mapping[str, Figures]) -> list[str]:
         cells = ("n/a" if (value := figures[name][key]) is None else form.format(value) for name in LABELS)
         lines.append(label.ljust(width) + "".join(f"{cell:>15}" for cell in cells))
     return lines
+
+
+def write_holdings(folder: Path, dates: np.ndarray, tickers: Sequence[str], days: Sequence[Holdings]) -> list[Path]:
+    """weights.csv and positions.csv: a row for each close at which the policy traded, with cash as the rest."""
+    paths = [folder / f"{name}.csv" for name in Holdings._fields]
+    for path, rows in zip(paths, zip(*days, strict=True), strict=True):
+        parts = np.array(rows)
+        cash = np.maximum(1 - parts.sum(1), 0)
+        frame = pd.DataFrame(np.column_stack([parts, cash]), dates[: len(days)].astype(str), [*tickers, "cash"])
+        frame.to_csv(path, index_label="date", float_format="%.6f")
+    return paths
 
 
 def plot_equity(path: Path, title: str, dates: np.ndarray, histories: Mapping[str, Sequence[Day]]) -> None:

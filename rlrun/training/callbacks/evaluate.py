@@ -41,7 +41,7 @@ class Evaluate(lightning.Callback):
 
     def __init__(self, task: Task, module: RLModule, stopwatch: Stopwatch, best_file: Path) -> None:
         self.task, self.module, self.stopwatch, self.best_file = task, module, stopwatch, best_file
-        self.metric = EvalMetric(task.config.eval.metric, task.config.eval.mode)
+        self.metric = EvalMetric(task.eval_metric, task.config.eval.mode)
         self.latest: float | None = None  # the metric at the latest evaluation
         self.best: dict[str, Any] | None = None
         self.last_step = -1

@@ -1,16 +1,114 @@
-"""PettingZoo parallel envs."""
+"""Users' envs with several agents, as PettingZoo and RLlib write them. Zero-sum games get self-play."""
 
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from rlrun.collect.collector import Collector
+from rlrun.collect.rivals import Pool, PoolRivals
+from rlrun.collect.step_collector import StepCollector
 from rlrun.config.sections.pettingzoo import PettingZooEnv
-from rlrun.envs.agents_factory import PettingZooFactory
-from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.agents_factory import PettingZooFactory, RllibFactory
+from rlrun.envs.group import Episode
 from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.errors import UsageError, to_stderr
+from rlrun.runs import checkpoints
+from rlrun.runs.eval_metric import RETURN
+from rlrun.runs.folder import RunFolder
+from rlrun.seeding import own_globals
+from rlrun.training.tasks.agents import AgentsTask
 from rlrun.training.tasks.gym import GymTask
-from rlrun.training.tasks.stepwise import Seeds
+from rlrun.training.tasks.self_play import DEFAULT_GAMES, SCORE, SelfPlay, figures, outcome_lines
+from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation
+from rlrun.training.tasks.zero_sum import is_zero_sum_game
 
 
-class PettingZooTask(GymTask):
+class PettingZooTask(AgentsTask, GymTask):
     factory = PettingZooFactory
 
-    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
+    @property
+    def settings(self) -> PettingZooEnv:
         assert isinstance(self.config.env, PettingZooEnv)
-        return ParallelGroup(self.maker(purpose), count, seeds, faults, self.config.env.policies)
+        return self.config.env
+
+    @cached_property
+    def self_play(self) -> SelfPlay | None:
+        wanted = self.settings.self_play
+        if wanted is None:
+            with own_globals(0), self.scratch_group() as envs:
+                wanted = is_zero_sum_game(envs)
+        elif wanted and sum(spec.slots for spec in self.specs.values()) < 2:
+            raise UsageError("env.self_play=true needs at least two agents, and this env has one. Leave it out.")
+        return SelfPlay(self.config, Pool(self.settings.pool_size)) if wanted else None
+
+    @property
+    def eval_metric(self) -> str:
+        return SCORE if self.config.eval.metric == RETURN and self.self_play else self.config.eval.metric
+
+    def collector(self, actors: Actors) -> Collector:
+        collector, settings = super().collector(actors), self.settings
+        if self.self_play:
+            assert isinstance(collector, StepCollector) and isinstance(collector.envs, ParallelGroup)
+            policies = {name: actor.policy for name, actor in actors.items()}
+            frozen = self.self_play.frozen(actors)
+            rivals = PoolRivals(collector.envs, policies, frozen, self.self_play.pool, settings.pool_share)
+            collector.rivals = rivals
+            collector.envs.scored_agent = rivals.own_agent
+        if settings.self_play is None and self.ranks.rank == 0:
+            self._say_what_was_found()
+        return collector
+
+    def _say_what_was_found(self) -> None:
+        pool = self.settings.pool_size, self.settings.pool_share
+        if self.self_play:
+            to_stderr("This is a zero-sum game of turns, so it trains by self-play. env.self_play=false ends that.")
+        elif pool != (PettingZooEnv.pool_size, PettingZooEnv.pool_share):
+            to_stderr(
+                "env.pool_size and env.pool_share have no effect, since random play showed no zero-sum game of turns. "
+                "Set env.self_play=true to play it as one."
+            )
+
+    def eval_request(self, final: bool, step: int = 0) -> EvalRequest:
+        request = super().eval_request(final, step)
+        wanted = self.config.eval.final_episodes if final else self.config.eval.episodes
+        is_default = wanted is None and self.self_play
+        return dataclasses.replace(request, episodes=DEFAULT_GAMES[final]) if is_default else request
+
+    def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        if not self.self_play:
+            return super().evaluate(actors, request)
+
+        def play(players: Actors, count: int, stream: str) -> tuple[list[Episode], int]:
+            return self.play(players, request, count, f", {stream}")
+
+        games = {"random": self.self_play.against_random(actors, request.episodes, play, request.step)}
+        if self.self_play.pool.members:
+            games["earlier"] = self.self_play.against_earlier(actors, -(-request.episodes // 2), play, request.step)
+        evaluation = self.evaluation(games["random"].episodes, games["random"].cut, request)
+        return Evaluation(evaluation.returns, evaluation.figures | figures(games))
+
+    def summary(self, result: Mapping[str, Any]) -> list[str]:
+        first, *rest = super().summary(result)
+        lines = outcome_lines(result)
+        return [*lines, first + " against random play" * bool(lines), *rest]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | ({"pool": self.self_play.pool.state_dict()} if self.self_play else {})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._load_pool(state)
+
+    def trained_in(self, folder: RunFolder) -> None:
+        if self.self_play and (folder.checkpoints / "last.ckpt").exists():
+            last = checkpoints.load_newest(folder, to_stderr)
+            self._load_pool(last["ranks"][0].get("evaluate", {}).get("task", {}))
+
+    def _load_pool(self, state: Mapping[str, Any]) -> None:
+        if self.self_play and "pool" in state:
+            self.self_play.pool.load_state_dict(state["pool"])
+
+
+class RllibTask(PettingZooTask):
+    factory = RllibFactory

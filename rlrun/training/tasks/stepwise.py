@@ -16,7 +16,7 @@ from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.schema import Config
 from rlrun.config.sections.env import EnvConfig
 from rlrun.config.user_code import describe
-from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.info import InfoReader, by_key
 from rlrun.envs.spec import PolicySpec
@@ -118,12 +118,18 @@ class StepTask(Task):
                 return collector.collect().rollouts
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        return self.evaluation(*self.play(actors, request, request.episodes), request)
+
+    def play(self, actors: Actors, request: EvalRequest, count: int, part: str = "") -> tuple[list[Episode], int]:
+        """`count` episodes, and how many were cut short. Each `part` of an evaluation has random streams of its own."""
         purpose = "test" if request.final else "validation"
         envs = self.group(purpose, min(request.episodes, self.config.env.num_envs))
-        stream = f"{purpose} at {request.step}" if request.step else purpose
+        stream = (f"{purpose} at {request.step}" if request.step else purpose) + part
         envs.seeds = self._seeds(stream, len(envs.copies))
         with _purpose(purpose):
-            episodes, cut = play_episodes(envs, actors, request.episodes, self._cut(envs), self._noise(stream))
+            return play_episodes(envs, actors, count, self._cut(envs), self._noise(stream))
+
+    def evaluation(self, episodes: list[Episode], cut: int, request: EvalRequest) -> Evaluation:
         figures: dict[str, Any] = {"mean_episode_length": float(np.mean([episode.length for episode in episodes]))}
         for agent, returns in by_key(episode.by_agent for episode in episodes).items():
             figures[f"return/{agent}"] = float(np.mean(returns))

@@ -77,11 +77,20 @@ class Task(ABC):
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation: ...
 
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
-        if algo.baseline == "critic":
+        if algo.learns_values:
             return Gae(algo.gamma, algo.gae_lambda)
         if algo.baseline == "moving_average":
             return MovingAverage(algo.gamma, algo.baseline_decay, self.ranks)
         return Returns(algo.gamma)
+
+    def state_size(self) -> int:
+        """How many numbers a central critic is shown."""
+        raise UsageError(f"A central critic needs several agents, which env={self.config.env.name} does not have.")
+
+    @property
+    def eval_metric(self) -> str:
+        """What picks best.ckpt."""
+        return self.config.eval.metric
 
     def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
         """Called before a stored run is evaluated, perhaps with other settings, to learn what training has seen."""

@@ -1,0 +1,133 @@
+"""Opponents in self-play: earlier policies, and random play."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rlrun.collect.actor import Acted, Actor
+from rlrun.envs.group import EnvGroup
+from rlrun.envs.observations import Arrays
+from rlrun.envs.spec import PolicySpec
+from rlrun.models.policy import Policy
+
+Weights = dict[str, dict[str, Tensor]]  # by policy
+
+
+class Pool:
+    """Earlier weights, evenly spaced from the run's start. When it is full, every other one goes."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.members: list[Weights] = []
+        self.iterations = 0
+        self.interval = 1
+
+    def offer(self, policies: Mapping[str, Policy]) -> None:
+        """Called once in each iteration."""
+        if self.iterations % self.interval == 0 and len(self.members) >= self.size:
+            self.members = self.members[::2]
+            self.interval *= 2
+        if self.iterations % self.interval == 0:
+            self.members.append({name: _copied(policy) for name, policy in policies.items()})
+        self.iterations += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"members": self.members, "iterations": self.iterations, "interval": self.interval}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.members = list(state["members"])
+        self.iterations = state["iterations"]
+        self.interval = state["interval"]
+
+
+def _copied(policy: Policy) -> dict[str, Tensor]:
+    return {name: value.detach().cpu().clone() for name, value in policy.state_dict().items()}
+
+
+def load_member(actors: Mapping[str, Actor], member: Weights) -> None:
+    for name, actor in actors.items():
+        actor.policy.load_state_dict(member[name])
+        actor.refresh()
+
+
+class PoolRivals:
+    """In a `share` of the games, one agent is the policy's and the others are played from the pool.
+
+    An episode's seed decides its seating, so that a resumed run seats it alike. The members play one rollout each.
+    """
+
+    def __init__(
+        self, envs: EnvGroup, policies: Mapping[str, Policy], frozen: Mapping[str, Actor], pool: Pool, share: float
+    ) -> None:
+        self.envs = envs
+        self.policies = policies
+        self.frozen = frozen
+        self.pool = pool
+        self.share = share
+        self.agents = [agent for spec in envs.specs.values() for agent in spec.agents]
+        self._seats = {name: [self.agents.index(agent) for agent in spec.agents] for name, spec in envs.specs.items()}
+
+    def own_agent(self, seed: int) -> str:
+        """An agent that the policy plays in the episode of this seed."""
+        return self.agents[seed % len(self.agents)]
+
+    def refresh(self) -> None:
+        self.pool.offer(self.policies)
+        load_member(self.frozen, self.pool.members[self.pool.iterations % len(self.pool.members)])
+
+    def play(
+        self, name: str, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray, acted: Acted, live: np.ndarray
+    ) -> None:
+        seeds = np.array([copy.seed for copy in self.envs.copies])[:, None]
+        # Seeds are hashes of 31 bits.
+        theirs = ((seeds < self.share * 2**31) & (seeds % len(self.agents) != self._seats[name])).ravel() & live
+        if theirs.any():
+            acted[0][theirs] = self.frozen[name].act(obs, mask, noise)[0][theirs]
+            live[theirs] = False
+
+
+Play = Callable[[Arrays, np.ndarray | None, np.ndarray], np.ndarray]  # from observations, masks and noise to actions
+
+
+def random_play(spec: PolicySpec, rng: np.random.Generator) -> Play:
+    """Every legal action is as likely as any other."""
+    layout = spec.actions
+
+    def play(obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> np.ndarray:
+        if not layout.num_choices:
+            return rng.uniform(-1, 1, noise.shape).astype(np.float32)
+        scores = noise if mask is None else np.where(mask, noise, -np.inf)
+        return np.stack([group.argmax(1) for group in np.split(scores, np.cumsum(layout.sizes)[:-1], 1)], 1)
+
+    return play
+
+
+def sampled_play(actor: Actor) -> Play:
+    return lambda obs, mask, noise: actor.act(obs, mask, noise)[0]
+
+
+class Match:
+    """An Actor for evaluation: `own` plays `agent`, and `rival` any other agents of its policy."""
+
+    def __init__(self, own: Actor, agent: str, rival: Play, rng: np.random.Generator) -> None:
+        self.policy = own.policy
+        self.own = own
+        self.agent = agent
+        self.rival = rival
+        self.rng = rng
+
+    def refresh(self) -> None:
+        self.own.refresh()
+
+    def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        spec = self.policy.spec
+        rows = len(next(iter(obs.values())))
+        actions = self.rival(obs, mask, spec.actions.noise(self.rng, rows))
+        if self.agent not in spec.agents:
+            return actions, np.zeros(rows, np.float32), np.zeros(rows, np.float32)
+        own, log_probs, values = self.own.act(obs, mask, noise)
+        seats = slice(spec.agents.index(self.agent), None, spec.slots)
+        actions[seats] = own[seats]
+        return actions, log_probs, values

@@ -1,0 +1,106 @@
+"""Evaluating a policy in a game: against random play and earlier checkpoints, as wins, draws and losses."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlrun.collect.actor import Actor, TorchActor
+from rlrun.collect.rivals import Match, Pool, load_member, random_play, sampled_play
+from rlrun.config.schema import Config
+from rlrun.envs.group import Episode
+from rlrun.seeding import generator
+from rlrun.training.backends import make_actor
+from rlrun.training.policies import build_policy
+from rlrun.training.tasks.task import Actors
+
+SCORE = "eval/score"
+DEFAULT_GAMES = (200, 1_000)  # against random play, during training and at the end
+OUTCOMES = {"wins": 1, "draws": 0, "losses": -1}
+OPPONENTS = {"random": "random play", "earlier": "earlier checkpoints"}
+
+# Plays so many episodes on the random streams of that name, and also returns how many were cut short.
+PlayEpisodes = Callable[[Actors, int, str], tuple[list[Episode], int]]
+
+
+class Games(NamedTuple):
+    episodes: list[Episode]  # with the return of the policy's agent alone
+    outcomes: list[int]
+    cut: int
+
+
+class SelfPlay:
+    """A run's pool, and the matches of its evaluations. The policy takes each agent's seat equally often."""
+
+    def __init__(self, config: Config, pool: Pool) -> None:
+        self.config = config
+        self.pool = pool
+        self._frozen: dict[str, Actor] = {}
+
+    def frozen(self, actors: Actors) -> Actors:
+        """Twins of `actors`, to load members of the pool into."""
+        for name in actors.keys() - self._frozen.keys():
+            own = getattr(actors[name], "actor", actors[name])  # an algorithm's plays the evaluations
+            twin = build_policy(self.config, name, own.policy.spec)
+            twin.mixed_precision = own.policy.mixed_precision
+            is_torch = isinstance(own, TorchActor)
+            self._frozen[name] = TorchActor(twin.to(own.device)) if is_torch else make_actor("numba", twin)
+        return self._frozen
+
+    def against_random(self, actors: Actors, count: int, play: PlayEpisodes, step: int) -> Games:
+        return self._games(actors, [None], count, play, step)
+
+    def against_earlier(self, actors: Actors, count: int, play: PlayEpisodes, step: int) -> Games:
+        """The first member is untrained, and so no test once there are others."""
+        members = range(len(self.pool.members))
+        return self._games(actors, (members[1:] or members)[::-1], count, play, step)
+
+    def _games(self, actors: Actors, members: Sequence[int | None], count: int, play: PlayEpisodes, step: int) -> Games:
+        agents = [agent for actor in actors.values() for agent in actor.policy.spec.agents]
+        pairings = [(member, agent) for member in members for agent in agents]
+        episodes, outcomes, cut = [], [], 0
+        for (member, agent), games in collections.Counter(pairings[i % len(pairings)] for i in range(count)).items():
+            stream = f"{agent} against {member}"
+            rng = generator(self.config.seed, "rival", stream, step)
+            if member is None:
+                rivals = {name: random_play(actor.policy.spec, rng) for name, actor in actors.items()}
+            else:
+                load_member(self.frozen(actors), self.pool.members[member])
+                # They sample, since two deterministic players would repeat one game.
+                rivals = {name: sampled_play(actor) for name, actor in self.frozen(actors).items()}
+            played, short = play(
+                {name: Match(actors[name], agent, rivals[name], rng) for name in actors}, games, stream
+            )
+            cut += short
+            for episode in played:
+                own = episode.by_agent.get(agent, 0.0)
+                episodes.append(episode._replace(total=own, by_agent={agent: own}))
+                outcomes.append(outcome(episode.by_agent, agent, len(agents)))
+        return Games(episodes, outcomes, cut)
+
+
+def outcome(returns: Mapping[str, float], agent: str, agents: int) -> int:
+    """1, 0 or -1 for a return above, at or below the mean of all agents'."""
+    margin = returns.get(agent, 0.0) - sum(returns.values()) / agents
+    return 0 if abs(margin) <= 1e-9 * sum(map(abs, returns.values())) else int(np.sign(margin))
+
+
+def figures(games: Mapping[str, Games]) -> dict[str, float]:
+    """`games` are by OPPONENTS."""
+    shares = {
+        f"{opponent}/{name}": played.outcomes.count(value) / len(played.outcomes)
+        for opponent, played in games.items()
+        for name, value in OUTCOMES.items()
+    }
+    margins = {opponent: float(np.mean(played.outcomes)) for opponent, played in games.items()}
+    # Beating the pool earns nothing, since that is easiest early on, while the pool is weak.
+    return shares | {"score": margins["random"] + min(margins.get("earlier", 0.0), 0.0)}
+
+
+def outcome_lines(result: Mapping[str, Any]) -> list[str]:
+    return [
+        f"against {label}: " + ", ".join(f"{result[f'{opponent}/{name}']:.1%} {name}" for name in OUTCOMES)
+        for opponent, label in OPPONENTS.items()
+        if f"{opponent}/wins" in result
+    ]

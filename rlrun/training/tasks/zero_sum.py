@@ -1,0 +1,50 @@
+"""Telling from random play whether an env is a zero-sum game of turns."""
+
+import contextlib
+
+import numpy as np
+
+from rlrun.collect.rivals import random_play
+from rlrun.envs.group import Episode
+from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.guards.records import Fault
+
+# Random chess is drawn five times in six, after some 300 moves.
+DECIDED_GAMES, MAX_STEPS = 10, 10_000
+# A game of turns has had an agent wait by then.
+OPENING_STEPS = 8
+
+
+def is_zero_sum_game(envs: ParallelGroup) -> bool:
+    """Whether its agents take turns, and the returns of each episode add up to 0 without always being 0.
+
+    `envs` has one copy. A fault ends the look, and is left for the checks before training to report.
+    """
+    if len(envs.seats[0]) < 2:
+        return False
+    rng = np.random.default_rng(0)
+    plays = {name: random_play(spec, rng) for name, spec in envs.specs.items()}
+    takes_turns = False
+    decided = 0
+    with contextlib.suppress(Fault):
+        envs.start()
+        for step in range(MAX_STEPS):
+            if decided >= DECIDED_GAMES or (step >= OPENING_STEPS and not takes_turns):
+                break
+            actions = {}
+            for name, buffer in envs.buffers.items():
+                actions[name] = plays[name](buffer.obs, buffer.mask, buffer.spec.actions.noise(rng, buffer.rows))
+                buffer.endings.clear()
+            envs.step(actions, [0])
+            takes_turns = takes_turns or bool(envs.rosters[0].waiting)
+            while envs.finished:
+                episode = envs.finished.pop()
+                if not _adds_up_to_zero(episode):
+                    return False
+                decided += any(episode.by_agent.values())
+    return takes_turns and decided > 0
+
+
+def _adds_up_to_zero(episode: Episode) -> bool:
+    returns = episode.by_agent.values()
+    return abs(sum(returns)) <= 1e-5 * sum(map(abs, returns))
