@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from rlrun.diagnosis.evidence.case import Case
+from rlrun.diagnosis.evidence.ranking import ranked
+
+T = np.linspace(0.02, 1, 50)
+NOISE = np.random.default_rng(0).normal(0, 1, 50)
+SOUND = {
+    "train/return": 100 * np.minimum(3 * T, 1) + NOISE,
+    "train/episode_length": 100,
+    "train/explained_variance": 0.8,
+    "train/reward_rate": 0.5,
+    "train/lr": 3e-4,
+    "train/updates": 5000 * T,
+    "loss/entropy": 1 - 0.7 * T,
+    "loss/value": 1.0,
+    "loss/kl": 0.01,
+    "loss/clip_fraction": 0.1,
+}
+FLAT = {"train/return": NOISE}
+
+
+def case(metrics, **algo):
+    """With no verdict, as a run that an older version wrote or that is still going."""
+    columns = {key: np.broadcast_to(value, 50).tolist() for key, value in (SOUND | metrics).items()}
+    rows = [{"step": 1000 * (i + 1)} | {key: column[i] for key, column in columns.items()} for i in range(50)]
+    config = {"algo": {"gamma": 0.99, "entropy_coef": 0.0, "normalize_returns": False} | algo}
+    return Case({"steps": 50_000, "warnings": []}, rows, config)
+
+
+def test_a_sound_run_and_an_empty_one_give_nothing():
+    assert ranked(case({})) == []
+    assert ranked(Case({"steps": 0, "warnings": []}, [], {})) == []
+
+
+@pytest.mark.parametrize(
+    ("metrics", "algo", "code", "key"),
+    [
+        ({"train/return": 100 * T + NOISE}, {}, "still_rising", "total_steps"),
+        ({"train/return": 100 * np.sin(3 * T) + NOISE}, {}, "return_fell", "optim.lr"),
+        (FLAT | {"train/explained_variance": 0.0, "loss/value": 1e4}, {}, "critic_poor", "algo.normalize_returns"),
+        ({"loss/entropy": 1.0}, {"entropy_coef": 0.5}, "entropy_flat", "algo.entropy_coef"),
+        ({"loss/kl": 0.3}, {}, "updates_too_large", "optim.lr"),
+        (FLAT | {"train/lr": 1e-7}, {}, "updates_too_small", "optim.lr"),
+        (FLAT | {"train/updates": 10 * T}, {}, "few_updates", "total_steps"),
+        (FLAT | {"train/reward_rate": 1e-4}, {}, "rewards_rare", "algo.entropy_coef"),
+        (FLAT | {"train/actions_at_bounds": 0.97}, {}, "actions_at_bounds", "optim.lr"),
+        (FLAT | {"train/reward_rate": 0.01}, {"gamma": 0.9}, "discount_too_short", "algo.gamma"),
+    ],
+)
+def test_each_kind_of_evidence_names_its_key(metrics, algo, code, key):
+    assert [(item.code, item.key) for item in ranked(case(metrics, **algo))] == [(code, key)]
+
+
+def test_the_late_return_weighs_rows_by_their_episodes():
+    rows = [
+        {"step": 100, "train/return": 50.0, "train/episodes": 10},
+        {"step": 950, "train/return": 1.0, "train/episodes": 40},
+        {"step": 1000, "train/return": 5.0, "train/episodes": 50},
+    ]
+    assert Case({"steps": 1000}, rows, {}).late_return() == (2.0, 40)
