@@ -36,7 +36,7 @@ def give_verdict(task: Task, module: RLModule, reporter: RunReporter, evaluation
         return []
     case = Case(folder.record, read_metrics(folder.metrics_file), folder.public_config(config))
     seconds = max(SECONDS, SHARE_OF_TRAINING * folder.record["train_seconds"], EVALUATIONS * evaluation_seconds)
-    matches = Matches(functools.partial(task.play, module.actors), Deadline(seconds))
+    matches = Matches(functools.partial(task.play_round, module.actors), Deadline(seconds))
     agents = [agent for spec in task.specs.values() for agent in spec.agents]
     with own_globals(derive_seed(config.seed, "verdict")):
         if isinstance(config.model, CustomModel):

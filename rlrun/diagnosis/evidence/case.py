@@ -81,7 +81,8 @@ class Case:
             return self.failed or not self.diagnosis["better"]
         returns = self.series("train/return")[1]
         part = max(len(returns) // 5, 2)
-        return len(returns) < 6 or returns[-part:].mean() - returns[:part].mean() <= 3 * noise(returns) / part**0.5
+        error = noise(returns) * math.sqrt(2 / part)
+        return len(returns) < 6 or bool(returns[-part:].mean() - returns[:part].mean() <= 3 * error)
 
     def policies(self) -> list["Case"]:
         names = {key.removeprefix("train/updates/") for row in self.rows[-1:] for key in row if "train/updates/" in key}
