@@ -1,6 +1,7 @@
 """The checks before training. They use their own env, random streams and copy of each policy."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,38 +9,47 @@ from gymnasium import spaces
 
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
+from rlrun.config.sections.model import CustomModel
+from rlrun.diagnosis.model.experiments import run_experiments
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
 from rlrun.guards.records import Fault, Record
 from rlrun.guards.values import element_name
 from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.experiments import experiment_on_env, twin_of
 from rlrun.training.module import RLModule
-from rlrun.training.policies import build_policy
 from rlrun.training.tasks.task import Task
 
 TRAINING_STEPS, THOROUGH_STEPS = 16, 512
+THOROUGH_SECONDS = 3.0
 
 
-def preflight(task: Task, module: RLModule, thorough: bool) -> None:
-    """Raises a Fault, or warns. Only a `thorough` check stops at a bad gradient, which training would skip."""
+def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[str, Any]]:
+    """Raises a Fault, or warns. Only a `thorough` check stops at a bad gradient, which training would skip.
+
+    Returns what the experiments on the env have noted of each policy.
+    """
     config = task.config
+    notes = experiment_on_env(task, thorough)
+    affordable = int(np.clip(THOROUGH_SECONDS / max(notes.step_seconds, 1e-6), TRAINING_STEPS, THOROUGH_STEPS))
     try:
         with own_globals(derive_seed(config.seed, "check")):
             twins = {}
             for name, learner in module.learners.items():
-                twin = build_policy(config, name, learner.policy.spec)
-                twin.load_state_dict(learner.policy.state_dict())
-                twins[name] = TorchActor(twin.to(next(learner.policy.parameters()).device))
+                twins[name] = twin_of(config, name, learner)
                 _try_shapes(twins[name])
                 for updater in learner.updaters:
                     for record in optimizer_records(updater.stepper, learner.policy.spec.who):
                         task.warn(record)
-            for name, rollout in task.probe(twins, THOROUGH_STEPS if thorough else TRAINING_STEPS).items():
+            for name, rollout in task.probe(twins, affordable if thorough else TRAINING_STEPS).items():
                 for record in _review(twins[name], rollout, thorough):
                     task.warn(record)
+                if isinstance(config.model, CustomModel) and rollout.valid.any():
+                    run_experiments(twins[name], make_batch(rollout, Targets(rollout.rewards)), task.warn)
     except Fault as fault:
         fault.record.phase = "check"
         raise
+    return notes.policies
 
 
 def _try_shapes(actor: TorchActor) -> None:

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -110,8 +111,12 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_pr
 
 
 def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
+    from rlrun.training.ending import give_verdict
+
     runner.alone()
+    started = time.monotonic()
     result = runner.evaluate.evaluate(final=True)
+    seconds = time.monotonic() - started
     if runner.evaluate.best is None:
         runner.evaluate.save_best()
     stored = {key: value for key, value in result.items() if key != "lengths"}
@@ -120,9 +125,10 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     for path in written:
         if path.suffix == ".png":
             reporter.tracker.image(path.stem, path)
+    verdict = give_verdict(runner.task, runner.module, reporter, seconds)
     first, *rest = runner.task.summary(result)
     shown = ", ".join(["curve.png", *(path.name for path in written)])
-    return [f"  eval   {first}", *(f"         {line}" for line in rest), f"  see    {shown}"]
+    return [f"  eval   {first}", *(f"         {line}" for line in rest), *verdict, f"  see    {shown}"]
 
 
 def _record_fault(fault: Fault, reporter: RunReporter) -> None:

@@ -180,7 +180,6 @@ class SharedTrunk(nn.Module):
         return self.actor(hidden), self.critic(hidden)
 
 
-
 class Flawed(Net):
     def __init__(self, observation_space, action_space, flaw):
         super().__init__(observation_space, action_space)

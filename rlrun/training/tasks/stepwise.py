@@ -1,8 +1,9 @@
 """What all envs that are stepped one decision at a time share: copies for training, checking and evaluation."""
 
 import contextlib
+import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,10 @@ from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.schema import Config
 from rlrun.config.sections.env import EnvConfig
 from rlrun.config.user_code import describe
+from rlrun.diagnosis.env.distinct import refuse_one_instance
+from rlrun.diagnosis.env.lab import SpareCopies
+from rlrun.diagnosis.matches import Round, Side
+from rlrun.diagnosis.random_actions import RandomActor
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.info import InfoReader, by_key
@@ -41,6 +46,7 @@ class StepTask(Task):
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
         self._open: dict[str, EnvGroup] = {}
+        self._build_seconds = 0.0  # of one training copy
         self._infos = InfoReader(config.env.info_reductions, warn)
 
     @abstractmethod
@@ -59,10 +65,15 @@ class StepTask(Task):
             guards = self.config.guards
             faults = FaultPolicy(guards.enabled, guards.max_env_resets * (guards.on_env_fault == "reset"), self.warn)
             differs = purpose in EVALUATING and bool(self.config.eval.env)
+            started = time.monotonic()
             try:
                 envs = self._open[purpose] = self.make_group(purpose, count, self._seeds(purpose, count), faults)
             except UsageError as error:
                 raise UsageError(f"With eval.env: {error}") if differs else error from error.__cause__
+            if purpose == "train":
+                self._build_seconds = (time.monotonic() - started) / (1 if envs.parallel else count)
+            if purpose not in EVALUATING:
+                refuse_one_instance(self._open.values(), self.config.env.label)
             envs.infos = self._infos
             if differs:
                 check_spaces(self.specs, envs.specs)
@@ -138,6 +149,25 @@ class StepTask(Task):
         if request.final:
             self._infos.warn_of_unseen()
         return Evaluation([episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {}))
+
+    def spare_copies(self) -> SpareCopies | None:
+        def build() -> EnvGroup:
+            return self.make_group("check", 1, self._seeds("check", 1), FaultPolicy())
+
+        return SpareCopies(build, self.envs(evaluation=False).parallel, self._build_seconds)
+
+    def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
+        """On the final evaluation's envs. The first round is small, so that a slow simulator finishes it."""
+        envs = self.group("test", min(self.eval_request(final=True).episodes, self.config.env.num_envs))
+        stream = f"verdict {match.number}"
+        envs.seeds = self._seeds(stream, len(envs.copies))
+        rng = generator(self.config.seed, stream, "random")
+        if side.everyone or side.agent:
+            replaced = [side.agent] if side.agent else None
+            actors = {name: RandomActor(actor, rng, replaced) for name, actor in actors.items()}
+        noise = generator(self.config.seed, stream, "actions") if side.sampled else None
+        count = min(len(envs.copies), 2 * 8**match.number)
+        return play_episodes(envs, actors, count, self._cut(envs), noise, match.before_step)[0]
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
         envs, frames = self.group("video", 1), []

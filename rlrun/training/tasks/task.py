@@ -16,7 +16,9 @@ from rlrun.collect.collector import Collector
 from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
-from rlrun.envs.group import EnvGroup
+from rlrun.diagnosis.env.lab import SpareCopies
+from rlrun.diagnosis.matches import Round, Side
+from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
@@ -91,6 +93,17 @@ class Task(ABC):
     def eval_metric(self) -> str:
         """What picks best.ckpt."""
         return self.config.eval.metric
+
+    def spare_copies(self) -> SpareCopies | None:
+        """Where the experiments before training get envs of their own. None if there is nothing to step."""
+        return None
+
+    def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
+        """A few episodes for the verdict. None where random play is no yardstick, and then there is no verdict."""
+        return []
+
+    def random_summary(self, result: Mapping[str, Any]) -> str:
+        return Task.summary(self, result)[0]
 
     def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
         """Called before a stored run is evaluated, perhaps with other settings, to learn what training has seen."""
