@@ -7,7 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from rlrun.collect.actor import Acted, Actor
+from rlrun.envs.actions import ActionLayout
 from rlrun.envs.group import EnvGroup
+from rlrun.envs.nested_actions import NestedLayout
 from rlrun.envs.observations import Arrays
 from rlrun.envs.spec import PolicySpec
 from rlrun.models.policy import Policy
@@ -93,15 +95,20 @@ Play = Callable[[Arrays, np.ndarray | None, np.ndarray], np.ndarray]  # from obs
 
 def random_play(spec: PolicySpec, rng: np.random.Generator) -> Play:
     """Every legal action is as likely as any other."""
-    layout = spec.actions
 
-    def play(obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> np.ndarray:
+    def drawn(layout: ActionLayout, mask: np.ndarray | None, noise: np.ndarray) -> np.ndarray:
+        if isinstance(layout, NestedLayout):
+            parts = [
+                drawn(part.layout, None if mask is None else mask[:, part.choices], noise[:, part.noise])
+                for part in layout.parts
+            ]
+            return np.concatenate(parts, 1).astype(layout.dtype)
         if not layout.num_choices:
             return rng.uniform(-1, 1, noise.shape).astype(np.float32)
         scores = noise if mask is None else np.where(mask, noise, -np.inf)
         return np.stack([group.argmax(1) for group in np.split(scores, np.cumsum(layout.sizes)[:-1], 1)], 1)
 
-    return play
+    return lambda obs, mask, noise: drawn(spec.actions, mask, noise)
 
 
 def sampled_play(actor: Actor) -> Play:

@@ -6,12 +6,13 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import linecache
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from rlrun.config import objects
@@ -19,7 +20,7 @@ from rlrun.config.keys import Section, rules
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError, did_you_mean, install_hint
 
-_EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d"}
+_EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d", "minigrid": "minigrid", "ale_py": "atari"}
 
 
 def split_reference(reference: str) -> tuple[str, str]:
@@ -82,11 +83,34 @@ def is_library_file(file: str) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line, with the innermost place outside of libraries that it passed through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library_file(frame.filename)]
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    """An exception in one line, with the innermost place in the user's code or in an env that it passed through."""
     text = str(error).strip().partition("\n")[0].rstrip(".")[:400]
+    frames = list(traceback.walk_tb(error.__traceback__))
+    if error.__context__ and (inner := str(error.__context__)) and str(error).startswith(inner):
+        frames += traceback.walk_tb(error.__context__.__traceback__)  # raised anew in more words, as gym.make does
+    own = [(frame.f_code.co_filename, line) for frame, line in frames if _is_users_or_envs(frame)]
+    place = ""
+    if own:
+        file, line = own[-1]
+        in_package = file.rpartition("site-packages" + os.sep)[2] if "site-packages" in file else Path(file).name
+        place = f" ({in_package}, line {line})"
+        text = text or linecache.getline(file, line).strip()[:200]  # a bare assert says nothing else
     return f"{type(error).__name__}{': ' if text else ''}{text}{place}"
+
+
+def _is_users_or_envs(frame: FrameType) -> bool:
+    """An installed env is told by its methods, or by being what `gym.make` or rlrun called to build it."""
+    if not is_library_file(frame.f_code.co_filename):
+        return True
+    module = frame.f_globals.get("__name__", "")
+    if module.startswith(("rlrun.", "gymnasium.core", "gymnasium.envs.registration", "importlib")):
+        return False
+    owner = type(frame.f_locals.get("self"))
+    caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
+    built = (
+        caller in ("rlrun.envs.factory", "gymnasium.envs.registration") and "site-packages" in frame.f_code.co_filename
+    )
+    return built or (hasattr(owner, "step") and hasattr(owner, "reset"))
 
 
 def with_absolute_paths(section: Any) -> Any:

@@ -21,7 +21,7 @@ class ActionLayout:
     `gaussian` has one mean for each element.
     """
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
+    def __init__(self, space: spaces.Space[Any], name: str = "action") -> None:
         self.space: Any = space
         self.shape = space.shape or ()
         self.width = math.prod(self.shape)
@@ -41,13 +41,18 @@ class ActionLayout:
                 self.radius = np.where(scaled, (self.high - self.low) / 2, 1.0)
         else:
             raise UsageError(
-                f"The action space {space} is not supported. Use Gymnasium's Discrete, MultiDiscrete, MultiBinary "
-                "or Box; an ActionWrapper in env.wrappers can translate."
+                f"The {name} space {space} is not supported. Use Gymnasium's Discrete, MultiDiscrete, MultiBinary "
+                "or Box, in any nesting of Dict and Tuple; an ActionWrapper in env.wrappers can translate."
             )
         self.num_outputs = sum(self.sizes) if self.kind == "categorical" else self.width
         self.num_choices = sum(self.sizes)  # the length of a mask; 0 for a Box
         self._groups = np.cumsum([0, *self.sizes[:-1]])
         self._discrete = isinstance(space, spaces.Discrete)
+
+    @property
+    def dtype(self) -> type:
+        """Of a row."""
+        return np.int64 if self.kind in ("categorical", "binary") else np.float32
 
     def for_env(self, actions: np.ndarray) -> Any:
         """[rows, width] as a sequence of actions that lie in the space. `actions` is left as it is."""

@@ -13,6 +13,7 @@ import numpy as np
 from rlrun.envs.control import EnvControl
 from rlrun.envs.history import History
 from rlrun.envs.info import EpisodeInfo, InfoReader
+from rlrun.envs.masks import KeptMask
 from rlrun.envs.spec import PolicySpec
 from rlrun.envs.step_buffer import Ending, StepBuffer
 from rlrun.guards.records import EnvError, Fault, Record, Warn
@@ -339,12 +340,17 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 def given_mask(obs: Any, info: Any) -> Any:
-    if isinstance(obs, Mapping) and "action_mask" in obs:
-        return obs["action_mask"]
-    return info.get("action_mask") if info else None
+    mask = info.get("action_mask") if info else None
+    if type(mask) is KeptMask:
+        return mask.mask
+    return obs["action_mask"] if isinstance(obs, Mapping) and "action_mask" in obs else mask
 
 
 def shown_action(action: Any) -> Any:
+    if isinstance(action, dict):
+        return {str(key): shown_action(part) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return [shown_action(part) for part in action]
     array = np.asarray(action)
     return (array.astype(np.float64).round(4) if array.dtype.kind == "f" else array).tolist()
 

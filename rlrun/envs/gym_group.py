@@ -70,6 +70,7 @@ class GymGroup(EnvGroup):
                     and -REWARD_LIMIT < reward < REWARD_LIMIT
                     and type(obs) is np.ndarray
                     and obs.shape == shape
+                    and obs.dtype.kind in "fiub"
                     and not (info and "action_mask" in info)
                 ):
                     plain[index] = given[index] = obs
@@ -129,7 +130,7 @@ class GymGroup(EnvGroup):
         return np.array(rewards, np.float32)
 
     def _packed(self, actions: list[Any]) -> Any:
-        return np.array(actions, np.float32 if self.layout.kind == "gaussian" else np.int64)
+        return np.array(actions, self.layout.dtype)
 
     def _rows(self, index: int, logged: Any) -> dict[str, np.ndarray]:
         return {SOLE_POLICY: self._packed([logged]).repeat(len(self.copies), axis=0)}

@@ -1,6 +1,7 @@
 """An observation space as a flat set of named arrays."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlrun.envs.nesting import flattened, nested
+from rlrun.envs.packages import known_package
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import OBSERVATION_LIMIT, as_numbers, check_numbers, element_name, summary
 
 Arrays = dict[str, np.ndarray]
+READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +73,18 @@ class Leaf:
     def read(self, value: Any, check: bool) -> np.ndarray:
         """`value` as an array of this leaf's shape. Raises EnvError for what would not survive the cast."""
         array = as_numbers(value)
+        if array.dtype.kind == "c":
+            raise EnvError(
+                "obs_invalid",
+                f"the environment returned complex numbers as {self.name}, which would lose their imaginary parts.",
+                "Return the real and the imaginary parts side by side, or np.abs() or .real if that is what counts. "
+                "If none were meant, look for a root of a negative number.",
+                field=self.name,
+            )
         if array.dtype.kind not in "biuf":
             raise EnvError(
                 "obs_invalid",
-                f"the environment returned {summary(value)} as {self.name}, not numbers.",
+                f"the environment returned {summary(value)} as {self.name}, not numbers{self._culprit(array)}.",
                 f"Return values of the declared space, {self.space}.",
                 field=self.name,
             )
@@ -93,6 +105,13 @@ class Leaf:
             self._check_range(array, 0, 255, whole=True)
         return array
 
+    def _culprit(self, array: np.ndarray) -> str:
+        """The first element that is no number."""
+        for index in np.ndindex(array.shape) if array.ndim else ():
+            if as_numbers(array[index]).dtype.kind not in "biuf":
+                return f": {element_name(self.name, index)} is {summary(array.item(index))}"
+        return ""
+
     def _check_range(self, array: np.ndarray, low: Any, high: Any, whole: bool) -> None:
         bad = (array < low) | (array > high)
         if whole:
@@ -111,7 +130,7 @@ class Leaf:
 class ObservationLayout:
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.space = space
-        self.leaves = {leaf.name: leaf for leaf in _leaves(space, "obs", ())}
+        self.leaves = {leaf.name: leaf for leaf in _leaves(space)}
         if not self.leaves:
             raise UsageError("The observation space is empty, so a policy has nothing to see.")
 
@@ -125,31 +144,34 @@ class ObservationLayout:
 
     def nest(self, arrays: Mapping[str, Any]) -> Any:
         """Leaves put back into the space's dicts and tuples."""
-        return _nest(self.space, "obs", arrays)
+        return nested(self.space, "obs", arrays)
 
 
-def _leaves(space: Any, name: str, path: tuple[str | int, ...]) -> Iterator[Leaf]:
-    if isinstance(space, spaces.Dict):
-        for key, child in space.spaces.items():
-            yield from _leaves(child, f"{name}.{key}", (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for position, child in enumerate(space.spaces):
-            yield from _leaves(child, f"{name}[{position}]", (*path, position))
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        yield Leaf(name, path, space, "index", space.shape or ())
-    elif isinstance(space, spaces.Box | spaces.MultiBinary):
-        pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
-        yield Leaf(name, path, space, "pixels" if pixels else "real", space.shape)
-    else:
-        raise UsageError(
-            f"{name} has the space {type(space).__module__}.{type(space).__name__}, which rlrun cannot read. Use "
-            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, in any nesting of Dict and Tuple."
-        )
+def _leaves(whole: Any) -> Iterator[Leaf]:
+    for name, path, space in flattened(whole, "obs"):
+        if not isinstance(space, READABLE):
+            raise UsageError(
+                f"{name} has the space {type(space).__module__}.{type(space).__name__}, which rlrun cannot read. Use "
+                "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, in any nesting of Dict and Tuple."
+                + _way_out(whole, space)
+            )
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            yield Leaf(name, path, space, "index", space.shape or ())
+        else:
+            pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
+            yield Leaf(name, path, space, "pixels" if pixels else "real", space.shape)
 
 
-def _nest(space: Any, name: str, arrays: Mapping[str, Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nest(child, f"{name}.{key}", arrays) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_nest(child, f"{name}[{i}]", arrays) for i, child in enumerate(space.spaces))
-    return arrays[name]
+def _way_out(whole: Any, unreadable: Any) -> str:
+    """Names a wrapper that drops what cannot be read: Gymnasium's own where that reaches it."""
+    parts = [(path[0], isinstance(space, READABLE)) for _, path, space in flattened(whole, "obs") if path]
+    kept = list(dict.fromkeys(key for key, readable in parts if readable))
+    if not kept:
+        return " An ObservationWrapper in env.wrappers can turn it into numbers."
+    wrapper = "rlrun.envs.wrappers:KeepNumbers"
+    plain = all(re.fullmatch(r"[A-Za-z_]\w+", str(key)) for key in kept)
+    if plain and all(readable for key, readable in parts if key in kept):
+        wrapper = f"{{id:FilterObservation,kwargs:{{filter_keys:[{','.join(map(str, kept))}]}}}}"
+    package = known_package(type(unreadable).__module__)
+    preset = f" Or add env={package.extra}, which has the usual wrappers." if package and package.extra else ""
+    return f" To drop it, add 'env.wrappers=[{wrapper}]'.{preset}"

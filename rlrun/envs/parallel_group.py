@@ -266,7 +266,7 @@ class ParallelGroup(EnvGroup):
         arrays = {}
         for name, buffer in self.buffers.items():
             layout = buffer.spec.actions
-            arrays[name] = np.zeros((buffer.rows, layout.width), np.float32 if layout.kind == "gaussian" else np.int64)
+            arrays[name] = np.zeros((buffer.rows, layout.width), layout.dtype)
             for slot, agent in enumerate(buffer.spec.agents):
                 arrays[name][index * buffer.spec.slots + slot] = logged.get(agent, 0)
         return arrays

@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlrun.envs.actions import ActionLayout
+from rlrun.envs.masks import MaskPlace
+from rlrun.envs.nested_actions import action_layout
 from rlrun.envs.observations import ObservationLayout
 
 SOLE_POLICY = "policy"  # the name of the policy of an env without agents
@@ -20,6 +22,7 @@ class PolicySpec:
     agents: tuple[str, ...] = ()  # those it acts for; empty in an env without agents
     batched: bool = False  # it solves the instances of a batched problem
     coordinates: int = 0  # how many of the first node features are a position
+    mask_place: MaskPlace | None = None  # of a mask that observation wrappers have moved
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -27,7 +30,7 @@ class PolicySpec:
 
     @cached_property
     def actions(self) -> ActionLayout:
-        return ActionLayout(self.action_space)
+        return action_layout(self.action_space)
 
     @property
     def slots(self) -> int:
@@ -46,7 +49,7 @@ class PolicySpec:
             "agents": list(self.agents),
             "batched": self.batched,
             "coordinates": self.coordinates,
-        }
+        } | ({"mask_place": list(self.mask_place)} if self.mask_place else {})
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "PolicySpec":
@@ -56,6 +59,7 @@ class PolicySpec:
             tuple(state["agents"]),
             state["batched"],
             state["coordinates"],
+            MaskPlace(*state["mask_place"]) if "mask_place" in state else None,
         )
 
 

@@ -20,6 +20,7 @@ import numpy as np
 from rlrun.envs.access import packed
 from rlrun.envs.group import attribute, mask_method, time_limit
 from rlrun.envs.info import number
+from rlrun.envs.wrappers.watch import OWN_SCORE
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
@@ -68,7 +69,7 @@ def _needed(info: dict[Any, Any]) -> dict[Any, Any]:
     """An info without what rlrun does not read, such as handles that cannot leave the process."""
     kept = {}
     for key, value in info.items():
-        if key in ("action_mask", "episode_rewards"):
+        if key in ("action_mask", "episode_rewards", OWN_SCORE):
             kept[key] = value
         elif isinstance(value, dict):
             if nested := _needed(value):

@@ -1,8 +1,11 @@
 """Checks of the numbers and flags that an env hands over."""
 
+import contextlib
 import math
+import numbers
 import traceback
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, SupportsInt
 
@@ -123,9 +126,21 @@ def as_env_error(error: BaseException, call: str) -> EnvError:
 def as_numbers(value: Any) -> np.ndarray:
     """`value` as an array, of dtype object if it is no regular block of numbers."""
     try:
-        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     except (ValueError, TypeError):
         return np.array(None)
+    return _unboxed(array) if array.dtype.kind == "O" else array
+
+
+def _unboxed(array: np.ndarray) -> np.ndarray:
+    """Numbers held as objects, as in a row of a table with mixed columns. Text is never read as a number."""
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        plain = np.array(array.tolist())
+        if plain.dtype.kind in "biufc":
+            return plain
+        if all(isinstance(item, numbers.Real | Decimal | np.bool_) for item in plain.flat):
+            return plain.astype(np.float64)
+    return array
 
 
 def summary(value: Any) -> str:

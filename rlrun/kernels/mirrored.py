@@ -14,7 +14,7 @@ HEAD = {
     "rlrun.algos.objectives:Objective": "f235dc1faed5",
     "rlrun.models.distributions:Categorical": "7f6974df923d",
     "rlrun.models.distributions:Gaussian": "4ba71d6315c3",
-    "rlrun.models.distributions:ActionHead": "5b24b5748a8e",
+    "rlrun.models.distributions:ActionHead": "7f12f207c54f",
     "rlrun.models.policy:FlatPolicy.forward": "b911cf575ada",
 }
 # Only the kernels that run the whole MLP repeat these.

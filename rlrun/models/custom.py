@@ -22,8 +22,8 @@ class CustomNetwork(nn.Module):
         super().__init__()
         self.spec, self.model, self.critic = spec, model.float(), critic
         self.ignores_value = False
-        self.gaussian = spec.actions.kind == "gaussian"
-        if self.gaussian:
+        self.scaled = spec.actions.kind in ("gaussian", "mixed")
+        if self.scaled:
             self.register_buffer("center", torch.tensor(spec.actions.center, dtype=torch.float32), persistent=False)
             self.register_buffer("radius", torch.tensor(spec.actions.radius, dtype=torch.float32), persistent=False)
 
@@ -47,7 +47,7 @@ class CustomNetwork(nn.Module):
             )
         outputs, value = self._outputs(result[0], rows), self._value(result[1], rows)
         # The user's means are in the env's units, and the head's in units of half the bounds' range.
-        outputs = (outputs - self.center) / self.radius if self.gaussian else outputs
+        outputs = (outputs - self.center) / self.radius if self.scaled else outputs
         return Outputs(outputs, value, self._extras(result[2]) if len(result) == 3 else NO_EXTRAS)
 
     def _extras(self, extras: Any) -> Mapping[str, Tensor]:
@@ -60,7 +60,7 @@ class CustomNetwork(nn.Module):
         width = self.spec.actions.num_outputs
         if isinstance(outputs, Tensor) and outputs.shape == (rows, width):
             return outputs
-        name = "action means" if self.gaussian else "logits"
+        name = {"gaussian": "action means", "mixed": "logits and action means"}.get(self.spec.actions.kind, "logits")
         fix = f"Make the last layer {width} wide, to fit {self.spec.action_space}, and keep the batch first."
         if isinstance(outputs, Tensor) and outputs.numel() == rows * width:
             fix = f"Return outputs.reshape(-1, {width}), and never call squeeze() without a dimension."

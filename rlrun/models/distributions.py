@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rlrun.envs.actions import ActionLayout
+from rlrun.envs.nested_actions import ActionPart, NestedLayout
 
 LOG_STD_MIN, LOG_STD_MAX = -5.0, 2.0
 # Finite, so that probability × log-probability is 0 for a masked action, where -inf would give NaN.
@@ -70,7 +71,32 @@ class Gaussian:
         return (self.log_std + 0.5 + _HALF_LOG_TAU).sum().expand(self.mean.shape[:-1])
 
 
-Distribution = Categorical | Gaussian
+class Joint:
+    """Independent distributions, one for each part of an action that mixes kinds."""
+
+    def __init__(self, parts: Sequence[ActionPart], distributions: Sequence[Categorical | Gaussian]) -> None:
+        self.parts = list(zip(parts, distributions, strict=True))
+
+    def squeezed(self) -> Self:
+        self.parts = [(part, own.squeezed()) for part, own in self.parts]
+        return self
+
+    def sample(self, noise: Tensor | None) -> Tensor:
+        drawn = [own.sample(None if noise is None else noise[..., part.noise]) for part, own in self.parts]
+        return torch.cat([values.float() for values in drawn], -1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        terms = []
+        for part, own in self.parts:
+            values = actions[..., part.columns]
+            terms.append(own.log_prob(values if isinstance(own, Gaussian) else values.long()))
+        return torch.stack(terms).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([own.entropy() for _, own in self.parts]).sum(0)
+
+
+Distribution = Categorical | Gaussian | Joint
 
 
 class ActionHead(nn.Module):
@@ -79,15 +105,35 @@ class ActionHead(nn.Module):
     def __init__(self, layout: ActionLayout, init_log_std: float) -> None:
         super().__init__()
         self.layout = layout
-        self.log_std = nn.Parameter(torch.full((layout.width,), init_log_std)) if layout.kind == "gaussian" else None
+        amounts = layout.width - len(layout.sizes)
+        self.log_std = nn.Parameter(torch.full((amounts,), init_log_std)) if amounts else None
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
         outputs = outputs.float()
+        if self.layout.kind == "mixed":
+            return self._joint(outputs, mask)
         if self.log_std is not None:
             return Gaussian(outputs, self.log_std)
-        if self.layout.kind == "binary":
-            outputs = torch.stack([torch.zeros_like(outputs), outputs], -1).flatten(-2)
-        return Categorical(outputs, self.layout.sizes, mask)
+        return self._choices(self.layout, outputs, mask)
+
+    def _choices(self, layout: ActionLayout, logits: Tensor, mask: Tensor | None) -> Categorical:
+        if layout.kind == "binary":
+            logits = torch.stack([torch.zeros_like(logits), logits], -1).flatten(-2)
+        return Categorical(logits, layout.sizes, mask)
+
+    def _joint(self, outputs: Tensor, mask: Tensor | None) -> Joint:
+        assert isinstance(self.layout, NestedLayout)
+        distributions: list[Categorical | Gaussian] = []
+        amounts = 0
+        for part in self.layout.parts:
+            own = outputs[..., part.outputs]
+            if part.layout.kind == "gaussian":
+                assert self.log_std is not None
+                distributions.append(Gaussian(own, self.log_std[amounts : amounts + part.layout.width]))
+                amounts += part.layout.width
+            else:
+                distributions.append(self._choices(part.layout, own, None if mask is None else mask[..., part.choices]))
+        return Joint(self.layout.parts, distributions)
 
     def bound(self) -> None:
         """Pull log-std back inside its bounds; beyond them it would get no gradient, and never return."""

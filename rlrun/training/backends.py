@@ -1,6 +1,7 @@
 """The fixed rule that chooses what computes actions and gradients. It never depends on a timing."""
 
 import os
+from collections.abc import Iterable
 
 import torch
 
@@ -9,12 +10,16 @@ from rlrun.algos.objectives import Objective
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
+from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels import mirrored
 from rlrun.kernels.support import missing_support
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
+
+KERNEL_ACTIONS = ("categorical", "binary", "gaussian")
+MIXED = "Tuple and Dict actions that mix kinds"
 
 
 def choose_backend(config: Config, device: torch.device) -> str:
@@ -51,8 +56,17 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
     return next((f"your change to {name}" for name in mirrored.changed(mirrored.HEAD)), None)
 
 
+def backend_for(config: Config, chosen: str, specs: Iterable[PolicySpec]) -> str:
+    """`chosen` again, now that the envs are built and their actions known."""
+    if chosen == "torch" or all(spec.actions.kind in KERNEL_ACTIONS for spec in specs):
+        return chosen
+    if config.trainer.backend == "numba":
+        raise UsageError(f"trainer.backend=numba does not cover {MIXED}. Use trainer.backend=auto or torch.")
+    return "torch"
+
+
 def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Objective) -> Backend:
-    if name == "torch":
+    if name == "torch" or policy.spec.actions.kind not in KERNEL_ACTIONS:
         return TorchBackend(policy, flat, objective)
     # Imported late: numba takes time and memory that other runs do not need.
     from rlrun.kernels.backend import HeadBackend

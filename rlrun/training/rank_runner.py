@@ -1,6 +1,7 @@
 """One rank's share of a run: build or restore it, check it, train it and save it."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import file_records
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly import assemble
+from rlrun.training.backends import MIXED, backend_for
 from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop, Stop
 from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
 from rlrun.training.callbacks.keep_weights import KeepWeights
@@ -94,9 +96,18 @@ class RankRunner:
             return self.reporter.tracker.loggers()
         return loggers_of_other_ranks(self.config)
 
+    def _settle_backend(self, leading: bool) -> None:
+        backend = backend_for(self.config, self.hardware.backend, self.task.specs.values())
+        if backend != self.hardware.backend:
+            self.hardware = dataclasses.replace(self.hardware, backend=backend)
+            self.reporter.say(f"The kernels do not cover {MIXED}, so torch trains.")
+            if leading:
+                self.folder.update(hardware=self.folder.record["hardware"] | {"backend": backend})
+
     def _prepare(self) -> None:
         leading = isinstance(self.reporter, RunReporter)
         self.task.check_memory()
+        self._settle_backend(leading)
         self.module = module = assemble(self.task, self.hardware)
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
         self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rlrun.envs.actions import ActionLayout
+from rlrun.envs.nesting import flattened
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 
@@ -31,8 +33,11 @@ def _observations(spec: PolicySpec) -> list[Any]:
     ]
 
 
-def _actions(spec: PolicySpec) -> tuple[Any, ...]:
+def _actions(spec: PolicySpec) -> list[Any]:
+    return [(name, _form(ActionLayout(space))) for name, _, space in flattened(spec.action_space, "action")]
+
+
+def _form(layout: ActionLayout) -> tuple[Any, ...]:
     """With the bounds of a Box, since they scale what a policy's outputs mean."""
-    layout = spec.actions
     scale = (layout.center, layout.radius) if layout.kind == "gaussian" else (layout.start,)
     return layout.kind, layout.shape, layout.sizes, [part.tolist() for part in scale]

@@ -1,0 +1,59 @@
+"""What an env's wrappers mean for a run, read from the wrappers themselves. It may run in a worker."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces, wrappers
+
+from rlrun.envs.access import layers
+from rlrun.envs.masks import MaskPlace
+from rlrun.envs.wrappers.keep_numbers import KeepNumbers
+from rlrun.envs.wrappers.watch import stack
+
+# These leave each number of an observation as it is, and in its order.
+_KEEP_NUMBERS = (wrappers.FilterObservation, wrappers.DtypeObservation, wrappers.ReshapeObservation, KeepNumbers)
+
+
+def running_normalizers(env: Any) -> list[str]:
+    """The wrappers that standardise observations by statistics that they gather as they go."""
+    return [
+        type(layer).__name__
+        for layer in layers(env)
+        if isinstance(layer, gym.ObservationWrapper) or hasattr(type(layer), "observation") or "obs_rms" in _own(layer)
+        if any(all(name in _own(part) for name in ("mean", "count")) for part in (layer, *_own(layer).values()))
+    ]
+
+
+def _own(thing: Any) -> dict[str, Any]:
+    return getattr(thing, "__dict__", {})
+
+
+def mask_place(env: Any) -> MaskPlace | None:
+    """Where the mask of an inner observation lies in the outermost one, if wrappers have moved it in a known way."""
+    place, moved = None, False
+    for layer in stack(env):
+        space = getattr(layer, "observation_space", None)
+        if place is None:
+            mask = space.get("action_mask") if isinstance(space, spaces.Dict) and not moved else None
+            place = MaskPlace("obs.action_mask", 0, math.prod(mask.shape)) if mask is not None and mask.shape else None
+        elif layer.action_space != layer.env.action_space or (place := _through(layer, place)) is None:
+            return None
+        else:
+            moved = moved or place != ("obs.action_mask", 0, place.size)
+    return place if moved else None
+
+
+def _through(layer: Any, place: MaskPlace) -> MaskPlace | None:
+    inner, outer = layer.env.observation_space, layer.observation_space
+    in_dict = place.leaf != "obs"
+    if isinstance(layer, wrappers.FlattenObservation):
+        earlier = list(inner.values())[: list(inner.keys()).index("action_mask")] if in_dict else []
+        one_hot = in_dict and isinstance(inner["action_mask"], spaces.MultiDiscrete)
+        return None if one_hot else place._replace(leaf="obs", start=place.start + sum(map(spaces.flatdim, earlier)))
+    if isinstance(layer, wrappers.FrameStackObservation):  # the latest frame is the last
+        frame = math.prod((inner["action_mask"] if in_dict else inner).shape)
+        return place._replace(start=place.start + (layer.stack_size - 1) * frame)
+    if isinstance(layer, _KEEP_NUMBERS):
+        return place if not in_dict or "action_mask" in outer.keys() else None  # noqa: SIM118 - `in` tests a value
+    return place if outer is inner and not isinstance(layer, gym.ObservationWrapper) else None
