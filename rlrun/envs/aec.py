@@ -9,11 +9,17 @@ from rlrun.envs.adapter import Adapter, Results
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import read_flag, read_reward
 
+# They check that calls come in order, and that actions are in bounds and unmasked, which rlrun's always are.
+# In a board game they take as long as the game itself.
+CHECKING_WRAPPERS = ("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper")
+
 
 class AecAdapter(Adapter):
     """One step is one agent's action. The empty steps that retire finished agents are taken here, and not counted."""
 
     def __init__(self, env: Any) -> None:
+        while type(env).__name__ in CHECKING_WRAPPERS and type(env).__module__.startswith("pettingzoo."):
+            env = env.env
         super().__init__(env, env.possible_agents)
         self._done: set[Any] = set()
         self._earned: dict[Any, float] = {}  # since each agent's last action

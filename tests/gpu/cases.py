@@ -11,6 +11,7 @@ GRAPH = ["model=graph_attn", "model.embed_dim=8", "model.num_heads=2", "model.nu
 NODES = ["env.num_nodes=4", "env.num_envs=2", "env.num_starts=2", "algo.epochs=1"]
 GREEDY = ["algo=reinforce", "algo.baseline=greedy_rollout", "algo.baseline_every=1", "algo.baseline_instances=4"]
 AUXILIARY = ROOT / "examples" / "auxiliary_loss.py"
+TURNS = ROOT / "tests" / "envs" / "turn_envs.py"
 NORMALIZED = ["model.normalize_obs=true", "algo.normalize_returns=true"]
 
 
@@ -41,6 +42,8 @@ CASES = {
     "cvrp, shared baseline": [*GRAPH, "env=cvrp", "algo=reinforce", "algo.baseline=starts_mean", *NODES],
     "a user's problem": [*GRAPH, "env=problem", example("knapsack.py:Knapsack"), *NODES],
     "pettingzoo": ["env=pettingzoo", "env.id=mpe2.simple_spread_v4:parallel_env", *STEPS],
+    "self-play, central critic": ["env=pettingzoo", f"env.id={TURNS}:Nim", "algo.baseline=central_critic", *STEPS],
+    "rllib": ["env=rllib", f"env.id={TURNS}:AsRllib", *STEPS],
     "portfolio": ["env=portfolio", "env.days=40", "env.num_assets=2", "env.episode_days=4", *STEPS],
     "external": ["env=external", f"env.command='{shlex.join(program('fine'))}'", *STEPS],
     "a user's objective": [

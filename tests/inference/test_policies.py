@@ -49,6 +49,24 @@ def test_onnx_acts_as_load_policy_does(train, cli, obs, action, mask, model):
     assert len(np.unique(found, axis=0)) > 2
 
 
+@pytest.mark.parametrize(("action", "mask"), [("multi_discrete", "info"), ("box", None)])
+def test_exported_probabilities_are_those_that_the_policy_samples_from(train, cli, action, mask):
+    run = train(*toys.env("Spaces", obs="box", action=action, mask=mask or "null"), *SHORT, "model.init_log_std=-3")
+    assert cli("export", run.dir, "--out", run.dir / "policy.onnx", "--probabilities").returncode == 0
+    env, policy = toys.Spaces("box", action, mask), rlrun.load_policy(run.dir)
+    obs, info = env.reset(seed=0)
+    feed = {"obs": np.float32([obs])} | {name: np.array([value], bool) for name, value in info.items()}
+    (found,) = onnxruntime.InferenceSession(run.dir / "policy.onnx").run(["probabilities"], feed)[0]
+    samples = np.array([policy.act(obs, info.get("action_mask"), deterministic=False) for _ in range(1000)])
+    if action == "box":
+        drawn = np.random.default_rng(0).normal(*found, samples.shape).clip(env.action_space.low, env.action_space.high)
+        np.testing.assert_allclose([drawn.mean(0), drawn.std(0)], [samples.mean(0), samples.std(0)], 0.1, 0.002)
+    else:
+        columns = zip((samples - env.action_space.start).T, env.action_space.nvec, strict=True)
+        counts = np.concatenate([np.bincount(column, minlength=size) for column, size in columns])
+        np.testing.assert_allclose(found, counts / 1000, atol=0.05)
+
+
 def test_onnx_makes_the_routing_decisions_of_load_policy(train, cli):
     run = train("env=cvrp", "model=graph_attn", "env.num_nodes=10", "total_steps=20000")
     policy, problem = rlrun.load_policy(run.dir), CVRP(10)

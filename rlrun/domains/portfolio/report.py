@@ -68,8 +68,8 @@ def table(title: str, figures: Mapping[str, Figures]) -> list[str]:
 def write_holdings(folder: Path, dates: np.ndarray, tickers: Sequence[str], days: Sequence[Holdings]) -> list[Path]:
     """weights.csv and positions.csv: a row for each close at which the policy traded, with cash as the rest."""
     paths = [folder / f"{name}.csv" for name in Holdings._fields]
-    for path, rows in zip(paths, zip(*days, strict=True), strict=True):
-        parts = np.array(rows)
+    for field, path in enumerate(paths):
+        parts = np.array([day[field] for day in days]).reshape(len(days), len(tickers))
         cash = np.maximum(1 - parts.sum(1), 0)
         frame = pd.DataFrame(np.column_stack([parts, cash]), dates[: len(days)].astype(str), [*tickers, "cash"])
         frame.to_csv(path, index_label="date", float_format="%.6f")

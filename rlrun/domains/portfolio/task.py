@@ -11,7 +11,7 @@ import pandas as pd
 from rlrun.algos.ranks import Ranks
 from rlrun.config.schema import Config
 from rlrun.domains.portfolio import report
-from rlrun.domains.portfolio.accounts import Day, equal_weights
+from rlrun.domains.portfolio.accounts import Day, Holdings, equal_weights
 from rlrun.domains.portfolio.env import CONTROLLER, TradingEnv, agent_names
 from rlrun.domains.portfolio.keys import PortfolioEnv
 from rlrun.domains.portfolio.market import Market, Period, generate_prices, split_days
@@ -22,24 +22,27 @@ from rlrun.envs.remote import RemoteEnv
 from rlrun.errors import to_stderr
 from rlrun.guards.records import Record, Warn
 from rlrun.runs.folder import RunFolder
-from rlrun.training.tasks.stepwise import Seeds, StepTask
+from rlrun.training.tasks.agents import AgentsTask, agent_lines
+from rlrun.training.tasks.stepwise import Seeds
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 _NAMED_ASSETS = 100
 
 
-class PortfolioTask(StepTask):
+class PortfolioTask(AgentsTask):
     """An episode's return is the controller's: the portfolio's log return."""
 
     # An evaluation episode is the whole period, and a deterministic policy trades it the same way each time.
     default_episodes = (1, 1)
     film = Task.film
+    scored_agent = CONTROLLER
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
         assert isinstance(config.env, PortfolioEnv)
         self.settings = config.env
         self._histories: dict[str, list[Day]] = {}  # of the latest evaluation, by report.LABELS
+        self._holdings: list[Holdings] = []
         self._result: dict[str, Any] = {}
         self._unseen_from: str | None = None  # the first date that neither training nor validation used
 
@@ -75,12 +78,13 @@ class PortfolioTask(StepTask):
         env = self.settings
         if purpose in ("validation", "test"):
             days = self.periods["test" if purpose == "test" else "validation"]
-            return functools.partial(TradingEnv, self.market, days, env.cost)
-        make = functools.partial(TradingEnv, self.market, self.periods["train"], env.cost, env.episode_days)
+            return functools.partial(TradingEnv, self.market, days, env.cost, sequential=env.sequential)
+        days = self.periods["train"]
+        make = functools.partial(TradingEnv, self.market, days, env.cost, env.episode_days, env.sequential)
         return make if env.vectorization == "sync" else functools.partial(RemoteEnv, make, env.timeout)
 
-    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
-        envs = ParallelGroup(self.maker(purpose), count, seeds, faults, self.settings.policies, CONTROLLER)
+    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> ParallelGroup:
+        envs = super().make_group(purpose, count, seeds, faults)
         if purpose == "train":
             self._warn_of_untrained(envs)
         return envs
@@ -100,7 +104,8 @@ class PortfolioTask(StepTask):
         validation = self.evaluate(actors, EvalRequest(False, 1)).as_dict() if request.final else None
         evaluation = super().evaluate(actors, request)
         period: Period = "test" if request.final else "validation"
-        history = self.group(period, 1).copies[0].env.last_history
+        env = self.group(period, 1).copies[0].env
+        history, self._holdings = env.last_history, env.last_holdings
         days, dates = self.periods[period][: len(history)], self.market.prices.dates
         self._histories = {
             "policy": history,
@@ -128,7 +133,7 @@ class PortfolioTask(StepTask):
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         table = report.table(_title(result), {"policy": dict(result), "equal_weight": result["equal_weight"]})
-        return [*table, *result.get("notes", [])]
+        return [*table, *result.get("notes", []), *agent_lines(result, self.specs)]
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Of the final evaluation, which has just run."""
@@ -144,7 +149,7 @@ class PortfolioTask(StepTask):
             lines.append(f"{name.capitalize()}: {prices.dates[days.start + 1]} to {prices.dates[days.stop]}.")
         lines += [f"Cost: {self.settings.cost:.3%} of each trade.", *prices.notes]
         text.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        return [plot, values, text]
+        return [plot, values, *report.write_holdings(folder, dates, prices.tickers, self._holdings), text]
 
 
 def _describe(prices: Prices) -> str:

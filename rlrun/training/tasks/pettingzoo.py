@@ -83,7 +83,7 @@ class PettingZooTask(AgentsTask, GymTask):
             return self.play(players, request, count, f", {stream}")
 
         games = {"random": self.self_play.against_random(actors, request.episodes, play, request.step)}
-        if self.self_play.pool.members:
+        if self.self_play.pool.members or not request.final:
             games["earlier"] = self.self_play.against_earlier(actors, -(-request.episodes // 2), play, request.step)
         evaluation = self.evaluation(games["random"].episodes, games["random"].cut, request)
         return Evaluation(evaluation.returns, evaluation.figures | figures(games))

@@ -53,6 +53,8 @@ class SelfPlay:
 
     def against_earlier(self, actors: Actors, count: int, play: PlayEpisodes, step: int) -> Games:
         """The first member is untrained, and so no test once there are others."""
+        if not self.pool.members:  # before training, where only the names of the figures matter
+            return self.against_random(actors, count, play, step)
         members = range(len(self.pool.members))
         return self._games(actors, (members[1:] or members)[::-1], count, play, step)
 

@@ -36,6 +36,22 @@ def play(env, seed=0):
     return steps
 
 
+def test_a_sequential_day_shows_traders_todays_shares_and_earns_the_same():
+    market = market_of([[100, 50], [110, 45], [99, 54]])
+    at_once, in_turn = TradingEnv(market, range(2), 0.01), TradingEnv(market, range(2), 0.01, sequential=True)
+    at_once.reset(seed=0)
+    in_turn.reset(seed=0)
+    scores, holds = {CONTROLLER: np.log([2, 1, 1]) / 3}, {"A": [1.0], "B": [0.5]}
+    for _ in range(2):
+        assert in_turn.agents == [CONTROLLER]
+        seen, *_ = in_turn.step(scores)
+        assert in_turn.agents == ["A", "B"]
+        assert [seen["A"][-2], seen["B"][-2]] == pytest.approx([2 * 0.5, 2 * 0.25])
+        assert in_turn.step(holds)[1:4] == at_once.step(scores | holds)[1:4]
+    assert not in_turn.agents
+    np.testing.assert_allclose(in_turn.holdings[0], [[0.5, 0.25], [0.5, 0.125]])
+
+
 def test_accounts_match_a_hand_worked_example():
     env = env_of([[100, 50], [110, 45], [99, 54]])
     env.reset(seed=0)

@@ -43,6 +43,17 @@ def test_the_report_agrees_with_the_loaded_policy_on_the_test_period(train, cli)
     assert cli("eval", run.dir, "--video", run.dir / "a.gif").returncode == 2
 
 
+def test_a_sequential_runs_positions_by_day_give_its_equity(train):
+    run = train(*TINY, "env.sequential=true", "env.cost=0", "algo.baseline=central_critic")
+    allocated, held = (pd.read_csv(run.dir / f"{name}.csv", index_col="date") for name in ("weights", "positions"))
+    prices = generate_prices(2, 200, 0.25, 0)
+    closes = pd.DataFrame(prices.closes, prices.dates.astype(str), prices.tickers)
+    earned = (held[closes.columns] * closes.pct_change().shift(-1).loc[held.index]).sum(axis=1)
+    assert (1 + earned).prod() == pytest.approx(1 + record(run)["eval"]["total_return"], rel=1e-5)
+    assert (held[closes.columns] <= allocated[closes.columns]).all(axis=None)
+    np.testing.assert_allclose(allocated.sum(axis=1), 1, atol=1e-5)
+
+
 def test_later_periods_reach_neither_training_nor_the_choice_of_checkpoint(train, tmp_path):
     closes = generate_prices(2, 101, 0.25, 0).closes
     runs = []
