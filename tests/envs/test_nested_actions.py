@@ -76,7 +76,7 @@ def test_a_masked_mixed_action_is_learnt_evaluated_and_loaded(train, cli):
     record = json.loads((run.dir / "run.json").read_text())
     assert (record["status"], record["hardware"]["backend"]) == ("finished", "torch")
     assert record["eval"]["mean_return"] > 5  # of 7; random play gets below 0
-    assert json.loads(cli("eval", run.dir).stdout)["mean_return"] == record["eval"]["mean_return"]
+    assert json.loads(cli("eval", run.dir, "--json").stdout)["mean_return"] == record["eval"]["mean_return"]
     policy, env = rlrun.load_policy(run.dir), Order()
     obs, info = env.reset(seed=0)
     env.step(policy.act(obs, info["action_mask"], deterministic=False))
