@@ -3,6 +3,7 @@
 from typing import Any
 
 from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.own_results import as_metrics
 from rlrun.algos.part_state import PartState
 from rlrun.collect.rollout import Rollout
 from rlrun.guards.records import Fault, Record
@@ -23,7 +24,7 @@ class Learner:
         factor = self.schedule.factor(self.setup.progress.iterations, self.setup.progress.steps)
         rates = [updater.stepper.set_rate(factor) for updater in self.updaters]
         try:
-            metrics = dict(self.algorithm.learn(rollout) or {})
+            metrics = as_metrics(self.algorithm.learn(rollout), self.policy.spec.who)
             for position, updater in enumerate(self.updaters):
                 suffix = f"_{updater.name}" if position else ""
                 metrics |= updater.finish(suffix)
@@ -79,5 +80,8 @@ class Learner:
         if self.state.unsaved:
             names = ", ".join(sorted(self.state.unsaved))
             message = f"checkpoints cannot bring back {names}, so a resumed run will differ from an uninterrupted one."
-            hint = "Build it in __init__, define state_dict and load_state_dict, or name it in the class's `transient`."
+            hint = (
+                "Keep records as plain tuples, dicts or arrays, and build other objects in __init__. "
+                "Or define state_dict and load_state_dict, or name it in the class's `transient`."
+            )
             self.setup.warn(Record("state_not_saved", message, hint, "algorithm", names, self.setup.spec.who))

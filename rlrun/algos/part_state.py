@@ -1,5 +1,6 @@
 """Checkpointing a part that has no state_dict of its own, so that it resumes exactly without asking."""
 
+import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -9,14 +10,15 @@ import torch
 
 Path = tuple[Any, ...]  # attribute names, keys and positions, from the part down
 _SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
-_GENERATORS = (np.random.Generator, torch.Generator)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+_COLLECTIONS = (list, tuple, deque, set, frozenset)
 _HOLDER = object()
 _SCALAR, _ON_DEVICE = "__scalar__", "__on_device__"
 
 
 class PartState:
-    """Saves a part's attributes: numbers, arrays, tensors, lists and dicts of these, random generators, whatever
-    has a `state_dict`, and the same inside the objects that it was built with.
+    """Saves a part's attributes: numbers, arrays, tensors, lists, sets and dicts of these, random generators,
+    whatever has a `state_dict`, and the same inside the objects that it was built with.
 
     A number that is still as it was built is left out, so that a setting changed on resume takes effect. So are
     the attributes that a class lists in `transient`.
@@ -29,6 +31,7 @@ class PartState:
         found = list(self._walk())
         self._built = {path: value for path, value in found if isinstance(value, _SCALARS)}
         self._holders = {path for path, value in found if value is _HOLDER}
+        self._objects = {path for path, value in found if _is_whole(value)}
         self.unsaved: set[str] = set()  # attributes that came later, and hold what no checkpoint can
 
     def state_dict(self) -> dict[str, Any]:
@@ -38,6 +41,8 @@ class PartState:
                 continue
             if path and path[:-1] not in self._holders:
                 self.unsaved.add(str(next(step for end, step in enumerate(path, 1) if path[:end] not in self._holders)))
+            elif _is_whole(value) and path not in self._objects:
+                self.unsaved.add(str(path[-1]))  # a resumed run has nothing there to load it into
             else:
                 entries.append((path, _saved(value)))
         return {"entries": entries}
@@ -53,8 +58,10 @@ class PartState:
                 self.unsaved.add(str(path[-1]))
             elif isinstance(present, np.random.Generator):
                 present.bit_generator.state = stored
-            elif isinstance(present, torch.Generator):
+            elif isinstance(present, torch.Generator | np.random.RandomState):
                 present.set_state(stored)
+            elif isinstance(present, random.Random):
+                present.setstate(stored)
             else:
                 present.load_state_dict(stored)
 
@@ -82,17 +89,29 @@ class PartState:
                 yield path, value
             elif id(value) not in seen:
                 seen.add(id(value))
-                whole = hasattr(value, "load_state_dict") or isinstance(value, _GENERATORS)
+                whole = _is_whole(value)
+                transient = _transient(value)
                 yield path, value if whole else _HOLDER
                 for step, child in () if whole else _children(value).items():
-                    if step not in getattr(value, "transient", ()):
+                    if step not in transient:
                         yield from walk((*path, step), child)
 
         return walk((), self.part)
 
 
+def _is_whole(value: Any) -> bool:
+    return (hasattr(value, "state_dict") and hasattr(value, "load_state_dict")) or isinstance(value, _GENERATORS)
+
+
+def _transient(value: Any) -> set[str]:
+    """A subclass adds to the names of its bases."""
+    lists = [vars(kind).get("transient") for kind in type(value).__mro__] + [getattr(value, "transient", None)]
+    names = [[one] if isinstance(one, str) else one for one in lists if isinstance(one, (str, *_COLLECTIONS))]
+    return {name for one in names for name in one}
+
+
 def _children(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, list | tuple | deque):
+    if isinstance(value, _COLLECTIONS):
         return dict(enumerate(value))
     if isinstance(value, Mapping):
         return value
@@ -101,8 +120,9 @@ def _children(value: Any) -> Mapping[Any, Any]:
 
 
 def _is_data(value: Any) -> bool:
-    if type(value) in (list, tuple, deque):
-        return all(map(_is_data, value))
+    if type(value) in _COLLECTIONS:
+        # Weights are restored one by one, in place: a list of copies would no longer be the network's.
+        return all(_is_data(item) and not _is_weight(item) for item in value)
     if type(value) is dict:
         return all(map(_is_data, value.items()))
     return isinstance(value, (*_SCALARS, torch.Tensor)) or (
@@ -110,10 +130,18 @@ def _is_data(value: Any) -> bool:
     )
 
 
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (
+        isinstance(value, torch.nn.Parameter) or (value.is_leaf and value.requires_grad)
+    )
+
+
 def _saved(value: Any) -> tuple[str, Any]:
+    if isinstance(value, random.Random):
+        return "generator", value.getstate()
     if isinstance(value, np.random.Generator):
         return "generator", value.bit_generator.state
-    if isinstance(value, torch.Generator):
+    if isinstance(value, torch.Generator | np.random.RandomState):
         return "generator", value.get_state()
     return ("data", _mapped(_packed, value)) if _is_data(value) else ("state", value.state_dict())
 

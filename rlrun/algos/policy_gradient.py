@@ -59,6 +59,10 @@ class PolicyGradient(Algorithm):
         self._value_targets: np.ndarray | None = None
         self._in_parts = False
 
+    def refresh(self) -> None:
+        self._batch = None  # it shares its arrays with the rollout before
+        super().refresh()
+
     def learn(self, rollout: Rollout) -> dict[str, float]:
         metrics = self._anneal()
         targets = self.estimator.estimate(rollout)

@@ -24,6 +24,7 @@ _IGNORED = (
     "trainer.checkpoint_seconds",
     "trainer.log_every",
     "trainer.keep_every",
+    "trainer.verbose",
 )
 # Keys under env that say how a task is learned or played, and leave the task and its rewards as they are.
 _NOT_THE_TASK = (
@@ -51,6 +52,8 @@ class Settings:
         if values.get("trainer.stop_at", "null") == "null":
             # These then pick best.ckpt and nothing else.
             values = {key: value for key, value in values.items() if key not in ("eval.metric", "eval.mode")}
+            if values.get("trainer.callbacks", "[]") == "[]":  # nothing then acts on the evaluations in between
+                values.pop("eval.every", None)
         typed = _typed(record)
         # The file that a key tied to the seed names is one more seed, too.
         for file in record.get("files") or []:

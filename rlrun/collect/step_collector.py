@@ -47,6 +47,7 @@ class StepCollector(Collector):
 
     def start(self) -> None:
         self.envs.start()
+        self.envs.warn_of_unsaved_state()
 
     def collect(self) -> Collected:
         envs, horizon = self.envs, self.horizon

@@ -90,6 +90,15 @@ def _keepers(env: Any) -> list[Any]:
     return [layer for layer in layers(env) if _defines(layer, "state_dict") and _defines(layer, "load_state_dict")]
 
 
+def half_kept(env: Any) -> tuple[str, str, str] | None:
+    """A layer with one of the two methods: its class's name, the method that it has and the one that it lacks."""
+    for layer in layers(env):
+        for has, lacks in (("state_dict", "load_state_dict"), ("load_state_dict", "state_dict")):
+            if _defines(layer, has) and not _defines(layer, lacks):
+                return type(layer).__name__, has, lacks
+    return None
+
+
 def own_state(env: Any) -> bytes | None:
     """A snapshot of every `state_dict()` in the env and its wrappers, or None if there is none."""
     with _blaming("state_dict"):

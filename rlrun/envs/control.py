@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rlrun.envs import access
 from rlrun.envs.history import BEFORE_FIRST_RESET, Change
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.records import EnvError, Record
 from rlrun.guards.values import ENV_FAILURES, as_env_error
 
 if TYPE_CHECKING:
@@ -56,6 +56,12 @@ class EnvControl(ABC):
             raise UsageError(f"call({name!r}) is not allowed, since the run itself resets, steps and closes its envs.")
         payload = access.packed((args, kwargs), f"An argument of {name}()")
         return tuple(self._change(index, True, name, payload) for index in range(self.num_envs))
+
+    def warn_of_unsaved_state(self) -> None:
+        if self.faults.warn and self.copies and (found := self._reach(0, access.apply, access.half_kept)):
+            name, has, lacks = found
+            message = f"{name} has {has}() but no {lacks}(), so a resumed run will not get its state back."
+            self.faults.warn(Record("env_state_not_saved", message, f"Define {name}.{lacks}() too.", "env", lacks))
 
     def _change(self, index: int, is_call: bool, name: str, payload: bytes) -> Any:
         copy = self.copies[index]

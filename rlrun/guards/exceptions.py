@@ -22,5 +22,7 @@ def raised_in_part(error: Exception, seams: Mapping[type, str]) -> Fault | None:
         ours = frame.f_globals.get("__name__", "").startswith("rlrun.") and is_library_file(frame.f_code.co_filename)
         for seam, source in seams.items():
             if isinstance(part, seam) and not ours:
-                return raised(error, source, f"the {source}'s {type(part).__name__}.{frame.f_code.co_name}()")
+                what = f"the {source}'s {type(part).__name__}.{frame.f_code.co_name}()"
+                installed = is_library_file(frame.f_code.co_filename)
+                return raised(error, source, what, f"Check the {source}'s arguments." if installed else FIX)
     return None

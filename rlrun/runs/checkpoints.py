@@ -7,7 +7,7 @@ import shutil
 import warnings
 import zipfile
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.lock import check_ours
 from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 
-_ARRAY, _DEQUE = "__ndarray__", "__deque__"
-_STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, set, torch.dtype, torch.device)
+_ARRAY, _DEQUE, _FROZEN = "__ndarray__", "__deque__", "__frozenset__"
+_STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, Set, torch.dtype, torch.device)
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
 
@@ -116,11 +116,17 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if _storable(key, item)}
+        return {_plain(key): _plain(item) for key, item in value.items() if _storable(key, item) and _is_key(key)}
+    if isinstance(value, Set):
+        members = {_plain(item) for item in value if _is_key(item)}
+        return {_FROZEN: members} if isinstance(value, frozenset) else members
     if isinstance(value, deque):
         return {_DEQUE: _plain(list(value)), "maxlen": value.maxlen}
     if isinstance(value, list | tuple):
-        items = [item if type(item) in (int, float) else _plain(item) for item in value]
+        items = [
+            item if type(item) in (int, float) else _plain(item) if _storable("a list's item", item) else None
+            for item in value
+        ]
         return tuple(items) if isinstance(value, tuple) else items
     return value
 
@@ -133,7 +139,18 @@ def _storable(key: Any, value: Any) -> bool:
     return False
 
 
+def _is_key(key: Any) -> bool:
+    if isinstance(key, tuple):
+        return all(map(_is_key, key))
+    if type(key) in _SCALARS or isinstance(key, np.generic):
+        return True
+    warnings.warn(f"Checkpoints leave out the key {key!r}, which is a {type(key).__name__}.", stacklevel=1)
+    return False
+
+
 def _restored(value: Any) -> Any:
+    if isinstance(value, dict) and _FROZEN in value:
+        return frozenset(value[_FROZEN])
     if isinstance(value, dict) and _DEQUE in value:
         return deque(_restored(value[_DEQUE]), value["maxlen"])
     if isinstance(value, dict):

@@ -12,6 +12,7 @@ from rlrun.algos.central_critic import CentralCritic
 from rlrun.algos.checked_estimator import CheckedEstimator
 from rlrun.algos.estimators import ScaledRewards
 from rlrun.algos.objectives import Minibatch, Objective
+from rlrun.algos.own_results import checking_actions
 from rlrun.algos.policy_gradient import Passes, PolicyGradient
 from rlrun.config.objects import Ready
 from rlrun.config.parts import Part, instantiated
@@ -30,6 +31,8 @@ def from_part(algo: AlgoConfig, setup: Setup, task: Task, backend: str) -> Algor
     algorithm: Algorithm = Part(reference, kwargs, "algo.id").build(setup)
     if not hasattr(algorithm, "actor"):
         raise UsageError(f"algo.id={reference} must call super().__init__(setup) in its __init__.")
+    if type(algorithm).act is not Algorithm.act:
+        algorithm.act = checking_actions(algorithm.act, setup.spec.who)  # type: ignore[method-assign]
     return algorithm
 
 
@@ -37,6 +40,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     if algo.estimator:
         settings = {"gamma": algo.gamma, "gae_lambda": algo.gae_lambda}
         own = _build(Part.read(algo.estimator, "algo.estimator"), settings, arguments=1)
+        _check_overrides(own, "estimate(self, rollout)", "algo.estimator")
         estimator: Any = CheckedEstimator(own, algo.learns_values, setup.spec.who)
     else:
         estimator = task.estimator(algo, setup.policy)
@@ -62,6 +66,7 @@ def build_objective(algo: PolicyGradientAlgo) -> Objective:
     objective = _build(part, settings, arguments=2)
     if not callable(objective):
         raise UsageError(f"algo.objective={part.id} needs a __call__(decision, batch). Subclass rlrun.Objective.")
+    _check_overrides(objective, "__call__(self, decision, batch)", "algo.objective")
     held = [objective, *vars(objective).values()]
     layers = [item.parameters() if isinstance(item, nn.Module) else [item] for item in held]
     if any(isinstance(p, nn.Parameter) and p.requires_grad for parameters in layers for p in parameters):
@@ -70,6 +75,21 @@ def build_objective(algo: PolicyGradientAlgo) -> Objective:
             "model, whose forward() can return their outputs as a third value, or freeze them."
         )
     return _FunctionObjective(objective, settings) if isinstance(objective, functools.partial) else objective
+
+
+def _check_overrides(part: Any, signature: str, key: str) -> None:
+    """A subclass that has misnamed its one method would train as the built-in part does, and say nothing."""
+    classes = type(part).__mro__
+    builtin = [kind for kind in classes if kind.__module__.startswith("rlrun.")]
+    known = {name for kind in builtin for name in vars(kind)} - {"__init__", "metrics"}
+    own = [name for kind in classes if kind not in builtin for name, f in vars(kind).items() if inspect.isfunction(f)]
+    unused = [name for name in own if name == "__call__" or not name.startswith("_")]
+    unused = [name for name in unused if name not in ("metrics", "state_dict", "load_state_dict")]
+    if builtin and unused and known.isdisjoint(own):
+        raise UsageError(
+            f"{key}: rlrun would never call {type(part).__name__}.{unused[0]}(), and so train as the built-in "
+            f"{builtin[0].__name__} does. Define {signature}."
+        )
 
 
 class _FunctionObjective(Objective):

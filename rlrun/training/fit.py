@@ -38,7 +38,8 @@ def fit(
     callbacks = [evaluate, rows, *own, keep, stopper, _StayOnDevice()]
     for callback in users.callbacks:
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
-            callback.dirpath = str(folder / "checkpoints")  # and not a place that depends on the first logger
+            # Apart from rlrun's own last.ckpt and best.ckpt, and whatever the first logger is.
+            callback.dirpath = str(folder / "checkpoints" / "lightning")
     with _quiet_lightning(), contextlib.suppress(SIGTERMException):
         # Each rank is a single-device Trainer; Updater averages the gradients over ranks.
         trainer = lightning.Trainer(

@@ -1,4 +1,7 @@
+import collections
+import csv
 import json
+import weakref
 
 import lightning
 import pytest
@@ -64,7 +67,7 @@ def test_lightnings_own_callbacks_act_on_evaluations(train):
     saving = "{id:ModelCheckpoint,kwargs:{monitor:eval/return,mode:max,filename:mine}}"
     run = train(*SMALL, f"trainer.callbacks=[{saving},{stopping}]", "eval.episodes=1", "eval.every=64")
     assert (run.status, run.record["steps"]) == ("finished", 3 * 64)
-    assert (run.dir / "checkpoints" / "mine.ckpt").exists()
+    assert (run.dir / "checkpoints" / "lightning" / "mine.ckpt").exists()
 
 
 def test_a_callbacks_error_and_a_hook_that_never_fires_are_named(train):
@@ -73,3 +76,58 @@ def test_a_callbacks_error_and_a_hook_that_never_fires_are_named(train):
     assert run.exit_code == 3 and "Gradients.on_after_backward" in json.dumps(run.record["warnings"])
     with pytest.raises(rlrun.UsageError, match=r"Subclass lightning\.Callback"):
         train(*SMALL, "trainer.callbacks=[collections:Counter]")
+
+
+class Tally(lightning.Callback):
+    def setup(self, *_, **__):
+        self.seen = collections.Counter()
+
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        self.seen[frozenset("a")] += 1
+        pl_module.log("mine/seen", self.seen.total())
+
+    def state_dict(self):
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state):
+        self.seen = state["seen"]
+
+
+class Released(lightning.Callback):
+    def on_train_start(self, trainer, pl_module):
+        self.frames = lambda: None
+        step = pl_module.envs.step
+
+        def checked(*arguments):
+            assert self.frames() is None
+            return step(*arguments)
+
+        pl_module.envs.step = checked
+
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        frames = pl_module.latest.rollouts["policy"].obs["obs"]
+        self.frames = weakref.ref(frames if frames.base is None else frames.base)
+
+
+def test_state_returns_to_its_class_after_setup_and_as_it_was(train, cli):
+    saving = "{id:ModelCheckpoint,kwargs:{monitor:step,mode:max,save_top_k:2,save_last:true}}"
+    evaluated = ["eval.episodes=1", "eval.every=64", "trainer.log_every=32"]
+    run = train(*SMALL, *evaluated, "total_steps=128", f"trainer.callbacks=[{HERE}:Tally,{saving}]")
+    assert cli("resume", run.dir, "total_steps=256", f"trainer.callbacks=[{saving},{HERE}:Tally]").returncode == 0
+    assert json.loads((run.dir / "metrics.jsonl").read_text().splitlines()[-1])["mine/seen"] == 7
+    kept = {path.stem.rpartition("=")[2] for path in (run.dir / "checkpoints" / "lightning").iterdir()}
+    assert kept == {"192", "256", "last"}
+
+
+def test_the_rate_monitor_logs_at_the_env_steps_of_the_rows(train):
+    logger = ["logger=custom", "logger.id=lightning.pytorch.loggers:CSVLogger", "trainer.log_every=96"]
+    run = train(*SMALL, *logger, "optim.schedule=linear", "eval.every=null", "trainer.callbacks=[LearningRateMonitor]")
+    rows = list(csv.DictReader(next(run.dir.rglob("metrics.csv")).read_text().splitlines()))
+    name = next(key for key in rows[0] if key.startswith("lr-"))
+    logged = {int(row["step"]): float(row[name]) for row in rows if row[name] and row["step"] != "0"}
+    assert logged == pytest.approx({row["step"]: row["train/lr"] for row in run.history[:-1]})
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_the_rollout_before_is_gone_while_the_next_is_collected(train, backend):
+    assert train(*SMALL, f"trainer.backend={backend}", f"trainer.callbacks=[{HERE}:Released]").status == "finished"
