@@ -37,6 +37,10 @@ class KernelBackend:
         self._batch: Batch | None = None
         self._columns: tuple[np.ndarray, ...] = ()
 
+    def refresh(self) -> None:
+        self._batch = None  # so that it is freed before the next rollout
+        self._columns = ()
+
     def _offset(self, parameter: Tensor) -> int:
         return (parameter.data_ptr() - self.flat.weights.data_ptr()) // parameter.element_size()
 
@@ -93,12 +97,9 @@ class HeadBackend(KernelBackend):
         self._act, self._gradients = passes.compiled(passes.head_act), passes.compiled(passes.head_gradients)
         self._shared = self._head, self._weights, np.zeros(heads.scratch_size(self._layout), np.float32)
 
-    def refresh(self) -> None:
-        """Nothing is kept between calls."""
-
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         with torch.no_grad():
-            # EnvGroup, since a user's model may change its input in place, or return a tensor that it keeps.
+            # Copies, since a user's model may change its input in place, or return a tensor that it keeps.
             outputs, values, _ = self._network({name: torch.from_numpy(array.copy()) for name, array in obs.items()})
         rows = len(next(iter(obs.values())))
         choosing = self._choosing(rows, mask, noise)

@@ -71,6 +71,8 @@ class MlpBackend(KernelBackend):
                 center[:], scale[:], bound[:] = 0, 1 / 255 if leaf.is_bytes else 1, math.inf
 
     def refresh(self) -> None:
+        super().refresh()
+        self._batch_inputs = np.empty((0, self._features), np.float32)
         self._new_weights = True
         if self.policy.normalizers:
             self._scale()
