@@ -20,7 +20,7 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.lock import check_ours
 from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 
-_ARRAY, _DEQUE, _FROZEN = "__ndarray__", "__deque__", "__frozenset__"
+_ARRAY, _DEQUE, _FROZEN, _NO_BYTES = "__ndarray__", "__deque__", "__frozenset__", "__no_bytes__"
 _STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, Set, torch.dtype, torch.device)
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
@@ -128,7 +128,7 @@ def _plain(value: Any) -> Any:
             for item in value
         ]
         return tuple(items) if isinstance(value, tuple) else items
-    return value
+    return _NO_BYTES if isinstance(value, bytes) and not value else value  # torch's safe loader refuses b""
 
 
 def _storable(key: Any, value: Any) -> bool:
@@ -149,6 +149,8 @@ def _is_key(key: Any) -> bool:
 
 
 def _restored(value: Any) -> Any:
+    if isinstance(value, str) and value == _NO_BYTES:
+        return b""
     if isinstance(value, dict) and _FROZEN in value:
         return frozenset(value[_FROZEN])
     if isinstance(value, dict) and _DEQUE in value:

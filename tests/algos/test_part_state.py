@@ -32,6 +32,7 @@ def test_tables_keyed_by_numpys_numbers_and_sets_come_back(tmp_path):
         part.counts[tuple(state)] += 2
         part.seen.add(tuple(state))
         part.goals = frozenset(state)
+        part.table["key"] = b""
 
     def build():
         return SimpleNamespace(table={}, counts=collections.Counter(), seen=set(), goals=None)

@@ -130,4 +130,5 @@ def test_the_rate_monitor_logs_at_the_env_steps_of_the_rows(train):
 
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 def test_the_rollout_before_is_gone_while_the_next_is_collected(train, backend):
-    assert train(*SMALL, f"trainer.backend={backend}", f"trainer.callbacks=[{HERE}:Released]").status == "finished"
+    run = train(*SMALL, f"trainer.backend={backend}", f"trainer.callbacks=[{HERE}:Released]")
+    assert run.status == "finished" and rlrun.load_policy(run.dir)

@@ -68,7 +68,7 @@ class UserCallbacks(lightning.Callback):
     def __init__(self, callbacks: Sequence[lightning.Callback], rows: MetricRows) -> None:
         self.callbacks, self.rows, self.module = callbacks, rows, rows.module
         self._metrics: dict[str, float] = {}
-        self._stored: list[tuple[str, bytes]] | None = None  # the callbacks' states, until they are set up
+        self._stored: list[tuple[str, bytes | None]] | None = None  # until the callbacks are set up
 
     def setup(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
         for callback in () if trainer.loggers else self.callbacks:
@@ -152,7 +152,7 @@ class UserCallbacks(lightning.Callback):
         self._stored = state_dict["states"] or None
 
 
-def _state_of(callback: lightning.Callback) -> tuple[str, bytes]:
+def _state_of(callback: lightning.Callback) -> tuple[str, bytes | None]:
     """Pickled, as Lightning would, so that every type comes back as it was."""
     name, state = type(callback).__name__, callback.state_dict()
-    return name, packed(state, f"{name}.state_dict()") if state else b""
+    return name, packed(state, f"{name}.state_dict()") if state else None
