@@ -8,12 +8,13 @@ from rlrun.diagnosis.evidence.critic import critic
 from rlrun.diagnosis.evidence.curve import curve
 from rlrun.diagnosis.evidence.discount import discount
 from rlrun.diagnosis.evidence.entropy import entropy
+from rlrun.diagnosis.evidence.episodes import episodes
 from rlrun.diagnosis.evidence.experiments import experiments
 from rlrun.diagnosis.evidence.rewards import rewards
 from rlrun.diagnosis.evidence.updates import updates
 from rlrun.diagnosis.evidence.warned import warned
 
-OF_THE_RUN = (warned, curve)
+OF_THE_RUN = (warned, curve, episodes)
 OF_EACH_POLICY = (experiments, critic, entropy, updates, rewards, bounds, discount)
 
 
