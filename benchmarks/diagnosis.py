@@ -1,18 +1,22 @@
 """How many planted silent faults get their cause named, and whether sound envs get a false warning.
 
-    python benchmarks/diagnosis.py faults [WORD...]
-    python benchmarks/diagnosis.py sound [WORD...]
+    python benchmarks/diagnosis.py faults [--cpu-time] [WORD...]
+    python benchmarks/diagnosis.py sound [--cpu-time] [WORD...]
 
 Needs the box2d, mujoco and mpe extras, minigrid and highway-env. Words pick the cases whose names hold them.
+On a busy machine, --cpu-time gives the experiments the seconds that they would have on an idle one.
 """
 
+import argparse
 import contextlib
 import io
-import sys
+import json
 import tempfile
+import time
 from pathlib import Path
 
 import rlrun
+from rlrun.cli.main import main
 from rlrun.diagnosis.evidence.case import Case
 from rlrun.diagnosis.evidence.ranking import ranked
 from rlrun.runs.folder import RunFolder
@@ -106,15 +110,24 @@ def diagnosed(overrides):
     return [warning["code"] for warning in run.record["warnings"]], evidence, run.record
 
 
+def checked(overrides):
+    """The codes of the warnings of `rlrun check`."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        main(["check", "--json", *COMMON, *overrides])
+    return [warning["code"] for warning in json.loads(printed.getvalue())["warnings"]]
+
+
 def faults(names):
-    """A cause is named if a warning gives it, or if it is first among the evidence."""
+    """A cause is named if a warning gives it, or if it is first among the evidence. What a check names is not trained."""
     named = 0
     for name in names:
         overrides, causes = FAULTS[name]
-        warnings, evidence, record = diagnosed(overrides)
+        warnings, evidence, stage = checked(overrides), [], "check"
+        if not set(causes.split()) & set(warnings):
+            (warnings, evidence, _), stage = diagnosed(overrides), "training"
         hit = bool(set(causes.split()) & {*warnings, *evidence[:1]})
         named += hit
-        print(f"{'named' if hit else 'MISSED':<7}{name}: {record['status']}, {warnings}, {evidence[:4]}", flush=True)
+        print(f"{'named' if hit else 'MISSED':<7}{name}: {stage}, {warnings}, {evidence[:4]}", flush=True)
     print(f"{named} of {len(names)} named")
 
 
@@ -133,6 +146,12 @@ def sound(names):
 
 
 if __name__ == "__main__":
-    which, *words = sys.argv[1:]
-    cases, measure = {"faults": (FAULTS, faults), "sound": (SOUND, sound)}[which]
-    measure([name for name in cases if not words or any(word in name for word in words)])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("which", choices=("faults", "sound"))
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--cpu-time", action="store_true")
+    args = parser.parse_intermixed_args()
+    if args.cpu_time:
+        time.monotonic = time.process_time
+    cases, measure = {"faults": (FAULTS, faults), "sound": (SOUND, sound)}[args.which]
+    measure([name for name in cases if not args.words or any(word in name for word in args.words)])

@@ -12,30 +12,35 @@ from rlrun.guards.records import Record
 
 CODES = ("not_learning", "eval_gap")
 # A shorter run is a trial of the setup, and nobody expects it to have learnt.
-LEAST_STEPS = 4_000
+LEAST_STEPS = 5_000
+# Each side plays no more steps than the run took.
 MOST_EPISODES, MOST_STEPS, TRIAL_STEPS = 160, 60_000, 1_000
 MOST_AGENTS = 8
 # An agent is singled out only if its gain is surely below this share of another agent's.
 LAGGING = 0.25
 
 
+def is_trial(case: Case) -> bool:
+    return bool(min(case.steps, case.setting("total_steps", case.steps)) < LEAST_STEPS)
+
+
 def judge(matches: Matches, case: Case, agents: Sequence[str]) -> dict[str, Any]:
     """Plays what the verdict needs. Returns its figures, as run.json holds them under `diagnosis`."""
-    trial = case.steps < LEAST_STEPS
-    matches.run([RANDOM], case.evaluation["episodes"], TRIAL_STEPS if trial else MOST_STEPS // 4)
+    trial, steps = is_trial(case), min(case.steps, MOST_STEPS)
+    matches.run([RANDOM], case.evaluation["episodes"], TRIAL_STEPS if trial else steps // 2)
     random = matches.figures(RANDOM)
     if trial or not random:
         return {"random": random}
     better = _clearly_better(case.evaluation, random)
     if not better or may_have_gap(case, random):
         sides = [EVALUATED, SAMPLED] if case.setting("eval.deterministic", True) else [SAMPLED]
-        matches.run([*sides, RANDOM], MOST_EPISODES, MOST_STEPS, lambda: _decided(matches, sides))
+        matches.run([*sides, RANDOM], MOST_EPISODES, steps, lambda: _decided(matches, sides))
         gains = [matches.gain(side, RANDOM) for side in sides]
         better = better or any(gain.exceeds(REAL) for gain in gains)
         at_chance = not better and all(gain.absent for gain in gains)
     else:
         at_chance = False
-    by_agent = _agents(matches, agents[:: -(-len(agents) // MOST_AGENTS)]) if len(agents) > 1 else {}
+    by_agent = _agents(matches, agents[:: -(-len(agents) // MOST_AGENTS)], steps) if len(agents) > 1 else {}
     # Opponents' returns cancel in the mean, so there each must be tried against the others as they were trained.
     at_chance = at_chance and all(gain.absent for gain in by_agent.values())
     best = max((gain.size for gain in by_agent.values() if gain.exceeds(REAL)), default=0.0)
@@ -68,7 +73,7 @@ def _decided(matches: Matches, sides: Sequence[Side]) -> bool:
     return flat or any(gain.exceeds(CLEAR) for gain in gains)
 
 
-def _agents(matches: Matches, agents: Sequence[str]) -> dict[str, Gain]:
+def _agents(matches: Matches, agents: Sequence[str], steps: int) -> dict[str, Gain]:
     """Each agent's own return, against that of random play in its place alone."""
 
     def gains() -> dict[str, Gain]:
@@ -78,7 +83,7 @@ def _agents(matches: Matches, agents: Sequence[str]) -> dict[str, Gain]:
         return all(gain.episodes >= 10 and gain.exceeds(CLEAR) for gain in gains().values())
 
     sides = [SAMPLED, *(Side(sampled=True, agent=agent) for agent in agents)]
-    matches.run(sides, MOST_EPISODES, MOST_STEPS // len(sides), decided)
+    matches.run(sides, MOST_EPISODES, min(steps, 3 * steps // len(sides)), decided)
     return gains()
 
 

@@ -13,7 +13,7 @@ from rlrun.diagnosis.evidence.ranking import ranked
 from rlrun.diagnosis.matches import Matches
 from rlrun.diagnosis.model.empty_rows import empty_rows
 from rlrun.diagnosis.model.raw_outputs import spread_rows
-from rlrun.diagnosis.verdict import CODES, LEAST_STEPS, judge, verdict_records
+from rlrun.diagnosis.verdict import CODES, is_trial, judge, verdict_records
 from rlrun.runs.metrics import read_metrics
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.module import RLModule
@@ -65,7 +65,7 @@ def _beside_random(task: Task, found: Mapping[str, Any]) -> list[str]:
 def _advice(case: Case) -> list[str]:
     """The weightiest evidence that no warning has given."""
     codes = {warning["code"] for warning in case.record["warnings"]}
-    if case.steps < LEAST_STEPS or "not_learning" in codes:
+    if is_trial(case) or "not_learning" in codes:
         return []
     news = [item for item in ranked(case) if item.code not in codes and item.weight >= WORTH_A_LINE]
     return [f"  hint   {item.message} {item.hint}" for item in news[:1]]
