@@ -118,7 +118,7 @@ def checked(overrides):
 
 
 def faults(names):
-    """A cause is named if a warning gives it, or if it is first among the evidence. What a check names is not trained."""
+    """A cause is named if a warning gives it, or if it is first among the evidence. Training follows only a miss."""
     named = 0
     for name in names:
         overrides, causes = FAULTS[name]

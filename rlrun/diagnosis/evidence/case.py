@@ -12,6 +12,7 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.metrics import read_metrics
 
 LATE_SHARE, LATE_EPISODES = 0.1, 20
+DECIDED = 0.1  # nats of entropy
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,15 @@ class Case:
     @property
     def struggling(self) -> bool:
         """Signs that good runs show too count only for one that has not clearly gained."""
-        if "better" in self.diagnosis:
-            return self.failed or not self.diagnosis["better"]
+        if self.failed or self.diagnosis.get("better") is False:
+            return True
         returns = self.series("train/return")[1]
         part = max(len(returns) // 5, 2)
         error = noise(returns) * math.sqrt(2 / part)
-        return len(returns) < 6 or bool(returns[-part:].mean() - returns[:part].mean() <= 3 * error)
+        rose = len(returns) >= 6 and returns[-part:].mean() - min(returns[0], returns[:part].mean()) > 4 * error
+        # Doing nothing beats random play in many envs, so a policy must also have moved from where it began.
+        decided = self.late("loss/entropy", 0.1) < self.first("loss/entropy") - DECIDED
+        return not (rose or (self.diagnosis.get("better") and (decided or len(returns) < 6)))
 
     def policies(self) -> list["Case"]:
         names = {key.removeprefix("train/updates/") for row in self.rows[-1:] for key in row if "train/updates/" in key}
