@@ -19,6 +19,7 @@ _SEAMS = {
     "rlrun.algos.estimators": ("Estimator", "Gae", "discounted_sums"),
     "rlrun.algos.objectives": ("Minibatch", "Objective"),
     "rlrun.algos.policy_gradient": ("Passes", "PolicyGradient"),
+    "rlrun.algos.replay": ("ReplayBuffer", "Transitions"),
     "rlrun.collect.rollout": ("Rollout", "Targets"),
     "rlrun.models.policy": ("Decision",),
 }

@@ -11,6 +11,7 @@ from torch import nn
 
 from rlrun.algos.estimators import Gae
 from rlrun.algos.ranks import Ranks
+from rlrun.algos.storage import Files, Reservations
 from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted, Actor, TorchActor
 from rlrun.collect.rollout import Rollout
@@ -36,6 +37,12 @@ class Models(Protocol):
     def policy(self, spec: PolicySpec, critic: bool | None = None) -> Policy:
         """Unless `critic` says otherwise, it has one where the algorithm's keys call for one."""
 
+    def squashed_policy(self, spec: PolicySpec) -> Policy:
+        """For bounded Box actions: the tanh of a Gaussian whose deviation depends on the state. It has no critic."""
+
+    def q_network(self, policy: Policy) -> nn.Module:
+        """A new network that maps observations and Box actions [B, width] to values [B]."""
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -49,6 +56,9 @@ class Setup:
     progress: Progress
     ranks: Ranks
     warn: Warn
+    guarded: bool  # guards.enabled
+    reserve: Reservations  # reserve(what, bytes) states a need for memory, or refuses the run
+    files: Files
     make_updater: Callable[[nn.Module, str, float | None], Updater] = field(repr=False)
     updaters: list[Updater] = field(default_factory=list)
 

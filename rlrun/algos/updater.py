@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlrun.algos.ranks import Ranks
+from rlrun.algos.target import Target
 from rlrun.algos.terms import Losses, as_numbers, term_with_bad_gradient, with_total
 from rlrun.guards.exceptions import raised
 from rlrun.guards.records import Fault, Record
@@ -21,9 +22,12 @@ BACKWARD_HINT = "Avoid changing a layer's output in place; if memory ran out, lo
 class Updater:
     """What `Setup.optimizer` returns. `minimize` is one update; `accept` and `step` are its two halves."""
 
-    def __init__(self, name: str, stepper: Stepper, guard: UpdateGuard | None, policy: Policy, ranks: Ranks) -> None:
+    def __init__(
+        self, name: str, module: nn.Module, stepper: Stepper, guard: UpdateGuard | None, policy: Policy, ranks: Ranks
+    ) -> None:
         self.name, self.stepper, self.guard = name, stepper, guard
-        self.policy, self.ranks = policy, ranks
+        self.module, self.policy, self.ranks = module, policy, ranks
+        self.targets: list[Target] = []
         self.parameters = list(stepper.flat.named.values())
         self.updates = 0
         self._begun = False  # the guard holds the weights from before this iteration's updates
@@ -47,6 +51,25 @@ class Updater:
             del losses[TOTAL]  # of several updaters it would mean nothing
             self.step(lambda: loss.item())
         return bool(losses)
+
+    def gradients(self) -> Any:
+        """The flat gradient, zeroed, for code that works it out itself and then calls `apply`."""
+        gradients = self.stepper.gradients
+        gradients[:] = 0
+        return gradients
+
+    def apply(self, term: str, loss: float) -> bool:
+        """As `minimize`, for a loss whose gradient is in place."""
+        losses = self.accept({term: loss, TOTAL: loss}, dict, dict)
+        if losses:
+            del losses[TOTAL]
+            self.step(lambda: loss)
+        return bool(losses)
+
+    def target(self) -> Target:
+        """A frozen copy of the module that this optimizer trains, which moves only when told to `follow` it."""
+        self.targets.append(Target(self.module, self.stepper.flat))
+        return self.targets[-1]
 
     def accept(
         self, losses: Losses, terms: Callable[[], Mapping[str, Tensor]], evidence: Callable[[], dict[str, Any]]
@@ -106,3 +129,5 @@ class Updater:
         """Put back the weights from before this iteration."""
         if self.guard and self._begun:
             self.guard.restore()
+            for target in self.targets:  # they may have followed ruined weights
+                target.follow()

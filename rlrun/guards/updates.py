@@ -11,7 +11,7 @@ from rlrun.optim.parameters import FlatParameters, quick_view
 # An iteration that moves the average weight by this much, and by this many times its size, has destroyed it.
 EXPLODED = 100.0
 TOTAL = "total"  # the name under which the loss itself stands among its terms
-MODEL_TERMS = ("value", "policy", "entropy")  # those that only the model's outputs can spoil
+MODEL_TERMS = ("value", "q", "policy", "entropy")  # those that only the model's outputs can spoil
 
 
 def first_bad_term(terms: Mapping[str, float]) -> str | None:

@@ -4,6 +4,8 @@ A stack is an array of LAYER records, which hold sizes and offsets: `weight` and
 parameters and gradients, and the others into one scratch buffer.
 """
 
+from typing import Any
+
 import numpy as np
 
 from rlrun.kernels.compiler import kernel
@@ -108,15 +110,22 @@ def backward(stack: np.ndarray, parameters: Pointer, gradients: Pointer, scratch
         for row in range(rows):
             for o in range(fan_out):
                 bias_gradient[o] += deltas[row * fan_out + o]
-        if depth == 0:
-            break
-        below = at(scratch, stack[depth - 1].deltas)
+        if depth > 0:
+            below = stack[depth - 1]
+            pass_down(layer, below.activation, parameters, scratch, at(scratch, below.deltas), rows)
+
+
+@kernel
+def pass_down(layer: Any, activation: int, parameters: Pointer, scratch: Pointer, below: Pointer, rows: int) -> None:
+    """Set `below` to the gradient before the `activation` that gave the layer's inputs."""
+    fan_in, fan_out = layer.fan_in, layer.fan_out
+    inputs, deltas = at(scratch, layer.inputs), at(scratch, layer.deltas)
+    for i in range(rows * fan_in):
+        below[i] = _ZERO
+    matmul(below, below, fan_in, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out)
+    if activation == TANH:
         for i in range(rows * fan_in):
-            below[i] = _ZERO
-        matmul(below, below, fan_in, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out)
-        if stack[depth - 1].activation == TANH:
-            for i in range(rows * fan_in):
-                below[i] *= _ONE - inputs[i] * inputs[i]
-        else:
-            for i in range(rows * fan_in):
-                below[i] = _ZERO if inputs[i] <= _ZERO else below[i]
+            below[i] *= _ONE - inputs[i] * inputs[i]
+    elif activation == RELU:
+        for i in range(rows * fan_in):
+            below[i] = _ZERO if inputs[i] <= _ZERO else below[i]

@@ -26,6 +26,19 @@ NETWORK = {
     "rlrun.models.policy:FlatPolicy.prepare": "81bdcb637dee",
     "rlrun.models.policy:FlatPolicy.outputs": "e39d08d04901",
 }
+# Only the compiled SAC and DQN repeat these.
+OFF_POLICY = {
+    "rlrun.algos.sac:Sac": "e6f950977664",
+    "rlrun.algos.sac:Twins": "eb779f86e427",
+    "rlrun.algos.dqn:Dqn.loss": "88bc834db01e",
+    "rlrun.algos.dqn:Dqn.descend": "359c6def3f20",
+    "rlrun.algos.dqn:q_values": "005e01a1973d",
+    "rlrun.models.squashed:SquashedGaussian": "8dacedcedadb",
+    "rlrun.models.squashed:SquashedHead": "1bfa69cc47b4",
+    "rlrun.models.squashed:SquashedPolicy": "3f4660955699",
+    "rlrun.models.q_network:QLayers": "7f40e9a79206",
+    "rlrun.models.q_network:QNetwork": "6aa4e0abad46",
+}
 
 
 def changed(mirrored: dict[str, str]) -> list[str]:
@@ -49,5 +62,5 @@ def _source(code: CodeType) -> str:
 
 
 if __name__ == "__main__":
-    for name in changed(HEAD | NETWORK):
+    for name in changed(HEAD | NETWORK | OFF_POLICY):
         print(f'    "{name}": "{digest(pkgutil.resolve_name(name))}",')

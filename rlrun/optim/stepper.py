@@ -29,7 +29,7 @@ class Stepper:
         self.foreign = not type(optimizer).__module__.startswith(("torch.optim.", "rlrun."))
         self.overflows = 0
         self._direct = can_step_directly(optimizer, flat)
-        self._gradients = quick_view(flat.gradients)
+        self.gradients = quick_view(flat.gradients)
 
     def groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self.optimizers for group in getattr(optimizer, "param_groups", ())]
@@ -42,7 +42,7 @@ class Stepper:
 
     def clip(self) -> float:
         """Scale the gradients down to the limit. Returns their norm before, not finite if they are unusable."""
-        gradients = self._gradients
+        gradients = self.gradients
         norm = math.sqrt(gradients.dot(gradients))
         if self.max_grad_norm is None:
             return norm

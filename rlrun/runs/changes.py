@@ -27,6 +27,8 @@ CHANGEABLE = (
     "algo.rollout_steps algo.max_episode_steps algo.minibatch_size algo.epochs algo.gamma algo.gae_lambda",
     "algo.clip_range algo.target_kl algo.entropy_coef algo.value_coef algo.normalize_advantages",
     "per_policy.*.optim.lr per_policy.*.algo.entropy_coef",
+    "algo.learning_starts algo.updates_per_step algo.tau algo.target_entropy algo.n_steps algo.target_every",
+    "algo.epsilon_start algo.epsilon_end algo.epsilon_steps",
     "algo.mixture algo.kl_coef env.vectorization env.timeout env.show_output",
 )
 

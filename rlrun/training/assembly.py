@@ -7,12 +7,14 @@ from torch import nn
 
 from rlrun.algos.algorithm import Progress, Setup
 from rlrun.algos.learner import Learner
+from rlrun.algos.storage import Reservations
 from rlrun.algos.updater import Updater
 from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
 from rlrun.guards.records import Record
 from rlrun.guards.updates import UpdateGuard
 from rlrun.optim.schedules import Schedule
+from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, generator, own_globals
 from rlrun.training.hardware import Hardware
 from rlrun.training.module import RLModule
@@ -21,10 +23,13 @@ from rlrun.training.policies import ConfiguredModels, build_policy
 from rlrun.training.tasks.task import Task
 
 
-def assemble(task: Task, hardware: Hardware) -> RLModule:
+def assemble(task: Task, hardware: Hardware, files: SideFiles) -> RLModule:
+    reserve = Reservations(task.ranks.size)
     progress = Progress(task.config.total_steps)
     configs = policy_configs(task.config, {name: spec.agents for name, spec in task.specs.items()})
-    learners = {name: _learner(task, config, name, hardware, progress) for name, config in configs.items()}
+    learners = {
+        name: _learner(task, config, name, hardware, progress, reserve, files) for name, config in configs.items()
+    }
     steppers = [(updater.name, updater.stepper) for learner in learners.values() for updater in learner.updaters]
     for config in configs.values():
         check_parts(config.optim, steppers)
@@ -32,7 +37,15 @@ def assemble(task: Task, hardware: Hardware) -> RLModule:
     return RLModule(task, learners, collector, progress, task.ranks)
 
 
-def _learner(task: Task, config: Config, name: str, hardware: Hardware, progress: Progress) -> Learner:
+def _learner(
+    task: Task,
+    config: Config,
+    name: str,
+    hardware: Hardware,
+    progress: Progress,
+    reserve: Reservations,
+    files: SideFiles,
+) -> Learner:
     optim, ranks, spec = config.optim, task.ranks, task.specs[name]
     device = hardware.device(ranks.rank)
     policy = build_policy(config, name, spec).to(device)
@@ -42,7 +55,7 @@ def _learner(task: Task, config: Config, name: str, hardware: Hardware, progress
         stepper = build_stepper(optim if lr is None else dataclasses.replace(optim, lr=lr), module, label)
         guards = config.guards
         guard = UpdateGuard(stepper.flat, guards.max_skipped_updates, spec.who, task.warn) if guards.enabled else None
-        return Updater(label, stepper, guard, policy, ranks)
+        return Updater(label, module, stepper, guard, policy, ranks)
 
     setup = Setup(
         policy=policy,
@@ -53,6 +66,9 @@ def _learner(task: Task, config: Config, name: str, hardware: Hardware, progress
         progress=progress,
         ranks=ranks,
         warn=task.warn,
+        guarded=config.guards.enabled,
+        reserve=reserve,
+        files=files,
         make_updater=make_updater,
     )
     # Any further networks start equal on all ranks, as the policy does.

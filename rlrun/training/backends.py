@@ -10,12 +10,14 @@ from rlrun.algos.objectives import Objective
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
+from rlrun.config.sections.off_policy import OffPolicyAlgo
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels import mirrored
 from rlrun.kernels.support import missing_support
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
+from rlrun.models.squashed import SquashedPolicy
 from rlrun.optim.parameters import FlatParameters
 
 KERNEL_ACTIONS = ("categorical", "binary", "gaussian")
@@ -39,9 +41,14 @@ def choose_backend(config: Config, device: torch.device) -> str:
 
 
 def _obstacle(config: Config, device: torch.device) -> str | None:
-    if not isinstance(config.algo, PolicyGradientAlgo):
+    mirrors = mirrored.HEAD
+    if isinstance(config.algo, OffPolicyAlgo):
+        if config.model.kind != "mlp":
+            return f"algo={config.algo.name} with model={config.model.name}, only with model=mlp"
+        mirrors = mirrored.HEAD | mirrored.NETWORK | mirrored.OFF_POLICY
+    elif not isinstance(config.algo, PolicyGradientAlgo):
         return f"algo={config.algo.name}"
-    if config.algo.objective:
+    elif config.algo.objective:
         return "algo.objective"
     if config.model.kind not in ("mlp", "custom"):
         return f"model={config.model.name}, only model=mlp and model=custom"
@@ -53,7 +60,7 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
         return "trainer.precision=bf16-mixed"
     if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):  # as set to debug an env that uses numba
         return "runs with NUMBA_DISABLE_JIT set"
-    return next((f"your change to {name}" for name in mirrored.changed(mirrored.HEAD)), None)
+    return next((f"your change to {name}" for name in mirrored.changed(mirrors)), None)
 
 
 def backend_for(config: Config, chosen: str, specs: Iterable[PolicySpec]) -> str:
@@ -80,4 +87,9 @@ def make_actor(name: str, policy: Policy) -> Actor:
     """For evaluating a stored run with the arithmetic that it was trained with."""
     if name == "torch" or mirrored.changed(mirrored.HEAD) or missing_support():
         return TorchActor(policy)
+    if isinstance(policy, SquashedPolicy):
+        from rlrun.kernels.off_policy import SquashedActor
+
+        edited = mirrored.changed(mirrored.NETWORK | mirrored.OFF_POLICY)
+        return TorchActor(policy) if edited else SquashedActor(policy, FlatParameters(policy))
     return make_backend(name, policy, FlatParameters(policy), Objective())

@@ -11,6 +11,7 @@ from rlrun.algos.ranks import Ranks
 from rlrun.config.schema import Config
 from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault, Record
+from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import own_globals
 from rlrun.training.assembly import assemble
 from rlrun.training.callbacks.evaluate import check_evaluation
@@ -40,7 +41,7 @@ def check(config: Config) -> Findings:
     with contextlib.closing(task), own_globals(config.seed % 2**32), warnings.catch_warnings(action="ignore"):
         try:
             task.check_memory()
-            module = assemble(task, hardware)
+            module = assemble(task, hardware, SideFiles(Path()))  # which only a checkpoint would use
             for name, learner in module.learners.items():
                 spec = learner.policy.spec
                 observations = ", ".join(

@@ -12,6 +12,7 @@ import torch
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.ranks import Ranks
 from rlrun.config.job_settings import working_directory
+from rlrun.config.memory import size_text
 from rlrun.config.schema import Config
 from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault
@@ -19,6 +20,7 @@ from rlrun.runs import checkpoints
 from rlrun.runs.chosen import load_source
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import file_records
+from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly import assemble
 from rlrun.training.backends import MIXED, backend_for
@@ -52,6 +54,8 @@ class RankRunner:
         self.config, self.hardware, self.folder = config, hardware, folder
         self.reporter, self.ranks = reporter, ranks
         self.task = make_task(config, ranks, reporter.warn)
+        self.files = SideFiles(folder.checkpoints)
+        self._files_of_last: list[str] = []
         self.ready = False  # there is a state worth saving
 
     @contextlib.contextmanager
@@ -108,7 +112,9 @@ class RankRunner:
         leading = isinstance(self.reporter, RunReporter)
         self.task.check_memory()
         self._settle_backend(leading)
-        self.module = module = assemble(self.task, self.hardware)
+        self.module = module = assemble(self.task, self.hardware, self.files)
+        for need in next(iter(module.learners.values())).setup.reserve.needs:  # the policies share one list
+            self.reporter.say(f"{need.what} takes up to {size_text(need.size)} of memory.")
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
         self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)
         self.users = UserCallbacks(build_callbacks(self.config.trainer.callbacks), self.rows)
@@ -134,6 +140,7 @@ class RankRunner:
     def _restore(self, stored: Mapping[str, Any]) -> None:
         fresh = sum(self.ranks.gather(self.module.restore(stored)))
         local = stored["ranks"][self.ranks.rank]
+        self._files_of_last = stored.get("side_files", [])
         self.rows.load_state_dict(local["rows"])
         self.users.load_state_dict(local["callbacks"])
         self.evaluate.load_state_dict(local.get("evaluate", {}))
@@ -162,10 +169,13 @@ class RankRunner:
             "evaluate": self.evaluate.state_dict(),
         }
         checkpoint = self.module.full_checkpoint(own) | extra
+        files = [name for kept in self.ranks.gather(self.files.take_kept()) for name in kept]
         if isinstance(self.reporter, RunReporter):
             assert self.reporter.metrics
             self.reporter.metrics.sync()
-            checkpoints.save_last(self.folder, checkpoint)
+            checkpoints.save_last(self.folder, checkpoint | {"side_files": files})
+            self.files.prune({*files, *self._files_of_last})  # which is now previous.ckpt
+            self._files_of_last = files
             self.folder.update(
                 steps=self.module.steps, train_seconds=self.rows.stopwatch.seconds, best=self.evaluate.best
             )

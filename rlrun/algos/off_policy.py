@@ -1,0 +1,108 @@
+"""What SAC and DQN share: keep every transition, and pay for each env step with updates on old ones."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.replay import ReplayBuffer, Transitions
+from rlrun.collect.actor import Acted
+from rlrun.collect.rollout import Batch, Rollout
+from rlrun.envs.observations import Arrays
+from rlrun.guards.q_values import QWatcher, no_updates_record
+
+
+@dataclass(frozen=True)
+class Replaying:
+    """How experience is kept and reused. The fields are the keys of the same names under `algo`."""
+
+    buffer_size: int = 100_000
+    learning_starts: int = 1_000
+    minibatch_size: int = 256
+    updates_per_step: float = 1.0
+
+
+class OffPolicy(Algorithm):
+    """A subclass says how it explores and what one update is."""
+
+    transient: tuple[str, ...] = ("latest",)
+
+    def __init__(self, setup: Setup, replaying: Replaying) -> None:
+        super().__init__(setup)
+        self.replaying = replaying
+        self.buffer = ReplayBuffer(setup, replaying.buffer_size, "algo.buffer_size")
+        self.watcher = QWatcher(setup.gamma, setup.spec.who)
+        self.updates = 0
+        self.latest: Transitions | None = None  # the minibatch of the last update
+        self._owed = 0.0  # the share of an update that is left over
+        total = setup.progress.total_steps
+        if setup.guarded and (
+            record := no_updates_record(replaying.learning_starts, replaying.updates_per_step, total)
+        ):
+            setup.warn(record)
+
+    @abstractmethod
+    def explore(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> Acted:
+        """Actions for training. Before learning starts they should be uniform."""
+
+    @abstractmethod
+    def update(self) -> Mapping[str, float]:
+        """One update on a minibatch from `sample`. Returns metrics, among them `q`, the mean Q-value."""
+
+    @property
+    def warming_up(self) -> bool:
+        return self.setup.progress.steps < self.replaying.learning_starts
+
+    def sample(self, steps: int = 1) -> Transitions:
+        self.latest = self.buffer.sample(self.replaying.minibatch_size, steps)
+        return self.latest
+
+    def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        if noise is not None:
+            return self.explore(obs, mask, noise)
+        zeros = np.zeros(len(next(iter(obs.values()))), np.float32)  # only values are wanted, and none are used
+        return np.zeros((len(zeros), self.setup.spec.actions.width), np.float32), zeros, zeros
+
+    def learn(self, rollout: Rollout) -> dict[str, float]:
+        self.buffer.add(rollout)
+        self.watcher.see_rewards(rollout.flattened(rollout.rewards))
+        due = self._updates_due(rollout)
+        metrics: dict[str, float] = {}
+        for _ in range(due):
+            self.updates += 1
+            for name, value in self.update().items():
+                metrics[name] = metrics.get(name, 0.0) + value / due
+        # A skipped update is reported by its own guard, and would spoil the means of a whole row.
+        metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        if self.setup.guarded:
+            for record in self.watcher.review(metrics, self.updates, self.setup.progress.steps):
+                self.setup.warn(record)
+        return metrics | {"buffer_transitions": len(self.buffer)}
+
+    def _updates_due(self, rollout: Rollout) -> int:
+        """The same number on every rank."""
+        own = np.array([np.count_nonzero(rollout.valid.any(2)), not len(self.buffer)])
+        steps, empty = self.setup.ranks.total(own).tolist()
+        early = max(self.replaying.learning_starts - self.setup.progress.steps, 0)
+        self._owed += max(steps - early, 0) * self.replaying.updates_per_step
+        due = 0 if empty else int(self._owed + 1e-9)
+        self._owed -= due
+        return due
+
+    def evidence(self) -> dict[str, Any]:
+        """The last minibatch, with weights of 1, so that a replay passes forwards and backwards through the policy."""
+        if self.latest is None:
+            return {}
+
+        def array(value: Any) -> Any:
+            return value.cpu().numpy() if isinstance(value, torch.Tensor) else value
+
+        obs = {name: array(value) for name, value in self.latest.obs.items()}
+        ones = np.ones(len(self.latest.actions), np.float32)
+        batch = Batch(obs, array(self.latest.masks), array(self.latest.actions), 0 * ones, ones, None)
+        return self.policy.evidence(batch=batch.as_dict())

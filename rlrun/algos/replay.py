@@ -1,0 +1,224 @@
+"""A replay buffer that holds each observation once, and is saved a piece at a time."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from rlrun.algos.algorithm import Setup
+from rlrun.collect.rollout import Rollout
+from rlrun.envs.observations import Arrays, Leaf
+from rlrun.errors import UsageError
+from rlrun.guards.records import Fault, Record
+
+NONE = -1
+_REDRAWS = 16
+
+
+class Transitions(NamedTuple):
+    """A minibatch, as tensors or as arrays. The target of a value is `rewards + discounts * value(next_obs)`."""
+
+    obs: dict[str, Any]  # [n, ...] for each leaf, as the env gave them
+    masks: Any  # [n, choices], or None
+    actions: Any  # [n, width]
+    rewards: Any  # [n], the discounted sum over the steps spanned
+    discounts: Any  # [n], 0 after a termination but not after a time limit
+    next_obs: dict[str, Any]
+    next_masks: Any
+
+
+class ReplayBuffer:
+    """The latest `size` observations, and the transitions between them. An episode of n steps takes n + 1.
+
+    An entry is an observation, with the action and reward that led to it and the number of the entry before.
+    Entries are numbered as they come and never change, so a checkpoint writes only the new ones.
+    """
+
+    def __init__(self, setup: Setup, size: int, key: str = "the replay buffer's size") -> None:
+        """`key` is how messages name `size`."""
+        self.setup, self.size, self.key = setup, size, key
+        self.leaves = setup.spec.observations.leaves
+        layout = setup.spec.actions
+        kinds: dict[str, tuple[Any, tuple[int, ...]]] = {
+            **{name: (_own_dtype(leaf), leaf.shape) for name, leaf in self.leaves.items()},
+            "illegal": (bool, (layout.num_choices,)),
+            "action": (np.int64 if layout.kind in ("categorical", "binary") else np.float32, (layout.width,)),
+            "reward": (np.float32, ()),
+            "terminated": (bool, ()),
+            "before": (np.int64, ()),
+        }
+        entry = 9 + sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in kinds.values())
+        whose = f" of {setup.spec.who}" if setup.spec.who else ""
+        setup.reserve(f"The replay buffer{whose}, with {key}={size:,},", size * entry)
+        # Zeros take no memory until they are written.
+        self.columns = {name: np.zeros((size, *shape), dtype) for name, (dtype, shape) in kinds.items()}
+        self._after = np.zeros(size, np.int64)  # the number of the entry that follows, or NONE
+        self._usable = np.zeros(size, bool)  # it ends a transition whose first observation is still here
+        self.count = 0  # of all entries ever
+        self.masked = False
+        self._transitions = 0
+        self._open: np.ndarray | None = None  # each row's latest entry, while its episode lasts
+        self._pieces: list[tuple[str, int, int]] = []  # each file, with its first entry and the one past its last
+
+    def __len__(self) -> int:
+        """How many transitions can be drawn."""
+        return self._transitions
+
+    def add(self, rollout: Rollout) -> None:
+        steps, copies, slots = rollout.valid.shape
+        rows = copies * slots
+        span = self.size // (2 * rows)  # steps that cannot overwrite each other
+        if not span:
+            raise UsageError(f"{self.key}={self.size:,} cannot hold one step of {rows:,} copies and agents. Raise it.")
+        left, reached = dict(rollout.obs), rollout.next_obs()
+        next_masks = rollout.next_masks()
+        if rollout.masks is not None and next_masks is not None:
+            self.masked = True
+            left["illegal"], reached["illegal"] = ~rollout.masks, ~next_masks
+        reached |= {"action": rollout.actions, "reward": rollout.rewards, "terminated": rollout.terminated()}
+        for start in range(0, steps, span):
+            part = [
+                {name: array[start : start + span].reshape(-1, *array.shape[3:]) for name, array in arrays.items()}
+                for arrays in (left, reached, {"valid": rollout.valid, "ends": rollout.ends})
+            ]
+            self._add(part[0], part[1], part[2]["valid"], part[2]["ends"], rows)
+
+    def _add(self, left: Arrays, reached: Arrays, valid: np.ndarray, ends: np.ndarray, rows: int) -> None:
+        """All are [steps × rows, ...]."""
+        known = self._continued(left, rows)
+        going = valid & ~ends
+        begins = valid & ~np.concatenate([known != NONE, going[:-rows]])
+        # Each step has room for two entries: the observation that it left, if that is new, and the one reached.
+        numbers = (begins.astype(np.int64) + valid).cumsum() + (self.count - 1)
+        before = np.where(begins, numbers - 1, np.concatenate([known, numbers[:-rows]]))
+        first, self.count = self.count, int(numbers[-1]) + 1
+        self._evict(first)
+        if begins.any():
+            slots = (numbers[begins] - 1) % self.size
+            self._write(slots, left, begins)
+            self.columns["before"][slots] = NONE
+        everything = valid.all()
+        slots = (numbers if everything else numbers[valid]) % self.size
+        self._write(slots, reached | {"before": before}, None if everything else valid)
+        self._link(first)
+        if everything:
+            self._open = np.where(ends[-rows:], NONE, numbers[-rows:])
+        else:
+            latest, lasting = (np.where(steps, numbers, NONE).reshape(-1, rows).max(0) for steps in (valid, going))
+            # A row that had no turn keeps its entry.
+            self._open = np.where(latest == NONE, known, np.where(lasting == latest, latest, NONE))
+
+    def _continued(self, left: Arrays, rows: int) -> np.ndarray:
+        """For each row, the entry that holds its first observation already, or NONE."""
+        if self._open is None or len(self._open) != rows:
+            self._open = np.full(rows, NONE)
+        same = self._open >= max(self.count - self.size, 0)
+        # Compared, since a copy may have begun afresh in between, as after a fault.
+        for name in self.leaves:
+            stored = self.columns[name].take(self._open, 0, mode="wrap")
+            same &= (stored == left[name][:rows]).reshape(rows, -1).all(1)
+        return np.where(same, self._open, NONE)
+
+    def _write(self, slots: np.ndarray, arrays: Arrays, chosen: np.ndarray | None) -> None:
+        for name, array in arrays.items():
+            column, values = self.columns[name], array if chosen is None else array[chosen]
+            column[slots] = values
+            if column.dtype != values.dtype and name in self.leaves and (column[slots] != values).any():
+                value = values[column[slots] != values][0]
+                message = f"{name} held {value}, which the replay buffer cannot keep in its declared {column.dtype}."
+                hint = "Declare the dtype that the env returns in observation_space."
+                raise Fault(Record("obs_out_of_space", message, hint, "env", name, self.setup.spec.who))
+
+    def _evict(self, first: int) -> None:
+        """Forget the transitions that begin at the entries which those from `first` on replace."""
+        if self.count > self.size:
+            after = self._after.take(np.arange(max(first, self.size), self.count), mode="wrap")
+            after = after[after != NONE] % self.size
+            self._transitions -= len(after)
+            self._usable[after] = False
+
+    def _link(self, first: int) -> None:
+        """Make the entries from `first` on ready to be drawn."""
+        numbers = np.arange(first, self.count)
+        slots = numbers % self.size
+        before = self.columns["before"][slots]
+        usable = self._usable[slots] = before >= max(self.count - self.size, 0)
+        self._after[slots] = NONE
+        self._after[before[usable] % self.size] = numbers[usable]
+        self._transitions += int(np.count_nonzero(usable))
+
+    def sample(self, size: int, steps: int = 1) -> Transitions:
+        """Tensors on the policy's device. Each transition spans `steps`, or fewer where its episode has no more."""
+
+        def placed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: placed(array) for name, array in value.items()}
+            return None if value is None else torch.as_tensor(value, device=self.setup.device)
+
+        return Transitions(*map(placed, self.sample_arrays(size, steps)))
+
+    def sample_arrays(self, size: int, steps: int = 1) -> Transitions:
+        """As `sample`, in NumPy."""
+        columns, gamma = self.columns, self.setup.gamma
+        slots = last = self._draw(size)
+        rewards = columns["reward"][slots]
+        discounts = np.full(size, gamma, np.float32)
+        for _ in range(steps - 1):
+            after = self._after[last]
+            going = after != NONE
+            if not going.any():
+                break
+            last = np.where(going, after % self.size, last)
+            rewards += going * discounts * columns["reward"][last]
+            discounts[going] *= gamma
+        discounts[columns["terminated"][last]] = 0
+        obs, masks = self._seen(columns["before"][slots] % self.size)
+        return Transitions(obs, masks, columns["action"].take(slots, 0), rewards, discounts, *self._seen(last))
+
+    def _draw(self, size: int) -> np.ndarray:
+        """Slots of transitions, uniformly and with replacement."""
+        if not self._transitions:
+            raise ValueError("The replay buffer is empty: add a rollout first, and check len(buffer)")
+        rng, filled = self.setup.rng, min(self.count, self.size)
+        # Twice as many as are wanted nearly always hold enough, as at most every other entry begins an episode.
+        for _ in range(_REDRAWS):
+            slots = (rng.random(2 * size + 32) * filled).astype(np.intp)
+            slots = slots[self._usable[slots]]
+            if len(slots) >= size:
+                return slots[:size]
+        return rng.choice(np.flatnonzero(self._usable), size)
+
+    def _seen(self, slots: np.ndarray) -> tuple[Arrays, np.ndarray | None]:
+        columns = self.columns
+        obs = {name: columns[name].take(slots, 0).astype(leaf.dtype, copy=False) for name, leaf in self.leaves.items()}
+        return obs, ~columns["illegal"].take(slots, 0) if self.masked else None
+
+    def state_dict(self) -> dict[str, Any]:
+        oldest = max(self.count - self.size, 0)
+        self._pieces = [piece for piece in self._pieces if piece[2] > oldest]
+        first = self._pieces[-1][2] if self._pieces else oldest
+        while first < self.count:
+            slot = first % self.size
+            length = min(self.count - first, self.size - slot)
+            name = self.setup.files.write({key: column[slot : slot + length] for key, column in self.columns.items()})
+            self._pieces.append((name, first, first + length))
+            first += length
+        self.setup.files.keep(name for name, _, _ in self._pieces)
+        return {"count": self.count, "masked": self.masked, "open": self._open, "pieces": list(self._pieces)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.count, self.masked, self._open = state["count"], state["masked"], state["open"]
+        self._pieces = list(state["pieces"])
+        for name, first, end in self._pieces:  # oldest first, so that later entries replace them as they did
+            slot = first % self.size
+            for key, array in self.setup.files.read(name).items():
+                self.columns[key][slot : slot + end - first] = array
+        self._transitions = 0
+        self._link(max(self.count - self.size, 0))
+
+
+def _own_dtype(leaf: Leaf) -> Any:
+    """The space's own where that is smaller than what the policy is given."""
+    return min(np.dtype(leaf.dtype), leaf.space.dtype, key=lambda dtype: dtype.itemsize)

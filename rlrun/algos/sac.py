@@ -1,0 +1,102 @@
+"""Soft actor-critic (Haarnoja et al., 2018): twin critics, a squashed Gaussian and a tuned temperature."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.algos.algorithm import Models, Setup
+from rlrun.algos.off_policy import OffPolicy, Replaying
+from rlrun.algos.replay import Transitions
+from rlrun.collect.actor import Acted
+from rlrun.envs.observations import Arrays
+from rlrun.envs.spec import PolicySpec
+from rlrun.errors import UsageError
+from rlrun.models.policy import Policy, Tensors
+
+
+class Twins(nn.ModuleList):
+    """Two Q-networks, which give values [2, B]."""
+
+    def forward(self, obs: Tensors, actions: Tensor) -> Tensor:
+        return torch.stack([critic(obs, actions) for critic in self])
+
+
+class Sac(OffPolicy):
+    """The arguments are the keys of the same names under `algo`."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        replaying: Replaying | None = None,
+        tau: float = 0.005,
+        temperature: float = 1.0,
+        tune_temperature: bool = True,
+        target_entropy: float | None = None,
+    ) -> None:
+        super().__init__(setup, replaying or Replaying())
+        width = setup.spec.actions.width
+        self.tau = tau
+        self.target_entropy = -float(width) if target_entropy is None else target_entropy
+        if tune_temperature and self.target_entropy >= width * math.log(2):
+            raise UsageError(
+                f"algo.target_entropy={target_entropy:g} cannot be reached, so the temperature would rise for ever: "
+                f"even uniform actions have only {width * math.log(2):.3g}. The usual target is {-width}."
+            )
+        self.critics = Twins(setup.models.q_network(self.policy) for _ in range(2))
+        self.log_temperature = nn.Parameter(torch.full((1,), math.log(temperature), device=setup.device))
+        self.policy_updater = setup.optimizer(self.policy)
+        self.critic_updater = setup.optimizer(self.critics, "critic")
+        self.temperature_updater = setup.optimizer(self.log_temperature, "temperature") if tune_temperature else None
+        self.targets = self.critic_updater.target()
+
+    @classmethod
+    def build_policy(cls, models: Models, spec: PolicySpec) -> Policy:
+        return models.squashed_policy(spec)
+
+    def explore(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> Acted:
+        if not self.warming_up:
+            return self.actor.act(obs, mask, noise)
+        zeros = np.zeros(len(noise), np.float32)
+        return self.setup.rng.uniform(-1, 1, noise.shape).astype(np.float32), zeros, zeros
+
+    def noise(self) -> np.ndarray:
+        """[2, minibatch, width]: for the actions in the present states, and in the next ones."""
+        shape = (2, self.replaying.minibatch_size, self.setup.spec.actions.width)
+        return self.setup.rng.standard_normal(shape, np.float32)
+
+    def update(self) -> dict[str, float]:
+        batch = self.sample()
+        noise, next_noise = self.tensor(self.noise())
+        temperature = self.log_temperature.exp().item()
+
+        loss, q = self.critic_loss(batch, next_noise, temperature)
+        self.critic_updater.minimize(loss, {"q": loss})
+
+        loss, entropy = self.policy_loss(batch, noise, temperature)
+        self.policy_updater.minimize(loss)
+
+        if self.temperature_updater:
+            self.temperature_updater.minimize(self.log_temperature.sum() * (entropy - self.target_entropy))
+        self.targets.follow(self.tau)
+        return self.figures(q, entropy, temperature)
+
+    def critic_loss(self, batch: Transitions, noise: Tensor, temperature: float) -> tuple[Tensor, float]:
+        """The critics' mean squared error, and their mean value."""
+        with torch.no_grad():
+            actions, log_probs = self.policy(batch.next_obs, None).distribution.draw(noise)
+            soft_values = self.targets(batch.next_obs, actions).amin(0) - temperature * log_probs
+            targets = batch.rewards + batch.discounts * soft_values
+        values = self.critics(batch.obs, batch.actions)
+        return (values - targets).square().mean(), values.detach().mean().item()
+
+    def policy_loss(self, batch: Transitions, noise: Tensor, temperature: float) -> tuple[Tensor, float]:
+        """The negative soft value of the policy's actions, and its entropy."""
+        actions, log_probs = self.policy(batch.obs, None).distribution.draw(noise)
+        values = self.critics(batch.obs, actions).amin(0)
+        return (temperature * log_probs - values).mean(), -log_probs.detach().mean().item()
+
+    def figures(self, q: float, entropy: float, temperature: float) -> dict[str, float]:
+        figures = {"q": q, "entropy": entropy, "temperature": temperature}
+        return figures | {"entropy_gap": entropy - self.target_entropy} if self.temperature_updater else figures

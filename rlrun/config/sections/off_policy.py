@@ -1,0 +1,95 @@
+"""Keys of the algorithms that learn from a replay buffer."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rlrun.config.keys import Need, key
+from rlrun.config.sections.algo import AlgoConfig
+from rlrun.errors import UsageError
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
+
+# The least that an entry of the buffer takes, and a transition of a minibatch for each hidden unit.
+ENTRY_BYTES, UNIT_BYTES = 27, 8
+
+
+@dataclass(frozen=True)
+class OffPolicyAlgo(AlgoConfig):
+    builder = "rlrun.training.off_policy:build"
+    algorithm: ClassVar[str]  # its class, as `module:Name`
+    compiled: ClassVar[str]  # and the one that stands in for it with trainer.backend=numba
+
+    buffer_size: int = key(100_000, "Observations that each policy's replay buffer keeps, on each rank.", low=2)
+    learning_starts: int = key(1_000, "Env steps of random actions before the first update.", low=0)
+    minibatch_size: int = key(256, "Transitions per update, on each rank.", low=1, high=1_000_000)
+    updates_per_step: float = key(1.0, "Updates for each env step; 0.25 is one in four.", above=0, high=1_000)
+
+    @property
+    def part(self) -> tuple[str, dict[str, Any]]:
+        shared = {field.name for field in dataclasses.fields(OffPolicyAlgo)}
+        return self.algorithm, {name: value for name, value in vars(self).items() if name not in shared}
+
+    @property
+    def has_critic(self) -> bool:
+        return False
+
+    def check_pairing(self, config: "Config") -> None:
+        if not config.env.stepwise:
+            raise UsageError(
+                f"algo={self.name} replays single steps, and env={config.env.name} gives whole solutions at once. "
+                f"Use algo={config.env.default_algo or 'ppo, a2c or reinforce'}."
+            )
+        if config.model.kind not in ("mlp", "cnn", "custom"):
+            raise UsageError(
+                f"algo={self.name} takes model=mlp, cnn or custom. With model={config.model.name}, "
+                "use algo=ppo, a2c or reinforce."
+            )
+        if self.buffer_size < 2 * config.env.num_envs:
+            raise UsageError(
+                f"algo.buffer_size={self.buffer_size:,} cannot hold one step of env.num_envs={config.env.num_envs:,} "
+                f"copies. Raise it well above {2 * config.env.num_envs:,}."
+            )
+
+    def memory(self, config: "Config") -> Iterator[Need]:
+        yield Need(f"A replay buffer of algo.buffer_size={self.buffer_size:,}", self.buffer_size * ENTRY_BYTES)
+        units = sum(getattr(config.model, "hidden_sizes", ()))
+        yield Need(
+            f"An update on algo.minibatch_size={self.minibatch_size:,}", self.minibatch_size * units * UNIT_BYTES
+        )
+
+
+@dataclass(frozen=True)
+class SacAlgo(OffPolicyAlgo):
+    algorithm = "rlrun.algos.sac:Sac"
+    compiled = "rlrun.kernels.off_policy:CompiledSac"
+
+    tau: float = key(0.005, "Share of the way that the target critics move at each update.", above=0, high=1)
+    temperature: float = key(1.0, "Weight of the entropy bonus, at the start.", above=0, high=1_000_000)
+    tune_temperature: bool = key(True, "Adjust the temperature to hold the entropy at its target.")
+    target_entropy: float | None = key(
+        None, "With the actions' bounds as -1 and 1; null is -1 for each element of the action."
+    )
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield from super().unused(config)
+        if not self.tune_temperature:
+            yield "algo.target_entropy", "with algo.tune_temperature=false"
+
+
+@dataclass(frozen=True)
+class DqnAlgo(OffPolicyAlgo):
+    algorithm = "rlrun.algos.dqn:Dqn"
+    compiled = "rlrun.kernels.off_policy:CompiledDqn"
+
+    n_steps: int = key(3, "Rewards that a target sums before it bootstraps.", low=1, high=1_000)
+    target_every: int = key(250, "Updates between copies of the network to the target network.", low=1)
+    epsilon_start: float = key(1.0, "Chance of a random action at step 0.", low=0, high=1)
+    epsilon_end: float = key(0.05, "That chance from `epsilon_steps` on.", low=0, high=1)
+    epsilon_steps: int = key(20_000, "Env steps over which it changes linearly.", low=1)
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield from super().unused(config)
+        yield "model.init_log_std model.q_network", "with algo=dqn, whose actions are choices"

@@ -1,0 +1,66 @@
+"""Arrays that are too large to write again with every checkpoint, and so lie beside it."""
+
+import os
+import secrets
+import zipfile
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlrun.runs.lock import check_ours
+
+FOLDER = "arrays"
+
+
+class SideFiles:
+    """A file never changes once written, so every checkpoint that names it finds what it saved."""
+
+    def __init__(self, checkpoints: Path) -> None:
+        self.folder = checkpoints / FOLDER
+        self._kept: list[str] = []
+
+    def write(self, arrays: Mapping[str, np.ndarray]) -> str:
+        name = f"{secrets.token_hex(8)}.npz"
+        path = self.folder / name
+        check_ours(path)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with path.open("wb") as file:
+                contents: dict[str, Any] = dict(arrays)
+                np.savez(file, **contents)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            path.unlink(missing_ok=True)
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        return name
+
+    def read(self, name: str) -> dict[str, np.ndarray]:
+        with np.load(self.folder / name, allow_pickle=False) as archive:
+            return dict(archive)
+
+    def keep(self, names: Iterable[str]) -> None:
+        self._kept += names
+
+    def take_kept(self) -> list[str]:
+        """The files that the checkpoint now being made needs."""
+        kept, self._kept = self._kept, []
+        return kept
+
+    def prune(self, needed: Collection[str]) -> None:
+        """Delete every other file, such as those of a save that a kill cut short."""
+        for path in self.folder.glob("*.npz"):
+            if path.name not in needed:
+                path.unlink(missing_ok=True)
+
+    def first_damaged(self, names: Iterable[str]) -> Path | None:
+        for path in (self.folder / name for name in names):
+            try:
+                with zipfile.ZipFile(path) as archive:
+                    if archive.testzip():
+                        return path
+            except Exception:  # A damaged archive can raise anything.
+                return path
+        return None
