@@ -79,8 +79,8 @@ class MlpBackend(KernelBackend):
 
     def _inputs(self, obs: Arrays) -> np.ndarray:
         if len(self._leaves) == 1:
-            return _flattened(self._leaves[0], obs)
-        return np.concatenate([_flattened(leaf, obs) for leaf in self._leaves], 1)
+            return flattened(self._leaves[0], obs)
+        return np.concatenate([flattened(leaf, obs) for leaf in self._leaves], 1)
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         inputs = self._inputs(obs)
@@ -99,7 +99,7 @@ class MlpBackend(KernelBackend):
         return self._losses(scoring[-1], batch)
 
 
-def _flattened(leaf: Leaf, obs: Arrays) -> np.ndarray:
+def flattened(leaf: Leaf, obs: Arrays) -> np.ndarray:
     """[rows, leaf.width] float32, with indices one-hot."""
     values = obs[leaf.name]
     rows = len(values)

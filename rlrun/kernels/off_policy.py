@@ -10,7 +10,7 @@ from rlrun.algos.objectives import Objective
 from rlrun.algos.sac import Sac
 from rlrun.collect.actor import Acted
 from rlrun.envs.observations import Arrays
-from rlrun.kernels.mlp_backend import MlpBackend, _flattened
+from rlrun.kernels.mlp_backend import MlpBackend, flattened
 from rlrun.kernels.stack import Stack
 from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN
 from rlrun.models.normalizer import CLIP
@@ -26,7 +26,7 @@ def load_inputs(policy: Policy, obs: Arrays, inputs: np.ndarray) -> None:
     """Fill the first columns of `inputs` as `FlatPolicy.prepare` and `features` would."""
     start = 0
     for leaf in policy.spec.observations.leaves.values():
-        values = _flattened(leaf, obs)
+        values = flattened(leaf, obs)
         if normalizer := policy.normalizers.get(leaf.name):
             mean, inverse_std = normalizer.mean.numpy().ravel(), normalizer.inverse_std.numpy().ravel()
             values = ((values - mean) * inverse_std).clip(-CLIP, CLIP)

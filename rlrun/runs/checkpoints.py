@@ -19,6 +19,7 @@ from rlrun.runs.files import write_atomically
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.lock import check_ours
 from rlrun.runs.migrations import FORMAT, migrate_checkpoint
+from rlrun.runs.side_files import SideFiles
 
 _ARRAY, _DEQUE, _FROZEN, _NO_BYTES = "__ndarray__", "__deque__", "__frozenset__", "__no_bytes__"
 _STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, Set, torch.dtype, torch.device)
@@ -76,12 +77,23 @@ def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
 def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool = False) -> dict[str, Any] | None:
     """The newest checkpoint that is whole, or None if none was ever written.
 
-    `set_aside` renames a damaged last.ckpt, so that the next save does not make it the previous one.
+    `set_aside` is for resuming. It also wants the files beside a checkpoint whole, and renames a damaged last.ckpt,
+    so that the next save does not make it the previous one.
     """
+
+    def whole(path: Path) -> dict[str, Any]:
+        content = load_checkpoint(folder, path)
+        if set_aside and (file := SideFiles(folder.checkpoints).first_damaged(content.get("side_files", ()))):
+            raise DamagedFile(
+                f"{path.name} needs {file}, which is missing or damaged. Put it back, or start a new run from "
+                f"these weights with init_from={shlex.quote(str(folder))}."
+            )
+        return content
+
     last, previous = folder.checkpoints / "last.ckpt", folder.checkpoints / "previous.ckpt"
     again = f"To train it again from step 0: python -m rlrun --config {shlex.quote(str(folder))}/config.yaml"
     if not last.exists() and previous.exists():
-        content = load_checkpoint(folder, previous)
+        content = whole(previous)
         notify(f"{last} is missing. Using {previous.name}, from step {content['steps']:,}.")
         return content
     if not last.exists():
@@ -89,10 +101,10 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
             raise UsageError(f"{folder} has trained for {steps:,} steps, but {last} is missing. Put it back. {again}")
         return None
     try:
-        return load_checkpoint(folder, last)
+        return whole(last)
     except DamagedFile as damage:
         with contextlib.suppress(DamagedFile):
-            content = load_checkpoint(folder, previous)
+            content = whole(previous)
             notify(f"{damage} Using {previous.name}, from step {content['steps']:,}.")
             if set_aside:
                 last.replace(last.with_suffix(".damaged"))
