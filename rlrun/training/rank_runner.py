@@ -132,7 +132,7 @@ class RankRunner:
         self.ready = True
         if not module.steps:
             if self.config.guards.enabled and leading:
-                preflight(self.task, module, thorough=False)
+                self.folder.update(diagnosis={"policies": preflight(self.task, module, thorough=False)})
             if leading:
                 check_evaluation(self.task, module)
             module.collector.start()

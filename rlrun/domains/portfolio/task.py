@@ -35,6 +35,7 @@ class PortfolioTask(AgentsTask):
     # An evaluation episode is the whole period, and a deterministic policy trades it the same way each time.
     default_episodes = (1, 1)
     film = Task.film
+    play_round = Task.play_round  # its yardstick is the equal-weight portfolio
     scored_agent = CONTROLLER
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
