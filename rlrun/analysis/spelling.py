@@ -27,6 +27,13 @@ def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) 
     kinds = tuple((group, str(flat.get(f"{group}.kind") or "")) for group in KINDS if group != "logger")
     # A key that a release did not have yet had its default.
     flat |= {key: value for key, value in _defaults(kinds).items() if key not in flat and key not in sections}
+    # Runs of the first release are read as having 0, which for a problem that declares none is the default.
+    if (
+        flat.get("env.kind") == "problem"
+        and flat.get("model.coordinates", 0) is None
+        and record.get("coordinates") == 0
+    ):
+        flat["model.coordinates"] = 0
     values = {key: text(value) for key, value in flat.items() if value != {}}
     for key, value in values.items():
         for old, new in MOVED.items() if "rlrun." in value else ():

@@ -79,7 +79,8 @@ def wanted_option(group: str, values: Tree, loaded: Loaded, known: Callable[[], 
             )
     if kind and chosen in KINDS[group] and kind != chosen and kind in known():
         return f"{group}.kind={kind}", kind
-    kind = section.get("kind") or default_kind(group)
+    unnamed = default_kind(group) if option_value(group, "_target_", loaded) else next(iter(KINDS[group]))
+    kind = section.get("kind") or unnamed
     if "_target_" in asked and not takes_target(group, kind) and chosen != default_kind(group):
         return f"{group}._target_", default_kind(group)
     return None

@@ -119,6 +119,7 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     seconds = time.monotonic() - started
     if runner.evaluate.best is None:
         runner.evaluate.save_best()
+    reporter.folder.record["coordinates"] = max(spec.coordinates for spec in runner.task.specs.values())  # for compare
     stored = {key: value for key, value in result.items() if key != "lengths"}
     reporter.folder.update(eval=stored, eval_metric=runner.evaluate.metric.as_final(result), best=runner.evaluate.best)
     written = runner.task.report(runner.module.actors, reporter.folder.path)

@@ -29,6 +29,27 @@ def test_a_run_of_the_first_release_joins_an_equal_one_of_today(tmp_path, compar
     assert [sorted(group["seeds"]) for group in compare()["groups"]] == [[0, 1]]
 
 
+@pytest.mark.parametrize(("name", "seeds"), [("own_problem", [[0, 1]]), ("tsp_subclass", [[0], [1]])])
+def test_so_does_one_of_an_own_problem_unless_it_has_gained_coordinates(tmp_path, compare, monkeypatch, name, seeds):
+    old = shutil.copytree(STORED / name, tmp_path / "old")
+    shutil.copy(STORED / "mine.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    words = shlex.split(json.loads((old / "run.json").read_text())["command"])[3:]
+    was = json.loads((old / "run.json").read_text())["files"][0]["path"]
+    for file in (old / "run.json", old / "config.yaml"):
+        file.write_text(file.read_text().replace(was, str(tmp_path / "mine.py")))
+    rlrun.train([*words, "seed=1", f"hydra.run.dir={tmp_path}/new"])
+    assert sorted(sorted(group["seeds"]) for group in compare()["groups"]) == seeds
+
+
+def test_keys_that_cannot_change_a_result_split_no_group(tmp_path, compare):
+    keys = {"trainer.keep_every": 5, "trainer.verbose": ["a"], "eval.every": 7}
+    write_run(tmp_path / "a", 1, 0)
+    write_run(tmp_path / "b", 2, 1, keys=keys)
+    write_run(tmp_path / "c", 3, 2, keys=keys | {"trainer.stop_at": 9})
+    assert sorted(group["n"] for group in compare()["groups"]) == [1, 2]
+
+
 def test_a_missing_key_is_its_default_and_no_other_value(tmp_path, compare):
     write_run(tmp_path / "a", 1, 0)
     write_run(tmp_path / "b", 2, 1, keys={"algo.value_coef": 0.5})

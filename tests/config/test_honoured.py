@@ -159,6 +159,8 @@ def test_a_target_becomes_an_id_and_its_arguments(conf):
     assert (config.optim.id, config.optim.lr, config.optim.kwargs) == ("torch.optim.SGD", 0.5, {"momentum": 0.8})
     assert (config.env.id, config.env.num_envs, config.env.kwargs) == ("FrozenLake-v1", 2, {"is_slippery": False})
     assert (config.model.name, config.model.id, config.model.kwargs) == ("custom", "a.Net", {"n": 3})
+    algo = compose(["algo._target_=a.Mine", "algo.gamma=0.5", "algo.share=0.2"]).config.algo
+    assert (algo.name, algo.gamma, algo.part) == ("custom", 0.5, ("a.Mine", {"share": 0.2}))
     env = compose(["env._target_=a.Maze", "env.size=4"]).config.env
     assert (env.id, env.kwargs) == ("a.Maze", {"size": 4})
 
