@@ -1,5 +1,6 @@
 """Building an algorithm, its objective and its estimator from their config."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -37,6 +38,7 @@ def from_part(algo: AlgoConfig, setup: Setup, task: Task, backend: str) -> Algor
 
 
 def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend: str) -> Algorithm:
+    algo = dataclasses.replace(algo, entropy_coef=algo.entropy_coef + task.extra_entropy(setup.spec))
     if algo.estimator:
         settings = {"gamma": algo.gamma, "gae_lambda": algo.gae_lambda}
         own = _build(Part.read(algo.estimator, "algo.estimator"), settings, arguments=1)

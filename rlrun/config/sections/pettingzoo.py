@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rlrun.config.schema import Config
 
 SHARING = ("separate", "shared")
+SELF_PLAY_KEYS = ("pool_size", "pool_share", "self_play_entropy")
 POLICIES_DOC = (
     "`separate` (one policy per agent), `shared` (one per set of equal spaces), "
     "or a mapping from agent names or patterns to policy names."
@@ -45,6 +46,7 @@ class PettingZooEnv(GymEnv):
     )
     pool_size: int = key(8, "In self-play, the most earlier policies that are kept as opponents.", low=2, high=1_000)
     pool_share: float = key(0.5, "In self-play, the share of training games against the pool.", low=0, high=1)
+    self_play_entropy: float = key(0.2, "In self-play, what discrete actions add to `algo.entropy_coef`.", low=0)
 
     def check(self) -> None:
         if not self.id:
@@ -54,7 +56,9 @@ class PettingZooEnv(GymEnv):
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         if self.self_play is False:
-            yield "env.pool_size env.pool_share", "with env.self_play=false"
+            yield " ".join(f"env.{name}" for name in SELF_PLAY_KEYS), "with env.self_play=false"
+        elif not hasattr(config.algo, "entropy_coef"):
+            yield "env.self_play_entropy", f"with algo={config.algo.name}"
 
 
 @dataclass(frozen=True)

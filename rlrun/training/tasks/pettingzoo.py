@@ -8,10 +8,11 @@ from typing import Any
 from rlrun.collect.collector import Collector
 from rlrun.collect.rivals import Pool, PoolRivals
 from rlrun.collect.step_collector import StepCollector
-from rlrun.config.sections.pettingzoo import PettingZooEnv
+from rlrun.config.sections.pettingzoo import SELF_PLAY_KEYS, PettingZooEnv
 from rlrun.envs.agents_factory import PettingZooFactory, RllibFactory
 from rlrun.envs.group import Episode
 from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.runs import checkpoints
 from rlrun.runs.eval_metric import RETURN
@@ -46,6 +47,10 @@ class PettingZooTask(AgentsTask, GymTask):
     def eval_metric(self) -> str:
         return SCORE if self.config.eval.metric == RETURN and self.self_play else self.config.eval.metric
 
+    def extra_entropy(self, spec: PolicySpec) -> float:
+        # A Gaussian's entropy has no bound, so a bonus of this size would only widen it.
+        return self.settings.self_play_entropy if self.self_play and spec.actions.num_choices else 0.0
+
     def collector(self, actors: Actors) -> Collector:
         collector, settings = super().collector(actors), self.settings
         if self.self_play:
@@ -60,12 +65,12 @@ class PettingZooTask(AgentsTask, GymTask):
         return collector
 
     def _say_what_was_found(self) -> None:
-        pool = self.settings.pool_size, self.settings.pool_share
+        changed = [name for name in SELF_PLAY_KEYS if getattr(self.settings, name) != getattr(PettingZooEnv, name)]
         if self.self_play:
             to_stderr("This is a zero-sum game of turns, so it trains by self-play. env.self_play=false ends that.")
-        elif pool != (PettingZooEnv.pool_size, PettingZooEnv.pool_share):
+        elif changed:
             to_stderr(
-                "env.pool_size and env.pool_share have no effect, since random play showed no zero-sum game of turns. "
+                f"env.{changed[0]} has no effect, since random play showed no zero-sum game of turns. "
                 "Set env.self_play=true to play it as one."
             )
 

@@ -85,6 +85,10 @@ class Task(ABC):
             return MovingAverage(algo.gamma, algo.baseline_decay, self.ranks)
         return Returns(algo.gamma)
 
+    def extra_entropy(self, spec: PolicySpec) -> float:
+        """What this env adds to a policy's algo.entropy_coef."""
+        return 0.0
+
     def state_size(self) -> int:
         """How many numbers a central critic is shown."""
         raise UsageError(f"A central critic needs several agents, which env={self.config.env.name} does not have.")
