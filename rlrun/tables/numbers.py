@@ -9,6 +9,7 @@ from rlrun.errors import UsageError
 
 MARKS = {"point": ".", "comma": ","}
 
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]*)?")
 _CURRENCY = re.compile(r"[$€£¥₹₩]|^(?:USD|EUR|GBP|CHF|JPY)|(?:USD|EUR|GBP|CHF|JPY)$")
 _SPACING = re.compile(r"(?<!\d)[\s'’]|[\s'’](?!\d)|[\s'’](?=\d{3})")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -21,6 +22,8 @@ _ENOUGH_VOTES = 100
 
 def to_number(cell: str, mark: str | None = None) -> float | None:
     """The cell's value with `mark` as its decimal mark, or None. Without one, a point is tried first."""
+    if mark != "," and _PLAIN.fullmatch(cell):
+        return float(cell)
     text = _bare(cell)
     for decimal in mark or ".,":
         if _SPELLINGS[decimal].fullmatch(text):

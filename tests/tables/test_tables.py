@@ -2,6 +2,7 @@ import gzip
 
 import pytest
 
+from rlrun.domains.portfolio.prices import read_prices
 from rlrun.errors import UsageError
 from rlrun.tables import decimal_mark, read_records, read_table, read_text, to_number
 
@@ -10,7 +11,7 @@ from rlrun.tables import decimal_mark, read_records, read_table, read_text, to_n
     ("word", "encoding"),
     [
         *((word, "cp1252") for word in ("Köln", "à", "Þór", "20 €", "São João", "Straße")),
-        *((word, "cp1251") for word in ("Москва", "да", "СБЕР", "Её чай", "Київ", "ООО Рога")),
+        *((word, "cp1252") for word in ("Bodø", "A Coruña", "Forlì", "(£m)", "«\xa0été\xa0»", "Fuß…,Köln", "µg/m³")),
         *(("Köln 東京", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
         ("\x1b[32mKöln", "utf-8"),
     ],
@@ -19,6 +20,37 @@ def test_one_word_among_many_numbers_is_decoded(tmp_path, word, encoding):
     text = "name,x,y\n" + "a,1.5,2.5\n" * 8000 + f"{word},1,2\n"
     (tmp_path / "a.csv").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "a.csv", exact=True) == text
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        *((word, "cp1251") for word in ("Москва", "да", "СБЕР", "Её чай", "Київ")),
+        *((words, "cp1250") for words in ("Łódź", "Kraków Gdańsk Wrocław", "Plzeň Budějovice", "Timişoara")),
+        *((word, "cp932") for word in ("東京", "トヨタ")),
+        ("北京", "gbk"),
+        ("台積電", "big5"),
+        ("서울", "cp949"),
+        ("Αθήνα", "cp1253"),
+        ("Eskişehir", "cp1254"),
+    ],
+)
+def test_another_code_page_is_refused_where_its_text_is_used(tmp_path, words, encoding):
+    file = tmp_path / "a.csv"
+    file.write_text(f"date,symbol,name,close\n2024-01-31,A,{words},1\n2024-02-01,A,{words},2\n", encoding)
+    with pytest.raises(UsageError, match=r"line 2: .*Save the file as UTF-8"):
+        read_text(file, exact=True)
+    assert read_prices(file).tickers == ("A",)
+    file.write_text(f"date,A,{words}\n2024-01-31,1,5\n2024-02-01,2,6\n", encoding)
+    with pytest.raises(UsageError, match=r"the name .*Save the file as UTF-8"):
+        read_prices(file)
+
+
+def test_a_code_page_that_passes_for_windows_1252_is_shown_once(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("Győr,1,2\n", "cp1250")
+    for _ in range(2):
+        read_text(tmp_path / "a.csv")
+    assert capsys.readouterr().err.count("taken as Windows-1252, which gives Gyõr") == 1
 
 
 @pytest.mark.parametrize(

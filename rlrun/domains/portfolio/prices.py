@@ -13,7 +13,7 @@ from rlrun.domains.portfolio.layouts import Series, find_series
 from rlrun.domains.portfolio.numbers import parse_prices
 from rlrun.domains.portfolio.table import DatedTable, read_dated_table
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.tables import MARKS, decimal_mark
+from rlrun.tables import MARKS, check_legible, decimal_mark
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz")
 _SAME_PRICE = 1e-6  # relative; one export may round what another keeps
@@ -44,6 +44,7 @@ def read_prices(path: str | Path, date_order: str = "auto", decimal: str = "auto
         written_days.append(days)
         for part in _quotes(table, series, days.astype(np.int64), decimal, notes):
             for ticker in part["ticker"].unique():
+                check_legible(file, ticker)
                 spellings.setdefault(_identity(ticker), unicodedata.normalize("NFKC", ticker))
             parts.append(part.assign(file=number))
     if not spellings:
