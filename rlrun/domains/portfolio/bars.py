@@ -1,6 +1,6 @@
 """Tells one asset's open, high, low and close from several assets, by the numbers alone."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -24,6 +24,31 @@ def find_bar(values: np.ndarray) -> list[int]:
             if inner := [c for c in above if c != high and _lies_in_range(logs[:, [low, c, high]], needed)]:
                 return sorted(map(int, [low, *inner, high]))
     return []
+
+
+def find_open_and_close(values: np.ndarray) -> list[int]:
+    """Two columns of `values` [days, columns], of which one starts each day where the other ended the day before."""
+    logs = _logs(values)
+    usable = np.flatnonzero(np.isfinite(logs).sum(axis=0) >= _MIN_DAYS)
+    needed = _MIN_DAYS if len(usable) <= _NEIGHBOURS else _MIN_DAYS_AMONG_MANY
+    for pair in pairwise(sorted(usable, key=lambda column: np.nanmean(logs[:, column]))):
+        both = logs[:, pair][np.isfinite(logs[:, pair]).all(axis=1)]
+        for follower, leader in (both.T, both.T[::-1]):
+            moves = np.diff(follower)
+            wanders = min((moves > 0).sum(), (moves < 0).sum()) >= needed / 2
+            if wanders and np.abs(follower[1:] - leader[:-1]).mean() < 0.7 * np.abs(moves).mean():
+                return sorted(map(int, pair))
+    return []
+
+
+def find_volume(values: np.ndarray) -> int | None:
+    """A column of `values` [days, columns] with large whole numbers that leap every day, as no price does."""
+    for place, column in enumerate(values.T):
+        counts = column[(column > 0) & np.isfinite(column)]
+        large_and_whole = len(counts) >= _MIN_DAYS and np.median(counts) >= 1000 and not (counts % 1).any()
+        if large_and_whole and np.median(np.abs(np.diff(np.log(counts)))) > 0.12:
+            return place
+    return None
 
 
 def are_separate_assets(values: np.ndarray) -> bool:

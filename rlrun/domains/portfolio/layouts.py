@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlrun.domains.portfolio.bars import MAX_DAYS, are_separate_assets, find_bar
+from rlrun.domains.portfolio.bars import MAX_DAYS, are_separate_assets, find_bar, find_open_and_close, find_volume
 from rlrun.domains.portfolio.numbers import holds_numbers, to_values
 from rlrun.domains.portfolio.table import DatedTable, plain_name
 from rlrun.errors import UsageError
-from rlrun.tables import to_number
+from rlrun.tables import check_legible, to_number
 
 # Best first. Adjusted closes include splits and dividends.
 _CLOSES = (
@@ -61,15 +61,12 @@ def find_series(table: DatedTable) -> tuple[list[Series], list[str]]:
             return [Series(table.columns[ticker_column], closes)], []
     if closes:
         return [Series(_file_ticker(table), closes)], []
+    for column in numeric:
+        check_legible(table.path, names[column])
     if has_bars or not assets or (ticker_column is not None and _dates_repeat(table)):
         listed = ", ".join(name for name in names if name)
         raise UsageError(f"{table.path} has no column of closing prices among: {listed}. Name one Close.")
-    if bar := find_bar(_values(table, assets)):
-        raise UsageError(
-            f"{table.path}: the columns {', '.join(names[assets[place]] for place in bar)} move like one asset's "
-            "low, high and prices between them, not like separate assets. Name the closing price Close, or "
-            "TICKER.Close for each of several assets. If they are separate assets, name each TICKER.Close."
-        )
+    _refuse_fields(table, [names[column] for column in assets], _values(table, assets))
 
     notes = []
     for column in sorted(fields.keys() - set(assets)):
@@ -78,6 +75,26 @@ def find_series(table: DatedTable) -> tuple[list[Series], list[str]]:
         elif column > table.date_column and any(table.columns[column]):
             notes.append(f"{table.path.name}: left out column {column + 1}, which has no name.")
     return [Series(names[column], [column]) for column in assets], notes
+
+
+def _refuse_fields(table: DatedTable, names: list[str], values: np.ndarray) -> None:
+    """Refuse columns that are about to be traded, if `values` [days, columns] show them to be one asset's fields."""
+    if bar := find_bar(values):
+        kind = "low, high and prices between them"
+    elif bar := find_open_and_close(values):
+        kind = "open and close"
+    elif (volume := find_volume(values)) is not None:
+        raise UsageError(
+            f"{table.path}: the column {names[volume]} moves like a volume, not like a price. Delete it, or name "
+            "the closing price Close, or TICKER.Close for each of several assets."
+        )
+    else:
+        return
+    raise UsageError(
+        f"{table.path}: the columns {', '.join(names[place] for place in bar)} move like one asset's {kind}, "
+        "not like separate assets. Name the closing price Close, or TICKER.Close for each of several assets. "
+        "If they are separate assets, name each TICKER.Close."
+    )
 
 
 def _column_names(table: DatedTable) -> list[str]:

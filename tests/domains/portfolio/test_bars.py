@@ -70,3 +70,22 @@ def test_bars_are_found_and_assets_that_start_level_are_not():
     for seed in range(30):
         assert find_bar(bars(40, seed))
         assert not find_bar(generate_prices(14, 60, 0.25, seed).closes)
+
+
+def two_columns(tmp_path, first, second):
+    days = np.datetime64("2021-01-01") + np.arange(len(first))
+    rows = (f"{day},{a:.2f},{b:.2f}\n" for day, a, b in zip(days, first, second, strict=True))
+    (tmp_path / "a.csv").write_text("date,A,B\n" + "".join(rows))
+    return read_prices(tmp_path / "a.csv").tickers
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_open_or_a_volume_beside_a_close_is_refused_and_a_twin_share_is_not(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    close, other = 100 * np.exp(rng.normal(0, 0.01, (2, 60)).cumsum(axis=1))
+    with pytest.raises(UsageError, match="A, B move like one asset's open and close"):
+        two_columns(tmp_path, np.r_[100, close[:-1]] * rng.lognormal(0, 0.004, 60), close)
+    with pytest.raises(UsageError, match="B moves like a volume"):
+        two_columns(tmp_path, close, rng.lognormal(14, 0.3, 60).round())
+    for second in (other, close * rng.lognormal(0, 0.002, 60), (500 * other).round()):
+        assert two_columns(tmp_path, close, second) == ("A", "B")
