@@ -21,9 +21,12 @@ def main(argv: list[str]) -> int:
     RunFolder.open(args.run)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
         from rlrun.inference.export import export
+        from rlrun.inference.on_cpu import OnCpu
         from rlrun.inference.saved import SavedRun
 
-        files = export(SavedRun(args.run, args.checkpoint, args.overrides), args.out, args.agent, args.probabilities)
+        with OnCpu():
+            saved = SavedRun(args.run, args.checkpoint, args.overrides)
+            files = export(saved, args.out, args.agent, args.probabilities)
     if args.json:
         print_json({"files": files})
         return 0

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 import rlrun
+from tests.toys import Root
 
 
 class Placed(nn.Module):
@@ -26,6 +27,20 @@ class Lazy(Placed):
     def __init__(self, observation_space, action_space):
         super().__init__(observation_space, action_space)
         self.layer = nn.LazyLinear(int(action_space.n) + 1).to(self.device)
+
+
+class Wired(nn.Module):
+    """It names CUDA outright. Its root is NaN once the observation's second number passes `limit`."""
+
+    def __init__(self, observation_space, action_space, limit=100.0):
+        super().__init__()
+        self.layer = nn.Linear(observation_space.shape[0], int(action_space.n) + 1).cuda()
+        self.root = Root(limit)
+
+    def forward(self, obs):
+        obs = obs.to("cuda") * torch.ones(4, device="cuda")
+        outputs = self.root(self.layer(obs.cuda()), obs[:, 1:])
+        return outputs[:, 1:], outputs[:, 0]
 
 
 class Recurrent(nn.Module):

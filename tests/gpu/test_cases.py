@@ -12,7 +12,7 @@ from rlrun.config.compose import compose
 from rlrun.config.groups import options
 from rlrun.config.schema import KINDS
 from tests import toys
-from tests.gpu.cases import CASES
+from tests.gpu.cases import CASES, STEPS, custom
 from tests.gpu.pretend import pretend_cuda
 
 BRIEF = ["total_steps=1", "eval.max_episode_steps=5", "optim.schedule=constant"]
@@ -108,3 +108,14 @@ def test_solve_finds_on_a_gpu_what_it_finds_on_the_cpu(train, cli, tmp_path, cas
         command = ["solve", run.dir, file, "--decode", mode]
         solutions, used = on_gpu(cli, *command)
         assert used and on_gpu(cli, *command, "trainer.accelerator=cpu") == (solutions, False)
+
+
+def test_a_model_written_for_a_gpu_is_exported_without_one(train, cli, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    observations = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
+    with pretend_cuda():
+        run = train(*STEPS, *custom("Wired"), *BRIEF)
+        actions = list(map(rlrun.load_policy(run.dir).act, observations))
+    result = cli("export", run.dir, "--out", tmp_path / "a.onnx")
+    assert result.returncode == 0, result.stderr
+    assert runtime.InferenceSession(tmp_path / "a.onnx").run(None, {"obs": observations})[0].tolist() == actions
