@@ -20,5 +20,7 @@ _BY_CODE = {code: weight for weight, codes in WEIGHTS.items() for code in codes}
 def warned(case: Case) -> Iterator[Evidence]:
     for warning in case.record["warnings"]:
         if weight := _BY_CODE.get(warning["code"]):
+            if warning["code"] == "eval_gap" and case.failed:
+                weight /= 2  # of a policy that has learnt nothing, it is a symptom
             said = (warning["message"], warning["hint"], warning.get("field"), warning["source"])
             yield Evidence(warning["code"], weight, *said, agent=warning.get("agent"))
