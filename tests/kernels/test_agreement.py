@@ -157,7 +157,7 @@ def test_a_masked_logit_is_never_chosen_and_gets_no_gradient():
     mask = np.tile([True, False, True], (9, 1))
     actions = pair.kernels.act(pair.obs, mask, pair.noise)[0]
     assert set(actions.ravel()) == {0, 2}
-    assert pair.assert_same_gradients(masks=mask, actions=actions).entropy == pytest.approx(0.693147)
+    assert pair.assert_same_gradients(masks=mask, actions=actions)["entropy"] == pytest.approx(0.693147)
     assert last.bias.grad[1] == 0
 
 
