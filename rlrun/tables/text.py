@@ -26,7 +26,7 @@ def read_text(path: Path, advice: str = "Save it as CSV.", max_bytes: int = MAX_
     data = _read_bytes(path, max_bytes)
     if data[:4] in _OTHER_FORMATS:
         raise UsageError(f"{path} is {_OTHER_FORMATS[data[:4]]}, not a text file. {advice}")
-    encoding = json.detect_encoding(data)  # any form of Unicode, with or without a byte-order mark
+    encoding: str = json.detect_encoding(data)  # any form of Unicode, with or without a byte-order mark
     if encoding == "utf-8" and (words := western_words(data)):
         encoding, shown = "cp1252", ", ".join(word[:30] for word in words[:3])
         _say_once(f"{path} is taken as Windows-1252, which gives {shown}. If that is misspelt, save it as UTF-8.")
