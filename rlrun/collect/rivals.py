@@ -1,4 +1,4 @@
-"""Opponents in self-play: earlier policies, and random play."""
+"""Opponents in self-play: a pool of earlier policies, and who sits where."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,11 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from rlrun.collect.actor import Acted, Actor
-from rlrun.envs.actions import ActionLayout
 from rlrun.envs.group import EnvGroup
-from rlrun.envs.nested_actions import NestedLayout
 from rlrun.envs.observations import Arrays
-from rlrun.envs.spec import PolicySpec
 from rlrun.models.policy import Policy
 
 Weights = dict[str, dict[str, Tensor]]  # by policy
@@ -90,40 +87,21 @@ class PoolRivals:
             live[theirs] = False
 
 
-Play = Callable[[Arrays, np.ndarray | None, np.ndarray], np.ndarray]  # from observations, masks and noise to actions
+Play = Callable[[Arrays, np.ndarray | None, int], np.ndarray]  # from observations, masks and their rows to actions
 
 
-def random_play(spec: PolicySpec, rng: np.random.Generator) -> Play:
-    """Every legal action is as likely as any other."""
-
-    def drawn(layout: ActionLayout, mask: np.ndarray | None, noise: np.ndarray) -> np.ndarray:
-        if isinstance(layout, NestedLayout):
-            parts = [
-                drawn(part.layout, None if mask is None else mask[:, part.choices], noise[:, part.noise])
-                for part in layout.parts
-            ]
-            return np.concatenate(parts, 1).astype(layout.dtype)
-        if not layout.num_choices:
-            return rng.uniform(-1, 1, noise.shape).astype(np.float32)
-        scores = noise if mask is None else np.where(mask, noise, -np.inf)
-        return np.stack([group.argmax(1) for group in np.split(scores, np.cumsum(layout.sizes)[:-1], 1)], 1)
-
-    return lambda obs, mask, noise: drawn(spec.actions, mask, noise)
-
-
-def sampled_play(actor: Actor) -> Play:
-    return lambda obs, mask, noise: actor.act(obs, mask, noise)[0]
+def sampled_play(actor: Actor, rng: np.random.Generator) -> Play:
+    return lambda obs, mask, rows: actor.act(obs, mask, actor.policy.spec.actions.noise(rng, rows))[0]
 
 
 class Match:
     """An Actor for evaluation: `own` plays `agent`, and `rival` any other agents of its policy."""
 
-    def __init__(self, own: Actor, agent: str, rival: Play, rng: np.random.Generator) -> None:
+    def __init__(self, own: Actor, agent: str, rival: Play) -> None:
         self.policy = own.policy
         self.own = own
         self.agent = agent
         self.rival = rival
-        self.rng = rng
 
     def refresh(self) -> None:
         self.own.refresh()
@@ -131,7 +109,7 @@ class Match:
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         spec = self.policy.spec
         rows = len(next(iter(obs.values())))
-        actions = self.rival(obs, mask, spec.actions.noise(self.rng, rows))
+        actions = self.rival(obs, mask, rows)
         if self.agent not in spec.agents:
             return actions, np.zeros(rows, np.float32), np.zeros(rows, np.float32)
         own, log_probs, values = self.own.act(obs, mask, noise)

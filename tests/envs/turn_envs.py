@@ -162,8 +162,8 @@ class Nim(ParallelEnv):
 
     possible_agents = ("first", "second")
 
-    def __init__(self, loss=-1.0):
-        self.loss = loss
+    def __init__(self, loss=-1.0, fewest=5):
+        self.loss, self.fewest = loss, fewest
 
     def observation_space(self, agent):
         return spaces.Dict({"stones": spaces.Discrete(9), "action_mask": spaces.MultiBinary(2)})
@@ -175,7 +175,7 @@ class Nim(ParallelEnv):
         return {agent: {"stones": self.stones, "action_mask": [1, self.stones > 1]} for agent in self.possible_agents}
 
     def reset(self, seed=None, options=None):
-        self.stones, self.agents = int(np.random.default_rng(seed).integers(5, 9)), ["first"]
+        self.stones, self.agents = int(np.random.default_rng(seed).integers(self.fewest, 9)), ["first"]
         return self.observe(), {}
 
     def step(self, actions):

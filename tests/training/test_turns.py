@@ -94,14 +94,29 @@ def test_a_zero_sum_game_gets_self_play_and_is_judged_by_outcomes(train, capfd):
     assert [policy.act({"first": {"stones": n, "action_mask": [1, 1]}})["first"] for n in (2, 4, 5)] == [2, 1, 2]
 
 
-def test_the_pools_moves_are_not_learned_from(train):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ([*FORMS["aec"], "per_policy.controller.optim.lr=1e-9"], ["controller"]),
+        # From 8 stones the second player loses every game against the trained first, however well it plays.
+        ([*NIM, "env.kwargs.fewest=8", "eval.final_episodes=100"], []),
+        ([*NIM, "per_policy.second.optim.lr=1e-9", "eval.final_episodes=100"], ["second"]),
+    ],
+)
+def test_not_learning_names_only_an_agent_that_stays_at_chance(train, settings, named):
+    run = train("total_steps=8000", "algo.rollout_steps=32", "optim.lr=3e-3", "eval.final_episodes=20", *settings)
+    assert [warning["agent"] for warning in record(run)["warnings"] if warning["code"] == "not_learning"] == named
+
+
+def test_the_pools_moves_are_not_learned_from(train, monkeypatch):
     seen = []
 
     def estimator(rollout):
         seen.append(rollout.valid.sum())
         return rlrun.Targets(rollout.rewards, rollout.rewards)
 
-    turn_envs.estimator = estimator
+    monkeypatch.setattr(turn_envs, "estimator", estimator, raising=False)
     settings = [*NIM, "algo.estimator=tests.envs.turn_envs:estimator", "total_steps=1024", "env.policies=shared"]
     train(*settings, "env.pool_share=1")
     assert 0.4 * 1024 < seen[-1] < 0.6 * 1024

@@ -1,14 +1,17 @@
 """Users' envs with several agents, as PettingZoo and RLlib write them. Zero-sum games get self-play."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from rlrun.collect.collector import Collector
 from rlrun.collect.rivals import Pool, PoolRivals
 from rlrun.collect.step_collector import StepCollector
 from rlrun.config.sections.pettingzoo import SELF_PLAY_KEYS, PettingZooEnv
+from rlrun.diagnosis.matches import RANDOM, Round, Side
 from rlrun.envs.agents_factory import PettingZooFactory, RllibFactory
 from rlrun.envs.group import Episode
 from rlrun.envs.parallel_group import ParallelGroup
@@ -17,10 +20,18 @@ from rlrun.errors import UsageError, to_stderr
 from rlrun.runs import checkpoints
 from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.folder import RunFolder
-from rlrun.seeding import own_globals
+from rlrun.seeding import generator, own_globals
 from rlrun.training.tasks.agents import AgentsTask
 from rlrun.training.tasks.gym import GymTask
-from rlrun.training.tasks.self_play import DEFAULT_GAMES, SCORE, SelfPlay, figures, outcome_lines
+from rlrun.training.tasks.self_play import (
+    DEFAULT_GAMES,
+    SCORE,
+    SelfPlay,
+    against_random_play,
+    by_seat,
+    figures,
+    outcome_lines,
+)
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation
 from rlrun.training.tasks.zero_sum import is_zero_sum_game
 
@@ -49,7 +60,7 @@ class PettingZooTask(AgentsTask, GymTask):
 
     def extra_entropy(self, spec: PolicySpec) -> float:
         # A Gaussian's entropy has no bound, so a bonus of this size would only widen it.
-        return self.settings.self_play_entropy if self.self_play and spec.actions.num_choices else 0.0
+        return self.settings.self_play_entropy if self.self_play and spec.actions.dtype is np.int64 else 0.0
 
     def collector(self, actors: Actors) -> Collector:
         collector, settings = super().collector(actors), self.settings
@@ -92,6 +103,17 @@ class PettingZooTask(AgentsTask, GymTask):
             games["earlier"] = self.self_play.against_earlier(actors, -(-request.episodes // 2), play, request.step)
         evaluation = self.evaluation(games["random"].episodes, games["random"].cut, request)
         return Evaluation(evaluation.returns, evaluation.figures | figures(games))
+
+    def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
+        """In a game, each agent is tried against random play: against a strong rival, even perfect play may lose."""
+        play = super().play_round
+        if not self.self_play:
+            return play(actors, side, match)
+        agents = [agent for spec in self.specs.values() for agent in spec.agents]
+        if side.everyone or side.agent:
+            return by_seat(dict.fromkeys(agents, play(actors, RANDOM, match)))
+        rng = generator(self.config.seed, "verdict", match.number)
+        return by_seat({agent: play(against_random_play(actors, agent, rng), side, match) for agent in agents})
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         first, *rest = super().summary(result)

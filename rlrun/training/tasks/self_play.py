@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlrun.collect.actor import Actor, TorchActor
-from rlrun.collect.rivals import Match, Pool, load_member, random_play, sampled_play
+from rlrun.collect.rivals import Match, Play, Pool, load_member, sampled_play
 from rlrun.config.schema import Config
+from rlrun.diagnosis.random_actions import random_actions
 from rlrun.envs.group import Episode
 from rlrun.seeding import generator
 from rlrun.training.backends import make_actor
@@ -66,20 +67,36 @@ class SelfPlay:
             stream = f"{agent} against {member}"
             rng = generator(self.config.seed, "rival", stream, step)
             if member is None:
-                rivals = {name: random_play(actor.policy.spec, rng) for name, actor in actors.items()}
+                players = against_random_play(actors, agent, rng)
             else:
-                load_member(self.frozen(actors), self.pool.members[member])
+                frozen = self.frozen(actors)
+                load_member(frozen, self.pool.members[member])
                 # They sample, since two deterministic players would repeat one game.
-                rivals = {name: sampled_play(actor) for name, actor in self.frozen(actors).items()}
-            played, short = play(
-                {name: Match(actors[name], agent, rivals[name], rng) for name in actors}, games, stream
-            )
+                players = {name: Match(actors[name], agent, sampled_play(frozen[name], rng)) for name in actors}
+            played, short = play(players, games, stream)
             cut += short
             for episode in played:
                 own = episode.by_agent.get(agent, 0.0)
                 episodes.append(episode._replace(total=own, by_agent={agent: own}))
                 outcomes.append(outcome(episode.by_agent, agent, len(agents)))
         return Games(episodes, outcomes, cut)
+
+
+def against_random_play(actors: Actors, agent: str, rng: np.random.Generator) -> Actors:
+    def random_play(actor: Actor) -> Play:
+        return lambda _, mask, rows: random_actions(actor.policy.spec.actions, rng, rows, mask)
+
+    return {name: Match(actor, agent, random_play(actor)) for name, actor in actors.items()}
+
+
+def by_seat(plays: Mapping[str, Sequence[Episode]]) -> list[Episode]:
+    """One series from those that each agent played on the same seeds. The seats take turns to give the `total`."""
+    agents, merged = list(plays), []
+    for number, episodes in enumerate(zip(*plays.values(), strict=True)):
+        own = {agent: episode.by_agent.get(agent, 0.0) for agent, episode in zip(agents, episodes, strict=True)}
+        seat = number % len(agents)
+        merged.append(episodes[seat]._replace(total=own[agents[seat]], by_agent=own))
+    return merged
 
 
 def outcome(returns: Mapping[str, float], agent: str, agents: int) -> int:

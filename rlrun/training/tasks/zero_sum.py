@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rlrun.collect.rivals import random_play
+from rlrun.diagnosis.random_actions import random_actions
 from rlrun.envs.parallel_group import ParallelGroup
 from rlrun.guards.records import Fault
 
@@ -25,7 +25,6 @@ def is_zero_sum_game(envs: ParallelGroup) -> bool:
     if len(envs.seats[0]) < 2:
         return False
     rng = np.random.default_rng(0)
-    plays = {name: random_play(spec, rng) for name, spec in envs.specs.items()}
     takes_turns = False
     decided = 0
     balanced_at = 0
@@ -41,7 +40,7 @@ def is_zero_sum_game(envs: ParallelGroup) -> bool:
                 return False
             actions = {}
             for name, buffer in envs.buffers.items():
-                actions[name] = plays[name](buffer.obs, buffer.mask, buffer.spec.actions.noise(rng, buffer.rows))
+                actions[name] = random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask)
                 buffer.endings.clear()
             envs.step(actions, [0])
             takes_turns = takes_turns or bool(envs.rosters[0].waiting)
