@@ -131,9 +131,11 @@ class Lab:
                         rewards += late
                 buffer.endings.clear()
             ended = bool(envs.finished)
+            returns = [value for episode in envs.finished for value in (episode.total, *episode.by_agent.values())]
             envs.finished.clear()
             taken = {name: rows[live[name]] for name, rows in actions.items()}
-            yield Step(obs, taken, {name: rewards[-1] for name, rewards in earned.items()}, ended)
+            latest = {name: rewards[-1] for name, rewards in earned.items()}
+            yield Step(obs, taken, latest, ended, np.array(returns, np.float64))
 
     def close(self) -> None:
         while self.built:

@@ -20,6 +20,7 @@ class Step(NamedTuple):
     actions: Arrays
     rewards: Arrays
     ended: bool
+    returns: np.ndarray  # of the episode that it ended, which hold what agents earn between their turns
 
 
 Trace = list[Step]
@@ -50,6 +51,8 @@ def step_differences(time: int, one: Step, other: Step) -> Iterator[Difference]:
         yield from _compared(time + 1, "the reward", rewards, other.rewards[policy])
     if one.ended != other.ended:
         yield Difference(time + 1, "the episode", *("over" if step.ended else "going on" for step in (one, other)))
+    elif one.ended:
+        yield from _compared(time + 1, "the return", one.returns, other.returns)
 
 
 def real_difference(first: Trace, second: Trace) -> Difference | None:
@@ -59,7 +62,7 @@ def real_difference(first: Trace, second: Trace) -> Difference | None:
 
 
 def same_observations(first: Trace, second: Trace) -> bool:
-    return all(found.field == "the reward" for found in differences(first, second))
+    return all(found.field in ("the reward", "the return") for found in differences(first, second))
 
 
 def stands_still(trace: Trace, policy: str) -> bool:

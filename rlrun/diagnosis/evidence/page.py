@@ -85,6 +85,8 @@ def _draw_panel(axes: Any, case: Case, policies: Sequence[Case], key: str) -> No
         axes.set_ylim(max(axes.get_ylim()[0], -1.05), 1.05)
     if key == "train/actions_at_bounds":
         axes.set_ylim(0, 1.02)
+    if key == "train/reward_rate":
+        axes.set_ylim(bottom=-0.02 * axes.get_ylim()[1])
     if key == "loss/entropy":  # from 0, or a flat curve's noise would look like a fall
         axes.set_ylim(min(axes.get_ylim()[0], 0), max(1.05 * axes.get_ylim()[1], 0))
     if key == "train/return" or (len(policies) > 1 and not whole_run):
