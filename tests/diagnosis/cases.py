@@ -241,11 +241,13 @@ class Deaf(Homing):
         return super().step(action == "right")
 
 
-class Unrelated(Cue):
-    """Shows noise in place of the cue."""
+class PaidLate(Cue):
+    def __init__(self, delay):
+        self.delay = delay
 
-    def show(self):
-        return self.draw()
+    def score(self, action):
+        self.owed = [*(self.owed if self.t else [0.0] * self.delay), super().score(action)]
+        return self.owed.pop(0)
 
 
 class Slow(Cue):

@@ -55,6 +55,14 @@ def test_sound_envs_pass(make):
     assert experiments(make) == []
 
 
+@pytest.mark.parametrize(("delay", "immediate"), [(0, True), (1, False), (3, False)])
+def test_immediate_rewards_are_told_from_late_ones(delay, immediate):
+    lab = Lab(lambda: GymGroup(lambda: cases.PaidLate(delay), 1, lambda *_: 0, FaultPolicy()), 0, 48, 30.0)
+    with own_globals(0):
+        run_experiments(lab, pytest.fail)
+    assert lab.facts["policy"]["rewards_immediate"] is immediate
+
+
 def test_a_slow_simulator_gets_few_steps():
     cases.Slow.calls = 0
     assert experiments(cases.Slow, seconds=0.2) == []

@@ -1,13 +1,17 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 
+from rlrun.diagnosis.evidence.case import Case
+from rlrun.diagnosis.evidence.ranking import ranked
 from rlrun.diagnosis.random_actions import random_actions
 from rlrun.diagnosis.signals import explained_variance
 from rlrun.envs.actions import ActionLayout
 from rlrun.guards.watchers import EnvWatcher
+from rlrun.runs.folder import RunFolder
 from tests import toys
 from tests.diagnosis import cases
 
@@ -65,11 +69,12 @@ def test_the_agent_that_stays_at_chance_is_named(train):
 
 
 def test_immediate_rewards_under_reinforce_point_to_gamma(train, cli):
-    short = [*cases.env("ManyCues"), "algo=reinforce", "total_steps=2000"]
+    short = [*cases.env("ManyCues"), "algo=reinforce", "total_steps=6000"]
     run = train(*short)
     assert evidence(cli, run)[0]["key"] == "algo.gamma" and "train/explained_variance" not in run.metrics
     assert (run.dir / "explain.png").read_bytes().startswith(b"\x89PNG")
-    assert "algo.gamma" not in [item["key"] for item in evidence(cli, train(*short, "algo.gamma=0"))]
+    myopic = dataclasses.replace(Case.of(RunFolder.open(run.dir)), config={"algo": {"gamma": 0, "baseline": "none"}})
+    assert "algo.gamma" not in [item.key for item in ranked(myopic)]
 
 
 def test_one_row_of_many_copies_is_not_taken_for_a_flat_signal(train, monkeypatch):

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rlrun.diagnosis.env.lab import Conditions, Lab
+from rlrun.diagnosis.env.lab import LEAST_STEPS, Conditions, Lab
 from rlrun.diagnosis.env.trace import Trace, differences, same_observations, stands_still
 from rlrun.guards.records import Record
+from rlrun.seeding import generator
 
 # Before actions are called idle: how many must have differed, and the steps of the longer plays that confirm it.
 LEAST_CHANGED, CONFIRMING_STEPS = 30, 1_000
@@ -49,10 +50,11 @@ def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
     first = lab.play(lab.clean(), steps=steps)
     second = lab.play(lab.clean(), others, steps)
     episodes = sum(step.ended for step in first)
-    if any(differences(first, second)) or not episodes:
+    if any(differences(first, second)):
+        lab.facts[name]["rewards_immediate"] = same_observations(first, second) and _rewards_immediate(lab, name)
         return
     changed = int(_changed(lab, first, second, name).sum())
-    if changed < LEAST_CHANGED:
+    if not episodes or changed < LEAST_CHANGED:
         return
     who = lab.specs[name].who
     lab.facts[name]["actions_ignored"] = True
@@ -68,12 +70,14 @@ def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
 
 
 def _rewards_immediate(lab: Lab, name: str) -> bool:
-    """With every third action changed, only the rewards of those steps may differ."""
-    steps = max(len(lab.base), min(lab.most_steps * 4, int(lab.seconds / 4 / lab.step_seconds), 300))
+    """With a third of the actions changed, only the rewards of those very steps may differ."""
+    affordable = int(lab.seconds / 4 / lab.step_seconds)
+    steps = max(len(lab.base), min(8 * (lab.most_steps - LEAST_STEPS), affordable, CONFIRMING_STEPS))
+    chosen = generator(lab.seed, "changed steps").random(steps) < 1 / 3
     first = lab.play(lab.clean(), steps=steps)
-    some = Conditions(actions=1, where=lambda policy, step: policy == name and step % 3 == 0)
+    some = Conditions(actions=1, where=lambda policy, step: policy == name and bool(chosen[step]))
     second = lab.play(lab.clean(), some, steps)
     differs = _rewards(first, name) != _rewards(second, name)
-    echoes = differs[np.arange(steps) % 3 != 0].any()
     ended = any(step.ended for step in first)
-    return bool(ended and not echoes and differs.sum() >= 2 and same_observations(first, second))
+    immediate = differs.sum() >= LEAST_PAID and not differs[~chosen].any()
+    return bool(ended and immediate and same_observations(first, second))

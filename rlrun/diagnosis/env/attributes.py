@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import random
 import sys
 from collections import deque
@@ -21,6 +22,7 @@ class Value(NamedTuple):
     text: str  # a number as it is written, or else a digest
     is_number: bool
     is_generator: bool
+    is_data: bool = False  # an array, or a container of no objects
 
 
 Values = dict[str, Value]
@@ -55,6 +57,13 @@ def changed(before: Values, after: Values) -> list[str]:
     return [name for name in before if name in after and before[name] != after[name]]
 
 
+def clearly_differ(one: Value, other: Value) -> bool:
+    """In plain data, and not by the little that an engine's solver passes on to a number."""
+    if one.is_number and other.is_number and "." in one.text and "." in other.text:
+        return not math.isclose(float(one.text), float(other.text), rel_tol=0.1)
+    return one.is_data and one != other
+
+
 def freeze_statistics(env: Any) -> None:
     """Gymnasium's normalising wrappers change with every step by design, which would hide all else."""
     for layer in layers(env):
@@ -64,9 +73,14 @@ def freeze_statistics(env: Any) -> None:
 
 def _value(value: Any) -> Value:
     if isinstance(value, int | float | np.number | np.bool_):
-        return Value(f"{value:.6g}" if isinstance(value, float | np.floating) else str(value), True, False)
+        return Value(f"{value:.6g}" if isinstance(value, float | np.floating) else str(value), True, False, True)
     digest = hashlib.sha256(repr(_content(value, _DEPTH)).encode()).hexdigest()
-    return Value(digest, False, isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom))
+    items = value.values() if isinstance(value, Mapping) else value
+    flat = isinstance(value, Mapping | list | tuple | set | deque) and not any(
+        hasattr(item, "__dict__") for item in itertools.islice(items, _ITEMS)
+    )
+    is_generator = isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom)
+    return Value(digest, False, is_generator, flat or isinstance(value, np.ndarray | str | None))
 
 
 def _content(value: Any, depth: int) -> Any:

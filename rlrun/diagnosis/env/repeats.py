@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterator
 
-from rlrun.diagnosis.env.attributes import Values, changed, own_values, shared_values
+from rlrun.diagnosis.env.attributes import Values, changed, clearly_differ, own_values, shared_values
 from rlrun.diagnosis.env.lab import SAME, Conditions, Lab
 from rlrun.diagnosis.env.trace import Difference, Trace, differences, real_difference
 from rlrun.envs.access import own_state
@@ -15,6 +15,7 @@ TWO_RESULTS = "one seed and its actions gave two results"
 SEED_IT = "Call super().reset(seed=seed) first in reset(), and draw only from self.np_random."
 NOT_EXACT = "It can still be learnt, but resume and explain cannot repeat an episode"
 _GLOBALS = {"python": "Python's random", "numpy": "np.random", "torch": "torch's generator"}
+GROSS = 0.5
 _OTHER = Conditions(seeds=1, actions=1)
 
 
@@ -40,7 +41,7 @@ def repeats(lab: Lab) -> Iterator[Record]:
     lab.keeps_state = leak is not None
     lab.repeats = not any(differences(lab.base, first))
     if leak and not declared:
-        yield _differs_when_used(lab, leak, envs)
+        yield from _differs_when_used(lab, leak, envs)
     shared = neighbour and real_difference(lab.base, _play_beside(lab, lab.clean(), neighbour, apart=True))
     if shared:
         yield _sharing(f"{TWO_RESULTS} when another copy was stepped in between: {shared}", moved)
@@ -90,24 +91,29 @@ def _differs_when_new(lab: Lab, found: Difference, moved: list[str], shared: Val
     return _unseeded(found, unseeded)
 
 
-def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Record:
+def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Iterator[Record]:
     new = _after_reset(lab, lab.new_copy())
     old = _after_reset(lab, used)
     kept = changed(new, old)
     if generators := [name for name in kept if new[name].is_generator]:
         if unseeded := _unseeded_generators(lab):
-            return _unseeded(found, unseeded)  # two new copies had agreed by luck
+            yield _unseeded(found, unseeded)  # two new copies had agreed by luck
+            return
         message = (
             f"the env's copies are not distinct: {generators[0]} starts alike in each and ignores reset()'s seed, "
             "so all of them, and evaluation, draw the same numbers."
         )
-        return Record("seed_ignored", message, SEED_IT, "env", generators[0])
+        yield Record("seed_ignored", message, SEED_IT, "env", generators[0])
+        return
+    # A physics engine that keeps its world, as Box2D does, solves contacts in another order after a reset.
+    if found.size < GROSS and not any(clearly_differ(new[name], old[name]) for name in kept):
+        return
     kept.sort(key=lambda name: not new[name].is_number)
     shown = [f"{name} ({new[name].text}, then {old[name].text})" if new[name].is_number else name for name in kept]
     suspects = f" After reset() these differ from a new copy's: {', '.join(shown[:4])}." if kept else ""
     message = f"reset() leaves state behind, so {TWO_RESULTS}: {found}.{suspects}"
     hint = "Set it anew in reset(). If it is kept on purpose, give the env state_dict() and load_state_dict()."
-    return Record("reset_leaves_state", message, hint, "env", kept[0] if kept else None)
+    yield Record("reset_leaves_state", message, hint, "env", kept[0] if kept else None)
 
 
 def _unseeded(found: Difference, generators: list[str]) -> Record:

@@ -31,7 +31,7 @@ class Difference(NamedTuple):
     field: str
     first: str
     second: str
-    rounding: bool = False
+    size: float = 1.0  # as a share of the largest value beside it; 1 for what is not a real number
 
     def __str__(self) -> str:
         when = f"after {self.step:,} step{'s' * (self.step > 1)}" if self.step else "straight after reset()"
@@ -58,7 +58,7 @@ def step_differences(time: int, one: Step, other: Step) -> Iterator[Difference]:
 def real_difference(first: Trace, second: Trace) -> Difference | None:
     """None also if they part by rounding first, which chaotic dynamics then blow up."""
     found = next(differences(first, second), None)
-    return None if found is None or found.rounding else found
+    return None if found is None or found.size <= ROUNDING else found
 
 
 def same_observations(first: Trace, second: Trace) -> bool:
@@ -78,6 +78,6 @@ def _compared(time: int, name: str, one: np.ndarray, other: np.ndarray) -> Itera
     elif one.tobytes() != other.tobytes():
         gaps = np.abs(one.astype(np.float64) - other)
         at = np.unravel_index(gaps.argmax(), gaps.shape)
-        rounding = one.dtype.kind == "f" and bool(gaps[at] <= ROUNDING * np.abs(one).max())
         if gaps[at]:
-            yield Difference(time, element_name(name, at[1:]), f"{one[at]:.4g}", f"{other[at]:.4g}", rounding)
+            size = float(gaps[at] / max(np.abs(one).max(), np.abs(other).max())) if one.dtype.kind == "f" else 1.0
+            yield Difference(time, element_name(name, at[1:]), f"{one[at]:.4g}", f"{other[at]:.4g}", size)
