@@ -1,6 +1,6 @@
 """The mapping of settings and the objects that `rlrun.train` takes, as the plain settings of a YAML file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlrun.config.objects import PLACE, as_part, as_reference, as_value, override_for
@@ -19,7 +19,8 @@ def plain_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, A
         key = f"{prefix}{name}"
         group = key.removesuffix(".id")
         if key in _PARTS:
-            plain[key] = as_part(value)
+            alone = key.endswith(("callbacks", "wrappers")) and not isinstance(value, Sequence | None)
+            plain[key] = as_part([value] if alone else value)
         elif group in _BUILT and not isinstance(value, str | Mapping | list | None):
             plain[f"{group}.id"] = _factory(group, value)
             if group != "env":

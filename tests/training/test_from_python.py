@@ -11,6 +11,7 @@ from torch import nn
 
 import rlrun
 from rlrun.config import objects
+from rlrun.config.python_settings import plain_settings
 from tests.conftest import ROOT
 
 MAZE = "import gymnasium as gym\n\ndef maze(gravity=None):\n    return gym.make('CartPole-v1')\n"
@@ -88,3 +89,9 @@ def test_the_documented_example_runs_and_a_batch_gets_each_rows_action(tmp_path,
     observations[2, 0] = np.nan
     with pytest.raises(ValueError, match="on row 2"):
         policy.act_batch(observations)
+
+
+def test_one_callback_needs_no_list():
+    assert plain_settings({"trainer.callbacks": lightning.Callback}) == plain_settings(
+        {"trainer.callbacks": [lightning.Callback]}
+    )
