@@ -3,6 +3,8 @@
 import pickle
 from collections.abc import Iterator
 
+import numpy as np
+
 from rlrun.diagnosis.env.attributes import Values, changed, clearly_differ, own_values, shared_values
 from rlrun.diagnosis.env.lab import SAME, Conditions, Lab
 from rlrun.diagnosis.env.trace import Difference, Trace, differences, real_difference
@@ -106,7 +108,7 @@ def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Iterator[
         yield Record("seed_ignored", message, SEED_IT, "env", generators[0])
         return
     # A physics engine that keeps its world, as Box2D does, solves contacts in another order after a reset.
-    if found.size < GROSS and not any(clearly_differ(new[name], old[name]) for name in kept):
+    if not _gross(lab.base, found) and not any(clearly_differ(new[name], old[name]) for name in kept):
         return
     kept.sort(key=lambda name: not new[name].is_number)
     shown = [f"{name} ({new[name].text}, then {old[name].text})" if new[name].is_number else name for name in kept]
@@ -114,6 +116,14 @@ def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Iterator[
     message = f"reset() leaves state behind, so {TWO_RESULTS}: {found}.{suspects}"
     hint = "Set it anew in reset(). If it is kept on purpose, give the env state_dict() and load_state_dict()."
     yield Record("reset_leaves_state", message, hint, "env", kept[0] if kept else None)
+
+
+def _gross(base: Trace, found: Difference) -> bool:
+    """One reward may be near 0 by chance, so it is set against the play's largest."""
+    if found.field != "the reward":
+        return found.size >= GROSS
+    largest = max(float(np.abs(rewards).max(initial=0)) for step in base for rewards in step.rewards.values())
+    return abs(float(found.first) - float(found.second)) >= GROSS * largest
 
 
 def _unseeded(found: Difference, generators: list[str]) -> Record:

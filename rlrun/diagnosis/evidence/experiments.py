@@ -9,13 +9,15 @@ def experiments(case: Case) -> Iterator[Evidence]:
     facts = case.facts
     if not case.struggling:
         return
+    # An agent may well see one thing all episode, or be paid only through what others make of its actions.
+    weight = 0.25 if case.agents else 0.84
     shown = "Check that step() returns the present state."
     if facts.get("blind"):
         message = "the observation has never varied, so the policy cannot tell one state from another."
         yield Evidence("obs_constant", 0.85, message, shown, "obs", "env")
     elif facts.get("still_within_episodes"):
         message = "the observation changes at reset() only, and never within an episode."
-        yield Evidence("obs_stale", 0.86, message, shown, "obs", "env")
+        yield Evidence("obs_stale", weight + 0.02, message, shown, "obs", "env")
     elif facts.get("constant"):
         names = ", ".join(facts["constant"])
         yield Evidence("obs_part_constant", 0.5, f"{names} never varied before training.", shown, names, "env")
@@ -30,4 +32,4 @@ def experiments(case: Case) -> Iterator[Evidence]:
     if facts.get("rewards_ignore_actions"):
         message = "before training, other actions on one seed changed the observations, but not one reward."
         hint = "Check that the reward is computed from the state after the action."
-        yield Evidence("reward_ignores_actions", 0.84, message, hint, "reward", "env")
+        yield Evidence("reward_ignores_actions", weight, message, hint, "reward", "env")

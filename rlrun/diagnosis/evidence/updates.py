@@ -7,7 +7,7 @@ import numpy as np
 from rlrun.diagnosis.evidence.case import Case, Evidence
 
 KL_HIGH, CLIPPED_HIGH = 0.1, 0.4
-FEW_UPDATES = 50
+FEW_UPDATES, FEW_STEPS = 50, 20_000
 # Adam and Lion move a weight by at most the rate in each update, and weights are of size 0.1 or so.
 LEAST_TRAVEL = 0.02
 
@@ -32,3 +32,6 @@ def updates(case: Case) -> Iterator[Evidence]:
         message = f"{counts[-1]:,.0f} updates at a rate of {rates.max():.2g} can move a weight by only {travel:.2g}."
         weight = 0.8 if case.struggling else 0.5
         yield Evidence("updates_too_small", weight, message, "Raise optim.lr.", "optim.lr", figure=travel)
+    elif case.steps < FEW_STEPS and case.struggling:
+        message = f"{case.steps:,} steps are few: most envs need ten times as many, or more."
+        yield Evidence("short_run", 0.4, message, "Raise total_steps.", "total_steps", figure=case.steps)
