@@ -37,6 +37,9 @@ def read_text(path: Path, advice: str = "Save it as CSV.", max_bytes: int = MAX_
         raise bad_file(path, f"this is not valid text: it {_NOT_READ}.", line) from None
     if (zero := text.find("\0", 0, None if exact else 4096)) >= 0:
         raise bad_file(path, f"it has a zero byte, so it is not a text file. {advice}", text.count("\n", 0, zero) + 1)
+    if not exact and (lost := text.find("\ufffd")) >= 0:
+        line = text.count("\n", 0, lost) + 1
+        _say_once(f"{path}, line {line}: some letters are lost, since their text {_NOT_READ} if you need them.")
     return text.removeprefix("\ufeff").rstrip("\x1a")
 
 
