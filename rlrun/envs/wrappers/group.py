@@ -29,6 +29,7 @@ class WrappedGroup(GymGroup):
     ) -> None:
         self.score = score
         self.evaluating = evaluating
+        self.watched = False
         self.changed_by: dict[str, None] = {}  # names of wrappers, as ordered sets
         self.ended_by: dict[str, None] = {}
         super().__init__(make, count, seeds, faults)
@@ -49,6 +50,7 @@ class WrappedGroup(GymGroup):
         own = (self.copies[index].info.last or {}).get(OWN_SCORE)
         if own is None:
             return episode
+        self.watched = True
         if self.score == "own":
             return episode._replace(total=own.total)
         known = len(self.changed_by) + len(self.ended_by)
@@ -61,6 +63,12 @@ class WrappedGroup(GymGroup):
         if self.changed_by or self.evaluating:
             return episode._replace(info={**episode.info, OWN_RETURN: own.total})
         return episode
+
+    def reported(self, episodes: list[Episode]) -> list[Episode]:
+        """An evaluation's episodes, with their own returns only if a wrapper has changed one."""
+        if self.changed_by or not self.watched:
+            return episodes
+        return [one._replace(info={k: v for k, v in one.info.items() if k != OWN_RETURN}) for one in episodes]
 
     @property
     def caveat(self) -> str | None:

@@ -9,7 +9,7 @@ from gymnasium import spaces, wrappers
 from rlrun.envs.access import layers
 from rlrun.envs.masks import MaskPlace
 from rlrun.envs.wrappers.keep_numbers import KeepNumbers
-from rlrun.envs.wrappers.watch import stack
+from rlrun.envs.wrappers.watch import may_set_mask, stack
 
 # These leave each number of an observation as it is, and in its order.
 _KEEP_NUMBERS = (wrappers.FilterObservation, wrappers.DtypeObservation, wrappers.ReshapeObservation, KeepNumbers)
@@ -30,18 +30,19 @@ def _own(thing: Any) -> dict[str, Any]:
 
 
 def mask_place(env: Any) -> MaskPlace | None:
-    """Where the mask of an inner observation lies in the outermost one, if wrappers have moved it in a known way."""
-    place, moved = None, False
+    """Where wrappers have moved the mask in the observation. Its size is 0 if what is under its key is no longer it."""
+    place = whole = None
     for layer in stack(env):
         space = getattr(layer, "observation_space", None)
-        if place is None:
-            mask = space.get("action_mask") if isinstance(space, spaces.Dict) and not moved else None
-            place = MaskPlace("obs.action_mask", 0, math.prod(mask.shape)) if mask is not None and mask.shape else None
-        elif layer.action_space != layer.env.action_space or (place := _through(layer, place)) is None:
-            return None
-        else:
-            moved = moved or place != ("obs.action_mask", 0, place.size)
-    return place if moved else None
+        mask = space.get("action_mask") if isinstance(space, spaces.Dict) else None
+        earlier = whole
+        whole = MaskPlace("obs.action_mask", 0, math.prod(mask.shape)) if mask is not None and mask.shape else None
+        place = _through(layer, place) if place and layer.action_space == layer.env.action_space else None
+        if not place and (not earlier or may_set_mask(layer)):
+            place = whole
+    if whole and not place:
+        return whole._replace(size=0)
+    return None if place == whole else place
 
 
 def _through(layer: Any, place: MaskPlace) -> MaskPlace | None:

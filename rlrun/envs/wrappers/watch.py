@@ -31,6 +31,12 @@ def stack(env: Any) -> list[Any]:
     return layers
 
 
+def may_set_mask(layer: Any) -> bool:
+    """Gymnasium's own wrappers stack, delay or scale a mask with the rest. Any other may mean to change it."""
+    gymnasiums = type(layer).__module__.startswith("gymnasium.wrappers")
+    return not gymnasiums or type(layer) is wrappers.TransformObservation
+
+
 def watch(stages: Sequence[Any], whole_episodes: bool) -> None:
     """`stages` are the env as it was built, and after each of env.wrappers, which need not be Gymnasium's kind.
 
@@ -65,8 +71,7 @@ class Tap:
         self.truncated: Any = False
         self.mask: Any = None  # from an observation, at this layer or further in
         self._same_actions = inner is not None and _action_space(layer) == _action_space(inner.layer)
-        # Gymnasium's own wrappers stack, delay or scale a mask with the rest. A user's may mean to change it.
-        self._may_set_mask = not type(layer).__module__.startswith("gymnasium.wrappers")
+        self._may_set_mask = may_set_mask(layer)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         before = self.total  # an env may call its own step, for an opponent's move
