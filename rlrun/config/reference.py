@@ -16,7 +16,7 @@ INTRODUCTION = """\
 Choose an option of a group with `algo=a2c`, and set a key with `optim.lr=1e-3`. Later layers win:
 
 1. the defaults on this page;
-2. the chosen options, `conf/<group>/<option>.yaml`;
+2. the chosen options, `conf/<group>/<option>.yaml`, and what an algorithm sets for a model, in `conf/pairing/`;
 3. the preset for the chosen env and algorithm, `conf/preset/<env>/<algo>.yaml`, if there is one;
 4. an `experiment=` recipe;
 5. the command line.
