@@ -66,7 +66,7 @@ class Dqn(OffPolicy):
     def explore(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> Acted:
         actions, log_probs, values = self.actor.act(obs, mask, None)
         random = self.setup.rng.random(len(actions)) < self.epsilon
-        if random.any():
+        if np.count_nonzero(random):
             legal_noise = noise if mask is None else np.where(mask, noise, -np.inf)
             actions[random, 0] = legal_noise.argmax(1)[random]
         return actions, log_probs, values

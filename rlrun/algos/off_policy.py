@@ -86,7 +86,8 @@ class OffPolicy(Algorithm):
 
     def _updates_due(self, rollout: Rollout) -> int:
         """The same number on every rank."""
-        own = np.array([np.count_nonzero(rollout.valid.any(2)), not len(self.buffer)])
+        stepped = rollout.valid if rollout.valid.shape[2] == 1 else rollout.valid.any(2)
+        own = np.array([np.count_nonzero(stepped), not len(self.buffer)])
         steps, empty = self.setup.ranks.total(own).tolist()
         early = max(self.replaying.learning_starts - self.setup.progress.steps, 0)
         self._owed += max(steps - early, 0) * self.replaying.updates_per_step

@@ -79,21 +79,25 @@ class ReplayBuffer:
             left["illegal"], reached["illegal"] = ~rollout.masks, ~next_masks
         reached |= {"action": rollout.actions, "reward": rollout.rewards, "terminated": rollout.terminated()}
         for start in range(0, steps, span):
-            part = [
-                {name: array[start : start + span].reshape(-1, *array.shape[3:]) for name, array in arrays.items()}
-                for arrays in (left, reached, {"valid": rollout.valid, "ends": rollout.ends})
-            ]
-            self._add(part[0], part[1], part[2]["valid"], part[2]["ends"], rows)
+            times = slice(start, start + span)
+            valid, ends = rollout.valid[times].ravel(), rollout.ends[times].ravel()
+            self._add(_cut(left, times, len(valid)), _cut(reached, times, len(valid)), valid, ends, rows)
 
     def _add(self, left: Arrays, reached: Arrays, valid: np.ndarray, ends: np.ndarray, rows: int) -> None:
         """All are [steps × rows, ...]."""
         known = self._continued(left, rows)
+        first, slot, count = self.count, self.count % self.size, len(valid)
+        # Most short rollouts only go on with their episodes, and then one slice takes them in a few operations.
+        unbroken = np.count_nonzero(valid) == count and not np.count_nonzero(ends) and slot + count <= self.size
+        if unbroken and min(known.tolist()) >= max(first + count - self.size, 0):
+            self._extend(known, reached, slice(slot, slot + count))
+            return
         going = valid & ~ends
         begins = valid & ~np.concatenate([known != NONE, going[:-rows]])
         # Each step has room for two entries: the observation that it left, if that is new, and the one reached.
         numbers = (begins.astype(np.int64) + valid).cumsum() + (self.count - 1)
         before = np.where(begins, numbers - 1, np.concatenate([known, numbers[:-rows]]))
-        first, self.count = self.count, int(numbers[-1]) + 1
+        self.count = int(numbers[-1]) + 1
         self._evict(first)
         if begins.any():
             slots = (numbers[begins] - 1) % self.size
@@ -110,6 +114,19 @@ class ReplayBuffer:
             # A row that had no turn keeps its entry.
             self._open = np.where(latest == NONE, known, np.where(lasting == latest, latest, NONE))
 
+    def _extend(self, known: np.ndarray, reached: Arrays, slots: slice) -> None:
+        first, rows = self.count, len(known)
+        self.count += slots.stop - slots.start
+        self._evict(first)
+        numbers = np.arange(first, self.count)
+        before = np.concatenate([known, numbers[:-rows]])
+        self._write(slots, reached | {"before": before}, None)
+        self._usable[slots] = True
+        self._after[slots] = NONE
+        self._after[before % self.size] = numbers
+        self._transitions += len(numbers)
+        self._open = numbers[-rows:]
+
     def _continued(self, left: Arrays, rows: int) -> np.ndarray:
         """For each row, the entry that holds its first observation already, or NONE."""
         if self._open is None or len(self._open) != rows:
@@ -118,10 +135,12 @@ class ReplayBuffer:
         # Compared, since a copy may have begun afresh in between, as after a fault.
         for name in self.leaves:
             stored = self.columns[name].take(self._open, 0, mode="wrap")
-            same &= (stored == left[name][:rows]).reshape(rows, -1).all(1)
+            differs = stored != left[name][:rows]
+            if np.count_nonzero(differs):
+                same &= ~differs.reshape(rows, -1).any(1)
         return np.where(same, self._open, NONE)
 
-    def _write(self, slots: np.ndarray, arrays: Arrays, chosen: np.ndarray | None) -> None:
+    def _write(self, slots: np.ndarray | slice, arrays: Arrays, chosen: np.ndarray | None) -> None:
         for name, array in arrays.items():
             column, values = self.columns[name], array if chosen is None else array[chosen]
             column[slots] = values
@@ -217,6 +236,10 @@ class ReplayBuffer:
                 self.columns[key][slot : slot + end - first] = array
         self._transitions = 0
         self._link(max(self.count - self.size, 0))
+
+
+def _cut(arrays: Arrays, times: slice, count: int) -> Arrays:
+    return {name: array[times].reshape(count, *array.shape[3:]) for name, array in arrays.items()}
 
 
 def _own_dtype(leaf: Leaf) -> Any:
