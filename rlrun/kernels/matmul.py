@@ -19,6 +19,9 @@ Pointer: TypeAlias = Any
 _WIDEST = 64 if "+avx512f" in cpu_features() else 16
 _ROWS = 4
 _NARROW_ROWS = 8
+# Rows of a wide `b` lie so far apart that a strip of it fights for a few of the cache's sets. A copy does not.
+_PACKED_ROWS, _PACKED_DEPTH = 6, 256
+_PACK_FROM_COLUMNS, _PACK_FROM_ROWS = 128, 32
 
 
 @intrinsic
@@ -33,11 +36,11 @@ def at(typing_context: Any, data: Any, offset: Any) -> Any:
     return types.CPointer(data.dtype)(data, types.intp), generate
 
 
-def _columns(height: int, width: int) -> Any:
+def _columns(height: int, width: int, packed: bool = False) -> Any:
     """Code for `matmul` on `width` columns at a time, from column `first` for as long as they fit.
 
     It returns the first column left over. Each tile of [height, width] sums stays in registers, and
-    LLVM maps its vectors to whatever the CPU has.
+    LLVM maps its vectors to whatever the CPU has. If `packed`, each strip of `b` is first copied to the stack.
     """
     vector = ir.VectorType(ir.FloatType(), width)
     index = ir.IntType(types.intp.bitwidth)
@@ -60,21 +63,27 @@ def _columns(height: int, width: int) -> Any:
 
         stop = builder.sub(n, builder.srem(builder.sub(n, first), index(width)))
         last = builder.sub(m, index(1))
-        with (
-            cgutils.for_range_slice(builder, first, stop, index(width)) as (column, _),
-            cgutils.for_range_slice(builder, index(0), m, index(height)) as (top, _),
-        ):
+        strip = cgutils.alloca_once(builder, vector, _PACKED_DEPTH) if packed else None
+
+        def tile(top: Any, column: Any) -> None:
             # A tile that hangs over the bottom repeats the last row, and stores the same sums twice.
             rows = [builder.add(top, index(i)) for i in range(height)]
             rows = [builder.select(builder.icmp_signed("<", row, m), row, last) for row in rows]
             sums = [cgutils.alloca_once_value(builder, load(start, row, start_row, column)) for row in rows]
             with cgutils.for_range(builder, k) as inner:
-                right = load(b, inner.index, n, column)
+                right = builder.load(builder.gep(strip, [inner.index])) if packed else load(b, inner.index, n, column)
                 for row, total in zip(rows, sums, strict=True):
                     product = builder.fmul(broadcast(row, inner.index), right, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
             for row, total in zip(rows, sums, strict=True):
                 builder.store(builder.load(total), address(c, row, n, column), align=4)
+
+        with cgutils.for_range_slice(builder, first, stop, index(width)) as (column, _):
+            if packed:
+                with cgutils.for_range(builder, k) as inner:
+                    builder.store(load(b, inner.index, n, column), builder.gep(strip, [inner.index]))
+            with cgutils.for_range_slice(builder, index(0), m, index(height)) as (top, _):
+                tile(top, column)
         return stop
 
     @intrinsic
@@ -87,6 +96,7 @@ def _columns(height: int, width: int) -> Any:
     return columns
 
 
+_packed = _columns(_PACKED_ROWS, _WIDEST, packed=True)
 _widest = _columns(_ROWS, _WIDEST)
 _sixteen = _columns(_NARROW_ROWS if _WIDEST > 16 else _ROWS, 16)
 _eight, _four, _two, _one = (_columns(_NARROW_ROWS, width) for width in (8, 4, 2, 1))
@@ -111,7 +121,8 @@ def matmul(
     (stride n), and `a` can be read transposed.
     """
     operands = (c, start, start_row, a, a_row, a_column, b, m, n, k)
-    column = _widest(operands, 0)
+    worth_packing = n >= _PACK_FROM_COLUMNS and m >= _PACK_FROM_ROWS and k <= _PACKED_DEPTH
+    column = _packed(operands, 0) if worth_packing else _widest(operands, 0)
     column = _sixteen(operands, column)
     column = _eight(operands, column)
     column = _four(operands, column)

@@ -125,10 +125,10 @@ class CompiledSac(Sac):
     ) -> None:
         rows, width = actions.shape
         first, second = _values(self._critics, self._policy.inputs[:rows], actions)
-        lower = (first <= second)[:, None]
-        slope = (
-            self._critics[0].input_gradients(lower)[:, -width:] + self._critics[1].input_gradients(~lower)[:, -width:]
-        )
+        lower = first <= second
+        slope = np.empty_like(actions)
+        for critic, (chosen,) in zip(self._critics, (lower.nonzero(), (~lower).nonzero()), strict=True):
+            slope[chosen] = critic.input_gradients(chosen)[:, -width:]
         # In the value before tanh, the log-probability has the slope 2 × action, and the action 1 - action².
         by_mean = (2 * temperature * actions - slope * (1 - actions * actions)) / rows
         free = (log_std > LOG_STD_MIN) & (log_std < LOG_STD_MAX)

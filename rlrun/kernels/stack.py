@@ -62,6 +62,7 @@ class Stack:
         scratch = np.zeros(self._size + _LINE, np.float32)
         self._scratch = scratch[-scratch.ctypes.data // scratch.itemsize % _LINE :]
         self.inputs = self._matrix(first, records[0][0])  # [rows, fan_in], for the caller to fill
+        self._hidden = [self._matrix(layer["outputs"], layer["fan_out"]) for layer in self._layers[:-1]]
         self._outputs, self._deltas = self._matrix(outputs, fan_out), self._matrix(deltas, fan_out)
 
     def _reserve(self, size: int) -> int:
@@ -83,9 +84,12 @@ class Stack:
         assert gradients.shape == self._weights.shape
         self._backward(TO_WEIGHTS, deltas, gradients)
 
-    def input_gradients(self, deltas: np.ndarray) -> np.ndarray:
-        sums = np.empty((len(deltas), self.inputs.shape[1]), np.float32)
-        self._backward(TO_INPUTS, deltas, sums.reshape(-1))
+    def input_gradients(self, chosen: np.ndarray) -> np.ndarray:
+        """The gradient of the outputs' sum in the `chosen` rows of `inputs`. It uses up the last `forward`."""
+        for hidden in self._hidden:
+            hidden[: len(chosen)] = hidden.take(chosen, 0)
+        sums = np.empty((len(chosen), self.inputs.shape[1]), np.float32)
+        self._backward(TO_INPUTS, np.ones((len(chosen), 1), np.float32), sums.reshape(-1))
         return sums
 
     def _backward(self, way: int, deltas: np.ndarray, sums: np.ndarray) -> None:
