@@ -10,6 +10,7 @@ from rlrun.config.sections.env import EnvConfig, GymEnv
 from rlrun.config.sections.external import ExternalEnv
 from rlrun.config.sections.logger import LOGGER_KINDS, LoggerConfig
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
+from rlrun.config.sections.off_policy import DqnAlgo, SacAlgo
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.sections.pettingzoo import PettingZooEnv, RllibEnv
 from rlrun.config.sections.problem import ProblemEnv
@@ -26,7 +27,7 @@ KINDS: dict[str, dict[str, type[Option]]] = {
         "external": ExternalEnv,
     },
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},
-    "algo": {"policy_gradient": PolicyGradientAlgo, "custom": CustomAlgo},
+    "algo": {"policy_gradient": PolicyGradientAlgo, "sac": SacAlgo, "dqn": DqnAlgo, "custom": CustomAlgo},
     "optim": {"adamw": AdaptiveOptim, "lion": MomentumOptim, "hybrid": HybridOptim, "custom": CustomOptim},
     "logger": dict.fromkeys(LOGGER_KINDS, LoggerConfig),
 }

@@ -34,6 +34,7 @@ class Findings:
 def check(config: Config) -> Findings:
     """Writes nothing."""
     config = dataclasses.replace(config, guards=dataclasses.replace(config.guards, enabled=True))
+    config = dataclasses.replace(config, algo=config.algo.for_check(config.total_steps))
     reporter = Reporter()
     findings = Findings(warnings=reporter.pending)
     hardware = dataclasses.replace(choose_hardware(config), backend="torch")  # which needs no compiling

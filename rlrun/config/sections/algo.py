@@ -49,6 +49,10 @@ class AlgoConfig(Option):
     def needs_whole_episodes(self) -> bool:
         return bool(self.whole_episodes)
 
+    def for_check(self, total_steps: int) -> "AlgoConfig":
+        """With settings under which the one short rollout of `rlrun check` leads to an update."""
+        return self
+
     @property
     def state_source(self) -> str | None:
         """Where a rollout's `states` come from, if it is to have them."""

@@ -36,6 +36,11 @@ class OffPolicyAlgo(AlgoConfig):
     def has_critic(self) -> bool:
         return False
 
+    def for_check(self, total_steps: int) -> "OffPolicyAlgo":
+        if (total_steps - self.learning_starts) * self.updates_per_step < 1:
+            return self  # so that the check reports it
+        return dataclasses.replace(self, learning_starts=0, updates_per_step=0.25 if total_steps >= 4 else 1)
+
     def check_pairing(self, config: "Config") -> None:
         if not config.env.stepwise:
             raise UsageError(
