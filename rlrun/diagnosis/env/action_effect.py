@@ -1,18 +1,17 @@
-"""Do actions change anything, and when do their rewards come? Plays of one seed with other actions tell."""
+"""Do actions change anything? Plays of one seed with other actions tell."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from rlrun.diagnosis.env.lab import LEAST_STEPS, Conditions, Lab
-from rlrun.diagnosis.env.trace import Trace, differences, same_observations, stands_still
+from rlrun.diagnosis.env.lab import Conditions, Lab
+from rlrun.diagnosis.env.trace import Trace, differences, rewards_of, same_observations, stands_still
 from rlrun.guards.records import Record
-from rlrun.seeding import generator
 
 # Before actions are called idle: how many must have differed, and the steps of the longer plays that confirm it.
 LEAST_CHANGED, CONFIRMING_STEPS = 30, 1_000
 MOST_POLICIES = 6
-LEAST_PAID = 4
+LEAST_VARIED = 8
 
 
 def action_effect(lab: Lab) -> Iterator[Record]:
@@ -25,16 +24,12 @@ def action_effect(lab: Lab) -> Iterator[Record]:
         if not any(differences(lab.base, other)):
             yield from _confirm_idle(lab, name, others)
         elif same_observations(lab.base, other):
-            lab.facts[name]["rewards_immediate"] = _rewards_immediate(lab, name)
+            lab.unmoved.append(name)
         else:
             lab.facts[name]["actions_move_state"] = True
-            ours, theirs = _rewards(lab.base, name), _rewards(other, name)
-            varied = len(np.unique(ours)) > 1 and (ours != np.median(ours)).sum() >= 2 * LEAST_PAID
+            ours, theirs = rewards_of(lab.base, name), rewards_of(other, name)
+            varied = len(np.unique(ours)) > 1 and (ours != np.median(ours)).sum() >= LEAST_VARIED
             lab.facts[name]["rewards_ignore_actions"] = bool(varied and np.array_equal(ours, theirs))
-
-
-def _rewards(trace: Trace, name: str) -> np.ndarray:
-    return np.array([step.rewards[name].sum() for step in trace])
 
 
 def _changed(lab: Lab, first: Trace, second: Trace, name: str) -> np.ndarray:
@@ -51,7 +46,7 @@ def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
     second = lab.play(lab.clean(), others, steps)
     episodes = sum(step.ended for step in first)
     if any(differences(first, second)):
-        lab.facts[name]["rewards_immediate"] = same_observations(first, second) and _rewards_immediate(lab, name)
+        lab.unmoved += [name] if same_observations(first, second) else []
         return
     changed = int(_changed(lab, first, second, name).sum())
     if not episodes or changed < LEAST_CHANGED:
@@ -60,24 +55,10 @@ def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
     lab.facts[name]["actions_ignored"] = True
     # With no reward to be seen at all, a rare one may be waiting for the right action.
     frozen = all(stands_still(first, policy) for policy in lab.specs)
-    if frozen or len(np.unique(_rewards(first, name))) > 1:
+    if frozen or len(np.unique(rewards_of(first, name))) > 1:
         message = (
             f"{f'the actions of {who}' if who else 'actions'} change nothing: {changed:,} other actions in {steps:,} "
             f"steps ({episodes:,} episode{'s' * (episodes > 1)}) gave the very same observations and rewards."
         )
         hint = "Check that step() uses its argument: its type, its scale, and any cast to int or comparison."
         yield Record("actions_ignored", message, hint, "env", "action", who)
-
-
-def _rewards_immediate(lab: Lab, name: str) -> bool:
-    """With a third of the actions changed, only the rewards of those very steps may differ."""
-    affordable = int(lab.seconds / 4 / lab.step_seconds)
-    steps = max(len(lab.base), min(8 * (lab.most_steps - LEAST_STEPS), affordable, CONFIRMING_STEPS))
-    chosen = generator(lab.seed, "changed steps").random(steps) < 1 / 3
-    first = lab.play(lab.clean(), steps=steps)
-    some = Conditions(actions=1, where=lambda policy, step: policy == name and bool(chosen[step]))
-    second = lab.play(lab.clean(), some, steps)
-    differs = _rewards(first, name) != _rewards(second, name)
-    ended = any(step.ended for step in first)
-    immediate = differs.sum() >= LEAST_PAID and not differs[~chosen].any()
-    return bool(ended and immediate and same_observations(first, second))

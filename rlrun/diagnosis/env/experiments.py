@@ -8,10 +8,11 @@ from rlrun.diagnosis.env.distinct import seeds_matter
 from rlrun.diagnosis.env.lab import Lab
 from rlrun.diagnosis.env.observations import observations
 from rlrun.diagnosis.env.repeats import repeats
+from rlrun.diagnosis.env.reward_delay import reward_delay
 from rlrun.guards.records import Warn
 
 # Each may use what those before it have left in the lab.
-EXPERIMENTS = (repeats, seeds_matter, action_effect, observations)
+EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, reward_delay)
 
 
 def run_experiments(lab: Lab, warn: Warn) -> None:

@@ -59,6 +59,7 @@ class Lab:
         self.seen: list[Trace] = []  # plays under other conditions
         self.repeats = False  # a play of `clean()` repeats `base`
         self.keeps_state = False
+        self.unmoved: list[str] = []  # policies whose actions change rewards, but no observation
         self.step_seconds = 0.0
         self.facts: dict[str, dict[str, Any]] = {}
 

@@ -65,6 +65,10 @@ def same_observations(first: Trace, second: Trace) -> bool:
     return all(found.field in ("the reward", "the return") for found in differences(first, second))
 
 
+def rewards_of(trace: Trace, policy: str) -> np.ndarray:
+    return np.array([step.rewards[policy].sum() for step in trace])
+
+
 def stands_still(trace: Trace, policy: str) -> bool:
     """Whether episodes last some steps, in which the policy's observation does not change."""
     pairs = [(one.obs[policy], other.obs[policy]) for one, other in itertools.pairwise(trace) if not one.ended]
