@@ -263,7 +263,7 @@ class ParallelGroup(EnvGroup):
         return Episode(index, total, self.copies[index].length, returns)
 
     def _rows(self, index: int, logged: Any) -> dict[str, np.ndarray]:
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, buffer in self.buffers.items():
             layout = buffer.spec.actions
             arrays[name] = np.zeros((buffer.rows, layout.width), layout.dtype)

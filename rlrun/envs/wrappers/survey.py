@@ -31,7 +31,8 @@ def _own(thing: Any) -> dict[str, Any]:
 
 def mask_place(env: Any) -> MaskPlace | None:
     """Where wrappers have moved the mask in the observation. Its size is 0 if what is under its key is no longer it."""
-    place = whole = None
+    place: MaskPlace | None = None
+    whole: MaskPlace | None = None
     for layer in stack(env):
         space = getattr(layer, "observation_space", None)
         mask = space.get("action_mask") if isinstance(space, spaces.Dict) else None
