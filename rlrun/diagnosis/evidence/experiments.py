@@ -1,4 +1,4 @@
-"""What the experiments on the env noted: true of some sound envs too, and so told only of a run that struggles."""
+"""What the experiments on the env noted: true of some sound envs too, and so mostly told only of a run that struggles."""
 
 from collections.abc import Iterator
 
@@ -7,17 +7,18 @@ from rlrun.diagnosis.evidence.case import Case, Evidence
 
 def experiments(case: Case) -> Iterator[Evidence]:
     facts = case.facts
-    if not case.struggling:
-        return
     # An agent may well see one thing all episode, or be paid only through what others make of its actions.
     weight = 0.25 if case.agents else 0.84
     shown = "Check that step() returns the present state."
+    # A policy can gain much without seeing, by finding the best constant action.
+    if facts.get("still_within_episodes") and (case.struggling or not case.agents):
+        message = "the observation changes at reset() only, and never within an episode."
+        yield Evidence("obs_stale", weight + 0.02, message, shown, "obs", "env")
+    if not case.struggling:
+        return
     if facts.get("blind"):
         message = "the observation has never varied, so the policy cannot tell one state from another."
         yield Evidence("obs_constant", 0.85, message, shown, "obs", "env")
-    elif facts.get("still_within_episodes"):
-        message = "the observation changes at reset() only, and never within an episode."
-        yield Evidence("obs_stale", weight + 0.02, message, shown, "obs", "env")
     elif facts.get("constant"):
         names = ", ".join(facts["constant"])
         yield Evidence("obs_part_constant", 0.5, f"{names} never varied before training.", shown, names, "env")
