@@ -16,7 +16,7 @@ def rollout_signals(rollout: Rollout, targets: np.ndarray | None, layout: Action
     kept = valid[:: (len(valid) // MOST_DECISIONS) | 1]  # odd, so that it does not keep meeting the same copies
     rewards = rollout.rewards.ravel()[kept]
     usual = np.partition(rewards, len(kept) // 2)[len(kept) // 2]
-    signals = {"train/reward_rate": np.count_nonzero(rewards != usual) / len(kept)}
+    signals: dict[str, float] = {"train/reward_rate": float(np.mean(rewards != usual))}
     if targets is not None:
         signals |= explained_variance(rollout.values.ravel()[kept], targets.ravel()[kept])
     if layout.kind == "gaussian":

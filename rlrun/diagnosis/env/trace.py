@@ -50,7 +50,8 @@ def step_differences(time: int, one: Step, other: Step) -> Iterator[Difference]:
     for policy, rewards in one.rewards.items():
         yield from _compared(time + 1, "the reward", rewards, other.rewards[policy])
     if one.ended != other.ended:
-        yield Difference(time + 1, "the episode", *("over" if step.ended else "going on" for step in (one, other)))
+        states = ("over", "going on") if one.ended else ("going on", "over")
+        yield Difference(time + 1, "the episode", *states)
     elif one.ended:
         yield from _compared(time + 1, "the return", one.returns, other.returns)
 

@@ -1,4 +1,4 @@
-"""What the experiments on the env noted: true of some sound envs too, and so mostly told only of a run that struggles."""
+"""What the experiments on the env noted: some sound envs show it too, so most counts only in a run that struggles."""
 
 from collections.abc import Iterator
 

@@ -35,7 +35,7 @@ def draw_page(case: Case, found: Sequence[Evidence], heading: Sequence[str], pat
     rows = -(-len(keys) // COLUMNS)
     heights = [LINE_HEIGHT * (len(lines) + 1), max(PANEL_HEIGHT * rows, 0.1)]
     figure = Figure(figsize=(WIDTH, sum(heights)), layout="constrained")
-    words, curves = figure.subfigures(2, 1, height_ratios=heights)
+    words, curves = figure.subfigures(2, 1, squeeze=False, height_ratios=heights)[:, 0]
     for position, (text, style) in enumerate(lines):
         words.text(0.012, 1 - (position + 1) / (len(lines) + 1), text, parse_math=False, **{"size": 9.5} | style)
     for position, key in enumerate(keys):

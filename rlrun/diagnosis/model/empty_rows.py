@@ -20,7 +20,7 @@ def empty_rows(actor: TorchActor, batch: Batch) -> Iterator[Record]:
     empty = np.logical_and.reduceat(out, np.cumsum([0, *spec.actions.sizes[:-1]]), axis=1).any(1)
     if empty.any():
         message = (
-            f"the model gave every legal action a logit of -inf for {empty.sum():,} of {len(empty):,} observations. "
+            f"the model gave every legal action a logit of -inf for {empty.sum():,} of {len(batch):,} observations. "
             "There the policy acts at random and gets no gradient."
         )
         hint = "Leave masking to rlrun. If the model masks by itself, check that its mask is not inverted."
