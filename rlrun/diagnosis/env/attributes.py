@@ -40,7 +40,7 @@ def own_values(env: Any) -> Values:
 
 def shared_values(env: Any, other: Any) -> Values:
     """What two copies have in common: objects that both hold, and their classes' and modules' variables."""
-    found = {}
+    found: dict[str, Any] = {}
     for layer, twin in zip(layers(env), layers(other), strict=False):
         for owner in type(layer).__mro__:
             module = vars(sys.modules[owner.__module__]) if owner.__module__ in sys.modules else {}
