@@ -2,19 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlrun.collect.instance_reading import read_instances
 from rlrun.collect.instance_sources import InstanceSource
-from rlrun.collect.problem_calls import Group, by_size, calling, generate
+from rlrun.collect.problem_calls import Group, by_size, generate
 from rlrun.envs.instance_files import Stored
-from rlrun.envs.instances import Instances, by_key, checked, extent, mapped, taken
+from rlrun.envs.instances import Instances, by_key, extent, taken
 from rlrun.envs.problem import Problem
 from rlrun.errors import UsageError
-from rlrun.guards.values import OBSERVATION_LIMIT
 
 # Each size is solved apart, so a draw keeps to a few.
 SIZES_PER_DRAW = 4
@@ -30,8 +30,9 @@ class OwnInstances(InstanceSource):
         # A problem may add nodes to those that it is built for, such as a depot.
         added = 0 if model is None else extent(model)[1] - num_nodes
         self.problem_for = lambda size: problem_of(size - added)
-        self._read = lambda path: {_digest(each.instance): each for each in _read_all(problem, path, model)}
-        self.by_digest = dict(sorted(self._read(path).items()))
+        self._read = lambda path: read_instances(problem, path, model)
+        found, self.left_out = self._read(path)
+        self.by_digest = dict(sorted({_digest(each.instance): each for each in found}.items()))
         self.all = list(self.by_digest.values())
         held = _held(held_out, len(self.all))
         self.training = self._grouped(self.all[held:])
@@ -44,12 +45,20 @@ class OwnInstances(InstanceSource):
         if (path, held_out) == (str(self.path), self.held_out):
             return
         # Files that have moved may be these very ones.
-        theirs = sorted(self._read(Path(path)) if os.path.exists(path) else self.by_digest) if path else []
+        found = [] if not path else self._read(Path(path))[0] if os.path.exists(path) else self.all
+        theirs = sorted({_digest(each.instance) for each in found})
         held = _held(held_out, len(theirs))
         seen = set(theirs[held // 2 or held :])
         self.test = [each for digest, each in self.by_digest.items() if digest not in seen]
         if not self.test:
             raise UsageError(f"The run was trained on every instance of env.instances={self.path}. Give other files.")
+
+    def describe(self) -> str:
+        sizes = sorted({_size(each.instance) for each in self.all})
+        held = _held(self.held_out, len(self.all))
+        span = " to ".join(f"{size:,}" for size in dict.fromkeys([sizes[0], sizes[-1]]))
+        lines = [f"{self.path.name}: {len(self.all):,} different instances of {span} nodes, {held:,} of them held out."]
+        return "\n".join(lines + [f"  Left out {note}" for note in self.left_out])
 
     def example(self) -> Group:
         largest = max(self.all, key=lambda stored: _size(stored.instance))
@@ -88,44 +97,8 @@ class OwnInstances(InstanceSource):
         return [group._replace(problem=self.problem_for(extent(group.instances)[1])) for group in groups]
 
 
-def _read_all(problem: Problem, path: Path, model: Instances | None) -> Iterator[Stored]:
-    """Each instance must have the keys and features of `model`, or of the first."""
-    if not path.exists():
-        raise UsageError(f"env.instances={path} does not exist.")
-    inside = (file for file in sorted(path.iterdir()) if file.is_file() and not file.name.startswith("."))
-    files = [file for file in inside if problem.reads(file)] if path.is_dir() else [path]
-    found = 0
-    for file in files:
-        with calling("read"):
-            given = list(problem.read(file))
-        for each in given:
-            instance, unit = each if isinstance(each, Stored) else (each, 1.0)
-            try:
-                batch = checked(mapped(lambda array: np.asarray(array)[None], instance))
-            except ValueError as error:
-                raise UsageError(f"{file} holds {error}") from None
-            model = batch if model is None else model
-            if _form(batch) != _form(model):
-                raise UsageError(f"{file} holds {_form(batch)}, but the problem's instances are {_form(model)}.")
-            for key, array in by_key(batch).items():
-                if not (np.abs(array) < OBSERVATION_LIMIT).all():
-                    raise UsageError(
-                        f"{file} holds a value in {key} that is NaN, infinite or above {OBSERVATION_LIMIT:g}."
-                    )
-            found += 1
-            yield Stored(taken(dict(by_key(batch)) if isinstance(model, dict) else by_key(batch)["nodes"], 0), unit)
-    if not found:
-        raise UsageError(f"env.instances={path} holds no instances that {type(problem).__name__} reads.")
-
-
 def _held(share: float, count: int) -> int:
     return min(max(1, round(share * count)), count - 1)
-
-
-def _form(instances: Instances) -> str:
-    shapes = {"nodes": "[N, {}]", "edges": "[N, N, {}]"}
-    arrays = sorted(by_key(instances).items())
-    return " and ".join(f"{key} {shapes.get(key, '').format(array.shape[-1])}".strip() for key, array in arrays)
 
 
 def _size(single: Instances) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from rlrun.envs.instance_files import NUMPY_SUFFIXES, load_arrays, singles
+from rlrun.envs.instance_files import load_arrays, singles
 from rlrun.envs.instances import Instances
 from rlrun.errors import UsageError
 
@@ -29,10 +29,6 @@ class Problem(ABC):
     def generate(self, count: int, rng: np.random.Generator) -> Instances:
         """Random instances: [count, N, F], a dict of arrays, or a list of single instances of any sizes."""
         raise UsageError(f"{type(self).__name__} has no generate(count, rng). Write it, or give env.instances=PATH.")
-
-    def reads(self, path: Path) -> bool:
-        """Whether a file in the folder of `env.instances` is one for `read`."""
-        return type(self).read is not Problem.read or path.suffix.lower() in NUMPY_SUFFIXES
 
     def read(self, path: Path) -> list[Instances]:
         """The instances in one file of `env.instances`, each without a batch axis."""

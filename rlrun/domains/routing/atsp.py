@@ -1,12 +1,20 @@
 """The asymmetric travelling salesman problem: the way from i to j may cost more than the way back."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.domains.routing.embedding import embed
+from rlrun.domains.routing.instance import Instance
 from rlrun.domains.routing.problem import RoutingProblem
+from rlrun.envs.instance_files import Stored
+from rlrun.envs.instances import Instances
+
+TYPICAL_COST = 0.17  # about the median of a generated instance with 20 nodes
+LARGEST_COST = 1e4  # beyond it, a weight can only mean that there is no road
 
 
 class AtspState(NamedTuple):
@@ -34,6 +42,23 @@ class ATSP(RoutingProblem):
         """One array is drawn, so its beginning does not depend on its length."""
         return self.draw_instances(count, rng)
 
+    def from_file(self, instance: Instance) -> Stored:
+        return _rescaled(instance.distances)
+
+    def from_arrays(self, path: Path, arrays: Instances) -> list[Stored]:
+        """A .npy file holds one matrix [N, N], or several."""
+        if isinstance(arrays, np.ndarray):
+            arrays = {"edges": arrays if arrays.ndim == 4 else arrays[..., None]}
+        found = super().from_arrays(path, arrays)
+        plain = all(each.instance.keys() == {"edges"} and each.instance["edges"].shape[-1] == 1 for each in found)
+        return [_rescaled(each.instance["edges"][..., 0]) for each in found] if plain else found
+
+    def draw(self, path: Path, nodes: Instances, solutions: list[list[int]], returns: np.ndarray) -> None:
+        from rlrun.domains.routing.plot import draw_tours
+
+        points = [embed((costs + costs.T).astype(float)) for costs in nodes["edges"][..., 0]]
+        draw_tours(path, points, solutions, [f"length {-value:.3f}" for value in returns], False, directed=True)
+
     def start(self, instances: dict[str, Tensor], starts: int) -> AtspState:
         costs = instances["edges"][..., 0]
         none = torch.full((len(costs), starts), -1, device=costs.device)
@@ -52,3 +77,11 @@ class ATSP(RoutingProblem):
         unvisited = state.unvisited.scatter(-1, action.unsqueeze(-1), False)
         following = AtspState(state.costs, unvisited, first, action, state.visited + 1)
         return following, -cost, torch.full_like(action, done, dtype=torch.bool)
+
+
+def _rescaled(costs: np.ndarray) -> Stored:
+    """A matrix [N, N] in the units of training, so that instances of all scales weigh alike."""
+    costs = np.where(np.eye(len(costs), dtype=bool), 0, costs)
+    positive = costs[(costs > 0) & np.isfinite(costs)]
+    unit = float(np.median(positive)) / TYPICAL_COST if positive.size else 1.0
+    return Stored({"edges": np.minimum(costs / unit, LARGEST_COST)[..., None]}, unit)

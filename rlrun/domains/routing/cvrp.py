@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.domains.routing.embedding import in_unit_square, plane_points
+from rlrun.domains.routing.instance import Instance
 from rlrun.domains.routing.plane import PlaneProblem, distance
+from rlrun.envs.instance_files import Stored
 from rlrun.errors import UsageError
 
 MAX_DEMAND = 9
@@ -45,6 +48,11 @@ class CVRP(PlaneProblem):
         integers = rng.integers if isinstance(rng, np.random.Generator) else rng.randint
         demands = integers(1, MAX_DEMAND + 1, size=(count, self.num_nodes))
         return cvrp_nodes(np.concatenate([depots, customers], 1), demands / self.capacity)
+
+    def from_file(self, instance: Instance) -> Stored:
+        assert instance.demands is not None
+        points, side = in_unit_square(plane_points(instance))
+        return Stored(cvrp_nodes(points, instance.demands[1:] / instance.capacity), side)
 
     def start(self, nodes: Tensor, starts: int) -> CvrpState:
         unserved = nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool)

@@ -14,14 +14,24 @@ REFINEMENTS = 100
 
 def policy_points(instance: Instance) -> np.ndarray:
     """[N, 2] centred in the unit square, with distances as near the file's as the plane allows."""
+    return in_unit_square(plane_points(instance))[0]
+
+
+def plane_points(instance: Instance) -> np.ndarray:
+    """[N, 2] in the file's units."""
     metric = METRICS.get(instance.metric)
     if metric and metric.dimensions == 2 and not metric.geographic:
         assert instance.coordinates is not None
-        points = instance.coordinates
-    else:
-        points = embed(instance.distances)
+        return instance.coordinates
+    distances = instance.distances
+    return embed((distances + distances.T) / 2 if instance.directed else distances)
+
+
+def in_unit_square(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The points [N, 2] centred in it, and the length that became 1."""
     low, high = points.min(0), points.max(0)
-    return 0.5 + (points - (low + high) / 2) / (float((high - low).max()) or 1.0)
+    side = float((high - low).max()) or 1.0
+    return 0.5 + (points - (low + high) / 2) / side, side
 
 
 def picture_points(instance: Instance) -> np.ndarray:

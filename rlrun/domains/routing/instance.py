@@ -11,6 +11,8 @@ from rlrun.domains.routing.metrics import METRICS
 
 MAX_NODES = 5000
 """Solving holds the full distance matrix, which takes 200 MB at this size."""
+MAX_DIRECTED_NODES = 1000
+"""A model that reads edges holds some fifty numbers for each, and a CSV matrix is read cell by cell."""
 MAX_MAGNITUDE = 1e12
 """Beyond this, a tour's cost is no longer exact in float64."""
 
@@ -31,7 +33,7 @@ class Instance:
     ids: tuple[int, ...]
     metric: str  # A key of METRICS, or EXPLICIT
     coordinates: np.ndarray | None = None  # [N, 2 or 3]; for EXPLICIT, only for pictures
-    matrix: np.ndarray | None = None  # [N, N], for EXPLICIT
+    matrix: np.ndarray | None = None  # [N, N], for EXPLICIT: from the row to the column
     demands: np.ndarray | None = None  # [N], for a CVRP
     capacity: float = float("inf")
     labels: tuple[str, ...] | None = None  # The names that a CSV gives its points
@@ -39,7 +41,24 @@ class Instance:
 
     @property
     def kind(self) -> str:
-        return "tsp" if self.demands is None else "cvrp"
+        return "cvrp" if self.demands is not None else "atsp" if self.directed else "tsp"
+
+    @cached_property
+    def directed(self) -> bool:
+        return self.matrix is not None and bool((self.matrix != self.matrix.T).any())
+
+    @property
+    def names(self) -> list[str]:
+        """Each node's label, or its id where it has none."""
+        return [label or str(node) for node, label in zip(self.ids, self.labels or [""] * len(self.ids), strict=True)]
+
+    def misfit(self, kind: str) -> str | None:
+        """Why a policy for `kind` cannot solve it, to follow the file's name."""
+        if kind == "atsp" and self.demands is None:
+            limit = f"has {len(self.ids):,} nodes, over the {MAX_DIRECTED_NODES:,} that a model of edges takes"
+            return limit if len(self.ids) > MAX_DIRECTED_NODES else None
+        what = {"tsp": "a TSP", "atsp": "an asymmetric TSP", "cvrp": "a CVRP"}[self.kind]
+        return None if kind == self.kind else f"is {what}"
 
     def lengths(self, tails: np.ndarray, heads: np.ndarray) -> np.ndarray:
         """The file's own length of each edge, for node indices that broadcast."""

@@ -1,4 +1,4 @@
-"""Compiled local search for TSP and CVRP: 2-opt, Or-opt, swap and 2-opt*, with ruin and repair.
+"""Compiled local search for TSP and CVRP: 2-opt, Or-opt, swap, 2-opt* and Or-3opt, with ruin and repair.
 
 A solution is one array that starts and ends at node 0 and returns there between routes, so a TSP is
 a CVRP with one route and no demands. Edge p joins places p and p + 1. All compiled code is in this
@@ -24,6 +24,7 @@ class Search(NamedTuple):
     neighbours: np.ndarray  # [N, K], nearest first, without node 0
     demands: np.ndarray  # [N]
     capacity: float
+    directed: bool  # The way back may have another length
     epsilon: float  # The least gain that is not rounding error
     tour: np.ndarray  # [T]
     best: np.ndarray  # [T] the tour to go back to
@@ -32,6 +33,7 @@ class Search(NamedTuple):
     end: np.ndarray  # [T] and ends
     before: np.ndarray  # [T] the route's load before each edge
     after: np.ndarray  # [T] and after it
+    turn: np.ndarray  # [T] how much longer the tour up to each place is backwards
     awake: np.ndarray  # [N] nodes whose edges changed since they were last tried
 
 
@@ -46,6 +48,8 @@ def _index(s: Search) -> None:
     for p in range(len(tour) - 1, 0, -1):
         end, load = (p, 0.0) if tour[p] == 0 else (end, load + s.demands[tour[p]])
         s.end[p - 1], s.after[p - 1] = end, load
+    for p in range(len(tour) - 1 if s.directed else 0):
+        s.turn[p + 1] = s.turn[p] + s.distances[tour[p + 1], tour[p]] - s.distances[tour[p], tour[p + 1]]
 
 
 @_compiled
@@ -59,12 +63,40 @@ def _reverse(s: Search, p: int, q: int) -> None:
         low, high = low + 1, high - 1
 
 
+@_compiled
+def _exchange(s: Search, p: int, q: int, u: int, v: int) -> None:
+    """Exchange the places between edges p and q with those between the later u and v. Each keeps its direction."""
+    _reverse(s, p, q)
+    _reverse(s, q, u)
+    _reverse(s, u, v)
+    _reverse(s, p, v)
+
+
+@_compiled
+def _or_three_opt(s: Search, p: int, q: int) -> bool:
+    """Within a route, go from edge p's tail to edge q's head, and mend the tour without turning any of it round."""
+    d, t = s.distances, s.tour
+    gain = d[t[p], t[p + 1]] - d[t[p], t[q + 1]]
+    if gain <= 0 or s.start[p] != s.start[q]:
+        return False
+    for k in range(s.neighbours.shape[1] + 1):
+        r = s.place[s.neighbours[t[q], k]] - 1 if k < s.neighbours.shape[1] else s.end[p] - 1
+        if s.start[r] == s.start[p] and (p < q < r or q < r < p or r < p < q):
+            saved = d[t[q], t[q + 1]] + d[t[r], t[r + 1]] - d[t[q], t[r + 1]] - d[t[r], t[p + 1]]
+            if gain + saved > s.epsilon:
+                low, high = min(p, q, r), max(p, q, r)
+                _exchange(s, low, p + q + r - low - high, p + q + r - low - high, high)
+                return True
+    return False
+
+
 @_inlined
 def _two_opt(s: Search, p: int, q: int) -> bool:
     """Join the tails of edges p and q, and their heads."""
     d, t = s.distances, s.tour
+    p, q = min(p, q), max(p, q)
     gain = d[t[p], t[p + 1]] + d[t[q], t[q + 1]] - d[t[p], t[q]] - d[t[p + 1], t[q + 1]]
-    if gain <= s.epsilon or p == q:
+    if gain - (s.turn[q] - s.turn[p + 1]) <= s.epsilon or p == q:
         return False
     if s.start[p] != s.start[q] and max(s.before[p] + s.before[q], s.after[p] + s.after[q]) > s.capacity:
         return False
@@ -80,6 +112,10 @@ def _two_opt_star(s: Search, p: int, q: int) -> bool:
         return False
     if d[t[p], t[p + 1]] + d[t[q], t[q + 1]] - d[t[p], t[q + 1]] - d[t[q], t[p + 1]] <= s.epsilon:
         return False
+    if s.directed:
+        p, q = min(p, q), max(p, q)
+        _exchange(s, p, s.end[p] - 1, q, s.end[q] - 1)
+        return True
     # With the second route turned round, it is a plain 2-opt move.
     _reverse(s, s.start[q], s.end[q] - 1)
     _reverse(s, p, s.start[q] + s.end[q] - 1 - q)
@@ -96,6 +132,7 @@ def _or_opt(s: Search, a: int, b: int, q: int) -> bool:
         return False
     saved = d[t[a - 1], t[a]] + d[t[b], t[b + 1]] - d[t[a - 1], t[b + 1]] + d[t[q], t[q + 1]]
     forward, backward = d[t[q], t[a]] + d[t[b], t[q + 1]], d[t[q], t[b]] + d[t[a], t[q + 1]]
+    backward += s.turn[b] - s.turn[a]
     if saved - min(forward, backward) <= s.epsilon:
         return False
     size = b - a + 1
@@ -142,6 +179,8 @@ def _improve_node(s: Search, node: int) -> bool:
         for own in (p - 1, p):
             if _two_opt(s, own, q) or _two_opt_star(s, own, q):
                 return True
+        if s.directed and _or_three_opt(s, p, q):
+            return True
         for extra in range(2 * MAX_SEGMENT - 1):
             a, b = (p - (extra + 1) // 2, p) if extra % 2 else (p, p + extra // 2)
             if s.start[p] < a and b < s.end[p] and _or_opt(s, a, b, q):
@@ -192,7 +231,7 @@ def _ruin_and_repair(s: Search, removed: np.ndarray) -> bool:
         best, least = -1, np.inf
         for q in range(size - 1):
             if s.before[q] + s.after[q] + s.demands[node] <= s.capacity:
-                added = d[node, t[q]] + d[node, t[q + 1]] - d[t[q], t[q + 1]]
+                added = d[t[q], node] + d[node, t[q + 1]] - d[t[q], t[q + 1]]
                 if added < least:
                     best, least = q, added
         if best < 0:

@@ -7,14 +7,26 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from rlrun.domains.routing.embedding import in_unit_square
 from rlrun.domains.routing.problem import RoutingProblem
-from rlrun.envs.instances import by_key
+from rlrun.envs.instance_files import Stored
+from rlrun.envs.instances import Instances, by_key
 
 
 class PlaneProblem(RoutingProblem):
     """The first two features of a node are its coordinates."""
 
     coordinates = 2
+
+    def from_arrays(self, path: Path, arrays: Instances) -> list[Stored]:
+        """Where returns are lengths, points beyond the unit square are scaled into it."""
+        found = []
+        for single, unit in super().from_arrays(path, arrays):
+            points = by_key(single).get("nodes", np.zeros((1, 2)))[:, :2]
+            if self.file_kind and np.isfinite(points).all() and (points.min() < 0 or points.max() > 1):
+                points[:], unit = in_unit_square(points)
+            found.append(Stored(single, unit))
+        return found
 
     def symmetries(self, nodes: Tensor) -> list[Tensor]:
         """The 8 symmetries of the square."""

@@ -1,9 +1,11 @@
 """Pictures of tours."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 MAX_COLUMNS = 3
+MAX_LABELS, LABEL_LENGTH = 200, 28  # more would hide the tour
 SOFTWARE = "rlrun"
 
 
@@ -29,11 +32,14 @@ def draw_tours(
     tours: Sequence[Sequence[int]],
     titles: Sequence[str],
     depot: bool,
+    labels: Sequence[str] = (),
+    directed: bool = False,
 ) -> None:
     """Save one panel per tour.
 
     Each of `points` is [N, 2]. A tour is a cycle of node indices, with or without its first node
     repeated at the end. With `depot`, node 0 is the depot and each route has its own colour.
+    `labels` name the nodes, and `directed` adds arrows.
     """
     count = len(tours)
     columns = 2 if count == 4 else min(count, MAX_COLUMNS)
@@ -44,12 +50,30 @@ def draw_tours(
     for index, (xy, tour, title) in enumerate(zip(points, tours, titles, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1)
         _draw_tour(axes, np.asarray(xy), [int(node) for node in tour], depot)
+        _annotate(axes, np.asarray(xy), [int(node) for node in tour], labels, directed)
         axes.set_title(title, fontsize=10, parse_math=False)
-    figure.savefig(path, dpi=110, metadata={"Software": SOFTWARE})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(path, dpi=110, metadata={"Software": SOFTWARE})
+
+
+def _annotate(axes: Axes, xy: np.ndarray, tour: list[int], labels: Sequence[str], directed: bool) -> None:
+    for label, point in zip(labels if len(xy) <= MAX_LABELS else (), xy, strict=False):
+        text = label if len(label) <= LABEL_LENGTH else label[: LABEL_LENGTH - 1] + "…"
+        size = 8 if len(xy) <= 40 else 6
+        axes.annotate(text, point, (0, 4), textcoords="offset points", ha="center", fontsize=size, parse_math=False)
+    if directed:
+        tails, heads = xy[tour], xy[np.roll(tour, -1)]
+        moved = (tails != heads).any(1)
+        ways = (heads - tails)[moved] / np.linalg.norm((heads - tails)[moved], axis=1, keepdims=True)
+        style: dict[str, Any] = {"scale": 55, "width": 0.003, "headwidth": 4, "headlength": 6, "headaxislength": 5}
+        axes.quiver(*((tails + heads)[moved] / 2).T, *ways.T, angles="xy", pivot="mid", color="0.3", zorder=3, **style)
+    axes.margins(0.08 if labels else 0.05)
 
 
 def _draw_tour(axes: Axes, xy: np.ndarray, tour: list[int], depot: bool) -> None:
     size = float(np.clip(40 / math.sqrt(len(xy)), 1.5, 4.5))
+    axes.plot(*np.delete(xy, tour, 0).T, "o", color="0.75", markersize=size)
     if depot:
         first = tour.index(0) if 0 in tour else 0
         stops = [0, *tour[first:], *tour[:first], 0]

@@ -22,7 +22,8 @@ def polish(instance: Instance, tours: np.ndarray, rounds_per_node: int = ROUNDS_
     if count < 3:
         return tours[distinct[0]]
     rng = np.random.default_rng(0)
-    nearest = _nearest_customers(instance.distances)
+    distances = instance.distances
+    nearest = _nearest_customers(np.minimum(distances, distances.T) if instance.directed else distances)
     searches = [_search(instance, nearest, tours[index]) for index in distinct[:CANDIDATES]]
     costs = [improve(search, *_ruins(nearest, 0, rng)) for search in searches]
     finalists = [searches[index] for index in np.argsort(costs, kind="stable")[:FINALISTS]]
@@ -47,7 +48,9 @@ def _search(instance: Instance, nearest: np.ndarray, cycle: np.ndarray) -> Searc
         neighbours=np.ascontiguousarray(nearest[:, : NEIGHBOURS + 1]),
         demands=np.zeros(count) if instance.demands is None else np.ascontiguousarray(instance.demands, float),
         capacity=float(instance.capacity),
-        epsilon=1e-14 * float(instance.distances.max()),
+        directed=instance.directed,
+        # The cost of turning a stretch round is a sum over many edges, and has more rounding error.
+        epsilon=1e-14 * float(instance.distances.max()) * (count if instance.directed else 1),
         tour=tour,
         best=tour.copy(),
         place=np.zeros(count, np.int64),
@@ -55,6 +58,7 @@ def _search(instance: Instance, nearest: np.ndarray, cycle: np.ndarray) -> Searc
         end=np.zeros_like(tour),
         before=np.zeros(len(tour)),
         after=np.zeros(len(tour)),
+        turn=np.zeros(len(tour)),
         awake=np.ones(count, bool),
     )
 

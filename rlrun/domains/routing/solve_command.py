@@ -1,6 +1,8 @@
 """`rlrun solve RUN FILE...`."""
 
 import copy
+import functools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +18,14 @@ from rlrun.runs.stored import stored_config
 if TYPE_CHECKING:
     from rlrun.domains.routing.instance import Instance
 
+# Known by name, so that a bad file is refused before torch is imported. A subclass inherits its `file_kind`.
+BUILT_IN = {
+    "rlrun.envs.routing.tsp:TSP": "tsp",
+    "rlrun.envs.routing.cvrp:CVRP": "cvrp",
+    "rlrun.domains.routing.atsp:ATSP": "atsp",
+}
+RECIPES = {"tsp": "experiment=quick_tsp20", "atsp": "env=atsp", "cvrp": "experiment=quick_cvrp20"}
+
 
 def main(argv: list[str]) -> int:
     parser = Parser("solve", "Solve TSPLIB, CVRPLIB or CSV files of up to 5,000 nodes with a routing run.")
@@ -27,15 +37,18 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--decimal", choices=("auto", "point", "comma"), default="auto", help="a CSV's decimal mark; settles 1.200"
     )
+    parser.add_argument("--capacity", type=float, metavar="LOAD", help="of a vehicle, for a CSV with demands")
     add_checkpoint_flag(parser)
     args = parser.parse_intermixed_args(argv)
     overrides = [str(word) for word in args.files if str(word).startswith("trainer.accelerator=")]
     args.files = [file for file in args.files if str(file) not in overrides]
     if not args.files:
         raise UsageError("solve needs at least one FILE.")
+    if args.capacity is not None and not 0 < args.capacity < math.inf:
+        raise UsageError(f"--capacity must be a finite number above 0, not {args.capacity:g}.")
     # Every file is judged before any is solved.
     config = stored_config(RunFolder.open(args.run), (), lambda _: None, needs=("env",))
-    instances = _read_all(args.files, config, args.run, args.decimal)
+    instances = _read_all(args.files, config, args.run, args.decimal, args.capacity)
     results = []
     with stdout_to_stderr(args.json):
         from rlrun.domains.routing.checker import InvalidSolution
@@ -45,11 +58,13 @@ def main(argv: list[str]) -> int:
 
         saved = SavedRun(args.run, args.checkpoint, overrides)
         (policy,) = saved.policies(device=saved.device).values()
+        assert isinstance(config.env, ProblemEnv)
+        problem_of = functools.partial(load_object(config.env.id, "env.id"), **config.env.kwargs)
         out = OutFolder(args.out.expanduser()) if args.out else None
         for file, original in zip(args.files, instances, strict=True):
             instance = copy.copy(original)  # so that its distance matrix is freed before the next one's
             try:
-                solved = solve(policy, instance, args.decode, args.polish)
+                solved = solve(policy, problem_of, instance, args.decode, args.polish)
             except InvalidSolution as error:
                 to_stderr(f"Error: the solution for {file} failed its check: {error}. This is a bug in rlrun.")
                 return 1
@@ -61,31 +76,45 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _read_all(files: Sequence[Path], config: Config, run: Path, decimal: str) -> list["Instance"]:
+def _file_kind(config: Config, run: Path) -> str:
+    env, kind = config.env, None
+    if isinstance(env, ProblemEnv):
+        kind = BUILT_IN.get(env.id) or getattr(load_object(env.id, "env.id"), "file_kind", None)
+    if kind is None:
+        raise UsageError(
+            f"{run} was trained on {env.label}, and solve needs env=tsp, env=atsp, env=cvrp or a subclass of one. "
+            f"Train one with {' or '.join(RECIPES.values())}."
+        )
+    return kind
+
+
+def _read_all(
+    files: Sequence[Path], config: Config, run: Path, decimal: str, capacity: float | None
+) -> list["Instance"]:
     """Names every file that this run cannot solve, not only the first."""
     from rlrun.domains.routing.files.read import read_instance
 
-    env = config.env
-    kind = getattr(load_object(env.id, "env.id"), "file_kind", None) if isinstance(env, ProblemEnv) else None
-    if not isinstance(env, ProblemEnv) or kind is None:
-        raise UsageError(
-            f"{run} was trained on env={env.name}, and solve needs env=tsp or env=cvrp. "
-            "Train one with experiment=quick_tsp20 or experiment=quick_cvrp20."
-        )
-    trained_nodes = env.num_nodes + (kind == "cvrp")
+    kind = _file_kind(config, run)
+    assert isinstance(config.env, ProblemEnv)
+    if capacity and kind != "cvrp":
+        raise UsageError(f"--capacity needs a CVRP run, and {run} was trained on {kind.upper()}.")
+    trained_nodes = config.env.sizes[-1] + (kind == "cvrp")
     instances, errors = [], []
     for file in files:
         try:
-            instance = read_instance(file.expanduser(), decimal)
+            instance = read_instance(file.expanduser(), decimal, kind == "cvrp", capacity)
         except UsageError as error:
             errors.append(str(error))
             continue
-        if instance.kind != kind:
+        if misfit := instance.misfit(kind):
             errors.append(
-                f"{file} is a {instance.kind.upper()}, but {run} was trained on {kind.upper()}. "
-                f"Train a policy for it with experiment=quick_{instance.kind}20."
+                f"{file} {misfit}, but {run} was trained on {kind.upper()}. "
+                + "A CSV needs a column `demand` to be a CVRP. " * (kind == "cvrp")
+                + f"Train a policy for it with {RECIPES[instance.kind]}." * (instance.kind != kind)
             )
-        elif config.model.kind != "graph_attn" and len(instance.ids) != trained_nodes:
+        elif capacity and instance.capacity != capacity:
+            errors.append(f"{file} states its own capacity, {instance.capacity:.15g}. Leave out --capacity.")
+        elif not (config.model.any_size or config.env.instances) and len(instance.ids) != trained_nodes:
             errors.append(
                 f"{file} has {len(instance.ids):,} nodes, but model={config.model.name} fits only the "
                 f"{trained_nodes} that it was trained on. model=graph_attn fits any number."

@@ -38,7 +38,8 @@ class OutFolder:
         title = f"{instance.name}: cost {spell_cost(solved.solution.cost)}"
         try:
             write_solution(text, instance, solved.solution)
-            draw_tours(picture, [picture_points(instance)], [solved.tour.tolist()], [title], instance.kind == "cvrp")
+            points, depot = picture_points(instance), instance.kind == "cvrp"
+            draw_tours(picture, [points], [solved.tour.tolist()], [title], depot, instance.names, instance.directed)
         except OSError as error:
             raise UsageError(f"Cannot write {error.filename or text}: {error.strerror}.") from error
         return [text, picture]
@@ -57,13 +58,14 @@ def as_dict(file: Path, instance: Instance, solved: Solved, written: list[Path])
         "metric": instance.metric,
         "cost": solved.solution.cost,
         "policy_cost": solved.policy_cost,
-        **({"tour": routes[0]} if instance.kind == "tsp" else {"routes": routes}),
+        **({"tour": routes[0]} if instance.demands is None else {"routes": routes}),
         "notes": list(instance.notes),
         "written": [str(path) for path in written],
     }
     if instance.labels:
-        labels = dict(zip(instance.ids, instance.labels, strict=True))
-        result["labels"] = [labels[node] for node in routes[0]]
+        names = dict(zip(instance.ids, instance.names, strict=True))
+        named = [[names[node] for node in route] for route in routes]
+        result |= {"labels": named[0]} if instance.demands is None else {"labels": named, "depot": instance.names[0]}
     return result
 
 
@@ -73,10 +75,17 @@ def as_text(result: dict[str, Any], polished: bool) -> str:
         cost += f" polished, {spell_cost(result['policy_cost'])} by the policy alone"
     lines = [f"{result['name']}: {cost} ({result['nodes']:,} nodes, {result['metric']}, verified)"]
     lines += [f"  note: {note}" for note in result["notes"]]
+    if "tour" in result:
+        lines.append(f"  tour: {_spell_route(result['tour'], result.get('labels'))}")
+    for place, route in enumerate(result.get("routes", [])):
+        names = [result["depot"], *result["labels"][place], result["depot"]] if "labels" in result else None
+        lines.append(f"  route {place + 1}: {_spell_route(route, names)}")
     if result["written"]:
         lines.append(f"  wrote {' and '.join(result['written'])}")
-    elif "tour" in result:
-        lines.append("  tour: " + (", ".join(result.get("labels", [])) or " ".join(map(str, result["tour"]))))
-    else:
-        lines += [f"  route {n}: {' '.join(map(str, route))}" for n, route in enumerate(result["routes"], 1)]
     return "\n".join(lines)
+
+
+def _spell_route(ids: list[int], names: list[str] | None) -> str:
+    if not names:
+        return " ".join(map(str, ids))
+    return (" > " if any("," in name for name in names) else ", ").join(names)

@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.domains.routing.embedding import in_unit_square, plane_points
+from rlrun.domains.routing.instance import Instance
 from rlrun.domains.routing.plane import PlaneProblem, distance
+from rlrun.envs.instance_files import Stored
 
 
 class TspState(NamedTuple):
@@ -22,6 +25,9 @@ class TSP(PlaneProblem):
 
     def draw_instances(self, count: int, rng: Any) -> np.ndarray:
         return rng.uniform(size=(count, self.num_nodes, 2))
+
+    def from_file(self, instance: Instance) -> Stored:
+        return Stored(*in_unit_square(plane_points(instance)))
 
     def start(self, nodes: Tensor, starts: int) -> TspState:
         none = torch.full((len(nodes), starts), -1, device=nodes.device)

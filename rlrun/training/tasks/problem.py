@@ -22,7 +22,7 @@ from rlrun.config.user_code import check_arguments, load_object
 from rlrun.envs.instances import extent
 from rlrun.envs.problem import Problem
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, to_stderr
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy
 from rlrun.runs.folder import RunFolder
@@ -58,9 +58,12 @@ class ProblemTask(Task):
 
     @cached_property
     def source(self) -> InstanceSource:
-        if self.env.instances:
-            return OwnInstances(self.problem_of, self.env.sizes[-1], Path(self.env.instances), self.env.held_out)
-        return Generated(self.problem_of, self.env.sizes)
+        if not self.env.instances:
+            return Generated(self.problem_of, self.env.sizes)
+        source = OwnInstances(self.problem_of, self.env.sizes[-1], Path(self.env.instances), self.env.held_out)
+        if self.ranks.rank == 0:
+            to_stderr(source.describe())
+        return source
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:

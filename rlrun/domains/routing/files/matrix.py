@@ -22,7 +22,7 @@ TRIANGLES = {
 
 
 def read_matrix(file: Sections, count: int) -> np.ndarray:
-    """The symmetric [N, N] matrix, with a zero diagonal."""
+    """The [N, N] matrix, with a zero diagonal."""
     layout = file.word("EDGE_WEIGHT_FORMAT")
     layouts = ["FULL_MATRIX", *TRIANGLES]
     if layout not in layouts:
@@ -57,13 +57,6 @@ def read_matrix(file: Sections, count: int) -> np.ndarray:
     if (negative := given & (matrix < 0)).any():
         i, j = divmod(int(negative.argmax()), count)
         raise bad_file(file.path, f"the weight {matrix[i, j]:.15g} is negative.", line_of(i, j))
-    if (unequal := matrix != matrix.T).any():
-        i, j = divmod(int(unequal.argmax()), count)
-        reason = (
-            f"the matrix is asymmetric: node {i + 1} to {j + 1} costs {matrix[i, j]:.15g}, and the way back "
-            f"{matrix[j, i]:.15g}. Only symmetric problems are supported."
-        )
-        raise bad_file(file.path, reason, line_of(i, j))
     return matrix
 
 

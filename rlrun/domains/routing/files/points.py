@@ -1,4 +1,4 @@
-"""A CSV of points, as people and spreadsheets save it. It is a TSP with unrounded lengths."""
+"""A CSV of points, as people and spreadsheets save it. It is a TSP or a CVRP with unrounded lengths."""
 
 import re
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from rlrun.domains.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
 from rlrun.domains.routing.files.text import checked, quoted, to_float, too_large
 from rlrun.domains.routing.instance import MAX_NODES, Instance
-from rlrun.tables import MARKS, Row, Table, bad_file, decimal_mark, is_ambiguous, is_number, split_table, to_number
+from rlrun.tables import Row, Table, bad_file, is_ambiguous, is_number, to_number
 
 ROLES = {
     **{axis: axis for axis in "xyz"},
@@ -18,11 +19,10 @@ ROLES = {
     "easting": "x",
     "northing": "y",
     **dict.fromkeys(["id", "node", "index", "no", "number", "point"], "id"),
-    **dict.fromkeys(["name", "label", "city"], "name"),
+    **dict.fromkeys(["name", "label", "city", "customer", "stop", "site", "place", "location", "address"], "name"),
 }
 METRIC_OF_AXES = {("x", "y", "z"): "euclidean 3D", ("x", "y"): "euclidean", ("lat", "lon"): "great-circle km"}
 ASK_FOR_HEADER = "Name the columns x and y, or lat and lon, in a header."
-MAX_ROWS = 4 * MAX_NODES  # room for titles and comments
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,12 @@ class Columns:
     name: int | None = None
 
 
-def read_points(path: Path, text: str, decimal: str = "auto") -> Instance:
-    table = split_table(path, text, MAX_ROWS)
-    if len(table.rows) == MAX_ROWS:
-        raise too_large(path, f"there are over {MAX_NODES:,}")
+def names_axes(rows: Sequence[Row]) -> bool:
+    return any(_named_columns(cells) for _, cells in rows)
+
+
+def read_points(table: Table, options: CsvOptions) -> Instance:
+    path = table.path
     rows, notes = _without_comments(table)
     # pandas calls unnamed columns 0 and 1. With its index before them they are no point, and without it they may be.
     opening = rows[0][1] if rows else []
@@ -69,14 +71,17 @@ def read_points(path: Path, text: str, decimal: str = "auto") -> Instance:
         if len(cells) > width or len(cells) <= max(columns.axes):
             raise bad_file(path, f"expected {width} columns, not {len(cells)}: {quoted(','.join(cells))}.", line)
         cells.extend([""] * (width - len(cells)))
-    points = _coordinates(table, rows, columns, decimal, notes)
+    points = _coordinates(table, rows, columns, options.decimal, notes)
     ids = _ids(path, rows, columns.id)
     name = columns.name if columns.name is not None or ids else columns.id
-    used = {*columns.axes, columns.id, columns.name}
+    loads = load_columns(titles) if options.demands else {}
+    if set(loads.values()) & set(columns.axes):
+        raise bad_file(path, f"beside its demands, it needs two columns of coordinates. {ASK_FOR_HEADER}")
+    used = {*columns.axes, columns.id, columns.name, *loads.values()}
     unused = [title for place, title in enumerate(titles) if title and place not in used]
     if unused:
         notes.append(f"These columns are not used: {', '.join(unused)}.")
-    return Instance(
+    instance = Instance(
         name=path.stem,
         ids=tuple(ids or range(1, len(rows) + 1)),
         metric=columns.metric,
@@ -84,6 +89,7 @@ def read_points(path: Path, text: str, decimal: str = "auto") -> Instance:
         labels=None if name is None else tuple(cells[name] for _, cells in rows),
         notes=tuple(notes),
     )
+    return with_demands(instance, table, rows, loads, options) if "demand" in loads else instance
 
 
 def _is_title(cells: Sequence[str], header: Sequence[str]) -> bool:
@@ -161,18 +167,15 @@ def _coordinates(table: Table, rows: Sequence[Row], columns: Columns, decimal: s
     lines = [line for line, _ in rows for _ in columns.axes]
     cells = [row[place] for _, row in rows for place in columns.axes]
     in_degrees = columns.metric == "great-circle km"
-    if decimal != "auto":
-        values = [to_number(cell, MARKS[decimal]) for cell in cells]
-    elif in_degrees:  # which never reach a thousand
-        values = [to_number(cell.replace(",", ".")) for cell in cells]
+    if in_degrees and decimal == "auto":  # which never reach a thousand
+        written = zip(cells, lines, strict=True)
+        numbers = [
+            checked(to_number(cell.replace(",", ".")), cell, "a coordinate", path, line) for cell, line in written
+        ]
     else:
-        fix = "Say which is the decimal mark with --decimal point or --decimal comma."
-        mark = decimal_mark([cells], table.delimiter, lambda index: f"{path}, line {lines[index]}", fix)
-        values = [to_number(cell, mark if is_ambiguous(cell) else None) for cell in cells]
-        if table.delimiter == ";" and all(map(is_ambiguous, cells)):
+        numbers = read_numbers(table, cells, lines, "a coordinate", decimal)
+        if decimal == "auto" and table.delimiter == ";" and all(map(is_ambiguous, cells)):
             notes.append(f"The point in {cells[0]} is taken to mark decimals. For thousands, add --decimal comma.")
-    what = "a coordinate" if decimal == "auto" else f"with --decimal {decimal}, a coordinate"
-    numbers = [checked(value, cell, what, path, line) for value, cell, line in zip(values, cells, lines, strict=True)]
     points = np.reshape(numbers, (len(rows), -1))
     if in_degrees:
         for (line, _), (latitude, longitude) in zip(rows, points, strict=True):

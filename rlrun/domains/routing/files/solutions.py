@@ -8,7 +8,7 @@ from rlrun.domains.routing.files.sections import split_sections
 from rlrun.domains.routing.files.text import read_lines
 from rlrun.domains.routing.instance import Instance, Solution
 
-SUFFIXES = {"tsp": ".tour", "cvrp": ".sol"}
+SUFFIXES = {"tsp": ".tour", "atsp": ".tour", "cvrp": ".sol"}
 
 
 def _sol_offset(instance: Instance) -> int:
@@ -17,7 +17,7 @@ def _sol_offset(instance: Instance) -> int:
 
 
 def write_solution(path: Path, instance: Instance, solution: Solution) -> None:
-    if instance.kind == "tsp":
+    if instance.demands is None:
         lines = [
             f"NAME : {path.name}",
             f"COMMENT : Length {solution.cost}",
@@ -40,7 +40,7 @@ def write_solution(path: Path, instance: Instance, solution: Solution) -> None:
 
 def read_routes(path: Path, instance: Instance) -> list[list[int]]:
     """The routes of a `.tour` or `.sol` file, in the instance's node ids."""
-    if instance.kind == "tsp":
+    if instance.demands is None:
         rows = split_sections(path, read_lines(path)).rows["TOUR_SECTION"]
         return [list(takewhile(lambda node: node >= 0, (int(word) for _, row in rows for word in row.split())))]
     offset = _sol_offset(instance)

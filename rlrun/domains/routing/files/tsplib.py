@@ -1,4 +1,4 @@
-"""Symmetric TSP and CVRP files in the TSPLIB format, which CVRPLIB shares."""
+"""TSP, ATSP and CVRP files in the TSPLIB format, which CVRPLIB shares."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,13 +12,11 @@ from rlrun.domains.routing.instance import Instance
 from rlrun.domains.routing.metrics import TSPLIB_METRICS
 from rlrun.errors import did_you_mean
 
-SUPPORTED = "Only symmetric TSP and capacitated VRP with one depot are supported."
+SUPPORTED = "Only TSP, asymmetric TSP and capacitated VRP with one depot are supported."
 POINTS, DISPLAY = "NODE_COORD_SECTION", "DISPLAY_DATA_SECTION"
 DEMANDS, DEPOTS = "DEMAND_SECTION", "DEPOT_SECTION"
 KNOWN_SECTIONS = (POINTS, DISPLAY, DEMANDS, DEPOTS, "EDGE_WEIGHT_SECTION")
 OTHER_TYPES = {
-    "ATSP": "an asymmetric problem",
-    "ACVRP": "an asymmetric problem",
     "TSPTW": "a problem with time windows",
     "VRPTW": "a problem with time windows",
     "CVRPTW": "a problem with time windows",
@@ -64,7 +62,7 @@ def read_tsplib(path: Path, lines: Iterable[str]) -> Instance:
         matrix = None if matrix is None else matrix[np.ix_(order, order)]
         capacity = _capacity(file, demands, ids[0])
     return Instance(
-        name=file.values.get("NAME", "").removesuffix(".tsp").removesuffix(".vrp") or path.stem,
+        name=file.values.get("NAME", "").removesuffix(".tsp").removesuffix(".atsp").removesuffix(".vrp") or path.stem,
         ids=tuple(ids),
         metric=metric,
         coordinates=_array(points, ids) if points else None,
@@ -82,7 +80,7 @@ def read_tsplib(path: Path, lines: Iterable[str]) -> Instance:
 def _check_problem(file: Sections) -> bool:
     """Refuse what would be solved wrongly if it were skipped. Returns whether this is a CVRP."""
     kind = file.word("TYPE") or ("CVRP" if DEMANDS in file.rows or "CAPACITY" in file.values else "TSP")
-    if kind not in ("TSP", "STSP", "CVRP", "VRP"):
+    if kind not in ("TSP", "STSP", "ATSP", "CVRP", "ACVRP", "VRP"):
         what = OTHER_TYPES.get(kind, "another kind of problem")
         raise file.error(f"TYPE {kind} is {what}. {SUPPORTED}", "TYPE")
     for section in file.rows:

@@ -1,0 +1,92 @@
+"""What CSV files of points and of travel times share: their numbers, and a CVRP's demands."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlrun.domains.routing.files.text import checked
+from rlrun.domains.routing.instance import Instance
+from rlrun.tables import MARKS, Row, Table, bad_file, decimal_mark, is_ambiguous, to_number
+
+DEMAND_WORDS = {"demand", "demands", "load", "quantity", "qty"}
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """What a CSV file cannot say for itself."""
+
+    decimal: str = "auto"  # "point" or "comma" settles numbers like 1.200
+    demands: bool = False  # a column of demands makes it a CVRP
+    capacity: float | None = None
+
+
+def read_numbers(table: Table, cells: Sequence[str], lines: Sequence[int], what: str, decimal: str) -> list[float]:
+    """`cells`, which stand on `lines`, with one decimal mark for all."""
+    if decimal == "auto":
+        fix = "Say which is the decimal mark with --decimal point or --decimal comma."
+        mark = decimal_mark([cells], table.delimiter, lambda index: f"{table.path}, line {lines[index]}", fix)
+        values = {cell: to_number(cell, mark if is_ambiguous(cell) else None) for cell in set(cells)}
+    else:
+        what, values = f"with --decimal {decimal}, {what}", {c: to_number(c, MARKS[decimal]) for c in set(cells)}
+    return [checked(values[cell], cell, what, table.path, line) for cell, line in zip(cells, lines, strict=True)]
+
+
+def load_columns(titles: Sequence[str]) -> dict[str, int]:
+    """The places of `demand` and `capacity`, under titles such as `Demand (kg)` and `vehicle_capacity`."""
+    places: dict[str, int] = {}
+    for place, title in sorted(enumerate(titles), key=lambda entry: "demand" not in entry[1].lower()):
+        words = set(re.findall(r"[a-z]+", re.sub(r"\(.*\)|\[.*\]", " ", title.lower())))
+        if len(words) <= 2 and words & {*DEMAND_WORDS, "capacity"}:
+            places.setdefault("capacity" if "capacity" in words else "demand", place)
+    return places
+
+
+def with_demands(
+    instance: Instance, table: Table, rows: Sequence[Row], columns: dict[str, int], options: CsvOptions
+) -> Instance:
+    """The CVRP whose nodes are the `rows`, with its depot moved to the front."""
+    lines, names = [line for line, _ in rows], instance.names
+    cells = [row[columns["demand"]] for _, row in rows]
+    demands = np.array(read_numbers(table, [cell or "0" for cell in cells], lines, "a demand", options.decimal))
+    capacity = options.capacity or _capacity(table, rows, columns.get("capacity"), options.decimal)
+    idle = np.flatnonzero(demands == 0).tolist()
+    if not idle or len(rows) < 2:
+        raise bad_file(table.path, "a CVRP needs a depot, which is a row with a demand of 0, and customers.")
+    named = [place for place in idle if re.search(r"\bdepot\b", names[place], re.I)]
+    depot = (named or idle)[0]
+    for place, (cell, demand) in enumerate(zip(cells, demands, strict=True)):
+        if not cell and place != depot:
+            raise bad_file(table.path, f"{names[place]} has no demand. Write 0 if it has none.", lines[place])
+        if not 0 <= demand <= capacity:
+            fault = "negative" if demand < 0 else f"above the capacity of {capacity:.15g}"
+            raise bad_file(table.path, f"{names[place]} has demand {demand:.15g}, which is {fault}.", lines[place])
+    doubt = (
+        f"Of {len(idle)} rows with a demand of 0, {names[depot]} is taken as the depot, and the others as customers."
+    )
+    order = [depot, *range(depot), *range(depot + 1, len(rows))]
+    return dataclasses.replace(
+        instance,
+        ids=tuple(instance.ids[place] for place in order),
+        labels=instance.labels and tuple(instance.labels[place] for place in order),
+        coordinates=None if instance.coordinates is None else instance.coordinates[order],
+        matrix=None if instance.matrix is None else instance.matrix[np.ix_(order, order)],
+        demands=demands[order],
+        capacity=capacity,
+        notes=instance.notes + (doubt,) * (len(idle) > 1),
+    )
+
+
+def _capacity(table: Table, rows: Sequence[Row], column: int | None, decimal: str) -> float:
+    given = [(cells[column], line) for line, cells in rows if cells[column]] if column is not None else []
+    if not given:
+        reason = "it has demands, but no vehicle capacity. Add a column `capacity`, or give solve --capacity."
+        raise bad_file(table.path, reason)
+    cells, lines = zip(*given, strict=True)
+    values = read_numbers(table, cells, lines, "the capacity", decimal)
+    for value, line in zip(values, lines, strict=True):
+        if value != values[0] or value <= 0:
+            raise bad_file(table.path, f"all vehicles have one capacity above 0, and here it is {value:.15g}.", line)
+    return values[0]

@@ -1,0 +1,109 @@
+"""A CSV matrix of travel times. The cell in row i and column j is the way from i to j."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rlrun.domains.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
+from rlrun.domains.routing.files.text import quoted
+from rlrun.domains.routing.instance import MAX_DIRECTED_NODES, Instance
+from rlrun.tables import Row, Table, bad_file, is_number
+
+HEADER_SEARCH_ROWS = 30
+OR_POINTS = "If these are points, name the columns x and y, or lat and lon, in a header."
+
+
+def header_of_names(rows: Sequence[Row]) -> int | None:
+    """The place of a header that names its columns as the rows below it are named."""
+    for place, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
+        names = {row[0].casefold() for _, row in rows[place + 1 :]} - {""}
+        shared = names & {cell.casefold() for cell in cells}
+        # A row of data can hold a few of the ids below it by chance, but not all of them after an empty corner.
+        numbered = len(shared) >= 3 and not is_number(cells[0]) and shared == names
+        if numbered or (len(shared) >= 2 and 2 * len(shared) > len(names) and not all(map(is_number, shared))):
+            return place
+    return None
+
+
+def is_wide(rows: Sequence[Row]) -> bool:
+    """Whether the last row has more numbers than a point with an id, or the rows make a square with a 0 diagonal."""
+    numbers = [[cell for cell in cells if is_number(cell)] for _, cells in rows[-3:]]
+    if len(rows) <= 4 and [len(row) for row in numbers] == [3] * 3:
+        counted = {row[0] for row in numbers} == {"0", "1", "2"}
+        return not counted and all(row[place].strip("0.,") == "" for place, row in enumerate(numbers))
+    return any(len(row) > 3 for row in numbers)
+
+
+def read_travel_times(table: Table, options: CsvOptions) -> Instance:
+    path, rows = table.path, [row for row in table.rows if not row[1][0].startswith("# ")]
+    header = header_of_names(rows)
+    named_rows = header is not None or not any(is_number(cells[0]) or not cells[0] for _, cells in rows[-2:])
+    if header is None and not any(map(is_number, rows[0][1])):
+        header = 0
+    titles, rows = ([], rows) if header is None else (rows[header][1], rows[header + 1 :])
+    if len(rows) > MAX_DIRECTED_NODES:
+        raise bad_file(path, f"a CSV matrix may have {MAX_DIRECTED_NODES:,} rows, and this has more. {OR_POINTS}")
+    names = [cells[0] for _, cells in rows] if named_rows else [title for title in titles if title]
+    if named_rows and titles:
+        if titles[0].casefold() == names[0].casefold() and titles[0] not in titles[1:]:
+            titles = ["", *titles]  # as R writes it, without a corner
+        places = _named_places(path, rows, titles)
+    else:
+        places = list(range(named_rows, named_rows + len(rows)))
+    width = len(titles) if named_rows and titles else places[-1] + 1
+    longest = max(len(cells) - next(n for n, cell in enumerate(reversed(cells)) if cell) for _, cells in rows)
+    if longest > width or (names and len(names) != len(rows)) or (not titles and longest < width - 1):
+        found = f"{len(rows):,} rows of up to {longest - named_rows:,} numbers"
+        raise bad_file(path, f"a matrix of travel times is square, and this has {found}. {OR_POINTS}")
+    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+    others = ["" if place in {0, *places} else title for place, title in enumerate(titles)]
+    loads = load_columns(others) if options.demands else {}
+    unused = [title for place, title in enumerate(others) if title and place not in loads.values()]
+    instance = Instance(
+        name=path.stem,
+        ids=tuple(range(1, len(rows) + 1)),
+        metric="EXPLICIT",
+        matrix=_matrix(table, rows, places, names or [f"node {n + 1}" for n in range(len(rows))], options.decimal),
+        labels=tuple(names) or None,
+        notes=(f"These columns are not used: {', '.join(unused)}.",) * bool(unused),
+    )
+    return with_demands(instance, table, rows, loads, options) if "demand" in loads else instance
+
+
+def _named_places(path: Path, rows: Sequence[Row], titles: Sequence[str]) -> list[int]:
+    """The column of each row's name, in whatever order the columns stand."""
+    names, columns = [cells[0] for _, cells in rows], list(titles[1:])
+    if not set(names) <= set(columns):
+        names, columns = [name.casefold() for name in names], [title.casefold() for title in columns]
+    counts = Counter(names), Counter(columns)
+    for (line, cells), name in zip(rows, names, strict=True):
+        if not name or not counts[1][name]:
+            raise bad_file(path, f"the row {quoted(cells[0])} has no column of that name. {OR_POINTS}", line)
+        if max(count[name] for count in counts) > 1:
+            raise bad_file(path, f"the name {quoted(cells[0])} is used twice.", line)
+    loads = load_columns(columns).values()
+    for place, title in enumerate(columns):
+        filled = all(is_number(cells[place + 1]) for _, cells in rows if len(cells) > place + 1)
+        if title and not counts[0][title] and place not in loads and filled:
+            reason = f"the column {quoted(titles[place + 1])} has no row. Is the file cut short? If not, remove it."
+            raise bad_file(path, reason)
+    return [columns.index(name) + 1 for name in names]
+
+
+def _matrix(table: Table, rows: Sequence[Row], places: Sequence[int], names: Sequence[str], decimal: str) -> np.ndarray:
+    """The diagonal is not read. A triangle stands for both directions."""
+    count = len(rows)
+    cells = np.array([[row[place] for place in places] for _, row in rows], dtype=object)
+    given, upper = (cells != "") & ~np.eye(count, dtype=bool), ~np.tri(count, dtype=bool)
+    triangle = not (given & upper).any() or not (given & upper.T).any()
+    for i, j in np.argwhere(~(given | given.T if triangle else given) & (upper | upper.T))[:1]:
+        reason = f"there is no time from {names[i]} to {names[j]}. Where no road leads, give a large number."
+        raise bad_file(table.path, reason, rows[i][0])
+    lines = np.array([line for line, _ in rows])[np.nonzero(given)[0]].tolist()
+    matrix = np.zeros((count, count))
+    matrix[given] = read_numbers(table, cells[given].tolist(), lines, "a travel time", decimal)
+    for i, j in np.argwhere(matrix < 0)[:1]:
+        raise bad_file(table.path, f"the time from {names[i]} to {names[j]} is negative.", rows[i][0])
+    return matrix + matrix.T if triangle else matrix
