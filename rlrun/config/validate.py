@@ -122,7 +122,8 @@ def _convert(value: Any, hint: Any, rule: Rule, path: str) -> Any:
         return value
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is types.UnionType:
-        return None if value is None and types.NoneType in args else _convert(value, args[0], rule, path)
+        lists = [arg for arg in args if typing.get_origin(arg) is list and isinstance(value, list)]
+        return None if value is None and types.NoneType in args else _convert(value, (lists or args)[0], rule, path)
     if origin is dict:
         if value is not None and not isinstance(value, Mapping):
             raise UsageError(f"{path} must be a mapping, as in {path}.NAME=VALUE, not {value!r}.")

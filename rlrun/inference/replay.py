@@ -13,6 +13,7 @@ from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.terms import term_with_bad_gradient
+from rlrun.collect.problem_calls import EVIDENCE
 from rlrun.collect.rollout import Batch
 from rlrun.config.per_policy import policy_configs
 from rlrun.config.sections.algo import PolicyGradientAlgo
@@ -21,6 +22,7 @@ from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_r
 from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import TOTAL, UpdateGuard, first_bad_term
 from rlrun.guards.values import spell
+from rlrun.inference.replay_problem import replay_problem
 from rlrun.inference.saved import SavedRun
 from rlrun.optim.stepper import Stepper
 from rlrun.training.algorithms import build_objective
@@ -42,6 +44,8 @@ class Replay:
 def replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
     if "episode" in bundle:
         return _replay_episode(saved, record, bundle)
+    if EVIDENCE in bundle:
+        return Replay(*replay_problem(saved.config, record, bundle[EVIDENCE]))
     if "weights" in bundle:
         return _replay_model(saved, record, bundle)
     return Replay(

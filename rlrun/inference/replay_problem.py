@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlrun.algos.ranks import Ranks
 from rlrun.collect import problem_calls
 from rlrun.collect.problem_faults import MAX_STEPS_PER_NODE, check_observation, check_rewards, too_long
+from rlrun.config.schema import Config
 from rlrun.envs.instances import as_tensors, extent
 from rlrun.envs.problem import Problem
 from rlrun.guards.records import Fault, Record
 from rlrun.training.tasks.problem import ProblemTask
 
 
-def replay_problem(task: ProblemTask, record: Record, evidence: Mapping[str, Any]) -> tuple[bool, str]:
+def replay_problem(config: Config, record: Record, evidence: Mapping[str, Any]) -> tuple[bool, str]:
     """Whether the fault came again, and what was found."""
     if "method" in evidence:
         how, again = f"called {evidence['method']}() as before", _call
@@ -22,6 +24,7 @@ def replay_problem(task: ProblemTask, record: Record, evidence: Mapping[str, Any
         count, steps = extent(evidence["instances"])[0], len(evidence["actions"])
         how, again = f"given the same {count:,} instances and their {steps:,} choices", _solve
     try:
+        task = ProblemTask(config, Ranks(), lambda _: None)
         again(task.problem if evidence["num_nodes"] is None else task.problem_of(evidence["num_nodes"]), evidence)
     except Fault as fault:
         found = fault.record

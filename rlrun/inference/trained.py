@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rlrun.collect.actor import TorchActor
+from rlrun.envs.graph_space import padded
 from rlrun.envs.group import given_mask
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
@@ -79,10 +80,16 @@ class TrainedPolicy:
         return concatenate(spec.action_space, actions, create_empty_array(spec.action_space, len(rows)))
 
     def _act(self, actor: TorchActor, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool) -> Any:
-        spec = actor.policy.spec
+        specs = [actor.policy.spec_for(obs) for obs in rows]
+        spec = specs[0]
+        if any(
+            other.action_space != spec.action_space for other in specs if other is not spec
+        ):  # graphs of several sizes
+            return [self._act_once(actor, *row, deterministic) for row in zip(rows, masks, strict=True)]
         buffer = StepBuffer(spec, len(rows), check=True)
         for row, (obs, mask) in enumerate(zip(rows, masks, strict=True)):
             try:
+                obs = padded(obs, spec.observation_space)
                 own = given_mask(obs, None)
                 if mask is not None and own is not None and spec.actions.num_choices:
                     mask = spec.actions.read_mask(mask) & spec.actions.read_mask(own)

@@ -134,7 +134,7 @@ def _named_columns(titles: Sequence[str]) -> Columns | None:
     for place, title in sorted(enumerate(titles), key=lambda entry: len(entry[1])):
         words = re.findall(r"[a-z]+", re.sub(r"coord(inate)?|\(.*\)|\[.*\]", " ", title.lower()))
         roles = [ROLES[word] for word in words if word in ROLES]
-        if roles and len(words) <= 2:
+        if roles and len(words) <= 2 and not load_columns([title]):
             axes = [role for role in roles if role not in ("id", "name")]
             places.setdefault((axes or roles)[-1], place)
     for axes_needed, metric in METRIC_OF_AXES.items():
