@@ -19,8 +19,16 @@ class ProblemCollector(Collector):
     """Samples without gradients and records each decision's inputs, so that updates need no problem."""
 
     def __init__(
-        self, source: InstanceSource, policy: Policy, instances: int, starts: int, rng: np.random.Generator
+        self,
+        source: InstanceSource,
+        policy: Policy,
+        instances: int,
+        starts: int,
+        rng: np.random.Generator,
+        forced: bool = True,
     ) -> None:
+        """If `forced`, each of an instance's several solutions begins at another node."""
+        self.forced = forced and starts > 1
         self.source, self.policy, self.rng = source, policy, rng
         self.instances, self.starts = instances, starts
 
@@ -34,7 +42,7 @@ class ProblemCollector(Collector):
         device = next(self.policy.parameters()).device
         instances = as_tensors(group.instances, device)
         rng = torch.Generator(device).manual_seed(int(self.rng.integers(2**62)))
-        first = first_choices(group.problem, instances, self.starts, rng) if self.starts > 1 else None
+        first = first_choices(group.problem, instances, self.starts, rng) if self.forced else None
         obs, *columns = zip(*unroll(self.policy, group.problem, instances, self.starts, first, rng), strict=True)
         masks, actions, log_probs, values, rewards, valid = (torch.stack(c).cpu().numpy() for c in columns)
         returns, lengths = rewards.sum(0), valid.sum(0)

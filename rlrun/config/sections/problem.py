@@ -34,7 +34,8 @@ class ProblemEnv(EnvConfig):
         None, "A file or a folder of your own instances, to use instead of random ones.", path=True, folder=True
     )
     held_out: float = key(0.2, "The share of `instances` that is kept for evaluation.", above=0, below=1)
-    num_starts: int = key(10, "Solutions sampled per instance, each from another first node.", low=1, high=20_000)
+    num_starts: int = key(10, "Solutions sampled per instance.", low=1, high=20_000)
+    forced_starts: bool = key(True, "Each of them begins at another node. If false, the first choice is learned too.")
     decode: str = key("greedy", "How evaluation builds solutions.", choices=DECODE_MODES)
 
     @property

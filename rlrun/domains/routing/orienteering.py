@@ -54,7 +54,8 @@ class Orienteering(PlaneProblem):
         # Going on never loses a prize, so the way home is no decision.
         mask = state.open.clone()
         mask[..., 0] = ~state.open.any(-1)
-        return {"action_mask": mask, "current": state.current, "context": state.left.unsqueeze(-1)}
+        depot = torch.zeros_like(state.current)
+        return {"action_mask": mask, "current": state.current, "first": depot, "context": state.left.unsqueeze(-1)}
 
     def step(self, state: OrienteeringState, action: Tensor) -> tuple[OrienteeringState, Tensor, Tensor]:
         distances, size = state.distances, state.distances.shape[1]

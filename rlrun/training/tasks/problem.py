@@ -72,7 +72,8 @@ class ProblemTask(Task):
 
     def collector(self, actors: Actors) -> Collector:
         rng = generator(self.config.seed, "train", self.ranks.rank)
-        return ProblemCollector(self.source, actors[SOLE_POLICY].policy, self.env.num_envs, self.env.num_starts, rng)
+        env, policy = self.env, actors[SOLE_POLICY].policy
+        return ProblemCollector(self.source, policy, env.num_envs, env.num_starts, rng, env.forced_starts)
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         rng = generator(self.config.seed, "check")
