@@ -32,6 +32,14 @@ def test_the_courier_learns_under_each_algorithm(train, algo):
     assert run.metrics["eval/mean_return"] > aimless + 0.8 * (fullest_site - aimless)
 
 
+def test_costs_that_lie_in_the_edges_alone_are_learnt(train):
+    one_way = f"{EXAMPLES}/one_way.py:OneWay"
+    run = train(*SMALL, f"env.id={one_way}", "total_steps=4096", "eval.final_episodes=100")
+    # The least of k uniform times is 1 / (k + 1) on average.
+    aimless, greedy = -10 / 2, -sum(1 / (k + 1) for k in range(1, 11))
+    assert run.metrics["eval/mean_return"] > aimless + 0.9 * (greedy - aimless)
+
+
 def test_the_knapsack_comes_near_its_optimum(train):
     problem = ["env=problem", f"env.id={KNAPSACK}", "env.num_nodes=10", "env.kwargs.capacity=2"]
     run = train(*SMALL, *problem, "total_steps=120000", "optim.lr=3e-3", "eval.final_episodes=100")

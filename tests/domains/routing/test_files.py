@@ -128,16 +128,12 @@ def test_spellings_of_one_file(read, content):
         (TSP.replace("2 3 0", "2 NaN 0"), "line 7: node 2's coordinate must be a finite number"),
         (TSP.replace("2 3 0", "2 1e300 0"), "line 7: .* beyond the limit"),
         (TSP.replace("2 3 0", "1 3 0"), "line 7: node 1 was already given on line 6"),
-        (TSP.replace("TSP", "ATSP"), "line 2: TYPE ATSP is an asymmetric"),
+        (TSP.replace("TSP", "SOP"), "line 2: TYPE SOP is another kind"),
         (TSP.replace("EUC_2D", "SPECIAL"), "line 4: EDGE_WEIGHT_TYPE SPECIAL"),
         (TSP.replace("EOF", "FIXED_EDGES_SECTION\n1 3\n-1"), "edges that a tour must use"),
         (MATRIX.format("UPPER_ROW", "1 2 3 4 5"), "has 5 weights, but UPPER_ROW at DIMENSION 4 has 6"),
         (MATRIX.format("UPPER_ROW", "1 2 3\nnan 5 6"), "line 7: a weight must be a finite number"),
         (MATRIX.format("UPPER_ROW", "1 2 3\n-4 5\n6"), "line 7: the weight -4 is negative"),
-        (
-            MATRIX.format("FULL_MATRIX", "0 1 1 1\n1 0 1 1\n1 1 0 7\n1 1 1 0"),
-            "line 8: .*asymmetric: node 3 to 4",
-        ),
         (
             CVRP.replace("4 10", "4 11"),
             "line 15: customer 4 has demand 11, which is above the capacity of 10",

@@ -15,6 +15,7 @@ from rlrun.domains.routing.files.read import read_instance
 from rlrun.domains.routing.files.solutions import read_routes
 from rlrun.domains.routing.instance import Instance
 from rlrun.domains.routing.nearest import nearest_neighbour_tours
+from rlrun.domains.routing.tsp import TSP
 from rlrun.inference.saved import SavedRun
 
 TINY = ["model=graph_attn", "model.embed_dim=16", "model.num_layers=1", "env.num_nodes=6", "total_steps=1"]
@@ -132,7 +133,7 @@ def test_the_policy_is_told_distances_that_no_plane_holds(runs):
     upper = np.triu(np.random.default_rng(0).uniform(1, 2, (12, 12)), 1)
     instance = Instance("random", tuple(range(12)), "EXPLICIT", matrix=upper + upper.T)
     expected = nearest_neighbour_tours(instance, np.arange(12))
-    assert solve.policy_tours(policy, instance, "multistart").tolist() == expected.tolist()
+    assert solve.policy_tours(policy, TSP, instance, "multistart").tolist() == expected.tolist()
 
 
 def test_out_spares_a_published_solution_with_its_picture(runs, solutions, tmp_path):
