@@ -83,7 +83,7 @@ def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
     if not folder.bundle_file.exists():
         raise UsageError(f"{folder.bundle_file} is missing, so the fault cannot be replayed.")
     record, bundle = Record.from_dict(folder.record["fault"]), checkpoints.load(folder.bundle_file)
-    needs = ("env",) if "episode" in bundle else ("model", "algo", "optim")
+    needs = ("env",) if bundle.keys() & {"episode", "problem"} else ("model", "algo", "optim")
     saved = SavedRun(folder.path, overrides=overrides, needs=needs)
     with saved.same_threads(), job_settings(saved.config.trainer):
         found = replay(saved, record, bundle)

@@ -12,6 +12,7 @@ import gymnasium as gym
 from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
+from rlrun.envs.graph_space import with_padded_graph
 from rlrun.errors import UsageError, did_you_mean, install_hint
 
 # Where the envs of PettingZoo and RLlib list their agents.
@@ -26,6 +27,7 @@ class EnvFactory:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Any] = ()
     render: bool = False
+    max_nodes: int | None = None  # to which a Graph observation is padded
     # What `id` stood for in the main process, when a worker could not find it by name.
     resolved: Any = None
     objects: bytes = b""  # those of a notebook that the settings name
@@ -48,7 +50,7 @@ class EnvFactory:
             self._check_kind(env)
             for wrapper in self.wrappers:
                 env = Part.read(wrapper, "env.wrappers").build(env, home="gymnasium.wrappers")
-            return env
+            return with_padded_graph(env, self.max_nodes)
 
     @contextlib.contextmanager
     def _building(self) -> Iterator[None]:

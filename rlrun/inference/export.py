@@ -45,6 +45,11 @@ class Exported(nn.Module):
             inputs["action_mask"] = torch.ones(2, self.layout.num_choices, dtype=torch.bool)
         return inputs
 
+    def node_axes(self) -> list[int]:
+        """For each input, how many axes after the batch's have any number of nodes."""
+        names = [leaf.name for leaf in self.leaves] + [MASK_LEAF] * self.mask_input
+        return [self.policy.node_axes.get(name, 0) if self.layout.num_choices > 1 else 0 for name in names]
+
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         obs = {leaf.name: value for leaf, value in zip(self.leaves, inputs, strict=False)}
         mask = inputs[-1] if self.mask_input else self._mask_in(obs)
@@ -63,6 +68,8 @@ class Exported(nn.Module):
         groups = distribution.log_probs.exp()
         if layout.kind == "binary":
             return groups[:, :, 1].reshape(-1, *layout.shape)
+        if len(layout.sizes) == 1:  # whatever its size, which a graph may change
+            return groups[:, 0]
         return torch.cat([groups[:, group, :size] for group, size in enumerate(layout.sizes)], -1)
 
     def _for_env(self, actions: Tensor) -> Tensor:
@@ -113,7 +120,8 @@ def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = 
 
 def _converted(module: Exported) -> bytes:
     example = module.example()
-    batch = torch.export.Dim("batch")
+    batch, nodes = torch.export.Dim("batch"), torch.export.Dim("nodes")
+    shapes = tuple({0: batch} | dict.fromkeys(range(1, 1 + axes), nodes) for axes in module.node_axes())
     try:
         with _quiet():
             program = torch.onnx.export(
@@ -121,7 +129,7 @@ def _converted(module: Exported) -> bytes:
                 tuple(example.values()),
                 input_names=list(example),
                 output_names=module.output_names,
-                dynamic_shapes=(tuple({0: batch} for _ in example),),
+                dynamic_shapes=(shapes,),
                 verbose=False,
             )
     except Exception as error:
@@ -132,8 +140,11 @@ def _converted(module: Exported) -> bytes:
 
 
 def _verify(module: Exported, session: Any) -> None:
-    """Tracing can bake in a batch size or a branch; better to say so now than to act wrongly later."""
+    """Tracing can bake in a size or a branch; better to say so now than to act wrongly later."""
     inputs = {name: value[:1] for name, value in module.example().items()}
+    for name, axes in zip(inputs, module.node_axes(), strict=True):
+        for axis in range(1, 1 + axes):  # one node more
+            inputs[name] = torch.cat([inputs[name], inputs[name].narrow(axis, 0, 1)], axis)
     with torch.no_grad():
         expected = [output.numpy() for output in module(*inputs.values())]
     try:

@@ -155,3 +155,16 @@ def test_explain_replays_a_problems_fault_until_it_is_fixed(cli, tmp_path, fault
     assert (found["fault"]["code"], found["reproduced"]) == (code, True)
     fixed = json.loads(cli("explain", tmp_path / "run", "env.kwargs.fault=fixed", "--json").stdout)
     assert not fixed["reproduced"] and "nothing went wrong" in fixed["finding"]
+
+
+def test_an_export_takes_any_size(train, cli, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    run = train("env=atsp", *SMALL, "env.num_nodes=5", "total_steps=200", "optim.lr=1e-2", "optim.warmup_iterations=0")
+    done = cli("export", run.dir, "--out", tmp_path / "p.onnx", "--probabilities")
+    assert done.returncode == 0, done.stderr
+    session, policy = runtime.InferenceSession(tmp_path / "p.onnx"), rlrun.load_policy(run.dir)
+    for size in (3, 12):
+        obs = {"edges": ATSP(size).test_set(9)["edges"].astype(np.float32), "current": np.zeros(9, int)}
+        obs |= {"first": obs["current"], "action_mask": np.tile(np.arange(size) > 0, (9, 1)).astype(np.float32)}
+        actions, probabilities = session.run(None, obs)
+        assert actions.tolist() == policy.act_batch(obs).tolist() and probabilities.shape == (9, size)

@@ -81,6 +81,9 @@ class GymEnv(EnvConfig):
     )
     vectorization: str = key("sync", "`async` gives each copy a process.", choices=("sync", "async"))
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
+    max_nodes: int | None = key(
+        None, "The size to which a `Graph` observation is padded; null is the number of actions.", low=1, high=2_000
+    )
     log_info: dict[str, Any] = key(
         {}, "Keys of `info` to take over the whole episode and not from its last step: `{KEY: sum|mean|min|max}`."
     )

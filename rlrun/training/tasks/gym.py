@@ -16,7 +16,7 @@ class GymTask(StepTask):
     def maker(self, purpose: str) -> Callable[[], Any]:
         env = self.env_config(purpose)
         assert isinstance(env, GymEnv)
-        factory = self.factory(env.id, env.kwargs, env.wrappers, render=purpose == "video")
+        factory = self.factory(env.id, env.kwargs, env.wrappers, render=purpose == "video", max_nodes=env.max_nodes)
         if env.vectorization == "sync" or purpose == "video":
             return factory
         return functools.partial(RemoteEnv, factory.portable(), env.timeout)
