@@ -19,7 +19,7 @@ from rlrun.guards.records import EnvError, Fault
 from rlrun.guards.values import OBSERVATION_LIMIT, check_numbers
 from rlrun.models.policy import Tensors
 
-OBSERVED = ("action_mask", "current", "first", "context")
+OBSERVED = ("action_mask", "current", "first", "context", "node_context")
 SIZES = "B is the number of instances, S of solutions for each, and N of nodes."
 EVIDENCE = "problem"  # the key of a fault's evidence, from which `rlrun explain` calls the problem again
 
@@ -127,9 +127,10 @@ def observe(problem: Problem, state: Any, shape: tuple[int, int, int]) -> Tensor
         _expect("observe", "action_mask", obs.get("action_mask"), shape, "B, S, N")
         for name in obs.keys() & {"current", "first"}:
             _expect("observe", name, obs[name], shape[:2], "B, S")
-        context = obs.get("context")
-        if "context" in obs and not (isinstance(context, Tensor) and context.shape[:-1] == shape[:2]):
-            raise _misshapen("observe", "context", context, f"a tensor [B, S, C] = [{shape[0]}, {shape[1]}, C]")
+        for name, letters, first in (("context", "B, S", shape[:2]), ("node_context", "B, S, N", shape)):
+            if name in obs and not (isinstance(obs[name], Tensor) and obs[name].shape[:-1] == first):
+                wanted = f"a tensor [{letters}, C] = [{', '.join(map(str, first))}, C]"
+                raise _misshapen("observe", name, obs[name], wanted)
     # Copies, since a rollout keeps them and the problem may write to its own again.
     return {f"obs.{k}": v.to(torch.float32 if v.is_floating_point() else v.dtype, copy=True) for k, v in obs.items()}
 
@@ -158,8 +159,8 @@ def problem_spec(problem: Problem, example: Instances | None = None) -> PolicySp
         name = leaf.removeprefix("obs.")
         if name == "action_mask":
             declared[name] = spaces.MultiBinary(count)
-        elif name == "context":
-            declared[name] = spaces.Box(-np.inf, np.inf, (value.shape[-1],), np.float32)
+        elif name in ("context", "node_context"):
+            declared[name] = spaces.Box(-np.inf, np.inf, tuple(value.shape[2:]), np.float32)
         else:
             declared[name] = spaces.Discrete(count + 1, start=-1)
     return PolicySpec(spaces.Dict(declared), spaces.Discrete(count), batched=True, coordinates=problem.coordinates)

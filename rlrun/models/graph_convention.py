@@ -14,13 +14,14 @@ from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import Record
 
 NODES, EDGES, ADJACENCY, NODE_MASK = "obs.nodes", "obs.edges", "obs.adjacency", "obs.node_mask"
-ACTION_MASK, CONTEXT = "obs.action_mask", "obs.context"
+ACTION_MASK, CONTEXT, NODE_CONTEXT = "obs.action_mask", "obs.context", "obs.node_context"
 POINTERS = ("obs.current", "obs.first")
 STATIC = (NODES, EDGES, ADJACENCY, NODE_MASK)
-NODE_AXES = {NODES: 1, EDGES: 2, ADJACENCY: 2, NODE_MASK: 1, ACTION_MASK: 1}  # how many first axes have length N
+# How many first axes have length N.
+NODE_AXES = {NODES: 1, EDGES: 2, ADJACENCY: 2, NODE_MASK: 1, ACTION_MASK: 1, NODE_CONTEXT: 1}
 CONVENTION = (
     "model=graph_attn needs a Discrete(N) action and a Dict observation with nodes [N, F] and action_mask [N], "
-    "and optionally edges [N, N, E], current, first, context [C], adjacency [N, N] and node_mask [N]"
+    "and optionally edges [N, N, E], current, first, context [C], node_context [N, K], adjacency [N, N] and node_mask [N]"
 )
 
 
@@ -63,7 +64,7 @@ def _wanted(name: str, shape: tuple[int, ...], count: int) -> str | None:
     """The shape that a leaf should have, if it has another."""
     if name in POINTERS:
         return None if math.prod(shape) == 1 else "one node index"
-    if name == NODES:
+    if name in (NODES, NODE_CONTEXT):
         return None if shape[:-1] == (count,) else f"[{count}, F]"
     if name == EDGES:
         return None if shape[:2] == (count, count) and len(shape) <= 3 else f"[{count}, {count}, E]"

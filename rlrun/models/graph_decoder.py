@@ -13,12 +13,31 @@ from rlrun.models.policy import Tensors
 # The slope on distance starts at 0, and this gain lets it grow about as fast as the rest learns.
 SLOPE_GAIN = 3.0
 GENTLE_GAIN = 0.1
+NARROW = 16
 
 
 def rows_at(table: Tensor, index: Tensor) -> Tensor:
     """Rows `index` [B, Q] of `table` [B, R, D], as [B, Q, D]. It is several times as fast as gather."""
     offsets = torch.arange(table.shape[0], device=index.device).unsqueeze(1) * table.shape[1]
     return table.flatten(0, 1).index_select(0, (index + offsets).flatten()).view(*index.shape, table.shape[2])
+
+
+class NodeContext(nn.Module):
+    """Scores what changes about each node from one decision to the next, without encoding the graph again."""
+
+    def __init__(self, width: int, features: int) -> None:
+        super().__init__()
+        self.project, self.project_nodes = nn.Linear(features, NARROW), nn.Linear(width, NARROW, bias=False)
+        self.project_query = nn.Linear(width, NARROW + features, bias=False)
+        self.deep, self.direct = nn.Parameter(torch.zeros(NARROW)), nn.Parameter(torch.zeros(features))
+
+    def forward(self, nodes: Tensor, query: Tensor, features: Tensor) -> Tensor:
+        """[B, Q, N], from projected nodes [B, N, NARROW], the query [B, Q, D] and features [B, Q, N, K]."""
+        shift, weights = self.project_query(query).unsqueeze(2).split([NARROW, features.shape[-1]], -1)
+        hidden = (self.project(features) + nodes.unsqueeze(1) + shift).relu()
+        direct = (features * (self.direct + GENTLE_GAIN * weights)).sum(-1)
+        scores: Tensor = SLOPE_GAIN * (hidden @ self.deep + direct)
+        return scores.float()
 
 
 class PointerDecoder(nn.Module):
@@ -35,6 +54,7 @@ class PointerDecoder(nn.Module):
         spatial: bool,
         gentle: bool,
         edge_features: int = 0,
+        node_context: int = 0,
     ) -> None:
         """A query is made of the whole graph, `pointers` nodes (current, first) and `context` features.
 
@@ -54,6 +74,7 @@ class PointerDecoder(nn.Module):
             nn.init.zeros_(parameter)
         self.value = nn.Sequential(nn.Linear(2 * width + 1, width), nn.ReLU(), nn.Linear(width, 1)) if critic else None
         self.edges = EdgePointer(width, edge_features, pointers) if edge_features else None
+        self.node_context = NodeContext(width, node_context) if node_context else None
 
     def remember(self, embedded: Tensor, node_mask: Tensor | None, distances: Tensor | None) -> Tensors:
         """All that depends on the embeddings [B, N, D] alone."""
@@ -73,10 +94,17 @@ class PointerDecoder(nn.Module):
             memory |= {f"pointer{i}": project(padded) for i, project in enumerate(self.project_pointers)}
         if self.slope is not None and distances is not None:
             memory["distances"] = nn.functional.pad(distances, (0, 0, 0, 1))
+        if self.node_context is not None:
+            memory["narrow"] = self.node_context.project_nodes(embedded)
         return memory
 
     def forward(
-        self, memory: Tensors, pointers: list[Tensor], context: Tensor | None, mask: Tensor
+        self,
+        memory: Tensors,
+        pointers: list[Tensor],
+        context: Tensor | None,
+        mask: Tensor,
+        node_context: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Logits [B, Q, N] and values [B, Q], from pointers [B, Q], context [B, Q, C] and mask [B, Q, N]."""
         nodes = mask.shape[-1]
@@ -89,19 +117,23 @@ class PointerDecoder(nn.Module):
             query = query + self.project_context(context)
         distances = rows_at(memory["distances"], indices[0]) if self.slope is not None else None
         penalty = torch.where(mask, 0.0 if distances is None else -distances, MASKED)
-        along_edges = None
+        bias = None
         if self.edges is not None:
             rows = [rows_at(memory[f"edges{i}"], index) for i, index in enumerate(indices)]
-            along_edges = self.edges(rows, memory["flows"], query, mask)
-            penalty = (penalty + along_edges).to(penalty.dtype)
+            bias = self.edges(rows, memory["flows"], query, mask)
+        if self.node_context is not None:
+            scores = self.node_context(memory["narrow"], query, node_context)
+            bias = scores if bias is None else bias + scores
+        if bias is not None:
+            penalty = torch.where(mask, penalty + bias, MASKED)
         # On a CPU this beats scaled_dot_product_attention at these sizes.
         attention = (split_heads(query, self.heads) @ memory["keys"] + penalty.unsqueeze(1)).softmax(-1)
         glimpse = join_heads(attention @ memory["values"])
         logits = self.logit_clip * torch.tanh((glimpse @ memory["targets"]).float())
         if self.slope is not None and distances is not None:
             logits = torch.addcmul(logits, self.slope(query).float(), distances, value=-SLOPE_GAIN)
-        if along_edges is not None:
-            logits = logits + along_edges
+        if bias is not None:
+            logits = logits + bias
         if self.value is None:
             return logits, None
         # Attention averages, so it cannot tell how many choices are left.

@@ -19,6 +19,7 @@ from rlrun.models.graph_convention import (
     CONTEXT,
     EDGES,
     NODE_AXES,
+    NODE_CONTEXT,
     NODE_MASK,
     NODES,
     POINTERS,
@@ -62,6 +63,7 @@ class GraphPolicy(Policy):
         edges = math.prod(leaves[EDGES].shape[2:]) if EDGES in leaves else 0
         edges += size.distance_edges
         context = math.prod(leaves[CONTEXT].shape) if CONTEXT in leaves else 0
+        node_context = leaves[NODE_CONTEXT].shape[1] if NODE_CONTEXT in leaves else 0
         if size.coordinates > features:
             raise UsageError(f"model.coordinates={size.coordinates}, but this env's nodes have {features} features.")
         if size.distance_edges and not size.coordinates:
@@ -80,8 +82,10 @@ class GraphPolicy(Policy):
             spatial=size.coordinates > 0,
             gentle=size.norm == "layer",
             edge_features=edges,
+            node_context=node_context,
         )
-        normalized = {name: (width,) for name, width in ((NODES, features), (CONTEXT, context)) if width}
+        widths = {NODES: features, CONTEXT: context, NODE_CONTEXT: node_context}
+        normalized = {name: (width,) for name, width in widths.items() if width}
         network = nn.ModuleDict({"encoder": encoder, "decoder": decoder})
         if edges:
             network["embed_edges"] = nn.Sequential(nn.Linear(feature_count(edges), EDGE_WIDTH), nn.ReLU())
@@ -131,9 +135,12 @@ class GraphPolicy(Policy):
         context = obs[CONTEXT].float().reshape(*shape, -1) if CONTEXT in obs else None
         if CONTEXT in self.normalizers:
             context = self.normalizers[CONTEXT](context)
+        node_context = obs[NODE_CONTEXT].float() if NODE_CONTEXT in obs else None
+        if NODE_CONTEXT in self.normalizers:
+            node_context = self.normalizers[NODE_CONTEXT](node_context)
         pointers = [obs[name].long().reshape(shape) for name in self.pointers]
         with self.autocast(mask):
-            logits, value = self.parts[1](memory, pointers, context, mask)
+            logits, value = self.parts[1](memory, pointers, context, mask, node_context)
         # Not self.head, which knows one N: these weights serve graphs of any size.
         return Decision(Categorical(logits, (logits.shape[-1],), mask), value)
 

@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [/preset/problem/a2c]
+defaults: [/preset/problem/a2c, /preset/op/common]

@@ -1,4 +1,5 @@
 # @package _global_
-defaults: [/preset/problem/ppo, _self_]
-total_steps: 12_288_000
-eval: {episodes: 32}
+defaults: [/preset/problem/ppo, /preset/op/common, _self_]
+total_steps: 10_240_000
+env: {num_envs: 64}
+tuned_lr: {adamw: 1.5e-3}

@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [/preset/problem/reinforce]
+defaults: [/preset/problem/reinforce, /preset/op/common]

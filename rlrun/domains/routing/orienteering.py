@@ -17,6 +17,7 @@ class OrienteeringState(NamedTuple):
 
     prizes: Tensor  # [B, N]
     distances: Tensor  # [B, N, N]
+    nearness: Tensor  # [B, N, 2 N]: 1 for a node in the same place and 0 for a far one, at two ranges
     open: Tensor  # [B, S, N]: not yet visited, and near enough to get home from
     current: Tensor  # [B, S]
     left: Tensor  # of the length
@@ -48,14 +49,17 @@ class Orienteering(PlaneProblem):
         near = (2 * distances[:, :1] <= self.max_length).repeat(1, starts, 1)
         near[..., 0] = False
         left = nodes.new_full((len(nodes), starts), self.max_length)
-        return OrienteeringState(nodes[..., 2], distances, near, torch.zeros_like(left, dtype=torch.long), left)
+        nearness = torch.cat([(-distances / reach).exp() for reach in (0.1, 0.3)], -1)
+        return OrienteeringState(
+            nodes[..., 2], distances, nearness, near, torch.zeros_like(left, dtype=torch.long), left
+        )
 
     def observe(self, state: OrienteeringState) -> dict[str, Tensor]:
         # Going on never loses a prize, so the way home is no decision.
         mask = state.open.clone()
         mask[..., 0] = ~state.open.any(-1)
-        depot = torch.zeros_like(state.current)
-        return {"action_mask": mask, "current": state.current, "first": depot, "context": state.left.unsqueeze(-1)}
+        obs = {"action_mask": mask, "current": state.current, "first": torch.zeros_like(state.current)}
+        return obs | {"context": state.left.unsqueeze(-1), "node_context": _outlook(state)}
 
     def step(self, state: OrienteeringState, action: Tensor) -> tuple[OrienteeringState, Tensor, Tensor]:
         distances, size = state.distances, state.distances.shape[1]
@@ -63,10 +67,25 @@ class Orienteering(PlaneProblem):
         onward = distances.gather(1, action.unsqueeze(-1).expand(-1, -1, size))
         still = state.open.scatter(-1, action.unsqueeze(-1), False) & (onward + distances[:, :1] <= left.unsqueeze(-1))
         prize = torch.where(action == 0, 0, state.prizes.gather(1, action))
-        return OrienteeringState(state.prizes, distances, still, action, left), prize, ~still.any(-1)
+        return state._replace(open=still, current=action, left=left), prize, ~still.any(-1)
 
     def figures(self, returns: np.ndarray) -> dict[str, Any]:
         return {"mean_prize": float(returns.mean()), "prizes": returns.tolist()}
 
     def title(self, value: float) -> str:
         return f"prize {value:.2f}"
+
+
+def _outlook(state: OrienteeringState) -> Tensor:
+    """[B, S, N, 7] for each node: the detour and the length to spare if it is next, and the prizes around it."""
+    distances, home = state.distances, state.distances[:, :1]
+    onward = distances.gather(1, state.current.unsqueeze(-1).expand(-1, -1, distances.shape[1]))
+    left, prizes = state.left.unsqueeze(-1) - onward, state.prizes.unsqueeze(1) * state.open
+    detour = onward + home - onward[..., :1]
+    # [B, S, next, later]: what would be left over after going home by way of a later node.
+    spare = (left.unsqueeze(-1) - (distances + home).unsqueeze(1)).clamp_(0, 0.5)
+    ample = spare @ prizes.unsqueeze(-1)
+    reachable = spare.sign_() @ prizes.unsqueeze(-1)
+    close, around = (prizes @ state.nearness).chunk(2, -1)
+    columns = [4 * onward, 4 * detour, (left - home).clamp(min=0).sqrt(), close, around / 2]
+    return torch.cat([torch.stack(columns, -1), ample, reachable / 2], -1)
