@@ -1,5 +1,5 @@
 # @package _global_
 defaults: [/preset/problem/ppo, /preset/op/common, _self_]
-total_steps: 10_240_000
+total_steps: 5_120_000
 env: {num_envs: 64}
 tuned_lr: {adamw: 1.5e-3}
