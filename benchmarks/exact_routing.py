@@ -74,7 +74,11 @@ def greatest_prize(distances: np.ndarray, prizes: np.ndarray, limit: float, know
             best = max(best, prize)
             for node in range(1, len(prizes) if prize + reachable > best else 0):
                 onward, key = length + distances[last, node], (visited | 1 << node) << 5 | node
-                if not visited >> node & 1 and onward + distances[node, 0] <= limit and onward < longer.get(key, np.inf):
+                if (
+                    not visited >> node & 1
+                    and onward + distances[node, 0] <= limit
+                    and onward < longer.get(key, np.inf)
+                ):
                     longer[key] = onward
         ways = longer
     return best
@@ -86,7 +90,9 @@ def test_set(policy: Policy, name: str, count: int, modes: list[str]) -> None:
     found = {mode: np.abs(best_solutions(policy, problem, instances, mode, 0)[0]) for mode in modes}
     # The policy's figures only bound the search, and with room for their rounding.
     if name == "atsp":
-        optima = [shortest_tour(*each) for each in zip(instances["edges"][..., 0], found[modes[-1]] + 1e-3, strict=True)]
+        optima = [
+            shortest_tour(*each) for each in zip(instances["edges"][..., 0], found[modes[-1]] + 1e-3, strict=True)
+        ]
     else:
         optima = [
             greatest_prize(np.linalg.norm(nodes[:, None, :2] - nodes[:, :2], axis=-1), nodes[:, 2], 2.0, prize - 0.005)
@@ -96,7 +102,10 @@ def test_set(policy: Policy, name: str, count: int, modes: list[str]) -> None:
     for mode, values in found.items():
         gaps = np.abs(values - optima) / optimum
         error = gaps.std() / np.sqrt(count)
-        print(f"{name} {mode}: {values.mean():.4f} against {optimum:.4f}, a gap of {gaps.mean():.2%} ± {error:.2%}", flush=True)
+        print(
+            f"{name} {mode}: {values.mean():.4f} against {optimum:.4f}, a gap of {gaps.mean():.2%} ± {error:.2%}",
+            flush=True,
+        )
 
 
 def library(policy: Policy, folder: Path) -> None:

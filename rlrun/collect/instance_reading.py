@@ -20,7 +20,7 @@ def read_instances(problem: Problem, path: Path, model: Instances | None) -> tup
     """
     if not path.exists():
         raise UsageError(f"env.instances={path} does not exist.")
-    files = [file for file in sorted(path.rglob("[!.]*")) if file.is_file()] if path.is_dir() else [path]
+    files = [file for file in sorted(path.glob("[!.]*")) if file.is_file()] if path.is_dir() else [path]
     found: list[Stored] = []
     suffixes: set[str] = set()
     errors: dict[str, list[UsageError | Fault]] = {}

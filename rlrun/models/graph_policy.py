@@ -47,7 +47,6 @@ class GraphSize:
     logit_clip: float
     norm: str
     coordinates: int = 0  # how many of the first node features are a position
-    distance_edges: bool = False  # the distances between them are a feature of the edges too
 
 
 class GraphPolicy(Policy):
@@ -61,13 +60,10 @@ class GraphPolicy(Policy):
         leaves = spec.observations.leaves
         features = leaves[NODES].shape[1] if NODES in leaves else 0
         edges = math.prod(leaves[EDGES].shape[2:]) if EDGES in leaves else 0
-        edges += size.distance_edges
         context = math.prod(leaves[CONTEXT].shape) if CONTEXT in leaves else 0
         node_context = leaves[NODE_CONTEXT].shape[1] if NODE_CONTEXT in leaves else 0
         if size.coordinates > features:
             raise UsageError(f"model.coordinates={size.coordinates}, but this env's nodes have {features} features.")
-        if size.distance_edges and not size.coordinates:
-            raise UsageError("model.distance_edges=true needs positions. Say how many with model.coordinates=2 or 3.")
         pointers = [name for name in POINTERS if name in leaves]
         encoder = GraphEncoder(
             features or 1, size.width, size.layers, size.heads, size.feedforward, size.norm, edges > 0
@@ -91,7 +87,7 @@ class GraphPolicy(Policy):
             network["embed_edges"] = nn.Sequential(nn.Linear(feature_count(edges), EDGE_WIDTH), nn.ReLU())
         super().__init__(spec, network, 0.0, normalized if normalize else {})
         self.parts = (encoder, decoder)
-        self.pointers, self.coordinates, self.distance_edges = pointers, size.coordinates, size.distance_edges
+        self.pointers, self.coordinates = pointers, size.coordinates
         self.static_leaves = tuple(name for name in STATIC if name in leaves)
         box = leaves[NODES].space if features else None
         self.unit_nodes = isinstance(box, spaces.Box) and bool((box.low == 0).all() and (box.high == 1).all())
@@ -105,11 +101,8 @@ class GraphPolicy(Policy):
         adjacency, node_mask = (static[name] != 0 if name in static else None for name in (ADJACENCY, NODE_MASK))
         distances = None
         if self.coordinates:
-            points, given = nodes[..., : self.coordinates], static.get(DISTANCES)
-            if self.distance_edges:
-                lengths = euclidean_distances(points).unsqueeze(-1)
-                edges = lengths if edges is None else torch.cat([edges, lengths], -1)
-            distances = euclidean_distances(points) if given is None else given.float()
+            given = static.get(DISTANCES)
+            distances = euclidean_distances(nodes[..., : self.coordinates]) if given is None else given.float()
             distances = relative_distances(distances, node_mask)
         if NODES in self.normalizers:
             nodes = self.normalizers[NODES](nodes)

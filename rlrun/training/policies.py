@@ -64,7 +64,7 @@ def flat_network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Modul
 
 
 def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:
-    nodes_alone = spec.batched and EDGES not in spec.observations.leaves and not model.distance_edges
+    nodes_alone = spec.batched and EDGES not in spec.observations.leaves
     size = GraphSize(
         width=model.embed_dim,
         layers=model.num_layers,
@@ -73,7 +73,6 @@ def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:
         logit_clip=model.logit_clip,
         norm=model.norm if model.norm != "auto" else "instance" if nodes_alone else "layer",
         coordinates=spec.coordinates if model.coordinates is None else model.coordinates,
-        distance_edges=model.distance_edges,
     )
     return GraphPolicy(spec, size, critic, model.normalize_obs)
 

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 from rlrun.errors import UsageError
-from rlrun.models.graph_edges import edge_features
+from rlrun.models.graph_edges import FEATURE_LIMIT, edge_features
 from tests.models.test_graph_policy import graph_spaces, make_policy, observations, outputs
 
 
@@ -61,7 +61,7 @@ def test_features_are_reduced_costs_in_the_instances_own_units():
     costs = torch.tensor([[99.0, 1, 4], [2, 99, 8], [0.5, 0.5, 99]])  # off the diagonal, their product is 16
     features = edge_features(1000 * costs[None, ..., None], None, None)[0]
     unit = 16 ** (1 / 6)
-    expected = [8 / unit - 1, 2 * 6 / unit - 1, 2 * 4 / unit - 1, 2 * 3 / unit - 1]
+    expected = [8 / unit - 1, min(2 * 6 / unit - 1, FEATURE_LIMIT), 2 * 4 / unit - 1, 2 * 3 / unit - 1]
     np.testing.assert_allclose(features[1, 2, :4], expected, rtol=1e-5)
     np.testing.assert_allclose(features[2, 1, 6:10], expected, rtol=1e-5)
 

@@ -105,7 +105,6 @@ class GraphModel(ModelConfig):
         low=0,
         high=1_000,
     )
-    distance_edges: bool = key(False, "Also read the distances between those positions as a feature of the edges.")
 
     @property
     def size_keys(self) -> str:

@@ -67,6 +67,8 @@ class ProblemEnv(EnvConfig):
         yield "algo.whole_episodes algo.max_episode_steps eval.max_episode_steps", f"{env}, whose solutions are whole"
         yield "eval.deterministic", f"{env}, where env.decode says how evaluation chooses"
         yield "model.init_log_std", f"{env}, whose actions are choices"
+        if self.num_starts == 1:
+            yield "env.forced_starts", "with env.num_starts=1"
         if self.instances:
             yield "env.num_nodes", "with env.instances, whose files have their own sizes"
         else:
