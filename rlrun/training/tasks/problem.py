@@ -99,7 +99,10 @@ class ProblemTask(Task):
         returns = best_returns(actors[SOLE_POLICY].policy, groups, mode, seed)
         returns, figures = self.source.judged(returns, request.final, range(len(returns)))
         if len(groups) > 1 and request.final:
-            by_size = {extent(group.instances)[1]: float(returns[group.places].mean()) for group in groups}
+            # As env.num_nodes counts them, without a depot, unless one problem made them all.
+            shared = groups[0].problem is groups[1].problem
+            sizes = [extent(group.instances)[1] if shared else group.problem.num_nodes for group in groups]
+            by_size = {size: float(returns[group.places].mean()) for size, group in zip(sizes, groups, strict=True)}
             figures["return_by_size"] = {str(size): by_size[size] for size in sorted(by_size)}
         with calling("figures"):
             return Evaluation(returns.tolist(), {"decode": mode, **figures, **self.problem.figures(returns)})
