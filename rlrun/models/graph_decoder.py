@@ -107,10 +107,10 @@ class PointerDecoder(nn.Module):
         node_context: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Logits [B, Q, N] and values [B, Q], from pointers [B, Q], context [B, Q, C] and mask [B, Q, N]."""
-        nodes = mask.shape[-1]
         query = memory["graph"].expand(-1, mask.shape[1], -1)
         # Row N of each table stands for no node.
-        indices = [pointer.clamp(-1, nodes) % (nodes + 1) for pointer in pointers]
+        nowhere = mask.new_full(mask.shape[:2], mask.shape[-1], dtype=torch.long)
+        indices = [torch.where(pointer < 0, nowhere, torch.minimum(pointer, nowhere)) for pointer in pointers]
         for i, index in enumerate(indices):
             query = query + rows_at(memory[f"pointer{i}"], index)
         if self.project_context is not None:

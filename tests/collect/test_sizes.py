@@ -157,6 +157,7 @@ def test_explain_replays_a_problems_fault_until_it_is_fixed(cli, tmp_path, fault
     assert not fixed["reproduced"] and "nothing went wrong" in fixed["finding"]
 
 
+@pytest.mark.slow
 def test_an_export_takes_any_size(train, cli, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     run = train("env=atsp", *SMALL, "env.num_nodes=5", "total_steps=200", "optim.lr=1e-2", "optim.warmup_iterations=0")
