@@ -60,7 +60,7 @@ def _least(values: Tensor, present: Tensor, axis: int) -> Tensor:
 
 def _balanced(costs: Tensor, present: Tensor) -> Tensor:
     """Each edge's share of a soft matching that prefers small costs (Sinkhorn's scaling), spread over about 0 to 3."""
-    shares = present * (-BALANCE_SHARPNESS * costs.clamp(0, FEATURE_LIMIT)).exp()
+    shares = present * (-BALANCE_SHARPNESS * costs.clamp(0.0, FEATURE_LIMIT)).exp()
     for _ in range(BALANCE_ROUNDS):
         shares = shares / (shares.sum(-2, keepdim=True) + TINY)
         shares = shares / (shares.sum(-1, keepdim=True) + TINY)
