@@ -21,7 +21,8 @@ STATIC = (NODES, EDGES, ADJACENCY, NODE_MASK)
 NODE_AXES = {NODES: 1, EDGES: 2, ADJACENCY: 2, NODE_MASK: 1, ACTION_MASK: 1, NODE_CONTEXT: 1}
 CONVENTION = (
     "model=graph_attn needs a Discrete(N) action and a Dict observation with nodes [N, F] and action_mask [N], "
-    "and optionally edges [N, N, E], current, first, context [C], node_context [N, K], adjacency [N, N] and node_mask [N]"
+    "and optionally edges [N, N, E], current, first, context [C], node_context [N, K], adjacency [N, N] "
+    "and node_mask [N]"
 )
 
 
