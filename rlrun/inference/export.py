@@ -120,7 +120,8 @@ def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = 
 
 def _converted(module: Exported) -> bytes:
     example = module.example()
-    batch, nodes = torch.export.Dim("batch"), torch.export.Dim("nodes")
+    # As a plain name, since for a Dim torch must prove facts about N × N that it cannot.
+    batch, nodes = torch.export.Dim("batch"), "nodes"
     shapes = tuple({0: batch} | dict.fromkeys(range(1, 1 + axes), nodes) for axes in module.node_axes())
     try:
         with _quiet():

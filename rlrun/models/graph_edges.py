@@ -111,14 +111,14 @@ class EdgePointer(nn.Module):
         scores = (SCORE_LIMIT * torch.tanh(raw * (SCORE_GAIN / SCORE_LIMIT))).unbind(-1)
         flows = scores[0].exp() * off_diagonal(embedded.shape[1], embedded.device)
         tables = {f"edges{i}": nn.functional.pad(scores[i], (0, 0, 0, 1)) for i in range(self.pointers)}
-        return tables | {"flows": torch.cat([flows, flows.transpose(1, 2)], -1)}
+        return tables | {"flows": flows}
 
     def forward(self, rows: list[Tensor], flows: Tensor, query: Tensor, mask: Tensor) -> Tensor:
         """What to add to the logits [B, Q, N]. `rows` are the pointers' rows of their tables."""
         legal = mask.to(flows.dtype)
         left = legal.sum(-1, keepdim=True).clamp(min=1)
         gates = self.gates(torch.cat([query, (4 / left).to(query.dtype)], -1)).float().split(1, -1)
-        inward, outward = ((legal @ flows).float() + TINY).log().chunk(2, -1)
+        inward, outward = (((legal @ table).float() + TINY).log() for table in (flows, flows.transpose(1, 2)))
         total = (gates[-2] - 0.5) * inward + gates[-1] * outward
         for gate, row in zip(gates, rows, strict=False):
             total = torch.addcmul(total, 1 + gate, row)
