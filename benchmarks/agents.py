@@ -32,7 +32,7 @@ def tictactoe(out: Path, args: argparse.Namespace) -> None:
 
 
 def connect_four(out: Path, args: argparse.Namespace) -> None:
-    game(out, "connect_four_v3", 300_000)
+    game(out, "connect_four_v3", 450_000)
 
 
 def critics(out: Path, args: argparse.Namespace) -> None:
@@ -50,7 +50,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (tictactoe, connect_four, critics)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
-    parser.add_argument("--steps", type=int, default=20_000, help="of each run of `critics`")
+    parser.add_argument("--steps", type=int, default=10_000, help="of each run of `critics`")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, help="where to keep the runs")
     args = parser.parse_args()

@@ -18,7 +18,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.training.tasks.agents import agent_lines
 from rlrun.training.tasks.self_play import Games, figures, outcome
-from rlrun.training.tasks.zero_sum import is_zero_sum_game
+from rlrun.training.tasks.zero_sum import fitting_entropy, is_zero_sum_game
 from tests.envs import parallel_envs, turn_envs
 from tests.envs.test_agents import record, rows, weights
 
@@ -101,7 +101,7 @@ def test_a_zero_sum_game_gets_self_play_and_is_judged_by_outcomes(train, capfd):
         ([*FORMS["aec"], "per_policy.controller.optim.lr=1e-9"], ["controller"]),
         # From 8 stones the second player loses every game against the trained first, however well it plays.
         ([*NIM, "env.kwargs.fewest=8", "eval.final_episodes=100"], []),
-        ([*NIM, "per_policy.second.optim.lr=1e-9", "eval.final_episodes=100"], ["second"]),
+        ([*NIM, "per_policy.second.optim.lr=1e-9", "eval.final_episodes=1000"], ["second"]),
     ],
 )
 def test_not_learning_names_only_an_agent_that_stays_at_chance(train, settings, named):
@@ -135,6 +135,10 @@ def test_the_pools_moves_are_not_learned_from(train, monkeypatch):
 )
 def test_games_are_told_by_how_they_play(make, expected):
     assert is_zero_sum_game(group(make)) == expected
+
+
+def test_a_longer_game_gets_a_smaller_entropy_bonus():
+    assert [fitting_entropy(group(env)) for env in (turn_envs.TakingTurns, turn_envs.Script)] == [1.6 / 16, 0.2]
 
 
 def test_the_pool_spans_the_run_evenly():

@@ -46,7 +46,9 @@ class PettingZooEnv(GymEnv):
     )
     pool_size: int = key(8, "In self-play, the most earlier policies that are kept as opponents.", low=2, high=1_000)
     pool_share: float = key(0.5, "In self-play, the share of training games against the pool.", low=0, high=1)
-    self_play_entropy: float = key(0.2, "In self-play, what discrete actions add to `algo.entropy_coef`.", low=0)
+    self_play_entropy: float | None = key(
+        None, "In self-play, what discrete actions add to `algo.entropy_coef`; null goes by a game's length.", low=0
+    )
 
     def check(self) -> None:
         if not self.id:

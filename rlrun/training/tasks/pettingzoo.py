@@ -33,7 +33,7 @@ from rlrun.training.tasks.self_play import (
     outcome_lines,
 )
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation
-from rlrun.training.tasks.zero_sum import is_zero_sum_game
+from rlrun.training.tasks.zero_sum import fitting_entropy, is_zero_sum_game
 
 
 class PettingZooTask(AgentsTask, GymTask):
@@ -60,7 +60,14 @@ class PettingZooTask(AgentsTask, GymTask):
 
     def extra_entropy(self, spec: PolicySpec) -> float:
         # A Gaussian's entropy has no bound, so a bonus of this size would only widen it.
-        return self.settings.self_play_entropy if self.self_play and spec.actions.dtype is np.int64 else 0.0
+        return self._game_entropy if self.self_play and spec.actions.dtype is np.int64 else 0.0
+
+    @cached_property
+    def _game_entropy(self) -> float:
+        if self.settings.self_play_entropy is not None:
+            return self.settings.self_play_entropy
+        with own_globals(0), self.scratch_group() as envs:
+            return fitting_entropy(envs)
 
     def collector(self, actors: Actors) -> Collector:
         collector, settings = super().collector(actors), self.settings
@@ -78,7 +85,10 @@ class PettingZooTask(AgentsTask, GymTask):
     def _say_what_was_found(self) -> None:
         changed = [name for name in SELF_PLAY_KEYS if getattr(self.settings, name) != getattr(PettingZooEnv, name)]
         if self.self_play:
-            to_stderr("This is a zero-sum game of turns, so it trains by self-play. env.self_play=false ends that.")
+            to_stderr(
+                "This is a zero-sum game of turns, so it trains by self-play, with "
+                f"env.self_play_entropy={self._game_entropy:.2g}. env.self_play=false ends that."
+            )
         elif changed:
             to_stderr(
                 f"env.{changed[0]} has no effect, since random play showed no zero-sum game of turns. "
@@ -106,14 +116,29 @@ class PettingZooTask(AgentsTask, GymTask):
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
         """In a game, each agent is tried against random play: against a strong rival, even perfect play may lose."""
-        play = super().play_round
         if not self.self_play:
-            return play(actors, side, match)
+            return super().play_round(actors, side, match)
         agents = [agent for spec in self.specs.values() for agent in spec.agents]
+        # A game's result says little, so a round is as long as a seat's part of the final evaluation.
+        count = -(-self.eval_request(final=True).episodes // len(agents))
+
+        def play(players: Actors, side: Side) -> list[Episode]:
+            episodes: list[Episode] = []
+            while len(episodes) < count:
+                part = dataclasses.replace(match, number=match.number * count + len(episodes))
+                episodes += AgentsTask.play_round(self, players, side, part)
+            return episodes
+
         if side.everyone or side.agent:
-            return by_seat(dict.fromkeys(agents, play(actors, RANDOM, match)))
+            if match.number not in self._random_rounds:
+                self._random_rounds[match.number] = by_seat(dict.fromkeys(agents, play(actors, RANDOM)))
+            return self._random_rounds[match.number]
         rng = generator(self.config.seed, "verdict", match.number)
-        return by_seat({agent: play(against_random_play(actors, agent, rng), side, match) for agent in agents})
+        return by_seat({agent: play(against_random_play(actors, agent, rng), side) for agent in agents})
+
+    @cached_property
+    def _random_rounds(self) -> dict[int, list[Episode]]:
+        return {}
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         first, *rest = super().summary(result)
