@@ -15,6 +15,8 @@ from rlrun.errors import UsageError
 class PettingZooFactory(EnvFactory):
     """For a parallel or an AEC env. Wrappers get the env as it is written."""
 
+    watches = False  # the watch knows only the steps of one agent
+
     def __call__(self) -> Any:
         env = super().__call__()
         with self._building():

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 
@@ -13,21 +13,35 @@ from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
 from rlrun.envs.graph_space import with_padded_graph
+from rlrun.envs.packages import is_registered, register
+from rlrun.envs.wrappers.watch import watch
 from rlrun.errors import UsageError, did_you_mean, install_hint
 
 # Where the envs of PettingZoo and RLlib list their agents.
 AGENT_LISTS = ("possible_agents", "_agent_ids")
+# By a word of the error that a missing package causes.
+_EXTRAS = {
+    "mujoco": "mujoco",
+    "box2d": "box2d",
+    "pygame": "video",
+    "minigrid": "minigrid",
+    "ale_py": "atari",
+    "opencv": "atari",
+}
 
 
 @dataclass(frozen=True)
 class EnvFactory:
     """Picklable, so that an async worker can build its own copy."""
 
+    watches: ClassVar[bool] = True  # its wrappers, for the env's own score and mask
+
     id: str
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Any] = ()
     render: bool = False
     max_nodes: int | None = None  # to which a Graph observation is padded
+    whole_episodes: bool = False  # a wrapper cannot end an episode that the env goes on with
     # What `id` stood for in the main process, when a worker could not find it by name.
     resolved: Any = None
     objects: bytes = b""  # those of a notebook that the settings name
@@ -48,8 +62,12 @@ class EnvFactory:
         with self._building():
             env = self._build()
             self._check_kind(env)
+            stages = [env]
             for wrapper in self.wrappers:
                 env = Part.read(wrapper, "env.wrappers").build(env, home="gymnasium.wrappers")
+                stages.append(env)
+            if self.watches:
+                watch(stages, self.whole_episodes)
             return with_padded_graph(env, self.max_nodes)
 
     @contextlib.contextmanager
@@ -83,12 +101,15 @@ class EnvFactory:
         if name:  # Gymnasium's `module:Name-v0`, whose import registers the id
             import_module(place)
             return name
-        if any(spec.name == self.id for spec in gym.registry.values()):
+        if is_registered(self.id):
             return self.id
         if all(part.isidentifier() for part in self.id.split(".")) and "." in self.id:
             return load_object(self.id, "env.id")
+        if register(self.id):
+            return self.id
         raise UsageError(
             f"env.id={self.id} is not a registered Gymnasium id.{did_you_mean(self.id, gym.registry)} "
+            f"If importing a package registers it, write env.id=package:{self.id}. "
             "Your own env goes as ./file.py:Name or package.module:Name."
         )
 
@@ -109,5 +130,5 @@ class EnvFactory:
 def _extra(error: BaseException) -> str:
     text = str(error).lower()
     missing = isinstance(error, gym.error.DependencyNotInstalled | ImportError)
-    extras = [extra for word, extra in (("mujoco", "mujoco"), ("box2d", "box2d"), ("pygame", "video")) if word in text]
+    extras = [extra for word, extra in _EXTRAS.items() if word in text]
     return f" {install_hint(extras[0])}" if missing and extras else ""

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from rlrun.config.user_code import describe
 from rlrun.errors import UsageError, require
+from rlrun.inference.action_parts import Piece, pieces, suffixes
+from rlrun.inference.observed_masks import MASK_LEAF, full_mask, place_of
 from rlrun.inference.saved import SavedRun
-from rlrun.models.distributions import Distribution, Gaussian
+from rlrun.models.distributions import Gaussian
 from rlrun.models.policy import Policy
 from rlrun.runs.files import write_atomically
 
-MASK_LEAF = "obs.action_mask"
 OUTPUTS = ("action", "probabilities")
 
 
@@ -29,18 +29,25 @@ class Exported(nn.Module):
 
     def __init__(self, policy: Policy, masked: bool, probabilities: bool = False) -> None:
         super().__init__()
-        self.output_names = list(OUTPUTS[: 1 + probabilities])
+        self.probabilities = probabilities
+        self.output_names = [
+            name + end for name in OUTPUTS[: 1 + probabilities] for end in suffixes(policy.spec.actions)
+        ]
         self.policy, self.layout = policy, policy.spec.actions
         self.leaves = list(policy.spec.observations.leaves.values())
-        self.mask_input = masked and MASK_LEAF not in policy.spec.observations.leaves
+        self.mask_place = place_of(policy.spec)
+        self.mask_input = masked and not self.mask_place
 
     def example(self) -> dict[str, Tensor]:
         """Each input by name. A Dict's keys go without the `obs.` before them, unless an output has that name."""
         inputs = {}
         for leaf, zeros in zip(self.leaves, self.policy.spec.observations.zeros(2).values(), strict=True):
             short = leaf.name.removeprefix("obs.")
-            name = leaf.name if short in self.output_names else short
-            inputs[name] = torch.as_tensor(zeros + 1 if leaf.name == MASK_LEAF else zeros)
+            taken = self.output_names + ["action_mask"] * self.mask_input
+            name = leaf.name if short in taken else short
+            inputs[name] = torch.as_tensor(
+                zeros + 1 if self.mask_place and leaf.name == self.mask_place.leaf else zeros
+            )
         if self.mask_input:
             inputs["action_mask"] = torch.ones(2, self.layout.num_choices, dtype=torch.bool)
         return inputs
@@ -53,13 +60,12 @@ class Exported(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         obs = {leaf.name: value for leaf, value in zip(self.leaves, inputs, strict=False)}
         mask = inputs[-1] if self.mask_input else self._mask_in(obs)
-        distribution = self.policy(obs, mask)[0]
-        action = self._for_env(distribution.sample(None))
-        return (action, self._probabilities(distribution)) if len(self.output_names) > 1 else (action,)
+        parts = pieces(self.layout, self.policy(obs, mask)[0])
+        return (*map(self._for_env, parts), *map(self._probabilities, parts if self.probabilities else ()))
 
-    def _probabilities(self, distribution: Distribution) -> Tensor:
+    def _probabilities(self, piece: Piece) -> Tensor:
         """Each choice's probability, each bit's of being 1, or for a Box the mean and the deviation before clipping."""
-        layout = self.layout
+        layout, distribution = piece
         if isinstance(distribution, Gaussian):
             radius, center = torch.tensor(layout.radius).float(), torch.tensor(layout.center).float()
             mean = distribution.mean * radius + center
@@ -72,8 +78,9 @@ class Exported(nn.Module):
             return groups[:, 0]
         return torch.cat([groups[:, group, :size] for group, size in enumerate(layout.sizes)], -1)
 
-    def _for_env(self, actions: Tensor) -> Tensor:
-        layout = self.layout
+    def _for_env(self, piece: Piece) -> Tensor:
+        layout = piece.layout
+        actions = piece.distribution.sample(None)
         if layout.kind == "gaussian":
             radius, center, low, high = (
                 torch.tensor(a).float() for a in (layout.radius, layout.center, layout.low, layout.high)
@@ -85,12 +92,11 @@ class Exported(nn.Module):
         return actions.reshape(-1, *layout.shape)
 
     def _mask_in(self, obs: dict[str, Tensor]) -> Tensor | None:
-        if MASK_LEAF not in obs or not self.layout.num_choices:
+        if not self.mask_place:
             return None
-        mask = (obs[MASK_LEAF] != 0).flatten(1)
-        if isinstance(self.layout.space, spaces.MultiBinary) and mask.shape[1] == self.layout.width:
-            return torch.stack([torch.ones_like(mask), mask], -1).flatten(1)
-        return mask
+        # A mask that no wrapper has moved is taken whole, since a graph's has any length.
+        given = self.mask_place.of(obs) if self.policy.spec.mask_place else obs[MASK_LEAF].flatten(1)
+        return full_mask(self.layout, given != 0)
 
 
 def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = False) -> list[dict[str, Any]]:

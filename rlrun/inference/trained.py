@@ -1,8 +1,10 @@
 """What `rlrun.load_policy` returns."""
 
 import functools
+import inspect
+import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -11,18 +13,20 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from rlrun.collect.actor import TorchActor
 from rlrun.envs.graph_space import padded
-from rlrun.envs.group import given_mask
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
+from rlrun.inference.observed_masks import observed_mask
 from rlrun.inference.saved import SavedRun
 from rlrun.models.policy import Policy
 from rlrun.seeding import generator
 
 
 class TrainedPolicy:
-    def __init__(self, policies: Mapping[str, Policy], seed: int) -> None:
+    def __init__(self, policies: Mapping[str, Policy], seed: int, masked: Collection[str] = ()) -> None:
+        """`masked` names the policies that were trained with action masks."""
         actors = [TorchActor(policy) for policy in policies.values()]
         self._by_agent = {agent: actor for actor in actors for agent in actor.policy.spec.agents}
+        self._masked = {policies[name] for name in masked}
         self._sole = actors[0]
         self._rng = generator(seed, "load_policy")
 
@@ -32,7 +36,8 @@ class TrainedPolicy:
             warnings.warn(text.removeprefix("Warning: "), stacklevel=2)
 
         saved = SavedRun(run_dir, checkpoint, overrides, notify=notify)
-        return cls(saved.policies(device=saved.device), saved.config.seed)
+        masked = [name for name, state in saved.checkpoint["policies"].items() if state["masked"]]
+        return cls(saved.policies(device=saved.device), saved.config.seed, masked)
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """An action that the env accepts, for one raw observation. An `action_mask` inside `obs` is used too.
@@ -79,6 +84,16 @@ class TrainedPolicy:
         actions = self._act(actor, rows, masks, deterministic)
         return concatenate(spec.action_space, actions, create_empty_array(spec.action_space, len(rows)))
 
+    def _miss_mask(self, actor: TorchActor) -> None:
+        if actor.policy in self._masked:
+            self._masked.clear()
+            ours = sum(frame.f_globals is globals() for frame, _ in traceback.walk_stack(inspect.currentframe()))
+            warnings.warn(
+                "This policy was trained with action masks and has been given none, so it may choose illegal actions. "
+                'Pass one, as in act(obs, mask=info["action_mask"]) or act(obs, mask=env.unwrapped.action_masks()).',
+                stacklevel=ours + 1,
+            )
+
     def _act(self, actor: TorchActor, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool) -> Any:
         specs = [actor.policy.spec_for(obs) for obs in rows]
         spec = specs[0]
@@ -90,7 +105,9 @@ class TrainedPolicy:
         for row, (obs, mask) in enumerate(zip(rows, masks, strict=True)):
             try:
                 obs = padded(obs, spec.observation_space)
-                own = given_mask(obs, None)
+                own = observed_mask(spec, obs)
+                if mask is None and own is None:
+                    self._miss_mask(actor)
                 if mask is not None and own is not None and spec.actions.num_choices:
                     mask = spec.actions.read_mask(mask) & spec.actions.read_mask(own)
                 buffer.write(row, obs, own if mask is None else mask)

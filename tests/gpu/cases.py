@@ -34,6 +34,7 @@ CASES = {
     "a model that moves its input": [*custom("Placed", "moves=[input]"), *STEPS],
     "a lazy model that moves both": [*custom("Lazy"), *STEPS],
     "a model with an LSTM": [*custom("Recurrent"), *STEPS],
+    "a masked action of choices and amounts": ["env.id=tests.envs.nested_envs:Order", *STEPS],
     "cnn": ["env=lamps", "model=cnn", *STEPS],
     "a graph with masks": [*GRAPH, example("courier.py:Courier"), *STEPS],
     "tsp": [*GRAPH, "env=tsp", *NODES],

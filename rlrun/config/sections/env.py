@@ -84,6 +84,12 @@ class GymEnv(EnvConfig):
     max_nodes: int | None = key(
         None, "The size to which a `Graph` observation is padded; null is the number of actions.", low=1, high=2_000
     )
+    score: str | None = key(
+        None,
+        "Whose return is reported: the env's `own`, or the `wrapped` one that is learnt from. "
+        "Null is `wrapped`, with a warning if they differ.",
+        choices=("own", "wrapped"),
+    )
     log_info: dict[str, Any] = key(
         {}, "Keys of `info` to take over the whole episode and not from its last step: `{KEY: sum|mean|min|max}`."
     )
