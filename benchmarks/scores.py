@@ -24,6 +24,10 @@ ZOO = {
     "acrobot/a2c": -83.4,
     "pendulum/ppo": -172,
     "lunarlander/ppo": 242,
+    "pendulum/sac": -157,
+    "cartpole/dqn": 500,
+    "acrobot/dqn": -76.6,
+    "lunarlander/dqn": 154,
 }
 CLEANRL = {"halfcheetah/ppo": 1443, "hopper/ppo": 2383, "walker2d/ppo": 2288}
 REFERENCES = ZOO | CLEANRL

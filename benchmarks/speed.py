@@ -52,13 +52,42 @@ class Setting:
         ]
 
 
-SETTINGS = {
+@dataclass(frozen=True)
+class ReplaySetting:
+    """One env copy, and one update after every `rollout_steps` steps, from step 100 on."""
+
+    env: str
+    algo: str
+    width: int
+    rollout_steps: int
+    minibatch_size: int
+    total_steps: int
+    target: float
+    copies: int = 1
+
+    def overrides(self) -> list[str]:
+        dqn = ["algo.n_steps=1", "algo.target_every=2500", f"algo.epsilon_steps={self.total_steps // 10}"]
+        return [
+            *f"env.id={self.env} env.num_envs=1 total_steps={self.total_steps} algo={self.algo}".split(),
+            *[f"model.hidden_sizes=[{self.width},{self.width}]", "model.activation=relu"],
+            *[f"algo.rollout_steps={self.rollout_steps}", f"algo.updates_per_step={1 / self.rollout_steps}"],
+            *[f"algo.minibatch_size={self.minibatch_size}", "algo.learning_starts=100", "algo.buffer_size=1000000"],
+            *(dqn if self.algo == "dqn" else []),
+            *[f"optim.lr={LEARNING_RATE}", "optim.schedule=constant"],
+            *["trainer.accelerator=cpu", "trainer.threads=1", "eval.episodes=0", "eval.final_episodes=1"],
+        ]
+
+
+SETTINGS: dict[str, Setting | ReplaySetting] = {
     "ppo-1x2048": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 8_192, 10),
     "ppo-8x32": Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 12_800, 8),
     "ppo-64x64": Setting("CartPole-v1", "ppo", 64, 64, 1024, 4, 81_920, 2.5),
     "ppo-halfcheetah": Setting("HalfCheetah-v5", "ppo", 1, 2048, 64, 10, 6_144, 6),
     "a2c-8x5": Setting("CartPole-v1", "a2c", 8, 5, 40, 1, 24_000, 4),
     "ppo-custom": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 8_192, 2.5, custom_model=True),
+    "sac-64": ReplaySetting("Pendulum-v1", "sac", 64, 1, 100, 2_000, 5),
+    "sac-256": ReplaySetting("Pendulum-v1", "sac", 256, 1, 256, 800, 2),
+    "dqn": ReplaySetting("CartPole-v1", "dqn", 64, 4, 32, 12_000, 4),
 }
 
 
@@ -75,7 +104,7 @@ def train_rlrun(overrides: list[str], folder: Path, cpu_time: bool) -> float:
     return json.loads((folder / "run.json").read_text())["train_seconds"]
 
 
-def train_sb3(setting: Setting, seed: int, folder: Path, cpu_time: bool) -> float:
+def train_sb3(setting: Setting | ReplaySetting, seed: int, folder: Path, cpu_time: bool) -> float:
     import stable_baselines3 as sb3
     import torch
     from stable_baselines3.common.env_util import make_vec_env
@@ -83,11 +112,16 @@ def train_sb3(setting: Setting, seed: int, folder: Path, cpu_time: bool) -> floa
 
     torch.set_num_threads(1)
     envs = make_vec_env(setting.env, setting.copies, seed, env_kwargs={"disable_env_checker": True})
-    shared = {"n_steps": setting.rollout_steps, "learning_rate": LEARNING_RATE, "seed": seed, "device": "cpu"}
-    if setting.algo == "ppo":
+    shared = {"learning_rate": LEARNING_RATE, "seed": seed, "device": "cpu"}
+    if isinstance(setting, ReplaySetting):
+        shared |= {"policy_kwargs": {"net_arch": [setting.width] * 2}, "batch_size": setting.minibatch_size}
+        kind = {"sac": sb3.SAC, "dqn": sb3.DQN}[setting.algo]
+        model = kind("MlpPolicy", envs, learning_starts=100, train_freq=setting.rollout_steps, **shared)
+    elif setting.algo == "ppo":
+        shared["n_steps"] = setting.rollout_steps
         model = sb3.PPO("MlpPolicy", envs, batch_size=setting.minibatch_size, n_epochs=setting.epochs, **shared)
     else:
-        model = sb3.A2C("MlpPolicy", envs, use_rms_prop=False, **shared)
+        model = sb3.A2C("MlpPolicy", envs, n_steps=setting.rollout_steps, use_rms_prop=False, **shared)
     model.set_logger(configure(str(folder), ["csv"]))
     clock = time.process_time if cpu_time else time.monotonic
     start = clock()
@@ -151,6 +185,7 @@ def main() -> None:
     pin_to_one_core()
     # Fill the kernels' cache, as any earlier run would have.
     code = "[p.compiled(f) for f in (p.mlp_act, p.mlp_gradients, p.head_act, p.head_gradients)]"
+    code += "; import rlrun.kernels.stack as s; s.compiled_stack()"
     subprocess.run([sys.executable, "-c", f"import rlrun.kernels.passes as p; {code}"], check=True)
     print(
         "| Setting | rlrun, steps/s | SB3, steps/s | Median ratio (range) | Target "

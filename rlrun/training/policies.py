@@ -20,7 +20,9 @@ from rlrun.models.graph_convention import EDGES
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import FlatPolicy, Policy
+from rlrun.models.squashed import SquashedPolicy
 from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.box_networks import check_squashable, q_network, with_deviations
 
 
 class ConfiguredModels:
@@ -33,6 +35,22 @@ class ConfiguredModels:
         config = self.config
         build = pkgutil.resolve_name(config.env.policy_builder or config.model.builder)
         policy: Policy = build(config.model, spec, config.algo.has_critic if critic is None else critic)
+        return self._materialized(policy)
+
+    def squashed_policy(self, spec: PolicySpec) -> Policy:
+        model = self.config.model
+        check_squashable(spec, model, self.config.algo.name)
+        means_only = isinstance(model, CustomModel)  # it is built for the env's own spaces, as for any algorithm
+        network = flat_network(model, spec if means_only else with_deviations(spec), False)
+        return self._materialized(SquashedPolicy(spec, network, model.init_log_std, model.normalize_obs, means_only))
+
+    def q_network(self, policy: Policy) -> nn.Module:
+        if not isinstance(policy, FlatPolicy) or policy.spec.actions.kind != "gaussian":
+            raise UsageError("models.q_network needs Box actions, and model=mlp, cnn or custom.")
+        return q_network(self.config.model, policy)
+
+    def _materialized(self, policy: Policy) -> Policy:
+        spec = policy.spec
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
             device = next(policy.network.parameters()).device  # a user's model may have moved itself
             zeros = spec.observations.zeros(2)

@@ -12,6 +12,9 @@ NODES = ["env.num_nodes=4", "env.num_envs=2", "env.num_starts=2", "algo.epochs=1
 GREEDY = ["algo=reinforce", "algo.baseline=greedy_rollout", "algo.baseline_every=1", "algo.baseline_instances=4"]
 AUXILIARY = ROOT / "examples" / "auxiliary_loss.py"
 TURNS = ROOT / "tests" / "envs" / "turn_envs.py"
+ONE_STEP = ["env.num_envs=2", "algo.rollout_steps=1"]
+REPLAYED = [*ONE_STEP, "algo.learning_starts=0", "algo.minibatch_size=4", "algo.updates_per_step=0.5"]
+TD3 = ROOT / "examples" / "td3.py:TD3"
 NORMALIZED = ["model.normalize_obs=true", "algo.normalize_returns=true"]
 
 
@@ -57,5 +60,8 @@ CASES = {
         *STEPS,
     ],
     "a user's algorithm": ["algo=custom", f"algo.id={ROOT}/tests/gpu/models.py:Imitation", *STEPS[:2]],
+    "sac": ["algo=sac", "env=pendulum", "model.normalize_obs=true", *REPLAYED],
+    "dqn with masks": ["algo=dqn", example("courier.py:Courier"), *REPLAYED],
+    "td3": ["env=pendulum", "algo=custom", f"algo.id={TD3}", "algo.kwargs.learning_starts=0", *ONE_STEP],
     "nash_md": ["env=preference", "algo=nash_md"],
 }

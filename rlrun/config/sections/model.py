@@ -128,6 +128,7 @@ class GraphModel(ModelConfig):
 class CustomModel(ModelConfig):
     id: str = key("", "Your nn.Module, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Arguments after the observation and action spaces.")
+    q_network: Any = key(None, "A [part](off-policy.md#your-own-networks) that gives SAC its critics.", path=True)
 
     def check(self) -> None:
         if not self.id:

@@ -1,0 +1,1 @@
+hidden_sizes: [256, 256]
