@@ -67,7 +67,7 @@ def test_help_and_config_errors_import_no_torch():
 
 
 def test_every_shipped_config_composes():
-    needs = {"pettingzoo": "env.id=a:b", "problem": "env.id=a:b", "external": "env.command=cat"}
+    needs = dict.fromkeys(["pettingzoo", "rllib", "problem"], "env.id=a:b") | {"external": "env.command=cat"}
     presets = [(path.parent.name, path.stem) for path in CONF_DIR.glob("preset/*/*.yaml")]
     presets = [(env, algo) for env, algo in presets if algo in options("algo")]
     bare = [(env, "nash_md" if env == "preference" else "ppo") for env in options("env")]
