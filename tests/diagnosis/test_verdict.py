@@ -68,6 +68,12 @@ def test_the_agent_that_stays_at_chance_is_named(train):
     assert cases.warning(run, "not_learning")["agent"] == "blind"
 
 
+def test_a_batched_problem_stands_beside_random_tours(train):
+    run = train("model=graph_attn", "env.num_nodes=6", "total_steps=1", "eval.final_episodes=64")
+    # Two uniform points of the unit square lie 0.5214 apart on average.
+    assert run.record["diagnosis"]["random"]["mean_return"] == pytest.approx(-6 * 0.5214, abs=0.4)
+
+
 def test_immediate_rewards_under_reinforce_point_to_gamma(train, cli):
     short = [*cases.env("ManyCues"), "algo=reinforce", "total_steps=6000"]
     run = train(*short)

@@ -46,7 +46,8 @@ def test_an_unusual_optimizer_resumes_exactly(train, cli, name):
 
 
 def test_no_two_evaluations_share_a_seed(train, tmp_path):
-    train(*SMALL, *toys.env("Guess", log=tmp_path / "seeds"), "eval.episodes=2")
+    # The guards' experiments repeat their own seeds on purpose.
+    train(*SMALL, *toys.env("Guess", log=tmp_path / "seeds"), "eval.episodes=2", "guards.enabled=false")
     seeds = (tmp_path / "seeds").read_text().split()
     assert len(seeds) == len(set(seeds)) > 40
 

@@ -43,10 +43,9 @@ def test_a_seed_fixes_the_weights_and_0_is_a_seed(train):
 
 def test_no_two_runs_copies_or_evaluations_share_a_seed(train, tmp_path):
     log = tmp_path / "seeds"
+    env = [*toys.env("Guess", log=log), "guards.enabled=false"]  # their experiments repeat seeds on purpose
     for seed in (0, 1):
-        train(
-            *toys.env("Guess", log=log), *SHORT, "env.num_envs=4", f"seed={seed}", "eval.episodes=5", "eval.every=999"
-        )
+        train(*env, *SHORT, "env.num_envs=4", f"seed={seed}", "eval.episodes=5", "eval.every=999")
     seeds = log.read_text().split()
     assert len(set(seeds)) == len(seeds) > 50
 

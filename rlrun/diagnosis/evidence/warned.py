@@ -6,12 +6,13 @@ from rlrun.diagnosis.evidence.case import Case, Evidence
 
 # The others, such as an unseeded env, do not keep a policy from learning.
 WEIGHTS = {
-    0.99: ("action_bounds_equal", "logits_are_probabilities"),
+    0.99: ("action_bounds_equal", "logits_are_probabilities", "no_updates"),
     0.97: ("copies_share_state", "action_bounds_wide", "obs_range_unused", "actions_ignored", "logits_all_masked"),
     0.95: ("obs_constant", "reset_leaves_state", "outputs_squashed", "policy_not_repeatable"),
-    0.9: ("step_too_large", "obs_badly_scaled", "no_learning_signal", "value_drowns_policy"),
+    0.9: ("step_too_large", "obs_badly_scaled", "no_learning_signal", "value_drowns_policy", "q_diverged"),
     0.85: ("kl_runaway", "entropy_exploding", "value_loss_runaway", "weights_not_moving", "not_optimized"),
     0.8: ("entropy_collapsed", "no_gradient", "seed_ignored", "no_episode_end", "eval_gap"),
+    0.7: ("weighted_adjacency", "temperature_runaway", "wrapper_statistics"),
     0.4: ("obs_outside_bounds", "ratio_overflow", "gradient_overflow", "update_skipped"),
 }
 _BY_CODE = {code: weight for weight, codes in WEIGHTS.items() for code in codes}

@@ -1,9 +1,11 @@
 """Batched tensor problems, such as TSP and CVRP."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rlrun.algos.estimators import Estimator, StartsMean
 from rlrun.algos.greedy_baseline import Challenge, GreedyRollout
@@ -19,6 +21,9 @@ from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.user_code import check_arguments, load_object
+from rlrun.diagnosis.matches import Round, Side
+from rlrun.diagnosis.uniform_policy import UniformPolicy
+from rlrun.envs.group import Episode
 from rlrun.envs.instances import extent
 from rlrun.envs.problem import Problem
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
@@ -30,6 +35,7 @@ from rlrun.seeding import derive_seed, generator
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 DRAWN_INSTANCES = 6
+VERDICT_INSTANCES = 32
 
 
 class ProblemTask(Task):
@@ -113,6 +119,17 @@ class ProblemTask(Task):
             result.get("instances", ""), "test instances"
         )
         return [f"mean {name} {mean:.4f} over {result['episodes']:,} {which}, decoded {result['decode']}"]
+
+    def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
+        """One sampled solution each for instances like training's."""
+        policy = UniformPolicy(self.specs[SOLE_POLICY]) if side.everyone else actors[SOLE_POLICY].policy
+        rng = generator(self.config.seed, "verdict", match.number)
+        solved = ProblemCollector(self.source, policy, VERDICT_INSTANCES, 1, rng).collect()
+        return [Episode(0, total, length, {}) for total, length in zip(solved.returns, solved.lengths, strict=True)]
+
+    def random_summary(self, result: Mapping[str, Any]) -> str:
+        name, sign = ("length", -1) if "mean_length" in self.problem.figures(np.zeros(1)) else ("return", 1)
+        return f"mean {name} {sign * result['mean_return']:.4f} over {result['episodes']:,} instances like training's"
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         (problem, instances, places), path = self.source.fixed(DRAWN_INSTANCES, True)[0], folder / "tours.png"
