@@ -23,6 +23,10 @@ int main(int argc, char** argv) try {
     const char* outputs[] = {"action", "probabilities"};
     auto results = session.Run(Ort::RunOptions{}, inputs, &input, 1, outputs, 2);
 
+    if (results[0].GetTensorTypeAndShapeInfo().GetElementType() != ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64) {
+        std::cerr << "This policy's action is a Box: read it with GetTensorData<float>().\n";
+        return 2;
+    }
     std::cout << "action " << results[0].GetTensorData<int64_t>()[0] << ", probabilities";
     const size_t choices = results[1].GetTensorTypeAndShapeInfo().GetElementCount();
     for (size_t i = 0; i < choices; ++i) std::cout << ' ' << results[1].GetTensorData<float>()[i];
