@@ -118,9 +118,11 @@ class MultiAgentEnv(gym.Env[Any, Any]):
 
 @contextlib.contextmanager
 def ray_stand_in() -> Iterator[None]:
-    """Where Ray is not installed, lets a file import MultiAgentEnv and EnvContext from it."""
-    names = ["ray", "ray.rllib", "ray.rllib.env", "ray.rllib.env.multi_agent_env", "ray.rllib.env.env_context"]
-    missing = [] if "ray" in sys.modules or importlib.util.find_spec("ray") else names
+    """Where RLlib is not installed, lets a file import MultiAgentEnv and EnvContext from it."""
+    names = ["ray.rllib", "ray.rllib.env", "ray.rllib.env.multi_agent_env", "ray.rllib.env.env_context"]
+    has_ray = "ray" in sys.modules or importlib.util.find_spec("ray")
+    # Every Ray holds RLlib's code, but only ray[rllib] brings dm-tree, without which it cannot be imported.
+    missing = ["ray", *names] if not has_ray else [] if importlib.util.find_spec("tree") else names
     for name in missing:
         sys.modules[name] = ModuleType(name)
         vars(sys.modules[name]).update(MultiAgentEnv=MultiAgentEnv, EnvContext=EnvContext, __path__=[])
