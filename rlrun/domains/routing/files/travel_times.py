@@ -37,12 +37,14 @@ def is_wide(rows: Sequence[Row]) -> bool:
 
 
 def read_travel_times(table: Table, options: CsvOptions) -> Instance:
-    path, rows = table.path, [row for row in table.rows if not row[1][0].startswith("# ")]
+    path, rows = table.path, [row for row in table.rows if not row[1][0].startswith("# ")] or table.rows
     header = header_of_names(rows)
     named_rows = header is not None or not any(is_number(cells[0]) or not cells[0] for _, cells in rows[-2:])
     if header is None and not any(map(is_number, rows[0][1])):
         header = 0
     titles, rows = ([], rows) if header is None else (rows[header][1], rows[header + 1 :])
+    if not rows:
+        raise bad_file(path, "there are no travel times below the header.")
     if len(rows) > MAX_DIRECTED_NODES:
         raise bad_file(path, f"a CSV matrix may have {MAX_DIRECTED_NODES:,} rows, and this has more. {OR_POINTS}")
     names = [cells[0] for _, cells in rows] if named_rows else [title for title in titles if title]
@@ -80,7 +82,7 @@ def _named_places(path: Path, rows: Sequence[Row], titles: Sequence[str]) -> lis
     counts = Counter(names), Counter(columns)
     for (line, cells), name in zip(rows, names, strict=True):
         if not name or not counts[1][name]:
-            raise bad_file(path, f"the row {quoted(cells[0])} has no column of that name. {OR_POINTS}", line)
+            raise bad_file(path, f"the row {quoted(cells[0])} has no column of that name. Spell both alike.", line)
         if max(count[name] for count in counts) > 1:
             raise bad_file(path, f"the name {quoted(cells[0])} is used twice.", line)
     loads = load_columns(columns).values()
