@@ -152,7 +152,8 @@ def problem_spec(problem: Problem, example: Instances | None = None) -> PolicySp
         if key == "nodes":
             declared[key] = problem.node_space(array)
         else:
-            declared[key] = spaces.Box(*(0, 1) if key in FLAGS else (-np.inf, np.inf), array.shape[1:], np.float32)
+            low, high = (0.0, 1.0) if key in FLAGS else (-np.inf, np.inf)
+            declared[key] = spaces.Box(low, high, array.shape[1:], np.float32)
     with witnessed(problem, lambda: {"instances": instances, "starts": 1, "actions": []}):
         obs = observe(problem, start(problem, as_tensors(instances), 1), (1, 1, count))
     for leaf, value in obs.items():

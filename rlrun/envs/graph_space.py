@@ -18,7 +18,7 @@ MAX_NODES = 2_000
 def with_padded_graph(env: Any, max_nodes: int | None) -> Any:
     """`env` itself, unless it observes a Graph, alone or as an entry of a Dict."""
     space = getattr(env, "observation_space", None)
-    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+    parts: dict[str, Any] = dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
     graphs = [parts.pop(key) for key in list(parts) if isinstance(parts[key], spaces.Graph)]
     if not graphs:
         if max_nodes is not None:
@@ -35,7 +35,7 @@ def with_padded_graph(env: Any, max_nodes: int | None) -> Any:
     return PaddedGraph(env, _padded_space(graphs[0], parts, max_nodes))
 
 
-class PaddedGraph(gym.ObservationWrapper):  # type: ignore[type-arg]
+class PaddedGraph(gym.ObservationWrapper):
     """Gives each Graph as nodes, edges, adjacency and node_mask."""
 
     def __init__(self, env: Any, space: spaces.Dict) -> None:
@@ -49,7 +49,8 @@ class PaddedGraph(gym.ObservationWrapper):  # type: ignore[type-arg]
         return padded(observation, self.padded_space)
 
 
-def graph_in(obs: Any) -> spaces.GraphInstance | None:
+def graph_in(obs: Any) -> Any:
+    """The GraphInstance that `obs` is or holds, or None."""
     parts = obs.values() if isinstance(obs, Mapping) else [obs]
     return next((part for part in parts if isinstance(part, spaces.GraphInstance)), None)
 
@@ -76,7 +77,7 @@ def padded(obs: Any, space: Any) -> Any:
         if len(tails):
             np.add.at(edges, (tails, heads), _features(graph.edges, len(tails), edges.shape[-1], "edges"))
         result["edges"] = edges / np.maximum(links, 1)[..., None]
-    if np.shape(result.get("action_mask")) == (count,) and _shape(space, "action_mask") == (size,):
+    if np.shape(result.get("action_mask", ())) == (count,) and _shape(space, "action_mask") == (size,):
         result["action_mask"] = np.pad(result["action_mask"], (0, size - count))
     return result
 
