@@ -95,4 +95,5 @@ class Dqn(OffPolicy):
             next_values = q_values(self.target.module, batch.next_obs).gather(1, ranking.argmax(1, keepdim=True))
             targets = batch.rewards + batch.discounts * next_values.squeeze(1)
         values = q_values(self.policy, batch.obs).gather(1, batch.actions).squeeze(1)
+        self.fit = values.detach(), targets
         return F.huber_loss(values, targets), values.detach().mean().item()

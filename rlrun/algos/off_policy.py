@@ -39,6 +39,8 @@ class OffPolicy(Algorithm):
         self.watcher = QWatcher(setup.gamma, setup.spec.who)
         self.updates = 0
         self.latest: Transitions | None = None  # the minibatch of the last update
+        # The latest update's Q-values and targets, as tensors or arrays, until the metrics take them.
+        self.fit: tuple[Any, Any] | None = None
         self._owed = 0.0  # the share of an update that is left over
         total = setup.progress.total_steps
         if setup.guarded and (
@@ -77,6 +79,11 @@ class OffPolicy(Algorithm):
             self.updates += 1
             for name, value in self.update().items():
                 metrics[name] = metrics.get(name, 0.0) + value / due
+        if self.fit:
+            values, targets = (torch.as_tensor(part) for part in self.fit)
+            self.fit = None
+            if (variance := float(targets.var(correction=0))) > 0:
+                metrics["explained_variance"] = 1 - float((targets - values).var(correction=0)) / variance
         # A skipped update is reported by its own guard, and would spoil the means of a whole row.
         metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         if self.setup.guarded:

@@ -89,6 +89,7 @@ class Sac(OffPolicy):
             soft_values = self.targets(batch.next_obs, actions).amin(0) - temperature * log_probs
             targets = batch.rewards + batch.discounts * soft_values
         values = self.critics(batch.obs, batch.actions)
+        self.fit = values.detach(), targets
         return (values - targets).square().mean(), values.detach().mean().item()
 
     def policy_loss(self, batch: Transitions, noise: Tensor, temperature: float) -> tuple[Tensor, float]:

@@ -112,6 +112,7 @@ class CompiledSac(Sac):
 
     def _step_critics(self, values: list[np.ndarray], targets: np.ndarray) -> float:
         rows, gradients = len(targets), self.critic_updater.gradients()
+        self.fit = np.stack(values), targets  # a copy, since the critics are used again
         squares = 0.0
         for critic, own in zip(self._critics, values, strict=True):
             errors = own - targets
@@ -171,6 +172,7 @@ class CompiledDqn(Dqn):
         targets = batch.rewards + batch.discounts * self._target.forward()[self._rows, ranking.argmax(1)]
         taken = self._rows, batch.actions[:, 0]
         values = outputs[taken]
+        self.fit = values, targets
         errors = values - targets
         slopes = np.minimum(np.maximum(errors, -1), 1)
 
