@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
@@ -48,8 +49,9 @@ class Stack:
         self._weights = weights.detach().numpy()
         self._size = 0
         records = []
-        inputs = first = self._reserve(rows * layers[0].in_features)  # type: ignore[operator]
-        for linear, following in zip(layers[::2], [*layers[1::2], None], strict=True):
+        modules: list[Any] = list(layers)
+        inputs = first = self._reserve(rows * modules[0].in_features)
+        for linear, following in zip(modules[::2], [*modules[1::2], None], strict=True):
             fan_out, fan_in = linear.weight.shape
             activation = {nn.Tanh: TANH, nn.ReLU: RELU, type(None): LINEAR}[type(following)]
             weight, bias = (
