@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.backend import Backend, TorchBackend
@@ -85,7 +86,7 @@ class PolicyGradient(Algorithm):
         updater, target_kl = self.updater, self.passes.target_kl
         losses = updater.accept(
             self._gradients(batch, index),
-            lambda: TorchBackend(self.policy, updater.stepper.flat, self.objective).terms(batch.take(index)),
+            lambda: self._own_terms(batch.take(index)),
             lambda: self.policy.evidence(batch=batch.take(index).as_dict()),
         )
         if losses is None:
@@ -112,6 +113,12 @@ class PolicyGradient(Algorithm):
             return self.backend.gradients(batch, index)
         except RuntimeError as error:
             raise raised(error, "model", "the backward pass", BACKWARD_HINT, self.policy.spec.who) from error
+
+    def _own_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The terms that a bad gradient can be traced to. With rlrun's objective, the model is always the cause."""
+        if type(self.objective) is Objective:
+            return {}
+        return TorchBackend(self.policy, self.updater.stepper.flat, self.objective).terms(batch)
 
     def _anneal(self) -> dict[str, float]:
         progress, metrics = self.setup.progress, {}

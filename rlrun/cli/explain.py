@@ -1,5 +1,6 @@
 """`rlrun explain RUN`."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,7 @@ def _findings(case: Case, found: list[Evidence], result: dict[str, Any]) -> list
 
 
 def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
+    from rlrun.inference.on_cpu import OnCpu
     from rlrun.inference.replay import replay
     from rlrun.inference.saved import SavedRun
     from rlrun.runs import checkpoints
@@ -85,7 +87,8 @@ def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
     record, bundle = Record.from_dict(folder.record["fault"]), checkpoints.load(folder.bundle_file)
     needs = ("env",) if bundle.keys() & {"episode", "problem"} else ("model", "algo", "optim")
     saved = SavedRun(folder.path, overrides=overrides, needs=needs)
-    with saved.same_threads(), job_settings(saved.config.trainer):
+    place = OnCpu() if "model" in needs else contextlib.nullcontext()
+    with saved.same_threads(), job_settings(saved.config.trainer), place:
         found = replay(saved, record, bundle)
     finding = saved.folder.secrets.scrub(found.finding)
     return {

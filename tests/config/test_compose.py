@@ -29,7 +29,7 @@ from rlrun.errors import UsageError
         ("guards.enabled=maybe", "true or false"),
         ("optim.schedule=cosin", "Did you mean cosine?"),
         ("model.hidden_sizes=64", "must be a list"),
-        ("model.hidden_sizes=[64,0]", "at least 1"),
+        ("model.hidden_sizes=[64,0]", "between 1 and"),
         ("model.embed_dim=32", "It is a key of model=graph_attn"),
         ("env.gravity=3", "env.kwargs.gravity"),
         ("env=CartPole-v1", "env.id=CartPole-v1"),

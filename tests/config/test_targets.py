@@ -32,3 +32,9 @@ def test_an_algorithm_and_a_logger(train, tmp_path):
     run = rlrun.train([*small, "eval.final_episodes=1", f"hydra.run.dir={tmp_path}/run"])
     assert run.record["status"] == "finished" and SEEN[-1] == 0.25
     assert [file.name for file in tmp_path.glob("csv/**/*.csv")] == ["metrics.csv"]
+
+
+def test_a_problem(train):
+    small = ["model=mlp", "env.num_nodes=4", "env.num_envs=2", "env.num_starts=2", "total_steps=8"]
+    train("env=problem", f"env._target_={__name__}.Told", f"env.{share(3)}", *small)
+    assert SEEN[-1] == 0.75

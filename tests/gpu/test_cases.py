@@ -119,3 +119,11 @@ def test_a_model_written_for_a_gpu_is_exported_without_one(train, cli, tmp_path)
     result = cli("export", run.dir, "--out", tmp_path / "a.onnx")
     assert result.returncode == 0, result.stderr
     assert runtime.InferenceSession(tmp_path / "a.onnx").run(None, {"obs": observations})[0].tolist() == actions
+
+
+def test_the_fault_of_a_model_written_for_a_gpu_is_replayed(train, cli):
+    with pretend_cuda():
+        run = train(*STEPS, *custom("Wired", "limit=0.06"), "total_steps=400")
+        on_a_gpu = json.loads(cli("explain", run.dir, "--json").stdout)
+    for result in (on_a_gpu, json.loads(cli("explain", run.dir, "--json").stdout)):
+        assert result["reproduced"] and "root" in result["layer"], result["finding"]

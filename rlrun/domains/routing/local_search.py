@@ -5,16 +5,17 @@ a CVRP with one route and no demands. Edge p joins places p and p + 1. All compi
 file because numba's cache does not notice edits to a callee in another.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
+from rlrun.domains.routing.numba_options import search_options
+
 MAX_SEGMENT = 3
 MAX_RUIN = 15
 
-# Nothing here allocates, and counting references to a Search's arrays would take most of the time.
-_OPTIONS: dict[str, Any] = {"cache": True, "_nrt": False}
+_OPTIONS = search_options()
 _compiled = njit(**_OPTIONS)
 _inlined = njit(forceinline=True, **_OPTIONS)
 

@@ -17,6 +17,7 @@ from rlrun.collect.own_instances import OwnInstances
 from rlrun.collect.problem_calls import calling, problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.collect.rollout import Rollout
+from rlrun.config.parts import instantiated
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.problem import ProblemEnv
@@ -57,7 +58,7 @@ class ProblemTask(Task):
         @cache
         def problem_of(num_nodes: int) -> Problem:
             with calling("__init__"):
-                return factory(num_nodes, **self.env.kwargs)
+                return factory(num_nodes, **instantiated(self.env.kwargs, "env.kwargs"))
 
         self.problem_of = problem_of
         self.problem = problem_of(self.env.sizes[-1])

@@ -53,3 +53,8 @@ def test_a_point_that_is_commented_out_gets_a_note(read, text):
 def test_guessed_columns_are_named_in_a_note(read, header, taken):
     (note,) = read(header + "Oslo,59.9,10.7\nMadrid,40.4,-3.7\n").notes
     assert f"x and y on a plane: {taken}." in note and "lat and lon" in note
+
+
+def test_names_in_windows_1251(read):
+    with pytest.raises(UsageError, match=r"line 2: .*Save the file as UTF-8"):
+        read("name,x,y\nМосква,0,0\nТверь,3,4\n", encoding="cp1251")
