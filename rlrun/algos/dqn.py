@@ -1,5 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with double Q-learning (van Hasselt et al., 2016) and n-step returns."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -92,7 +94,9 @@ class Dqn(OffPolicy):
             ranking = q_values(self.policy, batch.next_obs)
             if batch.next_masks is not None:
                 ranking = ranking.masked_fill(~batch.next_masks, -torch.inf)
-            next_values = q_values(self.target.module, batch.next_obs).gather(1, ranking.argmax(1, keepdim=True))
+            next_values = q_values(cast(Policy, self.target.module), batch.next_obs).gather(
+                1, ranking.argmax(1, keepdim=True)
+            )
             targets = batch.rewards + batch.discounts * next_values.squeeze(1)
         values = q_values(self.policy, batch.obs).gather(1, batch.actions).squeeze(1)
         self.fit = values.detach(), targets

@@ -211,7 +211,9 @@ class ReplayBuffer:
 
     def _seen(self, slots: np.ndarray) -> tuple[Arrays, np.ndarray | None]:
         columns = self.columns
-        obs = {name: columns[name].take(slots, 0).astype(leaf.dtype, copy=False) for name, leaf in self.leaves.items()}
+        obs: Arrays = {
+            name: columns[name].take(slots, 0).astype(leaf.dtype, copy=False) for name, leaf in self.leaves.items()
+        }
         return obs, ~columns["illegal"].take(slots, 0) if self.masked else None
 
     def state_dict(self) -> dict[str, Any]:

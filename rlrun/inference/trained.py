@@ -82,7 +82,8 @@ class TrainedPolicy:
         if not rows or len(masks) != len(rows):
             raise ValueError(f"Cannot act on {len(rows)} observations with {len(masks)} masks.")
         actions = self._act(actor, rows, masks, deterministic)
-        return concatenate(spec.action_space, actions, create_empty_array(spec.action_space, len(rows)))
+        batch: Any = create_empty_array(spec.action_space, len(rows))
+        return concatenate(spec.action_space, actions, batch)
 
     def _miss_mask(self, actor: TorchActor) -> None:
         if actor.policy in self._masked:

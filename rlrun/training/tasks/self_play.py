@@ -45,8 +45,9 @@ class SelfPlay:
             own = getattr(actors[name], "actor", actors[name])  # an algorithm's plays the evaluations
             twin = build_policy(self.config, name, own.policy.spec)
             twin.mixed_precision = own.policy.mixed_precision
-            is_torch = isinstance(own, TorchActor)
-            self._frozen[name] = TorchActor(twin.to(own.device)) if is_torch else make_actor("numba", twin)
+            self._frozen[name] = (
+                TorchActor(twin.to(own.device)) if isinstance(own, TorchActor) else make_actor("numba", twin)
+            )
         return self._frozen
 
     def against_random(self, actors: Actors, count: int, play: PlayEpisodes, step: int) -> Games:
