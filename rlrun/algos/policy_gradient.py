@@ -71,8 +71,9 @@ class PolicyGradient(Algorithm):
         if self.passes.normalize_advantages:
             targets = Targets(standardized(targets.advantages, rollout.valid), targets.values, targets.extras)
         batch = make_batch(rollout, targets, complete=type(self.objective) is not Objective)
-        self._in_parts = is_large(batch) and type(self.objective) is Objective
-        self._batch = sample_of(batch) if is_large(batch) else batch
+        large = is_large(batch)
+        self._in_parts = large and type(self.objective) is Objective
+        self._batch = sample_of(batch) if large else batch
         self.update(batch)
         return metrics | self.estimator.metrics()
 

@@ -1,5 +1,7 @@
 """An optimizer with all that the loop gives it: clipping, guards, ranks, a schedule and metrics."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -118,10 +120,13 @@ class Updater:
         metrics = {f"guards/gradient_norm{suffix}": self._norms / len(accepted)}
         if self.guard:
             metrics[f"guards/weight_change{suffix}"] = self.guard.movement(dict)
-        for name in dict.fromkeys(name for losses in accepted for name in losses):
-            values = [losses[name] for losses in accepted if name in losses]
-            count = name.startswith("guards/")
-            metrics[name if "/" in name else f"loss/{name}"] = sum(values) / (1 if count else len(values))
+        if len(accepted) == 1:
+            metrics.update(zip(map(_metric_name, accepted[0]), accepted[0].values(), strict=True))
+        else:
+            for name in dict.fromkeys(itertools.chain.from_iterable(accepted)):
+                values = [losses[name] for losses in accepted if name in losses]
+                is_count = name.startswith("guards/")
+                metrics[_metric_name(name)] = sum(values) / (1 if is_count else len(values))
         self._begun, self._accepted, self._norms = False, [], 0.0
         return metrics
 
@@ -131,3 +136,8 @@ class Updater:
             self.guard.restore()
             for target in self.targets:  # they may have followed ruined weights
                 target.follow()
+
+
+@functools.cache
+def _metric_name(term: str) -> str:
+    return term if "/" in term else f"loss/{term}"

@@ -29,6 +29,9 @@ class MlpBackend(KernelBackend):
         self._act, self._gradients = passes.compiled(passes.mlp_act), passes.compiled(passes.mlp_gradients)
         self._leaves, self._has_critic = network.leaves, network.critic is not None
         self._features = sum(leaf.width for leaf in self._leaves)
+        first = self._leaves[0]
+        is_vector = len(self._leaves) == 1 and first.kind != "index" and len(first.shape) == 1
+        self._vector = first.name if is_vector else None  # the usual case, which needs no flattening
         self._reserved = heads.scratch_size(self._layout)
         layers = self._layers(network)
         scratch = np.zeros(self._reserved + _LINE, np.float32)
@@ -78,6 +81,9 @@ class MlpBackend(KernelBackend):
             self._scale()
 
     def _inputs(self, obs: Arrays) -> np.ndarray:
+        if self._vector:
+            values = obs[self._vector]
+            return fitted(values, (len(values), self._features))
         if len(self._leaves) == 1:
             return flattened(self._leaves[0], obs)
         return np.concatenate([flattened(leaf, obs) for leaf in self._leaves], 1)
