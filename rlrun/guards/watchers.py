@@ -1,12 +1,13 @@
 """Early warnings, judged on each row of metrics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rlrun.guards.records import Record
+from rlrun.guards.remedies import explore_more, shrink_rewards
 from rlrun.guards.values import element_name, spell
 
 # Set so that the shipped presets raise none of them; docs/guards.md states each one.
@@ -26,6 +27,7 @@ class WatchedSettings:
     lr: float
     entropy_coef: float
     gamma: float
+    algo_keys: Container[str]
 
 
 class PolicyWatcher:
@@ -89,7 +91,8 @@ class PolicyWatcher:
             yield self._record("ratio_overflow", message, f"{lower}, or set algo.target_kl=0.03.", "optimizer")
         if signals.get("guards/gradient_overflows"):
             message = f"{self.whose} gradient norm overflowed float32; it was clipped in float64."
-            hint = "Look for very large inputs or rewards: set model.normalize_obs or algo.normalize_returns."
+            shrink = shrink_rewards(self.settings.algo_keys)
+            hint = f"Look for very large inputs or rewards: set model.normalize_obs=true, or {shrink}."
             yield self._record("gradient_overflow", message, hint, "model")
         self.largest_change = max(self.largest_change, change or 0.0)
         if change is not None and self.largest_change < STEP_LOW and signals["train/updates"] >= 3:
@@ -115,7 +118,8 @@ class PolicyWatcher:
 class EnvWatcher:
     """Follows whether rewards and episodes give anything to learn from."""
 
-    def __init__(self) -> None:
+    def __init__(self, algo_keys: Container[str] = ()) -> None:
+        self.algo_keys = algo_keys
         self.seen: dict[str, Any] = {
             "episodes": 0,
             "last_ending": 0,
@@ -159,7 +163,7 @@ class EnvWatcher:
                 "no_learning_signal",
                 f"neither the reward nor the episode length has varied in {steps:,} steps: "
                 "there is nothing to learn from.",
-                "Check that step() computes the reward. If it is sparse, shape it or raise algo.entropy_coef.",
+                f"Check that step() computes the reward. If it is sparse, shape it or {explore_more(self.algo_keys)}.",
                 "env",
                 "reward",
             )

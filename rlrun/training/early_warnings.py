@@ -23,9 +23,9 @@ class EarlyWarnings:
         self.policies = {}
         for name, own in policy_configs(config, {name: spec.agents for name, spec in specs.items()}).items():
             entropy_coef = getattr(own.algo, "entropy_coef", 0.0)
-            settings = WatchedSettings(own.total_steps, own.optim.lr, entropy_coef, own.algo.gamma)
+            settings = WatchedSettings(own.total_steps, own.optim.lr, entropy_coef, own.algo.gamma, vars(own.algo))
             self.policies[name] = PolicyWatcher(settings, specs[name].who)
-        self.env = EnvWatcher()
+        self.env = EnvWatcher(vars(config.algo))
 
     def review(self, window: Window, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
         """`signals` are each policy's metrics over the window."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlrun.diagnosis.evidence.case import Case, Evidence
+from rlrun.guards.remedies import exploration_key, explore_more
 
 RARE = 0.002
 METRIC = "train/reward_rate"
@@ -21,6 +22,6 @@ def rewards(case: Case) -> Iterator[Evidence]:
     if rate < RARE and not lengths_tell:
         seen = f"one step in {1 / rate:,.0f}" if rate else "no step that was looked at"
         message = f"rewards are rare: {seen} earned anything but the usual amount."
-        explore = "raise algo.entropy_coef" if case.setting("algo.entropy_coef") is not None else "explore more"
-        hint = f"Reward progress towards the goal, or start nearer to it; or {explore} and total_steps."
-        yield Evidence("rewards_rare", 0.7, message, hint, "algo.entropy_coef", "env", rate, METRIC)
+        algo = case.setting("algo", {})
+        hint = f"Reward progress towards the goal, or start nearer to it; or {explore_more(algo)} and train longer."
+        yield Evidence("rewards_rare", 0.7, message, hint, exploration_key(algo), "env", rate, METRIC)

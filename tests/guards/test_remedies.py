@@ -1,0 +1,28 @@
+import dataclasses
+import re
+
+import pytest
+
+from rlrun.config.sections.algo import CustomAlgo, PolicyGradientAlgo
+from rlrun.config.sections.off_policy import DqnAlgo, SacAlgo
+from rlrun.diagnosis.evidence.case import Case
+from rlrun.diagnosis.evidence.rewards import rewards
+from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
+
+
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        (PolicyGradientAlgo, {"entropy_coef", "normalize_returns"}),
+        (DqnAlgo, {"epsilon_steps"}),
+        (SacAlgo, {"target_entropy"}),
+        (CustomAlgo, set()),
+    ],
+)
+def test_hints_name_only_keys_that_the_algorithm_has(section, expected):
+    algo = dict.fromkeys(field.name for field in dataclasses.fields(section))
+    watcher = PolicyWatcher(WatchedSettings(10_000, 1e-3, 0.0, 0.99, algo), None)
+    (overflow,) = watcher.review({"guards/gradient_overflows": 1}, 100, True, 1.0)
+    (flat,) = EnvWatcher(algo).review(steps=6_000, episodes=300, longest=20, last=True)
+    (rare,) = rewards(Case({"steps": 10}, [{"step": 10, "train/reward_rate": 0.0}], {"algo": algo}))
+    assert set(re.findall(r"algo\.(\w+)", f"{overflow.hint} {flat.hint} {rare.hint} {rare.key}")) == expected
