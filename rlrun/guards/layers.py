@@ -47,7 +47,8 @@ def layer_records(network: nn.Module, forward: Callable[[int], Any], rows: int, 
             results.append(forward(count))
         passes.append(outputs)
     unsteady = _differing(passes[0], passes[1], 1e-8)
-    if not unsteady and not _agree(results[0], results[2], 1e-3):  # it uses the statistics of its batch
+    by_batch = not unsteady and not _agree(results[0], results[2], 1e-3)  # it uses the statistics of its batch
+    if by_batch:
         unsteady = _differing(passes[0], passes[2], 1e-3)
     idle: list[str] = []
     for name, layer in network.named_modules():
@@ -57,7 +58,11 @@ def layer_records(network: nn.Module, forward: Callable[[int], Any], rows: int, 
             )
     if unsteady:
         message = f"{unsteady[0]} gives different outputs for one input, so updates score another policy than acted."
-        hint = "Remove its randomness or moving state; use LayerNorm or model.normalize_obs=true instead."
+        remove = "its randomness or moving state"
+        if by_batch:
+            message = f"{message} Its output changes with the other rows of the batch."
+            remove = "the mean, norm or softmax over dimension 0, in that layer or before it"
+        hint = f"Remove {remove}; use LayerNorm or model.normalize_obs=true instead."
         yield Record("policy_not_repeatable", message, hint, "model", unsteady[0], agent)
     if idle:
         message = f"{_some(idle)} will do nothing: policies stay in eval mode, so that updates score what acted."

@@ -49,6 +49,7 @@ def test_an_env_can_read_its_rank_from_the_environment(train):
 def test_a_layer_that_uses_its_batchs_statistics_is_named(train):
     warning = train(*SMALL, "model=custom", f"model.id={FILE}:Centred").record["warnings"][0]
     assert (warning["code"], warning["field"]) == ("policy_not_repeatable", "centre (Centre)")
+    assert "other rows" in warning["message"] and "dimension 0" in warning["hint"]
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
