@@ -5,7 +5,7 @@ import io
 import json
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -22,6 +22,8 @@ COUNT_SYNONYMS = {"counts", "cnt", "n", "num", "weight", "votes", "times", "freq
 # adding one can always be undone.
 FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r\n])")
 LEAST_PROBABILITY = 1e-30
+# From this many prompts, and this share of them with one comparison, a file is no table of a game.
+MANY_PROMPTS, MOSTLY = 10, 0.9
 
 
 def read_game(path: Path, smoothing: float = 1.0) -> Game:
@@ -51,7 +53,8 @@ def read_game(path: Path, smoothing: float = 1.0) -> Game:
     margin = np.divide(won, 2 * (won + lost + 2 * smoothing), out=np.zeros_like(won), where=won > 0)
     responses = [response for known in numbers.values() for response in known]
     wins = np.bincount(winner, won, sizes.sum())
-    return Game(list(numbers), responses, sizes, winner, loser, margin, wins, tuple(_warnings(numbers, names)))
+    warnings = (*_warnings(numbers, names), *_single_comparisons(Counter(prompt for prompt, _, _ in counts)))
+    return Game(list(numbers), responses, sizes, winner, loser, margin, wins, warnings)
 
 
 def reference_policy(game: Game, reference: str) -> np.ndarray:
@@ -99,6 +102,18 @@ def _warnings(responses: dict[str, dict[str, int]], names: set[str]) -> Iterator
             f"and are kept apart ({len(pairs):,} such in all)."
         )
         yield Record("lookalike_texts", message, "If they are one text, spell them alike.", "env", "env.data")
+
+
+def _single_comparisons(comparisons: Counter[str]) -> Iterator[Record]:
+    """`comparisons` counts each prompt's distinct pairs of a chosen and a rejected response."""
+    single = sum(count == 1 for count in comparisons.values())
+    if single >= max(MANY_PROMPTS, MOSTLY * len(comparisons)):
+        message = (
+            f"{single:,} of {len(comparisons):,} prompts have one comparison, so the result only restates the labels: "
+            "each prompt has its own table, and nothing carries over to another prompt or response."
+        )
+        hint = "Compare several responses to each prompt. To learn from the words themselves, train a language model."
+        yield Record("single_comparisons", message, hint, "env", "env.data")
 
 
 def _lookalikes(texts: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -153,3 +153,10 @@ def test_references(tmp_path):
             reference_policy(game, str(saved(tmp_path, start + rest, "reference.csv")))
     with pytest.raises(UsageError, match="uniform, wins or a file"):
         reference_policy(game, "unifrom")
+
+
+@pytest.mark.parametrize(("answered", "codes"), [(0, ["single_comparisons"]), (10, [])])
+def test_one_comparison_for_each_prompt_is_said_to_restate_the_labels(tmp_path, answered, codes):
+    rows = [f"q{i},a,b" for i in range(20)] + [f"q{i},b,c" for i in range(answered)]
+    (tmp_path / "data.csv").write_text("\n".join(["prompt,chosen,rejected", *rows]))
+    assert [warning.code for warning in read_game(tmp_path / "data.csv").warnings] == codes
