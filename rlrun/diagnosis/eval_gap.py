@@ -9,6 +9,8 @@ from rlrun.guards.records import Record
 # A gap counts from this share of what training gained over random play, and from this many standard errors.
 FAR, ERRORS = 0.3, 3.0
 LEAST_EPISODES = 10
+# With this chance of a random action, training's returns say little about the greedy policy.
+EXPLORING = 0.2
 
 
 def may_have_gap(case: Case, random: Mapping[str, float]) -> bool:
@@ -27,6 +29,7 @@ def eval_gap(case: Case) -> Record | None:
         f"evaluation returned {case.evaluation['mean_return']:.4g}, far below the {trained:.4g} of training's last "
         f"episodes. With sampled actions it returns {sampled['mean_return']:.4g}"
     )
+    unfinished = _still_exploring(case)
     if greedy and _far_below(greedy, sampled, FAR * abs(gained)):
         # An untrained policy's likeliest action means nothing, so there the gap must be plain.
         if not case.diagnosis["better"] and not _far_below(greedy, sampled, 2 * sampled["std_return"]):
@@ -36,7 +39,7 @@ def eval_gap(case: Case) -> Record | None:
             "Set eval.deterministic=false to score it as it was trained. If it goes round in circles, it may lack "
             "information or training."
         )
-        return Record("eval_gap", message, hint, "model", "eval.deterministic")
+        return Record("eval_gap", message, unfinished or hint, "model", "eval.deterministic")
     late = {"mean_return": trained, "std_return": sampled["std_return"], "episodes": episodes}
     # While few episodes have ended in each copy, those that have are the short ones.
     seasoned = case.steps / case.setting("env.num_envs", 1) >= 3 * sampled["mean_episode_length"]
@@ -50,7 +53,17 @@ def eval_gap(case: Case) -> Record | None:
         "Look for what training's envs have and new ones lack: eval.env, a normalising wrapper, a curriculum, or one "
         "fixed level. If the last updates ruined the policy, use --checkpoint best."
     )
-    return Record("eval_gap", message, hint, "env")
+    return Record("eval_gap", message, unfinished or hint, "env")
+
+
+def _still_exploring(case: Case) -> str | None:
+    epsilon = case.policies()[0].late("train/epsilon", 0.1)
+    if not epsilon > EXPLORING:
+        return None
+    return (
+        f"Training still took {epsilon:.0%} of its actions at random. Raise total_steps, or lower "
+        "algo.epsilon_steps or algo.epsilon_end."
+    )
 
 
 def _far_below(low: Mapping[str, float], high: Mapping[str, float], margin: float) -> bool:

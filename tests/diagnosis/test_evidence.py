@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from rlrun.diagnosis.eval_gap import eval_gap
 from rlrun.diagnosis.evidence.case import Case
 from rlrun.diagnosis.evidence.ranking import ranked
 
@@ -51,6 +52,16 @@ def test_a_sound_run_and_an_empty_one_give_nothing():
 )
 def test_each_kind_of_evidence_names_its_key(metrics, algo, code, key):
     assert [(item.code, item.key) for item in ranked(case(metrics, **algo))] == [(code, key)]
+
+
+@pytest.mark.parametrize(("epsilon", "key"), [(0.7, "algo.epsilon_steps"), (0.05, "eval.deterministic")])
+def test_a_gap_while_most_actions_are_random_points_to_epsilon(epsilon, key):
+    def side(mean):
+        return {"mean_return": mean, "std_return": 1.0, "episodes": 50}
+
+    run = case({"train/epsilon": epsilon, "train/episodes": 500 * T})
+    found = {"random": side(50), "sampled": side(100), "evaluated": side(10), "better": True}
+    assert key in eval_gap(Case(run.record | {"eval": side(10), "diagnosis": found}, run.rows, run.config)).hint
 
 
 def test_the_late_return_weighs_rows_by_their_episodes():
