@@ -15,7 +15,7 @@ def test_with_the_domains_deleted_cartpole_still_trains(tmp_path):
         "import sys; from rlrun.cli.main import COMMANDS, main; assert 'solve' not in COMMANDS; "
         "assert main(['env=portfolio']) == 2; sys.exit(main(sys.argv[1:]))"
     )
-    command = [sys.executable, "-c", script, "--json", *QUIET, "total_steps=64"]
+    command = [sys.executable, "-c", script, "--json", *QUIET, "total_steps=64", "trainer.backend=torch"]
     result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["status"] == "finished"

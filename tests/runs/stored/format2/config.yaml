@@ -7,6 +7,8 @@ env:
   wrappers: []
   vectorization: sync
   timeout: 30.0
+  max_nodes: null
+  score: null
   log_info: {}
 model:
   name: mlp
@@ -31,6 +33,7 @@ algo:
   entropy_coef: 0.0
   value_coef: 0.5
   baseline: moving_average
+  critic_input: auto
   baseline_decay: 0.8
   baseline_every: 100
   baseline_instances: 1000
@@ -44,6 +47,7 @@ optim:
   name: adamw
   kind: adamw
   lr: 0.003
+  part_lr: {}
   weight_decay: 0.0
   schedule: linear
   warmup_iterations: 0
@@ -65,6 +69,9 @@ trainer:
   callbacks: []
   stop_at: null
   keep_every: null
+  env_set: {}
+  chdir: false
+  verbose: []
 guards:
   enabled: true
   on_env_fault: stop
@@ -89,9 +96,15 @@ logger:
   group: null
   dir: null
   upload_checkpoint: false
+  wandb: null
+  tensorboard: null
+  id: null
+  kwargs: {}
+  others: []
 sweep:
   devices: auto
   jobs_per_device: 1
 seed: 0
 total_steps: 800
 init_from: null
+per_policy: {}
