@@ -10,9 +10,14 @@ from tests.conftest import ROOT
 from tests.doc_commands import blocks, commands, shrunk
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Their commands start many processes. .ci/plain-install runs the README's in any case.
+SLOW = ("README.md", "compare.md", "graphs.md", "routing.md", "runs.md", "sweeps.md")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "bash")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, id=p.name, marks=[pytest.mark.slow] * (p.name in SLOW)) for p in PAGES if blocks(p, "bash")],
+)
 def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -88,6 +88,7 @@ class GraphPolicy(Policy):
         super().__init__(spec, network, 0.0, normalized if normalize else {})
         self.parts = (encoder, decoder)
         self.pointers, self.coordinates = pointers, size.coordinates
+        self.scale_free_leaves = (EDGES,)
         self.static_leaves = tuple(name for name in STATIC if name in leaves)
         box = leaves[NODES].space if features else None
         self.unit_nodes = isinstance(box, spaces.Box) and bool((box.low == 0).all() and (box.high == 1).all())

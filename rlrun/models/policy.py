@@ -41,6 +41,7 @@ class Policy(nn.Module, ABC):
 
     # The leaves on which `encode` depends. While they do not change, its result can be reused.
     static_leaves: tuple[str, ...] = ()
+    scale_free_leaves: tuple[str, ...] = ()  # those that it scales itself, whatever their unit
     # Whether its weights fit any number of choices. Then `node_axes` says how many first axes of each leaf grow.
     any_size = False
     node_axes: Mapping[str, int] = MappingProxyType({})

@@ -58,8 +58,9 @@ class EarlyWarnings:
             signals["loss/entropy"] = signals["loss/entropy"] / free if free else np.inf
         yield from watcher.review(signals, self.module.steps, improved, self.env.seen["largest_reward"])
         static = rollout.static or {}
+        scaled = {*policy.normalizers, *policy.scale_free_leaves}
         for leaf in policy.spec.observations.leaves.values():
-            if leaf.kind == "real" and not leaf.is_bytes and leaf.name not in policy.normalizers:
+            if leaf.kind == "real" and not leaf.is_bytes and leaf.name not in scaled:
                 samples = static[leaf.name] if leaf.name in static else rollout.obs[leaf.name][sampled]
                 yield from watcher.review_scale(leaf.name, samples)
 

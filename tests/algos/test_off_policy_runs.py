@@ -56,6 +56,7 @@ def test_stopped_and_resumed_equals_uninterrupted(train, cli, case):
     assert "state_not_saved" not in codes(whole)
 
 
+@pytest.mark.slow
 def test_after_a_kill_either_checkpoint_resumes_exactly(train, cli, spawn, tmp_path):
     case = [*DQN, "trainer.backend=torch", "trainer.checkpoint_seconds=0", "trainer.log_every=16"]
     folder = tmp_path / "killed"
@@ -103,6 +104,7 @@ def test_dqn_bootstraps_time_limits_and_only_legal_actions(final, value):
     assert (layer.weight[:2, 0] + layer.bias[:2]).tolist() == pytest.approx([value] * 2, abs=0.07)
 
 
+@pytest.mark.slow
 def test_sac_learns_and_its_policy_is_loaded_evaluated_and_exported(train, cli, tmp_path):
     settings = ["algo.learning_starts=100", "algo.minibatch_size=32", "optim.lr=5e-3", "algo.temperature=0.1"]
     run = train("algo=sac", *env("Aim"), *settings, "model.hidden_sizes=[32,32]", "total_steps=800")

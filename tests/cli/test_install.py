@@ -10,6 +10,7 @@ from tests.conftest import QUIET, ROOT
 
 
 @pytest.mark.parametrize("source", [str(ROOT), f"git+file://{ROOT}"], ids=["wheel", "git"])
+@pytest.mark.slow
 def test_installed_outside_the_checkout_it_runs_in_any_folder(tmp_path, source):
     if source.startswith("git") and not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")

@@ -46,6 +46,7 @@ def test_the_size_must_be_stated_where_no_action_picks_a_node(train):
         train("env.max_nodes=5")
 
 
+@pytest.mark.slow
 def test_a_graph_env_is_learnt_and_its_policy_takes_larger_graphs(train):
     run = train(*graph_toys.env("Roads", "total_steps=2048", "algo.rollout_steps=32", "optim.lr=3e-3"))
     policy, env = rlrun.load_policy(run.dir), Roads(most=9)

@@ -23,6 +23,7 @@ def courier_return(choose):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "reinforce"])
+@pytest.mark.slow
 def test_the_courier_learns_under_each_algorithm(train, algo):
     rng = np.random.default_rng(0)
     aimless = courier_return(lambda obs: rng.random(11))
@@ -32,6 +33,7 @@ def test_the_courier_learns_under_each_algorithm(train, algo):
     assert run.metrics["eval/mean_return"] > aimless + 0.8 * (fullest_site - aimless)
 
 
+@pytest.mark.slow
 def test_costs_that_lie_in_the_edges_alone_are_learnt(train):
     one_way = f"{EXAMPLES}/one_way.py:OneWay"
     run = train(*SMALL, f"env.id={one_way}", "total_steps=4096", "eval.final_episodes=100")

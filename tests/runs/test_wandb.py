@@ -163,6 +163,7 @@ def test_one_printed_command_syncs_a_shared_folder_with_a_resumed_run(tmp_path, 
     assert {name: run.exit_code for name, run in server.runs.items()} == {"run1": 0, "run2": 1}
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_away_in_mid_run_loses_nothing(tmp_path, server, key, monkeypatch):
     monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
     tracker = start(tmp_path, range(1, 100))

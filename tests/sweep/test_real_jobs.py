@@ -27,6 +27,7 @@ def same_weights(*run_dirs):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
+@pytest.mark.slow
 def test_two_jobs_fail_and_the_other_finishes_as_it_would_alone(real, capsys):
     assert real.run(FAULTY, "env.kwargs.fault=reward,kill,none", *TINY) == 1
     assert [real.run_json(job)["status"] for job in range(3)] == real.statuses() == ["failed", "failed", "finished"]

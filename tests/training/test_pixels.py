@@ -36,6 +36,7 @@ def spotlights(tmp_path_factory):
     return compiled(EXAMPLES / "spotlights.cpp", tmp_path_factory.getbasetemp())
 
 
+@pytest.mark.slow
 def test_the_cpp_example_learns_and_eval_drives_it(train, cli, spotlights):
     small = ["model=cnn", "model.channels=[8]", "model.hidden_sizes=[]", "optim.lr=1e-2", "env.num_envs=4"]
     run = train(*external(spotlights), *small, "algo=reinforce", "algo.gamma=0", "total_steps=12000")

@@ -43,6 +43,7 @@ def test_two_ranks_stay_equal_and_learn(train, file, tmp_path):
     assert len(set(seeds)) == 16
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_exactly(train, cli):
     common = [*TWO, "algo=a2c", "optim.schedule=constant"]
     whole, halves = train(*common, "total_steps=1280"), train(*common, "total_steps=640")

@@ -169,6 +169,7 @@ def test_no_secret_reaches_the_folder(train, cli, monkeypatch):
 
 @pytest.mark.parametrize("algo", ["reinforce", "a2c", "ppo"])
 @pytest.mark.parametrize("optim", ["adamw", "lion", "hybrid"])
+@pytest.mark.slow
 def test_every_algorithm_and_optimizer_learns_cartpole_on_its_defaults(train, algo, optim):
     run = train(f"algo={algo}", f"optim={optim}", "eval.final_episodes=10", *(["total_steps=20000"] * (algo == "ppo")))
     assert run.record["eval"]["mean_return"] >= 150

@@ -1,5 +1,5 @@
 # @package _global_
 defaults: [/preset/problem/ppo, _self_]
-total_steps: 4_096_000
+total_steps: 1_024_000
 eval: {episodes: 64}
 tuned_lr: {adamw: 1.5e-3}

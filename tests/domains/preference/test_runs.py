@@ -36,6 +36,7 @@ def test_advantages_match_a_hand_worked_case():
 @pytest.mark.parametrize(
     ("optimizer", "source"), [("adamw", "file"), ("lion", "file"), ("hybrid", "file"), ("hybrid", "generated")]
 )
+@pytest.mark.slow
 def test_each_optimizer_reaches_the_equilibrium(train, data, optimizer, source):
     override, matrices = data if source == "file" else ("env.data=null", truth.matrices(cyclic_game(4, 3, 0)))
     run = train(*NASH, override, f"optim={optimizer}", "algo.kl_coef=0.05", "algo.mixture=0.125")

@@ -177,6 +177,7 @@ def test_a_matrix_is_solved_in_its_direction_and_by_its_names(train, cli, tmp_pa
     assert refused.returncode == 2 and "env=atsp" in refused.stderr
 
 
+@pytest.mark.slow
 def test_tsplibs_asymmetric_files_are_trained_on_and_solved(train, cli, shared_data):
     run = train("env=atsp", *SMALL, f"env.instances={shared_data / 'atsp'}")
     optima = dict(np.loadtxt(shared_data / "atsp" / "optima.csv", str, delimiter=",", skiprows=1))

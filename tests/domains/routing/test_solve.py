@@ -46,6 +46,7 @@ def write_points(path, points):
 
 
 @pytest.mark.parametrize(("env", "pattern", "count"), [("tsp", "tsplib/*.tsp", 18), ("cvrp", "cvrplib/*.vrp", 8)])
+@pytest.mark.slow
 def test_every_shared_file_solves(runs, solutions, shared_data, env, pattern, count):
     files = sorted(shared_data.glob(pattern))
     solved = solutions(runs / env, *files, "--decode", "greedy")
