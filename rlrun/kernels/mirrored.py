@@ -30,7 +30,7 @@ NETWORK = {
 OFF_POLICY = {
     "rlrun.algos.sac:Sac": "6e7c6f64280b",
     "rlrun.algos.sac:Twins": "eb779f86e427",
-    "rlrun.algos.dqn:Dqn.loss": "8fb4fa601fbd",
+    "rlrun.algos.dqn:Dqn.loss": "69e1b216fd57",
     "rlrun.algos.dqn:Dqn.descend": "359c6def3f20",
     "rlrun.algos.dqn:q_values": "005e01a1973d",
     "rlrun.models.squashed:SquashedGaussian": "8dacedcedadb",
