@@ -91,8 +91,9 @@ def test_windows_is_sent_to_wsl_for_what_needs_posix(cli, tmp_path, monkeypatch,
 
 def test_a_single_run_needs_none_of_the_calls_that_windows_lacks(tmp_path):
     script = """
-import os, signal, sys
+import os, signal, sys, types
 import filelock, lightning, psutil, torch._dynamo  # each has code of its own for Windows
+lightning.pytorch.trainer.connectors.signal_connector.signal = types.SimpleNamespace(**vars(signal))
 for name in "SIGHUP SIGPIPE SIGUSR1 SIGUSR2 SIGCHLD SIGALRM pthread_sigmask".split():
     delattr(signal, name)
 for name in "fork killpg setsid getpgid sched_getaffinity sched_setaffinity O_DIRECTORY".split():
