@@ -80,10 +80,10 @@ class OffPolicy(Algorithm):
             for name, value in self.update().items():
                 metrics[name] = metrics.get(name, 0.0) + value / due
         if self.fit:
-            values, targets = (torch.as_tensor(part) for part in self.fit)
+            values, targets = map(_array, self.fit)
             self.fit = None
-            if (variance := float(targets.var(correction=0))) > 0:
-                metrics["explained_variance"] = 1 - float((targets - values).var(correction=0)) / variance
+            if (variance := _variance(targets)) > 0:
+                metrics["explained_variance"] = 1 - _variance((targets - values).ravel()) / variance
         # A skipped update is reported by its own guard, and would spoil the means of a whole row.
         metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         if self.setup.guarded:
@@ -106,11 +106,18 @@ class OffPolicy(Algorithm):
         """The last minibatch, with weights of 1, so that a replay passes forwards and backwards through the policy."""
         if self.latest is None:
             return {}
-
-        def array(value: Any) -> Any:
-            return value.cpu().numpy() if isinstance(value, torch.Tensor) else value
-
-        obs = {name: array(value) for name, value in self.latest.obs.items()}
+        obs = {name: _array(value) for name, value in self.latest.obs.items()}
         ones = np.ones(len(self.latest.actions), np.float32)
-        batch = Batch(obs, array(self.latest.masks), array(self.latest.actions), 0 * ones, ones, None)
+        batch = Batch(obs, _array(self.latest.masks), _array(self.latest.actions), 0 * ones, ones, None)
         return self.policy.evidence(batch=batch.as_dict())
+
+
+def _array(value: Any) -> Any:
+    return value.cpu().numpy() if isinstance(value, torch.Tensor) else value
+
+
+@np.errstate(all="ignore")  # a NaN or inf is for the guards to report
+def _variance(values: np.ndarray) -> float:
+    """`var` takes several times as long on one minibatch."""
+    deviations = values - values.sum() / len(values)
+    return float(deviations.dot(deviations)) / len(values)
