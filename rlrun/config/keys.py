@@ -77,7 +77,7 @@ class Section:
         """Each (keys, reason) for keys that `config` leaves without effect, as in ("a.b a.c", "with a.d=false")."""
         yield from ()
 
-    def memory(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
         """What this section's sizes take, as far as the config tells."""
         yield from ()
 

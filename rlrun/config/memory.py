@@ -18,7 +18,8 @@ WEIGHT_BYTES = 12  # a float32, its gradient and its momentum
 def check_memory(config: Config, observation_bytes: int = 0, inputs: Sequence[int] = (0,)) -> None:
     """Once the env is built, `observation_bytes` is what a copy's agents see at a step, and `inputs` is how many
     numbers each policy reads."""
-    needs = [need for part in vars(config).values() if isinstance(part, Section) for need in part.memory(config)]
+    sections = [part for part in vars(config).values() if isinstance(part, Section)]
+    needs = [need for section in sections for need in section.memory_needs(config)]
     count = sum(config.model.least_weights(width) for width in inputs)
     what = f"A model of {config.model.size_keys}, with {count:,} weights or more"
     needs.append(Need(what + f" in {len(inputs):,} policies" * (len(inputs) > 1) + ",", count * WEIGHT_BYTES))

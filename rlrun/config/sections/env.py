@@ -47,7 +47,7 @@ class EnvConfig(Option):
         if getattr(self, "vectorization", "async") != "async":
             yield "env.timeout", "without env.vectorization=async"
 
-    def memory(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
         vectorization = getattr(self, "vectorization", None)
         if vectorization == "async":
             yield Need(f"A process for each of env.num_envs={self.num_envs:,} copies", self.num_envs * PROCESS_BYTES)

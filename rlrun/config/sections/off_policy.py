@@ -58,7 +58,7 @@ class OffPolicyAlgo(AlgoConfig):
                 f"copies. Raise it well above {2 * config.env.num_envs:,}."
             )
 
-    def memory(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
         yield Need(f"A replay buffer of algo.buffer_size={self.buffer_size:,}", self.buffer_size * ENTRY_BYTES)
         units = sum(getattr(config.model, "hidden_sizes", ()))
         yield Need(

@@ -74,7 +74,7 @@ class ProblemEnv(EnvConfig):
         else:
             yield "env.held_out", "without env.instances"
 
-    def memory(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
         nodes, starts = self.sizes[-1], min(self.num_starts, self.sizes[-1])
         sizes = f"env.num_envs={self.num_envs:,} × env.num_starts={starts:,} solutions of env.num_nodes={nodes:,}"
         # Each of a solution's decisions keeps a mask over the nodes, once as it comes and once stacked.

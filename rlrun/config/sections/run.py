@@ -54,7 +54,7 @@ class TrainerConfig(Section):
             ):
                 raise UsageError(f"hydra.job.env_set maps names to text, and cannot set {name!r} to {value!r}.")
 
-    def memory(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
         yield Need("A process with torch", RANK_BYTES)
 
     def check_pairing(self, config: "Config") -> None:

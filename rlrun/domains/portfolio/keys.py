@@ -49,8 +49,8 @@ class PortfolioEnv(EnvConfig):
         else:
             yield "env.num_assets env.days env.signal env.market_seed", "with env.prices, which is the market"
 
-    def memory(self, config: "Config") -> Iterator[Need]:
-        yield from super().memory(config)
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
+        yield from super().memory_needs(config)
         if self.prices is None:
             sizes = f"env.num_assets={self.num_assets:,} × env.days={self.days:,}"
             yield Need(f"A market of {sizes}", self.num_assets * self.days * 64)  # prices, returns and features

@@ -37,7 +37,7 @@ class PreferenceEnv(EnvConfig):
         yield "eval.final_episodes eval.deterministic eval.max_episode_steps", f"{env}, which is evaluated exactly"
         yield "model.normalize_obs model.init_log_std", f"{env}, whose prompts and responses are only names"
 
-    def memory(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
         if self.data is None:
             sizes = f"env.num_prompts={self.num_prompts:,} with env.num_responses={self.num_responses:,}"
             yield Need(f"A game of {sizes}", 8 * self.num_prompts * self.num_responses**2)
