@@ -39,6 +39,29 @@ def layers(env: Any) -> Iterator[Any]:
         env = next((candidate for candidate in inner if hasattr(candidate, "step")), None)
 
 
+def attribute(env: Any, name: str) -> Any:
+    """An attribute of an env or of any wrapper inside it, or None."""
+    try:
+        return env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
+    except AttributeError:
+        return None
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """An env's `action_masks`. Where it takes an agent, a function that maps the present agents to masks."""
+    method = attribute(env, "action_masks")
+    if not callable(method):
+        return None
+    if hasattr(env, "possible_agents") and inspect.signature(method).parameters:
+        return lambda: {agent: method(agent) for agent in env.agents}
+    return method
+
+
+def time_limit(env: Any) -> int | None:
+    """The episode length at which Gymnasium's TimeLimit wrapper truncates this env, if it has one."""
+    return attribute(env, "max_episode_steps") or attribute(env, "_max_episode_steps")
+
+
 def _defines(layer: Any, name: str) -> bool:
     """Unlike `hasattr`, false for a wrapper that only passes the name on: setting it there would not reach the env."""
     return inspect.getattr_static(layer, name, _ABSENT) is not _ABSENT

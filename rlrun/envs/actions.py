@@ -99,3 +99,12 @@ class ActionLayout:
     def _bad_mask(self, message: str) -> EnvError:
         hint = f"Give one boolean for each choice of {self.space}, True where it is legal."
         return EnvError("mask_invalid", message, hint, field="action_mask")
+
+
+def shown_action(action: Any) -> Any:
+    if isinstance(action, dict):
+        return {str(key): shown_action(part) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return [shown_action(part) for part in action]
+    array = np.asarray(action)
+    return (array.astype(np.float64).round(4) if array.dtype.kind == "f" else array).tolist()

@@ -11,7 +11,7 @@ from rlrun.guards.records import EnvError, Record
 from rlrun.guards.values import ENV_FAILURES, as_env_error
 
 if TYPE_CHECKING:
-    from rlrun.envs.group import Copy, FaultPolicy
+    from rlrun.envs.copies import Copy, FaultPolicy
 
 
 class EnvControl(ABC):

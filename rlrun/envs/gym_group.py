@@ -1,12 +1,16 @@
 """Copies of a Gymnasium env."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rlrun.envs.group import MAX_REPLAY_STEPS, EnvGroup, FaultPolicy, attribute, given_mask, shown_action
+from rlrun.envs.access import attribute
+from rlrun.envs.actions import shown_action
+from rlrun.envs.copies import MAX_REPLAY_STEPS, FaultPolicy, Make, Seeds
+from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import NO_AGENT
+from rlrun.envs.masks import given_mask
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.envs.step_buffer import Ending
 from rlrun.guards.records import EnvError
@@ -14,9 +18,7 @@ from rlrun.guards.values import ENV_FAILURES, REWARD_LIMIT, as_env_error, check_
 
 
 class GymGroup(EnvGroup):
-    def __init__(
-        self, make: Callable[[], Any], count: int, seeds: Callable[[int, int], int], faults: FaultPolicy
-    ) -> None:
+    def __init__(self, make: Make, count: int, seeds: Seeds, faults: FaultPolicy) -> None:
         super().__init__(make, count, seeds, faults)
         self.buffer = self.buffers[SOLE_POLICY]
         self.layout = self.buffer.spec.actions

@@ -1,4 +1,4 @@
-"""Action masks that observation wrappers have moved or changed."""
+"""Action masks as an env gives them, and as observation wrappers move or change them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -36,3 +36,10 @@ def fits(mask: Any, original: Any) -> bool:
         return len(mask) == len(original) and all(map(fits, mask, original))
     array = as_numbers(mask)
     return array.shape == as_numbers(original).shape and bool(((array == 0) | (array == 1)).all())
+
+
+def given_mask(obs: Any, info: Any) -> Any:
+    mask = info.get("action_mask") if info else None
+    if type(mask) is KeptMask:
+        return mask.mask
+    return obs["action_mask"] if isinstance(obs, Mapping) and "action_mask" in obs else mask

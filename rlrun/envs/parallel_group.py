@@ -1,47 +1,20 @@
 """Copies of a PettingZoo parallel env, whose agents may join, take turns and leave."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rlrun.config.user_code import describe
-from rlrun.envs.group import (
-    MAX_REPLAY_STEPS,
-    EnvGroup,
-    Episode,
-    FaultPolicy,
-    given_mask,
-    mask_method,
-    shown_action,
-)
-from rlrun.envs.info import NO_AGENT
+from rlrun.envs.access import mask_method
+from rlrun.envs.actions import shown_action
+from rlrun.envs.by_agent import agent_mask, check_mappings, entry
+from rlrun.envs.copies import MAX_REPLAY_STEPS, Episode, FaultPolicy, Make, Seeds
+from rlrun.envs.group import EnvGroup
+from rlrun.envs.seats import Roster, Seat, note_infos, policy_specs, seats_of
 from rlrun.envs.spec import PolicySpec
-from rlrun.envs.step_buffer import Ending, StepBuffer
-from rlrun.envs.teams import assign_policies
-from rlrun.errors import UsageError
+from rlrun.envs.step_buffer import Ending
 from rlrun.guards.records import EnvError
-from rlrun.guards.values import as_env_error, check_result, read_flag, read_reward, summary
-
-
-class Seat(NamedTuple):
-    """Where one agent of one copy sits. `agent` is the env's own key, which need not be a string."""
-
-    agent: Any
-    name: str
-    policy: str
-    buffer: StepBuffer
-    row: int
-
-
-@dataclass
-class Roster:
-    """Where the agents of one episode stand, besides those that are to act."""
-
-    waiting: list[Seat] = field(default_factory=list)  # they have acted, and may act again
-    came_back: set[str] = field(default_factory=set)  # they have acted again after waiting
-    left: set[str] = field(default_factory=set)
+from rlrun.guards.values import as_env_error, check_result, read_flag, read_reward
 
 
 class ParallelGroup(EnvGroup):
@@ -49,9 +22,9 @@ class ParallelGroup(EnvGroup):
 
     def __init__(
         self,
-        make: Callable[[], Any],
+        make: Make,
         count: int,
-        seeds: Callable[[int, int], int],
+        seeds: Seeds,
         faults: FaultPolicy,
         policies: str | Mapping[str, str] = "separate",
         scored_agent: str | Callable[[int], str] | None = None,
@@ -59,36 +32,14 @@ class ParallelGroup(EnvGroup):
         """An episode's return is the mean over its agents, or `scored_agent`'s, which may go by its seed."""
         self.policies, self.scored_agent = policies, scored_agent
         super().__init__(make, count, seeds, faults)
-        by_name = {str(agent): agent for agent in self.copies[0].env.possible_agents}
-        self.seats = [
-            {
-                by_name[name]: Seat(by_name[name], name, policy, self.buffers[policy], index * spec.slots + slot)
-                for policy, spec in self.specs.items()
-                for slot, name in enumerate(spec.agents)
-            }
-            for index in range(count)
-        ]
+        self.seats = [seats_of(self.copies[0].env, self.buffers, index) for index in range(count)]
         self.acting: list[list[Seat]] = [[] for _ in self.copies]
         self.returns: list[dict[str, float]] = [{} for _ in self.copies]
         self.rosters = [Roster() for _ in self.copies]
         self.has_mask_method = mask_method(self.copies[0].env) is not None
 
     def _specs(self, env: Any) -> dict[str, PolicySpec]:
-        try:
-            spaces = {str(a): (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
-        except UsageError:
-            raise
-        except Exception as error:
-            raise UsageError(
-                f"Asking for the agents' spaces failed with {describe(error)}. A PettingZoo env needs "
-                "the methods observation_space(agent) and action_space(agent) for all its possible_agents."
-            ) from error
-        if not spaces:
-            raise UsageError("The env's possible_agents is empty. List every agent in it, in __init__.")
-        return {
-            name: PolicySpec(*spaces[agents[0]], tuple(agents))
-            for name, agents in assign_policies(spaces, self.policies).items()
-        }
+        return policy_specs(env, self.policies)
 
     def _begin(self, index: int, obs: Any, info: Any) -> None:
         for seat in self.seats[index].values():
@@ -120,8 +71,8 @@ class ParallelGroup(EnvGroup):
                     f"agent {agent} appeared, but is not in possible_agents.",
                     "List every agent that can ever join in possible_agents.",
                 )
-            own, buffer = _entry(obs, agent, "observation"), seat.buffer
-            buffer.write(seat.row, own, _mask(agent, own, infos, masks))
+            own, buffer = entry(obs, agent, "observation"), seat.buffer
+            buffer.write(seat.row, own, agent_mask(agent, own, infos, masks))
             if buffer.check:
                 buffer.verify(seat.row)
             earned = read_reward(reward, buffer.check)
@@ -165,7 +116,7 @@ class ParallelGroup(EnvGroup):
         roster = self.rosters[index]
         acted, self.acting[index] = self.acting[index], []
         waited, roster.waiting = roster.waiting, []
-        self._note_infos(index, acted, waited, infos, newcomers)
+        note_infos(self.infos, self.copies[index].info, acted, waited, infos, newcomers)
         for position, seat in enumerate(acted + waited):
             agent, name, _, buffer, row = seat
             off_turn = position >= len(acted)
@@ -178,8 +129,10 @@ class ParallelGroup(EnvGroup):
                 if terminated or truncated:
                     self._leave(index, seat, obs, infos, masks, truncated and not terminated)
                 elif listed:
-                    own = _entry(obs, agent, "observation")
-                    buffer.write(row, own, _mask(agent, own, infos, masks) if buffer.spec.actions.num_choices else None)
+                    own = entry(obs, agent, "observation")
+                    buffer.write(
+                        row, own, agent_mask(agent, own, infos, masks) if buffer.spec.actions.num_choices else None
+                    )
                     self.acting[index].append(seat)
                     if off_turn:
                         buffer.live[row] = True
@@ -188,7 +141,7 @@ class ParallelGroup(EnvGroup):
                     buffer.live[row] = False
                     roster.waiting.append(seat)
                 is_due = not off_turn and (listed or terminated or truncated)
-                reward = _entry(rewards, agent, "reward") if is_due else rewards.get(agent, 0.0)
+                reward = entry(rewards, agent, "reward") if is_due else rewards.get(agent, 0.0)
                 buffer.reward[row] = reward = read_reward(reward, buffer.check)
             except EnvError as error:
                 error.agent = name
@@ -212,7 +165,7 @@ class ParallelGroup(EnvGroup):
         own, final = obs.get(agent), None
         if own is not None:
             try:
-                final = self._final(policy, own, _mask(agent, own, infos, masks))
+                final = self._final(policy, own, agent_mask(agent, own, infos, masks))
             except EnvError as error:
                 error.agent = name
                 raise
@@ -240,21 +193,6 @@ class ParallelGroup(EnvGroup):
                 if any(flag.get(agent) for flag in flags):
                     left.add(name)
 
-    def _note_infos(self, index: int, acted: list[Seat], waited: list[Seat], infos: Any, listed: Any) -> None:
-        """Beside the agents' dicts, the infos may hold numbers of the whole env."""
-        episode = self.copies[index].info
-        episode.last = infos
-        # Between its turns, an agent's info stands until it gets another.
-        told = [seat for seat in acted if seat.agent in infos or not listed or seat.agent in listed]
-        told += [seat for seat in waited if infos.get(seat.agent)]
-        for seat in told:
-            info = infos.get(seat.agent)
-            episode.agents[seat.name] = info if isinstance(info, dict) else None
-        if self.infos.reductions:
-            self.infos.tally(episode, NO_AGENT, infos)
-            for seat in told:
-                self.infos.tally(episode, seat.name, episode.agents[seat.name])
-
     def _episode(self, index: int) -> Episode:
         returns = dict(self.returns[index])
         mean = sum(returns.values()) / max(len(returns), 1)
@@ -278,30 +216,3 @@ class ParallelGroup(EnvGroup):
             for slot, agent in enumerate(self.specs[name].agents)
             if agent in logged
         }
-
-
-def _mask(agent: Any, obs: Any, infos: Mapping[Any, Any], masks: Mapping[Any, Any]) -> Any:
-    info = infos.get(agent)
-    mask = given_mask(obs, info if isinstance(info, dict) else None)
-    return masks.get(agent) if mask is None else mask
-
-
-def check_mappings(call: str, **parts: Any) -> None:
-    for what, part in parts.items():
-        if type(part) is not dict and not isinstance(part, Mapping):
-            raise EnvError(
-                "step_invalid",
-                f"{call}() returned {summary(part)} as its {what}, not a dict by agent.",
-                "An env with several agents returns dicts whose keys are its agents.",
-            )
-
-
-def _entry(values: Mapping[Any, Any], agent: Any, what: str) -> Any:
-    if agent not in values:
-        raise EnvError(
-            "agent_missing",
-            f"the environment gave no {what} for agent {agent}.",
-            f"Return a dict with the {what} of every agent that acted or is to act.",
-            field="reward" if what == "reward" else "obs",
-        )
-    return values[agent]

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 from rlrun.envs.adapter import Adapter, Results
-from rlrun.envs.parallel_group import check_mappings
+from rlrun.envs.by_agent import check_mappings
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import check_result, read_flag

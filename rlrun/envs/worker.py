@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.access import packed
-from rlrun.envs.group import attribute, mask_method, time_limit
+from rlrun.envs.access import attribute, mask_method, packed, time_limit
 from rlrun.envs.info import number
 from rlrun.envs.wrappers.watch import OWN_SCORE
 from rlrun.errors import UsageError

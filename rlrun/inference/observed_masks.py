@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from rlrun.envs.actions import ActionLayout
-from rlrun.envs.group import given_mask
-from rlrun.envs.masks import MaskPlace
+from rlrun.envs.masks import MaskPlace, given_mask
 from rlrun.envs.nested_actions import NestedLayout
 from rlrun.envs.spec import PolicySpec
 

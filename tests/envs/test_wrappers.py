@@ -8,7 +8,7 @@ import pytest
 
 import rlrun
 from rlrun.envs.factory import EnvFactory
-from rlrun.envs.group import given_mask
+from rlrun.envs.masks import given_mask
 from rlrun.envs.wrappers.survey import mask_place
 from rlrun.envs.wrappers.watch import OWN_SCORE
 

@@ -1,11 +1,10 @@
 """Copies of a Gymnasium env whose wrappers may change its score or move its mask."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 from rlrun.envs import access
-from rlrun.envs.group import Episode, FaultPolicy
+from rlrun.envs.copies import Episode, FaultPolicy, Make, Seeds
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.spec import PolicySpec
 from rlrun.envs.wrappers.survey import mask_place, running_normalizers
@@ -19,13 +18,7 @@ class WrappedGroup(GymGroup):
     """`score` is env.score. Unless that is `own`, an episode's own return goes into its info once one has differed."""
 
     def __init__(
-        self,
-        make: Callable[[], Any],
-        count: int,
-        seeds: Callable[[int, int], int],
-        faults: FaultPolicy,
-        score: str | None,
-        evaluating: bool,
+        self, make: Make, count: int, seeds: Seeds, faults: FaultPolicy, score: str | None, evaluating: bool
     ) -> None:
         self.score = score
         self.evaluating = evaluating
