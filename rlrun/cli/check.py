@@ -7,6 +7,7 @@ from rlrun.config.memory import check_memory
 from rlrun.config.pairings import pairing_hints
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import to_stderr
+from rlrun.training.imports import import_lightning, without_collection
 
 
 def main(argv: list[str]) -> int:
@@ -15,7 +16,9 @@ def main(argv: list[str]) -> int:
     composed = compose_arguments(args)
     check_memory(composed.config)
     with stdout_to_stderr(args.json), job_settings(composed.config.trainer):
-        from rlrun.training.check import check
+        with without_collection(freeze=False):
+            import_lightning()
+            from rlrun.training.check import check
 
         found = check(with_absolute_paths(composed.config))
     if args.json:

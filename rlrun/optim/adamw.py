@@ -1,6 +1,7 @@
 """AdamW's step on a flat buffer, without the bookkeeping that costs four times the step itself."""
 
 import functools
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,10 +11,20 @@ from torch import Tensor
 from rlrun.optim.parameters import FlatParameters
 
 
+class AdamW(torch.optim.AdamW):
+    """torch's own, less the wrappers that hide its methods from torch.compile. Those import the compiler: a second."""
+
+    add_param_group = inspect.unwrap(torch.optim.AdamW.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.AdamW.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.AdamW.load_state_dict)
+    zero_grad = inspect.unwrap(torch.optim.AdamW.zero_grad)
+    step = torch.no_grad()(inspect.unwrap(torch.optim.AdamW.step))
+
+
 def adamw(parameters: Iterable[Any], **settings: Any) -> torch.optim.AdamW:
     """torch's AdamW, fused wherever this release of torch can do that."""
     fused = _trial_steps(direct=False) is not None
-    optimizer = torch.optim.AdamW(parameters, fused=fused, **settings)
+    optimizer = AdamW(parameters, fused=fused, **settings)
     if not fused:
         optimizer.register_load_state_dict_post_hook(_unfuse)  # a checkpoint brings its own setting
     return optimizer
@@ -21,7 +32,7 @@ def adamw(parameters: Iterable[Any], **settings: Any) -> torch.optim.AdamW:
 
 def can_step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) -> bool:
     """Whether it is torch's own fused AdamW over the whole buffer, on the CPU."""
-    if type(optimizer) is not torch.optim.AdamW or not flat.weights.is_cpu:
+    if type(optimizer) not in (AdamW, torch.optim.AdamW) or not flat.weights.is_cpu:
         return False
     group = optimizer.param_groups[0]
     return group["params"][0] is flat.weights and group["fused"] and not group["amsgrad"] and _direct_step_is_right()
@@ -67,7 +78,7 @@ def _trial_steps(direct: bool) -> list[float] | None:
     weights = torch.tensor([1.0, -2.0, 3.0], device="cpu")
     weights.grad = gradients = weights / 7
     try:
-        optimizer = torch.optim.AdamW([weights], 0.1, (0.8, 0.9), 1e-3, 0.2, fused=True)
+        optimizer = AdamW([weights], 0.1, (0.8, 0.9), 1e-3, 0.2, fused=True)
         optimizer.step()
         if direct:
             _call_kernel(optimizer, weights, gradients)

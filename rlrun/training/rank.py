@@ -14,6 +14,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.runs.folder import RunFolder
 from rlrun.streams import survive_closed_output
+from rlrun.training.imports import import_lightning, without_collection
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.reporter import Reporter
 
@@ -30,8 +31,10 @@ def main() -> None:
     survive_closed_output()
     warnings.simplefilter("ignore")
     with Interrupts() as interrupts:
-        from rlrun.training.distributed import Distributed
-        from rlrun.training.rank_runner import RankRunner
+        with without_collection(freeze=True):
+            import_lightning()
+            from rlrun.training.distributed import Distributed
+            from rlrun.training.rank_runner import RankRunner
 
         (config, hardware, path), objects = pickle.load(sys.stdin.buffer)
         adopt(objects)

@@ -2,15 +2,13 @@
 
 import contextlib
 import dataclasses
-import gc
 import os
 import shlex
 import shutil
 import signal
-import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rlrun.config.job_settings import job_settings
@@ -23,6 +21,7 @@ from rlrun.runs.metrics import read_metrics
 from rlrun.runs.run import Run
 from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
+from rlrun.training.imports import import_lightning, without_collection
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.memory import naming_sizes
 from rlrun.training.reporter import RunReporter
@@ -52,7 +51,7 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     exit_code = 1
     with Interrupts(leave) as interrupts, reporter.recording(), job_settings(config.trainer):
         try:
-            with _without_collection(freeze=own_process):  # Lightning's loggers import torch
+            with without_collection(freeze=own_process):  # Lightning's loggers import torch
                 reporter.tracker = start_tracking(config, folder, reporter.alarm)
             for notice in notices:
                 reporter.say(notice)
@@ -81,7 +80,8 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
 def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_process: bool) -> tuple[str, list[str]]:
     """Train as rank 0, and evaluate. Returns the status, and the evaluation's lines for the summary."""
     # Only now, so that the folder can be resumed and a signal is noted while torch loads.
-    with _without_collection(freeze=own_process):
+    with without_collection(freeze=own_process):
+        import_lightning()
         from rlrun.training.distributed import lead_ranks
         from rlrun.training.hardware import choose_hardware
         from rlrun.training.rank_runner import RankRunner
@@ -149,19 +149,3 @@ def _draw(config: Config, reporter: RunReporter) -> None:
     path = reporter.folder.path / "curve.png"
     draw_curve(read_metrics(reporter.folder.metrics_file), path, title(config))
     reporter.tracker.image("curve", path)
-
-
-@contextlib.contextmanager
-def _without_collection(freeze: bool) -> Iterator[None]:
-    """Importing torch makes a million objects and no garbage; walking them costs a second or more."""
-    collecting, modules = gc.isenabled(), len(sys.modules)
-    gc.disable()
-    try:
-        yield
-    finally:
-        if freeze:
-            gc.freeze()
-        elif collecting and len(sys.modules) > modules:
-            gc.collect()  # the one full pass that they are due, here and not in the training loop
-        if collecting:
-            gc.enable()

@@ -14,12 +14,15 @@ from rlrun.config.sections.logger import LoggerConfig
 from rlrun.errors import UsageError, require
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.tracker import Tracker, Trackers
+from rlrun.training.imports import import_lightning
 
 
 def start_tracking(config: Config, folder: RunFolder, alarm: Callable[[str], None]) -> Tracker:
     """`alarm` is told when one fails. wandb starts last, so that a refusal leaves no run there."""
     logger, public = config.logger, folder.public_config(config)
     members: list[Tracker] = []
+    if logger.uses("tensorboard") or logger.parts():
+        import_lightning()
     if logger.uses("tensorboard"):
         require("tensorboard", "tensorboard", "logger=tensorboard")
         from rlrun.runs.tensorboard_tracker import TensorBoardTracker

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from rlrun.optim.adamw import _trial_steps, adamw, can_step_directly, step_directly
+from rlrun.optim.adamw import AdamW, _trial_steps, adamw, can_step_directly, step_directly
 from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.stepper import Stepper
 
@@ -12,7 +12,8 @@ def test_the_direct_step_is_torchs_own_bit_for_bit():
     torch.manual_seed(0)
     model = torch.nn.Linear(7, 5)
     flats = FlatParameters(model), FlatParameters(copy.deepcopy(model))
-    ours, theirs = (torch.optim.AdamW([flat.weights], 0.1, (0.8, 0.9), 1e-5, 0.2, fused=True) for flat in flats)
+    ours = AdamW([flats[0].weights], 0.1, (0.8, 0.9), 1e-5, 0.2, fused=True)
+    theirs = torch.optim.AdamW([flats[1].weights], 0.1, (0.8, 0.9), 1e-5, 0.2, fused=True)
     assert can_step_directly(ours, flats[0])
     for step in range(6):
         flats[0].gradients.copy_(flats[1].gradients.normal_())
