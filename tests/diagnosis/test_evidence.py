@@ -54,6 +54,12 @@ def test_each_kind_of_evidence_names_its_key(metrics, algo, code, key):
     assert [(item.code, item.key) for item in ranked(case(metrics, **algo))] == [(code, key)]
 
 
+def test_self_play_is_read_from_its_score_and_not_from_the_return_against_rivals():
+    falling = {"train/return": 100 * np.sin(3 * T) + NOISE}
+    assert ranked(case(falling | {"eval/score": 0.9})) == []
+    assert [item.code for item in ranked(case(falling | {"eval/score": T}))] == ["still_rising"]
+
+
 @pytest.mark.parametrize(("epsilon", "key"), [(0.7, "algo.epsilon_steps"), (0.05, "eval.deterministic")])
 def test_a_gap_while_most_actions_are_random_points_to_epsilon(epsilon, key):
     def side(mean):

@@ -9,11 +9,14 @@ from rlrun.diagnosis.evidence.case import Case, Evidence, noise
 PARTS, ERRORS = 5, 3.0
 # Of all that the run gained: what its last fifth must add to be rising, and what it must lose to have fallen.
 RISING, FALLEN = 0.08, 0.4
-METRIC = "train/return"
+RETURN, SCORE = "train/return", "eval/score"
 
 
 def curve(case: Case) -> Iterator[Evidence]:
-    steps, returns = case.series(METRIC)
+    # In self-play the training return is against rivals that improve too, so it shows no progress.
+    self_play = "random/wins" in case.evaluation or len(case.series(SCORE)[0]) > 0
+    metric, name = (SCORE, "score") if self_play else (RETURN, "return")
+    steps, returns = case.series(metric)
     parts = [returns[np.ceil(steps / steps[-1] * PARTS) == part + 1] for part in range(PARTS)] if len(steps) else []
     if len(returns) < 2 * PARTS or not all(len(part) for part in parts):
         return
@@ -21,10 +24,10 @@ def curve(case: Case) -> Iterator[Evidence]:
     error = ERRORS * noise(returns[-2 * max(len(parts[-1]), 3) :]) * (2 / len(parts[-1])) ** 0.5
     start, peak, before, last = min(float(returns[0]), means[0]), max(means), means[-2], means[-1]
     if last == peak and last - before > max(error, RISING * (last - start)):
-        message = f"the return was still rising: from {before:.4g} to {last:.4g} over the last two fifths of the run."
+        message = f"the {name} was still rising: from {before:.4g} to {last:.4g} over the last two fifths of the run."
         hint = f"Raise total_steps, to {2 * case.setting('total_steps', case.steps):,} or so."
-        yield Evidence("still_rising", 0.55, message, hint, "total_steps", figure=last - before, metric=METRIC)
+        yield Evidence("still_rising", 0.55, message, hint, "total_steps", figure=last - before, metric=RETURN)
     elif peak - start > 2 * error and peak - last > max(2 * error, FALLEN * (peak - start)):
-        message = f"the return rose to {peak:.4g}, and then fell to {last:.4g}."
+        message = f"the {name} rose to {peak:.4g}, and then fell to {last:.4g}."
         hint = "Lower optim.lr. The best weights are kept: use --checkpoint best."
-        yield Evidence("return_fell", 0.76, message, hint, "optim.lr", figure=peak - last, metric=METRIC)
+        yield Evidence("return_fell", 0.76, message, hint, "optim.lr", figure=peak - last, metric=RETURN)
