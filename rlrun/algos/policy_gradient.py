@@ -18,6 +18,7 @@ from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
 from rlrun.guards.exceptions import raised
 from rlrun.guards.updates import TOTAL
 from rlrun.models.policy import Policy
+from rlrun.models.sequences import PLACE, shuffled_sequences
 from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.schedules import Schedule
 
@@ -37,7 +38,7 @@ class Passes:
 class PolicyGradient(Algorithm):
     """Without further arguments it is PPO, which an algorithm of your own can subclass to replace `update`."""
 
-    transient: tuple[str, ...] = ("_batch", "_value_targets", "_in_parts", "_schedules", "passes")
+    transient: tuple[str, ...] = ("_batch", "_places", "_value_targets", "_in_parts", "_schedules", "passes")
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class PolicyGradient(Algorithm):
         self.actor = self.backend = make_backend(self.policy, self.updater.stepper.flat, self.objective)
         self._schedules = {name: (getattr(self.objective, name), plan) for name, plan in (schedules or {}).items()}
         self._batch: Batch | None = None
+        self._places: np.ndarray | None = None  # of the batch's rows, if the policy has a memory
         self._value_targets: np.ndarray | None = None
         self._in_parts = False
 
@@ -71,6 +73,7 @@ class PolicyGradient(Algorithm):
         if self.passes.normalize_advantages:
             targets = Targets(standardized(targets.advantages, rollout.valid), targets.values, targets.extras)
         batch = make_batch(rollout, targets, complete=type(self.objective) is not Objective)
+        self._places = batch.obs.get(PLACE)
         large = is_large(batch)
         self._in_parts = large and type(self.objective) is Objective
         self._batch = sample_of(batch) if large else batch
@@ -103,7 +106,10 @@ class PolicyGradient(Algorithm):
         least = min(self.setup.ranks.gather(size))
         count = -(-least // (self.passes.minibatch_size or least)) if least else 0
         for _ in range(self.passes.epochs if count else 0):
-            order = self.setup.rng.permutation(size) if count > 1 else np.arange(size)
+            if self._places is not None and len(self._places) == size:
+                order = shuffled_sequences(self._places, self.setup.rng)
+            else:
+                order = self.setup.rng.permutation(size) if count > 1 else np.arange(size)
             for part in range(count):
                 yield order[part * size // count : (part + 1) * size // count]
 

@@ -10,8 +10,10 @@ from torch import Tensor
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
 from rlrun.models.policy import Decision, Policy, Tensors
+from rlrun.models.sequences import MEMORY
 
-Acted = tuple[np.ndarray, np.ndarray, np.ndarray]  # actions [rows, width], log-probabilities and values [rows]
+# Actions [rows, width], log-probabilities and values [rows]; and from a policy with memory, its next state.
+Acted = tuple[np.ndarray, ...]
 
 
 class Actor(Protocol):
@@ -42,15 +44,17 @@ class TorchActor:
     @torch.no_grad()
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         if self.policy.static_leaves:
-            distribution, values, _ = self.policy.decide_once(self._memory(obs), self.tensors(obs), self.tensor(mask))
+            decision = self.policy.decide_once(self._memory(obs), self.tensors(obs), self.tensor(mask))
         else:
             # A copy, since a user's model may change its input in place.
             inputs = self.tensors({name: array.copy() for name, array in obs.items()})
-            distribution, values, _ = self.policy(inputs, self.tensor(mask))
+            decision = self.policy(inputs, self.tensor(mask))
+        distribution, values, extras = decision
         actions = distribution.sample(self.tensor(noise))
         log_probs = distribution.log_prob(actions).cpu().numpy()
         estimates = np.zeros_like(log_probs) if values is None else values.detach().cpu().numpy().copy()
-        return actions.detach().cpu().numpy(), log_probs, estimates
+        acted = actions.detach().cpu().numpy(), log_probs, estimates
+        return (*acted, extras[MEMORY].detach().cpu().numpy().copy()) if self.policy.memory_size else acted
 
     def decide(self, batch: Batch) -> Decision:
         """The present policy on a batch's observations, with gradients."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from rlrun.collect.acting import checked_act
 from rlrun.collect.actor import Actor
+from rlrun.collect.memory import memories_of
 from rlrun.envs.group import EnvGroup, Episode
 
 
@@ -40,20 +41,30 @@ def play_episodes(
     for copy in envs.copies:
         copy.episodes = 0
     envs.start()
+    memories = memories_of(actors, envs)
     while active:
         if before_step:
             before_step()
         actions = {}
         for name, buffer in envs.buffers.items():
             noise = buffer.spec.actions.noise(rng, buffer.rows) if rng else None
-            actions[name] = checked_act(actors[name], envs, *buffer.snapshot(), noise, buffer.live)[0]
+            obs, mask = buffer.snapshot()
+            memory = memories.get(name)
+            acted = checked_act(actors[name], envs, memory.beside(obs) if memory else obs, mask, noise, buffer.live)
+            if memory:
+                memory.advance(acted)
+            actions[name] = acted[0]
             buffer.endings.clear()
         envs.step(actions, active)
+        for memory in memories.values():
+            memory.end_episodes()
         for index in active:
             if envs.copies[index].length >= max_steps:
                 cut += 1
                 envs.end_episode(index)
         if envs.finished:
+            for memory in memories.values():
+                memory.follow(envs)
             for episode in envs.finished:
                 played[episode.copy].append(episode)
                 attempts[episode.copy] = 0

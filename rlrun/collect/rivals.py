@@ -83,15 +83,17 @@ class PoolRivals:
         # Seeds are hashes of 31 bits.
         theirs = ((seeds < self.share * 2**31) & (seeds % len(self.agents) != self._seats[name])).ravel() & live
         if theirs.any():
-            acted[0][theirs] = self.frozen[name].act(obs, mask, noise)[0][theirs]
+            played = self.frozen[name].act(obs, mask, noise)
+            for column in (0, *range(3, len(acted))):  # the actions, and any memory
+                acted[column][theirs] = played[column][theirs]
             live[theirs] = False
 
 
-Play = Callable[[Arrays, np.ndarray | None, int], np.ndarray]  # from observations, masks and their rows to actions
+Play = Callable[[Arrays, np.ndarray | None, int], Acted]  # from observations, masks and their number of rows
 
 
 def sampled_play(actor: Actor, rng: np.random.Generator) -> Play:
-    return lambda obs, mask, rows: actor.act(obs, mask, actor.policy.spec.actions.noise(rng, rows))[0]
+    return lambda obs, mask, rows: actor.act(obs, mask, actor.policy.spec.actions.noise(rng, rows))
 
 
 class Match:
@@ -109,10 +111,11 @@ class Match:
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         spec = self.policy.spec
         rows = len(next(iter(obs.values())))
-        actions = self.rival(obs, mask, rows)
+        actions, _, _, *states = self.rival(obs, mask, rows)
         if self.agent not in spec.agents:
-            return actions, np.zeros(rows, np.float32), np.zeros(rows, np.float32)
-        own, log_probs, values = self.own.act(obs, mask, noise)
+            return actions, np.zeros(rows, np.float32), np.zeros(rows, np.float32), *states
+        own, log_probs, values, *own_states = self.own.act(obs, mask, noise)
         seats = slice(spec.agents.index(self.agent), None, spec.slots)
-        actions[seats] = own[seats]
-        return actions, log_probs, values
+        for joint, ours in zip([actions, *states], [own, *own_states], strict=True):
+            joint[seats] = ours[seats]
+        return actions, log_probs, values, *states

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.collect.memory import Memory
 from rlrun.collect.rollout import Rollout, Sequel
 from rlrun.collect.turns import ACTIONS, LOG_PROBS, MASKS, STATES, VALUES, Steps
 from rlrun.envs.observations import Arrays
@@ -32,12 +33,15 @@ class LargeObservations:
 
 
 class RolloutBuilder:
-    def __init__(self, buffer: StepBuffer, steps: int) -> None:
+    def __init__(self, buffer: StepBuffer, steps: int, memory: Memory | None = None) -> None:
         """`steps` is the least number that will be added."""
         self.buffer = buffer
         self.slots = buffer.spec.slots
-        is_large = steps * sum(array.nbytes for array in buffer.obs.values()) >= LARGE_BYTES
-        self.large = LargeObservations(buffer.obs, steps) if is_large else None
+        self.memory = memory
+        like = memory.recorded(buffer.obs) if memory else buffer.obs
+        self.leaves = list(like)
+        is_large = steps * sum(array.nbytes for array in like.values()) >= LARGE_BYTES
+        self.large = LargeObservations(like, steps) if is_large else None
         # For each time step: obs, mask, live, actions, log-probabilities and values, all [rows, ...].
         self.steps: list[tuple[Any, ...]] = []
         self.states: list[np.ndarray] = []
@@ -62,6 +66,8 @@ class RolloutBuilder:
         columns = self.large.stacked() if self.large else stacked_obs(obs)
         columns |= dict(zip((ACTIONS, LOG_PROBS, VALUES), map(np.array, chosen), strict=True))
         last, last_mask = self.buffer.copied()
+        if self.memory:
+            last = self.memory.recorded(last)
         last[VALUES] = last_values
         if (stacked := stacked_masks(masks)) is not None:
             columns[MASKS] = stacked
@@ -94,13 +100,11 @@ class RolloutBuilder:
 
         columns = {name: shaped(array) for name, array in steps.columns.items()}
         return Rollout(
-            {name: columns[name] for name in self.buffer.obs},
+            {name: columns[name] for name in self.leaves},
             columns.get(MASKS),
             *(columns[ACTIONS], columns[LOG_PROBS], columns[VALUES], shaped(next_values)),
             *(shaped(rewards), shaped(ends), shaped(valid)),
-            sequel=Sequel(
-                {name: last[name] for name in self.buffer.obs}, last.get(MASKS), steps.endings, last.get(STATES)
-            ),
+            sequel=Sequel({name: last[name] for name in self.leaves}, last.get(MASKS), steps.endings, last.get(STATES)),
             states=columns.get(STATES),
         )
 

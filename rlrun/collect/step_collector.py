@@ -9,6 +9,7 @@ import numpy as np
 from rlrun.collect.acting import checked_act
 from rlrun.collect.actor import Acted, Actor
 from rlrun.collect.collector import Collected, Collector
+from rlrun.collect.memory import memories_of
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.rollout_builder import RolloutBuilder, stacked_masks, stacked_obs
 from rlrun.collect.turns import Turns
@@ -16,6 +17,7 @@ from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import by_key
 from rlrun.envs.observations import Arrays
 from rlrun.guards.records import Record
+from rlrun.models.sequences import single_steps
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class StepCollector(Collector):
     def __init__(self, envs: EnvGroup, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator) -> None:
         self.envs, self.actors, self.horizon, self.rng = envs, actors, horizon, rng
         self.turns = {name: Turns(buffer.rows) for name, buffer in envs.buffers.items() if buffer.spec.agents}
+        self.memories = memories_of(actors, envs)
         self._episodes: list[int] = []  # each copy's when the last rollout ended
 
     def start(self) -> None:
@@ -51,7 +54,10 @@ class StepCollector(Collector):
 
     def collect(self) -> Collected:
         envs, horizon = self.envs, self.horizon
-        builders = {name: RolloutBuilder(buffer, horizon.steps) for name, buffer in envs.buffers.items()}
+        memories = self.memories
+        for own in memories.values():
+            own.follow(envs)
+        builders = {name: RolloutBuilder(own, horizon.steps, memories.get(name)) for name, own in envs.buffers.items()}
         teams = [(name, buffer, self.actors[name], builders[name]) for name, buffer in envs.buffers.items()]
         for actor in self.actors.values():
             actor.refresh()
@@ -68,16 +74,24 @@ class StepCollector(Collector):
                     drawn = buffer.spec.actions.noise(self.rng, horizon.steps * buffer.rows)
                     noise[name] = drawn.reshape(horizon.steps, buffer.rows, -1)
                 obs, mask = buffer.snapshot()
+                if memory := builder.memory:
+                    obs = memory.beside(obs)
                 acted = checked_act(actor, envs, obs, mask, noise[name][time % horizon.steps], buffer.live)
                 live = buffer.live.copy()
                 if self.rivals:
                     self.rivals.play(name, obs, mask, noise[name][time % horizon.steps], acted, live)
+                if memory:
+                    obs = memory.recorded(obs)
+                    memory.advance(acted)
+                    acted = acted[:3]
                 builder.add(obs, mask, live, *acted)
                 actions[name] = acted[0]
             envs.step(actions, active)
             for _, buffer, _, builder in teams:
                 builder.rewards.append(buffer.reward.copy())
                 if buffer.endings:
+                    if builder.memory:
+                        builder.memory.end_episodes()
                     builder.endings += [(time, ending) for ending in buffer.endings]
                     buffer.endings.clear()
             time += 1
@@ -121,7 +135,9 @@ class StepCollector(Collector):
 
     def _rollout(self, name: str, builder: RolloutBuilder, lengths: list[int]) -> Rollout:
         buffer, actor = self.envs.buffers[name], self.actors[name]
-        last_values = checked_act(actor, self.envs, buffer.obs, buffer.mask, None, buffer.live)[2]
+        # A bootstrap's next state is dropped.
+        last = builder.memory.beside(buffer.obs) if builder.memory else buffer.obs
+        last_values = checked_act(actor, self.envs, last, buffer.mask, None, buffer.live)[2]
         whole = self.horizon.whole_episodes
         steps = builder.stacked(last_values, lengths if whole else None)
         if name in self.turns:
@@ -131,7 +147,7 @@ class StepCollector(Collector):
         if cut:
             rows, obs, masks = zip(*cut, strict=True)
             finals, mask = (
-                {leaf: array[:, 0] for leaf, array in stacked_obs(obs).items()},
+                {leaf: array[:, 0] for leaf, array in single_steps(stacked_obs(obs)).items()},
                 stacked_masks(masks),
             )
             mask = None if mask is None else mask[:, 0]
@@ -150,11 +166,18 @@ class StepCollector(Collector):
 
     def state_dict(self) -> dict[str, Any]:
         turns = {name: turns.state_dict() for name, turns in self.turns.items()}
-        return {"envs": self.envs.state_dict(), "rng": self.rng.bit_generator.state, "turns": (turns, self._episodes)}
+        return {
+            "envs": self.envs.state_dict(),
+            "rng": self.rng.bit_generator.state,
+            "turns": (turns, self._episodes),
+            "memories": {name: memory.state_dict() for name, memory in self.memories.items()},
+        }
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
         self.rng.bit_generator.state = state["rng"]
         turns, self._episodes = state.get("turns", ({}, []))
         for name, own in turns.items():
             self.turns[name].load_state_dict(own)
+        for name, memory in self.memories.items():
+            memory.load_state_dict(state["memories"][name])
         return self.envs.load_state_dict(state["envs"], replay)

@@ -11,6 +11,7 @@ from rlrun.collect.actor import Acted, Actor
 from rlrun.envs.actions import ActionLayout
 from rlrun.envs.observations import Arrays
 from rlrun.models.distributions import ActionHead
+from rlrun.models.sequences import MEMORY
 
 _erf = np.frompyfunc(math.erf, 1, 1)
 
@@ -53,6 +54,7 @@ class RandomActor:
         rows = len(next(iter(obs.values())))
         drawn = random_actions(self.policy.spec.actions, self.rng, rows, mask)
         if self.replaced.all():
-            return drawn, np.zeros(rows, np.float32), np.zeros(rows, np.float32)
-        actions, log_probs, values = self.actor.act(obs, mask, *more, **named)
-        return np.where(np.resize(self.replaced, rows)[:, None], drawn, actions), log_probs, values
+            states = [obs[MEMORY].copy()] if MEMORY in obs else []
+            return drawn, np.zeros(rows, np.float32), np.zeros(rows, np.float32), *states
+        actions, *rest = self.actor.act(obs, mask, *more, **named)
+        return np.where(np.resize(self.replaced, rows)[:, None], drawn, actions), *rest

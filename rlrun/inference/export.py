@@ -19,9 +19,11 @@ from rlrun.inference.observed_masks import MASK_LEAF, full_mask, place_of
 from rlrun.inference.saved import SavedRun
 from rlrun.models.distributions import Gaussian
 from rlrun.models.policy import Policy
+from rlrun.models.sequences import MEMORY
 from rlrun.runs.files import write_atomically
 
 OUTPUTS = ("action", "probabilities")
+NEXT_MEMORY = "next_memory"
 
 
 class Exported(nn.Module):
@@ -32,7 +34,7 @@ class Exported(nn.Module):
         self.probabilities = probabilities
         self.output_names = [
             name + end for name in OUTPUTS[: 1 + probabilities] for end in suffixes(policy.spec.actions)
-        ]
+        ] + [NEXT_MEMORY] * bool(policy.memory_size)
         self.policy, self.layout = policy, policy.spec.actions
         self.leaves = list(policy.spec.observations.leaves.values())
         self.mask_place = place_of(policy.spec)
@@ -43,25 +45,34 @@ class Exported(nn.Module):
         inputs = {}
         for leaf, zeros in zip(self.leaves, self.policy.spec.observations.zeros(2).values(), strict=True):
             short = leaf.name.removeprefix("obs.")
-            taken = self.output_names + ["action_mask"] * self.mask_input
+            taken = self.output_names + ["action_mask"] * self.mask_input + [MEMORY] * bool(self.policy.memory_size)
             name = leaf.name if short in taken else short
             inputs[name] = torch.as_tensor(
                 zeros + 1 if self.mask_place and leaf.name == self.mask_place.leaf else zeros
             )
         if self.mask_input:
             inputs["action_mask"] = torch.ones(2, self.layout.num_choices, dtype=torch.bool)
+        if self.policy.memory_size:
+            inputs[MEMORY] = torch.full((2, self.policy.memory_size), 0.1)
         return inputs
 
     def node_axes(self) -> list[int]:
         """For each input, how many axes after the batch's have any number of nodes."""
         names = [leaf.name for leaf in self.leaves] + [MASK_LEAF] * self.mask_input
+        names += [MEMORY] * bool(self.policy.memory_size)
         return [self.policy.node_axes.get(name, 0) if self.layout.num_choices > 1 else 0 for name in names]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         obs = {leaf.name: value for leaf, value in zip(self.leaves, inputs, strict=False)}
-        mask = inputs[-1] if self.mask_input else self._mask_in(obs)
-        parts = pieces(self.layout, self.policy(obs, mask)[0])
-        return (*map(self._for_env, parts), *map(self._probabilities, parts if self.probabilities else ()))
+        mask = inputs[len(obs)] if self.mask_input else self._mask_in(obs)
+        state = {MEMORY: inputs[-1]} if self.policy.memory_size else {}
+        distribution, _, extras = self.policy(obs | state, mask)
+        parts = pieces(self.layout, distribution)
+        return (
+            *map(self._for_env, parts),
+            *map(self._probabilities, parts if self.probabilities else ()),
+            *(extras[name] for name in state),
+        )
 
     def _probabilities(self, piece: Piece) -> Tensor:
         """Each choice's probability, each bit's of being 1, or for a Box the mean and the deviation before clipping."""

@@ -117,8 +117,7 @@ def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) ->
 
 def _acting(backend: TorchBackend, bundle: Mapping[str, Any]) -> Replay | None:
     def act() -> bool:
-        _, log_probs, values = backend.act(bundle["obs"], bundle["mask"], None)
-        return bool(np.isfinite(log_probs + values).all())
+        return all(np.isfinite(array).all() for array in backend.act(bundle["obs"], bundle["mask"], None)[1:])
 
     return None if act() else _bad_layer(backend, act)
 

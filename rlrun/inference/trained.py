@@ -17,7 +17,9 @@ from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
 from rlrun.inference.observed_masks import observed_mask
 from rlrun.inference.saved import SavedRun
+from rlrun.inference.states import States
 from rlrun.models.policy import Policy
+from rlrun.models.sequences import MEMORY
 from rlrun.seeding import generator
 
 
@@ -29,6 +31,7 @@ class TrainedPolicy:
         self._masked = {policies[name] for name in masked}
         self._sole = actors[0]
         self._rng = generator(seed, "load_policy")
+        self._states = States()
 
     @classmethod
     def load(cls, run_dir: str | PathLike[str], checkpoint: str, overrides: Sequence[str]) -> "TrainedPolicy":
@@ -43,6 +46,7 @@ class TrainedPolicy:
         """An action that the env accepts, for one raw observation. An `action_mask` inside `obs` is used too.
 
         With several agents, `obs`, `mask` and the result are mappings by agent.
+        A policy with memory takes each call for the next step of one episode, until `reset`.
         """
         return self._each_agent(functools.partial(self._act_once, deterministic=deterministic), obs, mask)
 
@@ -54,9 +58,24 @@ class TrainedPolicy:
         """
         return self._each_agent(functools.partial(self._act_batch, deterministic=deterministic), obs, mask)
 
-    def _each_agent(self, act: Callable[[TorchActor, Any, Any], Any], obs: Any, mask: Any) -> Any:
-        if not self._by_agent:
-            return act(self._sole, obs, mask)
+    def reset(self, rows: Any = None, agent: Any = None) -> None:
+        """Begin an episode, so that a policy with memory forgets the one before. Any other has nothing to forget.
+
+        With `act_batch`, `rows` picks the episodes that have ended, as booleans [B] or as indices.
+        `agent` picks one of several agents.
+        """
+        if agent is not None and str(agent) not in self._by_agent:
+            raise ValueError(f"This policy has no agent {agent}. Its agents: {', '.join(self._by_agent) or 'none'}.")
+        self._states.clear(rows, None if agent is None else str(agent))
+
+    def _each_agent(self, act: Callable[[str, Any, Any], Any], obs: Any, mask: Any) -> Any:
+        with self._states.all_or_none():
+            return self._agents_actions(act, obs, mask) if self._by_agent else act("", obs, mask)
+
+    def _actor(self, agent: str) -> TorchActor:
+        return self._by_agent.get(agent, self._sole)
+
+    def _agents_actions(self, act: Callable[[str, Any, Any], Any], obs: Any, mask: Any) -> Any:
         if not isinstance(obs, Mapping) or any(str(agent) not in self._by_agent for agent in obs):
             raise ValueError(f"Give a mapping from agent to observation. The agents are {', '.join(self._by_agent)}.")
         if not isinstance(mask, Mapping | None):
@@ -64,16 +83,16 @@ class TrainedPolicy:
         actions = {}
         for agent, own in obs.items():
             try:
-                actions[agent] = act(self._by_agent[str(agent)], own, (mask or {}).get(agent))
+                actions[agent] = act(str(agent), own, (mask or {}).get(agent))
             except ValueError as error:
                 raise ValueError(f"Agent {agent}: {error}") from None
         return actions
 
-    def _act_once(self, actor: TorchActor, obs: Any, mask: Any, deterministic: bool) -> Any:
-        return self._act(actor, [obs], [mask], deterministic)[0]
+    def _act_once(self, agent: str, obs: Any, mask: Any, deterministic: bool) -> Any:
+        return self._act(agent, [obs], [mask], deterministic)[0]
 
-    def _act_batch(self, actor: TorchActor, obs: Any, mask: Any, deterministic: bool) -> Any:
-        spec = actor.policy.spec
+    def _act_batch(self, agent: str, obs: Any, mask: Any, deterministic: bool) -> Any:
+        spec = self._actor(agent).policy.spec
         try:
             rows = obs if isinstance(obs, list) else list(iterate(batch_space(spec.observation_space), obs))
         except (TypeError, ValueError, KeyError) as error:
@@ -81,7 +100,7 @@ class TrainedPolicy:
         masks = [None] * len(rows) if mask is None else list(mask)
         if not rows or len(masks) != len(rows):
             raise ValueError(f"Cannot act on {len(rows)} observations with {len(masks)} masks.")
-        actions = self._act(actor, rows, masks, deterministic)
+        actions = self._act(agent, rows, masks, deterministic)
         batch: Any = create_empty_array(spec.action_space, len(rows))
         return concatenate(spec.action_space, actions, batch)
 
@@ -95,13 +114,14 @@ class TrainedPolicy:
                 stacklevel=ours + 1,
             )
 
-    def _act(self, actor: TorchActor, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool) -> Any:
+    def _act(self, agent: str, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool) -> Any:
+        actor = self._actor(agent)
         specs = [actor.policy.spec_for(obs) for obs in rows]
         spec = specs[0]
         if any(
             other.action_space != spec.action_space for other in specs if other is not spec
         ):  # graphs of several sizes
-            return [self._act_once(actor, *row, deterministic) for row in zip(rows, masks, strict=True)]
+            return [self._act_once(agent, *row, deterministic) for row in zip(rows, masks, strict=True)]
         buffer = StepBuffer(spec, len(rows), check=True)
         for row, (obs, mask) in enumerate(zip(rows, masks, strict=True)):
             try:
@@ -118,7 +138,11 @@ class TrainedPolicy:
                 cause = error.message.replace("the environment returned", "got")
                 raise ValueError(f"Cannot act{where}: {cause}") from None
         noise = None if deterministic else spec.actions.noise(self._rng, len(rows))
-        actions, log_probs, _ = actor.act(buffer.obs, buffer.mask, noise)
-        if not np.isfinite(log_probs).all():
+        size = actor.policy.memory_size
+        state = {MEMORY: self._states.get(agent, len(rows), size)} if size else {}
+        actions, log_probs, _, *following = actor.act(buffer.obs | state, buffer.mask, noise)
+        if not all(np.isfinite(array).all() for array in (log_probs, *following)):
             raise ValueError("Cannot act: the model's output is not finite for this observation.")
+        if following:
+            self._states.put(agent, following[0])
         return spec.actions.for_env(actions)

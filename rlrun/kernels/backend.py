@@ -14,6 +14,7 @@ from rlrun.envs.observations import Arrays
 from rlrun.guards.updates import TOTAL
 from rlrun.kernels import heads, passes
 from rlrun.models.policy import FlatPolicy, Policy
+from rlrun.models.sequences import MEMORY
 from rlrun.optim.parameters import FlatParameters
 
 _NO_MASK, _NO_NOISE, _NO_VALUES = np.empty((0, 0), bool), np.empty((0, 0), np.float32), np.empty(0, np.float32)
@@ -100,11 +101,13 @@ class HeadBackend(KernelBackend):
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         with torch.no_grad():
             # Copies, since a user's model may change its input in place, or return a tensor that it keeps.
-            outputs, values, _ = self._network({name: torch.from_numpy(array.copy()) for name, array in obs.items()})
+            inputs = {name: torch.from_numpy(array.copy()) for name, array in obs.items()}
+            outputs, values, extras = self._network(inputs)
         rows = len(next(iter(obs.values())))
         choosing = self._choosing(rows, mask, noise)
         self._act(*self._shared, _array(outputs, (rows, self._layout.num_outputs)), *choosing)
-        return self._acted(choosing, np.zeros(rows, np.float32) if values is None else _array(values, (rows,)).copy())
+        acted = self._acted(choosing, np.zeros(rows, np.float32) if values is None else _array(values, (rows,)).copy())
+        return (*acted, extras[MEMORY].numpy(force=True).copy()) if self.policy.memory_size else acted
 
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         scoring = self._scoring(batch, index)

@@ -62,6 +62,7 @@ class Cnn(nn.Module):
             raise UsageError(f"model=cnn needs an image, [H, W], [H, W, C] or [C, H, W], but {found}. Use model=mlp.")
         encoders = [ImageEncoder(leaf.shape, channels) for leaf in self.images]
         sizes = [sum(e.width for e in encoders) + sum(leaf.width for leaf in self.others), *hidden_sizes]
+        self.width = sizes[-1]  # of the features that both heads read
         self.encoders = nn.ModuleList(encoders)
         self.trunk = nn.Sequential(*hidden_layers(sizes, "relu"))
         self.actor = initialized(nn.Linear(sizes[-1], spec.actions.num_outputs), POLICY_GAIN)

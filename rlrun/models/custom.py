@@ -28,21 +28,26 @@ class CustomNetwork(nn.Module):
             self.register_buffer("radius", torch.tensor(spec.actions.radius, dtype=torch.float32), persistent=False)
 
     def forward(self, obs: Tensors) -> Outputs:
-        rows = next(iter(obs.values())).shape[0]
+        return self.checked(self.called(obs), next(iter(obs.values())).shape[0])
+
+    def called(self, obs: Tensors, *more: Tensor) -> Any:
         try:
-            result = self.model(self.spec.observations.nest(obs))
+            return self.model(self.spec.observations.nest(obs), *more)
         except Exception as error:
             given = ", ".join(f"{name} {list(value.shape)} {value.dtype}" for name, value in obs.items())
             raise self._fault(
                 "model_raised",
                 f"the model's forward() raised {describe(error)}.",
-                f"forward() gets a batch in the observation space's structure: {given}.",
+                f"forward() gets a batch in the observation space's structure: {given}."
+                + " With a memory_size, it gets the state as a second argument." * bool(more),
                 details="".join(traceback.format_exception(error)),
             ) from error
+
+    def checked(self, result: Any, rows: int) -> Outputs:
         if not isinstance(result, tuple | list) or len(result) not in (2, 3):
             raise self._fault(
                 "output_shape",
-                f"the model's forward() returned {_described(result)}, not a pair.",
+                f"the model's forward() returned {described(result)}, not a pair.",
                 "Return (outputs, value): logits or action means [B, n], and [B], [B, 1] or None.",
             )
         outputs, value = self._outputs(result[0], rows), self._value(result[1], rows)
@@ -53,7 +58,7 @@ class CustomNetwork(nn.Module):
     def _extras(self, extras: Any) -> Mapping[str, Tensor]:
         if isinstance(extras, Mapping) and all(isinstance(extra, Tensor) for extra in extras.values()):
             return extras
-        message = f"the third thing that the model's forward() returned has {_described(extras)}."
+        message = f"the third thing that the model's forward() returned has {described(extras)}."
         raise self._fault("output_shape", message, 'Give further outputs as a dict of tensors: {"name": tensor}.')
 
     def _outputs(self, outputs: Any, rows: int) -> Tensor:
@@ -64,7 +69,7 @@ class CustomNetwork(nn.Module):
         fix = f"Make the last layer {width} wide, to fit {self.spec.action_space}, and keep the batch first."
         if isinstance(outputs, Tensor) and outputs.numel() == rows * width:
             fix = f"Return outputs.reshape(-1, {width}), and never call squeeze() without a dimension."
-        message = f"the model's {name} have {_described(outputs)}, but [B, {width}] = [{rows}, {width}] is expected."
+        message = f"the model's {name} have {described(outputs)}, but [B, {width}] = [{rows}, {width}] is expected."
         raise self._fault("output_shape", message, fix, field=name)
 
     def _value(self, value: Any, rows: int) -> Tensor | None:
@@ -81,12 +86,12 @@ class CustomNetwork(nn.Module):
         fix = "Give the value head one output for each observation; pool over nodes or pixels before it."
         if isinstance(value, Tensor) and value.numel() == rows:
             fix = "Return value.reshape(-1)."
-        message = f"the model's value has {_described(value)}, but [B] or [B, 1] = [{rows}] or [{rows}, 1] is expected."
+        message = f"the model's value has {described(value)}, but [B] or [B, 1] = [{rows}] or [{rows}, 1] is expected."
         raise self._fault("output_shape", message, fix, field="value")
 
     def _fault(self, code: str, message: str, hint: str, field: str | None = None, details: str | None = None) -> Fault:
         return Fault(Record(code, message, hint, "model", field, self.spec.who, details=details))
 
 
-def _described(value: Any) -> str:
+def described(value: Any) -> str:
     return f"shape {list(value.shape)}" if isinstance(value, Tensor) else f"type {type(value).__name__}"

@@ -15,6 +15,7 @@ from rlrun.guards.records import Record
 from rlrun.models.cudnn import allow_recurrent_training
 from rlrun.models.distributions import ActionHead, Distribution
 from rlrun.models.normalizer import Normalizer, Total
+from rlrun.models.sequences import MEMORY
 
 Tensors = dict[str, Tensor]
 NO_EXTRAS: Mapping[str, Tensor] = MappingProxyType({})
@@ -45,6 +46,8 @@ class Policy(nn.Module, ABC):
     # Whether its weights fit any number of choices. Then `node_axes` says how many first axes of each leaf grow.
     any_size = False
     node_axes: Mapping[str, int] = MappingProxyType({})
+    memory_size = 0  # the floats of state that it carries from one step of an episode to the next
+    sequence_length = 1  # the most steps through which a gradient flows back
 
     def __init__(
         self,
@@ -84,6 +87,11 @@ class Policy(nn.Module, ABC):
         """Update the normalisers from a batch."""
         for name, normalizer in self.normalizers.items():
             normalizer.update(obs[name], total)
+
+    def blank(self, rows: int) -> dict[str, np.ndarray]:
+        """Inputs of the right shapes, all zero."""
+        state = {MEMORY: np.zeros((rows, self.memory_size), np.float32)} if self.memory_size else {}
+        return self.spec.observations.zeros(rows) | state
 
     def spec_for(self, obs: Any) -> PolicySpec:
         """The spaces in which to read one raw observation."""

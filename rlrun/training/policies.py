@@ -1,5 +1,6 @@
 """Building a policy from its config, and giving it stored weights."""
 
+import inspect
 import pkgutil
 from collections.abc import Mapping
 from typing import Any
@@ -16,10 +17,13 @@ from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.cnn import Cnn
 from rlrun.models.custom import CustomNetwork
+from rlrun.models.custom_recurrent import CustomRecurrentNetwork
 from rlrun.models.graph_convention import EDGES
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import FlatPolicy, Policy
+from rlrun.models.recurrence import RecurrentCnn, RecurrentMlp
+from rlrun.models.recurrent_policy import RecurrentPolicy
 from rlrun.models.squashed import SquashedPolicy
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.box_networks import check_squashable, q_network, with_deviations
@@ -35,6 +39,8 @@ class ConfiguredModels:
         config = self.config
         build = pkgutil.resolve_name(config.env.policy_builder or config.model.builder)
         policy: Policy = build(config.model, spec, config.algo.has_critic if critic is None else critic)
+        if policy.memory_size:  # a custom model's shows only now
+            config.model.check_memory_pairing(config, "a model with a memory_size")
         return self._materialized(policy)
 
     def squashed_policy(self, spec: PolicySpec) -> Policy:
@@ -45,15 +51,14 @@ class ConfiguredModels:
         return self._materialized(SquashedPolicy(spec, network, model.init_log_std, model.normalize_obs, means_only))
 
     def q_network(self, policy: Policy) -> nn.Module:
-        if not isinstance(policy, FlatPolicy) or policy.spec.actions.kind != "gaussian":
-            raise UsageError("models.q_network needs Box actions, and model=mlp, cnn or custom.")
+        if not isinstance(policy, FlatPolicy) or policy.spec.actions.kind != "gaussian" or policy.memory_size:
+            raise UsageError("models.q_network needs Box actions, and model=mlp, cnn or custom without memory.")
         return q_network(self.config.model, policy)
 
     def _materialized(self, policy: Policy) -> Policy:
-        spec = policy.spec
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
             device = next(policy.network.parameters()).device  # a user's model may have moved itself
-            zeros = spec.observations.zeros(2)
+            zeros = policy.blank(2)
             policy.to(device)({leaf: torch.as_tensor(zeros[leaf], device=device) for leaf in zeros}, None)
         return policy
 
@@ -69,16 +74,36 @@ def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
 
 
 def flat_policy(model: ModelConfig, spec: PolicySpec, critic: bool) -> Policy:
-    return FlatPolicy(spec, flat_network(model, spec, critic), model.init_log_std, model.normalize_obs)
+    network = _network(model, spec, critic)
+    if hasattr(network, "memory_size"):
+        return RecurrentPolicy(spec, network, model.init_log_std, model.normalize_obs, model.sequence_length)
+    return FlatPolicy(spec, network, model.init_log_std, model.normalize_obs)
 
 
 def flat_network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Module:
+    """For a policy that keeps no state."""
+    network = _network(model, spec, critic)
+    if hasattr(network, "memory_size"):
+        raise UsageError(
+            "This model has a memory, which needs algo=ppo, a2c or reinforce, on an env that is stepped. "
+            "Use one of those, or a model without memory."
+        )
+    return network
+
+
+def _network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Module:
     if isinstance(model, MlpModel):
-        return Mlp(spec, model.hidden_sizes, model.activation, critic)
+        layers = spec, model.hidden_sizes, model.activation, critic
+        return RecurrentMlp(*layers, model.memory, model.memory_size) if model.has_memory else Mlp(*layers)
     if isinstance(model, CnnModel):
-        return Cnn(spec, model.channels, model.hidden_sizes, critic)
+        convolutions = spec, model.channels, model.hidden_sizes, critic
+        return RecurrentCnn(*convolutions, model.memory, model.memory_size) if model.has_memory else Cnn(*convolutions)
     assert isinstance(model, CustomModel)
-    return CustomNetwork(spec, _users_model(model, spec), critic)
+    own = _users_model(model, spec)
+    # A module may use that name for something else, so it must also take the state.
+    if hasattr(own, "memory_size") and len(inspect.signature(own.forward).parameters) > 1:
+        return CustomRecurrentNetwork(spec, own, critic)
+    return CustomNetwork(spec, own, critic)
 
 
 def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:

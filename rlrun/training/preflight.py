@@ -56,7 +56,7 @@ def _try_shapes(actor: TorchActor) -> None:
     """Batch sizes that differ from each other and from the outputs' width, so that no wrong shape fits by luck."""
     spec = actor.policy.spec
     for rows in (5 if spec.actions.num_outputs != 5 else 6, 1):
-        obs = spec.observations.zeros(rows)
+        obs = actor.policy.blank(rows)
         for name in obs.keys() & {"obs.action_mask", "obs.node_mask"}:
             obs[name][:] = 1
         try:

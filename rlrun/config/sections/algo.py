@@ -20,6 +20,7 @@ class AlgoConfig(Option):
 
     # A `module:function` that takes this section, the Setup, the Task and the back end's name, and gives the Algorithm.
     builder: ClassVar[str] = "rlrun.training.algorithms:from_part"
+    takes_memory: ClassVar[bool] = True  # it learns from steps in the order that they were taken
 
     rollout_steps: int = key(
         128,

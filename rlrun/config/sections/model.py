@@ -1,10 +1,11 @@
 """Keys of the policies."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rlrun.config.keys import Option, key
+from rlrun.config.keys import Need, Option, key
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,11 +18,22 @@ class ModelConfig(Option):
     builder: ClassVar[str] = "rlrun.training.policies:flat_policy"
     needs: ClassVar[str | None] = None  # what the observations must hold, as in EnvConfig.may_give
     any_size: ClassVar[bool] = False  # its weights fit any number of nodes
+    takes_memory: ClassVar[bool] = False  # model.memory can give it one
+    memory_advice: ClassVar[str] = "Use one of those, or model.memory=none."
 
     normalize_obs: bool = key(False, "Standardise Box observations (not images) by running statistics.")
     init_log_std: float = key(
         0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
     )
+    memory: str = key("none", "A [recurrent layer](memory.md), for `mlp` and `cnn`.", choices=("none", "lstm", "gru"))
+    memory_size: int = key(64, "That layer's width.", low=1, high=100_000)
+    sequence_length: int = key(
+        64, "With memory, the most steps through which a gradient flows back.", low=1, high=10_000_000
+    )
+
+    @property
+    def has_memory(self) -> bool:
+        return self.memory != "none"
 
     @property
     def is_small(self) -> bool:
@@ -44,10 +56,41 @@ class ModelConfig(Option):
                 f"model={self.kind} needs {self.needs}, which env={env.name} does not give. "
                 f"Use model={env.suited_model}."
             )
+        if self.has_memory and not self.takes_memory:
+            raise UsageError(
+                f"model.memory={self.memory} is for model=mlp and model=cnn, not model={self.name}. "
+                + self.memory_advice
+            )
+        if self.has_memory:
+            self.check_memory_pairing(config, f"model.memory={self.memory}")
+
+    def check_memory_pairing(self, config: "Config", what: str) -> None:
+        if not config.env.stepwise:
+            raise UsageError(
+                f"Each observation of env={config.env.name} holds its whole state, so {what} has nothing to "
+                "remember. Use a model without memory; memory is for envs that are stepped, such as env=gym."
+            )
+        if not config.algo.takes_memory:
+            raise UsageError(
+                f"algo={config.algo.name} replays single steps, and {what} learns from sequences. Use algo=ppo, a2c "
+                "or reinforce; or drop the memory and add FrameStackObservation to env.wrappers."
+            )
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        if not self.has_memory:
+            yield "model.memory_size model.sequence_length", "without model.memory"
+
+    def memory_needs(self, config: "Config") -> Iterator[Need]:
+        if self.has_memory:
+            width, steps = self.memory_size, config.env.num_envs * config.algo.rollout_steps
+            # Three gates or more, with gradients and momenta; and a state for each step of a rollout.
+            yield Need(f"A recurrent layer of model.memory_size={width:,}", 36 * width**2 + 4 * width * steps)
 
 
 @dataclass(frozen=True)
 class MlpModel(ModelConfig):
+    takes_memory = True
+
     hidden_sizes: list[int] = key(
         [64, 64], "Layer widths of the actor, and of the separate critic.", low=1, high=100_000
     )
@@ -55,19 +98,20 @@ class MlpModel(ModelConfig):
 
     @property
     def is_small(self) -> bool:
-        return max(self.hidden_sizes, default=0) <= 256
+        return max([*self.hidden_sizes, self.memory_size * self.has_memory]) <= 256
 
     @property
     def size_keys(self) -> str:
         return f"model.hidden_sizes={self.hidden_sizes}"
 
     def least_weights(self, inputs: int) -> int:
-        return _between([inputs, *self.hidden_sizes])
+        return _between([inputs, *[self.memory_size] * self.has_memory, *self.hidden_sizes])
 
 
 @dataclass(frozen=True)
 class CnnModel(ModelConfig):
     needs = "images"
+    takes_memory = True
 
     channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1, high=10_000)
     hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1, high=100_000)
@@ -126,6 +170,8 @@ class GraphModel(ModelConfig):
 
 @dataclass(frozen=True)
 class CustomModel(ModelConfig):
+    memory_advice = "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/memory.md shows."
+
     id: str = key("", "Your nn.Module, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Arguments after the observation and action spaces.")
     q_network: Any = key(None, "A [part](off-policy.md#your-own-networks) that gives SAC its critics.", path=True)
@@ -133,6 +179,9 @@ class CustomModel(ModelConfig):
     def check(self) -> None:
         if not self.id:
             raise UsageError("model=custom needs model.id, such as model.id=./file.py:Name.")
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield "model.memory_size", "with model=custom, whose module has a `memory_size` of its own"
 
 
 def _between(widths: list[int]) -> int:

@@ -19,6 +19,7 @@ ENTRY_BYTES, UNIT_BYTES = 27, 8
 @dataclass(frozen=True)
 class OffPolicyAlgo(AlgoConfig):
     builder = "rlrun.training.off_policy:build"
+    takes_memory = False
     algorithm: ClassVar[str]  # its class, as `module:Name`
     compiled: ClassVar[str]  # and the one that stands in for it with trainer.backend=numba
 

@@ -24,5 +24,8 @@ def critic(case: Case) -> Iterator[Evidence]:
             message = f"{message}, and its loss of {loss:,.0f} shows returns too large for it."
             yield Evidence("critic_poor", 0.6, message, NORMALIZE, "algo.normalize_returns", "model", explained, metric)
         else:
-            hint = "If the observation hides part of the state, add it, or FrameStackObservation to env.wrappers."
+            hint = (
+                "If the observation hides part of the state, add it, set model.memory=lstm, "
+                "or add FrameStackObservation to env.wrappers."
+            )
             yield Evidence("critic_poor", 0.3, f"{message}.", hint, "env.wrappers", "env", explained, metric)

@@ -1,16 +1,21 @@
 """A user's model's logits or action means, before rlrun makes a distribution of them."""
 
+import dataclasses
+
 import numpy as np
 import torch
 
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch
 from rlrun.models.custom import CustomNetwork
+from rlrun.models.sequences import single_steps
 
 MOST_ROWS = 256
 
 
 def spread_rows(batch: Batch, count: int = MOST_ROWS) -> Batch:
+    """With memory, each is a single step from its recorded state."""
+    batch = dataclasses.replace(batch, obs=single_steps(batch.obs))
     return batch.take(np.unique(np.linspace(0, len(batch) - 1, count).astype(int)))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.collect.rivals import Match, Play, Pool, load_member, sampled_play
 from rlrun.config.schema import Config
-from rlrun.diagnosis.random_actions import random_actions
+from rlrun.diagnosis.random_actions import RandomActor
 from rlrun.envs.group import Episode
 from rlrun.seeding import generator
 from rlrun.training.backends import make_actor
@@ -85,7 +85,7 @@ class SelfPlay:
 
 def against_random_play(actors: Actors, agent: str, rng: np.random.Generator) -> Actors:
     def random_play(actor: Actor) -> Play:
-        return lambda _, mask, rows: random_actions(actor.policy.spec.actions, rng, rows, mask)
+        return lambda obs, mask, _: RandomActor(actor, rng).act(obs, mask)
 
     return {name: Match(actor, agent, random_play(actor)) for name, actor in actors.items()}
 

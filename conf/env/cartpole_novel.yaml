@@ -1,0 +1,2 @@
+id: CartPole-v1
+wrappers: [{id: "rlrun.envs.wrappers:KeepElements", kwargs: {indices: [0, 2]}}]

@@ -1,0 +1,2 @@
+id: Pendulum-v1
+wrappers: [{id: "rlrun.envs.wrappers:KeepElements", kwargs: {indices: [0, 1]}}]
