@@ -39,6 +39,13 @@ OFF_POLICY = {
     "rlrun.models.q_network:QLayers": "7f40e9a79206",
     "rlrun.models.q_network:QNetwork": "6aa4e0abad46",
 }
+# Only the kernels of the MLP with memory repeat these.
+MEMORY = {
+    "rlrun.models.recurrence:Recurrence": "5524be5052f8",
+    "rlrun.models.recurrence:Tower": "8988ad8b554e",
+    "rlrun.models.recurrence:RecurrentMlp": "4f9c8a392f56",
+    "rlrun.models.recurrent_policy:RecurrentPolicy": "759b4c0ea95b",
+}
 
 
 def changed(mirrored: dict[str, str]) -> list[str]:
@@ -62,5 +69,5 @@ def _source(code: CodeType) -> str:
 
 
 if __name__ == "__main__":
-    for name in changed(HEAD | NETWORK | OFF_POLICY):
+    for name in changed(HEAD | NETWORK | OFF_POLICY | MEMORY):
         print(f'    "{name}": "{digest(pkgutil.resolve_name(name))}",')

@@ -17,6 +17,7 @@ from rlrun.kernels import mirrored
 from rlrun.kernels.support import missing_support
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
+from rlrun.models.recurrence import RecurrentMlp
 from rlrun.models.squashed import SquashedPolicy
 from rlrun.optim.parameters import FlatParameters
 
@@ -79,6 +80,10 @@ def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Obj
     from rlrun.kernels.backend import HeadBackend
     from rlrun.kernels.mlp_backend import MlpBackend
 
+    if type(policy.network) is RecurrentMlp and not mirrored.changed(mirrored.NETWORK | mirrored.MEMORY):
+        from rlrun.kernels.recurrent_backend import RecurrentBackend
+
+        return RecurrentBackend(policy, flat, objective)
     whole = type(policy.network) is Mlp and not mirrored.changed(mirrored.NETWORK)
     return (MlpBackend if whole else HeadBackend)(policy, flat, objective)
 

@@ -1,5 +1,7 @@
 """Transitions across turns, against values worked out by hand."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -25,6 +27,8 @@ SCRIPT = {"a": [(0, 1 + 2 + 4, 3), (3, 8, 4), (4, 16 + 32, 6)], "b": [(1, 1, 2),
 
 class ValuesOfTheClock:
     """A state is worth 100 plus the time."""
+
+    policy = SimpleNamespace(memory_size=0)
 
     def refresh(self):
         pass

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -36,6 +37,8 @@ def weights(run):
 
 
 class ValuesOfTen:
+    policy = SimpleNamespace(memory_size=0)
+
     def refresh(self):
         pass
 

@@ -1,0 +1,2 @@
+memory: lstm
+normalize_obs: true
