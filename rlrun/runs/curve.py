@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -19,7 +19,7 @@ _OUTCOMES = {"wins": "tab:green", "draws": "tab:gray", "losses": "tab:red"}
 MAX_PANELS, PANEL_COLUMNS = 24, 4
 
 
-def draw_curve(rows: Rows, path: Path, title: str) -> None:
+def draw_curve(rows: Rows, path: Path | IO[bytes], title: str) -> None:
     """The return; below it a game's outcomes, and each agent's return on a scale of its own."""
     keys = list(dict.fromkeys(key for row in rows for key in row))
     opponents = [name for name in _OPPONENTS if f"eval/{name}/wins" in keys]

@@ -12,8 +12,8 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +21,7 @@ import psutil
 
 from rlrun.runs import wandb_worker
 from rlrun.runs.files import short_path
+from rlrun.runs.forked import Forked, name_process
 from rlrun.runs.tracker import Tracker
 
 INIT_SECONDS = 15.0
@@ -29,6 +30,7 @@ FINISH_SECONDS = 30.0
 SLACK_SECONDS = 45.0
 # How the notes begin that say that wandb lacks some of a run.
 FAILED, UNSENT = "wandb failed", "wandb did not get all of the run"
+_FORKED_NAME = "wandb-{}"  # with the pid of its run
 
 
 def sync_command(directory: Path) -> str:
@@ -39,18 +41,64 @@ def sync_command(directory: Path) -> str:
 def workers_of(runs: Collection[int]) -> list[int]:
     """The workers that runs with these process ids started. That of a killed run lives on to mark it failed."""
     wanted = {(wandb_worker.__file__, str(pid)) for pid in runs}
-    return [p.pid for p in psutil.process_iter(["cmdline"]) if tuple(p.info["cmdline"] or ())[-2:] in wanted]
+    names = {_FORKED_NAME.format(pid) for pid in runs}
+    found = [process.info for process in psutil.process_iter(["pid", "name", "cmdline"])]
+    return [info["pid"] for info in found if tuple(info["cmdline"] or ())[-2:] in wanted or info["name"] in names]
 
 
-def _environment(run_id: str, project: str | None, entity: str | None, resumed: bool) -> dict[str, str]:
-    """The client's variables. Under a sweep agent it takes a run's address from them, and ignores its arguments."""
+class _Worker:
+    """The worker's process, and the run's ends of the two files through which they talk."""
+
+    def __init__(self, start: Callable[[IO[bytes], IO[bytes]], subprocess.Popen[bytes] | Forked]) -> None:
+        with ExitStack() as files:
+            self.messages, its_input = _channel(files)
+            its_output, self.replies = _channel(files)
+            self.process = start(its_input, its_output)
+            self.files = files.pop_all()
+
+
+_forked_workers: list[_Worker] = []
+
+
+def fork_next_worker() -> None:
+    """For a young process that has imported wandb, so that its run's worker need not do so again."""
+    with suppress(OSError):
+        _forked_workers.append(_Worker(_fork))
+
+
+def _spawn(its_input: IO[bytes], its_output: IO[bytes]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", wandb_worker.__file__, str(os.getpid())],
+        stdin=its_input,
+        stdout=its_output,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C is for the run, which then finishes the worker
+    )
+
+
+def _fork(its_input: IO[bytes], its_output: IO[bytes]) -> Forked:
+    run = os.getpid()
+    if pid := os.fork():
+        return Forked(pid)
+    try:
+        name_process(_FORKED_NAME.format(run))
+        os.setsid()
+        for number, file in enumerate([its_input.fileno(), its_output.fileno(), os.open(os.devnull, os.O_WRONLY)]):
+            os.dup2(file, number)
+        sys.argv = [wandb_worker.__file__, str(run)]
+        wandb_worker.main(run)
+    finally:
+        os._exit(1)
+
+
+def _variables(run_id: str, project: str | None, entity: str | None, resumed: bool) -> dict[str, str | None]:
+    """What to set and unset for the client. Under a sweep agent it takes a run's address from its variables alone."""
     # The config has taken these as its defaults, so a null there means none.
     dropped = ["WANDB_ENTITY", "WANDB_NAME", "WANDB_RUN_GROUP", "WANDB_TAGS"]
     if resumed:
         dropped += ["WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH"]  # they are about the agent's next run
-    variables = {name: value for name, value in os.environ.items() if name not in dropped}
     address = {"WANDB_RUN_ID": run_id, "WANDB_PROJECT": project, "WANDB_ENTITY": entity}
-    return variables | {name: value for name, value in address.items() if value}
+    return dict.fromkeys(dropped) | {name: value for name, value in address.items() if value}
 
 
 class WandbTracker(Tracker):
@@ -74,8 +122,7 @@ class WandbTracker(Tracker):
         resumed: bool,
         job_type: str = "train",
     ) -> None:
-        self._worker: subprocess.Popen[bytes] | None = None
-        self._files = ExitStack()
+        self._worker: _Worker | None = None
         self._state: dict[str, Any] = {}
         self._step = 0
         if mode == "auto" and os.environ.get("WANDB_MODE") == "disabled":
@@ -85,23 +132,14 @@ class WandbTracker(Tracker):
         self._patience = init_seconds + finish_seconds + SLACK_SECONDS
         try:
             self._sync = sync_command(directory)
-            self._messages, worker_input = _channel(self._files)
-            worker_output, self._replies = _channel(self._files)
-            self._worker = subprocess.Popen(
-                [sys.executable, "-P", wandb_worker.__file__, str(os.getpid())],
-                stdin=worker_input,
-                stdout=worker_output,
-                stderr=subprocess.DEVNULL,
-                env=_environment(run_id, project, entity, resumed),
-                start_new_session=True,  # Ctrl-C is for the run, which then finishes the worker
-            )
+            self._worker = _forked_workers.pop() if _forked_workers else _Worker(_spawn)
         except OSError as error:
             self._state["error"] = str(error)
-            self._files.close()
             return
         run = {"id": run_id, "project": project, "entity": entity, "tags": list(tags), "group": group}
         self._send(
             "start",
+            variables=_variables(run_id, project, entity, resumed),
             mode=mode,
             directory=directory.absolute(),
             resumed=resumed,
@@ -138,16 +176,16 @@ class WandbTracker(Tracker):
         path = checkpoint and checkpoint.absolute()
         sent = self._send("finish", summary=summary, exit_code=exit_code, checkpoint=path)
         try:
-            if code := self._worker.wait(self._patience if sent else 0):
+            if code := self._worker.process.wait(self._patience if sent else 0):
                 self._state.setdefault("error", f"its process ended with code {code}")
         except subprocess.TimeoutExpired:
             self._state.setdefault("error", f"no answer in {self._patience:.0f} seconds")
         finally:
-            self._worker.kill()
-            self._worker.wait()
+            self._worker.process.kill()
+            self._worker.process.wait()
             self._read_replies()
+            self._worker.files.close()
             self._worker = None
-            self._files.close()
 
     def note(self) -> str | None:
         self._read_replies()
@@ -170,7 +208,7 @@ class WandbTracker(Tracker):
             return False
         try:
             line = json.dumps([kind, arguments], default=_plain, skipkeys=True).encode() + b"\n"
-            if self._messages.write(line) != len(line):
+            if self._worker.messages.write(line) != len(line):
                 raise OSError("no space left for temporary files")
         except (OSError, ValueError) as error:
             self._state.setdefault("error", str(error))
@@ -179,7 +217,7 @@ class WandbTracker(Tracker):
 
     def _read_replies(self) -> None:
         if self._worker is not None:
-            while (reply := wandb_worker.read_message(self._replies)) is not None:
+            while (reply := wandb_worker.read_message(self._worker.replies)) is not None:
                 self._state.update(reply)
 
 

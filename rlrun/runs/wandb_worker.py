@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.02
 MAX_TAG_LENGTH = 64
 MAX_GROUP_LENGTH = 128
 # wandb holds back an alert whose title it saw within this time, and takes 0 for its default of a minute.
@@ -78,6 +78,7 @@ class Session:
 
     def start(
         self,
+        variables: dict[str, str | None],
         mode: str,
         directory: str,
         resumed: bool,
@@ -85,6 +86,11 @@ class Session:
         finish_seconds: float,
         run: dict[str, Any],
     ) -> None:
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         folder = Path(directory, "wandb")
         folder.mkdir(parents=True, exist_ok=True)
         made = os.open(folder, os.O_RDONLY)  # while it is open, no other folder gets its inode
@@ -202,6 +208,7 @@ def _import_wandb(folder: Path, init_seconds: float) -> Any:
 
     gc.freeze()
     gc.enable()
+    wandb.util.pd_available = False  # or it imports pandas to ask whether a picture is a DataFrame
     return wandb
 
 
@@ -236,8 +243,8 @@ def main(parent: int) -> None:
         session.reply(error=describe(error))
     finally:
         session.close()
+    os._exit(0)  # everything is written, and the run is waiting: skip the interpreter's slow shutdown
 
 
 if __name__ == "__main__":
     main(int(sys.argv[1]))
-    os._exit(0)  # everything is written, and the run is waiting: skip the interpreter's slow shutdown

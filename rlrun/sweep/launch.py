@@ -51,19 +51,24 @@ class Launch:
             ["resume", run_dir, *job.changes],
         )
 
-    def start(self, children: Children, lease: Lease | None = None) -> Process:
+    def environment(self, lease: Lease | None) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if name not in WITHHELD_VARIABLES}
         env.update(dict.fromkeys(THREAD_VARIABLES, str(self.threads)), PYTHONUNBUFFERED="1")
         if lease and lease.gpus:
             env["CUDA_VISIBLE_DEVICES"] = env[LEASED_VARIABLE] = ",".join(lease.gpus)
         elif not lease and "CUDA_VISIBLE_DEVICES" in env:  # which is how Slurm and Ray grant GPUs
             env[LEASED_VARIABLE] = ",".join(offered_gpus())
+        return env
+
+    def arguments(self) -> list[str]:
+        """Those of `python -m rlrun`, for the run's folder as it is now."""
         if has_run(Path(self.run_dir)):
-            arguments = self.resume_arguments
-        else:
-            _clear_false_start(RunFolder(Path(self.run_dir)))
-            arguments = self.fresh_arguments
-        command = [sys.executable, "-m", "rlrun", *arguments]
+            return self.resume_arguments
+        _clear_false_start(RunFolder(Path(self.run_dir)))
+        return self.fresh_arguments
+
+    def start(self, children: Children, lease: Lease | None = None) -> Process:
+        command, env = [sys.executable, "-m", "rlrun", *self.arguments()], self.environment(lease)
         return children.start(command, Path(self.cwd), env, Path(self.log), lease.cores if lease else ())
 
 

@@ -10,11 +10,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rlrun.runs.forked import Forked
 from rlrun.runs.wandb_tracker import workers_of
 from rlrun.sweep import watchdog
 from rlrun.training.interrupts import stop_signals
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.02
 # How long a job has to save its checkpoint before it is killed.
 GRACE_SECONDS = 120.0
 # `timeout` and `make` pass one Ctrl-C on twice. That must not count as a second one.
@@ -22,7 +23,7 @@ ECHO_SECONDS = 0.5
 # How long the wandb clients of killed jobs have after a second Ctrl-C.
 HURRIED_SECONDS = 10.0
 
-Process = subprocess.Popen[bytes]
+Process = subprocess.Popen[bytes] | Forked
 
 
 class Children:
@@ -39,7 +40,13 @@ class Children:
         )
 
     def start(
-        self, command: Sequence[str], cwd: Path, env: Mapping[str, str], log: Path, cores: Sequence[int] = ()
+        self,
+        command: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        log: Path,
+        cores: Sequence[int] = (),
+        files: Sequence[int] = (),
     ) -> Process:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as output:
@@ -51,12 +58,18 @@ class Children:
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
+                pass_fds=files,
             )
-        self._alive.append(process)
-        self._tell_watchdog(f"+{process.pid}")
+        self.adopt(process)
         if cores and hasattr(os, "sched_setaffinity"):
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(process.pid, cores)
+        return process
+
+    def adopt(self, process: Process) -> Process:
+        """Take charge of a child that leads a session."""
+        self._alive.append(process)
+        self._tell_watchdog(f"+{process.pid}")
         return process
 
     def reap(self, process: Process) -> int:

@@ -67,7 +67,7 @@ class Runner:
                     cluster = Cluster(self.plan.launcher(sweep.folder))
                     run_on_cluster(sweep, queue, cluster, self.pool, stop, show)
                 else:
-                    run_here(sweep, queue, self.pool, stop, show)
+                    run_here(sweep, queue, self.pool, stop, show, [sample.config for sample in self.samples])
             sweep.save()
             best = search.best() if search else None
             if best:

@@ -6,11 +6,13 @@ asks for, and whoever imports either library later gets the whole of it.
 """
 
 import contextlib
+import ctypes
 import functools
 import gc
 import importlib
 import importlib.util
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
@@ -36,11 +38,14 @@ def without_collection(freeze: bool) -> Iterator[None]:
             gc.enable()
 
 
-def import_lightning() -> None:
-    """After this, `import lightning` costs nothing."""
+def import_lightning(own_process: bool = False) -> None:
+    """After this, `import lightning` costs nothing. A process of rlrun's own also ends sooner."""
     if "lightning" in sys.modules:
         return
+    first = "torch" not in sys.modules
     importlib.import_module("torch")
+    if own_process and first:
+        _skip_destructors_so_far()
     try:
         with _without_compiler(), _only_base_metrics():
             importlib.import_module("lightning")
@@ -48,6 +53,20 @@ def import_lightning() -> None:
         for name in [name for name in sys.modules if name.partition(".")[0] == "lightning"]:
             del sys.modules[name]
         importlib.import_module("lightning")
+
+
+def _skip_destructors_so_far() -> None:
+    """At exit, torch's C++ takes a quarter of a second to unregister its operators one by one.
+
+    Python shuts down in full before that, and C runs its exit handlers last to first. So libraries that are loaded
+    later, as the user's are, still run theirs; then C's files are flushed, and the process ends with its exit code.
+    """
+    if sys.platform != "linux" or "LD_PRELOAD" in os.environ:  # as for a profiler, which reports at exit
+        return
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # glibc's
+        libc.on_exit(libc["_exit"], None)
+        libc["__cxa_atexit"](libc.fflush, None, None)
 
 
 class _AsksCompiler(type):

@@ -81,13 +81,14 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_pr
     """Train as rank 0, and evaluate. Returns the status, and the evaluation's lines for the summary."""
     # Only now, so that the folder can be resumed and a signal is noted while torch loads.
     with without_collection(freeze=own_process):
-        import_lightning()
+        import_lightning(own_process)
         from rlrun.training.distributed import lead_ranks
         from rlrun.training.hardware import choose_hardware
         from rlrun.training.rank_runner import RankRunner
         from rlrun.training.surroundings import surroundings_records
 
-    folder, hardware = reporter.folder, choose_hardware(config)
+        hardware = choose_hardware(config)  # which may import numba
+    folder = reporter.folder
     folder.update(hardware=dataclasses.asdict(hardware) | {"devices": config.trainer.devices})
     reporter.say(opening(config, hardware))
     for record in surroundings_records(config, hardware):

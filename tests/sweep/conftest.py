@@ -83,4 +83,7 @@ def bench(real):
     package.mkdir()
     (package / "__init__.py").write_text(f"__path__.append({str(Path(rlrun.__file__).parent)!r})\n")
     shutil.copy(Path(__file__).with_name("stand_in.py"), package / "__main__.py")
+    (package / "sweep").mkdir()
+    (package / "sweep/__init__.py").write_text(f"__path__.append({str(Path(rlrun.__file__).parent / 'sweep')!r})\n")
+    (package / "sweep/preload.py").write_text("preload = reseed = lambda *_: None\n")
     return real

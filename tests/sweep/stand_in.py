@@ -66,6 +66,7 @@ def play(argv):
         settings=settings,
         pids=[os.getpid(), helper.pid],
         parent=os.getppid(),
+        forked="rlrun.sweep.template" in sys.orig_argv,
         cores=sorted(os.sched_getaffinity(0)),
         gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         threads=os.environ["OMP_NUM_THREADS"],

@@ -42,7 +42,7 @@ class Own(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 trainer = lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu")
-trainer.fit(torch.compile(Own(), backend="eager"), [torch.tensor([1.0]), torch.tensor([3.0])])
+trainer.fit(torch.compile(Own(), backend="eager"), torch.utils.data.DataLoader(torch.tensor([1.0, 3.0])))
 assert trainer.callback_metrics["mean"] == 2 and trainer.callback_metrics["last"] == 3
 """
 

@@ -1,0 +1,42 @@
+"""The start-up work that is the same for every job."""
+
+import contextlib
+import importlib
+import io
+
+from rlrun.config.compose import compose
+from rlrun.errors import UsageError
+from rlrun.training.imports import import_lightning, without_collection
+
+MODULES = (
+    "rlrun.cli.main",
+    "rlrun.cli.train",
+    "rlrun.training.launch",
+    "rlrun.training.distributed",
+    "rlrun.training.rank_runner",
+    "rlrun.training.ending",
+)
+
+
+def preload(tracked: bool) -> None:
+    with without_collection(freeze=True):
+        import_lightning(own_process=True)
+        for name in (*MODULES, *["wandb"] * tracked):
+            importlib.import_module(name)
+        from rlrun.kernels.support import missing_support
+        from rlrun.runs.curve import draw_curve
+
+        # Each of these is far slower the first time.
+        missing_support()
+        with contextlib.suppress(UsageError):  # a project's own conf/ may need overrides
+            compose([])
+        draw_curve([{"step": 1, "train/return": 0}], io.BytesIO(), "")
+
+
+def reseed() -> None:
+    """In a fresh process these generators start from the system's entropy. Python sees to its own."""
+    import numpy as np
+    import torch
+
+    np.random.seed()
+    torch.default_generator.seed()
