@@ -36,6 +36,7 @@ from rlrun.training.module import RLModule
 from rlrun.training.policies import load_weights
 from rlrun.training.preflight import preflight
 from rlrun.training.reporter import Reporter, RunReporter
+from rlrun.training.spinning import sharing_cores
 from rlrun.training.stopwatch import Stopwatch
 from rlrun.training.tasks.task import make_task
 from rlrun.training.tracking import loggers_of_other_ranks
@@ -67,7 +68,12 @@ class RankRunner:
             torch.cuda.set_device(self.hardware.device(self.ranks.rank))
         seed = derive_seed(self.config.seed, "globals", self.ranks.rank)
         try:
-            with own_globals(seed), torch.enable_grad(), working_directory(self.config.trainer, self.folder.path):
+            with (
+                own_globals(seed),
+                torch.enable_grad(),
+                working_directory(self.config.trainer, self.folder.path),
+                sharing_cores(self.hardware.threads),
+            ):
                 try:
                     yield
                 except Fault as fault:
