@@ -64,6 +64,7 @@ class StepCollector(Collector):
         if self.rivals:
             self.rivals.refresh()
         self._forget_broken_turns()
+        idle_before = envs.idle_steps
         active, lengths, time = list(range(len(envs.copies))), [horizon.steps] * len(envs.copies), 0
         # Drawn for many steps at once, since a call costs more than its numbers.
         noise: dict[str, np.ndarray] = {}
@@ -104,7 +105,7 @@ class StepCollector(Collector):
         self._episodes = [copy.episodes for copy in envs.copies] if self.turns else []
         return Collected(
             rollouts,
-            steps=sum(lengths),
+            steps=sum(lengths) - (envs.idle_steps - idle_before),
             returns=[episode.total for episode in episodes],
             lengths=[episode.length for episode in episodes],
             agent_returns=by_key(episode.by_agent for episode in episodes),

@@ -27,6 +27,10 @@ class EnvControl(ABC):
     def _recover(self, index: int, error: EnvError) -> None:
         """Raise the fault, or leave the copy working again."""
 
+    def _holder(self, index: int) -> "Copy":
+        """What holds a copy's env and history."""
+        return self.copies[index]
+
     @property
     def num_envs(self) -> int:
         return len(self.copies)
@@ -54,6 +58,9 @@ class EnvControl(ABC):
         """Call a method of every copy, and return the results."""
         if name in ("reset", "step", "close"):
             raise UsageError(f"call({name!r}) is not allowed, since the run itself resets, steps and closes its envs.")
+        return self._call(name, args, kwargs)
+
+    def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         payload = access.packed((args, kwargs), f"An argument of {name}()")
         return tuple(self._change(index, True, name, payload) for index in range(self.num_envs))
 
@@ -64,7 +71,7 @@ class EnvControl(ABC):
             self.faults.warn(Record("env_state_not_saved", message, f"Define {name}.{lacks}() too.", "env", lacks))
 
     def _change(self, index: int, is_call: bool, name: str, payload: bytes) -> Any:
-        copy = self.copies[index]
+        copy = self._holder(index)
 
         def change(env: Any) -> Any:
             made = Change(copy.length if copy.history.begun else BEFORE_FIRST_RESET, is_call, name, payload)
@@ -76,7 +83,7 @@ class EnvControl(ABC):
         return self._reach(index, change)
 
     def _reach(self, index: int, function: Callable[..., Any], *args: Any) -> Any:
-        copy = self.copies[index]
+        copy = self._holder(index)
         while True:
             try:
                 copy.history.catch_up(copy.env)

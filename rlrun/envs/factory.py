@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
 
 from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
@@ -28,6 +30,10 @@ _EXTRAS = {
     "ale_py": "atari",
     "opencv": "atari",
 }
+
+
+class IsBatched(UsageError):
+    """What was to be one env is a vector env. A task that can step those builds it anew, as a batch."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,10 @@ class EnvFactory:
             adopt(self.objects)
         with self._building():
             env = self._build()
+            if isinstance(env, VectorEnv):
+                with contextlib.suppress(Exception):
+                    env.close()
+                raise self._batched()
             self._check_kind(env)
             stages = [env]
             for wrapper in self.wrappers:
@@ -81,6 +91,8 @@ class EnvFactory:
 
     def _build(self) -> Any:
         source = self.resolved or self._source()
+        if _is_batched(source, self.kwargs):
+            raise self._batched()
         kwargs = instantiated(self.kwargs, "env.kwargs")
         if not callable(source):
             # rlrun's own checks replace Gymnasium's, which would report a fault first and less well.
@@ -113,6 +125,9 @@ class EnvFactory:
             "Your own env goes as ./file.py:Name or package.module:Name."
         )
 
+    def _batched(self) -> IsBatched:
+        return IsBatched(f"{self.id} is a vector env, which steps all its copies itself. It needs env=gym.")
+
     def _check_kind(self, env: Any) -> None:
         if any(getattr(env, name, None) for name in AGENT_LISTS):
             kind = "pettingzoo" if callable(getattr(env, "action_space", None)) else "rllib"
@@ -125,6 +140,28 @@ class EnvFactory:
         for name in names:
             if getattr(env, name, None) is None:
                 raise UsageError(f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have.")
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """Unlike `gym.spec`, it takes an id without its version."""
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == env_id]
+    return (
+        gym.spec(env_id) if env_id in gym.registry or not versions else max(versions, key=lambda one: one.version or 0)
+    )
+
+
+def _is_batched(source: Any, kwargs: Mapping[str, Any]) -> bool:
+    """As far as that is known without building it."""
+    if not callable(source):
+        spec = find_spec(source) if isinstance(source, str) else source
+        if not spec.entry_point:
+            return True
+        source = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
+        kwargs = {**spec.kwargs, **kwargs}
+    if isinstance(source, type) and issubclass(source, VectorEnv | gym.Env):
+        return issubclass(source, VectorEnv)
+    count = inspect.signature(source).parameters.get("num_envs")
+    return count is not None and count.default is count.empty and "num_envs" not in kwargs
 
 
 def _extra(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from rlrun.envs.copies import Copy, Episode, FaultPolicy
 from rlrun.envs.history import History
 from rlrun.envs.stepping import SteppedCopies
 from rlrun.guards.records import Fault
-from rlrun.guards.values import ENV_FAILURES, as_env_error
+from rlrun.guards.values import ENV_FAILURES
 
 __all__ = ["EnvGroup", "Episode", "FaultPolicy"]
 
@@ -26,7 +26,7 @@ class EnvGroup(SteppedCopies):
     def replay(self, index: int, seed: int, actions: Sequence[Any], history: Mapping[str, Any] | None = None) -> None:
         """Repeat an episode on one copy, as far as it lasts. Any fault is raised."""
         faults, self.faults = self.faults, FaultPolicy(self.faults.check)
-        copy = self.copies[index]
+        copy = self._holder(index)
         if history:
             self._adopt(copy, history)
         changes = copy.history.rewind() if history else {}
@@ -34,12 +34,12 @@ class EnvGroup(SteppedCopies):
             try:
                 self.reset(index, seed)
             except ENV_FAILURES as error:
-                self._survive(index, as_env_error(error, "reset"))
+                self._reset_failed(index, error)
             for step in range(len(actions) + 1):
                 for change in changes.get(step, ()):
                     self._change(index, change.is_call, change.name, change.payload)
                 if step < len(actions):
-                    self.step(self._rows(index, actions[step]), [index])
+                    self._repeat(index, actions[step])
                     if not copy.length:
                         break
         finally:
@@ -47,6 +47,9 @@ class EnvGroup(SteppedCopies):
             self.finished.clear()
             for buffer in self.buffers.values():
                 buffer.endings.clear()
+
+    def _repeat(self, index: int, logged: Any) -> None:
+        self.step(self._rows(index, logged), [index])
 
     def _adopt(self, copy: Copy, history: Mapping[str, Any]) -> None:
         """Give a copy a stored history, which its env catches up with when it is next used."""
@@ -91,19 +94,27 @@ class EnvGroup(SteppedCopies):
         """Bring each copy back to mid-episode. Returns how many had to begin a fresh episode instead."""
         fresh = 0
         for index, (copy, stored) in enumerate(zip(self.copies, state["copies"], strict=True)):
-            restored = False
-            if replay and stored["actions"] is not None:
-                try:
-                    self.replay(index, stored["seed"], stored["actions"], stored.get("history"))
-                    restored = self._fingerprint(index) == stored["fingerprint"]
-                except Fault:
-                    self._rebuild(copy)
+            restored = replay and self._restored(index, stored)
             copy.steps, copy.episodes, copy.strikes = stored["steps"], stored["episodes"], stored["strikes"]
             if not restored:
                 fresh += 1
-                if "history" in stored:
-                    # After a fault, the env's latest state may be what is wrong with it.
-                    self._adopt(copy, state["between_episodes"][index] if replay else stored["history"])
-                self._restart(index)
+                self._begin_afresh(index, stored, state, replay)
         self.resets = state["resets"]
         return fresh
+
+    def _restored(self, index: int, stored: Mapping[str, Any]) -> bool:
+        """Whether a replay has brought the copy to where it was."""
+        if stored["actions"] is None:
+            return False
+        try:
+            self.replay(index, stored["seed"], stored["actions"], stored.get("history"))
+        except Fault:
+            self._rebuild(self._holder(index))
+            return False
+        return bool(self._fingerprint(index) == stored["fingerprint"])
+
+    def _begin_afresh(self, index: int, stored: Mapping[str, Any], state: Mapping[str, Any], latest: bool) -> None:
+        if "history" in stored:
+            # After a fault, the env's latest state may be what is wrong with it.
+            self._adopt(self._holder(index), state["between_episodes"][index] if latest else stored["history"])
+        self._restart(index)

@@ -28,7 +28,10 @@ class GymGroup(EnvGroup):
         self.plain_shape = leaf.shape if leaf and leaf.kind == "real" and not self.has_mask_method else None
 
     def _specs(self, env: Any) -> dict[str, PolicySpec]:
-        return {SOLE_POLICY: PolicySpec(env.observation_space, env.action_space)}
+        return {SOLE_POLICY: PolicySpec(*self._spaces(env))}
+
+    def _spaces(self, env: Any) -> tuple[Any, Any]:
+        return env.observation_space, env.action_space
 
     def _mask(self, index: int, obs: Any, info: Any) -> Any:
         mask = given_mask(obs, info)

@@ -27,6 +27,7 @@ class SteppedCopies(EnvControl):
     """
 
     buffers: dict[str, StepBuffer]
+    idle_steps = 0  # those that an active copy of a vector env has spent on a reset, which are no env steps
 
     def __init__(self, make: Make, count: int, seeds: Seeds, faults: FaultPolicy) -> None:
         self.make, self.seeds, self.faults = make, seeds, faults
@@ -36,11 +37,11 @@ class SteppedCopies(EnvControl):
         self.infos = InfoReader()
         self.resets = 0
         try:
-            self.copies.extend(Copy(self._made()) for _ in range(count))
+            self._fill(count)
             env = self.copies[0].env
             self.specs = self._specs(env)
             self.buffers = {
-                name: StepBuffer(spec, count * spec.slots, faults.check) for name, spec in self.specs.items()
+                name: StepBuffer(spec, self.num_envs * spec.slots, faults.check) for name, spec in self.specs.items()
             }
         except BaseException as error:
             self.close()
@@ -51,6 +52,17 @@ class SteppedCopies(EnvControl):
         self.parallel = hasattr(env, "step_async")
         self.delayed_rewards = bool(attribute(env, "delayed_rewards"))
         self.time_limit = time_limit(env)
+
+    def _fill(self, count: int) -> None:
+        self.copies.extend(Copy(self._made()) for _ in range(count))
+
+    def built(self) -> list[Any]:
+        """The env objects, each once."""
+        return [copy.env for copy in self.copies]
+
+    def render(self) -> Any:
+        """The first copy's frame."""
+        return self.copies[0].env.render()
 
     @abstractmethod
     def _specs(self, env: Any) -> dict[str, PolicySpec]: ...
@@ -100,8 +112,11 @@ class SteppedCopies(EnvControl):
             try:
                 return self.reset(index, self.seeds(index, copy.episodes - 1))
             except ENV_FAILURES as error:
-                self._survive(index, as_env_error(error, "reset"))
+                self._reset_failed(index, error)
                 self._rebuild(copy)
+
+    def _reset_failed(self, index: int, error: BaseException) -> None:
+        self._survive(index, as_env_error(error, "reset"))
 
     def reset(self, index: int, seed: int) -> None:
         copy = self.copies[index]
@@ -190,6 +205,6 @@ class SteppedCopies(EnvControl):
         return list(actions)
 
     def close(self) -> None:
-        for copy in self.copies:
+        for env in self.built():
             with contextlib.suppress(Exception):
-                copy.env.close()
+                env.close()

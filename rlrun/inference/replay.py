@@ -57,12 +57,15 @@ def replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay
 def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
     seed, actions = bundle["episode"]["seed"], bundle["episode"]["actions"]
     if actions is None:
-        return Replay(False, "The episode was too long for its actions to be kept.")
+        what = "The vector env had run" if "copies" in bundle["episode"] else "The episode was"
+        return Replay(False, f"{what} too long for its actions to be kept.")
     how = f"a fresh env, reset with seed {seed} and given the episode's {len(actions):,} actions"
+    if copies := bundle["episode"].get("copies"):
+        how = f"a fresh vector env, reset with seed {seed} and given {len(actions):,} actions for each of its copies"
     with contextlib.closing(make_task(saved.config, Ranks(), lambda _: None)) as task:
         assert isinstance(task, StepTask)
         with contextlib.closing(
-            task.make_group(bundle.get("purpose", "train"), 1, lambda *_: 0, FaultPolicy())
+            task.make_group(bundle.get("purpose", "train"), copies or 1, lambda *_: 0, FaultPolicy())
         ) as envs:
             try:
                 envs.replay(0, seed, actions, bundle["episode"].get("history"))
@@ -78,7 +81,8 @@ def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) 
                     same,
                     f"In {how}, {'the same' if same else 'another'} fault came at step {step:,}: {again.message}",
                 )
-            if record.code == "episode_too_long" and envs.copies[0].length == len(actions):
+            longest = max(copy.length for copy in envs.copies)
+            if record.code == "episode_too_long" and longest >= min(len(actions), saved.config.algo.max_episode_steps):
                 return Replay(True, f"In {how}, the episode again did not end.")
     return Replay(
         False,

@@ -38,6 +38,7 @@ CASES = {
     "a lazy model that moves both": [*custom("Lazy"), *STEPS],
     "a model with an LSTM": [*custom("Recurrent"), *STEPS],
     "a masked action of choices and amounts": ["env.id=tests.envs.nested_envs:Order", *STEPS],
+    "a vector env": ["env.id=CartPole-v1", "env.vectorization=native", *STEPS],
     "cnn": ["env=lamps", "model=cnn", *STEPS],
     "a graph with masks": [*GRAPH, example("courier.py:Courier"), *STEPS],
     "tsp": [*GRAPH, "env=tsp", *NODES],

@@ -79,7 +79,11 @@ class GymEnv(EnvConfig):
         "Wrappers, innermost first: each a name or `{id: Name, kwargs: {...}}`. Bare names are Gymnasium's.",
         path=True,
     )
-    vectorization: str = key("sync", "`async` gives each copy a process.", choices=("sync", "async"))
+    vectorization: str = key(
+        "sync",
+        "`async` steps the copies in worker processes; `native` takes the registered id's own vector env.",
+        choices=("sync", "async", "native"),
+    )
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
     max_nodes: int | None = key(
         None, "The size to which a `Graph` observation is padded; null is the number of actions.", low=1, high=2_000

@@ -40,6 +40,7 @@ class PettingZooEnv(GymEnv):
     example_id = "mpe2.simple_spread_v4:parallel_env"
 
     id: str = key("", "`package.module:Name` or `./file.py:Name` of a parallel or AEC env or its factory.", path=True)
+    vectorization: str = key("sync", "`async` steps the copies in worker processes.", choices=("sync", "async"))
     policies: Any = key("separate", POLICIES_DOC)
     self_play: bool | None = key(
         None, "Train and evaluate [as a game](turns.md#self-play); null does so for zero-sum games of turns."

@@ -18,7 +18,7 @@ OTHER_SEEDS = Conditions(seeds=1, globals=1)
 
 def refuse_one_instance(groups: Iterable[EnvGroup], name: str) -> None:
     """`name` is what built their copies."""
-    cores = [id(_core(copy.env)) for envs in groups for copy in envs.copies]
+    cores = [id(_core(env)) for envs in groups for env in envs.built()]
     if len(set(cores)) < len(cores):
         raise UsageError(
             f"{name} returned the same env object twice, so all copies and the evaluation would step one env. "

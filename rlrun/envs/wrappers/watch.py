@@ -137,9 +137,9 @@ class OuterTap(Tap):
         return info
 
     def _changed_by(self) -> tuple[str, ...]:
-        if _agree(self.taps[0].total, self.total):
+        if agree(self.taps[0].total, self.total):
             return ()
-        return tuple(tap.name for tap in self.taps if tap.inner and not _agree(tap.inner.total, tap.total))
+        return tuple(tap.name for tap in self.taps if tap.inner and not agree(tap.inner.total, tap.total))
 
     def _ended_by(self) -> str | None:
         first = next(tap for tap in self.taps if _is_set(tap.terminated))
@@ -155,6 +155,6 @@ def _is_set(flag: Any) -> bool:
     return flag is True or (flag is not False and bool(np.any(flag)))
 
 
-def _agree(inner: float, outer: float) -> bool:
+def agree(inner: float, outer: float) -> bool:
     """Summing over skipped frames, or a cast to float32, only rounds."""
     return math.isclose(inner, outer, rel_tol=1e-4, abs_tol=1e-6)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rlrun.config.sections.env import GymEnv
-from rlrun.envs.factory import EnvFactory
+from rlrun.envs.batched.factory import BatchFactory
+from rlrun.envs.batched.group import BatchGroup
+from rlrun.envs.factory import EnvFactory, IsBatched
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
 from rlrun.envs.remote import RemoteEnv
 from rlrun.envs.wrappers.group import OWN_RETURN, WrappedGroup
@@ -17,6 +19,7 @@ from rlrun.training.tasks.task import EvalRequest, Evaluation
 
 class GymTask(StepTask):
     factory = EnvFactory
+    _batched = False  # env.id has turned out to give a vector env
 
     def maker(self, purpose: str) -> Callable[[], Any]:
         env = self.env_config(purpose)
@@ -31,7 +34,29 @@ class GymTask(StepTask):
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
         assert isinstance(self.config.env, GymEnv)
-        return WrappedGroup(self.maker(purpose), count, seeds, faults, self.config.env.score, purpose in EVALUATING)
+        score, evaluating = self.config.env.score, purpose in EVALUATING
+        if not self._batched and self.config.env.vectorization != "native":
+            try:
+                return WrappedGroup(self.maker(purpose), count, seeds, faults, score, evaluating)
+            except IsBatched:
+                if self.factory is not EnvFactory:
+                    raise
+                self._batched = True
+        return BatchGroup(self._batch_maker(purpose, count), seeds, faults, score, evaluating)
+
+    def _batch_maker(self, purpose: str, count: int) -> BatchFactory:
+        env = self.env_config(purpose)
+        assert isinstance(env, GymEnv)
+        if env.vectorization not in ("sync", "native"):
+            raise UsageError(
+                f"{env.id} is a vector env, which steps its copies itself. "
+                f"Leave env.vectorization={env.vectorization} out."
+            )
+        if env.max_nodes:
+            raise UsageError("env.max_nodes does not apply to a vector env, whose graphs must come padded.")
+        return BatchFactory(
+            env.id, env.kwargs, env.wrappers, render=purpose == "video", count=count, required=purpose == "train"
+        )
 
     def evaluation(self, episodes: list[Episode], cut: int, request: EvalRequest) -> Evaluation:
         envs = self._open.get("test" if request.final else "validation")

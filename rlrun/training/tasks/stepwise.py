@@ -71,7 +71,7 @@ class StepTask(Task):
             except UsageError as error:
                 raise UsageError(f"With eval.env: {error}") if differs else error from error.__cause__
             if purpose == "train":
-                self._build_seconds = (time.monotonic() - started) / (1 if envs.parallel else count)
+                self._build_seconds = (time.monotonic() - started) / (1 if envs.parallel else len(envs.built()))
             if purpose not in EVALUATING:
                 refuse_one_instance(self._open.values(), self.config.env.label)
             envs.infos = self._infos
@@ -175,7 +175,7 @@ class StepTask(Task):
 
         def capture() -> None:
             try:
-                frame = env.render()
+                frame = envs.render()
             except Exception as error:
                 hint = f" {install_hint('video')}" if "pygame" in str(error) else ""
                 raise UsageError(f"The env's render() failed with {describe(error)}.{hint}") from error

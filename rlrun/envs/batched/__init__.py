@@ -1,0 +1,1 @@
+"""Gymnasium's vector envs, which step all their copies in one call."""

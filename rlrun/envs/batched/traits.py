@@ -1,0 +1,56 @@
+"""What a vector env says of itself, through its wrappers or through the envs that it holds."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from rlrun.envs.access import layers
+from rlrun.errors import UsageError
+
+DECLARE_MODE = 'Set metadata["autoreset_mode"] to the gymnasium.vector.AutoresetMode that the env follows.'
+
+
+def outermost(env: Any, name: str) -> Any:
+    """An attribute, or None. Vector wrappers do not pass attributes on."""
+    return next((found for layer in layers(env) if (found := getattr(layer, name, None)) is not None), None)
+
+
+def holds_envs(env: Any) -> bool:
+    """Whether each copy is an ordinary env, which `call` reaches."""
+    return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+def each_has(env: Any, name: str) -> bool:
+    # Asking for a missing attribute would shut an AsyncVectorEnv's workers down.
+    return holds_envs(env) and all(env.unwrapped.call("has_wrapper_attr", name))
+
+
+def autoreset_mode(env: Any) -> AutoresetMode | None:
+    declared = (env.metadata or {}).get("autoreset_mode") or outermost(env, "autoreset_mode")
+    try:
+        return None if declared is None else AutoresetMode(declared)
+    except ValueError:
+        raise UsageError(f"The vector env's autoreset mode is {declared!r}, which is none. {DECLARE_MODE}") from None
+
+
+def batch_masks(env: Any) -> Callable[[], Any] | None:
+    """A function that gives every copy's mask."""
+    if callable(method := outermost(env, "action_masks")):
+        return method  # type: ignore[no-any-return]
+    return (lambda: env.unwrapped.call("action_masks")) if each_has(env, "action_masks") else None
+
+
+def batch_time_limit(env: Any) -> int | None:
+    if each_has(env, "_max_episode_steps"):
+        return int(max(env.unwrapped.call("_max_episode_steps")))
+    limit = outermost(env, "max_episode_steps") or getattr(outermost(env, "spec"), "max_episode_steps", None)
+    return limit if isinstance(limit, int) else None
+
+
+def copy_that_raised(env: Any, error: BaseException) -> int | None:
+    """Known only where the copies are envs in this process."""
+    places = {id(one): index for index, one in enumerate(getattr(env.unwrapped, "envs", None) or ())}
+    owners = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next((places[owner] for owner in owners if owner in places), None)
