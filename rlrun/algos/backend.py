@@ -1,5 +1,6 @@
 """What computes a policy's actions and gradients. This torch version is the reference for any other."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from rlrun.algos.objectives import MAX_LOG_RATIO, OVERFLOWS, Minibatch, Objective
 from rlrun.algos.terms import Losses, as_numbers, with_total
+from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.collect.rollout import Batch
 from rlrun.guards.exceptions import raised
@@ -23,6 +25,14 @@ CHUNK_ELEMENTS = 4_000_000
 class Backend(Actor, Protocol):
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         """Overwrite the flat gradient buffer with the objective's gradient on `batch[index]`."""
+
+    def descend(
+        self, updater: Updater, batch: Batch, minibatches: Iterator[np.ndarray], max_kl: float
+    ) -> Iterator[np.ndarray]:
+        """Take those of the updates that it can by itself, and yield the others, each when its turn has come.
+
+        It ends at an update of its own whose KL exceeds `max_kl`.
+        """
 
 
 class TorchBackend(TorchActor):
@@ -48,6 +58,11 @@ class TorchBackend(TorchActor):
             for name, value in as_numbers(terms).items():
                 sums[name] = sums.get(name, 0.0) + value * (1 if name == OVERFLOWS else share)
         return sums
+
+    def descend(
+        self, updater: Updater, batch: Batch, minibatches: Iterator[np.ndarray], max_kl: float
+    ) -> Iterator[np.ndarray]:
+        return minibatches
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         """The objective's terms on all of `batch`, and its loss under TOTAL."""

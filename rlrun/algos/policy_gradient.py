@@ -1,5 +1,6 @@
 """REINFORCE, A2C and PPO: estimate advantages, then a few passes of updates on an objective."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -81,13 +82,15 @@ class PolicyGradient(Algorithm):
         return metrics | self.estimator.metrics()
 
     def update(self, batch: Batch) -> None:
-        for index in self.minibatches(len(batch)):
-            if not self._step(batch, index):
+        max_kl = math.inf if self.passes.target_kl is None else 1.5 * self.passes.target_kl
+        minibatches = self.minibatches(len(batch))
+        for index in minibatches if self._in_parts else self.backend.descend(self.updater, batch, minibatches, max_kl):
+            if not self._step(batch, index, max_kl):
                 break
 
-    def _step(self, batch: Batch, index: np.ndarray) -> bool:
+    def _step(self, batch: Batch, index: np.ndarray, max_kl: float) -> bool:
         """Returns whether further updates may follow."""
-        updater, target_kl = self.updater, self.passes.target_kl
+        updater = self.updater
         losses = updater.accept(
             self._gradients(batch, index),
             lambda: self._own_terms(batch.take(index)),
@@ -95,7 +98,7 @@ class PolicyGradient(Algorithm):
         )
         if losses is None:
             return True
-        if target_kl is not None and losses["kl"] > 1.5 * target_kl:
+        if losses["kl"] > max_kl:
             return False
         updater.step(lambda: updater.averaged(self._gradients(batch, index))[TOTAL])
         return True

@@ -1,7 +1,6 @@
 """An optimizer with all that the loop gives it: clipping, guards, ranks, a schedule and metrics."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -33,7 +32,7 @@ class Updater:
         self.parameters = list(stepper.flat.named.values())
         self.updates = 0
         self._begun = False  # the guard holds the weights from before this iteration's updates
-        self._accepted: list[Losses] = []
+        self._accepted: list[tuple[Losses, int]] = []  # sums, each over so many updates
         self._norms = 0.0
 
     def minimize(self, loss: Tensor, terms: Mapping[str, Tensor | float] | None = None) -> bool:
@@ -81,16 +80,24 @@ class Updater:
         `terms` and `evidence` are asked for only then, to find the cause and to replay it.
         """
         losses = self.averaged(losses)
-        if self.guard and not self._begun:
-            self.guard.begin()
-            self._begun = True
+        self.begin()
         norm = self.stepper.clip()
         if self.guard and not math.isfinite(norm + losses[TOTAL] + losses.get("entropy", 0.0)):
             self.guard.skip(losses, term_with_bad_gradient(terms(), self.parameters), evidence)
             return None
-        self._accepted.append(losses)
-        self._norms += norm
+        self.tally(losses, norm, 1)
         return losses
+
+    def begin(self) -> None:
+        """Before any change of the weights, so that the guard can put them back."""
+        if self.guard and not self._begun:
+            self.guard.begin()
+            self._begun = True
+
+    def tally(self, losses: Losses, norms: float, count: int) -> None:
+        """Take into this iteration's metrics the sums over `count` accepted updates."""
+        self._accepted.append((losses, count))
+        self._norms += norms
 
     def averaged(self, losses: Losses) -> Losses:
         if self.ranks.size == 1:
@@ -117,16 +124,18 @@ class Updater:
         if not accepted:
             self._begun = False
             return {}
-        metrics = {f"guards/gradient_norm{suffix}": self._norms / len(accepted)}
+        sums: Losses = {}
+        counts: dict[str, int] = {}
+        for losses, count in accepted:
+            for name, value in losses.items():
+                sums[name] = sums.get(name, 0.0) + value
+                counts[name] = counts.get(name, 0) + count
+        metrics = {f"guards/gradient_norm{suffix}": self._norms / sum(count for _, count in accepted)}
         if self.guard:
             metrics[f"guards/weight_change{suffix}"] = self.guard.movement(dict)
-        if len(accepted) == 1:
-            metrics.update(zip(map(_metric_name, accepted[0]), accepted[0].values(), strict=True))
-        else:
-            for name in dict.fromkeys(itertools.chain.from_iterable(accepted)):
-                values = [losses[name] for losses in accepted if name in losses]
-                is_count = name.startswith("guards/")
-                metrics[_metric_name(name)] = sum(values) / (1 if is_count else len(values))
+        for name, total in sums.items():
+            is_count = name.startswith("guards/")
+            metrics[_metric_name(name)] = total if is_count else total / counts[name]
         self._begun, self._accepted, self._norms = False, [], 0.0
         return metrics
 

@@ -1,5 +1,6 @@
 """What both compiled back ends share, and the one that leaves the network itself to torch."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ from torch import Tensor
 
 from rlrun.algos.objectives import OVERFLOWS, Objective
 from rlrun.algos.terms import Losses
+from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
 from rlrun.guards.updates import TOTAL
 from rlrun.kernels import heads, passes
+from rlrun.kernels.rows import LOSSES
 from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.optim.parameters import FlatParameters
@@ -41,6 +44,11 @@ class KernelBackend:
     def refresh(self) -> None:
         self._batch = None  # so that it is freed before the next rollout
         self._columns = ()
+
+    def descend(
+        self, updater: Updater, batch: Batch, minibatches: Iterator[np.ndarray], max_kl: float
+    ) -> Iterator[np.ndarray]:
+        return minibatches
 
     def _offset(self, parameter: Tensor) -> int:
         return (parameter.data_ptr() - self.flat.weights.data_ptr()) // parameter.element_size()
@@ -74,7 +82,7 @@ class KernelBackend:
         clip_range = -1 if objective.clip_range is None else objective.clip_range
         settings = float(clip_range), float(objective.value_coef), float(objective.entropy_coef)
         self._gradient.fill(0)
-        return index, self._columns, settings, self._gradient, np.zeros(6)
+        return index, self._columns, settings, self._gradient, np.zeros(LOSSES)
 
     def _losses(self, sums: np.ndarray, batch: Batch) -> Losses:
         policy, value, entropy, kl, clipped, overflows = sums.tolist()

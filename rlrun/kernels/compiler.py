@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding
 import numba
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 # numbers stay off, because the guards must see every NaN and inf.
 _OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _LOCK_SECONDS = 120
+_SHARED: list[Any] = []  # keeps their machine code alive
+Built = TypeVar("Built")
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,31 +53,50 @@ def cache_folder(constants: object) -> Path:
 
 
 def build(function: Callable[..., Any], signature: tuple[Any, ...], constants: object) -> Callable[..., Any]:
-    """Compile a kernel that Python calls, or load it. A cache that fails only costs time.
+    """Compile a kernel that Python calls, or load it.
 
     `constants` are the values from outside this package that are compiled in.
     """
+    return cached(lambda cache: numba.njit([signature], cache=cache, **_OPTIONS)(function), constants)
+
+
+def shared(function: Callable[..., Any], signature: Any) -> Any:
+    """A kernel that is compiled now, and that others call by its address. It cannot raise.
+
+    numba would otherwise compile it again within each of its callers, and within theirs.
+    """
+    options = _OPTIONS | {"no_cfunc_wrapper": False}
+    built = cached(lambda cache: numba.cfunc(signature, cache=cache, **options)(function), ())
+    _SHARED.append(built)
+    name = f"rlrun_{function.__name__}"
+    llvmlite.binding.add_symbol(name, built.address)
+    return numba.types.ExternalFunction(name, signature)
+
+
+def cached(make: Callable[[bool], Built], constants: object) -> Built:
+    """`make(cache)`, with numba's cache in the folder for `constants`. A cache that fails only costs time."""
     try:
         folder = cache_folder(constants)
         folder.parent.mkdir(parents=True, exist_ok=True)
         # The jobs of a sweep start together: one compiles while the others wait.
         with FileLock(folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
             try:
-                return _compile(function, signature, folder)
+                return _make_in(folder, make)
+            except numba.core.errors.NumbaError:
+                raise
             except Exception:  # A damaged file can raise anything that pickle or LLVM does.
                 shutil.rmtree(folder, ignore_errors=True)
-                return _compile(function, signature, folder)
+                return _make_in(folder, make)
     except (OSError, RuntimeError) as error:  # The second: no home folder, or a file system without locks.
         log.debug("Compiling without the cache: %s", error)
-        return _compile(function, signature, None)
+        return make(False)
 
 
-def _compile(function: Callable[..., Any], signature: tuple[Any, ...], folder: Path | None) -> Callable[..., Any]:
+def _make_in(folder: Path, make: Callable[[bool], Built]) -> Built:
     previous = numba.config.CACHE_DIR
     try:
-        if folder is not None:
-            folder.mkdir(exist_ok=True)
-            numba.config.CACHE_DIR = str(folder)
-        return numba.njit([signature], cache=folder is not None, **_OPTIONS)(function)
+        folder.mkdir(exist_ok=True)
+        numba.config.CACHE_DIR = str(folder)
+        return make(True)
     finally:
         numba.config.CACHE_DIR = previous

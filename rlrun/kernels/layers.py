@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.kernels.compiler import kernel
-from rlrun.kernels.matmul import Pointer, at, matmul
+from rlrun.kernels.matmul import LANES, NO_START, Pointer, at, dot_rows, matmul, stack_floats
 
 LAYER = np.dtype(
     [
@@ -30,8 +30,8 @@ LAYER = np.dtype(
 LINEAR, TANH, RELU = range(3)
 BLOCK = 64  # Rows at a time: few enough for a layer's operands to stay in the first-level cache.
 
-# Strides. numba would compile `matmul` again for each pattern of plain literals.
-_REPEAT, _NEXT = np.intp(0), np.intp(1)
+_REPEAT, _NEXT = 0, 1  # strides
+_SPARE = 2048  # floats
 _ZERO, _ONE = np.float32(0), np.float32(1)
 # tanh(x) = x P(x²) / Q(x²): a minimax fit on [0, 9], beyond which float32 tanh is 1. It is as exact
 # as float32 arithmetic allows and, unlike the C library's tanh, it vectorises.
@@ -94,22 +94,32 @@ def forward(stack: np.ndarray, parameters: Pointer, scratch: Pointer, rows: int)
         inputs, outputs = at(scratch, layer.inputs), at(scratch, layer.outputs)
         transposed, bias = at(scratch, layer.transposed), at(parameters, layer.bias)
         fan_in, fan_out = layer.fan_in, layer.fan_out
-        matmul(outputs, bias, _REPEAT, inputs, fan_in, _NEXT, transposed, rows, fan_out, fan_in)
+        if fan_out < LANES and fan_in % LANES == 0:
+            dot_rows(outputs, bias, inputs, at(parameters, layer.weight), rows, fan_out, fan_in)
+        else:
+            matmul(outputs, bias, _REPEAT, inputs, fan_in, _NEXT, transposed, rows, fan_out, fan_in)
         _activate(outputs, rows * fan_out, layer.activation)
 
 
 @kernel
 def backward(stack: np.ndarray, parameters: Pointer, gradients: Pointer, scratch: Pointer, rows: int) -> None:
     """Add to the gradients, given the last layer's deltas and what `forward` left in the scratch."""
+    spare, one = stack_floats(_SPARE), stack_floats(1)
+    one[0] = _ONE
     for depth in range(len(stack) - 1, -1, -1):
         layer = stack[depth]
         fan_in, fan_out = layer.fan_in, layer.fan_out
         inputs, deltas = at(scratch, layer.inputs), at(scratch, layer.deltas)
         weight_gradient, bias_gradient = at(gradients, layer.weight), at(gradients, layer.bias)
-        matmul(weight_gradient, weight_gradient, fan_in, deltas, _NEXT, fan_out, inputs, fan_out, fan_in, rows)
-        for row in range(rows):
-            for o in range(fan_out):
-                bias_gradient[o] += deltas[row * fan_out + o]
+        if fan_in < LANES <= fan_out and fan_in * fan_out <= _SPARE:
+            # Transposed, the product's rows fill whole vectors.
+            matmul(spare, spare, NO_START, inputs, _NEXT, fan_in, deltas, fan_in, fan_out, rows)
+            for i in range(fan_in):
+                for o in range(fan_out):
+                    weight_gradient[o * fan_in + i] += spare[i * fan_out + o]
+        else:
+            matmul(weight_gradient, weight_gradient, fan_in, deltas, _NEXT, fan_out, inputs, fan_out, fan_in, rows)
+        matmul(bias_gradient, bias_gradient, _REPEAT, one, _REPEAT, _REPEAT, deltas, 1, fan_out, rows)
         if depth > 0:
             below = stack[depth - 1]
             pass_down(layer, below.activation, parameters, scratch, at(scratch, below.deltas), rows)
@@ -120,9 +130,7 @@ def pass_down(layer: Any, activation: int, parameters: Pointer, scratch: Pointer
     """Set `below` to the gradient before the `activation` that gave the layer's inputs."""
     fan_in, fan_out = layer.fan_in, layer.fan_out
     inputs, deltas = at(scratch, layer.inputs), at(scratch, layer.deltas)
-    for i in range(rows * fan_in):
-        below[i] = _ZERO
-    matmul(below, below, fan_in, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out)
+    matmul(below, below, NO_START, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out)
     if activation == TANH:
         for i in range(rows * fan_in):
             below[i] *= _ONE - inputs[i] * inputs[i]

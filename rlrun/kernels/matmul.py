@@ -11,12 +11,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rlrun.kernels.compiler import cpu_features, kernel
+from rlrun.kernels.compiler import cpu_features, shared
 
 Pointer: TypeAlias = Any
 
 # A tile's sums must fit in the vector registers: 512 floats with AVX-512, and about 128 otherwise.
 _WIDEST = 64 if "+avx512f" in cpu_features() else 16
+LANES = 8
+NO_START = -1
 _ROWS = 4
 _NARROW_ROWS = 8
 # Rows of a wide `b` lie so far apart that a strip of it fights for a few of the cache's sets. A copy does not.
@@ -34,6 +36,26 @@ def at(typing_context: Any, data: Any, offset: Any) -> Any:
         return builder.gep(start, [args[1]])
 
     return types.CPointer(data.dtype)(data, types.intp), generate
+
+
+@intrinsic
+def floats_at(typing_context: Any, address: Any) -> Any:
+    """A pointer to the float32 data at an address, which the caller keeps alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float32)(types.intp), generate
+
+
+@intrinsic(prefer_literal=True)
+def stack_floats(typing_context: Any, count: Any) -> Any:
+    """A pointer to a constant number of floats, which last until the calling kernel returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.FloatType(), count.literal_value)
+
+    return types.CPointer(types.float32)(count), generate
 
 
 def _columns(height: int, width: int, packed: bool = False) -> Any:
@@ -69,7 +91,10 @@ def _columns(height: int, width: int, packed: bool = False) -> Any:
             # A tile that hangs over the bottom repeats the last row, and stores the same sums twice.
             rows = [builder.add(top, index(i)) for i in range(height)]
             rows = [builder.select(builder.icmp_signed("<", row, m), row, last) for row in rows]
-            sums = [cgutils.alloca_once_value(builder, load(start, row, start_row, column)) for row in rows]
+            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
+            with builder.if_then(builder.icmp_signed("!=", start_row, index(NO_START))):
+                for row, total in zip(rows, sums, strict=True):
+                    builder.store(load(start, row, start_row, column), total)
             with cgutils.for_range(builder, k) as inner:
                 right = builder.load(builder.gep(strip, [inner.index])) if packed else load(b, inner.index, n, column)
                 for row, total in zip(rows, sums, strict=True):
@@ -96,14 +121,58 @@ def _columns(height: int, width: int, packed: bool = False) -> Any:
     return columns
 
 
+@intrinsic
+def dot_rows(typing_context: Any, c: Any, start: Any, a: Any, b: Any, m: Any, n: Any, k: Any) -> Any:
+    """c [m, n] = start [n] + a [m, k] @ b [n, k] transposed, where k is a multiple of LANES.
+
+    Its vectors run along k, so it suits a product whose n is too small to fill one.
+    """
+    vector = ir.VectorType(ir.FloatType(), LANES)
+    index = ir.IntType(types.intp.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        c, start, a, b, m, n, k = args
+
+        def element(matrix: Any, row: Any, stride: Any, column: Any) -> Any:
+            return builder.gep(matrix, [builder.add(builder.mul(row, stride), column)])
+
+        def load(*place: Any) -> Any:
+            return builder.load(builder.bitcast(element(*place), vector.as_pointer()), align=4, typ=vector)
+
+        def summed(values: Any) -> Any:
+            while (half := values.type.count // 2) > 0:
+                picks = (ir.VectorType(ir.IntType(32), half)(list(range(i, i + half))) for i in (0, half))
+                values = builder.fadd(*(builder.shuffle_vector(values, values, pick) for pick in picks))
+            return builder.extract_element(values, ir.IntType(32)(0))
+
+        last = builder.sub(m, index(1))
+        with (
+            cgutils.for_range_slice(builder, index(0), m, index(_ROWS)) as (top, _),
+            cgutils.for_range(builder, n) as j,
+        ):
+            rows = [builder.add(top, index(i)) for i in range(_ROWS)]
+            rows = [builder.select(builder.icmp_signed("<", row, m), row, last) for row in rows]
+            sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
+            with cgutils.for_range_slice(builder, index(0), k, index(LANES)) as (column, _):
+                right = load(b, j.index, k, column)
+                for row, total in zip(rows, sums, strict=True):
+                    product = builder.fmul(load(a, row, k, column), right, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+            first = builder.load(builder.gep(start, [j.index]))
+            for row, total in zip(rows, sums, strict=True):
+                builder.store(builder.fadd(first, summed(builder.load(total))), element(c, row, n, j.index))
+
+    return types.void(c, start, a, b, types.intp, types.intp, types.intp), generate
+
+
 _packed = _columns(_PACKED_ROWS, _WIDEST, packed=True)
 _widest = _columns(_ROWS, _WIDEST)
+_single_row = _columns(1, 64)
 _sixteen = _columns(_NARROW_ROWS if _WIDEST > 16 else _ROWS, 16)
 _eight, _four, _two, _one = (_columns(_NARROW_ROWS, width) for width in (8, 4, 2, 1))
 
 
-@kernel
-def matmul(
+def _matmul(
     c: Pointer,
     start: Pointer,
     start_row: int,
@@ -118,13 +187,18 @@ def matmul(
     """c [m, n] = start + a [m, k] @ b [k, n].
 
     `start_row`, `a_row` and `a_column` are strides. So `start` can be a bias (stride 0) or c itself
-    (stride n), and `a` can be read transposed.
+    (stride n), and `a` can be read transposed. With NO_START for `start_row`, `start` is left out.
     """
     operands = (c, start, start_row, a, a_row, a_column, b, m, n, k)
     worth_packing = n >= _PACK_FROM_COLUMNS and m >= _PACK_FROM_ROWS and k <= _PACKED_DEPTH
-    column = _packed(operands, 0) if worth_packing else _widest(operands, 0)
+    column = _single_row(operands, 0) if m == 1 else 0
+    column = _packed(operands, column) if worth_packing else _widest(operands, column)
     column = _sixteen(operands, column)
     column = _eight(operands, column)
     column = _four(operands, column)
     column = _two(operands, column)
     _one(operands, column)
+
+
+_FLOATS, _SIZE = types.CPointer(types.float32), types.intp
+matmul = shared(_matmul, types.void(_FLOATS, _FLOATS, _SIZE, _FLOATS, _SIZE, _SIZE, _FLOATS, _SIZE, _SIZE, _SIZE))

@@ -26,6 +26,18 @@ NETWORK = {
     "rlrun.models.policy:FlatPolicy.prepare": "81bdcb637dee",
     "rlrun.models.policy:FlatPolicy.outputs": "e39d08d04901",
 }
+# Only the kernel that takes whole passes of updates repeats these.
+UPDATE = {
+    "rlrun.algos.policy_gradient:PolicyGradient._step": "cfee6780bc2b",
+    "rlrun.algos.updater:Updater.accept": "0e0eb8d12c89",
+    "rlrun.algos.updater:Updater.step": "4bf7b9c644e3",
+    "rlrun.optim.stepper:Stepper.clip": "29ffa697b287",
+    "rlrun.optim.stepper:Stepper.step": "1062f4c1df1a",
+    "rlrun.optim.lion:lion_direction": "bf003d6b0a76",
+    "rlrun.optim.lion:PerTensorOptimizer.step": "dc6095d0e82d",
+    "rlrun.optim.lion:Lion.direction": "5333d0eaba2b",
+    "rlrun.optim.hybrid:Hybrid.direction": "0bf5ab9e54be",
+}
 # Only the compiled SAC and DQN repeat these.
 OFF_POLICY = {
     "rlrun.algos.sac:Sac": "6e7c6f64280b",
@@ -54,7 +66,7 @@ def changed(mirrored: dict[str, str]) -> list[str]:
 
 
 def digest(code: Any) -> str:
-    members = vars(code).values() if isinstance(code, type) else [code]
+    members = vars(code).values() if isinstance(code, type) else [inspect.unwrap(code)]
     # Later Pythons give a class functions of their own making, which have no source.
     functions = [item for item in members if inspect.isfunction(item) and not item.__name__.startswith("__annotate")]
     return hashlib.sha256("".join(_source(function.__code__) for function in functions).encode()).hexdigest()[:12]
@@ -69,5 +81,5 @@ def _source(code: CodeType) -> str:
 
 
 if __name__ == "__main__":
-    for name in changed(HEAD | NETWORK | OFF_POLICY | MEMORY):
+    for name in changed(HEAD | NETWORK | UPDATE | OFF_POLICY | MEMORY):
         print(f'    "{name}": "{digest(pkgutil.resolve_name(name))}",')

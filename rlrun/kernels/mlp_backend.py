@@ -1,24 +1,31 @@
 """The back end whose kernels run the whole MLP."""
 
+import itertools
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from rlrun.algos.objectives import Objective
 from rlrun.algos.terms import Losses
+from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays, Leaf
-from rlrun.kernels import heads, passes
+from rlrun.kernels import heads, mirrored, passes
 from rlrun.kernels.backend import KernelBackend, fitted
 from rlrun.kernels.layers import BLOCK, LAYER, LINEAR, RELU, TANH
+from rlrun.kernels.optimizers import OptimizerState, is_covered
+from rlrun.kernels.rows import LOSSES
 from rlrun.models.mlp import Mlp
 from rlrun.models.normalizer import CLIP
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
 
 _LINE = 16  # floats in a cache line; a vector that straddles two takes twice as long to load
+_BUNDLE_ROWS = 65_536  # of one compiled call, which a signal has to wait for
 
 
 class MlpBackend(KernelBackend):
@@ -26,7 +33,8 @@ class MlpBackend(KernelBackend):
         network = policy.network
         assert isinstance(network, Mlp)
         super().__init__(policy, flat, objective)
-        self._act, self._gradients = passes.compiled(passes.mlp_act), passes.compiled(passes.mlp_gradients)
+        self._act = passes.compiled(passes.mlp_act)
+        self._mirrors_update = not mirrored.changed(mirrored.UPDATE)
         self._leaves, self._has_critic = network.leaves, network.critic is not None
         self._features = sum(leaf.width for leaf in self._leaves)
         first = self._leaves[0]
@@ -95,14 +103,58 @@ class MlpBackend(KernelBackend):
         self._new_weights = False
         return self._acted(choosing, values)
 
-    def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
+    def _scoring(self, batch: Batch, index: np.ndarray) -> tuple[Any, ...]:
         if batch is not self._batch:
             assert self._has_critic or batch.targets is None
             self.refresh()
             self._batch_inputs = fitted(self._inputs(batch.obs), (len(batch), self._features))
+        return super()._scoring(batch, index)
+
+    def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         scoring = self._scoring(batch, index)
-        self._gradients(*self._shared, self._batch_inputs, *scoring)
+        passes.compiled(passes.mlp_gradients)(*self._shared, self._batch_inputs, *scoring)
         return self._losses(scoring[-1], batch)
+
+    def descend(
+        self, updater: Updater, batch: Batch, minibatches: Iterator[np.ndarray], max_kl: float
+    ) -> Iterator[np.ndarray]:
+        stepper = updater.stepper
+        if not (self._mirrors_update and updater.ranks.size == 1 and is_covered(stepper)):
+            yield from minibatches
+            return
+        max_norm = math.inf if stepper.max_grad_norm is None else float(stepper.max_grad_norm)
+        # With a limit on the KL, an epoch's order is drawn only once that epoch is reached.
+        for waiting in _bundles(minibatches, len(batch) if max_kl < math.inf else _BUNDLE_ROWS):
+            while waiting:
+                edges = np.array([0, *itertools.accumulate(map(len, waiting))], np.intp)
+                *scoring, _ = self._scoring(batch, np.concatenate(waiting))
+                sums = np.zeros(2 * LOSSES + 1)
+                updater.begin()
+                state = OptimizerState(stepper)
+                taken, too_far = passes.compiled(passes.mlp_descend)(
+                    *self._shared, self._batch_inputs, *scoring, sums, edges, state.segments, max_norm, max_kl
+                )
+                state.count(taken)
+                updater.updates += taken
+                if taken or too_far:
+                    updater.tally(self._losses(sums[:LOSSES], batch), float(sums[LOSSES]), taken + too_far)
+                if too_far:
+                    return
+                yield from waiting[taken : taken + 1]  # not finite, which the guards look into
+                waiting = waiting[taken + 1 :]
+
+
+def _bundles(minibatches: Iterator[np.ndarray], rows: int) -> Iterator[list[np.ndarray]]:
+    """Successive minibatches, as soon as they hold `rows` together."""
+    bundle: list[np.ndarray] = []
+    held = 0
+    for index in minibatches:
+        bundle.append(index)
+        held += len(index)
+        if held >= rows:
+            yield bundle
+            bundle, held = [], 0
+    yield bundle
 
 
 def flattened(leaf: Leaf, obs: Arrays) -> np.ndarray:

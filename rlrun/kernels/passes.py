@@ -4,6 +4,7 @@
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,10 @@ import numpy as np
 
 from rlrun.algos.objectives import MAX_LOG_RATIO
 from rlrun.kernels.compiler import build, kernel
-from rlrun.kernels.layers import BLOCK, LAYER, backward, forward, load_row, transpose_weights
+from rlrun.kernels.layers import BLOCK, LAYER, backward, clamp, forward, load_row, transpose_weights
 from rlrun.kernels.matmul import at
-from rlrun.kernels.rows import choose, score
+from rlrun.kernels.rows import LOSSES, choose, score
+from rlrun.kernels.rules import SEGMENT, norm_of, take_step
 from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, MASKED
 
 
@@ -79,6 +81,59 @@ def mlp_gradients(
         backward(used[depth:], weights, sums, base, len(part))
 
 
+_minibatch_gradients = kernel(mlp_gradients)
+
+
+def mlp_descend(
+    head: np.ndarray,
+    parameters: np.ndarray,
+    scratch: np.ndarray,
+    layers: np.ndarray,
+    depth: int,
+    scaling: np.ndarray,
+    inputs: np.ndarray,
+    order: np.ndarray,
+    columns: Any,
+    settings: Any,
+    gradient: np.ndarray,
+    sums: np.ndarray,
+    edges: np.ndarray,
+    segments: np.ndarray,
+    max_norm: float,
+    max_kl: float,
+) -> tuple[int, bool]:
+    """An optimizer step for each minibatch `order[edges[i] : edges[i + 1]]`. Returns how many it took.
+
+    It stops before one whose loss or gradient is not finite, or whose KL exceeds `max_kl`, and also returns whether
+    for the latter. `sums` gains the losses and then the gradient's norm of all but one that is not finite.
+    """
+    weights, slopes, log_std = at(parameters, 0), at(gradient, 0), head[1]
+    _, value_coef, entropy_coef = settings
+    totals, losses = sums[: LOSSES + 1], sums[LOSSES + 1 :]
+    for taken in range(len(edges) - 1):
+        for i in range(len(gradient)):
+            slopes[i] = 0
+        for i in range(LOSSES):
+            losses[i] = 0
+        index = order[edges[taken] : edges[taken + 1]]
+        _minibatch_gradients(
+            head, parameters, scratch, layers, depth, scaling, inputs, index, columns, settings, gradient, losses
+        )
+        norm = norm_of(slopes, len(gradient))
+        if not math.isfinite(norm + losses[0] + value_coef * losses[1] + (1 + abs(entropy_coef)) * losses[2]):
+            return taken, False
+        for i in range(LOSSES):
+            totals[i] += losses[i]
+        totals[LOSSES] += norm
+        if losses[3] > max_kl:
+            return taken, True
+        for segment in segments:
+            take_step(segment, weights, slopes, max_norm / norm if norm > max_norm else 1.0)
+        for i in range(log_std, log_std + head[0] if log_std >= 0 else log_std):
+            weights[i] = clamp(weights[i], LOG_STD_MIN, LOG_STD_MAX)
+    return len(edges) - 1, False
+
+
 def head_act(
     head: np.ndarray,
     parameters: np.ndarray,
@@ -122,8 +177,8 @@ def _check_index(index: np.ndarray, rows: int) -> None:
 
 
 @functools.cache
-def compiled(function: Callable[..., None]) -> Callable[..., None]:
-    """One of the four functions above, as machine code."""
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of the public functions above, as machine code."""
     vector, matrix, mask, integers = numba.float32[::1], numba.float32[:, ::1], numba.boolean[:, ::1], numba.intp[::1]
     head = integers, vector, vector
     mlp = *head, numba.from_dtype(LAYER)[::1], numba.intp, matrix, matrix
@@ -136,6 +191,7 @@ def compiled(function: Callable[..., None]) -> Callable[..., None]:
     signatures: dict[object, tuple[Any, ...]] = {
         mlp_act: (*mlp, *choosing, vector, numba.boolean),
         mlp_gradients: (*mlp, *scoring),
+        mlp_descend: (*mlp, *scoring, integers, numba.from_dtype(SEGMENT)[::1], numba.float64, numba.float64),
         head_act: (*head, matrix, *choosing),
         head_gradients: (*head, matrix, vector, matrix, vector, *scoring),
     }

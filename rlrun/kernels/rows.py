@@ -15,6 +15,8 @@ from rlrun.kernels.compiler import kernel
 from rlrun.kernels.layers import clamp
 from rlrun.kernels.matmul import Pointer, at
 
+LOSSES = 6  # the policy and value losses, entropy, KL, the clipped share, and the count of overflowing ratios
+
 
 @kernel
 def choose(
