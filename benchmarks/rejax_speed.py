@@ -51,7 +51,6 @@ def train_rejax(row: Row, seed: int, cpu_time: bool) -> float:
         total_timesteps=setting.total_steps,
         eval_freq=setting.total_steps,
         skip_initial_evaluation=True,
-        eval_callback=lambda *_: (),
         learning_rate=LEARNING_RATE,
         max_grad_norm=0.5,
         gamma=0.99,
@@ -59,7 +58,7 @@ def train_rejax(row: Row, seed: int, cpu_time: bool) -> float:
         clip_eps=0.2,
         ent_coef=0.0,
         vf_coef=0.5,
-    )
+    ).replace(eval_callback=lambda *_: ())
     key = jax.random.PRNGKey(seed)
     train = jax.jit(algorithm.train).lower(key).compile()
     clock = time.process_time if cpu_time else time.monotonic

@@ -20,7 +20,7 @@ from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.optim.parameters import FlatParameters
 
-_NO_MASK, _NO_NOISE, _NO_VALUES = np.empty((0, 0), bool), np.empty((0, 0), np.float32), np.empty(0, np.float32)
+NO_MASK, _NO_NOISE, _NO_VALUES = np.empty((0, 0), bool), np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
 
 def fitted(array: np.ndarray, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
@@ -57,7 +57,7 @@ class KernelBackend:
         """The mask, the noise, and arrays for the actions and their log-probabilities."""
         choices, width = self._layout.num_choices, self._layout.width
         return (
-            _NO_MASK if mask is None else fitted(mask, (rows, choices), bool),
+            NO_MASK if mask is None else fitted(mask, (rows, choices), bool),
             _NO_NOISE if noise is None else fitted(noise, (rows, choices or width)),
             np.empty((rows, width), np.float32),
             np.empty(rows, np.float32),
@@ -71,7 +71,7 @@ class KernelBackend:
         if batch is not self._batch:
             rows = len(batch)
             self._columns = (
-                _NO_MASK if batch.masks is None else fitted(batch.masks, (rows, self._layout.num_choices), bool),
+                NO_MASK if batch.masks is None else fitted(batch.masks, (rows, self._layout.num_choices), bool),
                 fitted(batch.actions, (rows, self._layout.width)),
                 fitted(batch.log_probs, (rows,)),
                 fitted(batch.advantages, (rows,)),

@@ -38,6 +38,14 @@ UPDATE = {
     "rlrun.optim.lion:Lion.direction": "5333d0eaba2b",
     "rlrun.optim.hybrid:Hybrid.direction": "0bf5ab9e54be",
 }
+# Only the kernel that plays a whole rollout on a compiled env repeats these.
+ROLLOUT = {
+    "rlrun.algos.algorithm:Algorithm.act": "0fe4907ccfcb",
+    "rlrun.collect.step_collector:StepCollector.collect": "88d34a329db5",
+    "rlrun.envs.actions:ActionLayout.for_env": "4af5958757b8",
+    "rlrun.envs.compiled.env:CompiledEnv.reset": "4f49c5121cad",
+    "rlrun.envs.compiled.env:CompiledEnv.step": "13ad642f537f",
+}
 # Only the compiled SAC and DQN repeat these.
 OFF_POLICY = {
     "rlrun.algos.sac:Sac": "6e7c6f64280b",
@@ -81,5 +89,5 @@ def _source(code: CodeType) -> str:
 
 
 if __name__ == "__main__":
-    for name in changed(HEAD | NETWORK | UPDATE | OFF_POLICY | MEMORY):
+    for name in changed(HEAD | NETWORK | UPDATE | ROLLOUT | OFF_POLICY | MEMORY):
         print(f'    "{name}": "{digest(pkgutil.resolve_name(name))}",')

@@ -33,7 +33,7 @@ class MlpBackend(KernelBackend):
         network = policy.network
         assert isinstance(network, Mlp)
         super().__init__(policy, flat, objective)
-        self._act = passes.compiled(passes.mlp_act)
+        self._act, self._descend = passes.compiled(passes.mlp_act), passes.compiled(passes.mlp_descend)
         self._mirrors_update = not mirrored.changed(mirrored.UPDATE)
         self._leaves, self._has_critic = network.leaves, network.critic is not None
         self._features = sum(leaf.width for leaf in self._leaves)
@@ -45,7 +45,7 @@ class MlpBackend(KernelBackend):
         scratch = np.zeros(self._reserved + _LINE, np.float32)
         scratch = scratch[-scratch.ctypes.data // scratch.itemsize % _LINE :]
         self._scaling = np.empty((3, self._features), np.float32)
-        self._shared = self._head, self._weights, scratch, layers, len(network.actor) // 2 + 1, self._scaling
+        self.shared = self._head, self._weights, scratch, layers, len(network.actor) // 2 + 1, self._scaling
         self._batch_inputs = np.empty((0, self._features), np.float32)
         self._new_weights = True
         self._scale()
@@ -99,7 +99,7 @@ class MlpBackend(KernelBackend):
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         inputs = self._inputs(obs)
         choosing, values = self._choosing(len(inputs), mask, noise), np.zeros(len(inputs), np.float32)
-        self._act(*self._shared, inputs, *choosing, values, self._new_weights)
+        self._act(*self.shared, inputs, *choosing, values, self._new_weights)
         self._new_weights = False
         return self._acted(choosing, values)
 
@@ -112,7 +112,7 @@ class MlpBackend(KernelBackend):
 
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         scoring = self._scoring(batch, index)
-        passes.compiled(passes.mlp_gradients)(*self._shared, self._batch_inputs, *scoring)
+        passes.compiled(passes.mlp_gradients)(*self.shared, self._batch_inputs, *scoring)
         return self._losses(scoring[-1], batch)
 
     def descend(
@@ -131,8 +131,8 @@ class MlpBackend(KernelBackend):
                 sums = np.zeros(2 * LOSSES + 1)
                 updater.begin()
                 state = OptimizerState(stepper)
-                taken, too_far = passes.compiled(passes.mlp_descend)(
-                    *self._shared, self._batch_inputs, *scoring, sums, edges, state.segments, max_norm, max_kl
+                taken, too_far = self._descend(
+                    *self.shared, self._batch_inputs, *scoring, sums, edges, state.segments, max_norm, max_kl
                 )
                 state.count(taken)
                 updater.updates += taken

@@ -9,9 +9,10 @@ from torch.optim import optimizer as torch_optimizer
 
 from rlrun.kernels.rules import ADAMW, HYBRID, LION, SEGMENT
 from rlrun.optim import Hybrid, Lion
+from rlrun.optim.adamw import AdamW
 from rlrun.optim.stepper import Stepper
 
-_RULES: dict[type, int] = {torch.optim.AdamW: ADAMW, Lion: LION, Hybrid: HYBRID}
+_RULES: dict[type, int] = {AdamW: ADAMW, Lion: LION, Hybrid: HYBRID}
 _MOMENTS = ("exp_avg", "exp_avg_sq", "momentum")  # in the order of SEGMENT's fields
 _KEPT = {ADAMW: _MOMENTS[:2], LION: _MOMENTS[2:], HYBRID: _MOMENTS}
 
@@ -26,7 +27,7 @@ def is_covered(stepper: Stepper) -> bool:
     if hooked or torch_optimizer._global_optimizer_pre_hooks or torch_optimizer._global_optimizer_post_hooks:
         return False
     groups = optimizer.param_groups
-    return rule != ADAMW or all(group["fused"] and not (group["amsgrad"] or group["maximize"]) for group in groups)
+    return rule != ADAMW or not any(group["amsgrad"] or group["maximize"] for group in groups)
 
 
 class OptimizerState:

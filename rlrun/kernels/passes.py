@@ -19,6 +19,8 @@ from rlrun.kernels.rows import LOSSES, choose, score
 from rlrun.kernels.rules import SEGMENT, norm_of, take_step
 from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, MASKED
 
+CONSTANTS = LOG_STD_MIN, LOG_STD_MAX, MASKED, MAX_LOG_RATIO  # compiled in, from outside this package
+
 
 def mlp_act(
     head: np.ndarray,
@@ -195,4 +197,4 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         head_act: (*head, matrix, *choosing),
         head_gradients: (*head, matrix, vector, matrix, vector, *scoring),
     }
-    return build(function, signatures[function], (LOG_STD_MIN, LOG_STD_MAX, MASKED, MAX_LOG_RATIO))
+    return build(function, signatures[function], CONSTANTS)

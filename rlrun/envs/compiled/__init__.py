@@ -1,0 +1,1 @@
+"""Envs written as two small functions, which numba can compile, and the five that rlrun ships."""
