@@ -12,9 +12,9 @@ _BLAS = "scipy.linalg.cython_blas"
 def missing_support() -> str | None:
     """Why the kernels cannot be used, or None. It multiplies two small matrices, which takes every such internal."""
     try:
+        _spare_scipy()
         from rlrun.kernels.self_test import product_is_right
 
-        _spare_scipy()
         return None if product_is_right() else "a trial product came out wrong"
     except Exception as error:  # A changed internal can raise anything.
         return f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"

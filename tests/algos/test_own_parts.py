@@ -124,7 +124,8 @@ def test_a_part_that_cannot_work_is_refused(train, overrides, words):
 
 
 def test_the_kernels_know_the_code_that_they_repeat():
-    assert mirrored.changed(mirrored.HEAD | mirrored.NETWORK | mirrored.UPDATE) == [], "see rlrun/kernels/mirrored.py"
+    repeated = mirrored.HEAD | mirrored.NETWORK | mirrored.UPDATE | mirrored.ROLLOUT
+    assert mirrored.changed(repeated) == [], "see rlrun/kernels/mirrored.py"
 
 
 def test_the_kernels_step_aside_for_a_changed_loss(train, monkeypatch):
