@@ -24,6 +24,8 @@ ZOO = {
     "acrobot/a2c": -83.4,
     "pendulum/ppo": -172,
     "lunarlander/ppo": 242,
+    "cartpole_novel/ppo": 500,
+    "pendulum_novel/ppo": -218,
     "pendulum/sac": -157,
     "cartpole/dqn": 500,
     "acrobot/dqn": -76.6,

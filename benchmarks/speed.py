@@ -35,12 +35,15 @@ class Setting:
     total_steps: int
     target: float
     custom_model: bool = False
+    lstm: int = 0  # its width. The peer is then sb3-contrib's RecurrentPPO
 
     def overrides(self) -> list[str]:
         """rlrun's form of the setting. What it leaves open takes Stable-Baselines3's defaults."""
         ppo = self.algo == "ppo"
         model = ["model=custom", f"model.id={Path(__file__).resolve().with_name('plain_mlp.py')}:PlainMlp"]
+        memory = f"model.memory=lstm model.memory_size={self.lstm} model.sequence_length={self.rollout_steps}"
         return [
+            *(memory.split() if self.lstm else []),
             *(model if self.custom_model else ["model.hidden_sizes=[64,64]", "model.activation=tanh"]),
             *f"env.id={self.env} env.num_envs={self.copies} total_steps={self.total_steps}".split(),
             *f"algo={self.algo} algo.rollout_steps={self.rollout_steps} algo.epochs={self.epochs}".split(),
@@ -85,6 +88,8 @@ SETTINGS: dict[str, Setting | ReplaySetting] = {
     "ppo-halfcheetah": Setting("HalfCheetah-v5", "ppo", 1, 2048, 64, 10, 6_144, 6),
     "a2c-8x5": Setting("CartPole-v1", "a2c", 8, 5, 40, 1, 24_000, 4),
     "ppo-custom": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 8_192, 2.5, custom_model=True),
+    "lstm-64": Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 4_096, 3, lstm=64),
+    "lstm-256": Setting("CartPole-v1", "ppo", 1, 128, 128, 10, 1_024, 3, lstm=256),
     "sac-64": ReplaySetting("Pendulum-v1", "sac", 64, 1, 100, 2_000, 5),
     "sac-256": ReplaySetting("Pendulum-v1", "sac", 256, 1, 256, 800, 2),
     "dqn": ReplaySetting("CartPole-v1", "dqn", 64, 4, 32, 12_000, 4),
@@ -119,7 +124,13 @@ def train_sb3(setting: Setting | ReplaySetting, seed: int, folder: Path, cpu_tim
         model = kind("MlpPolicy", envs, learning_starts=100, train_freq=setting.rollout_steps, **shared)
     elif setting.algo == "ppo":
         shared["n_steps"] = setting.rollout_steps
-        model = sb3.PPO("MlpPolicy", envs, batch_size=setting.minibatch_size, n_epochs=setting.epochs, **shared)
+        shared |= {"batch_size": setting.minibatch_size, "n_epochs": setting.epochs}
+        if setting.lstm:
+            from sb3_contrib import RecurrentPPO
+
+            model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs={"lstm_hidden_size": setting.lstm}, **shared)
+        else:
+            model = sb3.PPO("MlpPolicy", envs, **shared)
     else:
         model = sb3.A2C("MlpPolicy", envs, n_steps=setting.rollout_steps, use_rms_prop=False, **shared)
     model.set_logger(configure(str(folder), ["csv"]))
@@ -186,6 +197,7 @@ def main() -> None:
     # Fill the kernels' cache, as any earlier run would have.
     code = "[p.compiled(f) for f in (p.mlp_act, p.mlp_gradients, p.head_act, p.head_gradients)]"
     code += "; import rlrun.kernels.stack as s; s.compiled_stack()"
+    code += "; import rlrun.kernels.cells as c; c.compiled_cell()"
     subprocess.run([sys.executable, "-c", f"import rlrun.kernels.passes as p; {code}"], check=True)
     print(
         "| Setting | rlrun, steps/s | SB3, steps/s | Median ratio (range) | Target "
