@@ -65,6 +65,7 @@ class PolicyGradient(Algorithm):
 
     def refresh(self) -> None:
         self._batch = None  # it shares its arrays with the rollout before
+        self._places = None
         super().refresh()
 
     def learn(self, rollout: Rollout) -> dict[str, float]:

@@ -34,12 +34,13 @@ class CustomNetwork(nn.Module):
         try:
             return self.model(self.spec.observations.nest(obs), *more)
         except Exception as error:
+            wants_state = not more and "required positional argument" in str(error)
             given = ", ".join(f"{name} {list(value.shape)} {value.dtype}" for name, value in obs.items())
             raise self._fault(
                 "model_raised",
                 f"the model's forward() raised {describe(error)}.",
                 f"forward() gets a batch in the observation space's structure: {given}."
-                + " With a memory_size, it gets the state as a second argument." * bool(more),
+                + " It gets the state as a second argument only if the module has a memory_size." * wants_state,
                 details="".join(traceback.format_exception(error)),
             ) from error
 

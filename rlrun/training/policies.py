@@ -77,6 +77,11 @@ def flat_policy(model: ModelConfig, spec: PolicySpec, critic: bool) -> Policy:
     network = _network(model, spec, critic)
     if hasattr(network, "memory_size"):
         return RecurrentPolicy(spec, network, model.init_log_std, model.normalize_obs, model.sequence_length)
+    if isinstance(model, CustomModel) and model.sequence_length != CustomModel.sequence_length:
+        raise UsageError(
+            f"model.sequence_length is for models with memory, and {model.id} has none. "
+            "Leave it out, or give the module a `memory_size` and a forward(obs, memory)."
+        )
     return FlatPolicy(spec, network, model.init_log_std, model.normalize_obs)
 
 
