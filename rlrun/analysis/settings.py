@@ -18,6 +18,7 @@ _IGNORED = (
     "sweep",
     "hydra",
     "env.timeout",
+    "env.workers",
     "env.show_output",
     "trainer.threads",
     "trainer.max_time",

@@ -6,7 +6,7 @@ import io
 import pickle
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -60,6 +60,15 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 def time_limit(env: Any) -> int | None:
     """The episode length at which Gymnasium's TimeLimit wrapper truncates this env, if it has one."""
     return attribute(env, "max_episode_steps") or attribute(env, "_max_episode_steps")
+
+
+def refuse_same_object(envs: Sequence[Any], name: str) -> None:
+    """`name` is what built them."""
+    if len({id(env.unwrapped if hasattr(type(env), "unwrapped") else env) for env in envs}) < len(envs):
+        raise UsageError(
+            f"{name} returned the same env object twice, so all copies and the evaluation would step one env. "
+            "It must build a new env each time: name the class itself, or call it inside the factory."
+        )
 
 
 def _defines(layer: Any, name: str) -> bool:

@@ -23,6 +23,10 @@ class EnvGroup(SteppedCopies):
     def _rows(self, index: int, logged: Any) -> dict[str, np.ndarray]:
         """An entry of a copy's action log as the arrays that `step` takes."""
 
+    @abstractmethod
+    def sibling(self) -> "EnvGroup":
+        """A plain group of one more copy, from the same `make`."""
+
     def replay(self, index: int, seed: int, actions: Sequence[Any], history: Mapping[str, Any] | None = None) -> None:
         """Repeat an episode on one copy, as far as it lasts. Any fault is raised."""
         faults, self.faults = self.faults, FaultPolicy(self.faults.check)

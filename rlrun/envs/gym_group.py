@@ -27,6 +27,9 @@ class GymGroup(EnvGroup):
         # The common case, one Box and no mask, takes a shorter way through `_step`.
         self.plain_shape = leaf.shape if leaf and leaf.kind == "real" and not self.has_mask_method else None
 
+    def sibling(self) -> EnvGroup:
+        return GymGroup(self.make, 1, self.seeds, FaultPolicy())
+
     def _specs(self, env: Any) -> dict[str, PolicySpec]:
         return {SOLE_POLICY: PolicySpec(*self._spaces(env))}
 

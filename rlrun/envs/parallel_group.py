@@ -38,6 +38,9 @@ class ParallelGroup(EnvGroup):
         self.rosters = [Roster() for _ in self.copies]
         self.has_mask_method = mask_method(self.copies[0].env) is not None
 
+    def sibling(self) -> EnvGroup:
+        return ParallelGroup(self.make, 1, self.seeds, FaultPolicy(), self.policies)
+
     def _specs(self, env: Any) -> dict[str, PolicySpec]:
         return policy_specs(env, self.policies)
 

@@ -136,8 +136,10 @@ class SteppedCopies(EnvControl):
 
     def _fail(self, index: int, error: EnvError) -> None:
         """A step went wrong: stop the run, or drop the step and restart the copy."""
+        if error.caused_by is not None and not self.faults.max_resets:
+            return  # that copy's turn in this step is still to come, and stops the run
         self._survive(index, error)
-        if self.on_drop:
+        if self.on_drop and error.caused_by is None:
             self.on_drop(self._ended(index))
         for buffer in self.buffers.values():
             rows = range(index * buffer.spec.slots, (index + 1) * buffer.spec.slots)
@@ -156,6 +158,10 @@ class SteppedCopies(EnvControl):
             self._restart(index)
 
     def _survive(self, index: int, error: EnvError) -> None:
+        if error.caused_by is not None:
+            if self.faults.max_resets:
+                return  # the copy that caused it answers for it
+            index = next((at for at, copy in enumerate(self.copies) if copy.env.number == error.caused_by), index)
         copy = self.copies[index]
         fault = self.locate(index, error.record())
         copy.strikes = 1 if copy.length >= RECOVERY_STEPS else copy.strikes + 1

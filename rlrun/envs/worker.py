@@ -1,7 +1,10 @@
-"""The process behind a RemoteEnv."""
+"""The process behind a WorkerProcess."""
 
 import contextlib
 import faulthandler
+import itertools
+import math
+import mmap
 import os
 import pickle
 import random
@@ -11,71 +14,104 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
-from rlrun.envs.access import attribute, mask_method, packed, time_limit
-from rlrun.envs.info import number
-from rlrun.envs.wrappers.watch import OWN_SCORE
+from rlrun.envs.access import attribute, mask_method, packed, refuse_same_object, time_limit
+from rlrun.envs.processes import COPY, IDLE, SINCE
+from rlrun.envs.wire import decoded, split_result
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
 from rlrun.streams import survive_closed_output
 
+# A copy that has left the global generators alone for so many steps is taken never to draw from them.
+WATCHED_STEPS = 200
 
-def serve(pipe: Connection) -> None:
+
+class Hosted:
+    """One copy. It has global generators of its own, seeded at each reset, whichever copies share its process."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.masks = mask_method(env)
+        self.has_agents = hasattr(env, "possible_agents")
+        self._generators: Any = None  # their states, while they are kept apart
+        self._steps_to_watch: float = WATCHED_STEPS
+
+    def reset(self, seed: int) -> Any:
+        random.seed(seed)
+        np.random.seed(seed)
+        answer = self._answer(self.env.reset(seed=seed))
+        self._generators = _generator_states() if self._steps_to_watch else None
+        return answer
+
+    def step(self, action: Any, alone: bool) -> Any:
+        if alone or self._generators is None:
+            self._generators = None
+            return self._answer(self.env.step(action))
+        before = self._generators
+        random.setstate(before[0])
+        np.random.set_state((before[1], np.frombuffer(before[2], np.uint32), *before[3:]))
+        answer = self._answer(self.env.step(action))
+        after = _generator_states()
+        self._steps_to_watch = self._steps_to_watch - 1 if after == before else math.inf
+        self._generators = after if self._steps_to_watch else None
+        return answer
+
+    def _answer(self, result: Any) -> tuple[Any, ...]:
+        agents = list(self.env.agents) if self.has_agents else []
+        return *split_result(result), self.masks() if self.masks else None, agents
+
+
+def _generator_states() -> tuple[Any, ...]:
+    kind, keys, *rest = np.random.get_state()
+    return random.getstate(), kind, np.asarray(keys).tobytes(), *rest
+
+
+def serve(pipe: Connection, progress: "memoryview[float]") -> None:
+    make = pipe.recv_bytes()
+    copies: dict[int, Hosted] = {}
     try:
-        env = pickle.loads(pipe.recv_bytes())()
-    except UsageError as error:
-        pipe.send(error)
-        return
-    masks, has_agents = mask_method(env), hasattr(env, "possible_agents")
-    pipe.send(_facts(env) | {"has_mask_method": callable(masks)})
-    with contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext():
         while True:
-            call, argument = pipe.recv()
-            if call == "apply":
-                pipe.send(_applied(env, *argument))
-                continue
-            try:
-                if call == "reset":
-                    random.seed(argument)
-                    np.random.seed(argument)
-                result = env.reset(seed=argument) if call == "reset" else env.step(argument)
-                extras = (masks() if callable(masks) else None, list(env.agents) if has_agents else [])
-                answer = pickle.dumps((_portable(result), *extras))
-            except Exception as error:
-                answer = pickle.dumps(as_env_error(error, call))
-            pipe.send_bytes(answer)
+            answers = {}
+            for copy, call, argument in pickle.loads(pipe.recv_bytes()):
+                progress[SINCE] = time.monotonic()
+                progress[COPY] = copy
+                if call == "close":
+                    _close(copies.pop(copy, None))
+                    continue
+                try:
+                    answers[copy] = pickle.dumps(_served(copies, make, copy, call, argument))
+                except Exception as error:
+                    is_worded = isinstance(error, UsageError) and call in ("build", "apply")
+                    answers[copy] = pickle.dumps(error if is_worded else as_env_error(error, call))
+            progress[COPY] = IDLE
+            pipe.send_bytes(pickle.dumps(answers))
+    finally:
+        for hosted in copies.values():
+            _close(hosted)
 
 
-def _applied(env: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> bytes | Exception:
-    try:
-        return packed(function(env, *args), "An async env's answer")
-    except (EnvError, UsageError) as error:
-        return error
+def _served(copies: dict[int, Hosted], make: bytes, copy: int, call: str, argument: Any) -> Any:
+    if call == "step":
+        return copies[copy].step(decoded(argument), len(copies) == 1)
+    if call == "reset":
+        return copies[copy].reset(argument)
+    if call == "apply":
+        function, args = argument
+        return packed(function(copies[copy].env, *args), "An async env's answer")
+    env = pickle.loads(make)()
+    refuse_same_object([env, *(other.env for other in itertools.islice(copies.values(), 1))], "env.id")
+    copies[copy] = Hosted(env)
+    return _facts(env) | {"has_mask_method": copies[copy].masks is not None}
 
 
-def _portable(result: Any) -> Any:
-    has_info = isinstance(result, tuple | list) and len(result) > 1 and isinstance(result[-1], dict)
-    return (*result[:-1], _needed(result[-1])) if has_info else result
-
-
-def _needed(info: dict[Any, Any]) -> dict[Any, Any]:
-    """An info without what rlrun does not read, such as handles that cannot leave the process."""
-    kept = {}
-    for key, value in info.items():
-        if key in ("action_mask", "episode_rewards", OWN_SCORE):
-            kept[key] = value
-        elif isinstance(value, dict):
-            if nested := _needed(value):
-                kept[key] = nested
-        elif (plain := number(value)) is not None:
-            kept[key] = plain
-    return kept
+def _close(hosted: Hosted | None) -> None:
+    if hosted:
+        with contextlib.suppress(Exception):
+            hosted.env.close()
 
 
 def _facts(env: Any) -> dict[str, Any]:
@@ -107,9 +143,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGUSR1, lambda _, frame: pipe.send("".join(traceback.format_stack(frame))))
-    threading.Thread(target=_follow, args=(int(sys.argv[2]),), daemon=True).start()
+    threading.Thread(target=_follow, args=(int(sys.argv[3]),), daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
-        serve(pipe)
+        serve(pipe, memoryview(mmap.mmap(int(sys.argv[2]), 0)).cast("d"))
 
 
 if __name__ == "__main__":

@@ -81,6 +81,7 @@ class EnvError(Exception):
         super().__init__(code, message, hint, details, field)
         self.code, self.message, self.hint, self.details, self.field = code, message, hint, details, field
         self.agent: str | None = None
+        self.caused_by: int | None = None  # the `number` of another async copy, which took their process down
 
     def __str__(self) -> str:
         return self.message

@@ -12,7 +12,7 @@ from rlrun.envs import history
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.parallel_group import ParallelGroup
-from rlrun.envs.remote import RemoteEnv
+from rlrun.envs.remote import Workers
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
@@ -25,7 +25,7 @@ def group():
 
         def build(make=wrapped_drift, count=2, remote=False, **faults):
             kind = ParallelGroup if make is wrapped_pair else GymGroup
-            make = functools.partial(RemoteEnv, make, 30) if remote else make
+            make = Workers(make, 30, size=1) if remote else make
             envs = kind(make, count, lambda copy, episode: 100 * copy + episode, FaultPolicy(**faults))
             return stack.enter_context(contextlib.closing(envs))
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 REDUCTIONS = ("sum", "mean", "min", "max")
 # The least that an env copy takes, and a process for one.
 COPY_BYTES, PROCESS_BYTES = 2_000, 5_000_000
+WORKERS_DOC = "The most processes that async copies share; null is one for each core."
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class EnvConfig(Option):
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         if getattr(self, "vectorization", "async") != "async":
-            yield "env.timeout", "without env.vectorization=async"
+            yield "env.timeout env.workers", "without env.vectorization=async"
 
     def memory_needs(self, config: "Config") -> Iterator[Need]:
         vectorization = getattr(self, "vectorization", None)
-        if vectorization == "async":
-            yield Need(f"A process for each of env.num_envs={self.num_envs:,} copies", self.num_envs * PROCESS_BYTES)
-        elif vectorization == "sync":
+        if vectorization == "async" and (workers := min(getattr(self, "workers", None) or 0, self.num_envs)):
+            yield Need(f"A process for each of {workers:,} env.workers", workers * PROCESS_BYTES)
+        if vectorization in ("sync", "async"):
             yield Need(f"Building env.num_envs={self.num_envs:,} copies", self.num_envs * COPY_BYTES)
 
     def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvConfig":
@@ -84,6 +85,7 @@ class GymEnv(EnvConfig):
         "`async` steps the copies in worker processes; `native` takes the registered id's own vector env.",
         choices=("sync", "async", "native"),
     )
+    workers: int | None = key(None, WORKERS_DOC, low=1)
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
     max_nodes: int | None = key(
         None, "The size to which a `Graph` observation is padded; null is the number of actions.", low=1, high=2_000

@@ -1,7 +1,6 @@
 """Are the copies distinct: separate objects, which different seeds send different ways?"""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from rlrun.diagnosis.env.attributes import Value, Values, changed, own_values
 from rlrun.diagnosis.env.lab import Conditions, Lab
 from rlrun.diagnosis.env.repeats import SEED_IT
 from rlrun.diagnosis.env.trace import differences
+from rlrun.envs.access import refuse_same_object
 from rlrun.envs.group import EnvGroup
-from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 
 OTHER_SEEDS = Conditions(seeds=1, globals=1)
@@ -18,16 +17,7 @@ OTHER_SEEDS = Conditions(seeds=1, globals=1)
 
 def refuse_one_instance(groups: Iterable[EnvGroup], name: str) -> None:
     """`name` is what built their copies."""
-    cores = [id(_core(env)) for envs in groups for env in envs.built()]
-    if len(set(cores)) < len(cores):
-        raise UsageError(
-            f"{name} returned the same env object twice, so all copies and the evaluation would step one env. "
-            "It must build a new env each time: name the class itself, or call it inside the factory."
-        )
-
-
-def _core(env: Any) -> Any:
-    return env.unwrapped if hasattr(type(env), "unwrapped") else env
+    refuse_same_object([env for envs in groups for env in envs.built()], name)
 
 
 def seeds_matter(lab: Lab) -> Iterator[Record]:

@@ -90,6 +90,15 @@ class Lab:
         self.apply(self.built[-1], freeze_statistics)
         return self.built[-1]
 
+    def neighbour(self) -> EnvGroup | None:
+        """A new copy in the process of the first, unless the run gives each copy its own."""
+        if not self.envs.parallel:
+            return self.new_copy()
+        if not getattr(self.envs.make, "shared", False):
+            return None
+        self.built.append(self.envs.sibling())
+        return self.built[-1]
+
     def clean(self) -> EnvGroup:
         """A copy on which earlier plays have left no mark."""
         return self.new_copy() if self.keeps_state else self.envs

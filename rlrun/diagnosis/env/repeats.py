@@ -23,7 +23,7 @@ _OTHER = Conditions(seeds=1, actions=1)
 
 def repeats(lab: Lab) -> Iterator[Record]:
     """A sound env passes one play with every disturbance at once. Only a failure is taken apart."""
-    neighbour = None if lab.envs.parallel else lab.new_copy()  # processes share no variables
+    neighbour = lab.neighbour()
     again = _play_beside(lab, lab.envs, neighbour, Conditions(globals=1))
     if not real_difference(lab.base, again):
         lab.repeats = not any(differences(lab.base, again))
@@ -134,7 +134,10 @@ def _unseeded(found: Difference, generators: list[str]) -> Record:
 
 def _sharing(what: str, moved: list[str]) -> Record:
     suspects = f" All copies hold and change {', '.join(moved[:4])}." if moved else ""
-    hint = "Build such state in __init__ or reset(), as an attribute of self; or set env.vectorization=async."
+    hint = (
+        "Build such state in __init__ or reset(), as an attribute of self; "
+        "or give each copy a process, with env.vectorization=async and as many env.workers as copies."
+    )
     message = f"the env's copies share state, so {what}.{suspects}"
     return Record("copies_share_state", message, hint, "env", moved[0] if moved else None)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rlrun.config.keys import Need, key
-from rlrun.config.sections.env import EnvConfig
+from rlrun.config.sections.env import WORKERS_DOC, EnvConfig
 from rlrun.config.sections.pettingzoo import POLICIES_DOC, check_policies
 
 if TYPE_CHECKING:
@@ -36,7 +36,10 @@ class PortfolioEnv(EnvConfig):
     )
     sequential: bool = key(False, "The controller acts first, so that the assets' agents see today's shares.")
     policies: Any = key("separate", POLICIES_DOC)
-    vectorization: str = key("sync", "`async` gives each training copy a process.", choices=("sync", "async"))
+    vectorization: str = key(
+        "sync", "`async` steps the training copies in worker processes.", choices=("sync", "async")
+    )
+    workers: int | None = key(None, WORKERS_DOC, low=1)
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
 
     def check(self) -> None:

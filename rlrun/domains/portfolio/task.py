@@ -18,7 +18,6 @@ from rlrun.domains.portfolio.market import Market, Period, generate_prices, spli
 from rlrun.domains.portfolio.prices import Prices, read_prices
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.parallel_group import ParallelGroup
-from rlrun.envs.remote import RemoteEnv
 from rlrun.errors import to_stderr
 from rlrun.guards.records import Record, Warn
 from rlrun.runs.folder import RunFolder
@@ -82,7 +81,7 @@ class PortfolioTask(AgentsTask):
             return functools.partial(TradingEnv, self.market, days, env.cost, sequential=env.sequential)
         days = self.periods["train"]
         make = functools.partial(TradingEnv, self.market, days, env.cost, env.episode_days, env.sequential)
-        return make if env.vectorization == "sync" else functools.partial(RemoteEnv, make, env.timeout)
+        return make if env.vectorization == "sync" else self.in_workers(make, purpose, env.timeout, env.workers)
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> ParallelGroup:
         envs = super().make_group(purpose, count, seeds, faults)

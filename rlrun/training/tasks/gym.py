@@ -1,7 +1,6 @@
 """Gymnasium envs."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +9,6 @@ from rlrun.envs.batched.factory import BatchFactory
 from rlrun.envs.batched.group import BatchGroup
 from rlrun.envs.factory import EnvFactory, IsBatched
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
-from rlrun.envs.remote import RemoteEnv
 from rlrun.envs.wrappers.group import OWN_RETURN, WrappedGroup
 from rlrun.errors import UsageError
 from rlrun.training.tasks.stepwise import EVALUATING, Seeds, StepTask
@@ -30,7 +28,7 @@ class GymTask(StepTask):
         factory = dataclasses.replace(factory, whole_episodes=env.score == "own" and purpose in EVALUATING)
         if env.vectorization == "sync" or purpose == "video":
             return factory
-        return functools.partial(RemoteEnv, factory.portable(), env.timeout)
+        return self.in_workers(factory.portable(), purpose, env.timeout, env.workers)
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
         assert isinstance(self.config.env, GymEnv)

@@ -14,6 +14,7 @@ from rlrun.collect.collector import Collector
 from rlrun.collect.episodes import play_episodes
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
+from rlrun.config.resources import usable_cores
 from rlrun.config.schema import Config
 from rlrun.config.sections.env import EnvConfig
 from rlrun.config.user_code import describe
@@ -21,9 +22,11 @@ from rlrun.diagnosis.env.distinct import refuse_one_instance
 from rlrun.diagnosis.env.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.random_actions import RandomActor
+from rlrun.envs.copies import Make
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.info import InfoReader, by_key
+from rlrun.envs.remote import Workers
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, install_hint
 from rlrun.guards.records import Fault, Warn
@@ -52,6 +55,11 @@ class StepTask(Task):
     @abstractmethod
     def maker(self, purpose: str) -> Callable[[], Any]:
         """What builds one env. For `video`, its render() returns RGB frames."""
+
+    def in_workers(self, make: Make, purpose: str, timeout: float, size: int | None) -> Workers:
+        """`size` is env.workers."""
+        size = size or max(usable_cores() // self.ranks.size, 1)
+        return Workers(make, timeout, 1 if purpose == "check" else size, shared=size < self.config.env.num_envs)
 
     def env_config(self, purpose: str) -> EnvConfig:
         return self.config.env.for_evaluation(self.config.eval.env if purpose in EVALUATING else {})

@@ -1,0 +1,142 @@
+"""A process that holds several env copies, and may die or hang without taking the run with it."""
+
+import contextlib
+import mmap
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing import Pipe
+from typing import Any
+
+from rlrun.guards.records import EnvError
+
+# Starting Python and importing a simulator may take far longer than a step.
+START_TIMEOUT = 300.0
+# What the process notes in shared memory before each request: the copy's number, and the time.
+COPY, SINCE, IDLE = 0, 1, -1
+
+
+class WorkerProcess:
+    """Requests wait in a queue, and go out in one message that gets one answer. See worker.py for the other end."""
+
+    def __init__(self, make: bytes, timeout: float) -> None:
+        self.timeout = timeout
+        self.copies: set[int] = set()  # by their numbers
+        self.failure: EnvError | None = None
+        self.culprit: int | None = None  # the copy that it was serving when it failed
+        self._queue: list[tuple[int, str, Any]] = []
+        self._sent: list[tuple[int, str, Any]] = []  # and not yet answered
+        self._sent_at = 0.0
+        self._answers: dict[int, bytes] = {}
+        self._pipe, theirs = Pipe()
+        with theirs, tempfile.TemporaryFile() as shared:
+            shared.truncate(mmap.PAGESIZE)
+            self._progress = memoryview(mmap.mmap(shared.fileno(), 0)).cast("d")
+            self._progress[COPY] = IDLE
+            # A fresh interpreter: a fork would inherit torch's threads and the run's lock, and
+            # multiprocessing's spawn would run the user's script again.
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "rlrun.envs.worker", *map(str, (theirs.fileno(), shared.fileno(), os.getpid()))],
+                pass_fds=[theirs.fileno(), shared.fileno()],
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+                env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            )
+        self.pid = self._process.pid
+        self._readable = select.poll()
+        self._readable.register(self._pipe, select.POLLIN)
+        self._pipe.send_bytes(make)
+
+    def ask(self, copy: int, call: str, argument: Any = None) -> None:
+        if self._sent:  # so that an answer from a round that a fault cut short is not taken for this one
+            self._receive()
+        self._answers.pop(copy, None)
+        self._queue.append((copy, call, argument))
+
+    def flush(self) -> None:
+        if self._queue and not (self._sent or self.failure):
+            self._sent, self._queue = self._queue, []
+            self._sent_at = time.monotonic()
+            with contextlib.suppress(OSError):  # a dead worker is reported when its answer is awaited
+                self._pipe.send_bytes(pickle.dumps(self._sent))
+
+    def answer(self, copy: int) -> Any:
+        """To the copy's latest request, which must have been flushed."""
+        if self._sent:
+            self._receive()
+        if copy not in self._answers:
+            raise self._failure_for(copy)
+        answer = pickle.loads(self._answers.pop(copy))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _failure_for(self, copy: int) -> EnvError:
+        assert self.failure
+        if self.culprit is None:  # it was killed between requests, and the first to notice takes the blame
+            self.culprit = copy
+        error = EnvError(*self.failure.args)
+        error.caused_by = None if self.culprit == copy else self.culprit
+        return error
+
+    def _receive(self) -> None:
+        sent, self._sent = self._sent, []
+        timeout = START_TIMEOUT if any(call == "build" for _, call, _ in sent[-1:] + sent[:1]) else self.timeout
+        try:
+            # Each copy has the whole timeout, from when its turn came.
+            while not self._readable.poll(1000 * min(max(self._left(timeout), 0), 3600)):
+                if self._left(timeout) <= 0:
+                    self._note(self._hung(timeout))
+                    return
+            self._answers.update(pickle.loads(self._pipe.recv_bytes()))
+        except (EOFError, OSError):
+            self._note(self._died())
+
+    def _left(self, timeout: float) -> float:
+        return max(self._sent_at, self._progress[SINCE]) + timeout - time.monotonic()
+
+    def _note(self, failure: EnvError) -> None:
+        self.failure = failure
+        self.culprit = int(self._progress[COPY]) if self._progress[COPY] in self.copies else None
+
+    def _hung(self, timeout: float) -> EnvError:
+        self._process.send_signal(signal.SIGUSR1)  # it answers with its stack, if it can still run Python
+        stack = self._pipe.recv() if self._pipe.poll(2) else ""
+        self._process.kill()
+        return EnvError(
+            "worker_hung",
+            f"the environment's process hung: it gave no answer within {timeout:g} s.",
+            "Look for an endless loop or a blocking call; if it is just slow, raise env.timeout.",
+            stack if isinstance(stack, str) else "",
+        )
+
+    def _died(self) -> EnvError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        code = self._process.returncode or 0
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        return EnvError(
+            "worker_died",
+            f"the environment's process died: it {how}.",
+            "Look for a crash in native code, an exit call or a lack of memory. "
+            "For a flaky simulator, set guards.on_env_fault=reset.",
+        )
+
+    def release(self, copy: int) -> None:
+        """Close a copy, and with the last one the process."""
+        self.copies.discard(copy)
+        if self.copies:
+            self._queue = [request for request in self._queue if request[0] != copy]
+            self._queue.append((copy, "close", None))  # not waited for, since another copy may be hanging
+            return
+        self._pipe.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.2 if self._sent or self.failure else 3 + 0.2 * len(self._queue))
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.wait()

@@ -1,0 +1,112 @@
+import contextlib
+import os
+import random
+import signal
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis.extra import numpy as arrays
+
+from rlrun.diagnosis.env.lab import Lab
+from rlrun.diagnosis.env.repeats import repeats
+from rlrun.envs.copies import FaultPolicy
+from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.remote import Workers
+from rlrun.envs.wire import decoded, encoded
+from rlrun.guards.records import Fault
+
+
+def noisy(**options):
+    """The class is local, so that a worker gets it by value and imports no test."""
+
+    class Noisy(gym.Env):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+        action_space = gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.seed, self.time = seed, 0
+            return np.zeros(2), {}
+
+        def step(self, action):
+            self.time += 1
+            if (self.seed, self.time) == (200, 3) and "fault" in options:
+                time.sleep(600) if options["fault"] == "hangs" else os.kill(os.getpid(), signal.SIGKILL)
+            action *= 2
+            noise = np.random.normal() + random.random() if options.get("globals") else self.np_random.normal()
+            if options.get("shared"):
+                os.environ["NOISY_STEPS"] = str(int(os.environ.get("NOISY_STEPS", 0)) * (self.time > 1) + 1)
+                noise += float(os.environ["NOISY_STEPS"])
+            return np.array([noise, action[0]]), np.float64(noise), np.bool_(noise > 1 and self.time > 4), False, {}
+
+    return Noisy
+
+
+@pytest.fixture
+def group():
+    with contextlib.ExitStack() as stack:
+
+        def build(make, count=4, **faults):
+            envs = GymGroup(make, count, lambda copy, episode: 100 * copy + episode, FaultPolicy(**faults))
+            stack.callback(envs.close)
+            envs.start()
+            return envs
+
+        yield build
+
+
+def play(envs, steps):
+    shown = []
+    for step in range(steps):
+        envs.step({"policy": np.full((envs.num_envs, 1), step / steps, np.float32)}, range(envs.num_envs))
+        shown.append((envs.buffer.obs["obs"].tolist(), envs.buffer.reward.tolist()))
+    return shown, envs.finished
+
+
+def test_copies_that_share_processes_give_what_sync_gives(group):
+    workers = Workers(noisy(), 60, size=2)
+    assert play(group(workers, 5), 30) == play(group(noisy(), 5), 30)
+    assert [len(process.copies) for process in workers.processes] == [3, 2]
+
+
+def test_each_copy_has_global_generators_of_its_own(group):
+    together, apart = (group(Workers(noisy(globals=True), 60, size), 2) for size in (1, 2))
+    assert play(together, 300) == play(apart, 300)
+
+
+@pytest.mark.parametrize(("fault", "code"), [("dies", "worker_died"), ("hangs", "worker_hung")])
+def test_a_failed_process_names_the_copy_that_it_was_stepping(group, fault, code):
+    envs = group(Workers(noisy(fault=fault), 2, size=1))
+    with pytest.raises(Fault) as caught:
+        play(envs, 5)
+    record = caught.value.record
+    assert (record.code, record.env_index, record.env_step) == (code, 2, 3)
+    assert caught.value.evidence["episode"]["seed"] == 200
+
+
+def test_only_the_copy_that_killed_its_process_counts_as_a_fault(group):
+    warned = []
+    envs = group(Workers(noisy(fault="dies"), 60, size=2), max_resets=1, warn=warned.append)
+    play(envs, 4)
+    assert ([record.env_index for record in warned], envs.resets) == ([2], 1)
+    assert [ending.row for ending in envs.buffer.endings if ending.dropped] == [0, 2]
+    assert [copy.length for copy in envs.copies] == [1, 4, 1, 4]
+
+
+def test_the_experiments_find_state_that_copies_in_one_process_share():
+    def build():
+        return GymGroup(Workers(noisy(shared=True), 60, 1, shared=True), 1, lambda *_: 0, FaultPolicy())
+
+    with contextlib.closing(Lab(build, 0, 12, seconds=60)) as lab:
+        lab.begin()
+        assert [record.code for record in repeats(lab)] == ["copies_share_state"]
+
+
+@given(arrays.arrays(arrays.scalar_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)))
+def test_an_array_arrives_as_it_was_sent(array):
+    arrived = decoded(encoded(array.T if array.ndim else array))
+    assert (arrived.dtype, arrived.flags.writeable) == (array.dtype, True)
+    np.testing.assert_array_equal(arrived.T, array)
