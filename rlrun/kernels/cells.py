@@ -17,12 +17,12 @@ from typing import Any
 import numba
 import numpy as np
 
-from rlrun.kernels.compiler import build, cpu_features, kernel
+from rlrun.kernels.compiler import build, kernel
 from rlrun.kernels.layers import TANH, _activate
 from rlrun.kernels.matmul import Pointer, at, matmul
 
 PACK, FORWARDS, BACKWARDS = range(3)
-PANEL = 64 if "+avx512f" in cpu_features() else 16  # columns
+PANEL = 64  # columns
 _TOGETHER = 16  # rows of a panel's product at a time
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 _NEXT, _TANH = np.intp(1), np.intp(TANH)
@@ -47,13 +47,17 @@ def _pack(panels: Pointer, source: Pointer, k: int, n: int, row: int, column: in
 def _add_product(c: Pointer, a: Pointer, panels: Pointer, m: int, n: int, k: int) -> None:
     """c [m, n] += a [m, k] @ the matrix in `panels`, after which lies room for a part of the product."""
     part = at(panels, n * k)
-    for top in range(0, m, _TOGETHER):
+    top = 0
+    while top < m:
         rows = min(_TOGETHER, m - top)
+        if rows > 1 and rows % 4 == 1:  # `matmul` takes four rows at a time, or one alone
+            rows -= 1
         for first in range(0, n, PANEL):
             width, corner = min(PANEL, n - first), at(c, top * n + first)
             matmul(part, corner, n, at(a, top * k), k, _NEXT, at(panels, first * k), rows, width, k)
             for i in range(rows):
                 _copy(at(corner, i * n), at(part, i * width), width)
+        top += rows
 
 
 @kernel

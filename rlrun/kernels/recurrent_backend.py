@@ -97,7 +97,7 @@ class RecurrentBackend(HeadBackend):
         super().__init__(policy, flat, objective)
         self._leaves = network.leaves
         self._towers = [tower for tower in (network.actor, network.critic) if tower is not None]
-        self._compiled: list[CompiledTower] = []
+        self._compiled = [CompiledTower(tower, flat.weights, 1) for tower in self._towers]
         self._batch_inputs = _NO_VALUES
         self._new_weights = True
 
@@ -119,7 +119,7 @@ class RecurrentBackend(HeadBackend):
 
     def _forward(self, inputs: np.ndarray, first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The actor's outputs, and the critic's if there is one."""
-        if not self._compiled or self._compiled[0].rows < len(inputs):
+        if self._compiled[0].rows < len(inputs):
             rows = len(inputs) + len(inputs) // 4  # whole episodes make batches of ever other sizes
             self._compiled = [CompiledTower(tower, self.flat.weights, rows) for tower in self._towers]
         size = self.policy.memory_size // len(self._compiled)

@@ -1,5 +1,7 @@
 """Where a policy's state moves and where it is cleared, seen through a model that counts its steps."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from rlrun.collect.actor import TorchActor
 from rlrun.collect.episodes import play_episodes
 from rlrun.collect.rivals import Match
 from rlrun.collect.step_collector import Horizon, StepCollector
+from rlrun.envs.batched.group import BatchGroup
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.parallel_group import ParallelGroup
@@ -63,6 +66,17 @@ def test_a_copy_that_waits_for_the_others_whole_episodes_begins_from_nothing():
     envs = GymGroup(lambda: DelayedCue(next(delays)), 2, lambda *_: 0, FaultPolicy())
     for rollout in rollouts(envs, 1, 2, whole=True):
         assert [rollout.values[:, copy][rollout.valid[:, copy]].tolist() for copy in (0, 1)] == [[0, 1], [*range(5)]]
+
+
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+def test_a_vector_envs_reset_is_no_step_to_remember(mode):
+    def make():
+        copies = [functools.partial(DelayedCue, delay, time_limit=True) for delay in (1, 2)]
+        return gym.vector.SyncVectorEnv(copies, autoreset_mode=mode)
+
+    (rollout,) = rollouts(BatchGroup(make, lambda *_: 0, FaultPolicy(), None, False), 9, 1)
+    assert rollout.values[:, 1][rollout.valid[:, 1]][:7].tolist() == [0, 1, 2, 0, 1, 2, 0]
+    assert (rollout.next_values == rollout.values + 1)[rollout.valid].all()
 
 
 def test_a_copy_that_is_restarted_after_a_fault_forgets():

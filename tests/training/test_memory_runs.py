@@ -52,6 +52,7 @@ def test_the_first_ratio_is_one_in_the_kernels(train):
     "settings",
     [
         ["env=pendulum_novel", *LSTM, *PASSES],
+        ["env.vectorization=native", *GRU, *PASSES, "total_steps=120"],
         [*CUE, *GRU, "algo=a2c", "optim=lion", *TORCH],
         [*NIM, *GRU, *PASSES, "algo.baseline=central_critic", "eval.final_episodes=4"],
         pytest.param([*CUE, *CNN, *LSTM, "algo=reinforce", "optim=hybrid", "total_steps=150"], marks=slow),

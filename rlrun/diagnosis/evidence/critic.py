@@ -6,6 +6,8 @@ from rlrun.diagnosis.evidence.case import Case, Evidence
 
 POOR, LARGE_LOSS, DROWNING = 0.1, 100.0, 30.0
 NORMALIZE = "Set algo.normalize_returns=true."
+REMEMBER = "give the policy its past, by model.memory=lstm or FrameStackObservation in env.wrappers"
+LONGER = "raise model.sequence_length and algo.rollout_steps, so that gradients reach further back"
 
 
 def critic(case: Case) -> Iterator[Evidence]:
@@ -24,8 +26,6 @@ def critic(case: Case) -> Iterator[Evidence]:
             message = f"{message}, and its loss of {loss:,.0f} shows returns too large for it."
             yield Evidence("critic_poor", 0.6, message, NORMALIZE, "algo.normalize_returns", "model", explained, metric)
         else:
-            hint = (
-                "If the observation hides part of the state, add it, set model.memory=lstm, "
-                "or add FrameStackObservation to env.wrappers."
-            )
+            remedy = LONGER if case.setting("model.memory") in ("lstm", "gru") else REMEMBER
+            hint = f"If the observation hides part of the state, add it, or {remedy}."
             yield Evidence("critic_poor", 0.3, f"{message}.", hint, "env.wrappers", "env", explained, metric)
