@@ -19,7 +19,6 @@ from speed import SETTINGS, pin_to_one_core, train_rlrun
 from rlrun.runs.metrics import read_metrics
 
 NAMES = ("ppo-1x2048", "ppo-8x32", "ppo-64x64", "a2c-8x5")
-TARGET = 0.05
 
 
 def stretches(name: str, guarded: bool, cpu_time: bool) -> np.ndarray:
@@ -37,12 +36,12 @@ def main() -> None:
     parser.add_argument("--cpu-time", action="store_true", help="count CPU time, for a machine that is busy")
     args = parser.parse_args()
     pin_to_one_core()
-    print("| Setting | Cost of the guards | Median over whole runs | Target |\n|---|---|---|---|")
+    print("| Setting | Cost of the guards | Median over whole runs |\n|---|---|---|")
     for name in NAMES:
         pairs = [[stretches(name, guarded, args.cpu_time) for guarded in (True, False)] for _ in range(args.repeats)]
         on, off = np.array(pairs).swapaxes(0, 1)
         fastest, whole = on.min(0).sum() / off.min(0).sum(), np.median(on.sum(1) / off.sum(1))
-        print(f"| {name} | {fastest - 1:+.1%} | {whole - 1:+.1%} | at most {TARGET:.0%} |", flush=True)
+        print(f"| {name} | {fastest - 1:+.1%} | {whole - 1:+.1%} |", flush=True)
 
 
 if __name__ == "__main__":

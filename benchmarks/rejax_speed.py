@@ -29,9 +29,9 @@ class Row:
 
 
 ROWS = {
-    "pendulum-4x1024": Row(Setting("Pendulum-v1", "ppo", 4, 1024, 256, 2, 2_048_000, 2.5), "relu"),
-    "cartpole-64x64": Row(Setting("CartPole-v1", "ppo", 64, 64, 1024, 4, 1_228_800, 2), "tanh"),
-    "cartpole-8x32": Row(Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 256_000, 1.3), "tanh"),
+    "pendulum-4x1024": Row(Setting("Pendulum-v1", "ppo", 4, 1024, 256, 2, 2_048_000), "relu"),
+    "cartpole-64x64": Row(Setting("CartPole-v1", "ppo", 64, 64, 1024, 4, 1_228_800), "tanh"),
+    "cartpole-8x32": Row(Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 256_000), "tanh"),
 }
 
 
@@ -103,7 +103,7 @@ def main() -> None:
         parser.error(f"unknown settings {', '.join(unknown)}; choose from {', '.join(ROWS)}")
     pin_to_one_core()
     pythons = {"rlrun": sys.executable, "rejax": args.peer}
-    print("| Setting | rlrun, steps/s | rejax, steps/s | Median ratio (range) | Target |\n" + "|---" * 5 + "|")
+    print("| Setting | rlrun, steps/s | rejax, steps/s | Median ratio (range) |\n" + "|---" * 4 + "|")
     for name in args.settings or ROWS:
         pairs = [
             [speed(python, library, name, seed, args.cpu_time) for library, python in pythons.items()]
@@ -112,7 +112,7 @@ def main() -> None:
         ratios = [ours / theirs for ours, theirs in pairs]
         medians = [f"{statistics.median(speeds):,.0f}" for speeds in zip(*pairs, strict=True)]
         ratio = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"| {' | '.join([name, *medians, ratio])} | {ROWS[name].setting.target:g}× |", flush=True)
+        print(f"| {' | '.join([name, *medians, ratio])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,16 @@
 Every run is a fresh process. Both libraries get the same env, number of steps, networks, optimizer and
 hyperparameters. rlrun has its guards on and logs to metrics.jsonl and offline wandb; Stable-Baselines3
 logs to CSV.
+
+`short` times a whole run of 1,000 steps, from the interpreter's start to its exit. rlrun runs as it does by default,
+with its checks, evaluations, checkpoints, curve and offline wandb. Stable-Baselines3 only trains.
 """
 
 import argparse
 import json
 import os
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
@@ -22,6 +26,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LEARNING_RATE = 3e-4
+SHORT = "short"
+SHORT_RUNS = {
+    "rlrun": ["-m", "rlrun", "total_steps=1000"],
+    "SB3": [
+        "-c",
+        "from stable_baselines3 import PPO; from stable_baselines3.common.env_util import make_vec_env; "
+        "PPO('MlpPolicy', make_vec_env('CartPole-v1', 8), n_steps=128, batch_size=128, device='cpu').learn(1000)",
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,6 @@ class Setting:
     minibatch_size: int
     epochs: int
     total_steps: int
-    target: float
     custom_model: bool = False
     lstm: int = 0  # its width. The peer is then sb3-contrib's RecurrentPPO
 
@@ -65,7 +77,6 @@ class ReplaySetting:
     rollout_steps: int
     minibatch_size: int
     total_steps: int
-    target: float
     copies: int = 1
 
     def overrides(self) -> list[str]:
@@ -82,17 +93,17 @@ class ReplaySetting:
 
 
 SETTINGS: dict[str, Setting | ReplaySetting] = {
-    "ppo-1x2048": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 8_192, 10),
-    "ppo-8x32": Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 12_800, 8),
-    "ppo-64x64": Setting("CartPole-v1", "ppo", 64, 64, 1024, 4, 81_920, 2.5),
-    "ppo-halfcheetah": Setting("HalfCheetah-v5", "ppo", 1, 2048, 64, 10, 6_144, 6),
-    "a2c-8x5": Setting("CartPole-v1", "a2c", 8, 5, 40, 1, 24_000, 4),
-    "ppo-custom": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 8_192, 2.5, custom_model=True),
-    "lstm-64": Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 4_096, 3, lstm=64),
-    "lstm-256": Setting("CartPole-v1", "ppo", 1, 128, 128, 10, 1_024, 3, lstm=256),
-    "sac-64": ReplaySetting("Pendulum-v1", "sac", 64, 1, 100, 2_000, 5),
-    "sac-256": ReplaySetting("Pendulum-v1", "sac", 256, 1, 256, 800, 2),
-    "dqn": ReplaySetting("CartPole-v1", "dqn", 64, 4, 32, 12_000, 4),
+    "ppo-1x2048": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 20_480),
+    "ppo-8x32": Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 40_960),
+    "ppo-64x64": Setting("CartPole-v1", "ppo", 64, 64, 1024, 4, 163_840),
+    "ppo-halfcheetah": Setting("HalfCheetah-v5", "ppo", 1, 2048, 64, 10, 16_384),
+    "a2c-8x5": Setting("CartPole-v1", "a2c", 8, 5, 40, 1, 60_000),
+    "ppo-custom": Setting("CartPole-v1", "ppo", 1, 2048, 64, 10, 12_288, custom_model=True),
+    "lstm-64": Setting("CartPole-v1", "ppo", 8, 32, 256, 20, 4_096, lstm=64),
+    "lstm-256": Setting("CartPole-v1", "ppo", 1, 128, 128, 10, 1_024, lstm=256),
+    "sac-64": ReplaySetting("Pendulum-v1", "sac", 64, 1, 100, 2_000),
+    "sac-256": ReplaySetting("Pendulum-v1", "sac", 256, 1, 256, 800),
+    "dqn": ReplaySetting("CartPole-v1", "dqn", 64, 4, 32, 12_000),
 }
 
 
@@ -151,18 +162,26 @@ def work(library: str, name: str, seed: int, cpu_time: bool, scratch: Path) -> N
     (scratch / "result.json").write_text(json.dumps({"loop": loop, "memory": megabytes}))
 
 
-def measure(library: str, name: str, seed: int, cpu_time: bool) -> dict[str, float]:
+def timed(command: list[str], cpu_time: bool) -> float:
+    """The seconds of a whole process, which runs in a folder of its own."""
+
     def clock() -> float:
         return sum(os.times()[2:4]) if cpu_time else time.monotonic()
 
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, __file__, "--work", json.dumps([library, name, seed, cpu_time, scratch])]
-        env = os.environ | {"OMP_NUM_THREADS": "1", "WANDB_ERROR_REPORTING": "false"}
+    env = os.environ | {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    with tempfile.TemporaryDirectory() as folder:
         start = clock()
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
         elapsed = clock() - start
-        if done.returncode:
-            sys.exit(f"{library} failed on {name}:\n{done.stdout}{done.stderr}")
+    if done.returncode:
+        sys.exit(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return elapsed
+
+
+def measure(library: str, name: str, seed: int, cpu_time: bool) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        job = json.dumps([library, name, seed, cpu_time, scratch])
+        elapsed = timed([sys.executable, str(Path(__file__).resolve()), "--work", job], cpu_time)
         result = json.loads(Path(scratch, "result.json").read_text())
     return result | {"speed": SETTINGS[name].total_steps / result["loop"], "rest": elapsed - result["loop"]}
 
@@ -178,37 +197,47 @@ def row(name: str, pairs: list[tuple[dict[str, float], ...]]) -> str:
     ratios = [ours["speed"] / theirs["speed"] for ours, theirs in pairs]
     ratio = f"{statistics.median(ratios):.1f}× ({min(ratios):.1f} to {max(ratios):.1f})"
     memory = " / ".join(medians("memory", ".0f"))
-    cells = [name, *medians("speed", ",.0f"), ratio, f"{SETTINGS[name].target:g}×"]
+    cells = [name, *medians("speed", ",.0f"), ratio]
     return f"| {' | '.join([*cells, ' / '.join(medians('rest', '.1f')), memory])} |"
+
+
+def print_short_runs(repeats: int, cpu_time: bool) -> None:
+    # The first round fills the caches.
+    rounds = [[timed([sys.executable, *run], cpu_time) for run in SHORT_RUNS.values()] for _ in range(repeats + 1)][1:]
+    cells = [f"{statistics.median(own):.1f} ({min(own):.1f} to {max(own):.1f})" for own in zip(*rounds, strict=True)]
+    print(f"\n| Median seconds (range) | {' | '.join(SHORT_RUNS)} |\n|---|---|---|")
+    print(f"| A whole run of 1,000 steps | {' | '.join(cells)} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("settings", nargs="*", help=f"some of: {', '.join(SETTINGS)}")
+    parser.add_argument("settings", nargs="*", help=f"some of: {', '.join([*SETTINGS, SHORT])}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cpu-time", action="store_true", help="count CPU time, for a machine that is busy")
     parser.add_argument("--work", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.work:
         return work(*args.work[:-1], Path(args.work[-1]))
-    if unknown := set(args.settings) - set(SETTINGS):
-        parser.error(f"unknown settings {', '.join(unknown)}; choose from {', '.join(SETTINGS)}")
+    if unknown := set(args.settings) - {*SETTINGS, SHORT}:
+        parser.error(f"unknown settings {', '.join(unknown)}; choose from {', '.join([*SETTINGS, SHORT])}")
     pin_to_one_core()
-    # Fill the kernels' cache, as any earlier run would have.
-    code = "[p.compiled(f) for f in (p.mlp_act, p.mlp_gradients, p.head_act, p.head_gradients)]"
-    code += "; import rlrun.kernels.stack as s; s.compiled_stack()"
-    code += "; import rlrun.kernels.cells as c; c.compiled_cell()"
-    subprocess.run([sys.executable, "-c", f"import rlrun.kernels.passes as p; {code}"], check=True)
-    print(
-        "| Setting | rlrun, steps/s | SB3, steps/s | Median ratio (range) | Target "
-        "| Start-up and exit, s: rlrun / SB3 | Peak MB: rlrun / SB3 |\n" + "|---" * 7 + "|"
-    )
-    for name in args.settings or SETTINGS:
+    names = args.settings or [*SETTINGS, SHORT]
+    if set(names) - {SHORT}:
+        print(
+            "| Setting | rlrun, steps/s | SB3, steps/s | Median ratio (range) | Start-up and exit, s: rlrun / SB3 ",
+            end="",
+        )
+        print("| Peak MB: rlrun / SB3 |\n" + "|---" * 6 + "|")
+    for name in [name for name in names if name != SHORT]:
+        # Fill the kernels' cache, as any earlier run would have.
+        timed([sys.executable, "-m", "rlrun", *SETTINGS[name].overrides(), "total_steps=256", "logger=none"], False)
         pairs = [
             tuple(measure(library, name, seed, args.cpu_time) for library in ("rlrun", "sb3"))
             for seed in range(args.repeats)
         ]
         print(row(name, pairs), flush=True)
+    if SHORT in names:
+        print_short_runs(args.repeats, args.cpu_time)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from rlrun.guards.values import as_numbers, summary
 
 # Wider bounds than this stand for "unbounded", and scaling to them would make every action huge.
 MAX_SCALED_RANGE = 1e4
+_LOW, _HIGH = np.array(-1, np.float32), np.array(1, np.float32)
 
 
 class ActionLayout:
@@ -48,6 +49,9 @@ class ActionLayout:
         self.num_choices = sum(self.sizes)  # the length of a mask; 0 for a Box
         self._groups = np.cumsum([0, *self.sizes[:-1]])
         self._discrete = isinstance(space, spaces.Discrete)
+        # The usual Box, from -1 to 1 in float32, needs neither scaling nor a cast.
+        self._unit = self.kind == "gaussian" and bool(self.shape) and space.dtype == np.float32
+        self._unit = self._unit and bool((self.low == -1).all() and (self.high == 1).all())
 
     @property
     def dtype(self) -> type:
@@ -58,6 +62,8 @@ class ActionLayout:
         """[rows, width] as a sequence of actions that lie in the space. `actions` is left as it is."""
         if self._discrete:
             return (actions + self.start if self.start[0] else actions).ravel().tolist()
+        if self._unit and actions.dtype == np.float32:
+            return np.minimum(np.maximum(actions, _LOW), _HIGH).reshape(-1, *self.shape)
         if self.kind == "gaussian":
             values = np.minimum(np.maximum(actions * self.radius + self.center, self.low), self.high)
             values = values if self.space.dtype.kind == "f" else np.rint(values)
