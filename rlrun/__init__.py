@@ -21,6 +21,7 @@ _SEAMS = {
     "rlrun.algos.policy_gradient": ("Passes", "PolicyGradient"),
     "rlrun.algos.replay": ("ReplayBuffer", "Transitions"),
     "rlrun.collect.rollout": ("Rollout", "Targets"),
+    "rlrun.envs.compiled.definition": ("compiled_env",),
     "rlrun.models.policy": ("Decision",),
 }
 __all__ = ["UsageError", "load_policy", "train"]

@@ -1,1 +1,2 @@
 id: Acrobot-v1
+vectorization: compiled

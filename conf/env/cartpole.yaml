@@ -1,1 +1,2 @@
 id: CartPole-v1
+vectorization: compiled

@@ -1,1 +1,2 @@
 id: Pendulum-v1
+vectorization: compiled

@@ -50,9 +50,15 @@ class History:
         if not self._stateless:
             self._take_state(env)
         result = env.reset(seed=seed)
-        self.seed = seed
-        self.begun = True
+        self.note_reset(seed)
         return result
+
+    def note_reset(self, seed: int) -> None:
+        """Enough by itself for an env with no state of its own, which something else has reset."""
+        if self.during:
+            self._close_episode()
+        self.seed = seed
+        self.whole = self.begun = True
 
     def _take_state(self, env: Any) -> None:
         try:

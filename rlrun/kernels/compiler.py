@@ -47,7 +47,8 @@ def cache_folder(constants: object) -> Path:
     cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
     digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {cpu_features()} {constants}".encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+        if source.name != "mirrored.py":  # which changes often, and holds no kernel
+            digest.update(source.read_bytes())
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root) / "rlrun" / f"kernels-{digest.hexdigest()[:16]}"
 

@@ -41,7 +41,7 @@ UPDATE = {
 # Only the kernel that plays a whole rollout on a compiled env repeats these.
 ROLLOUT = {
     "rlrun.algos.algorithm:Algorithm.act": "0fe4907ccfcb",
-    "rlrun.collect.step_collector:StepCollector.collect": "88d34a329db5",
+    "rlrun.collect.step_collector:StepCollector.collect": "9374487e6d6d",
     "rlrun.envs.actions:ActionLayout.for_env": "4af5958757b8",
     "rlrun.envs.compiled.env:CompiledEnv.reset": "4f49c5121cad",
     "rlrun.envs.compiled.env:CompiledEnv.step": "13ad642f537f",

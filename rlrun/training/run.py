@@ -89,6 +89,7 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_pr
 
         hardware = choose_hardware(config)  # which may import numba
     folder = reporter.folder
+    folder.record["vectorization"] = getattr(config.env, "vectorization", None)
     folder.update(hardware=dataclasses.asdict(hardware) | {"devices": config.trainer.devices})
     reporter.say(opening(config, hardware))
     for record in surroundings_records(config, hardware):

@@ -12,7 +12,7 @@ from rlrun.envs.masks import KeptMask, fits
 
 OWN_SCORE = "rlrun_own_score"  # the key of a watched env's info
 # What gym.make adds. An env with only these is not watched, and pays nothing.
-_PLAIN = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+PLAIN = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 
 class OwnScore(NamedTuple):
@@ -44,8 +44,8 @@ def watch(stages: Sequence[Any], whole_episodes: bool) -> None:
     inner one's attributes from the outer. With `whole_episodes`, only the env itself can terminate an episode.
     """
     layers = list({id(layer): layer for stage in stages for layer in stack(stage)}.values())
-    watched = [layers[0], *(layer for layer in layers[1:-1] if type(layer) not in _PLAIN), layers[-1]]
-    if all(type(layer) in _PLAIN for layer in layers[1:]):
+    watched = [layers[0], *(layer for layer in layers[1:-1] if type(layer) not in PLAIN), layers[-1]]
+    if all(type(layer) in PLAIN for layer in layers[1:]):
         return
     if not all(hasattr(layer, "__dict__") and not isinstance(layer.step, Tap) for layer in watched):
         return

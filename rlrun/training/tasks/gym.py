@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rlrun.collect.collector import Collector
 from rlrun.config.sections.env import GymEnv
 from rlrun.envs.batched.factory import BatchFactory
 from rlrun.envs.batched.group import BatchGroup
@@ -11,8 +12,9 @@ from rlrun.envs.factory import EnvFactory, IsBatched
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
 from rlrun.envs.wrappers.group import OWN_RETURN, WrappedGroup
 from rlrun.errors import UsageError
+from rlrun.training.tasks.compiled import compiled_collector, compiled_factory
 from rlrun.training.tasks.stepwise import EVALUATING, Seeds, StepTask
-from rlrun.training.tasks.task import EvalRequest, Evaluation
+from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation
 
 
 class GymTask(StepTask):
@@ -26,6 +28,8 @@ class GymTask(StepTask):
         if env.score == "own" and not factory.watches:
             raise UsageError(f"env.score=own does not apply to env={env.name}, whose wrappers' rewards are reported.")
         factory = dataclasses.replace(factory, whole_episodes=env.score == "own" and purpose in EVALUATING)
+        if env.vectorization == "compiled":
+            return compiled_factory(env, factory, purpose)
         if env.vectorization == "sync" or purpose == "video":
             return factory
         return self.in_workers(factory.portable(), purpose, env.timeout, env.workers)
@@ -55,6 +59,11 @@ class GymTask(StepTask):
         return BatchFactory(
             env.id, env.kwargs, env.wrappers, render=purpose == "video", count=count, required=purpose == "train"
         )
+
+    def collector(self, actors: Actors) -> Collector:
+        env, stepwise = self.config.env, super().collector(actors)
+        assert isinstance(env, GymEnv)
+        return compiled_collector(env, stepwise) if env.vectorization == "compiled" else stepwise
 
     def evaluation(self, episodes: list[Episode], cut: int, request: EvalRequest) -> Evaluation:
         envs = self._open.get("test" if request.final else "validation")

@@ -1,0 +1,2 @@
+id: MountainCar-v0
+vectorization: compiled

@@ -1,0 +1,2 @@
+id: MountainCarContinuous-v0
+vectorization: compiled

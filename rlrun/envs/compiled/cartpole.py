@@ -1,0 +1,47 @@
+"""Gymnasium's CartPole-v1: the frictionless equations of Florian (2007), in Euler steps."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+
+from rlrun.envs.compiled.definition import compiled_env
+
+GRAVITY, PUSH, SECONDS = 9.8, 10.0, 0.02
+CART_MASS, POLE_MASS, HALF_POLE = 1.0, 0.1, 0.5
+MASS = CART_MASS + POLE_MASS
+TRACK, TILT = 2.4, math.radians(12)  # beyond either, the episode ends
+
+
+def reset(state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    for i in range(4):
+        state[i] = rng.uniform(-0.05, 0.05)
+    return state
+
+
+def step(
+    state: np.ndarray, action: int, rng: np.random.Generator, sutton_barto_reward: bool = False
+) -> tuple[np.ndarray, float, bool]:
+    """The state is the cart's place and speed, and the pole's angle and spin."""
+    sin, cos, spin = math.sin(state[2]), math.cos(state[2]), state[3]
+    drive = ((PUSH if action == 1 else -PUSH) + POLE_MASS * HALF_POLE * spin**2 * sin) / MASS
+    turning = (GRAVITY * sin - cos * drive) / (HALF_POLE * (4 / 3 - POLE_MASS * cos**2 / MASS))
+    state[0] += SECONDS * state[1]
+    state[1] += SECONDS * (drive - POLE_MASS * HALF_POLE * turning * cos / MASS)
+    state[2] += SECONDS * spin
+    state[3] += SECONDS * turning
+    fallen = abs(state[0]) > TRACK or abs(state[2]) > TILT
+    if sutton_barto_reward:
+        return state, -1.0 if fallen else 0.0, fallen
+    return state, 1.0, fallen
+
+
+_HIGH = np.array([2 * TRACK, np.inf, 2 * TILT, np.inf], np.float32)
+CartPole = compiled_env(
+    reset,
+    step,
+    observation_space=spaces.Box(-_HIGH, _HIGH),
+    action_space=spaces.Discrete(2),
+    state_size=4,
+    max_episode_steps=500,
+)

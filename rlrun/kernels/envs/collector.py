@@ -1,0 +1,165 @@
+"""Collecting a whole rollout from compiled envs in one call."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlrun.algos.algorithm import Algorithm
+from rlrun.collect.collector import Collected
+from rlrun.collect.rollout import Rollout, Sequel
+from rlrun.collect.step_collector import StepCollector
+from rlrun.envs.compiled.memory import LENGTH, TERMINATED
+from rlrun.envs.copies import MAX_REPLAY_STEPS
+from rlrun.envs.spec import SOLE_POLICY
+from rlrun.envs.step_buffer import HISTORY, Ending
+from rlrun.kernels import mirrored
+from rlrun.kernels.backend import NO_MASK
+from rlrun.kernels.envs.rollout import COPY, ENDING, SEEDS_AHEAD, TROUBLE, compiled_play
+from rlrun.kernels.mlp_backend import MlpBackend
+
+
+def can_play_at_once(collector: StepCollector) -> bool:
+    """Whether the kernel repeats all that this collector would do. Its envs must have their machine code."""
+    algorithm, envs = collector.actors[SOLE_POLICY], collector.envs
+    spec = envs.specs[SOLE_POLICY]
+    seen, chosen = spec.observations.space, spec.actions.space
+    return (
+        type(getattr(algorithm, "actor", None)) is MlpBackend
+        and type(algorithm).act is Algorithm.act
+        and not (collector.horizon.whole_episodes or envs.infos.reductions)
+        and isinstance(seen, spaces.Box)
+        and seen.dtype in (np.float32, np.float64)
+        and (not isinstance(chosen, spaces.Box) or chosen.dtype == np.float32)
+        and not mirrored.changed(mirrored.ROLLOUT)
+    )
+
+
+class Played:
+    """The arrays that the kernel fills. rollout.py says how their rows are laid out."""
+
+    def __init__(self, steps: int, copies: int, features: int, width: int) -> None:
+        rows = steps * copies
+        self.obs = np.empty((2 * rows + copies, features), np.float32)  # the part that no ending uses is never touched
+        self.actions = np.empty((rows, width), np.float32)
+        self.log_probs = np.empty(rows, np.float32)
+        self.values = np.zeros(len(self.obs), np.float32)
+        self.rewards = np.empty(rows, np.float32)
+        self.endings = np.empty(rows, ENDING)
+
+
+class CompiledCollector(StepCollector):
+    """The kernel plays on a copy of the envs' memories. If it meets anything amiss, the same rollout is played again
+    step by step, where the guards place the fault, and stop or restart the copy, as they do for any env.
+    """
+
+    def __init__(self, stepwise: StepCollector) -> None:
+        super().__init__(stepwise.envs, stepwise.actors, stepwise.horizon, stepwise.rng)
+        self._algorithm: Any = self.actors[SOLE_POLICY]
+        self._buffer = self.envs.buffers[SOLE_POLICY]
+        self._layout = layout = self._buffer.spec.actions
+        self._copies = np.zeros(len(self.envs.copies), COPY)
+        if layout.kind == "gaussian":
+            self._bounds = np.array([layout.radius, layout.center, layout.low, layout.high])
+        else:
+            ones = np.ones(layout.width)
+            self._bounds = np.array([ones, layout.start, -math.inf * ones, math.inf * ones])
+
+    def collect(self) -> Collected:
+        copies, algorithm = self.envs.copies, self._algorithm
+        patched = "act" in vars(algorithm) or "act" in vars(algorithm.actor)
+        if not (patched or any(copy.history.behind for copy in copies)):
+            drawn = self.rng.bit_generator.state
+            if collected := self._at_once():
+                return collected
+            self.rng.bit_generator.state = drawn
+        self._copies["seeded"] = 0
+        return super().collect()
+
+    def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
+        self._copies["seeded"] = 0
+        return super().load_state_dict(state, replay)
+
+    def _at_once(self) -> Collected | None:
+        copies, steps, table = self.envs.copies, self.horizon.steps, self._copies
+        env, present = copies[0].env, self._buffer.obs["obs"]
+        self._algorithm.refresh()
+        memories = np.array([copy.env.memory for copy in copies])
+        table["episodes"] = [copy.episodes for copy in copies]
+        table["total"] = [copy.total for copy in copies]
+        played = Played(steps, len(copies), present[0].size, self._layout.width)
+        played.obs[: len(copies)] = present.reshape(len(copies), -1)
+        code = env.code.address, env.places.action.start, env.places.obs.start
+        noise = self._layout.noise(self.rng, len(played.rewards))
+        arguments = *self._algorithm.actor.shared, code, self._bounds, memories, table, NO_MASK, noise
+        time = ended = 0
+        while time < steps:
+            self._draw_seeds()
+            time, ended = compiled_play()(*arguments, *vars(played).values(), time, ended)
+            if time == TROUBLE:
+                return None
+        endings = played.endings[:ended]
+        rollout = self._as_rollout(played, endings)
+        self._catch_up(rollout, memories)
+        return Collected(
+            {SOLE_POLICY: rollout}, rollout.ends.size, endings["total"].tolist(), endings["length"].tolist()
+        )
+
+    def _draw_seeds(self) -> None:
+        """Once any copy has used up its seeds, top up those of all."""
+        table, seed_of = self._copies, self.envs.seeds
+        episodes, seeded, seeds = table["episodes"], table["seeded"], table["seeds"]
+        if (episodes >= seeded).any():
+            for index, (begun, known) in enumerate(zip(episodes.tolist(), seeded.tolist(), strict=True)):
+                for episode in range(max(begun, known), begun + SEEDS_AHEAD):
+                    seeds[index, episode % SEEDS_AHEAD] = seed_of(index, episode)
+            seeded[:] = episodes + SEEDS_AHEAD
+
+    def _as_rollout(self, played: Played, endings: np.ndarray) -> Rollout:
+        count, rows = len(self._copies), len(played.rewards)
+        shape = self.horizon.steps, count, 1
+        obs = played.obs.reshape(-1, *self._buffer.obs["obs"].shape[1:])
+        next_values = played.values[count : rows + count].copy()
+        ends = np.zeros(rows, bool)
+        listed = []
+        for final, (time, copy, bits, _, _) in enumerate(endings.tolist(), rows + count):
+            truncated = not bits & TERMINATED
+            ends[time * count + copy] = True
+            next_values[time * count + copy] = played.values[final] if truncated else 0
+            listed.append((time, Ending(copy, ({"obs": obs[final : final + 1]}, None), truncated=truncated)))
+        return Rollout(
+            obs={"obs": obs[:rows].reshape(*shape, *obs.shape[1:])},
+            masks=None,
+            actions=played.actions.astype(self._layout.dtype, copy=False).reshape(*shape, -1),
+            log_probs=played.log_probs.reshape(shape),
+            values=played.values[:rows].reshape(shape),
+            next_values=next_values.reshape(shape),
+            rewards=played.rewards.reshape(shape),
+            ends=ends.reshape(shape),
+            valid=np.ones(shape, bool),
+            sequel=Sequel({"obs": obs[rows : rows + count]}, None, listed),
+        )
+
+    def _catch_up(self, rollout: Rollout, memories: np.ndarray) -> None:
+        """Leave the envs and their records as single steps would have, for checkpoints, faults and callbacks."""
+        assert rollout.sequel
+        buffer, steps = self._buffer, self.horizon.steps
+        buffer.obs["obs"][:] = rollout.sequel.obs["obs"]
+        buffer.history.extend({"obs": obs} for obs in rollout.obs["obs"][-HISTORY:, :, 0].copy())
+        actions = rollout.actions[:, :, 0]
+        columns = (self._copies[name].tolist() for name in ("episodes", "seed", "total"))
+        for index, (copy, memory, episodes, seed, total) in enumerate(
+            zip(self.envs.copies, memories, *columns, strict=True)
+        ):
+            copy.env.memory[:] = memory
+            if episodes > copy.episodes:
+                copy.episodes, copy.seed = episodes, seed
+                copy.actions, copy.length, copy.strikes = [], 0, 0
+                copy.history.note_reset(seed)
+            length = int(memory[LENGTH])
+            if len(copy.actions) == copy.length:
+                taken = actions[steps - (length - copy.length) :, index]
+                copy.actions += taken[: MAX_REPLAY_STEPS - copy.length].tolist()
+            copy.steps += steps
+            copy.length, copy.total = length, total

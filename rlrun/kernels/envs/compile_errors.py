@@ -1,0 +1,54 @@
+"""numba's pages of complaint about an env's function, as a line with the place."""
+
+import linecache
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rlrun.config.user_code import describe, is_library_file
+from rlrun.envs.compiled.env import RETURNS, CompiledEnv, place_of
+from rlrun.errors import UsageError
+from rlrun.kernels.envs.values import is_observation, is_result
+
+_PLACE = re.compile(r'File "([^"]+)", line (\d+)|During: .* at (\S.*) \((\d+)\)')
+_PREAMBLE = re.compile(r"Failed in \w+ mode pipeline.*|")
+_HINT = "Keep to what numba compiles, such as numbers, tuples and arrays, or set env.vectorization=sync."
+
+
+def explained(error: Exception, env: CompiledEnv, functions: Mapping[str, tuple[Any, tuple[Any, ...]]]) -> UsageError:
+    """`functions` holds each one's numba twin and the types of its arguments. Alone, each fails in fewer words."""
+    for role, (function, arguments) in functions.items():
+        place = place_of(env.functions[role])
+        try:
+            function.compile(arguments)
+        except Exception as own:
+            return UsageError(f"{place} does not compile: {_reason(own)}{_line(own)}\n{_HINT}")
+        returned = function.overloads[arguments].signature.return_type
+        observation = "a number, a tuple of numbers or an array"
+        if role == "reset" and not is_observation(returned):
+            return UsageError(f"{place} returns {returned}. It must return the observation alone: {observation}.")
+        if role == "step" and not is_result(returned):
+            return UsageError(
+                f"{place} returns {returned}. It must return {RETURNS}: {observation}, then a number and booleans."
+            )
+    return UsageError(f"This release of numba cannot compile the env: {describe(error)}. Set env.vectorization=sync.")
+
+
+def _reason(error: Exception) -> str:
+    lines = [line.strip() for line in re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()]
+    first = next((line for line in lines if not _PREAMBLE.fullmatch(line)), type(error).__name__)
+    if call := next((line for line in lines if line.startswith(">>> ")), None):
+        first = f"numba has no {call.removeprefix('>>> ')}" if first.startswith("No implementation") else first
+    first = first.partition(", defined at")[0].partition(" Raised from")[0]
+    return f"{first[:300].rstrip('.:')}."
+
+
+def _line(error: Exception) -> str:
+    """The innermost line of the user's that the error names."""
+    for match in _PLACE.finditer(str(error)):
+        file, number = match[1] or match[3], int(match[2] or match[4])
+        if not is_library_file(str(Path(file).resolve())):
+            linecache.checkcache(file)
+            return f"\n  {Path(file).name}, line {number}: {linecache.getline(file, number).strip()[:200]}"
+    return ""

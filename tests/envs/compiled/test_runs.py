@@ -1,0 +1,162 @@
+"""Whole runs on compiled envs: the one-call rollout, faults, resume, and when a preset gives way."""
+
+import json
+
+import gymnasium as gym
+import lightning
+import pytest
+import torch
+import yaml
+from gymnasium.envs.classic_control import CartPoleEnv
+
+import rlrun
+from rlrun.collect.step_collector import StepCollector
+from rlrun.config.compose import compose
+from rlrun.training.tasks import compiled
+from tests.conftest import ROOT
+from tests.kernels.test_runs import weights
+
+WALKERS = ROOT / "tests" / "envs" / "compiled" / "walkers.py"
+WALKER = [f"env.id={WALKERS}:Walker", "env.vectorization=compiled"]
+SMALL = ["env.num_envs=3", "algo.rollout_steps=100", "algo.epochs=1", "optim.schedule=constant", "total_steps=600"]
+
+
+@pytest.fixture
+def stepwise_rollouts(monkeypatch):
+    """The sizes of the rollouts that were collected one step at a time."""
+    sizes, usual = [], StepCollector._rollout
+
+    def noted(self, name, builder, lengths):
+        sizes.append(sum(lengths))
+        return usual(self, name, builder, lengths)
+
+    monkeypatch.setattr(StepCollector, "_rollout", noted)
+    return sizes
+
+
+def rows(run):
+    lines = (run.dir / "metrics.jsonl").read_text().splitlines()
+    return [{key: value for key, value in json.loads(line).items() if "speed" not in key} for line in lines]
+
+
+class Curriculum(lightning.Callback):
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        pl_module.envs.set_attr("gain", [0.5, 0.7, pl_module.iterations])
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        ["env=pendulum", "model.normalize_obs=true"],
+        [*WALKER, "trainer.callbacks=[tests.envs.compiled.test_runs:Curriculum]"],
+    ],
+    ids=["box", "discrete"],
+)
+def test_one_call_gives_what_single_steps_give_and_resumes_exactly(train, cli, monkeypatch, stepwise_rollouts, env):
+    at_once, resumed = train(*env, *SMALL, "total_steps=900"), train(*env, *SMALL, "total_steps=300")
+    assert cli("resume", resumed.dir, "total_steps=900").returncode == 0
+    assert 300 not in stepwise_rollouts
+    monkeypatch.setattr("rlrun.kernels.envs.collector.can_play_at_once", lambda _: False)
+    stepwise = train(*env, *SMALL, "total_steps=900")
+    assert stepwise_rollouts.count(300) == 3
+    assert torch.equal(weights(at_once), weights(stepwise))
+    assert torch.equal(weights(at_once), weights(resumed))
+    assert rows(at_once) == rows(stepwise)
+
+
+def test_a_preset_learns_as_on_gymnasiums_env_and_is_evaluated_on_that(train, monkeypatch):
+    own, theirs = train("env=cartpole", *SMALL), train("env=cartpole", "env.vectorization=sync", *SMALL)
+    torch.testing.assert_close(weights(own), weights(theirs), rtol=1e-4, atol=1e-5)
+    assert [run.record["vectorization"] for run in (own, theirs)] == ["compiled", "sync"]
+    assert yaml.safe_load((own.dir / "config.yaml").read_text())["env"]["vectorization"] == "compiled"
+    built, usual = [], gym.make
+    monkeypatch.setattr(gym, "make", lambda *args, **kwargs: built.append(args) or usual(*args, **kwargs))
+    train("env=cartpole", *SMALL, "eval.final_episodes=2")
+    assert built == [("CartPole-v1",)] * 2
+
+
+@pytest.mark.parametrize(
+    ("flaw", "code", "words"),
+    [
+        (1, "obs_not_finite", "NaN in obs[2]"),
+        (2, "reward_not_finite", "NaN in reward"),
+        (3, "obs_shape", "step() (walkers.py, line 18) returned an observation of shape (2,)"),
+        (4, "env_raised", "state[3] = 1"),
+        (5, "env_raised", "too far"),
+    ],
+)
+def test_a_fault_is_placed_as_in_plain_python_and_replayed(train, cli, flaw, code, words):
+    flawed = [*WALKER, *SMALL, f"env.kwargs.flaw={flaw}"]
+    run, plain = train(*flawed), train(*flawed, "env.vectorization=sync")
+    fault = run.record["fault"]
+    assert fault["code"] == code and words in fault["message"] + fault.get("details", "")
+    assert "phase" not in fault and fault["episode"] > 1
+    assert fault | {"details": ""} == plain.record["fault"] | {"details": ""}
+    assert "the same fault came at step 6" in cli("explain", run.dir).stdout
+
+
+def test_a_faulty_copy_is_restarted_if_asked(train):
+    flawed = [*WALKER, *SMALL, "env.kwargs.flaw=1", "guards.on_env_fault=reset"]
+    run, plain = train(*flawed), train(*flawed, "env.vectorization=sync")
+    assert run.status == "finished" and run.metrics["guards/env_resets"] > 0
+    assert torch.equal(weights(run), weights(plain))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        ["env=cartpole", "algo=dqn", "algo.learning_starts=0"],
+        ["env=mountaincar_continuous", "algo=sac", "algo.learning_starts=0", "trainer.backend=torch"],
+        [*WALKER, "algo=reinforce"],
+        [*WALKER, "model.memory=gru", "trainer.backend=torch"],
+        [f"env.id={WALKERS}:Grid", "env.vectorization=compiled"],
+    ],
+    ids=["dqn", "sac", "reinforce", "memory", "other spaces"],
+)
+def test_any_model_and_algorithm_trains_on_one(train, setting):
+    run = train(*setting, "env.num_envs=2", "algo.rollout_steps=4", "total_steps=16", "eval.max_episode_steps=5")
+    assert (run.status, run.record["vectorization"]) == ("finished", "compiled")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["env.wrappers=[ClipReward]", "env.kwargs.render_mode=rgb_array", "env.id=Acrobot-v1", "trainer.callbacks=[a:B]"],
+)
+def test_a_preset_gives_way_to_what_needs_gymnasiums_env(change):
+    composed = compose(["env=cartpole", change])
+    assert composed.config.env.vectorization == "sync"
+    assert [notice for notice in composed.notices if change.partition("=")[0].removesuffix(".render_mode") in notice]
+
+
+def test_a_preset_gives_way_to_a_patched_env(monkeypatch):
+    assert compose(["env=cartpole"]).config.env.vectorization == "compiled"
+    assert compose(["env.id=CartPole-v1"]).config.env.vectorization == "sync"
+    monkeypatch.setattr(CartPoleEnv, "step", lambda self, action: None)
+    assert compose(["env=cartpole"]).config.env.vectorization == "sync"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("env.wrappers=[ClipReward]", "cannot honour env.wrappers"),
+        ("env.kwargs.render_mode=rgb_array", "cannot honour env.kwargs.render_mode"),
+        ("env.id=FrozenLake-v1", "is no compiled env"),
+    ],
+)
+def test_what_was_asked_for_is_refused_and_never_replaced(train, change, words):
+    with pytest.raises(rlrun.UsageError, match=words):
+        train("env=cartpole", "env.vectorization=compiled", change)
+
+
+def test_a_stored_run_is_evaluated_with_wrappers(train, cli):
+    run = train("env=cartpole", "env.vectorization=compiled", "env.kwargs.max_episode_steps=5", *SMALL)
+    assert run.metrics["train/episode_length"] == run.record["eval"]["mean_return"] == 5
+    halved = "env.wrappers=[{id:ClipReward,kwargs:{max_reward:0.5}}]"
+    assert json.loads(cli("eval", run.dir, halved, "--json").stdout)["mean_return"] == 2.5
+
+
+def test_a_registered_one_keeps_its_time_limit(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Walker-v0", "tests.envs.compiled.walkers:Walker", max_episode_steps=4)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    env = compiled.CompiledFactory(compiled.EnvFactory(spec.id))()
+    assert env.code and env.max_episode_steps == 4
