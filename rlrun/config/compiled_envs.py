@@ -42,8 +42,9 @@ def obstacle(env: GymEnv) -> str | None:
         return "env.wrappers"
     if env.id not in SHIPPED:
         return None
-    for name in env.kwargs:
-        if name not in ("max_episode_steps", *SHIPPED[env.id].settings):
+    for name, value in env.kwargs.items():
+        is_limit = name == "max_episode_steps" and type(value) is int and value > 0
+        if not (is_limit or name in SHIPPED[env.id].settings):
             return f"env.kwargs.{name}"
     return f"this program's change to {env.id}" if _is_changed(env.id) else None
 
@@ -90,4 +91,4 @@ def _is_changed(env_id: str) -> bool:
     place, _, name = shipped.gymnasiums.partition(":")
     module = sys.modules.get(place)
     members = vars(getattr(module, name)).values() if module else ()
-    return any(hasattr(one, "__code__") and one.__globals__ is not vars(module) for one in members)
+    return any(callable(one) and getattr(one, "__globals__", None) is not vars(module) for one in members)

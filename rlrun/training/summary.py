@@ -18,7 +18,9 @@ def title(config: Config) -> str:
 
 def opening(config: Config, hardware: "Hardware") -> str:
     place = f"{config.trainer.devices} × " * (config.trainer.devices > 1) + hardware.accelerator
-    return f"{title(config)} ({place}, {hardware.threads} thread{'s' * (hardware.threads > 1)}, {hardware.backend})"
+    threads = f"{hardware.threads} thread{'s' * (hardware.threads > 1)}"
+    compiled = ", compiled env" * (getattr(config.env, "vectorization", None) == "compiled")
+    return f"{title(config)} ({place}, {threads}, {hardware.backend}{compiled})"
 
 
 def summary(config: Config, run: RunFolder, evaluation: Sequence[str]) -> list[str]:

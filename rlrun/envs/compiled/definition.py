@@ -54,9 +54,7 @@ def compiled_env(
     keywords = {"render_mode": None, "max_episode_steps": max_episode_steps} | defaults
     namespace = {
         "__module__": sys._getframe(1).f_globals.get("__name__"),
-        "__signature__": inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value) for name, value in keywords.items()]
-        ),
+        "__init__": _initializer(keywords),
         "metadata": {"render_modes": ["rgb_array"] if render else [], "render_fps": 30},
         "observation_space": observation_space,
         "action_space": action_space,
@@ -69,6 +67,18 @@ def compiled_env(
     for index, (name, value) in enumerate(defaults.items(), places.settings.start):
         namespace[name] = _setting(name, type(value), index)
     return type("CompiledEnv", (CompiledEnv,), namespace)
+
+
+def _initializer(keywords: dict[str, Any]) -> Callable[..., None]:
+    """An `__init__` whose signature lists the settings, so that a misspelt one is refused with their names."""
+
+    def initialize(self: CompiledEnv, **given: Any) -> None:
+        CompiledEnv.__init__(self, **given)
+
+    own, rest = inspect.signature(initialize).parameters.values()
+    named = [inspect.Parameter(name, rest.KEYWORD_ONLY, default=value) for name, value in keywords.items()]
+    initialize.__signature__ = inspect.Signature([own, *named])  # type: ignore[attr-defined]
+    return initialize
 
 
 def _settings(role: str, function: Any) -> dict[str, Any]:

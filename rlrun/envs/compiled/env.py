@@ -74,6 +74,8 @@ class CompiledEnv(gym.Env[Any, Any]):
         if options:
             raise UsageError("A compiled env's reset takes no options. Give its functions settings instead.")
         if self.code:
+            if seed is not None and not 0 <= seed < 2**63:
+                raise ValueError(f"A compiled env's seed must lie from 0 to below 2**63, not {seed}.")
             self._run(self.code, int(self.np_random.integers(2**63)) if seed is None else seed)
         else:
             super().reset(seed=seed)

@@ -1,7 +1,7 @@
 """Collecting a whole rollout from compiled envs in one call."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -36,26 +36,40 @@ def can_play_at_once(collector: StepCollector) -> bool:
     )
 
 
-class Played:
+class Played(NamedTuple):
     """The arrays that the kernel fills. rollout.py says how their rows are laid out."""
 
-    def __init__(self, steps: int, copies: int, features: int, width: int) -> None:
+    obs: np.ndarray
+    actions: np.ndarray
+    log_probs: np.ndarray
+    values: np.ndarray
+    rewards: np.ndarray
+    endings: np.ndarray
+
+    @classmethod
+    def empty(cls, steps: int, copies: int, features: int, width: int) -> "Played":
         rows = steps * copies
-        self.obs = np.empty((2 * rows + copies, features), np.float32)  # the part that no ending uses is never touched
-        self.actions = np.empty((rows, width), np.float32)
-        self.log_probs = np.empty(rows, np.float32)
-        self.values = np.zeros(len(self.obs), np.float32)
-        self.rewards = np.empty(rows, np.float32)
-        self.endings = np.empty(rows, ENDING)
+        seen = 2 * rows + copies  # the part that no ending uses is never touched
+        return cls(
+            obs=np.empty((seen, features), np.float32),
+            actions=np.empty((rows, width), np.float32),
+            log_probs=np.empty(rows, np.float32),
+            values=np.zeros(seen, np.float32),
+            rewards=np.empty(rows, np.float32),
+            endings=np.empty(rows, ENDING),
+        )
 
 
 class CompiledCollector(StepCollector):
-    """The kernel plays on a copy of the envs' memories. If it meets anything amiss, the same rollout is played again
-    step by step, where the guards place the fault, and stop or restart the copy, as they do for any env.
+    """Plays each rollout in one kernel, on a copy of the envs' memories.
+
+    If that meets anything amiss, the same rollout is played again step by step, where the guards place the fault, and
+    stop or restart the copy, as they do for any env.
     """
 
     def __init__(self, stepwise: StepCollector) -> None:
         super().__init__(stepwise.envs, stepwise.actors, stepwise.horizon, stepwise.rng)
+        self._play = compiled_play()
         self._algorithm: Any = self.actors[SOLE_POLICY]
         self._buffer = self.envs.buffers[SOLE_POLICY]
         self._layout = layout = self._buffer.spec.actions
@@ -88,7 +102,7 @@ class CompiledCollector(StepCollector):
         memories = np.array([copy.env.memory for copy in copies])
         table["episodes"] = [copy.episodes for copy in copies]
         table["total"] = [copy.total for copy in copies]
-        played = Played(steps, len(copies), present[0].size, self._layout.width)
+        played = Played.empty(steps, len(copies), present[0].size, self._layout.width)
         played.obs[: len(copies)] = present.reshape(len(copies), -1)
         code = env.code.address, env.places.action.start, env.places.obs.start
         noise = self._layout.noise(self.rng, len(played.rewards))
@@ -96,7 +110,7 @@ class CompiledCollector(StepCollector):
         time = ended = 0
         while time < steps:
             self._draw_seeds()
-            time, ended = compiled_play()(*arguments, *vars(played).values(), time, ended)
+            time, ended = self._play(*arguments, *played, time, ended)
             if time == TROUBLE:
                 return None
         endings = played.endings[:ended]

@@ -1,19 +1,48 @@
 """numba's pages of complaint about an env's function, as a line with the place."""
 
+import builtins
+import dis
+import functools
 import linecache
+import random
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from rlrun.config.user_code import describe, is_library_file
 from rlrun.envs.compiled.env import RETURNS, CompiledEnv, place_of
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, did_you_mean
+from rlrun.kernels.envs.sources import codes_in
 from rlrun.kernels.envs.values import is_observation, is_result
 
 _PLACE = re.compile(r'File "([^"]+)", line (\d+)|During: .* at (\S.*) \((\d+)\)')
 _PREAMBLE = re.compile(r"Failed in \w+ mode pipeline.*|")
 _HINT = "Keep to what numba compiles, such as numbers, tuples and arrays, or set env.vectorization=sync."
+
+
+def check_names(function: FunctionType) -> None:
+    """Refuse an unknown name, which numba would not place, and a global generator, which it would not seed."""
+    scope = vars(builtins) | function.__globals__
+    for code in codes_in(function.__code__):
+        value = None
+        for step in dis.get_instructions(code):
+            line = functools.partial(_quoted, code.co_filename, step.positions and step.positions.lineno)
+            if step.opname == "LOAD_GLOBAL" and step.argval not in scope:
+                hint = did_you_mean(step.argval, [*code.co_varnames, *function.__globals__])
+                raise UsageError(f"{place_of(function)} uses {step.argval}, which is not defined.{hint}{line()}")
+            if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType):
+                value = getattr(value, step.argval, None)
+            else:
+                value = scope[step.argval] if step.opname == "LOAD_GLOBAL" else None
+            if isinstance(getattr(value, "__self__", None), np.random.RandomState | random.Random):
+                raise UsageError(
+                    f"{place_of(function)} draws from a global generator, which no episode's seed reaches once it is "
+                    f"compiled.{line()}\nDraw from the function's `rng` instead, as in rng.uniform(0, 1)."
+                )
 
 
 def explained(error: Exception, env: CompiledEnv, functions: Mapping[str, tuple[Any, tuple[Any, ...]]]) -> UsageError:
@@ -49,6 +78,10 @@ def _line(error: Exception) -> str:
     for match in _PLACE.finditer(str(error)):
         file, number = match[1] or match[3], int(match[2] or match[4])
         if not is_library_file(str(Path(file).resolve())):
-            linecache.checkcache(file)
-            return f"\n  {Path(file).name}, line {number}: {linecache.getline(file, number).strip()[:200]}"
+            return _quoted(file, number)
     return ""
+
+
+def _quoted(file: str, number: int | None) -> str:
+    linecache.checkcache(file)
+    return f"\n  {Path(file).name}, line {number}: {linecache.getline(file, number or 0).strip()[:200]}"

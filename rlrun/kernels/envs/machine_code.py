@@ -14,7 +14,7 @@ from gymnasium import spaces
 from numba import types
 
 from rlrun.envs.compiled import memory as layout
-from rlrun.envs.compiled.env import CompiledEnv, place_of
+from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.compiled.memory import (
     FAILED,
     GENERATOR,
@@ -26,9 +26,8 @@ from rlrun.envs.compiled.memory import (
     TERMINATED,
     TRUNCATED,
 )
-from rlrun.errors import UsageError
 from rlrun.kernels.compiler import cached
-from rlrun.kernels.envs.compile_errors import explained
+from rlrun.kernels.envs.compile_errors import check_names, explained
 from rlrun.kernels.envs.generator import GENERATOR_TYPE, as_numpy, generator_at, seed_generator
 from rlrun.kernels.envs.sources import OPTIONS, Sources
 from rlrun.kernels.envs.values import action_at, outcome, settings_at, store_observation, view_at
@@ -39,7 +38,7 @@ _CALL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 OWN: Any = None
 reset = step = with_reset_settings = with_step_settings = read_action = OWN
 STATE = STATE_SIZE = OBS = OBS_SIZE = OBS_SHAPE = OWN
-_BUILT: dict[str, Any] = {}
+_BUILT: dict[str, Any] = {}  # which also keeps the machine code alive
 
 
 def _advance(memory: Any, seed: int) -> int:
@@ -82,24 +81,18 @@ def address_of(env: CompiledEnv) -> int:
     """Of the env's C function, which is compiled or loaded as needed. Raises UsageError if numba refuses it."""
     functions = env.functions["reset"], env.functions["step"]
     sources = Sources(*functions)
-    if found := sources.unseeded_draw():
-        raise UsageError(
-            f"{place_of(found[0])} draws from {found[1]}, which no episode's seed reaches once it is compiled. "
-            "Draw from its `rng` instead, as in rng.uniform(0, 1)."
-        )
+    for function in sources.functions():
+        check_names(function)
     kinds = {name: type(value) for name, value in env.defaults.items()}
     action = env.action_space
     shapes = type(action).__name__, action.shape, env.observation_space.shape
     key = repr((sources.digest, kinds, env.takes, env.places, shapes, own_digest()))
-    if key not in _BUILT or not sources.cacheable:
-        name = f"advance_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-        built = _compile(env, sources, name, key)
-        _BUILT[key if sources.cacheable else f"{key}{len(_BUILT)}"] = built  # which keeps the code alive
-        return int(built.address)
+    if key not in _BUILT:
+        _BUILT[key] = _compile(env, sources, key)
     return int(_BUILT[key].address)
 
 
-def _compile(env: CompiledEnv, sources: Sources, name: str, key: str) -> Any:
+def _compile(env: CompiledEnv, sources: Sources, key: str) -> Any:
     places, space = env.places, env.action_space
     index = {setting: place for place, setting in enumerate(env.defaults, places.settings.start)}
     kinds = {setting: numba.typeof(value) for setting, value in env.defaults.items()}
@@ -121,6 +114,7 @@ def _compile(env: CompiledEnv, sources: Sources, name: str, key: str) -> Any:
         own[role] = sources.jitted(env.functions[role])
         own[f"with_{role}_settings"] = settings_at({index[setting]: kinds[setting] for setting in env.takes[role]})
         signatures[role] = (*arguments, *(kinds[setting] for setting in env.takes[role]))
+    name = f"advance_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     function = FunctionType(_advance.__code__, globals() | own, name)
     function.__qualname__ = name
 

@@ -4,7 +4,6 @@ import dis
 import enum
 import hashlib
 import inspect
-import random
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -55,9 +54,9 @@ class Sources:
         if function := self._helper(value):
             return self._described_function(function)
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-        if isinstance(value, np.ufunc) or str(home).partition(".")[0] in _KNOWN:
-            name = getattr(value, "__name__", None) or getattr(value, "name", None)
-            self.cacheable &= isinstance(name, str) and not str(home).startswith("numba.np.ufunc")
+        name = getattr(value, "__name__", None) or getattr(value, "name", None)
+        is_known = str(home).partition(".")[0] in _KNOWN and not hasattr(value, "_dispatcher")  # as @vectorize has
+        if isinstance(name, str) and (is_known or getattr(np, name, None) is value):
             return home, name, np.__version__
         if isinstance(value, ModuleType):
             used = [name for name in names if name in vars(value) and value not in inside]
@@ -72,7 +71,7 @@ class Sources:
             return self._functions[function]
         self._functions[function] = len(self._functions)
         code = function.__code__
-        names = tuple(name for inner in _codes(code) for name in inner.co_names)
+        names = tuple(name for inner in codes_in(code) for name in inner.co_names)
         cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
         return self._described((code, function.__defaults__, cells, tuple(_globals(function).items())), names)
 
@@ -93,48 +92,28 @@ class Sources:
             # Cached code from other processes may hold a function of the same name and number.
             twin.__qualname__ = f"{function.__name__}_{self.digest}_{len(self._jitted)}"
             self._jitted[function] = numba.njit(twin, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
-            names = tuple(name for inner in _codes(function.__code__) for name in inner.co_names)
+            names = tuple(name for inner in codes_in(function.__code__) for name in inner.co_names)
             scope |= {name: self.jitted(used, names) for name, used in _globals(function).items()}
             for cell, own in zip(cells, function.__closure__ or (), strict=True):
                 cell.cell_contents = self.jitted(own.cell_contents, names)
         return self._jitted[function]
 
-    def unseeded_draw(self) -> tuple[FunctionType, str] | None:
-        """A function that draws from a global generator, and how. numba has its own, which no seed here reaches."""
-        sources = {id(np.random): "np.random", id(random): "random"}
-        for function in self._functions:
-            for name, value in _used(function):
-                owner = getattr(value, "__self__", None)
-                if id(value) in sources or isinstance(owner, np.random.RandomState | random.Random):
-                    return function, sources.get(id(value), name)
-        return None
+    def functions(self) -> list[FunctionType]:
+        """The given ones and all their helpers."""
+        return list(self._functions)
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """A function's code, and that of the functions inside it."""
     yield code
     for constant in filter(inspect.iscode, code.co_consts):
-        yield from _codes(constant)
+        yield from codes_in(constant)
 
 
 def _globals(function: FunctionType) -> dict[str, Any]:
-    steps = (step for code in _codes(function.__code__) for step in dis.get_instructions(code))
+    steps = (step for code in codes_in(function.__code__) for step in dis.get_instructions(code))
     names = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
     return {name: function.__globals__[name] for name in names if name in function.__globals__}
-
-
-def _used(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Each global that a function reads, and each attribute that it takes straight from such a module."""
-    for code in _codes(function.__code__):
-        value = None
-        for step in dis.get_instructions(code):
-            if step.opname == "LOAD_GLOBAL":
-                value = function.__globals__.get(step.argval)
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(value, ModuleType):
-                value = getattr(value, step.argval, None)
-            else:
-                value = None
-            if value is not None:
-                yield step.argval, value
 
 
 def _is_users(module: ModuleType) -> bool:

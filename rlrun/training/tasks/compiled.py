@@ -1,6 +1,7 @@
 """Building the copies and the collector of `env.vectorization=compiled`."""
 
 import dataclasses
+import functools
 import os
 from typing import Any
 
@@ -13,10 +14,11 @@ from rlrun.config.sections.env import GymEnv
 from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.factory import EnvFactory
 from rlrun.envs.wrappers.watch import PLAIN, stack
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels.support import missing_support
 
 _HINT = "Make it with rlrun.compiled_env (docs/compiled-envs.md), or set env.vectorization=sync."
+_say_once = functools.cache(to_stderr)
 
 
 class CompiledFactory:
@@ -28,7 +30,7 @@ class CompiledFactory:
 
     def __call__(self) -> CompiledEnv:
         env = self._bare(self._factory())
-        if os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0") and not missing_support():
+        if _can_compile():
             from rlrun.kernels.envs.machine_code import BoundCode, address_of
 
             if type(env) not in self._addresses:
@@ -52,6 +54,14 @@ class CompiledFactory:
             if isinstance(layer, gym.wrappers.TimeLimit):
                 env.max_episode_steps = min(layer._max_episode_steps, env.max_episode_steps or layer._max_episode_steps)
         return env
+
+
+def _can_compile() -> bool:
+    disabled = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
+    lack = "NUMBA_DISABLE_JIT is set" if disabled else missing_support()
+    if lack:
+        _say_once(f"numba cannot compile the env ({lack}), so its functions run as plain Python.")
+    return not lack
 
 
 def compiled_factory(env: GymEnv, factory: EnvFactory, purpose: str) -> CompiledFactory | EnvFactory:

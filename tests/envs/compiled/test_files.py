@@ -51,7 +51,7 @@ def build(tmp_path, monkeypatch):
         ("return state, gravity, False", "gravity(.|\n)*mine.py, line 7: return state, gravity"),
         ("return state, state.tolist()[0], False", "tolist(.|\n)*mine.py, line 7"),
         ("return state, 1.0", r"step\(\) \(mine.py, line 6\) returns .* must return \(observation, reward"),
-        ("return state, np.random.rand(), False", r"line 6\) draws from np.random"),
+        ("return state, np.random.rand(), False", "draws from a global generator(.|\n)*mine.py, line 7"),
     ],
 )
 def test_a_mistake_gets_a_short_error_with_its_place(build, step, words):
