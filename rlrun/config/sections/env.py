@@ -52,7 +52,7 @@ class EnvConfig(Option):
         vectorization = getattr(self, "vectorization", None)
         if vectorization == "async" and (workers := min(getattr(self, "workers", None) or 0, self.num_envs)):
             yield Need(f"A process for each of {workers:,} env.workers", workers * PROCESS_BYTES)
-        if vectorization in ("sync", "async"):
+        if vectorization in ("sync", "async", "compiled"):
             yield Need(f"Building env.num_envs={self.num_envs:,} copies", self.num_envs * COPY_BYTES)
 
     def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvConfig":
@@ -82,8 +82,9 @@ class GymEnv(EnvConfig):
     )
     vectorization: str = key(
         "sync",
-        "`async` steps the copies in worker processes; `native` takes the registered id's own vector env.",
-        choices=("sync", "async", "native"),
+        "`async` steps the copies in worker processes; `native` takes the registered id's own vector env; "
+        "`compiled` takes a [compiled env](compiled-envs.md).",
+        choices=("sync", "async", "native", "compiled"),
     )
     workers: int | None = key(None, WORKERS_DOC, low=1)
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
