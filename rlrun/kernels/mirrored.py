@@ -43,7 +43,7 @@ ROLLOUT = {
     "rlrun.algos.algorithm:Algorithm.act": "0fe4907ccfcb",
     "rlrun.collect.step_collector:StepCollector.collect": "9374487e6d6d",
     "rlrun.envs.actions:ActionLayout.for_env": "4af5958757b8",
-    "rlrun.envs.compiled.env:CompiledEnv.reset": "4f49c5121cad",
+    "rlrun.envs.compiled.env:CompiledEnv.reset": "125c6eed7f23",
     "rlrun.envs.compiled.env:CompiledEnv.step": "13ad642f537f",
 }
 # Only the compiled SAC and DQN repeat these.
