@@ -79,10 +79,10 @@ def test_a_preset_learns_as_on_gymnasiums_env_and_is_evaluated_on_that(train, mo
     ("flaw", "code", "words"),
     [
         (1, "obs_not_finite", "NaN in obs[2]"),
-        (2, "reward_not_finite", "NaN in reward"),
+        pytest.param(2, "reward_not_finite", "NaN in reward", marks=pytest.mark.slow),
         (3, "obs_shape", "step() (walkers.py, line 18) returned an observation of shape (2,)"),
         (4, "env_raised", "state[3] = 1"),
-        (5, "env_raised", "too far"),
+        pytest.param(5, "env_raised", "too far", marks=pytest.mark.slow),
     ],
 )
 def test_a_fault_is_placed_as_in_plain_python_and_replayed(train, cli, flaw, code, words):
@@ -106,10 +106,10 @@ def test_a_faulty_copy_is_restarted_if_asked(train):
     "setting",
     [
         ["env=cartpole", "algo=dqn", "algo.learning_starts=0"],
-        ["env=mountaincar_continuous", "algo=sac", "algo.learning_starts=0", "trainer.backend=torch"],
+        ["env=pendulum", "algo=sac", "algo.learning_starts=0", "trainer.backend=torch"],
         [*WALKER, "algo=reinforce"],
         [*WALKER, "model.memory=gru", "trainer.backend=torch"],
-        [f"env.id={WALKERS}:Grid", "env.vectorization=compiled"],
+        pytest.param([f"env.id={WALKERS}:Grid", "env.vectorization=compiled"], marks=pytest.mark.slow),
     ],
     ids=["dqn", "sac", "reinforce", "memory", "other spaces"],
 )

@@ -23,6 +23,9 @@ REACH = {
     "MountainCar-v0": [1.2, 0.07],
     "MountainCarContinuous-v0": [1.2, 0.07],
 }
+# Compiling takes seconds, so those that no other test compiles run as plain Python, unless slow tests are asked for.
+CASES = [(env_id, False) for env_id in SHIPPED]
+CASES += [pytest.param(env_id, True, marks=[pytest.mark.slow] * ("Mountain" in env_id)) for env_id in SHIPPED]
 
 
 @functools.cache
@@ -40,10 +43,10 @@ def assert_same_step(own, theirs, action):
     return ours[2] or ours[3]
 
 
-@pytest.mark.parametrize("env_id", SHIPPED)
-@settings(max_examples=4)
-@given(seed=st.integers(0, 2**63 - 1), compiled=st.booleans())
-def test_a_seed_and_actions_give_the_same_episode(env_id, seed, compiled):
+@pytest.mark.parametrize(("env_id", "compiled"), CASES)
+@settings(max_examples=3)
+@given(st.integers(0, 2**63 - 1))
+def test_a_seed_and_actions_give_the_same_episode(env_id, compiled, seed):
     own, theirs = pair(env_id, compiled)
     assert (own.observation_space, own.action_space) == (theirs.observation_space, theirs.action_space)
     np.testing.assert_allclose(own.reset(seed=seed)[0], theirs.reset(seed=seed)[0], atol=1e-7)
@@ -54,11 +57,11 @@ def test_a_seed_and_actions_give_the_same_episode(env_id, seed, compiled):
         own.state = theirs.unwrapped.state
 
 
-@pytest.mark.parametrize("env_id", SHIPPED)
+@pytest.mark.parametrize(("env_id", "compiled"), CASES)
 @settings(max_examples=60)
 @given(st.lists(st.floats(-1, 1), min_size=5, max_size=5), st.booleans())
-def test_any_state_and_action_give_the_same_step(env_id, draws, with_settings):
-    own, theirs = pair(env_id, True, with_settings)
+def test_any_state_and_action_give_the_same_step(env_id, compiled, draws, with_settings):
+    own, theirs = pair(env_id, compiled, with_settings)
     own.reset(seed=0)
     theirs.reset(seed=0)
     own.state = theirs.unwrapped.state = np.multiply(draws[: len(own.state)], REACH[env_id]) * 0.999
