@@ -11,20 +11,22 @@ class Counter(nn.Module):
 
     memory_size = 1
 
-    def __init__(self, observation_space, action_space, flaw=None):
+    def __init__(self, observation_space, action_space, quirk=None):
         super().__init__()
-        self.flaw = flaw
+        self.quirk = quirk
         self.logits = nn.Parameter(torch.zeros(action_space.n))
         self.root = Root()
 
     def forward(self, obs, memory):
         logits, value = self.logits.expand(len(memory), -1), memory[:, 0].clone()
-        if self.flaw == "pair":
+        if self.quirk == "alternates":
+            logits = logits + 9 * torch.cat([1 - memory % 2, memory % 2], 1)
+        if self.quirk == "pair":
             return logits, value
-        if self.flaw == "tuple":
+        if self.quirk == "tuple":
             return logits, value, (memory, memory)
         memory += 1  # in place, which must not reach the rollout
-        if self.flaw == "root":
+        if self.quirk == "root":
             memory = memory + 0 * self.root(18 - memory)
         return logits, value, memory, {"count": value}
 

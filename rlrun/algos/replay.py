@@ -39,6 +39,11 @@ class ReplayBuffer:
     def __init__(self, setup: Setup, size: int, key: str = "the replay buffer's size") -> None:
         """`key` is how messages name `size`."""
         self.setup, self.size, self.key = setup, size, key
+        if setup.policy.memory_size:
+            raise UsageError(
+                "A ReplayBuffer keeps single steps, and a policy with memory learns from sequences. Use a model "
+                "without memory, or algo=ppo, a2c or reinforce."
+            )
         self.leaves = setup.spec.observations.leaves
         layout = setup.spec.actions
         kinds: dict[str, tuple[Any, tuple[int, ...]]] = {

@@ -64,7 +64,7 @@ MEMORY = {
     "rlrun.models.recurrence:Recurrence": "5524be5052f8",
     "rlrun.models.recurrence:Tower": "8988ad8b554e",
     "rlrun.models.recurrence:RecurrentMlp": "4f9c8a392f56",
-    "rlrun.models.recurrent_policy:RecurrentPolicy": "759b4c0ea95b",
+    "rlrun.models.recurrent_policy:RecurrentPolicy": "bc6900015887",
 }
 
 

@@ -24,7 +24,7 @@ class RecurrentPolicy(FlatPolicy):
     def outputs(self, obs: Tensors) -> Outputs:
         if MEMORY not in obs:
             message = "the policy has a memory, and was called without its state."
-            hint = "Pass on every entry of rollout.obs. A replay buffer keeps no state, so use a model without memory."
+            hint = "Pass on every entry of rollout.obs, or use a model without memory."
             raise Fault(Record("memory_missing", message, hint, "algorithm", MEMORY, self.spec.who))
         sequences = Sequences(obs[PLACE].cpu().numpy()) if PLACE in obs else None
         leaves = self.prepare({name: value for name, value in obs.items() if name not in (MEMORY, PLACE)})

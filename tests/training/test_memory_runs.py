@@ -116,7 +116,7 @@ def test_a_trained_policy_remembers_in_python_and_in_onnx(train, cli, settings):
 
 
 def test_a_nan_in_the_state_is_placed_and_replayed(train, cli):
-    run = train(*CUE, *COUNTER, *SMALL, "env.kwargs.delay=20", "model.kwargs.flaw=root")
+    run = train(*CUE, *COUNTER, *SMALL, "env.kwargs.delay=20", "model.kwargs.quirk=root")
     fault = run.record["fault"]
     assert (fault["code"], fault["field"], fault["env_step"]) == ("model_not_finite", "memory", 18)
     found = json.loads(cli("explain", run.dir, "--json").stdout)
@@ -126,8 +126,8 @@ def test_a_nan_in_the_state_is_placed_and_replayed(train, cli):
 @pytest.mark.parametrize(
     ("settings", "code", "advice"),
     [
-        ([*COUNTER, "model.kwargs.flaw=pair"], "output_shape", "(outputs, value, memory)"),
-        ([*COUNTER, "model.kwargs.flaw=tuple"], "output_shape", "torch.cat([h, c], 1)"),
+        ([*COUNTER, "model.kwargs.quirk=pair"], "output_shape", "(outputs, value, memory)"),
+        ([*COUNTER, "model.kwargs.quirk=tuple"], "output_shape", "torch.cat([h, c], 1)"),
         ([*LSTM, "algo=custom", "algo.id=tests.memory_toys:Forgetful"], "memory_missing", "all four"),
     ],
 )
@@ -162,3 +162,15 @@ def test_a_cue_is_remembered_for_twenty_steps_on_general_defaults(train, memory,
     run = train("env.id=tests.cues:DelayedCue", f"model.memory={memory}", "eval.final_episodes=400")
     assert low <= run.record["eval"]["mean_return"] <= high
     assert bool(run.record["warnings"]) == (memory == "none")
+
+
+def test_a_loaded_policy_keeps_each_agents_state_apart(train):
+    turns = ["env=pettingzoo", "env.id=tests.envs.turn_envs:TakingTurns", "env.policies=shared"]
+    policy = rlrun.load_policy(train(*turns, *COUNTER, *SMALL, "model.kwargs.quirk=alternates", "algo.epochs=1").dir)
+    assert [policy.act({"controller": 0}) for _ in range(3)] == [{"controller": bit} for bit in (0, 1, 0)]
+    with pytest.raises(ValueError, match="Agent trader"):
+        policy.act({"controller": 0, "trader": 7})
+    assert policy.act({"controller": 0, "trader": 0}) == {"controller": 1, "trader": 0}
+    policy.act({"controller": 0})
+    policy.reset(agent="trader")
+    assert policy.act({"controller": 0, "trader": 0}) == {"controller": 1, "trader": 0}

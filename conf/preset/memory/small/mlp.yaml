@@ -1,0 +1,5 @@
+memory: lstm
+memory_size: 32
+hidden_sizes: [64]
+activation: relu
+normalize_obs: true
