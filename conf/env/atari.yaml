@@ -9,5 +9,6 @@ env:
     - {id: ClipReward, kwargs: {min_reward: -1.0, max_reward: 1.0}}
     - {id: FrameStackObservation, kwargs: {stack_size: 4}}
   score: own
+  vectorization: auto
 # A game has at most 108,000 frames, of which the policy sees every fourth.
 eval: {max_episode_steps: 27_000}

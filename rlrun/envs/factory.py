@@ -14,6 +14,7 @@ from gymnasium.vector import VectorEnv
 from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
+from rlrun.envs.atari.shortcuts import take_shortcuts
 from rlrun.envs.graph_space import with_padded_graph
 from rlrun.envs.packages import is_registered, register
 from rlrun.envs.wrappers.watch import watch
@@ -76,6 +77,7 @@ class EnvFactory:
             for wrapper in self.wrappers:
                 env = Part.read(wrapper, "env.wrappers").build(env, home="gymnasium.wrappers")
                 stages.append(env)
+            take_shortcuts(env)
             if self.watches:
                 watch(stages, self.whole_episodes)
             return with_padded_graph(env, self.max_nodes)

@@ -23,8 +23,8 @@ NETWORK = {
     "rlrun.models.mlp:hidden_layers": "df3bd76a0dc6",
     "rlrun.models.mlp:features": "6d2c715fc7d8",
     "rlrun.models.normalizer:Normalizer.forward": "f46278ed585d",
-    "rlrun.models.policy:FlatPolicy.prepare": "81bdcb637dee",
-    "rlrun.models.policy:FlatPolicy.outputs": "e39d08d04901",
+    "rlrun.models.policy:FlatPolicy.prepare": "8a7197a68271",
+    "rlrun.models.policy:FlatPolicy.outputs": "c177a878c37b",
 }
 # Only the kernel that takes whole passes of updates repeats these.
 UPDATE = {

@@ -1,6 +1,7 @@
 """Convolutions over an observation's images, joined with its other features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -33,7 +34,13 @@ def is_image(leaf: Leaf) -> bool:
 
 
 class ImageEncoder(nn.Module):
-    """The strides of Mnih et al. (2015), used only while the image is large enough for them."""
+    """The strides of Mnih et al. (2015), used only while the image is large enough for them.
+
+    It takes images in [0, 1], or bytes, which it scales once they are in the layout that convolutions run fastest on.
+    """
+
+    # Set by a backend for the time of a call: the first convolution and its ReLU on bytes, or None if it declines.
+    shortcut: Callable[[Any, Tensor], Tensor | None] | None = None
 
     def __init__(self, shape: tuple[int, ...], channels: Sequence[int]) -> None:
         super().__init__()
@@ -48,7 +55,14 @@ class ImageEncoder(nn.Module):
         self.width = sample.numel()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(channels_first(images)).flatten(1)
+        images = channels_first(images)
+        is_bytes = images.dtype == torch.uint8
+        if is_bytes and self.shortcut and self.layers and (seen := self.shortcut(self.layers[0], images)) is not None:
+            for layer in list(self.layers)[2:]:
+                seen = layer(seen)
+            return seen.flatten(1)
+        images = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+        return self.layers(images.float().div_(255) if is_bytes else images).flatten(1)
 
 
 class Cnn(nn.Module):
@@ -60,6 +74,7 @@ class Cnn(nn.Module):
         if not self.images:
             found = ", ".join(f"{leaf.name} has shape {leaf.shape}" for leaf in leaves)
             raise UsageError(f"model=cnn needs an image, [H, W], [H, W, C] or [C, H, W], but {found}. Use model=mlp.")
+        self.scaled_here = frozenset(leaf.name for leaf in self.images if leaf.kind == "pixels")
         encoders = [ImageEncoder(leaf.shape, channels) for leaf in self.images]
         sizes = [sum(e.width for e in encoders) + sum(leaf.width for leaf in self.others), *hidden_sizes]
         self.width = sizes[-1]  # of the features that both heads read

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -124,13 +124,15 @@ class FlatPolicy(Policy):
         reals = {leaf.name: leaf.shape for leaf in leaves if leaf.kind == "real" and not leaf.is_bytes}
         super().__init__(spec, network, init_log_std, reals if normalize else {})
         self._bytes = {leaf.name for leaf in leaves if leaf.is_bytes}
+        self._left_to_network: Collection[str] = vars(network).get("scaled_here", ())
         self._starts = {leaf.name: leaf.start.tolist() for leaf in leaves if leaf.kind == "index" and leaf.start.any()}
 
-    def prepare(self, obs: Tensors) -> Tensors:
-        """Bytes scaled to [0, 1], indices counted from 0, and reals standardised if that is on."""
+    def prepare(self, obs: Tensors, as_bytes: Collection[str] = ()) -> Tensors:
+        """Bytes scaled to [0, 1] unless wanted `as_bytes`, indices counted from 0, reals standardised if that is on."""
         obs = {name: value.float() if value.dtype == torch.bool else value for name, value in obs.items()}
         for name in self._bytes:
-            obs[name] = obs[name].float() / 255
+            if name not in as_bytes or obs[name].dtype != torch.uint8:
+                obs[name] = obs[name].float() / 255
         for name, start in self._starts.items():
             obs[name] = obs[name] - obs[name].new_tensor(start)
         for name, normalizer in self.normalizers.items():
@@ -138,7 +140,7 @@ class FlatPolicy(Policy):
         return obs
 
     def outputs(self, obs: Tensors) -> Outputs:
-        obs = self.prepare(obs)
+        obs = self.prepare(obs, self._left_to_network)
         with self.autocast(next(iter(obs.values()))):
             outputs, value, extras = Outputs(*self.network(obs))
         return Outputs(outputs, None if value is None else value.float(), extras)

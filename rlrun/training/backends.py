@@ -15,6 +15,7 @@ from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels import mirrored
 from rlrun.kernels.support import missing_support
+from rlrun.models.cnn import Cnn
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
 from rlrun.models.recurrence import RecurrentMlp
@@ -51,8 +52,10 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
         return f"algo={config.algo.name}"
     elif config.algo.objective:
         return "algo.objective"
-    if config.model.kind not in ("mlp", "custom"):
-        return f"model={config.model.name}, only model=mlp and model=custom"
+    if config.model.kind not in ("mlp", "cnn", "custom"):
+        return f"model={config.model.name}, only model=mlp, model=cnn and model=custom"
+    if config.model.kind == "cnn" and getattr(config.model, "has_memory", False):
+        return "model=cnn with a memory"
     if not config.env.stepwise:
         return f"batched problems such as env={config.env.name}"
     if device.type != "cpu":
@@ -77,6 +80,10 @@ def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Obj
     if name == "torch" or policy.spec.actions.kind not in KERNEL_ACTIONS:
         return TorchBackend(policy, flat, objective)
     # Imported late: numba takes time and memory that other runs do not need.
+    if type(policy.network) is Cnn:
+        from rlrun.kernels.still_frames import StillFramesBackend
+
+        return StillFramesBackend(policy, flat, objective)
     from rlrun.kernels.backend import HeadBackend
     from rlrun.kernels.mlp_backend import MlpBackend
 

@@ -63,7 +63,11 @@ def test_a_ruinous_learning_rate_is_blamed_on_the_optimizer(cli, tmp_path, backe
 
 @pytest.mark.parametrize(
     ("setting", "named"),
-    [("model=cnn", "model=cnn"), ("env=tsp", "env=tsp"), ("trainer.precision=bf16-mixed", "bf16-mixed")],
+    [
+        ("algo.objective=my:Loss", "algo.objective"),
+        ("env=tsp", "env=tsp"),
+        ("trainer.precision=bf16-mixed", "bf16-mixed"),
+    ],
 )
 def test_the_rule_leaves_to_torch_what_the_kernels_do_not_cover(setting, named):
     assert chosen(setting) == "torch"

@@ -1,11 +1,13 @@
 """Keys that all environments share, and those of Gymnasium envs."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rlrun.config.keys import Need, Option, key
+from rlrun.config.resources import usable_cores
 from rlrun.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -82,9 +84,9 @@ class GymEnv(EnvConfig):
     )
     vectorization: str = key(
         "sync",
-        "`async` steps the copies in worker processes; `native` takes the registered id's own vector env; "
-        "`compiled` takes a [compiled env](compiled-envs.md).",
-        choices=("sync", "async", "native", "compiled"),
+        "`async` steps the copies in worker processes, and `auto` does where there are several cores; `native` takes "
+        "the registered id's own vector env; `compiled` takes a [compiled env](compiled-envs.md).",
+        choices=("sync", "async", "auto", "native", "compiled"),
     )
     workers: int | None = key(None, WORKERS_DOC, low=1)
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
@@ -102,6 +104,8 @@ class GymEnv(EnvConfig):
     )
 
     def __post_init__(self) -> None:
+        if self.vectorization == "auto":  # the run records what it has become
+            object.__setattr__(self, "vectorization", "async" if os.name == "posix" and usable_cores() > 1 else "sync")
         for name, how in self.log_info.items():
             if how not in REDUCTIONS:
                 raise UsageError(
