@@ -162,6 +162,8 @@ def _is_batched(source: Any, kwargs: Mapping[str, Any]) -> bool:
         kwargs = {**spec.kwargs, **kwargs}
     if isinstance(source, type) and issubclass(source, VectorEnv | gym.Env):
         return issubclass(source, VectorEnv)
+    if str(getattr(source, "__module__", "")).startswith("envpool."):
+        return True
     count = inspect.signature(source).parameters.get("num_envs")
     return count is not None and count.default is count.empty and "num_envs" not in kwargs
 

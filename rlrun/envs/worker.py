@@ -27,7 +27,7 @@ from rlrun.guards.values import as_env_error
 from rlrun.streams import survive_closed_output
 
 # A copy that has left the global generators alone for so many steps is taken never to draw from them.
-WATCHED_STEPS = 200
+WATCHED_STEPS = 100
 
 
 class Hosted:
@@ -53,7 +53,7 @@ class Hosted:
             return self._answer(self.env.step(action))
         before = self._generators
         random.setstate(before[0])
-        np.random.set_state((before[1], np.frombuffer(before[2], np.uint32), *before[3:]))
+        np.random.set_state(before[1:])
         answer = self._answer(self.env.step(action))
         after = _generator_states()
         self._steps_to_watch = self._steps_to_watch - 1 if after == before else math.inf
@@ -67,7 +67,7 @@ class Hosted:
 
 def _generator_states() -> tuple[Any, ...]:
     kind, keys, *rest = np.random.get_state()
-    return random.getstate(), kind, np.asarray(keys).tobytes(), *rest
+    return random.getstate(), kind, np.asarray(keys).tolist(), *rest  # an array takes ten times as long to set
 
 
 def serve(pipe: Connection, progress: "memoryview[float]") -> None:

@@ -29,7 +29,7 @@ CHANGEABLE = (
     "per_policy.*.optim.lr per_policy.*.algo.entropy_coef",
     "algo.learning_starts algo.updates_per_step algo.tau algo.target_entropy algo.n_steps algo.target_every",
     "algo.epsilon_start algo.epsilon_end algo.epsilon_steps",
-    "algo.mixture algo.kl_coef env.vectorization env.timeout env.show_output",
+    "algo.mixture algo.kl_coef env.vectorization env.timeout env.workers env.show_output",
 )
 
 

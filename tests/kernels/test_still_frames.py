@@ -1,11 +1,28 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rlrun
+from rlrun.kernels import still_frames
 from rlrun.kernels.still_frames import first_layer
 from rlrun.models.cnn import ImageEncoder
+
+
+class Dot(gym.Env):
+    observation_space = gym.spaces.Box(0, 255, (16, 16, 3), np.uint8)
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frame = np.full((16, 16, 3), 40, np.uint8)
+        self.frame[tuple(self.np_random.integers(16, size=2))] = 255
+        return self.frame, {}
+
+    def step(self, action):
+        return self.frame, float(action[0]), True, False, {}
 
 
 def frames(rng, shape, moving, count=7):
@@ -48,3 +65,17 @@ def test_a_weight_that_is_not_finite_shows_in_the_outputs():
     convolution.weight.data[1, 0, 3, 3] = torch.nan
     outputs = first_layer(convolution, frames(np.random.default_rng(0), (2, 50, 50), 0.01))
     assert outputs.isnan().flatten(2).any(2).tolist() == [[False, True, False, False]] * 7
+
+
+def test_a_run_takes_the_kernel_and_its_export_agrees(train, cli, tmp_path, monkeypatch):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    taken = []
+    monkeypatch.setattr(still_frames, "first_layer", lambda *given: (taken.append(first_layer(*given)), taken[-1])[1])
+    settings = ["model=cnn", "model.channels=[4]", "algo.rollout_steps=8", "algo.epochs=1", "total_steps=128"]
+    run = train(f"env.id={__file__}:Dot", *settings)
+    assert sum(outputs is not None and outputs.requires_grad for outputs in taken) == 2
+    assert cli("export", run.dir, "--out", tmp_path / "dot.onnx").returncode == 0
+    session, env = onnxruntime.InferenceSession(tmp_path / "dot.onnx"), Dot()
+    seen = np.array([env.reset(seed=seed)[0] for seed in range(8)])
+    exported = session.run(None, {session.get_inputs()[0].name: seen})[0]
+    np.testing.assert_allclose(exported, [rlrun.load_policy(run.dir).act(one) for one in seen], atol=1e-5)

@@ -64,15 +64,11 @@ class BatchFactory(EnvFactory):
         sized = {"num_envs": self.count} | kwargs
         if "num_envs" in inspect.signature(source).parameters:
             kwargs = sized
+        elif _takes(source, "num_envs"):
+            with contextlib.suppress(TypeError):  # its **kwargs may go to something that does not take the number
+                return source(**sized), sized
         check_arguments(source, 0, kwargs, "env")
-        env = source(**kwargs)
-        if isinstance(env, VectorEnv) and env.num_envs != self.count and "num_envs" not in kwargs:
-            # Its **kwargs may take the number, or go to something that does not.
-            with contextlib.suppress(TypeError):
-                env, unsized = source(**sized), env
-                kwargs = sized
-                unsized.close()
-        return env, kwargs
+        return source(**kwargs), kwargs
 
     def _check_size(self, env: Any) -> None:
         self._require(env, "num_envs", "single_observation_space", "single_action_space")

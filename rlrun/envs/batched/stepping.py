@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rlrun.envs.batched import results, traits
+from rlrun.envs.batched.envpool import fixed_seed, is_pool
 from rlrun.envs.batched.results import CopyError
 from rlrun.envs.batched.rows import Counts, Row
 from rlrun.envs.batched.score import Scores
@@ -42,6 +43,9 @@ class SteppedBatch(WrappedGroup):
         if not self.declared and self.faults.warn:
             message = "the vector env does not say how it resets, so it is taken to do so on the step after an end."
             self.faults.warn(Record("autoreset_undeclared", message, traits.DECLARE_MODE, "env"))
+        self.ignores_seeds = is_pool(self.batch.env.unwrapped)
+        if self.ignores_seeds and self.faults.warn:
+            self.faults.warn(fixed_seed())
 
     def _made(self) -> Any:
         env = super()._made()

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlrun.collect.collector import Collector
 from rlrun.config.sections.env import GymEnv
+from rlrun.diagnosis.env.lab import SpareCopies
 from rlrun.envs.batched.factory import BatchFactory
 from rlrun.envs.batched.group import BatchGroup
 from rlrun.envs.factory import EnvFactory, IsBatched
@@ -64,6 +65,11 @@ class GymTask(StepTask):
         env, stepwise = self.config.env, super().collector(actors)
         assert isinstance(env, GymEnv)
         return compiled_collector(env, stepwise) if env.vectorization == "compiled" else stepwise
+
+    def spare_copies(self) -> SpareCopies | None:
+        """The experiments rest on seeds."""
+        envs = self.envs(evaluation=False)
+        return None if isinstance(envs, BatchGroup) and envs.ignores_seeds else super().spare_copies()
 
     def evaluation(self, episodes: list[Episode], cut: int, request: EvalRequest) -> Evaluation:
         envs = self._open.get("test" if request.final else "validation")

@@ -5,6 +5,7 @@ import pytest
 
 import rlrun
 from rlrun.algos.replay import ReplayBuffer
+from rlrun.errors import UsageError
 from tests import toys
 from tests.conftest import QUIET
 
@@ -88,6 +89,9 @@ def test_envpool_follows_the_seed_and_resumes(train, cli):
     assert cli("resume", half.dir, "total_steps=192").returncode == 0
     assert toys.same_weights(whole, half)
     assert codes(whole) == []
+    assert codes(train(*settings, "env.kwargs.seed=3")) == ["seed_ignored"]
+    with pytest.raises(UsageError, match="Leave its batch_size out"):
+        train(*settings, "env.kwargs.batch_size=2")
 
 
 @pytest.mark.slow
