@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
@@ -99,7 +100,10 @@ class EnvFactory:
         if not callable(source):
             # rlrun's own checks replace Gymnasium's, which would report a fault first and less well.
             rendering = {"render_mode": "rgb_array"} if self.render else {}
-            return gym.make(source, **{"disable_env_checker": True, **kwargs, **rendering})
+            env: Any = gym.make(source, **{"disable_env_checker": True, **kwargs, **rendering})
+            if not self.wrappers and type(env) is TimeLimit and type(env.env) is OrderEnforcing:
+                env.env = env.env.env  # rlrun always resets first, so this layer would only cost time
+            return env
         parameters = inspect.signature(source).parameters
         if self.render and ("render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())):
             kwargs["render_mode"] = "rgb_array"

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from rlrun.envs.access import attribute
 from rlrun.envs.actions import shown_action
@@ -13,8 +14,21 @@ from rlrun.envs.info import NO_AGENT
 from rlrun.envs.masks import given_mask
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.envs.step_buffer import Ending
+from rlrun.envs.wrappers.watch import PLAIN, stack
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import ENV_FAILURES, REWARD_LIMIT, as_env_error, check_result, read_flag, read_reward
+
+_LEAST_REWARD = -REWARD_LIMIT
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _choices(env: Any, space: Any) -> dict[int, Any]:
+    """Each Discrete action as a NumPy integer, if only Gymnasium's code will see it. Users' code gets an int."""
+    inner, *wrappers = stack(env)
+    own = type(inner).__module__.startswith("gymnasium.envs.") and all(type(layer) in PLAIN for layer in wrappers)
+    if not (own and type(space) is Discrete):
+        return {}
+    return {int(action): action for action in np.arange(space.start, space.start + space.n)}
 
 
 class GymGroup(EnvGroup):
@@ -26,6 +40,8 @@ class GymGroup(EnvGroup):
         leaf = self.buffer.spec.observations.leaves.get("obs")
         # The common case, one Box and no mask, takes a shorter way through `_step`.
         self.plain_shape = leaf.shape if leaf and leaf.kind == "real" and not self.has_mask_method else None
+        # Gymnasium's own envs check each action against their space, which is quicker for the integers it samples.
+        self._numpy_actions = _choices(self.copies[0].env, self.layout.space)
 
     def sibling(self) -> EnvGroup:
         return GymGroup(self.make, 1, self.seeds, FaultPolicy())
@@ -51,6 +67,8 @@ class GymGroup(EnvGroup):
         buffer, copies, parallel = self.buffer, self.copies, self.parallel
         rows = actions[SOLE_POLICY]
         for_env, logged = self.layout.for_env(rows), rows.tolist()
+        if self._numpy_actions:
+            for_env = list(map(self._numpy_actions.get, for_env, for_env))
         shape = self.plain_shape if buffer.mask is None else None
         plain, rewards, given = buffer.obs.get("obs", rows), buffer.reward, buffer.given
         tally = self.infos.tally if self.infos.reductions else None
@@ -75,10 +93,10 @@ class GymGroup(EnvGroup):
                     terminated is False
                     and truncated is False
                     and isinstance(reward, float)
-                    and -REWARD_LIMIT < reward < REWARD_LIMIT
+                    and _LEAST_REWARD < reward < REWARD_LIMIT
                     and type(obs) is np.ndarray
                     and obs.shape == shape
-                    and obs.dtype.kind in "fiub"
+                    and (obs.dtype is _FLOAT32 or obs.dtype.kind in "fiub")
                     and not (info and "action_mask" in info)
                 ):
                     plain[index] = given[index] = obs
