@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-TEST_EXTRAS := atari,box2d,dev,minigrid,mpe,mujoco,onnx,optuna,slurm,tensorboard,video
+TEST_EXTRAS := atari,box2d,dev,minigrid,mpe,mujoco,onnx,optuna,slurm,tensorboard,text,video
 
 .PHONY: run test test-slow lint docs constraints
 

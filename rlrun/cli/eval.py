@@ -11,7 +11,18 @@ from rlrun.config.validate import flatten
 from rlrun.errors import UsageError
 from rlrun.runs.chosen import choose
 
-CHANGEABLE = ("env.", "eval.", "guards.", "seed=", "model.id=", "model.kwargs", "algo.id=", "trainer.accelerator=")
+CHANGEABLE = (
+    "env.",
+    "eval.",
+    "guards.",
+    "seed=",
+    "model.id=",
+    "model.kwargs",
+    "algo.id=",
+    "trainer.accelerator=",
+    "model.revision=",
+    "model.batch_size=",
+)
 
 
 def main(argv: list[str]) -> int:

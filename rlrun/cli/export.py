@@ -1,31 +1,33 @@
 """`rlrun export RUN --out FILE.onnx`."""
 
+import pkgutil
 from pathlib import Path
 
 from rlrun.cli.common import Parser, add_checkpoint_flag, print_json, stdout_to_stderr
-from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("export", "Write a run's policy as ONNX, with normalisation, masks and action scaling inside.")
+    parser = Parser(
+        "export",
+        "Write a run's policy as ONNX, with normalisation, masks and action scaling inside. "
+        "A model with a format of its own, such as an adapter, is written to a folder.",
+    )
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("overrides", nargs="*", metavar="model.id=PLACE", help="where your model's file is now")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="or that folder")
     add_checkpoint_flag(parser)
     parser.add_argument("--agent", help="with several agents, export only this one's policy")
     parser.add_argument("--probabilities", action="store_true", help="add the action distribution as a second output")
     args = parser.parse_intermixed_args(argv)
-    if args.out.suffix != ".onnx":
-        raise UsageError(f"--out must end in .onnx, not {args.out}.")
     RunFolder.open(args.run)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
-        from rlrun.inference.export import export
         from rlrun.inference.on_cpu import OnCpu
         from rlrun.inference.saved import SavedRun
 
         with OnCpu():
             saved = SavedRun(args.run, args.checkpoint, args.overrides)
+            export = pkgutil.resolve_name(saved.config.model.exporter)
             files = export(saved, args.out, args.agent, args.probabilities)
     if args.json:
         print_json({"files": files})

@@ -112,6 +112,8 @@ class Exported(nn.Module):
 
 def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = False) -> list[dict[str, Any]]:
     """One file for each policy, or just for `agent`'s. Returns each file with its inputs and outputs."""
+    if out.suffix != ".onnx":
+        raise UsageError(f"--out must end in .onnx, not {out}.")
     require("onnxscript", "onnx", "Export")
     runtime = require("onnxruntime", "onnx", "Export")
     policies = {name: p for name, p in saved.policies().items() if agent is None or agent in (name, *p.spec.agents)}

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import pkgutil
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -39,6 +40,8 @@ class TrainedPolicy:
             warnings.warn(text.removeprefix("Warning: "), stacklevel=2)
 
         saved = SavedRun(run_dir, checkpoint, overrides, notify=notify)
+        if saved.config.model.loader:
+            return pkgutil.resolve_name(saved.config.model.loader)(saved)
         masked = [name for name, state in saved.checkpoint["policies"].items() if state["masked"]]
         return cls(saved.policies(device=saved.device), saved.config.seed, masked)
 

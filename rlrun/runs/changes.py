@@ -30,6 +30,7 @@ CHANGEABLE = (
     "algo.learning_starts algo.updates_per_step algo.tau algo.target_entropy algo.n_steps algo.target_every",
     "algo.epsilon_start algo.epsilon_end algo.epsilon_steps",
     "algo.mixture algo.kl_coef env.vectorization env.timeout env.workers env.show_output",
+    "model.batch_size model.revision",
 )
 
 

@@ -28,6 +28,9 @@ class Tracker:
     def image(self, name: str, path: Path) -> None:
         """Record a picture. The file must stay in place until `finish` returns."""
 
+    def table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Record a table, given as rows that all have the same keys."""
+
     def finish(self, summary: Mapping[str, Any], exit_code: int, checkpoint: Path | None) -> None:
         """End the run, as failed unless `exit_code` is 0, and store `checkpoint` if given."""
 
@@ -65,6 +68,10 @@ class Trackers(Tracker):
     def image(self, name: str, path: Path) -> None:
         for member in self._members:
             member.image(name, path)
+
+    def table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        for member in self._members:
+            member.table(name, rows)
 
     def finish(self, summary: Mapping[str, Any], exit_code: int, checkpoint: Path | None) -> None:
         for member in self._members:

@@ -167,7 +167,6 @@ class WandbTracker(Tracker):
         self._send("image", name=name, path=path.absolute())
 
     def table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Record a table, given as rows that all have the same keys."""
         self._send("table", name=name, rows=rows)
 
     def finish(self, summary: Mapping[str, Any], exit_code: int, checkpoint: Path | None) -> None:

@@ -32,15 +32,15 @@ class Record:
     def error(self, what: str) -> UsageError:
         return bad_file(self.path, what, self.line)
 
-    def text(self, name: str) -> str:
-        """The field exactly as written: "007" and "NA" are text like any other."""
+    def text(self, name: str, empty: bool = False) -> str:
+        """The field exactly as written: "007" and "NA" are text like any other. It may be blank if `empty`."""
         if name not in self.fields:
             raise self.error(f"there is no {name!r}; the row has {_listed(list(self.fields))}.")
         value = self.fields[name]
         if value is not None and not isinstance(value, str):
             kind = {list: "a list", dict: "an object", bool: "true or false"}.get(type(value), value)
             raise self.error(f"{name!r} must be text, not {kind}.")
-        if value is None or not value.strip():
+        if value is None or not (empty or value.strip()):
             raise self.error(f"{name!r} is empty.")
         return value
 
@@ -58,14 +58,27 @@ class Record:
         return number
 
 
-def read_records(path: Path, required: Sequence[str]) -> Iterator[Record]:
-    """The content, not the file's name, decides the format. Field names are matched without case."""
+def read_records(
+    path: Path, required: Sequence[str], *others: Sequence[str], each_line: str | None = None
+) -> Iterator[Record]:
+    """The content, not the file's name, decides the format. Field names are matched without case.
+
+    A CSV header names the `required` fields, or one of the `others` sets of them. If a .txt file has no header,
+    each of its lines is the field `each_line`.
+    """
     text = read_text(path, "Save it as CSV or JSON Lines, in UTF-8.", exact=True)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
     named_json = any(suffix.lower() in (".json", ".jsonl", ".ndjson") for suffix in path.suffixes[-2:])
-    is_json = re.match(r"\s*(\[\s*)?\{", text) or (named_json and _find_header(text, required) is None)
-    return _json_rows(path, text) if is_json else _csv_rows(path, text, required)
+    is_plain = each_line is not None and ".txt" in (suffix.lower() for suffix in path.suffixes[-2:])
+    top = next(split_lines(text.lstrip())) if is_plain else text  # further down, a line of prose is no header
+    named = next((names for names in (required, *others) if _find_header(top, names)), None)
+    if re.match(r"\s*(\[\s*)?\{" + r'\s*"' * is_plain, text) or (named_json and named is None):
+        return _json_rows(path, text)
+    if each_line and is_plain and named is None:
+        lines = enumerate(split_lines(text), 1)
+        return (Record(path, number, {each_line: line.rstrip("\r\n")}) for number, line in lines if line.strip())
+    return _csv_rows(path, text, named or ([each_line] if each_line else required))
 
 
 def _name(cell: str) -> str:

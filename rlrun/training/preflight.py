@@ -36,12 +36,14 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
         with own_globals(derive_seed(config.seed, "check")):
             twins = {}
             for name, learner in module.learners.items():
-                twins[name] = twin_of(config, name, learner)
-                _try_shapes(twins[name])
+                if config.model.has_twin:
+                    twins[name] = twin_of(config, name, learner)
+                    _try_shapes(twins[name])
                 for updater in learner.updaters:
                     for record in optimizer_records(updater.stepper, learner.policy.spec.who):
                         task.warn(record)
-            for name, rollout in task.probe(twins, affordable if thorough else TRAINING_STEPS).items():
+            rollouts = task.probe(twins, affordable if thorough else TRAINING_STEPS) if twins else {}
+            for name, rollout in rollouts.items():
                 for record in _review(twins[name], rollout, thorough):
                     task.warn(record)
                 if isinstance(config.model, CustomModel) and rollout.valid.any():

@@ -128,6 +128,8 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     for path in written:
         if path.suffix == ".png":
             reporter.tracker.image(path.stem, path)
+    for name, rows in runner.task.tables().items():
+        reporter.tracker.table(name, rows)
     verdict = give_verdict(runner.task, runner.module, reporter, seconds)
     first, *rest = runner.task.summary(result)
     shown = ", ".join(["curve.png", *(path.name for path in written)])

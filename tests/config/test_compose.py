@@ -68,11 +68,12 @@ def test_help_and_config_errors_import_no_torch():
 
 def test_every_shipped_config_composes():
     needs = dict.fromkeys(["pettingzoo", "rllib", "problem"], "env.id=a:b") | {"external": "env.command=cat"}
+    needs["text"] = "model.id=a/b env.judge=a:b"
     presets = [(path.parent.name, path.stem) for path in CONF_DIR.glob("preset/*/*.yaml")]
     presets = [(env, algo) for env, algo in presets if algo in options("algo")]
     bare = [(env, "nash_md" if env == "preference" else "ppo") for env in options("env")]
     for (env, algo), optim in zip({*presets, *bare}, itertools.cycle(["adamw", "lion", "hybrid"])):
-        config = compose([f"env={env}", f"algo={algo}", f"optim={optim}", needs.get(env, "seed=1")]).config
+        config = compose([f"env={env}", f"algo={algo}", f"optim={optim}", *needs.get(env, "seed=1").split()]).config
         assert (config.env.name, config.algo.name, config.optim.name) == (env, algo, optim)
     for experiment in options("experiment"):
         assert compose([f"experiment={experiment}"]).choices["experiment"] == experiment

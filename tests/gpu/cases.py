@@ -4,6 +4,7 @@ import shlex
 
 from tests import toys
 from tests.conftest import ROOT
+from tests.domains.preference.text import tiny
 from tests.envs.external.programs import program
 
 STEPS = ["env.num_envs=2", "algo.rollout_steps=4", "algo.minibatch_size=8", "algo.epochs=1"]
@@ -68,4 +69,5 @@ CASES = {
     "dqn with masks": ["algo=dqn", example("courier.py:Courier"), *REPLAYED],
     "td3": ["env=pendulum", "algo=custom", f"algo.id={TD3}", "algo.kwargs.learning_starts=0", *ONE_STEP],
     "nash_md": ["env=preference", "algo=nash_md"],
+    "a language model": tiny.settings(build=False),
 }

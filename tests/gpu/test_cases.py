@@ -12,6 +12,7 @@ from rlrun.config.compose import compose
 from rlrun.config.groups import options
 from rlrun.config.schema import KINDS
 from tests import toys
+from tests.domains.preference.text import tiny
 from tests.gpu.cases import CASES, STEPS, custom
 from tests.gpu.pretend import pretend_cuda
 
@@ -35,6 +36,8 @@ def on_gpu(cli, *arguments):
 
 @pytest.mark.parametrize("case", CASES)
 def test_it_trains_resumes_and_evaluates(train, cli, case):
+    if "env=text" in CASES[case]:
+        tiny.folder("gpt2")
     with pretend_cuda():
         run = train(*CASES[case], *ON_GPU)
     assert (run.status, run.record["hardware"]["accelerator"]) == ("finished", "cuda"), run.record["fault"]

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 class ModelConfig(Option):
     # A `module:function` that takes this section, a PolicySpec and whether a critic is wanted, and gives a Policy.
     builder: ClassVar[str] = "rlrun.training.policies:flat_policy"
+    # A `module:function` that writes a SavedRun for `rlrun export`, as the ONNX one does.
+    exporter: ClassVar[str] = "rlrun.inference.export:export"
+    loader: ClassVar[str | None] = None  # a `module:Name` that turns a SavedRun into what `load_policy` returns
+    has_twin: ClassVar[bool] = True  # there is room for the second copy that the checks before training work on
     needs: ClassVar[str | None] = None  # what the observations must hold, as in EnvConfig.may_give
     any_size: ClassVar[bool] = False  # its weights fit any number of nodes
     takes_memory: ClassVar[bool] = False  # model.memory can give it one

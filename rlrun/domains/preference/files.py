@@ -1,9 +1,5 @@
 """Comparisons and reference policies from users' files, and the learnt probabilities back to them."""
 
-import csv
-import io
-import json
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,15 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from rlrun.domains.preference.game import Game
+from rlrun.domains.preference.rows import read_data
+from rlrun.domains.preference.sheets import inert, write_sheet
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 from rlrun.tables import read_records
 
-MAX_COUNT = 1e15
-COUNT_SYNONYMS = {"counts", "cnt", "n", "num", "weight", "votes", "times", "frequency"}
-# Spreadsheets run a cell that starts like this as a formula. Leading apostrophes count too, so that
-# adding one can always be undone.
-FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r\n])")
 LEAST_PROBABILITY = 1e-30
 # From this many prompts, and this share of them with one comparison, a file is no table of a game.
 MANY_PROMPTS, MOSTLY = 10, 0.9
@@ -30,19 +23,13 @@ def read_game(path: Path, smoothing: float = 1.0) -> Game:
     """P(a is preferred to b) = (a's wins + smoothing) / (their comparisons + 2 × smoothing)."""
     numbers: dict[str, dict[str, int]] = defaultdict(dict)  # prompt, response: order of first appearance
     counts: dict[tuple[str, int, int], float] = defaultdict(float)
-    names: set[str] = set()
-    for row in read_records(path, ("prompt", "chosen", "rejected")):
-        names.update(row.fields)
-        prompt, chosen, rejected = row.text("prompt"), row.text("chosen"), row.text("rejected")
-        if chosen == rejected:
-            raise row.error("'chosen' and 'rejected' are the same response.")
-        count = row.number("count", default=1.0)
-        if count > MAX_COUNT:
-            raise row.error(f"'count' is {count:g}, above the limit of {MAX_COUNT:g}.")
-        known = numbers[prompt]
-        counts[prompt, known.setdefault(chosen, len(known)), known.setdefault(rejected, len(known))] += count
-    if not counts:
-        raise UsageError(f"{path} has no comparisons.")
+    data = read_data(path)
+    for row in data.comparisons:
+        prompt, known = str(row.prompt), numbers[str(row.prompt)]
+        chosen, rejected = known.setdefault(row.chosen, len(known)), known.setdefault(row.rejected, len(known))
+        counts[prompt, chosen, rejected] += row.count / (1 + row.tie)
+        if row.tie:
+            counts[prompt, rejected, chosen] += row.count / 2
 
     sizes = np.array([len(known) for known in numbers.values()])
     starts = dict(zip(numbers, (np.cumsum(sizes) - sizes).tolist(), strict=True))
@@ -53,7 +40,8 @@ def read_game(path: Path, smoothing: float = 1.0) -> Game:
     margin = np.divide(won, 2 * (won + lost + 2 * smoothing), out=np.zeros_like(won), where=won > 0)
     responses = [response for known in numbers.values() for response in known]
     wins = np.bincount(winner, won, sizes.sum())
-    warnings = (*_warnings(numbers, names), *_single_comparisons(Counter(prompt for prompt, _, _ in counts)))
+    compared = Counter(prompt for prompt, _, _ in counts)
+    warnings = (*data.warnings, *_lookalike_texts(numbers), *_single_comparisons(compared))
     return Game(list(numbers), responses, sizes, winner, loser, margin, wins, warnings)
 
 
@@ -75,24 +63,10 @@ def write_probabilities(game: Game, policy: np.ndarray, folder: Path) -> Path:
     chances = np.maximum(policy, LEAST_PROBABILITY).tolist()  # never 0, so that it can serve as a reference
     rows = list(zip((game.prompts[p] for p in game.owner), game.responses, chances, strict=True))
     names = ("prompt", "response", "probability")
-    records = "".join(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows)
-    (folder / "probabilities.jsonl").write_text(records)
-
-    table = io.StringIO()
-    table.write(",".join(names) + "\r\n")
-    csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(
-        (_inert(prompt), _inert(response), float(f"{chance:.9g}")) for prompt, response, chance in rows
-    )
-    text, path = table.getvalue(), folder / "probabilities.csv"
-    # Excel reads UTF-8 only after a byte-order mark.
-    path.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig", errors="backslashreplace"))
-    return path
+    return write_sheet([dict(zip(names, row, strict=True)) for row in rows], folder / "probabilities.csv")
 
 
-def _warnings(responses: dict[str, dict[str, int]], names: set[str]) -> Iterator[Record]:
-    if "count" not in names and (synonyms := sorted(names & COUNT_SYNONYMS)):
-        message = f"the field {synonyms[0]!r} of env.data is ignored, so each row counts once."
-        yield Record("count_ignored", message, "If it holds counts, name it 'count'.", "env", "env.data")
+def _lookalike_texts(responses: dict[str, dict[str, int]]) -> Iterator[Record]:
     groups: list[Iterable[str]] = [responses, *responses.values()]
     pairs = [pair for texts in groups for pair in _lookalikes(texts)]
     if pairs:
@@ -112,7 +86,7 @@ def _single_comparisons(comparisons: Counter[str]) -> Iterator[Record]:
             f"{single:,} of {len(comparisons):,} prompts have one comparison, so the result only restates the labels: "
             "each prompt has its own table, and nothing carries over to another prompt or response."
         )
-        hint = "Compare several responses to each prompt. To learn from the words themselves, train a language model."
+        hint = "Compare several responses to each prompt. To learn from the words themselves, use env=text model=lm."
         yield Record("single_comparisons", message, hint, "env", "env.data")
 
 
@@ -124,17 +98,13 @@ def _lookalikes(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
             yield seen[plain], text
 
 
-def _inert(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
-
-
 def _read_weights(game: Game, path: Path) -> np.ndarray:
     keys = [(game.prompts[p], response) for p, response in zip(game.owner, game.responses, strict=True)]
     exact = {key: number for number, key in enumerate(keys)}
-    inert = {(_inert(prompt), _inert(response)): number for (prompt, response), number in exact.items()}
+    escaped = {(inert(prompt), inert(response)): number for (prompt, response), number in exact.items()}
     rows = list(read_records(path, ("prompt", "response", "probability")))
-    given = [(row.text("prompt"), row.text("response")) for row in rows]
-    numbers = max(exact, inert, key=lambda spelling: sum(key in spelling for key in given))
+    given = [(row.text("prompt"), row.text("response", empty=True)) for row in rows]
+    numbers = max(exact, escaped, key=lambda spelling: sum(key in spelling for key in given))
     weights = np.zeros(len(keys))
     for row, key in zip(rows, given, strict=True):
         if key not in numbers:

@@ -14,11 +14,17 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class PreferenceEnv(EnvConfig):
-    task = "rlrun.domains.preference.task:PreferenceTask"
-    policy_builder = "rlrun.domains.preference.policy:prompt_policy"
+class JudgedEnv(EnvConfig):
+    """An env whose responses are compared in pairs, which is what Nash-MD needs."""
+
     default_algo = "nash_md"
     stepwise = False
+
+
+@dataclass(frozen=True)
+class PreferenceEnv(JudgedEnv):
+    task = "rlrun.domains.preference.task:PreferenceTask"
+    policy_builder = "rlrun.domains.preference.policy:prompt_policy"
     may_give = ()
 
     data: str | None = key(None, "A JSON Lines or CSV file of comparisons; null is a generated game.", path=True)
@@ -68,8 +74,8 @@ class NashAlgo(PolicyGradientAlgo):
             raise UsageError("algo.normalize_returns does not apply to algo=nash_md: preferences lie in [0, 1].")
 
     def check_pairing(self, config: "Config") -> None:
-        if not isinstance(config.env, PreferenceEnv):
+        if not isinstance(config.env, JudgedEnv):
             raise UsageError(
                 f"algo=nash_md learns from pairwise preferences, which env={config.env.name} does not give. "
-                "Use env=preference, or algo=ppo, a2c or reinforce."
+                "Use env=preference or text, or algo=ppo, a2c or reinforce."
             )

@@ -130,6 +130,10 @@ class Task(ABC):
         """Write what this kind of run shows at its end. PNG files among the results go to wandb."""
         return []
 
+    def tables(self) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        """Tables of the final evaluation for wandb, by name. The rows of one all have the same keys."""
+        return {}
+
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         """An evaluation's `as_dict`, in lines for the terminal."""
         cut = f", {result['cut_episodes']} of them cut short" if result.get("cut_episodes") else ""

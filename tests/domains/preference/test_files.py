@@ -65,9 +65,8 @@ def test_without_smoothing_a_count_of_zero_is_even(tmp_path):
 @pytest.mark.parametrize(
     ("content", "line", "cause"),
     [
-        (TABLE + "q,tea,tea,1\n", 5, "the same response"),
         (TABLE + "q,tea\n", 5, "no 'rejected'"),
-        (TABLE + "q,,tea,1\n", 5, "'chosen' is empty"),
+        (TABLE + ",milk,tea,1\n", 5, "'prompt' is empty"),
         (TABLE + "q,a,b,-1\n", 5, "at least 0"),
         (TABLE + "q,a,b,nan\n", 5, "at least 0"),
         (TABLE + "q,a,b,1e999\n", 5, "at least 0"),
@@ -81,7 +80,7 @@ def test_without_smoothing_a_count_of_zero_is_even(tmp_path):
         ("prompt,chosen,rejected,chosen\nq,a,b,c\n", 1, "two columns"),
         (LINES + '\n{"prompt": "q",\n' + LINES, 5, "not valid JSON"),
         (LINES + '["q", "a", "b"]\n', 4, "JSON object"),
-        (LINES + '{"prompt": "q", "chosen": ["a"], "rejected": "b"}', 4, "not a list"),
+        (LINES + '{"prompt": "q", "chosen": ["a"], "rejected": "b"}', 4, "a list of messages"),
         (LINES + '{"prompt": NaN, "chosen": "a", "rejected": "b"}', 4, "not nan"),
         (LINES + '{"prompt": "q", "chosen": "a", "rejected": "b", "count": true}', 4, "at least 0"),
     ],
@@ -159,4 +158,5 @@ def test_references(tmp_path):
 def test_one_comparison_for_each_prompt_is_said_to_restate_the_labels(tmp_path, answered, codes):
     rows = [f"q{i},a,b" for i in range(20)] + [f"q{i},b,c" for i in range(answered)]
     (tmp_path / "data.csv").write_text("\n".join(["prompt,chosen,rejected", *rows]))
-    assert [warning.code for warning in read_game(tmp_path / "data.csv").warnings] == codes
+    warnings = read_game(tmp_path / "data.csv").warnings
+    assert [warning.code for warning in warnings if "env=text" in warning.hint] == codes

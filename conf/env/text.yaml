@@ -1,0 +1,2 @@
+kind: text
+num_envs: 4

@@ -1,0 +1,12 @@
+# @package _global_
+# distilgpt2 learns to continue rlrun's openings positively. It needs the `text` extra, and downloads 620 MB.
+defaults:
+  - override /env: text
+  - override /model: lm
+  - override /algo: nash_md
+  - override /optim: hybrid
+
+total_steps: 640
+model: {id: distilbert/distilgpt2}
+env: {judge: distilbert/distilbert-base-uncased-finetuned-sst-2-english, max_new_tokens: 16}
+eval: {every: 320}

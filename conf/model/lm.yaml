@@ -1,0 +1,4 @@
+defaults:
+  - override /env@_global_.env: text
+
+kind: lm

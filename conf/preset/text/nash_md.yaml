@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [/preset/text/common, _self_]

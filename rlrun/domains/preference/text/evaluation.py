@@ -1,0 +1,92 @@
+"""The policy against its reference, on prompts that training never saw."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlrun.domains.preference.rows import Prompt
+from rlrun.domains.preference.text.judges import Judge
+from rlrun.domains.preference.text.policy import LanguagePolicy
+from rlrun.domains.preference.text.sampling import Completions, sample
+from rlrun.domains.preference.text.tokens import Tokens
+from rlrun.domains.preference.text.watcher import longer_won
+from rlrun.seeding import generator
+
+JUDGED_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Side:
+    texts: list[str]
+    completions: Completions
+
+    def figures(self) -> dict[str, float]:
+        words = [text.lower().split() for text in self.texts]
+        bigrams = [pair for text in words for pair in itertools.pairwise(text)]
+        return {
+            "length": float(self.completions.lengths.mean()),
+            "distinct_texts": len(set(self.texts)) / len(self.texts),
+            "distinct_bigrams": len(set(bigrams)) / max(len(bigrams), 1),
+        }
+
+
+@dataclass(frozen=True)
+class Match:
+    """One completion of the policy and one of the reference for each entry of `prompts`."""
+
+    prompts: list[Prompt]
+    own: Side
+    reference: Side
+    preferences: np.ndarray
+
+    def figures(self) -> dict[str, Any]:
+        figures = {
+            "win_rate": float(self.preferences.mean()),
+            "win_rate_error": _standard_error(self.preferences, self.prompts),
+            "wins": float((1 + np.sign(self.preferences - 0.5)).mean() / 2),
+            "kl": float(self.own.completions.kl.sum(1).mean()),
+            "prompts": len(set(self.prompts)),
+        }
+        figures |= self.own.figures() | {f"reference_{name}": value for name, value in self.reference.figures().items()}
+        by_length = longer_won(self.own.texts, self.reference.texts, self.preferences)
+        return figures | {"longer_wins": float(np.mean(by_length)) if by_length else 0.5}
+
+    def rows(self) -> list[dict[str, Any]]:
+        kls = self.own.completions.kl.sum(1).tolist()
+        columns = (map(str, self.prompts), self.own.texts, self.reference.texts, self.preferences.tolist(), kls)
+        names = ("prompt", "completion", "reference", "preference", "kl")
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+class Evaluator:
+    """All evaluations during training share their noise, so the reference writes its side once."""
+
+    def __init__(self, prompts: Sequence[tuple[Prompt, Tokens]], judge: Judge, max_new_tokens: int, seed: int) -> None:
+        self.prompts, self.judge, self.max_new_tokens, self.seed = prompts, judge, max_new_tokens, seed
+        self._references: dict[tuple[bool, int], Side] = {}
+
+    def play(self, policy: LanguagePolicy, count: int, final: bool) -> Match:
+        prompts, tokens = map(list, zip(*itertools.islice(itertools.cycle(self.prompts), count), strict=True))
+
+        def side(weight: float) -> Side:
+            rng = generator(self.seed, "evaluation", int(final), int(weight))
+            completions = sample(policy, tokens, weight, not weight, self.max_new_tokens, rng)
+            return Side(completions.texts(policy, tokens), completions)
+
+        if (final, count) not in self._references:
+            self._references[final, count] = side(1.0)
+        own, reference = side(0.0), self._references[final, count]
+        parts = [slice(start, start + JUDGED_AT_ONCE) for start in range(0, count, JUDGED_AT_ONCE)]
+        preferences = [self.judge(prompts[part], own.texts[part], reference.texts[part]) for part in parts]
+        return Match(prompts, own, reference, np.concatenate(preferences))
+
+
+def _standard_error(values: np.ndarray, prompts: Sequence[Prompt]) -> float:
+    """Of the mean. Comparisons of one prompt are not independent, so it is never less than that over prompts."""
+    _, groups = np.unique(np.array(prompts, object), return_inverse=True)
+    deviations = values - values.mean()
+    sums = [np.bincount(groups, deviations), deviations]
+    return max(float(np.sqrt(part.dot(part) * len(part) / max(len(part) - 1, 1))) for part in sums) / len(values)

@@ -1,0 +1,115 @@
+"""What a judge is, and the user's own function as one."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun.config.parts import Part, instantiated
+from rlrun.config.user_code import check_arguments
+from rlrun.domains.preference.rows import Prompt
+from rlrun.errors import UsageError
+from rlrun.guards.exceptions import raised
+from rlrun.guards.records import Fault, Record, Warn
+
+ORDER_BIAS, LEAST_PAIRS = 0.1, 8
+
+
+class Judge(ABC):
+    """Compares completions in pairs."""
+
+    @abstractmethod
+    def __call__(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
+        """[n]: the probability that each first is preferred to its second."""
+
+    def prepare(self) -> None:  # noqa: B027 - optional
+        """Called before a run that has no state to load."""
+
+    def figures(self) -> dict[str, Any]:
+        """What is known of its quality, for run.json."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027 - optional
+        pass
+
+
+class OwnJudge(Judge):
+    """A function, or what a class or a factory builds, with its answers checked. Its `state_dict` is checkpointed."""
+
+    def __init__(self, part: Part, warn: Warn) -> None:
+        self.warn = warn
+        factory = part.load()
+        self.function: Callable[..., Any]
+        builds = isinstance(factory, type) or (_takes(factory, 0, part.kwargs) and not _takes(factory, 3, part.kwargs))
+        if builds or "_partial_" in part.kwargs:
+            self.function = part.build()
+        else:
+            self.function = functools.partial(factory, **instantiated(part.kwargs, part.key))
+        if not _takes(self.function, 3, {}):
+            given = f", with {', '.join(part.kwargs)}" * bool(part.kwargs and not builds)
+            raise UsageError(f"env.judge={part.id} cannot be called as judge(prompts, firsts, seconds){given}.")
+        self.order_checked = False
+
+    def __call__(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
+        preferences = self._checked(prompts, firsts, seconds)
+        if not self.order_checked and len(preferences) >= LEAST_PAIRS:
+            self.order_checked = True
+            self._review_order(preferences + self._checked(prompts, seconds, firsts))
+        return preferences
+
+    def _checked(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
+        try:
+            with torch.no_grad():
+                result = self.function(list(prompts), list(firsts), list(seconds))
+        except Exception as error:
+            raise raised(error, "judge", "the judge") from error
+        try:
+            plain = result.detach().double().cpu() if isinstance(result, torch.Tensor) else result
+            preferences = np.asarray(plain, np.float64)
+        except (TypeError, ValueError):
+            preferences = np.zeros(0)
+        if result is None or preferences.shape not in ((len(firsts),), (len(firsts), 1)):
+            raise _bad_answer(f"{str(result)[:80]!r} for {len(firsts)} pairs")
+        preferences = preferences.reshape(-1)
+        for row in np.flatnonzero(~((preferences >= 0) & (preferences <= 1)))[:1]:
+            pair = f"{firsts[row][:60]!r} against {seconds[row][:60]!r}, after {prompts[row][:60]!r}"
+            raise _bad_answer(f"{preferences[row]:g} for {pair}")
+        return preferences
+
+    def _review_order(self, sums: np.ndarray) -> None:
+        if abs(sums.mean() - 1) > ORDER_BIAS + 2 * sums.std() / len(sums) ** 0.5:
+            message = f"the judge's P(a, b) + P(b, a) is {sums.mean():.2f} on average, so it favours one place."
+            hint = "Give 0.5 for a tie, and average its answer with 1 less its answer for the swapped pair."
+            self.warn(Record("judge_order_bias", message, hint, "env", "env.judge"))
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"own": self.function.state_dict()} if self._has_state() else {}  # type: ignore[attr-defined]
+        return {"order_checked": self.order_checked, **own}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.order_checked = state["order_checked"]
+        if "own" in state and self._has_state():
+            self.function.load_state_dict(state["own"])  # type: ignore[attr-defined]
+
+    def _has_state(self) -> bool:
+        """A module's would be a whole pretrained network."""
+        return hasattr(self.function, "load_state_dict") and not isinstance(self.function, torch.nn.Module)
+
+
+def _takes(function: Any, positional: int, kwargs: Mapping[str, Any]) -> bool:
+    try:
+        check_arguments(function, positional, kwargs, "env.judge")
+    except UsageError:
+        return False
+    return callable(function)
+
+
+def _bad_answer(what: str) -> Fault:
+    hint = "Return one probability from 0 to 1 for each pair. For scores, that is the sigmoid of their difference."
+    return Fault(Record("judge_output", f"the judge returned {what}.", hint, "judge", "env.judge"))

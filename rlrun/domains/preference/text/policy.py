@@ -1,0 +1,206 @@
+"""A pretrained causal language model as a policy over tokens, together with its reference."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rlrun.domains.preference.text.keys import LanguageModel
+from rlrun.domains.preference.text.pretrained import Source, fingerprint_of, quietly
+from rlrun.domains.preference.text.tokens import PAD, Codec
+from rlrun.envs.spec import PolicySpec
+from rlrun.errors import UsageError, require, to_stderr
+from rlrun.models.policy import Decision, Policy, Tensors
+
+PROMPT, PREVIOUS = "obs.prompt", "obs.previous"
+ALL_LINEAR = "all-linear"
+ADAPTER, NO_ADAPTER = "default", "__base__"  # peft's names
+CAUSAL = "a causal language model"
+FULL_COPIES = 5  # the weights, the reference, gradients, a momentum, and the guard's last good weights
+
+
+def model_source(model: LanguageModel) -> Source:
+    return Source(model.id, "model.id", model.trust_remote_code, model.revision)
+
+
+def text_spec(vocabulary: int) -> PolicySpec:
+    """A decision picks a token. It sees the prompt, of any length, and the token before it, or PAD at the start."""
+    token = spaces.Discrete(vocabulary + 1, start=PAD)
+    return PolicySpec(spaces.Dict(prompt=token, previous=token), spaces.Discrete(vocabulary))
+
+
+class LanguagePolicy(Policy):
+    """With LoRA, the reference is the same network with its adapter off. `state_dict` holds only what is trained."""
+
+    static_leaves = (PROMPT,)
+    fingerprint: Tensor  # of the pretrained weights, which a checkpoint leaves out
+
+    def __init__(self, spec: PolicySpec, pretrained: Any, codec: Codec, model: LanguageModel) -> None:
+        fingerprint = torch.tensor(list(fingerprint_of(pretrained)), dtype=torch.uint8)
+        takes = set(inspect.signature(pretrained.forward).parameters)
+        frozen = copy.deepcopy(pretrained) if model.lora_rank is None else None
+        network = pretrained.requires_grad_(True) if model.lora_rank is None else _with_adapter(pretrained, model)
+        super().__init__(spec, network, init_log_std=0.0, normalized={})
+        self.frozen = frozen
+        self.codec, self.temperature, self.batch_size = codec, model.temperature, model.batch_size
+        self._takes = takes
+        self._cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers has renamed it
+        self.register_buffer("fingerprint", fingerprint)
+        # Writing a token costs little more than reading the weights once, however many rows there are.
+        self.shares_passes = frozen is None and self._can_share_passes()
+        self.caches = self._can_cache()
+        self._kept = {"fingerprint", *(name for name, weight in self.named_parameters() if weight.requires_grad)}
+        self.register_state_dict_post_hook(_drop_pretrained)
+        self.register_load_state_dict_pre_hook(_check_pretrained)
+        self.register_load_state_dict_post_hook(_forgive_pretrained)
+
+    @property
+    def device(self) -> torch.device:
+        return self.fingerprint.device
+
+    def logits(
+        self, tokens: Tensor, last: int, reference: Sequence[bool] = (), cache: Any = None, caching: bool = False
+    ) -> tuple[Tensor, Any]:
+        """The logits [B, last, V] that follow each of the `last` columns of `tokens` [B, L], and the key-value cache.
+
+        `reference` marks the reference's rows: all or none, unless the policy `shares_passes`.
+        A `cache`, which a call with `caching` gave, holds all columns but the last.
+        """
+        real = tokens != PAD
+        fresh = slice(None) if cache is None else slice(-1, None)
+        inputs = {"input_ids": tokens.clamp(min=0)[:, fresh], "attention_mask": real.long(), "use_cache": caching}
+        optional = {
+            "position_ids": (real.cumsum(1) - 1).clamp(min=0)[:, fresh],
+            self._cache_name: cache,
+            "logits_to_keep": last,  # the vocabulary's layer is half of a small model's work
+        }
+        with self._network(reference) as network, self.autocast(tokens):
+            outputs = network(**inputs, **{name: value for name, value in optional.items() if name in self._takes})
+        logits = outputs.logits[:, -last:].float()
+        cache = getattr(outputs, self._cache_name, None) if caching else None
+        return logits if self.temperature == 1 else logits / self.temperature, cache
+
+    def encode(self, static: Tensors) -> Tensors:
+        return static
+
+    def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
+        """All Q decisions of each completion in one pass: `obs` [B, Q] holds its tokens, one place late."""
+        prompts, previous = memory[PROMPT], obs[PREVIOUS]
+        longest = int((prompts != PAD).sum(1).max())
+        tokens = torch.cat([prompts[:, -longest:], previous[:, 1:]], 1)
+        return Decision(self.head(self.logits(tokens, previous.shape[1])[0], mask), None)
+
+    def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
+        """The token that follows each prompt [B, L]."""
+        return Decision(self.head(self.logits(obs[PROMPT], 1)[0][:, 0], mask), None)
+
+    @contextlib.contextmanager
+    def _network(self, reference: Sequence[bool]) -> Iterator[Any]:
+        network: Any = self.network
+        if not any(reference):
+            yield network
+        elif self.frozen is not None:
+            yield self.frozen
+        elif all(reference):
+            with network.disable_adapter():
+                yield network
+        else:
+            yield functools.partial(network, adapter_names=[NO_ADAPTER if row else ADAPTER for row in reference])
+
+    @torch.no_grad()
+    def _can_share_passes(self) -> bool:
+        """peft can turn the adapter off for single rows, except in layers that see a batch as one list of tokens."""
+        try:
+            self.logits(torch.zeros(2, 2, dtype=torch.long), 1, [False, True])
+        except (ValueError, TypeError):
+            return False
+        return True
+
+    @torch.no_grad()
+    def _can_cache(self) -> bool:
+        """Whether a cache gives the same logits. That of a recurrent model has other rules for padding."""
+        tokens = torch.tensor([[PAD, 1, 0], [1, 0, 1]])
+        try:
+            cache = self.logits(tokens[:, :2], 1, caching=True)[1]
+            cache.reorder_cache(torch.tensor([1, 0]))
+            cached = self.logits(tokens.flip(0), 1, cache=cache, caching=True)[0]
+        except Exception:  # a model's own code may raise anything
+            return False
+        return _agree(cached.flip(0), self.logits(tokens, 1)[0], self.network)
+
+
+def language_policy(model: LanguageModel, spec: PolicySpec, critic: bool) -> LanguagePolicy:
+    source = model_source(model)
+    copies = FULL_COPIES if model.lora_rank is None else 1
+    pretrained = source.model("AutoModelForCausalLM", CAUSAL, getattr(torch, model.dtype), copies)
+    if (head := pretrained.get_output_embeddings()) is not None:
+        # Given a slice of the last places, torch would multiply row by row, at several times the cost.
+        head.register_forward_pre_hook(lambda _, inputs: tuple(states.contiguous() for states in inputs))
+    _check_causal(pretrained, source)
+    with quietly():
+        policy = LanguagePolicy(spec, pretrained, Codec(source, pretrained, model.chat_template), model)
+    if not policy.caches:
+        to_stderr(f"{source} has no key-value cache that rlrun can use, so it samples more slowly.")
+    return policy
+
+
+@torch.no_grad()
+def _check_causal(pretrained: Any, source: Source) -> None:
+    """transformers also loads BERT and its like as causal models, though each of their tokens sees the later ones."""
+    tokens = torch.tensor([[1, 0], [1, 2]]).clamp(max=pretrained.get_input_embeddings().weight.shape[0] - 1)
+    with source.loading():
+        first, second = pretrained(input_ids=tokens, attention_mask=torch.ones_like(tokens)).logits[:, 0].float()
+    if not _agree(first, second, pretrained):
+        raise UsageError(f"{source} is not {CAUSAL}: what it predicts depends on the tokens that come after.")
+
+
+def _agree(first: Tensor, second: Tensor, network: Any) -> bool:
+    """Up to rounding. NaN is left to the guards, which name its layer."""
+    return not (first - second).abs().max() > max(1e-4, 8 * torch.finfo(network.dtype).eps) * first.abs().max()
+
+
+def _with_adapter(pretrained: Any, model: LanguageModel) -> Any:
+    peft = require("peft", "text", "A LoRA adapter")
+    usual = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING.get(pretrained.config.model_type)
+    targets = model.lora_targets or usual or [ALL_LINEAR]
+    layers = [name for name, layer in pretrained.named_modules() if getattr(getattr(layer, "weight", 0), "ndim", 0) > 1]
+    for target in model.lora_targets if targets != [ALL_LINEAR] else ():
+        if not any(f".{name}".endswith(f".{target}") for name in layers):
+            known = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in layers))
+            raise UsageError(f"model.lora_targets names {target}, but the layers of {model.id} are {known}.")
+    settings = peft.LoraConfig(
+        r=model.lora_rank,
+        lora_alpha=model.lora_alpha,
+        target_modules=ALL_LINEAR if targets == [ALL_LINEAR] else targets,
+        task_type="CAUSAL_LM",
+        revision=model.revision,
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that it has set fan_in_fan_out for GPT-2's layers
+            return peft.get_peft_model(pretrained, settings)
+    except ValueError as error:
+        raise UsageError(f"peft cannot adapt {model.id}: {str(error)[:200]} Set model.lora_targets.") from error
+
+
+def _drop_pretrained(policy: LanguagePolicy, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    for name in [name for name in state if name.startswith(prefix) and name[len(prefix) :] not in policy._kept]:
+        del state[name]
+
+
+def _check_pretrained(policy: LanguagePolicy, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    if state[f"{prefix}fingerprint"].tolist() != policy.fingerprint.tolist():
+        raise UsageError(
+            f"{policy.codec.source} has other weights than the model that this checkpoint was trained from. "
+            "Name that model; if it has changed on the hub, also its model.revision."
+        )
+
+
+def _forgive_pretrained(policy: LanguagePolicy, keys: Any) -> None:
+    keys.missing_keys[:] = [name for name in keys.missing_keys if name in policy._kept]
