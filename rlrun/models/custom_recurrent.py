@@ -50,5 +50,6 @@ class CustomRecurrentNetwork(CustomNetwork):
             message = f"the model's next memory has {described(following)}, but {list(state.shape)} is expected."
             hint = "Return one tensor [B, memory_size]; join an LSTM's two with torch.cat([h, c], 1)."
             raise self._fault("output_shape", message, hint, field=MEMORY)
-        outputs, value, extras = self.checked([*result[:2], *result[3:]], len(state))
+        rows = state.shape[0]  # len() would fix an export's batch size
+        outputs, value, extras = self.checked([*result[:2], *result[3:]], rows)
         return Outputs(outputs, value, {**extras, MEMORY: following.float()})

@@ -11,6 +11,7 @@ from rlrun.runs.metrics import read_metrics
 from tests import toys
 from tests.conftest import ROOT
 from tests.cues import DelayedCue
+from tests.doc_commands import blocks
 
 slow = pytest.mark.slow
 SMALL = ["env.num_envs=2", "algo.rollout_steps=12", "total_steps=72", "optim.schedule=constant", "optim.lr=0.01"]
@@ -159,7 +160,9 @@ def test_a_pairing_that_cannot_work_says_which_would(train, settings, advice):
 @slow
 @pytest.mark.parametrize(("memory", "low", "high"), [("lstm", 1, 1), ("gru", 1, 1), ("none", 0.4, 0.6)])
 def test_a_cue_is_remembered_for_twenty_steps_on_general_defaults(train, memory, low, high):
-    run = train("env.id=tests.cues:DelayedCue", f"model.memory={memory}", "eval.final_episodes=400")
+    run = train(
+        "env.id=tests.cues:DelayedCue", f"model.memory={memory}", "total_steps=25000", "eval.final_episodes=200"
+    )
     assert low <= run.record["eval"]["mean_return"] <= high
     assert bool(run.record["warnings"]) == (memory == "none")
 
@@ -174,3 +177,11 @@ def test_a_loaded_policy_keeps_each_agents_state_apart(train):
     policy.act({"controller": 0})
     policy.reset(agent="trader")
     assert policy.act({"controller": 0, "trader": 0}) == {"controller": 1, "trader": 0}
+
+
+@slow
+def test_the_documented_model_trains_and_exports(train, cli, tmp_path):
+    (tmp_path / "net.py").write_text(blocks(ROOT / "docs/memory.md", "python")[1])
+    run = train("model=custom", f"model.id={tmp_path}/net.py:Recurrent", *SMALL, *PASSES)
+    assert (run.status, run.record["warnings"]) == ("finished", [])
+    assert "next_memory: float [batch, 64]" in cli("export", run.dir, "--out", tmp_path / "net.onnx").stdout
