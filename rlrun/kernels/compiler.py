@@ -28,6 +28,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that is too short to pay for a call."""
+    return numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+
+
 def cpu_features() -> str:
     """The instruction sets that numba compiles for, such as "+avx2,-avx512f"."""
     if numba.config.CPU_FEATURES is not None:
@@ -53,12 +58,14 @@ def cache_folder(constants: object) -> Path:
     return Path(root) / "rlrun" / f"kernels-{digest.hexdigest()[:16]}"
 
 
-def build(function: Callable[..., Any], signature: tuple[Any, ...], constants: object) -> Callable[..., Any]:
+def build(
+    function: Callable[..., Any], signature: tuple[Any, ...], constants: object, nogil: bool = False
+) -> Callable[..., Any]:
     """Compile a kernel that Python calls, or load it.
 
     `constants` are the values from outside this package that are compiled in.
     """
-    return cached(lambda cache: numba.njit([signature], cache=cache, **_OPTIONS)(function), constants)
+    return cached(lambda cache: numba.njit([signature], cache=cache, nogil=nogil, **_OPTIONS)(function), constants)
 
 
 def shared(function: Callable[..., Any], signature: Any) -> Any:

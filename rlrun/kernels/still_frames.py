@@ -1,15 +1,15 @@
-"""A CNN's first convolution on frames that share a background, as those of most Atari games do.
+"""A CNN's convolutions on frames that share a background, as those of most Atari games do.
 
-A convolution is linear, so it is that of the background, taken once, plus that of the few pixels that differ.
-The result is the same for any background; only the time depends on it.
+A convolution is linear, so it is that of the background, taken once, plus that of the few inputs that differ. Its
+outputs again differ in few places. The result is the same for any background; only the time depends on it.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -19,23 +19,28 @@ from rlrun.algos.objectives import Objective
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
-from rlrun.kernels.compiler import build, kernel
+from rlrun.kernels import differences
+from rlrun.kernels.differences import Geometry, compiled
 from rlrun.models.cnn import ImageEncoder
 from rlrun.models.policy import Decision, Policy
 from rlrun.optim.parameters import FlatParameters
 
-Array = np.ndarray
-# The share of differing pixels up to which one thread of the kernels beats one of torch's.
-MOST_MOVING = 0.12
-LEAST_FRAMES = 6
+MOST_MOVING = 0.08  # the share of differing pixels up to which the kernels beat torch
+LEAST_FRAMES = 6  # to tell a background from
+FRAMES_PER_THREAD = 32
 
 
 class StillFramesBackend(TorchBackend):
-    """Torch, except for the first layer of each image encoder while this backend runs the policy."""
+    """Torch, except for the image encoders while this backend runs the policy."""
 
     def __init__(self, policy: Policy, flat: FlatParameters, objective: Objective) -> None:
         super().__init__(policy, flat, objective)
-        self._encoders = [module for module in policy.modules() if type(module) is ImageEncoder]
+        self._encoders = {module: Shortcut(module) for module in policy.modules() if type(module) is ImageEncoder}
+
+    def refresh(self) -> None:
+        super().refresh()
+        for shortcut in self._encoders.values():
+            shortcut.kept = None
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         with self._shortcuts():
@@ -47,8 +52,8 @@ class StillFramesBackend(TorchBackend):
 
     @contextlib.contextmanager
     def _shortcuts(self) -> Iterator[None]:
-        for encoder in self._encoders:
-            encoder.shortcut = first_layer
+        for encoder, shortcut in self._encoders.items():
+            encoder.shortcut = shortcut
         try:
             yield
         finally:
@@ -56,121 +61,148 @@ class StillFramesBackend(TorchBackend):
                 encoder.shortcut = None
 
 
-def first_layer(convolution: nn.Conv2d, frames: Tensor) -> Tensor | None:
-    """`relu(convolution(frames / 255))` for bytes [N, C, H, W], or None where torch is quicker."""
-    count = len(frames)
-    # A stride of 1 would touch nine outputs for each pixel, and a hook must see the layer's own call.
-    if count < LEAST_FRAMES or convolution.stride[0] == 1 or convolution._forward_hooks:
-        return None
-    pixels = frames.numpy()
-    first, second, third = pixels[0], pixels[count // 3], pixels[2 * count // 3]
-    background = np.ascontiguousarray(np.where(first == second, first, third))
-    tried = pixels[[count // 6, count // 2, -1]]
-    if np.count_nonzero(tried != background) * torch.get_num_threads() > MOST_MOVING * tried.size:
-        return None
-    base = convolution(torch.from_numpy(background)[None] / 255)[0].permute(1, 2, 0).contiguous()
-    weights = (convolution.weight / 255).permute(1, 2, 3, 0).contiguous()
-    geometry = np.ascontiguousarray(pixels), background, convolution.stride[0], convolution.padding[0]
-    outputs: Tensor = _Differences.apply(base, weights, geometry)
-    return outputs.permute(0, 3, 1, 2)
+class Layer(NamedTuple):
+    """One convolution of the background. Its tensors are flat, with channels last."""
+
+    background: Tensor  # its input
+    base: Tensor  # its output, before the ReLU
+    weights: Tensor
+    geometry: Geometry
+    size: tuple[int, int]  # of its output
 
 
-class _Differences(torch.autograd.Function):
-    """From `base` [H', W', C'] and `weights` [C, K, K, C'] to outputs [N, H', W', C']."""
+class Shortcut:
+    """Gives an encoder's last feature maps for bytes [N, C, H, W], or None where torch is quicker."""
+
+    def __init__(self, encoder: ImageEncoder) -> None:
+        self.encoder = encoder
+        self.kept: list[Layer] | None = None  # while acting, from one step to the next
+
+    def __call__(self, frames: Tensor) -> Tensor | None:
+        modules = list(self.encoder.layers)
+        # A small image is all in reach of any change, and a hook must see its layer's own call.
+        if (
+            not modules
+            or modules[0].stride == (1, 1)
+            or any(one._forward_hooks or one._backward_hooks for one in modules)
+        ):
+            return None
+        pixels, learning = frames.numpy(), torch.is_grad_enabled()
+        layers = None if learning else self.kept
+        if not (layers and _is_still(pixels, layers[0].background.numpy())):
+            layers = _layers(modules[::2], pixels)
+        self.kept = None if learning else layers
+        if layers is None:
+            return None
+        values, moved = frames.contiguous(), None
+        for layer in layers:
+            given, moved = moved, np.empty((len(frames), *layer.size), bool)
+            values = _Convolution.apply(values, *layer[:4], given, moved, layer is layers[-1])
+        return values.view(len(frames), *layers[-1].size, -1).permute(0, 3, 1, 2)
+
+
+def _is_still(pixels: np.ndarray, background: np.ndarray) -> bool:
+    tried = pixels[[len(pixels) // 6, len(pixels) // 2, -1]]
+    return bool(np.count_nonzero(tried != background) <= MOST_MOVING * tried.size)
+
+
+def _layers(convolutions: Sequence[Any], pixels: np.ndarray) -> list[Layer] | None:
+    if len(pixels) < LEAST_FRAMES:
+        return None
+    first, second, third = pixels[0], pixels[len(pixels) // 3], pixels[2 * len(pixels) // 3]
+    background = torch.from_numpy(np.ascontiguousarray(np.where(first == second, first, third)))
+    if not _is_still(pixels, background.numpy()):
+        return None
+    layers: list[Layer] = []
+    seen = background / 255
+    for convolution in convolutions:
+        base = convolution(seen[None])[0]
+        weights, geometry = _arranged(convolution, seen.shape)
+        flat = base.permute(1, 2, 0).flatten()
+        layers.append(Layer(background, flat, weights if layers else weights / 255, geometry, base.shape[1:]))
+        seen, background = base.relu(), flat.relu()
+    return layers
+
+
+def _arranged(convolution: nn.Conv2d, shape: Sequence[int]) -> tuple[Tensor, Geometry]:
+    features, channels, size, _ = convolution.weight.shape
+    stride, padding = convolution.stride[0], int(convolution.padding[0])
+    taps = size // stride
+    weights = convolution.weight.view(features, channels, taps, stride, taps, stride).flip(2, 4)
+    height, width = ((side - 1 + padding) // stride + taps for side in shape[1:])
+    return weights.permute(3, 5, 1, 2, 4, 0).flatten(), (stride, padding, taps, features, height, width)
+
+
+class _Convolution(torch.autograd.Function):
+    """Inputs and their gradients hold values only where they are `given`, and outputs only where they have `moved`."""
 
     @staticmethod
-    def forward(ctx: Any, base: Tensor, weights: Tensor, geometry: tuple[Any, ...]) -> Tensor:
-        outputs = base.new_empty(len(geometry[0]), *base.shape)
-        _compiled(add_differences)(*geometry, base.detach().numpy(), weights.detach().numpy(), outputs.numpy())
-        ctx.save_for_backward(outputs)
-        ctx.geometry = geometry
-        ctx.weights_shape = weights.shape
+    def forward(
+        ctx: Any,
+        inputs: Tensor,
+        background: Tensor,
+        base: Tensor,
+        weights: Tensor,
+        geometry: Geometry,
+        given: np.ndarray | None,
+        moved: np.ndarray,
+        last: bool,
+    ) -> Tensor:
+        outputs = base.new_empty(len(inputs), len(base))
+        ctx.save_for_backward(inputs, background, weights, outputs)
+        ctx.places = geometry, given, moved
+        shared = (*_arrays(background, base, weights), geometry, last)
+        if given is None:
+            _in_parts(differences.pixels_forward, _arrays(inputs, outputs, moved), lambda _: shared)
+        else:
+            _in_parts(differences.features_forward, _arrays(inputs, given, outputs, moved), lambda _: shared)
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, Tensor, None]:
-        outputs = ctx.saved_tensors[0].detach()
-        base, weights = outputs.new_zeros(outputs.shape[1:]), outputs.new_zeros(ctx.weights_shape)
-        arrays = base.numpy(), weights.numpy(), outputs.numpy(), gradients.contiguous().numpy()
-        _compiled(difference_gradients)(*ctx.geometry, *arrays)
-        return base, weights, None
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, background, weights, outputs = ctx.saved_tensors
+        geometry, given, moved = ctx.places
+        parts = _parts(len(inputs))
+        to_base, to_weights = weights.new_zeros(parts, outputs.shape[1]), weights.new_zeros(parts, len(weights))
+        if given is None:
+            rows = _arrays(inputs, outputs, moved, gradients.contiguous())
+            _in_parts(
+                differences.pixels_backward,
+                rows,
+                lambda at: (*_arrays(background, to_base[at], to_weights[at]), geometry),
+            )
+            return None, None, to_base.sum(0), to_weights.sum(0), None, None, None, None
+        to_inputs, to_background = torch.empty_like(inputs), weights.new_zeros(parts, len(background))
+        sums = to_background, to_base, to_weights
+        _in_parts(
+            differences.features_backward,
+            _arrays(inputs, given, outputs, moved, gradients.contiguous(), to_inputs),
+            lambda at: (*_arrays(background, weights, *(own[at] for own in sums)), geometry),
+        )
+        return to_inputs, *(own.sum(0) for own in sums), None, None, None, None
 
 
-@kernel
-def _spread(
-    frame: Array, background: Array, stride: int, padding: int, weights: Array, outputs: Array, backward: bool
-) -> None:
-    """Each differing pixel's share goes from `weights` into `outputs` [H', W', C'], or the other way."""
-    size, width = weights.shape[1], weights.shape[3]
-    for channel in range(frame.shape[0]):
-        for y in range(frame.shape[1]):
-            row, still = frame[channel, y], background[channel, y]
-            differing = np.uint8(0)
-            for x in range(len(row)):
-                differing = np.uint8(differing | (row[x] ^ still[x]))
-            if not differing:
-                continue
-            top, bottom = max((y + padding - size) // stride + 1, 0), min((y + padding) // stride + 1, len(outputs))
-            for x in range(len(row)):
-                if row[x] == still[x]:
-                    continue
-                change = np.float32(row[x]) - np.float32(still[x])
-                left = max((x + padding - size) // stride + 1, 0)
-                right = min((x + padding) // stride + 1, outputs.shape[1])
-                for out_y in range(top, bottom):
-                    for out_x in range(left, right):
-                        weight = weights[channel, y + padding - out_y * stride, x + padding - out_x * stride]
-                        output = outputs[out_y, out_x]
-                        source, target = (output, weight) if backward else (weight, output)
-                        for feature in range(width):
-                            target[feature] += change * source[feature]
+def _arrays(*values: Any) -> list[np.ndarray]:
+    return [value.detach().numpy() if isinstance(value, Tensor) else value for value in values]
 
 
-def add_differences(
-    frames: Array, background: Array, stride: int, padding: int, base: Array, weights: Array, outputs: Array
-) -> None:
-    flat_base = base.ravel()
-    for index in range(len(frames)):
-        flat = outputs[index].ravel()
-        for place in range(len(flat)):
-            flat[place] = flat_base[place]
-        _spread(frames[index], background, stride, padding, weights, outputs[index], False)
-        for place in range(len(flat)):
-            flat[place] = np.float32(0) if flat[place] < 0 else flat[place]  # a NaN stays
+def _parts(frames: int) -> int:
+    return max(min(torch.get_num_threads(), frames // FRAMES_PER_THREAD), 1)
 
 
-def difference_gradients(
-    frames: Array,
-    background: Array,
-    stride: int,
-    padding: int,
-    base: Array,
-    weights: Array,
-    outputs: Array,
-    gradients: Array,
-) -> None:
-    """Adds to `base` and `weights` their gradients."""
-    passed = np.empty_like(base)
-    flat_base, flat_passed = base.ravel(), passed.ravel()
-    for index in range(len(frames)):
-        output, gradient = outputs[index].ravel(), gradients[index].ravel()
-        for place in range(len(output)):
-            own = gradient[place]
-            own = np.float32(0) if output[place] <= 0 else own
-            flat_passed[place] = own
-            flat_base[place] += own
-        _spread(frames[index], background, stride, padding, weights, passed, True)
+def _in_parts(function: Callable[..., Any], rows: Sequence[np.ndarray], rest: Callable[[int], Sequence[Any]]) -> None:
+    """Each thread takes a fixed share of the frames, so the sums do not depend on their timing."""
+    count, run = len(rows[0]), compiled(function)
+    parts = _parts(count)
+    calls = [
+        (*(array[count * at // parts : count * (at + 1) // parts] for array in rows), *rest(at)) for at in range(parts)
+    ]
+    others = [_threads().submit(run, *arguments) for arguments in calls[1:]]
+    run(*calls[0])
+    for other in others:
+        other.result()
 
 
 @functools.cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    batch = numba.float32[:, :, :, ::1]
-    shared = (
-        numba.uint8[:, :, :, ::1],
-        numba.uint8[:, :, ::1],
-        numba.int64,
-        numba.int64,
-        numba.float32[:, :, ::1],
-        batch,
-    )
-    return build(function, (*shared, batch) if function is add_differences else (*shared, batch, batch), ())
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor()

@@ -1,7 +1,6 @@
 """Convolutions over an observation's images, joined with its other features."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -39,8 +38,8 @@ class ImageEncoder(nn.Module):
     It takes images in [0, 1], or bytes, which it scales once they are in the layout that convolutions run fastest on.
     """
 
-    # Set by a backend for the time of a call: the first convolution and its ReLU on bytes, or None if it declines.
-    shortcut: Callable[[Any, Tensor], Tensor | None] | None = None
+    # Set by a backend for the time of a call: `layers` on bytes, or None if it declines.
+    shortcut: Callable[[Tensor], Tensor | None] | None = None
 
     def __init__(self, shape: tuple[int, ...], channels: Sequence[int]) -> None:
         super().__init__()
@@ -57,9 +56,7 @@ class ImageEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         images = channels_first(images)
         is_bytes = images.dtype == torch.uint8
-        if is_bytes and self.shortcut and self.layers and (seen := self.shortcut(self.layers[0], images)) is not None:
-            for layer in list(self.layers)[2:]:
-                seen = layer(seen)
+        if is_bytes and self.shortcut and (seen := self.shortcut(images)) is not None:
             return seen.flatten(1)
         images = images.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
         return self.layers(images.float().div_(255) if is_bytes else images).flatten(1)

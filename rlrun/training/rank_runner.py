@@ -72,7 +72,7 @@ class RankRunner:
                 own_globals(seed),
                 torch.enable_grad(),
                 working_directory(self.config.trainer, self.folder.path),
-                sharing_cores(self.hardware.threads),
+                sharing_cores(self.hardware.threads, taking_turns=self.config.env.steps_on_other_cores),
             ):
                 try:
                     yield

@@ -61,12 +61,24 @@ class SleepingTeam:
 
 
 @contextlib.contextmanager
-def sharing_cores(threads: int, other_work: Callable[[], Callable[[], float]] = OtherWork) -> Iterator[None]:
-    """While it is entered, torch's `threads` spin only if each has a core to itself."""
+def sharing_cores(
+    threads: int, other_work: Callable[[], Callable[[], float]] = OtherWork, taking_turns: bool = False
+) -> Iterator[None]:
+    """While it is entered, torch's `threads` spin only if each has a core to itself.
+
+    They never do while `taking_turns` with the run's own workers or threads, whose turns are shorter than a spin.
+    """
     applies = threads > 1 and sys.platform == "linux" and not USERS_CHOICE & os.environ.keys()
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if applies else None
     if parallel is None:
         yield
+        return
+    if taking_turns:
+        team = SleepingTeam(parallel, max(len(allowed_cores()) - threads, 0) + 2)
+        try:
+            yield
+        finally:
+            team.dismiss()
         return
     over = threading.Event()
     watcher = threading.Thread(target=_watch, args=(threads, other_work, parallel, over), daemon=True)

@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlrun
-from rlrun.kernels import still_frames
-from rlrun.kernels.still_frames import first_layer
+from rlrun.kernels.still_frames import Shortcut
 from rlrun.models.cnn import ImageEncoder
 
 
@@ -35,12 +34,17 @@ def frames(rng, shape, moving, count=7):
 
 
 @settings(max_examples=12)
-@given(st.integers(12, 60), st.integers(12, 60), st.integers(1, 4), st.booleans(), st.integers(1, 19))
+@given(st.integers(12, 60), st.integers(12, 60), st.integers(1, 4), st.booleans(), st.integers(1, 40))
 def test_outputs_and_gradients_are_those_of_torch(height, width, channels, channels_last, features):
     torch.manual_seed(height)
     shape = (height, width, channels) if channels_last else (channels, height, width)
-    encoder, images, taken = ImageEncoder(shape, [features, 3]), frames(np.random.default_rng(width), shape, 0.01), []
-    torch.nn.init.normal_(encoder.layers[0].bias)
+    encoder, images, taken = (
+        ImageEncoder(shape, [features, 3, 5][: 1 + width % 3]),
+        frames(np.random.default_rng(width), shape, 0.01),
+        [],
+    )
+    for convolution in encoder.layers[::2]:
+        torch.nn.init.normal_(convolution.bias, std=0.3)
     upstream = torch.randn(len(images), encoder.width)
 
     def results(images):
@@ -49,7 +53,7 @@ def test_outputs_and_gradients_are_those_of_torch(height, width, channels, chann
 
     expected = results(images / 255)
     torch.testing.assert_close(results(images), expected)
-    encoder.shortcut = lambda *arguments: (taken.append(first_layer(*arguments)), taken[-1])[1]
+    encoder.shortcut = lambda images: (taken.append(Shortcut(encoder)(images)), taken[-1])[1]
     torch.testing.assert_close(results(images), expected, atol=1e-4, rtol=1e-3)
     assert taken[0] is not None
 
@@ -57,20 +61,20 @@ def test_outputs_and_gradients_are_those_of_torch(height, width, channels, chann
 @pytest.mark.parametrize(("moving", "count"), [(0.5, 7), (0.0, 3)])
 def test_busy_frames_and_small_batches_are_left_to_torch(moving, count):
     images = frames(np.random.default_rng(0), (2, 50, 50), moving, count)
-    assert first_layer(ImageEncoder((2, 50, 50), [4]).layers[0], images) is None
+    assert Shortcut(ImageEncoder((2, 50, 50), [4]))(images) is None
 
 
 def test_a_weight_that_is_not_finite_shows_in_the_outputs():
-    convolution = ImageEncoder((2, 50, 50), [4]).layers[0]
-    convolution.weight.data[1, 0, 3, 3] = torch.nan
-    outputs = first_layer(convolution, frames(np.random.default_rng(0), (2, 50, 50), 0.01))
+    encoder = ImageEncoder((2, 50, 50), [4])
+    encoder.layers[0].weight.data[1, 0, 3, 3] = torch.nan
+    outputs = Shortcut(encoder)(frames(np.random.default_rng(0), (2, 50, 50), 0.01))
     assert outputs.isnan().flatten(2).any(2).tolist() == [[False, True, False, False]] * 7
 
 
 def test_a_run_takes_the_kernel_and_its_export_agrees(train, cli, tmp_path, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
-    taken = []
-    monkeypatch.setattr(still_frames, "first_layer", lambda *given: (taken.append(first_layer(*given)), taken[-1])[1])
+    taken, call = [], Shortcut.__call__
+    monkeypatch.setattr(Shortcut, "__call__", lambda *given: (taken.append(call(*given)), taken[-1])[1])
     settings = ["model=cnn", "model.channels=[4]", "algo.rollout_steps=8", "algo.epochs=1", "total_steps=128"]
     run = train(f"env.id={__file__}:Dot", *settings)
     assert sum(outputs is not None and outputs.requires_grad for outputs in taken) == 2

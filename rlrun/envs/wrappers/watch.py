@@ -13,6 +13,7 @@ from rlrun.envs.masks import KeptMask, fits
 OWN_SCORE = "rlrun_own_score"  # the key of a watched env's info
 # What gym.make adds. An env with only these is not watched, and pays nothing.
 PLAIN = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_NUMBERS = (float, int)
 
 
 class OwnScore(NamedTuple):
@@ -79,7 +80,7 @@ class Tap:
         try:
             obs, reward, self.terminated, self.truncated, info = result
             self._see(obs, info)
-            self.total = before + float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+            self.total = before + float(reward if isinstance(reward, _NUMBERS) else np.asarray(reward).item())
         except (TypeError, ValueError, RuntimeError, OverflowError):  # for the guards to word, if it gets that far
             self.total = math.nan
         return result
@@ -91,7 +92,7 @@ class Tap:
         return result
 
     def _see(self, obs: Any, info: Any) -> None:
-        own = obs.get("action_mask") if isinstance(obs, dict | Mapping) else None
+        own = obs.get("action_mask") if type(obs) is not np.ndarray and isinstance(obs, Mapping) else None
         inner = self.inner.mask if self.inner and self._same_actions else None
         if inner is None or (self._may_set_mask and own is not None and fits(own, inner)):
             self.mask = own
