@@ -132,7 +132,7 @@ def pixels_forward(
     geometry: Geometry,
     everywhere: bool,
 ) -> None:
-    """`frames` are bytes [N, C, H, W]. `moved` [N, H', W'] is set where `outputs` are: where they differ, or `everywhere`."""
+    """From bytes [N, C, H, W]. `outputs` are written where they differ, or `everywhere`, and `moved` says where."""
     sums, reached = _scratch(geometry)
     for index in range(len(frames)):
         _pixels(frames[index], background, sums, reached, weights, geometry, False)

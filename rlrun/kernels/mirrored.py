@@ -42,7 +42,7 @@ UPDATE = {
 ROLLOUT = {
     "rlrun.algos.algorithm:Algorithm.act": "0fe4907ccfcb",
     "rlrun.collect.step_collector:StepCollector.collect": "9374487e6d6d",
-    "rlrun.envs.actions:ActionLayout.for_env": "4af5958757b8",
+    "rlrun.envs.actions:ActionLayout.for_env": "3566b5e56cd3",
     "rlrun.envs.compiled.env:CompiledEnv.reset": "125c6eed7f23",
     "rlrun.envs.compiled.env:CompiledEnv.step": "13ad642f537f",
 }
@@ -65,6 +65,10 @@ MEMORY = {
     "rlrun.models.recurrence:Tower": "8988ad8b554e",
     "rlrun.models.recurrence:RecurrentMlp": "4f9c8a392f56",
     "rlrun.models.recurrent_policy:RecurrentPolicy": "bc6900015887",
+}
+# Only the kernels for frames that share a background repeat this.
+FRAMES = {
+    "rlrun.models.cnn:ImageEncoder": "79b9ab3d9e0e",
 }
 
 
@@ -89,5 +93,5 @@ def _source(code: CodeType) -> str:
 
 
 if __name__ == "__main__":
-    for name in changed(HEAD | NETWORK | UPDATE | ROLLOUT | OFF_POLICY | MEMORY):
+    for name in changed(HEAD | NETWORK | UPDATE | ROLLOUT | OFF_POLICY | MEMORY | FRAMES):
         print(f'    "{name}": "{digest(pkgutil.resolve_name(name))}",')

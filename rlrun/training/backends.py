@@ -83,7 +83,7 @@ def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Obj
     if type(policy.network) is Cnn:
         from rlrun.kernels.still_frames import StillFramesBackend
 
-        return StillFramesBackend(policy, flat, objective)
+        return (TorchBackend if mirrored.changed(mirrored.FRAMES) else StillFramesBackend)(policy, flat, objective)
     from rlrun.kernels.backend import HeadBackend
     from rlrun.kernels.mlp_backend import MlpBackend
 

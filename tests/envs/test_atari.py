@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from rlrun.envs.factory import EnvFactory
+from tests import toys
 
 ale_py = pytest.importorskip("ale_py")
 OTHERS = [pytest.param(game, marks=pytest.mark.slow) for game in ("Breakout", "MsPacman", "Seaquest", "Skiing")]
@@ -23,3 +24,13 @@ def test_the_shortcuts_give_gymnasiums_own_episodes_and_load_the_game_once(game)
             assert expected.items() <= info.items()
         assert ours.unwrapped.ale.cloneState(True).serialize() == theirs.unwrapped.ale.cloneState(True).serialize()
     assert len(loads) == 1
+
+
+@pytest.mark.slow
+def test_a_run_in_workers_resumes_to_the_weights_of_a_whole_one_in_one_process(train, cli):
+    settings = ["env=atari", "env.num_envs=6", "env.kwargs.max_num_frames_per_episode=70", "algo.rollout_steps=24"]
+    settings += ["algo.epochs=1", "optim.schedule=constant", "eval.final_episodes=1", "guards.enabled=false"]
+    whole = train(*settings, "total_steps=288", "env.vectorization=sync")
+    half = train(*settings, "total_steps=144", "env.vectorization=async", "env.workers=1")
+    assert cli("resume", half.dir, "total_steps=288", "env.workers=2").returncode == 0
+    assert toys.same_weights(whole, half)

@@ -130,7 +130,12 @@ def test_minigrid_features_are_minigrids_own_one_hot_view():
 def test_atari_starts_and_reports_the_games_own_points(train):
     pytest.importorskip("ale_py")
     run = train(
-        "env=atari", "env.id=ALE/SpaceInvaders-v5", *BRIEF, "eval.final_episodes=1", "eval.max_episode_steps=150"
+        "env=atari",
+        "env.id=ALE/SpaceInvaders-v5",
+        "env.vectorization=sync",
+        *BRIEF,
+        "eval.final_episodes=1",
+        "eval.max_episode_steps=150",
     )
     assert run.status == "finished", run.record["fault"]
     score = run.record["eval"]["mean_return"]

@@ -72,12 +72,15 @@ def test_copies_that_share_processes_give_what_sync_gives(group):
     assert [len(process.copies) for process in workers.processes] == [3, 2]
 
 
+@pytest.mark.slow
 def test_each_copy_has_global_generators_of_its_own(group):
     together, apart = (group(Workers(noisy(globals=True), 60, size), 2) for size in (1, 2))
     assert play(together, 300) == play(apart, 300)
 
 
-@pytest.mark.parametrize(("fault", "code"), [("dies", "worker_died"), ("hangs", "worker_hung")])
+@pytest.mark.parametrize(
+    ("fault", "code"), [("dies", "worker_died"), pytest.param("hangs", "worker_hung", marks=pytest.mark.slow)]
+)
 def test_a_failed_process_names_the_copy_that_it_was_stepping(group, fault, code):
     envs = group(Workers(noisy(fault=fault), 2, size=1))
     with pytest.raises(Fault) as caught:
@@ -96,6 +99,7 @@ def test_only_the_copy_that_killed_its_process_counts_as_a_fault(group):
     assert [copy.length for copy in envs.copies] == [1, 4, 1, 4]
 
 
+@pytest.mark.slow
 def test_the_experiments_find_state_that_copies_in_one_process_share():
     def build():
         return GymGroup(Workers(noisy(shared=True), 60, 1, shared=True), 1, lambda *_: 0, FaultPolicy())

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlrun
+from rlrun.kernels import mirrored
 from rlrun.kernels.still_frames import Shortcut
 from rlrun.models.cnn import ImageEncoder
 
@@ -64,6 +65,22 @@ def test_busy_frames_and_small_batches_are_left_to_torch(moving, count):
     assert Shortcut(ImageEncoder((2, 50, 50), [4]))(images) is None
 
 
+def test_the_kernels_were_written_from_todays_encoder():
+    assert mirrored.changed(mirrored.FRAMES) == []
+
+
+def test_threads_and_a_kept_background_change_only_the_rounding(monkeypatch):
+    encoder, images = ImageEncoder((2, 50, 50), [8, 4]), frames(np.random.default_rng(0), (2, 50, 50), 0.01, 100)
+    expected = encoder(images), *torch.autograd.grad(encoder(images).sum(), list(encoder.parameters()))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    encoder.shortcut = Shortcut(encoder)
+    found = encoder(images), *torch.autograd.grad(encoder(images).sum(), list(encoder.parameters()))
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+    with torch.no_grad():
+        encoder(images)
+        torch.testing.assert_close(encoder.shortcut(images[5:6]).flatten(1), expected[0][5:6], atol=1e-5, rtol=1e-4)
+
+
 def test_a_weight_that_is_not_finite_shows_in_the_outputs():
     encoder = ImageEncoder((2, 50, 50), [4])
     encoder.layers[0].weight.data[1, 0, 3, 3] = torch.nan
@@ -71,6 +88,7 @@ def test_a_weight_that_is_not_finite_shows_in_the_outputs():
     assert outputs.isnan().flatten(2).any(2).tolist() == [[False, True, False, False]] * 7
 
 
+@pytest.mark.slow
 def test_a_run_takes_the_kernel_and_its_export_agrees(train, cli, tmp_path, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
     taken, call = [], Shortcut.__call__
