@@ -103,6 +103,9 @@ class HeadBackend(KernelBackend):
         assert isinstance(policy, FlatPolicy)
         super().__init__(policy, flat, objective)
         self._network = policy.outputs
+        # The first backward pass from given gradients imports SymPy, which is no part of training's time.
+        with torch.enable_grad():
+            torch.autograd.backward(torch.zeros(1, requires_grad=True).clone(), torch.zeros(1))
         self._act, self._gradients = passes.compiled(passes.head_act), passes.compiled(passes.head_gradients)
         self._shared = self._head, self._weights, np.zeros(heads.scratch_size(self._layout), np.float32)
 

@@ -15,6 +15,7 @@ MODULES = (
     "rlrun.training.distributed",
     "rlrun.training.rank_runner",
     "rlrun.training.ending",
+    "rlrun.training.tasks.gym",
 )
 
 
@@ -23,11 +24,13 @@ def preload(tracked: bool) -> None:
         import_lightning(own_process=True)
         for name in (*MODULES, *["wandb"] * tracked):
             importlib.import_module(name)
+        from rlrun.kernels import mirrored
         from rlrun.kernels.support import missing_support
         from rlrun.runs.curve import draw_curve
 
         # Each of these is far slower the first time.
         missing_support()
+        mirrored.changed(mirrored.HEAD | mirrored.NETWORK | mirrored.UPDATE)
         with contextlib.suppress(UsageError):  # a project's own conf/ may need overrides
             compose([])
         draw_curve([{"step": 1, "train/return": 0}], io.BytesIO(), "")
