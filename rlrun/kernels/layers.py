@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.kernels.compiler import kernel
-from rlrun.kernels.matmul import LANES, NO_START, Pointer, at, dot_rows, matmul, stack_floats
+from rlrun.kernels.matmul import LANES, NO_START, Pointer, at, dot_rows, either, matmul, stack_floats
 
 LAYER = np.dtype(
     [
@@ -35,7 +35,7 @@ _SPARE = 2048  # floats
 _ZERO, _ONE = np.float32(0), np.float32(1)
 # tanh(x) = x P(x²) / Q(x²): a minimax fit on [0, 9], beyond which float32 tanh is 1. It is as exact
 # as float32 arithmetic allows and, unlike the C library's tanh, it vectorises.
-_SATURATION = np.float32(9)
+_SATURATION = np.float32(10)  # where the fit has passed 1, whatever the rounding
 _P1, _P2, _P3, _P4 = np.array([1.338397350e-01, 3.498988017e-03, 2.066112920e-05, 1.341963536e-08], "f")
 _Q1, _Q2, _Q3, _Q4 = np.array([4.671729498e-01, 2.589017575e-02, 3.291025163e-04, 7.804653417e-07], "f")
 
@@ -44,6 +44,12 @@ _Q1, _Q2, _Q3, _Q4 = np.array([4.671729498e-01, 2.589017575e-02, 3.291025163e-04
 def clamp(value: float, low: float, high: float) -> float:
     """Every comparison is false for NaN, which so passes through, as it does in torch."""
     return low if value < low else high if value > high else value
+
+
+@kernel
+def _zero_if(condition: bool, value: float) -> float:
+    """Without the sum, LLVM would leave unchanged elements to a masked store, which is very slow on AMD's CPUs."""
+    return either(condition, _ZERO, value + _ZERO)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -59,16 +65,17 @@ def load_row(target: Pointer, source: Pointer, scaling: np.ndarray) -> None:
 def _activate(values: Pointer, count: int, activation: int) -> None:
     if activation == TANH:
         for i in range(count):
-            x = values[i]
+            x = either(values[i] > _SATURATION, _SATURATION, values[i])
+            x = either(x < -_SATURATION, -_SATURATION, x)
             s = x * x
             p = _ONE + s * (_P1 + s * (_P2 + s * (_P3 + s * _P4)))
             q = _ONE + s * (_Q1 + s * (_Q2 + s * (_Q3 + s * _Q4)))
             y = x * p / q
-            y = _ONE if (x > _SATURATION) | (y > _ONE) else y
-            values[i] = -_ONE if (x < -_SATURATION) | (y < -_ONE) else y
+            y = either(y > _ONE, _ONE, y)
+            values[i] = either(y < -_ONE, -_ONE, y)
     elif activation == RELU:
         for i in range(count):
-            values[i] = _ZERO if values[i] < _ZERO else values[i]
+            values[i] = _zero_if(values[i] < _ZERO, values[i])
 
 
 @kernel
@@ -136,4 +143,4 @@ def pass_down(layer: Any, activation: int, parameters: Pointer, scratch: Pointer
             below[i] *= _ONE - inputs[i] * inputs[i]
     elif activation == RELU:
         for i in range(rows * fan_in):
-            below[i] = _ZERO if inputs[i] <= _ZERO else below[i]
+            below[i] = _zero_if(inputs[i] <= _ZERO, below[i])

@@ -4,6 +4,7 @@ Kernels pass matrices as pointers to row-major data. Unlike array slices, pointe
 counts and no checks for negative indices, so their loops vectorise and compile quickly.
 """
 
+import math
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -58,11 +59,22 @@ def stack_floats(typing_context: Any, count: Any) -> Any:
     return types.CPointer(types.float32)(count), generate
 
 
-def _columns(height: int, width: int, packed: bool = False) -> Any:
+@intrinsic
+def either(typing_context: Any, condition: Any, first: Any, second: Any) -> Any:
+    """`first if condition else second`, without a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(*args)
+
+    return first(types.boolean, first, first), generate
+
+
+def _columns(height: int, width: int, packed: bool = False, tall: int = 0) -> Any:
     """Code for `matmul` on `width` columns at a time, from column `first` for as long as they fit.
 
     It returns the first column left over. Each tile of [height, width] sums stays in registers, and
     LLVM maps its vectors to whatever the CPU has. If `packed`, each strip of `b` is first copied to the stack.
+    Tiles of `tall` rows, if given, take as many rows as leave whole tiles of `height`.
     """
     vector = ir.VectorType(ir.FloatType(), width)
     index = ir.IntType(types.intp.bitwidth)
@@ -87,10 +99,11 @@ def _columns(height: int, width: int, packed: bool = False) -> Any:
         last = builder.sub(m, index(1))
         strip = cgutils.alloca_once(builder, vector, _PACKED_DEPTH) if packed else None
 
-        def tile(top: Any, column: Any) -> None:
+        def tile(top: Any, column: Any, height: int) -> None:
             # A tile that hangs over the bottom repeats the last row, and stores the same sums twice.
             rows = [builder.add(top, index(i)) for i in range(height)]
-            rows = [builder.select(builder.icmp_signed("<", row, m), row, last) for row in rows]
+            if height != tall:
+                rows = [builder.select(builder.icmp_signed("<", row, m), row, last) for row in rows]
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
             with builder.if_then(builder.icmp_signed("!=", start_row, index(NO_START))):
                 for row, total in zip(rows, sums, strict=True):
@@ -107,8 +120,12 @@ def _columns(height: int, width: int, packed: bool = False) -> Any:
             if packed:
                 with cgutils.for_range(builder, k) as inner:
                     builder.store(load(b, inner.index, n, column), builder.gep(strip, [inner.index]))
-            with cgutils.for_range_slice(builder, index(0), m, index(height)) as (top, _):
-                tile(top, column)
+            in_tall = builder.sub(m, builder.srem(m, index(math.lcm(tall, height)))) if tall else index(0)
+            if tall:
+                with cgutils.for_range_slice(builder, index(0), in_tall, index(tall)) as (top, _):
+                    tile(top, column, tall)
+            with cgutils.for_range_slice(builder, in_tall, m, index(height)) as (top, _):
+                tile(top, column, height)
         return stop
 
     @intrinsic
@@ -166,7 +183,7 @@ def dot_rows(typing_context: Any, c: Any, start: Any, a: Any, b: Any, m: Any, n:
 
 
 _packed = _columns(_PACKED_ROWS, _WIDEST, packed=True)
-_widest = _columns(_ROWS, _WIDEST)
+_widest = _columns(_ROWS, _WIDEST, tall=_PACKED_ROWS)
 _single_row = _columns(1, 64)
 _sixteen = _columns(_NARROW_ROWS if _WIDEST > 16 else _ROWS, 16)
 _eight, _four, _two, _one = (_columns(_NARROW_ROWS, width) for width in (8, 4, 2, 1))
