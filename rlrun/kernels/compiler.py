@@ -16,8 +16,9 @@ from filelock import FileLock
 log = logging.getLogger(__name__)
 
 # Sums may be reordered and fused, in a way that is fixed for a CPU. Flags that assume finite
-# numbers stay off, because the guards must see every NaN and inf.
-_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+# numbers stay off, because the guards must see every NaN and inf. No kernel allocates an array, so none counts
+# references, which takes an atomic operation for each slice and an allocation for each argument.
+_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _LOCK_SECONDS = 120
 _SHARED: list[Any] = []  # keeps their machine code alive
 Built = TypeVar("Built")

@@ -1,6 +1,7 @@
 """Collecting a whole rollout from compiled envs in one call."""
 
 import math
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,7 @@ class CompiledCollector(StepCollector):
         self._buffer = self.envs.buffers[SOLE_POLICY]
         self._layout = layout = self._buffer.spec.actions
         self._copies = np.zeros(len(self.envs.copies), COPY)
+        self._unlogged: deque[np.ndarray] = deque()  # the latest rollouts' actions, each [time, copies, width]
         if layout.kind == "gaussian":
             self._bounds = np.array([layout.radius, layout.center, layout.low, layout.high])
         else:
@@ -89,10 +91,16 @@ class CompiledCollector(StepCollector):
                 return collected
             self.rng.bit_generator.state = drawn
         self._copies["seeded"] = 0
+        self._log_actions()
         return super().collect()
+
+    def state_dict(self) -> dict[str, Any]:
+        self._log_actions()
+        return super().state_dict()
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
         self._copies["seeded"] = 0
+        self._unlogged.clear()
         return super().load_state_dict(state, replay)
 
     def _at_once(self) -> Collected | None:
@@ -161,7 +169,6 @@ class CompiledCollector(StepCollector):
         buffer, steps = self._buffer, self.horizon.steps
         buffer.obs["obs"][:] = rollout.sequel.obs["obs"]
         buffer.history.extend({"obs": obs} for obs in rollout.obs["obs"][-HISTORY:, :, 0].copy())
-        actions = rollout.actions[:, :, 0]
         columns = (self._copies[name].tolist() for name in ("episodes", "seed", "total"))
         for index, (copy, memory, episodes, seed, total) in enumerate(
             zip(self.envs.copies, memories, *columns, strict=True)
@@ -169,11 +176,24 @@ class CompiledCollector(StepCollector):
             copy.env.memory[:] = memory
             if episodes > copy.episodes:
                 copy.episodes, copy.seed = episodes, seed
-                copy.actions, copy.length, copy.strikes = [], 0, 0
+                copy.actions, copy.strikes = [], 0
                 copy.history.note_reset(seed)
-            length = int(memory[LENGTH])
-            if len(copy.actions) == copy.length:
-                taken = actions[steps - (length - copy.length) :, index]
-                copy.actions += taken[: MAX_REPLAY_STEPS - copy.length].tolist()
             copy.steps += steps
-            copy.length, copy.total = length, total
+            copy.length, copy.total = int(memory[LENGTH]), total
+        unlogged = self._unlogged
+        unlogged.append(rollout.actions[:, :, 0].copy())
+        longest = memories[:, LENGTH].max()
+        while len(unlogged) > 1 and (len(unlogged) - 1) * steps >= longest:
+            unlogged.popleft()
+        if len(unlogged) * steps >= MAX_REPLAY_STEPS:
+            self._log_actions()
+
+    def _log_actions(self) -> None:
+        """Complete each copy's list of its episode's actions. Most episodes are over before anything needs theirs."""
+        if self._unlogged:
+            actions = np.concatenate(self._unlogged)
+            self._unlogged.clear()
+            for index, copy in enumerate(self.envs.copies):
+                logged = len(copy.actions)
+                if logged < min(copy.length, MAX_REPLAY_STEPS):
+                    copy.actions += actions[logged - copy.length :, index][: MAX_REPLAY_STEPS - logged].tolist()
