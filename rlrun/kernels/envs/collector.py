@@ -170,9 +170,7 @@ class CompiledCollector(StepCollector):
         buffer.obs["obs"][:] = rollout.sequel.obs["obs"]
         buffer.history.extend({"obs": obs} for obs in rollout.obs["obs"][-HISTORY:, :, 0].copy())
         columns = (self._copies[name].tolist() for name in ("episodes", "seed", "total"))
-        for index, (copy, memory, episodes, seed, total) in enumerate(
-            zip(self.envs.copies, memories, *columns, strict=True)
-        ):
+        for copy, memory, episodes, seed, total in zip(self.envs.copies, memories, *columns, strict=True):
             copy.env.memory[:] = memory
             if episodes > copy.episodes:
                 copy.episodes, copy.seed = episodes, seed
