@@ -16,9 +16,8 @@ from filelock import FileLock
 log = logging.getLogger(__name__)
 
 # Sums may be reordered and fused, in a way that is fixed for a CPU. Flags that assume finite
-# numbers stay off, because the guards must see every NaN and inf. No kernel allocates an array, so none counts
-# references, which takes an atomic operation for each slice and an allocation for each argument.
-_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+# numbers stay off, because the guards must see every NaN and inf.
+_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _LOCK_SECONDS = 120
 _SHARED: list[Any] = []  # keeps their machine code alive
 Built = TypeVar("Built")
@@ -60,13 +59,19 @@ def cache_folder(constants: object) -> Path:
 
 
 def build(
-    function: Callable[..., Any], signature: tuple[Any, ...], constants: object, nogil: bool = False
+    function: Callable[..., Any],
+    signature: tuple[Any, ...],
+    constants: object,
+    nogil: bool = False,
+    allocates: bool = True,
 ) -> Callable[..., Any]:
     """Compile a kernel that Python calls, or load it.
 
-    `constants` are the values from outside this package that are compiled in.
+    `constants` are the values from outside this package that are compiled in. Unless it `allocates` arrays, neither it
+    nor the kernels that it calls count references, which takes an atomic operation for each slice.
     """
-    return cached(lambda cache: numba.njit([signature], cache=cache, nogil=nogil, **_OPTIONS)(function), constants)
+    options = _OPTIONS | {"nogil": nogil, "_nrt": allocates}
+    return cached(lambda cache: numba.njit([signature], cache=cache, **options)(function), constants)
 
 
 def shared(function: Callable[..., Any], signature: Any) -> Any:

@@ -197,4 +197,4 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         head_act: (*head, matrix, *choosing),
         head_gradients: (*head, matrix, vector, matrix, vector, *scoring),
     }
-    return build(function, signatures[function], CONSTANTS)
+    return build(function, signatures[function], CONSTANTS, allocates=False)

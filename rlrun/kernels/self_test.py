@@ -17,5 +17,5 @@ def product_is_right() -> bool:
     a = np.arange(6, dtype=np.float32).reshape(2, 3)
     b = np.arange(15, dtype=np.float32).reshape(3, 5)
     c = np.zeros((2, 5), np.float32)
-    build(_add_product, (numba.float32[:, ::1],) * 3, ())(c, a, b)
+    build(_add_product, (numba.float32[:, ::1],) * 3, (), allocates=False)(c, a, b)
     return np.array_equal(c, a @ b)

@@ -29,7 +29,7 @@ def drop_an_option(patch):
 
 
 def compute_wrongly(patch):
-    patch.setattr(self_test, "build", lambda *_: lambda c, a, b: c.fill(1))
+    patch.setattr(self_test, "build", lambda *_, **__: lambda c, a, b: c.fill(1))
 
 
 @pytest.mark.parametrize("change", [drop_a_module, drop_an_option, compute_wrongly])

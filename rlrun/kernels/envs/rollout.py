@@ -146,4 +146,4 @@ def compiled_play() -> Callable[..., tuple[int, int]]:
     env = types.UniTuple(numba.intp, 3), wide, wide, numba.from_dtype(COPY)[::1]
     steps = numba.boolean[:, ::1], matrix, matrix, matrix, vector, vector, vector, numba.from_dtype(ENDING)[::1]
     constants = CONSTANTS, OBSERVATION_LIMIT, REWARD_LIMIT, own_digest()
-    return build(play, (*mlp, *env, *steps, numba.intp, numba.intp), constants)
+    return build(play, (*mlp, *env, *steps, numba.intp, numba.intp), constants, allocates=False)
