@@ -77,7 +77,7 @@ def read_records(
         return _json_rows(path, text)
     if each_line and is_plain and named is None:
         lines = enumerate(split_lines(text), 1)
-        return (Record(path, number, {each_line: line.rstrip("\r\n")}) for number, line in lines if line.strip())
+        return (Record(path, number, {each_line: line.rstrip()}) for number, line in lines if line.strip())
     return _csv_rows(path, text, named or ([each_line] if each_line else required))
 
 

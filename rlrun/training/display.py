@@ -39,7 +39,7 @@ class Display:
         self._drawn = now
         left = timedelta(seconds=min(round(max(total - steps, 0) / speed), 10**9)) if speed else "?"
         shown = "-" if mean_return is None else f"{mean_return:.4g}"
-        line = f"step {steps:,}/{total:,}  return {shown}  {speed:,.0f} steps/s  {left} left"
+        line = f"step {steps:,}/{total:,}  return {shown}  {speed:,.{0 if speed >= 10 else 1}f} steps/s  {left} left"
         if sys.stdout.isatty():
             self._draw(steps, total, line)
         if now - self._printed < LINE_SECONDS:

@@ -68,7 +68,7 @@ def read_data(path: Path, prompts_alone: bool = False) -> Data:
     for row in read_records(path, *headers, each_line="prompt" if prompts_alone else None):
         names.update(row.fields)
         lines["rows"].append(row.line)
-        if prompts_alone and all(row.fields.get(name) in (None, "") for name in ANSWER_FIELDS):
+        if prompts_alone and names.isdisjoint(ANSWER_FIELDS):  # among comparisons, a bare prompt is a broken row
             prompts.setdefault(_prompt_alone(row))
             continue
         comparison = _comparison(row)

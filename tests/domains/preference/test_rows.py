@@ -88,7 +88,7 @@ def test_a_conversation_keeps_its_messages(tmp_path):
 @pytest.mark.parametrize(
     ("name", "rows"),
     [
-        ("a.txt", ["Tell me, please", "", "007", "Tell me, please"]),
+        ("a.txt", ["Tell me, please ", "", "007", "Tell me, please"]),
         ("a.csv", ["prompt", '"Tell me, please"', "007"]),
         ("a.jsonl", [{"prompt": "Tell me, please"}, {"Prompt": "007", "id": 1}]),
         ("a.jsonl", [{"messages": [user("Tell me, please"), bot("No.")]}, {"prompt": [user("007")]}]),
@@ -131,6 +131,11 @@ def test_ties_and_empty_answers_are_counted_and_used(tmp_path):
 def test_a_bad_row_is_named_by_its_line(tmp_path, row, cause):
     with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
         read_data(saved(tmp_path, {"prompt": "fine"}, row), prompts_alone=True)
+
+
+def test_a_stray_line_among_comparisons_is_not_taken_for_a_prompt(tmp_path):
+    with pytest.raises(UsageError, match="line 3: there is no 'chosen'"):
+        read_data(saved(tmp_path, "prompt,chosen,rejected", "q,a,b", "Total", name="a.csv"), prompts_alone=True)
 
 
 def test_the_public_file_is_read_whole(shared_data):

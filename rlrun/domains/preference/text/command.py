@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 from rlrun.cli.common import Parser, add_checkpoint_flag, positive_int, print_json, stdout_to_stderr
@@ -54,7 +55,8 @@ def main(argv: list[str]) -> int:
     if args.json:
         print_json(result)
     else:
-        print(_legible(json.dumps(result, indent=2, ensure_ascii=False)))
+        unicode = "utf" in (sys.stdout.encoding or "").lower()
+        print(_legible(json.dumps(result, indent=2, ensure_ascii=not unicode)))
     return 0
 
 

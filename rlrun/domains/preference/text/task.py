@@ -79,7 +79,7 @@ class TextTask(Task):
 
     def collector(self, actors: Actors) -> Collector:
         self._meet(actors)
-        for record in self.data.warnings if self.env.judge is None else ():  # they are about its comparisons
+        for record in self.data.warnings:
             self.warn(record)
         if not self.held_out:
             message = "no prompt is held out, so evaluation uses those of training."
