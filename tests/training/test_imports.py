@@ -31,7 +31,6 @@ class Own(lightning.LightningModule):
         self.layer, self.mean = torch.nn.Linear(1, 1), MeanMetric()
 
     def training_step(self, batch):
-        self.log("last", batch.sum())
         return self.layer(batch).sum()
 
     def on_train_batch_end(self, outputs, batch, index):
@@ -43,7 +42,12 @@ class Own(lightning.LightningModule):
 
 trainer = lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu")
 trainer.fit(torch.compile(Own(), backend="eager"), torch.utils.data.DataLoader(torch.tensor([1.0, 3.0])))
-assert trainer.callback_metrics["mean"] == 2 and trainer.callback_metrics["last"] == 3
+assert trainer.callback_metrics["mean"] == 2
+
+from rlrun.training.imports import _disable
+
+hidden = _disable(lambda: torch.compiler.is_compiling())
+assert torch.compile(lambda x: (x + 1, hidden()), backend="eager")(torch.ones(1))[1] is False
 """
 
 ANOTHER_RELEASE = """
