@@ -49,7 +49,7 @@ def clamp(value: float, low: float, high: float) -> float:
 @kernel
 def _zero_if(condition: bool, value: float) -> float:
     """Without the sum, LLVM would leave unchanged elements to a masked store, which is very slow on AMD's CPUs."""
-    return either(condition, _ZERO, value + _ZERO)  # type: ignore[no-any-return]
+    return either(condition, _ZERO, value + _ZERO)
 
 
 @kernel

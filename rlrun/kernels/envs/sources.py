@@ -34,7 +34,7 @@ class Sources:
     def _helper(self, value: Any) -> FunctionType | None:
         """The Python function behind a value, if it is to be compiled with the env."""
         if is_jitted(value):
-            return value.py_func  # type: ignore[no-any-return]
+            return value.py_func
         if not isinstance(value, FunctionType):
             return None
         is_own = id(value.__globals__) in self._own or not is_library_file(value.__code__.co_filename)
