@@ -10,5 +10,4 @@ total_steps: 400
 model: {id: distilbert/distilgpt2}
 env: {judge: distilbert/distilbert-base-uncased-finetuned-sst-2-english, max_new_tokens: 12}
 optim: {schedule: constant}
-tuned_lr: {adamw: 4e-3, lion: 2e-3, hybrid: 4e-3}
 eval: {episodes: 0, final_episodes: 120}

@@ -63,7 +63,7 @@ def test_a_cyclic_judge_leads_to_the_equilibrium(train, tmp_path, length, settin
     (tmp_path / "one.txt").write_text("ask")
     sizes = ["env.num_envs=8", "env.samples=16", "env.opponents=16", "model.batch_size=256", "total_steps=38400"]
     game = [f"env.data={tmp_path}/one.txt", f"env.max_new_tokens={length}", "trainer.log_every=12800"]
-    run = train(*tiny.settings("llama", "cyclic"), *sizes, *game, *settings)
+    run = train(*tiny.settings("llama", "cyclic"), *sizes, *game, *settings, "optim.decay_start=0")
     texts, algo = completions(length), compose([*tiny.settings(), *settings]).config.algo
     reference = chances(transformers.AutoModelForCausalLM.from_pretrained(tiny.folder("llama")), texts)
     truth = equilibrium(texts, reference, algo.mixture, algo.kl_coef)
