@@ -46,7 +46,7 @@ class BatchFactory(EnvFactory):
                 rendering = {"render_mode": "rgb_array"} if self.render else {}
                 arguments = {"num_envs": self.count, **kwargs, **rendering}
                 return gym.make_vec(spec, vectorization_mode="vector_entry_point", **arguments), wrappers
-            source = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
+            source = spec.entry_point if callable(spec.entry_point) else load_env_creator(str(spec.entry_point))
             kwargs = spec.kwargs | kwargs
         env, kwargs = self._sized(source, kwargs)
         if not isinstance(env, VectorEnv):

@@ -138,7 +138,8 @@ class BatchGroup(SteppedBatch):
                 self.faults.warn(Record("env_not_replayable", message, hint, "env"))
 
     def _log(self, copy: Copy) -> dict[str, Any]:
-        batch, actions = self.batch, None
+        batch = self.batch
+        actions: np.ndarray | None = None
         if self.log is not None and batch.history.whole:
             shape = (batch.length, len(self.copies), self.layout.width)
             actions = np.frombuffer(self.log, self.layout.dtype).reshape(shape).copy()

@@ -80,7 +80,7 @@ def info_of(infos: Any, index: int, count: int) -> dict[Any, Any]:
         elif isinstance(values, Mapping):
             own[key] = info_of(values, index, count)
         else:
-            listed = isinstance(values, list | tuple) or getattr(values, "ndim", 0)
+            listed = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
             own[key] = values[index] if listed and len(values) == count else values
     return own
 

@@ -62,7 +62,8 @@ class SteppedBatch(WrappedGroup):
         batch.length = 0
         self.resetting = ~everyone
         self._clear(everyone)
-        self._show(*_unpacked(batch.history.reset(batch.env, seed), "reset"), over=~everyone)
+        obs, infos = _unpacked(batch.history.reset(batch.env, seed), "reset")
+        self._show(obs, infos, over=~everyone)
         self.buffer.live[:] = True
 
     def _advance(self, rows: np.ndarray, wanted: np.ndarray | None) -> None:
@@ -95,8 +96,8 @@ class SteppedBatch(WrappedGroup):
         self.counts.episodes += begun
         if self.mode is AutoresetMode.DISABLED:
             # A new dict and array, since Gymnasium's envs take the mask out of it.
-            result = self.batch.env.reset(options={"reset_mask": ended.copy()})
-            self._show(*_unpacked(result, "reset"), over=~ended, chosen=ended)
+            obs, infos = _unpacked(self.batch.env.reset(options={"reset_mask": ended.copy()}), "reset")
+            self._show(obs, infos, over=~ended, chosen=ended)
         self.buffer.live &= ~ended
         self.buffer.live |= begun if wanted is None else begun & wanted
 
@@ -116,7 +117,8 @@ class SteppedBatch(WrappedGroup):
         actions = self.layout.for_env(rows)
         if isinstance(actions, np.ndarray):
             return actions
-        return concatenate(space, actions, create_empty_array(space, len(rows)))
+        batch: Any = create_empty_array(space, len(rows))
+        return concatenate(space, actions, batch)
 
     def _show(self, obs: Any, infos: Any, over: np.ndarray, chosen: np.ndarray | None = None) -> None:
         results.write_observations(self.buffer, obs, chosen)

@@ -38,7 +38,7 @@ def autoreset_mode(env: Any) -> AutoresetMode | None:
 def batch_masks(env: Any) -> Callable[[], Any] | None:
     """A function that gives every copy's mask."""
     if callable(method := outermost(env, "action_masks")):
-        return method  # type: ignore[no-any-return]
+        return method
     return (lambda: env.unwrapped.call("action_masks")) if each_has(env, "action_masks") else None
 
 
