@@ -80,6 +80,9 @@ class Case:
         """Signs that good runs show too count only for one that has not clearly gained."""
         if self.failed or self.diagnosis.get("better") is False:
             return True
+        # Against an opponent that learns too, returns stay level, and only the evaluation's own yardstick can tell.
+        if (self.record.get("eval") or {}).get("clear_gain"):
+            return False
         returns = self.series("train/return")[1]
         part = max(len(returns) // 5, 2)
         error = noise(returns) * math.sqrt(2 / part)

@@ -16,6 +16,7 @@ from rlrun.domains.preference.text.watcher import longer_won
 from rlrun.seeding import generator
 
 JUDGED_AT_ONCE = 64
+CLEAR = 4  # standard errors
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Match:
             "kl": float(self.own.completions.kl.sum(1).mean()),
             "prompts": len(set(self.prompts)),
         }
+        figures["clear_gain"] = figures["win_rate"] - 0.5 > CLEAR * figures["win_rate_error"] > 0
         figures |= self.own.figures() | {f"reference_{name}": value for name, value in self.reference.figures().items()}
         by_length = longer_won(self.own.texts, self.reference.texts, self.preferences)
         return figures | {"longer_wins": float(np.mean(by_length)) if by_length else 0.5}

@@ -11,10 +11,12 @@ import torch
 
 import rlrun
 from rlrun.config.compose import compose
+from rlrun.diagnosis.evidence.case import Case
 from rlrun.domains.preference.text.command import _legible
 from rlrun.domains.preference.text.sampling import Completions
 from rlrun.domains.preference.text.watcher import TextWatcher
 from rlrun.errors import UsageError
+from rlrun.runs.folder import RunFolder
 from rlrun.runs.tracker import Trackers
 from tests import toys
 from tests.domains.preference.text import tiny
@@ -41,6 +43,7 @@ def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path, mon
     )
     result = run.record["eval"]
     assert result["win_rate"] > 0.65 and result["kl"] > 0.3 and result["prompts"] == 2
+    assert result["clear_gain"] and not Case.of(RunFolder.open(run.dir)).struggling
     with (run.dir / "samples.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert (rows[0]["prompt"], tables["samples"][0]["prompt"]) == ("'=1+1 ask", "=1+1 ask")
