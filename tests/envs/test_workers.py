@@ -5,11 +5,13 @@ import signal
 import time
 
 import gymnasium as gym
+import lightning
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
+import rlrun
 from rlrun.diagnosis.env.lab import Lab
 from rlrun.diagnosis.env.repeats import repeats
 from rlrun.envs.copies import FaultPolicy
@@ -107,6 +109,49 @@ def test_the_experiments_find_state_that_copies_in_one_process_share():
     with contextlib.closing(Lab(build, 0, 12, seconds=60)) as lab:
         lab.begin()
         assert [record.code for record in repeats(lab)] == ["copies_share_state"]
+
+
+SIMULATOR = """
+import os
+import gymnasium as gym
+import numpy as np
+
+WORLD = {}
+
+class Simulator(gym.Env):
+    observation_space = gym.spaces.Box(0, 100, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, kind):
+        if kind == "refuses" and WORLD.setdefault("open", self) is not self:
+            raise RuntimeError("a simulation is already running")
+        self.world, self.pid = WORLD if kind == "global" else {}, os.getpid()
+
+    def reset(self, seed=None, options=None):
+        self.world["time"] = 0
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        self.world["time"] += 1
+        return np.full(1, self.world["time"], "f"), 1.0, self.world["time"] >= 9, False, {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "processes"), [("sound", 1), ("global", 2), pytest.param("refuses", 2, marks=pytest.mark.slow)]
+)
+def test_copies_share_a_process_only_if_they_can(tmp_path, monkeypatch, kind, processes):
+    class Count(lightning.Callback):
+        def on_train_start(self, trainer, module):
+            self.pids = set(module.envs.get_attr("pid"))
+
+    monkeypatch.setattr("rlrun.training.tasks.stepwise.usable_cores", lambda: 1)
+    (tmp_path / "simulator.py").write_text(SIMULATOR)
+    settings = [f"env.id={tmp_path}/simulator.py:Simulator", f"env.kwargs.kind={kind}", "env.vectorization=async"]
+    small = ["env.num_envs=2", "total_steps=256", "guards.enabled=false", "eval.episodes=0", "eval.final_episodes=2"]
+    count = Count()
+    run = rlrun.train([*settings, *small, "logger=none", f"hydra.run.dir={tmp_path}/run"], callbacks=[count])
+    assert (len(count.pids), run.record["eval"]["mean_return"]) == (processes, 9)
 
 
 @given(arrays.arrays(arrays.scalar_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)))

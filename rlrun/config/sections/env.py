@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 REDUCTIONS = ("sum", "mean", "min", "max")
 # The least that an env copy takes, and a process for one.
 COPY_BYTES, PROCESS_BYTES = 2_000, 5_000_000
-WORKERS_DOC = "The most processes that async copies share; null is one for each core."
+WORKERS_DOC = "The most processes that async copies share; null is one for each core, if they can share."
 
 
 @dataclass(frozen=True)

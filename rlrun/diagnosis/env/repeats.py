@@ -24,7 +24,7 @@ _OTHER = Conditions(seeds=1, actions=1)
 def repeats(lab: Lab) -> Iterator[Record]:
     """A sound env passes one play with every disturbance at once. Only a failure is taken apart."""
     neighbour = lab.neighbour()
-    again = _play_beside(lab, lab.envs, neighbour, Conditions(globals=1))
+    again = play_beside(lab, lab.envs, neighbour, Conditions(globals=1))
     if not real_difference(lab.base, again):
         lab.repeats = not any(differences(lab.base, again))
         return
@@ -44,17 +44,17 @@ def repeats(lab: Lab) -> Iterator[Record]:
     lab.repeats = not any(differences(lab.base, first))
     if leak and not declared:
         yield from _differs_when_used(lab, leak, envs)
-    shared = neighbour and real_difference(lab.base, _play_beside(lab, lab.clean(), neighbour, apart=True))
+    shared = neighbour and real_difference(lab.base, play_beside(lab, lab.clean(), neighbour, apart=True))
     if shared:
         yield _sharing(f"{TWO_RESULTS} when another copy was stepped in between: {shared}", moved)
     found = real_difference(lab.base, lab.play(lab.clean(), Conditions(globals=1)))
     if neighbour and not found and not shared:  # it may seed the global generator in reset()
-        found = real_difference(lab.base, _play_beside(lab, lab.clean(), neighbour))
+        found = real_difference(lab.base, play_beside(lab, lab.clean(), neighbour))
     if found and (used := _globals_used(lab)):
         yield _global_generator(used, found)
 
 
-def _play_beside(
+def play_beside(
     lab: Lab, envs: EnvGroup, neighbour: EnvGroup | None, conditions: Conditions = SAME, apart: bool = False
 ) -> Trace:
     """With `apart`, the neighbour leaves the global generators as it found them."""

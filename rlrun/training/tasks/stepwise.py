@@ -1,6 +1,7 @@
 """What all envs that are stepped one decision at a time share: copies for training, checking and evaluation."""
 
 import contextlib
+import dataclasses
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -14,12 +15,14 @@ from rlrun.collect.collector import Collector
 from rlrun.collect.episodes import play_episodes
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
+from rlrun.config.memory import check_memory
 from rlrun.config.resources import usable_cores
 from rlrun.config.schema import Config
 from rlrun.config.sections.env import EnvConfig
 from rlrun.config.user_code import describe
 from rlrun.diagnosis.env.distinct import refuse_one_instance
 from rlrun.diagnosis.env.lab import SpareCopies
+from rlrun.diagnosis.env.sharing import can_share_a_process
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.random_actions import RandomActor
 from rlrun.envs.copies import Make
@@ -50,6 +53,7 @@ class StepTask(Task):
         super().__init__(config, ranks, warn)
         self._open: dict[str, EnvGroup] = {}
         self._build_seconds = 0.0  # of one training copy
+        self._workers = 0  # for env.workers=null, once it is known
         self._infos = InfoReader(config.env.info_reductions, warn)
 
     @abstractmethod
@@ -58,8 +62,21 @@ class StepTask(Task):
 
     def in_workers(self, make: Make, purpose: str, timeout: float, size: int | None) -> Workers:
         """`size` is env.workers."""
-        size = size or max(usable_cores() // self.ranks.size, 1)
+        size = size or self._default_workers()
         return Workers(make, timeout, 1 if purpose == "check" else size, shared=size < self.config.env.num_envs)
+
+    def _default_workers(self) -> int:
+        """One for each core, or for each copy where a trial does not show that they can share."""
+        env: Any = self.config.env
+        if not self._workers:
+            self._workers = max(usable_cores() // self.ranks.size, 1)  # already now, since the trial asks too
+            if self._workers < env.num_envs and not can_share_a_process(self._spare_copy):
+                self._workers = env.num_envs
+                check_memory(dataclasses.replace(self.config, env=dataclasses.replace(env, workers=env.num_envs)))
+        return self._workers
+
+    def _spare_copy(self) -> EnvGroup:
+        return self.make_group("check", 1, self._seeds("check", 1), FaultPolicy())
 
     def env_config(self, purpose: str) -> EnvConfig:
         return self.config.env.for_evaluation(self.config.eval.env if purpose in EVALUATING else {})
@@ -159,10 +176,7 @@ class StepTask(Task):
         return Evaluation([episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {}))
 
     def spare_copies(self) -> SpareCopies | None:
-        def build() -> EnvGroup:
-            return self.make_group("check", 1, self._seeds("check", 1), FaultPolicy())
-
-        return SpareCopies(build, self.envs(evaluation=False).parallel, self._build_seconds)
+        return SpareCopies(self._spare_copy, self.envs(evaluation=False).parallel, self._build_seconds)
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
         """On the final evaluation's envs. The first round is small, so that a slow simulator finishes it."""
