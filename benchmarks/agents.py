@@ -50,7 +50,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (tictactoe, connect_four, critics)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
-    parser.add_argument("--steps", type=int, default=10_000, help="of each run of `critics`")
+    parser.add_argument("--steps", type=int, default=50_000, help="of each run of `critics`")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, help="where to keep the runs")
     args = parser.parse_args()
