@@ -48,6 +48,7 @@ class RemoteEnv:
         self._workers = workers
         self._process = process
         self._facts: dict[str, Any] | None = None
+        self._unbuilt: Exception | None = None  # why it could not be built, which its process says only once
         self._mask: Any = None
         self._closed = False
         process.copies.add(number)
@@ -70,8 +71,14 @@ class RemoteEnv:
         return facts[name]
 
     def _started(self) -> dict[str, Any]:
+        if self._unbuilt:
+            raise self._unbuilt
         if self._facts is None:
-            self._facts = self._answer()
+            try:
+                self._facts = self._answer()
+            except Exception as error:
+                self._unbuilt = error
+                raise
         return self._facts
 
     def reset(self, seed: int) -> Any:

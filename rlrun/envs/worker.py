@@ -23,6 +23,7 @@ from rlrun.envs.access import attribute, mask_method, packed, refuse_same_object
 from rlrun.envs.processes import COPY, IDLE, SINCE
 from rlrun.envs.wire import decoded, split_result
 from rlrun.errors import UsageError
+from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
 from rlrun.streams import survive_closed_output
 
@@ -85,13 +86,19 @@ def serve(pipe: Connection, progress: "memoryview[float]") -> None:
                 try:
                     answers[copy] = pickle.dumps(_served(copies, make, copy, call, argument))
                 except Exception as error:
-                    is_worded = isinstance(error, UsageError) and call in ("build", "apply")
-                    answers[copy] = pickle.dumps(error if is_worded else as_env_error(error, call))
+                    answers[copy] = pickle.dumps(_worded(error, call, beside_others=bool(copies)))
             progress[COPY] = IDLE
             pipe.send_bytes(pickle.dumps(answers))
     finally:
         for hosted in copies.values():
             _close(hosted)
+
+
+def _worded(error: Exception, call: str, beside_others: bool) -> Exception:
+    if call == "build" and beside_others:
+        hint = "If the simulator allows only one copy in a process, set env.workers to env.num_envs."
+        return EnvError("env_raised", f"a second copy in one process could not be built. {error}", hint)
+    return error if isinstance(error, UsageError) and call in ("build", "apply") else as_env_error(error, call)
 
 
 def _served(copies: dict[int, Hosted], make: bytes, copy: int, call: str, argument: Any) -> Any:
@@ -104,8 +111,9 @@ def _served(copies: dict[int, Hosted], make: bytes, copy: int, call: str, argume
         return packed(function(copies[copy].env, *args), "An async env's answer")
     env = pickle.loads(make)()
     refuse_same_object([env, *(other.env for other in itertools.islice(copies.values(), 1))], "env.id")
-    copies[copy] = Hosted(env)
-    return _facts(env) | {"has_mask_method": copies[copy].masks is not None}
+    hosted, facts = Hosted(env), _facts(env)
+    copies[copy] = hosted
+    return facts | {"has_mask_method": hosted.masks is not None}
 
 
 def _close(hosted: Hosted | None) -> None:

@@ -28,6 +28,10 @@ def noisy(**options):
         observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
         action_space = gym.spaces.Box(-1, 1, (1,))
 
+        def __init__(self):
+            if options.get("alone") and os.environ.setdefault("NOISY_OWNER", str(id(self))) != str(id(self)):
+                raise RuntimeError("one emulator in a process")
+
         def reset(self, *, seed=None, options=None):
             super().reset(seed=seed)
             self.seed, self.time = seed, 0
@@ -75,6 +79,14 @@ def test_copies_that_share_processes_give_what_sync_gives(group):
 
 
 @pytest.mark.slow
+def test_a_copy_that_cannot_be_built_beside_another_is_a_fault_that_names_the_fix():
+    make = Workers(noisy(alone=True), 60, size=1)
+    with contextlib.closing(GymGroup(make, 2, lambda *_: 0, FaultPolicy())) as envs:
+        with pytest.raises(Fault, match=r"one emulator in a process(.|\n)*env.workers to env.num_envs"):
+            envs.start()
+        assert len(envs.state_dict()["copies"]) == 2  # as for the checkpoint after a fault
+
+
 def test_each_copy_has_global_generators_of_its_own(group):
     together, apart = (group(Workers(noisy(globals=True), 60, size), 2) for size in (1, 2))
     assert play(together, 300) == play(apart, 300)
