@@ -70,6 +70,12 @@ def settle_env(config: Config, asked: Collection[str]) -> tuple[Config, list[str
     return config, []
 
 
+def stays_compiled(stored_id: object, typed: Collection[str]) -> bool:
+    """Whether a stored config's `compiled` counts as asked for. A shipped env gives way to some `typed` keys."""
+    reasons = ("env.id", "env.kwargs", "env.wrappers", "trainer.callbacks")
+    return str(stored_id) not in SHIPPED or not any(key.startswith(reasons) for key in typed)
+
+
 def _preset_obstacle(env: GymEnv, config: Config, asked: Collection[str]) -> str | None:
     """Why a preset's compiled env gives way, when the user has not asked for it. Any doubt is reason enough."""
     if "env.id" in asked or env.id not in SHIPPED:

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.choices import option_value
-from rlrun.config.compiled_envs import settle_env
+from rlrun.config.compiled_envs import settle_env, stays_compiled
 from rlrun.config.draft import Draft, Drafter
 from rlrun.config.groups import GROUPS, REQUIRED, options
 from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, check_hydra_keys, logger_names
@@ -71,7 +71,8 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     asked = {key for key, value in given.items() if key in draft.typed or value != select(base, key)}
     if draft.hydra["mode"] == "RUN":  # a sweep's job, for which the sweep has used these
         asked = {key for key in asked if not key.startswith("sweep.")}
-    config, gave_way = settle_env(config, asked | ({"env.vectorization"} if is_stored else set()))
+    is_kept = is_stored and stays_compiled(in_files.get("env.id"), draft.typed)
+    config, gave_way = settle_env(config, asked | ({"env.vectorization"} if is_kept else set()))
     notices += [*gave_way, *unused_settings(config, asked)]
     if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:
         notices.append(f"{key} has no effect, since optim.lr is set.")

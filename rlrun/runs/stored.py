@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from rlrun.config.compiled_envs import SHIPPED
 from rlrun.config.overrides import apply_overrides, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, find_secrets
@@ -36,7 +37,11 @@ def stored_config(
     for file in folder.record.get("files", []):
         if file["key"] not in given:
             _find(file, stored, folder, notify, needed=_among(file["key"], needs))
+    env = stored.get("env", {})
+    stands_in = env.get("vectorization") == "compiled" and env.get("id") in SHIPPED
     raw = apply_overrides(stored, overrides)
+    if stands_in and "env.id" in given and "env.vectorization" not in given:
+        raw["env"]["vectorization"] = "compiled" if str(raw["env"].get("id")) in SHIPPED else "sync"
     for key, value in flatten(raw).items():
         if REDACTED in str(value) and _among(key, needs):
             raise UsageError(

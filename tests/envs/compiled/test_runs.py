@@ -155,6 +155,14 @@ def test_a_stored_run_is_evaluated_with_wrappers(train, cli):
     assert json.loads(cli("eval", run.dir, halved, "--json").stdout)["mean_return"] == 2.5
 
 
+def test_a_stored_preset_gives_way_too(train, cli):
+    run = train("env=cartpole", *SMALL, "total_steps=300")
+    assert cli("eval", run.dir, "env.id=gymnasium.envs.classic_control:CartPoleEnv").returncode == 0
+    changes = {"seed=1": "compiled", "env.id=CartPole-v0": "sync", "env.wrappers=[ClipReward]": "sync"}
+    for change, expected in changes.items():
+        assert compose([change], primary=run.dir / "config.yaml").config.env.vectorization == expected
+
+
 def test_a_registered_one_keeps_its_time_limit(monkeypatch):
     spec = gym.envs.registration.EnvSpec("Walker-v0", "tests.envs.compiled.walkers:Walker", max_episode_steps=4)
     monkeypatch.setitem(gym.registry, spec.id, spec)
