@@ -6,18 +6,18 @@ asks for, and whoever imports either library later gets the whole of it.
 """
 
 import contextlib
-import ctypes
 import functools
 import gc
 import importlib
 import importlib.util
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from rlrun.training.quick_end import end_quickly
 
 COMPILER = "torch._dynamo"
 
@@ -45,7 +45,7 @@ def import_lightning(own_process: bool = False) -> None:
     first = "torch" not in sys.modules
     importlib.import_module("torch")
     if own_process and first:
-        _skip_destructors_so_far()
+        end_quickly()
     try:
         with _without_compiler(), _only_base_metrics():
             importlib.import_module("lightning")
@@ -53,20 +53,6 @@ def import_lightning(own_process: bool = False) -> None:
         for name in [name for name in sys.modules if name.partition(".")[0] == "lightning"]:
             del sys.modules[name]
         importlib.import_module("lightning")
-
-
-def _skip_destructors_so_far() -> None:
-    """At exit, torch's C++ takes a quarter of a second to unregister its operators one by one.
-
-    Python shuts down in full before that, and C runs its exit handlers last to first. So libraries that are loaded
-    later, as the user's are, still run theirs; then C's files are flushed, and the process ends with its exit code.
-    """
-    if sys.platform != "linux" or "LD_PRELOAD" in os.environ:  # as for a profiler, which reports at exit
-        return
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "on_exit"):  # glibc's
-        libc.on_exit(libc["_exit"], None)
-        libc["__cxa_atexit"](libc.fflush, None, None)
 
 
 class _AsksCompiler(type):

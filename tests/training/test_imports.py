@@ -1,9 +1,14 @@
 """Each needs a fresh interpreter, in which nothing has been imported yet."""
 
+import os
+import platform
+import shutil
 import subprocess
 import sys
 
 import pytest
+
+from tests.conftest import ROOT
 
 SHORT_RUN = """
 import sys
@@ -80,3 +85,29 @@ def test_after_a_run_the_users_own_lightning_has_its_metrics_and_compiler(tmp_pa
 @pytest.mark.slow
 def test_a_lightning_that_wants_more_gets_it():
     python(ANOTHER_RELEASE)
+
+
+LIBRARY = '#include <stdio.h>\n__attribute__((destructor)) static void end(void) { printf("%s ", NAME); }'
+ENDING = """
+import atexit, ctypes, sys
+from rlrun.training.quick_end import end_quickly
+
+ctypes.CDLL("./early.so")
+end_quickly()
+atexit.register(print, "python", end=" ", flush=True)
+for name in sys.argv[1:]:
+    ctypes.CDLL(f"./{name}.so")
+sys.exit(7)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc" or not shutil.which("cc"), reason="needs glibc and a C compiler")
+def test_destructors_are_skipped_only_while_no_library_of_the_users_is_loaded(tmp_path):
+    for name in ("early", "users"):
+        command = ["cc", "-shared", "-fPIC", f'-DNAME="{name}"', "-o", f"{name}.so", "-xc", "-"]
+        subprocess.run(command, input=LIBRARY, text=True, cwd=tmp_path, check=True)
+    env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"} | {"PYTHONPATH": str(ROOT)}
+    for loaded, expected in [([], {"python"}), (["users"], {"python", "early", "users"})]:
+        command = [sys.executable, "-c", ENDING, *loaded]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
+        assert (done.returncode, set(done.stdout.split())) == (7, expected)
