@@ -5,11 +5,13 @@ SciPy, SymPy and, if installed, transformers, and take longer than torch does. H
 asks for, and whoever imports either library later gets the whole of it.
 """
 
+import atexit
 import contextlib
 import functools
 import gc
 import importlib
 import importlib.util
+import io
 import logging
 import sys
 from collections.abc import Callable, Iterator
@@ -32,10 +34,21 @@ def without_collection(freeze: bool) -> Iterator[None]:
     finally:
         if freeze:
             gc.freeze()
+            atexit.unregister(_thaw_for_open_files)
+            atexit.register(_thaw_for_open_files)
         elif collecting and len(sys.modules) > modules:
             gc.collect()  # the one full pass that they are due, here and not in the training loop
         if collecting:
             gc.enable()
+
+
+def _thaw_for_open_files() -> None:
+    """What a frozen object refers to is never finalised, so a file that the user has left open would lose its end."""
+    buffered = {io.BufferedWriter, io.BufferedRandom}
+    for file in [one for one in gc.get_objects() if type(one) in buffered]:
+        with contextlib.suppress(ValueError, OSError):  # it is closed, or has no descriptor
+            if file.fileno() > 2:
+                return gc.unfreeze()
 
 
 def import_lightning(own_process: bool = False) -> None:

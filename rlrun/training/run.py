@@ -51,7 +51,7 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     exit_code = 1
     with Interrupts(leave) as interrupts, reporter.recording(), job_settings(config.trainer):
         try:
-            with without_collection(freeze=own_process):  # Lightning's loggers import torch
+            with without_collection(_may_freeze(config, own_process)):  # Lightning's loggers import torch
                 reporter.tracker = start_tracking(config, folder, reporter.alarm)
             for notice in notices:
                 reporter.say(notice)
@@ -77,10 +77,15 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     return Run(folder, exit_code)
 
 
+def _may_freeze(config: Config, own_process: bool) -> bool:
+    """The user's loggers are built early, and their open files must not be frozen with the libraries."""
+    return own_process and not config.logger.parts()
+
+
 def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_process: bool) -> tuple[str, list[str]]:
     """Train as rank 0, and evaluate. Returns the status, and the evaluation's lines for the summary."""
     # Only now, so that the folder can be resumed and a signal is noted while torch loads.
-    with without_collection(freeze=own_process):
+    with without_collection(_may_freeze(config, own_process)):
         import_lightning(own_process)
         from rlrun.training.distributed import lead_ranks
         from rlrun.training.hardware import choose_hardware

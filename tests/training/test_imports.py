@@ -111,3 +111,20 @@ def test_destructors_are_skipped_only_while_no_library_of_the_users_is_loaded(tm
         command = [sys.executable, "-c", ENDING, *loaded]
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
         assert (done.returncode, set(done.stdout.split())) == (7, expected)
+
+
+LEFT_OPEN = """
+import sys
+from rlrun.training.imports import without_collection
+
+with without_collection(freeze=True):
+    cache = []
+    cache.append(cache)
+cache.append(open(sys.argv[1], "w"))
+cache[1].write("kept")
+"""
+
+
+def test_a_file_that_only_a_frozen_object_holds_is_still_written(tmp_path):
+    python(LEFT_OPEN, tmp_path / "notes.txt")
+    assert (tmp_path / "notes.txt").read_text() == "kept"
