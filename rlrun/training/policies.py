@@ -48,6 +48,9 @@ class ConfiguredModels:
         check_squashable(spec, model, self.config.algo.name)
         means_only = isinstance(model, CustomModel)  # it is built for the env's own spaces, as for any algorithm
         network = flat_network(model, spec if means_only else with_deviations(spec), False)
+        if isinstance(network, CustomNetwork):
+            # Read in the env's units, a fresh network's means would lie where tanh is flat, for most bounds.
+            network.scaled = False
         return self._materialized(SquashedPolicy(spec, network, model.init_log_std, model.normalize_obs, means_only))
 
     def q_network(self, policy: Policy) -> nn.Module:
