@@ -46,13 +46,16 @@ ROLLOUT = {
     "rlrun.envs.compiled.env:CompiledEnv.reset": "125c6eed7f23",
     "rlrun.envs.compiled.env:CompiledEnv.step": "13ad642f537f",
 }
-# Only the compiled SAC and DQN repeat these.
-OFF_POLICY = {
-    "rlrun.algos.sac:Sac": "6e7c6f64280b",
-    "rlrun.algos.sac:Twins": "eb779f86e427",
+# Only the compiled DQN repeats these.
+DQN = {
     "rlrun.algos.dqn:Dqn.loss": "69e1b216fd57",
     "rlrun.algos.dqn:Dqn.descend": "359c6def3f20",
     "rlrun.algos.dqn:q_values": "005e01a1973d",
+}
+# Only the compiled SAC repeats these.
+SAC = {
+    "rlrun.algos.sac:Sac": "6e7c6f64280b",
+    "rlrun.algos.sac:Twins": "eb779f86e427",
     "rlrun.models.squashed:SquashedGaussian": "8dacedcedadb",
     "rlrun.models.squashed:SquashedHead": "1bfa69cc47b4",
     "rlrun.models.squashed:SquashedPolicy": "3f4660955699",
@@ -93,5 +96,5 @@ def _source(code: CodeType) -> str:
 
 
 if __name__ == "__main__":
-    for name in changed(HEAD | NETWORK | UPDATE | ROLLOUT | OFF_POLICY | MEMORY | FRAMES):
+    for name in changed(HEAD | NETWORK | UPDATE | ROLLOUT | DQN | SAC | MEMORY | FRAMES):
         print(f'    "{name}": "{digest(pkgutil.resolve_name(name))}",')

@@ -1,6 +1,7 @@
 """The fixed rule that chooses what computes actions and gradients. It never depends on a timing."""
 
 import os
+import pkgutil
 from collections.abc import Iterable
 
 import torch
@@ -47,7 +48,7 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
     if isinstance(config.algo, OffPolicyAlgo):
         if config.model.kind != "mlp":
             return f"algo={config.algo.name} with model={config.model.name}, only with model=mlp"
-        mirrors = mirrored.HEAD | mirrored.NETWORK | mirrored.OFF_POLICY
+        mirrors = mirrored.HEAD | mirrored.NETWORK | pkgutil.resolve_name(config.algo.repeated)
     elif not isinstance(config.algo, PolicyGradientAlgo):
         return f"algo={config.algo.name}"
     elif config.algo.objective:
@@ -102,6 +103,6 @@ def make_actor(name: str, policy: Policy) -> Actor:
     if isinstance(policy, SquashedPolicy):
         from rlrun.kernels.off_policy import SquashedActor
 
-        edited = mirrored.changed(mirrored.NETWORK | mirrored.OFF_POLICY)
+        edited = mirrored.changed(mirrored.NETWORK | mirrored.SAC)
         return TorchActor(policy) if edited else SquashedActor(policy, FlatParameters(policy))
     return make_backend(name, policy, FlatParameters(policy), Objective())
