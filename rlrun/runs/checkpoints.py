@@ -30,6 +30,10 @@ class DamagedFile(UsageError):
     pass
 
 
+class LostArrays(DamagedFile):
+    """The checkpoint itself is whole, so its weights are still of use."""
+
+
 def save(path: Path, content: Mapping[str, Any]) -> None:
     buffer = io.BytesIO()
     torch.save(_plain({**content, "format": FORMAT}), buffer)
@@ -84,10 +88,7 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
     def whole(path: Path) -> dict[str, Any]:
         content = load_checkpoint(folder, path)
         if set_aside and (file := SideFiles(folder.checkpoints).first_damaged(content.get("side_files", ()))):
-            raise DamagedFile(
-                f"{path.name} needs {file}, which is missing or damaged. Put it back, or start a new run from "
-                f"these weights with init_from={shlex.quote(str(folder))}."
-            )
+            raise LostArrays(f"{path.name} needs {file}, which is missing or damaged.")
         return content
 
     last, previous = folder.checkpoints / "last.ckpt", folder.checkpoints / "previous.ckpt"
@@ -109,6 +110,8 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
             if set_aside:
                 last.replace(last.with_suffix(".damaged"))
             return content
+        if isinstance(damage, LostArrays):
+            again = f"Put it back, or start a new run from these weights with init_from={shlex.quote(str(folder))}."
         raise DamagedFile(f"{damage} There is no whole previous checkpoint. {again}") from damage
 
 

@@ -88,7 +88,7 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
             if folder.record["steps"] == before["steps"]:
                 for file, content in stored.items():
                     file.write_bytes(content)
-                folder.update(**before)
+                folder.update(**{"error": None} | before)
             raise
 
 

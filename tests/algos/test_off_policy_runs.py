@@ -11,6 +11,8 @@ import pytest
 import torch
 
 import rlrun
+from rlrun.algos.dqn import Dqn
+from rlrun.kernels import mirrored
 from rlrun.runs import checkpoints
 from tests import toys
 from tests.algos.replay_toys import HERE, assembled, env
@@ -87,7 +89,43 @@ def test_without_its_buffer_a_run_evaluates_but_does_not_resume(train, cli):
         file.write_bytes(file.read_bytes()[:100])
     result = cli("resume", run.dir, "total_steps=64")
     assert result.returncode == 2 and "init_from=" in result.stderr
+    record = json.loads((run.dir / "run.json").read_text())
+    assert (record["status"], record["error"]) == ("finished", None)
     assert cli("eval", run.dir).returncode == 0
+
+
+def test_without_its_newest_file_a_run_resumes_from_the_checkpoint_before(train, cli):
+    run = train(*DQN, "total_steps=32")
+    earlier = (run.dir / "checkpoints/last.ckpt").read_bytes()
+    assert cli("resume", run.dir, "total_steps=48").returncode == 0
+    (run.dir / "checkpoints/previous.ckpt").write_bytes(earlier)
+    newest = checkpoints.load(run.dir / "checkpoints/last.ckpt")["side_files"][-1]
+    (run.dir / "checkpoints/arrays" / newest).unlink()
+    result = cli("resume", run.dir, "total_steps=64")
+    assert f"{newest}, which is missing or damaged. Using previous.ckpt, from step 32." in result.stdout
+    torch.testing.assert_close(toys.weights(run), toys.weights(train(*DQN, "total_steps=64")), rtol=0, atol=0)
+
+
+def test_a_custom_models_means_are_squashed_before_they_are_scaled_to_the_bounds():
+    with assembled("algo=sac", *env("Aim", "high=2.5"), *CUSTOM) as module:
+        policy = module.policy()
+    policy.network.model.outputs.bias.data[:] = np.arctanh(0.5)
+    action = policy({"obs": torch.zeros(1, 1)}, None).distribution.sample(None).detach().numpy()
+    assert policy.spec.actions.for_env(action).item() == pytest.approx(2.375)
+
+
+def test_an_edit_of_dqn_turns_off_its_kernels_alone(train, monkeypatch):
+    assert mirrored.changed(mirrored.SAC | mirrored.DQN | mirrored.MEMORY) == []
+    loss = Dqn.loss
+    monkeypatch.setattr(Dqn, "loss", lambda self, batch: loss(self, batch))
+    backends = [train(*case, "total_steps=16").record["hardware"]["backend"] for case in (DQN, SAC)]
+    assert backends == ["torch", "numba"]
+
+
+def test_self_play_with_dqn_speaks_of_no_key_that_dqn_lacks(train, capfd):
+    run = train(*DQN, "env=pettingzoo", "env.id=pettingzoo.classic.tictactoe_v3:env", "total_steps=48")
+    said = capfd.readouterr().err
+    assert run.status == "finished" and "by self-play" in said and "entropy" not in said
 
 
 @pytest.mark.parametrize(("final", "value"), [(False, 2.0), (True, 1.6)])
@@ -185,3 +223,15 @@ def test_two_ranks_resume_exactly(train, cli):
     whole, halves = train(*case, "total_steps=160"), train(*case, "total_steps=120")
     assert cli("resume", halves.dir, "total_steps=160").returncode == 0
     torch.testing.assert_close(toys.weights(halves), toys.weights(whole), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("case", [SAC, DQN], ids=["sac", "dqn"])
+def test_resuming_takes_new_settings_but_no_other_buffer_size(train, cli, case):
+    run = train(*case, "total_steps=32")
+    result = cli("resume", run.dir, "total_steps=48", "algo.buffer_size=60")
+    assert result.returncode == 2 and "algo.buffer_size cannot change" in result.stderr
+    before = toys.weights(run)
+    assert cli("resume", run.dir, "total_steps=48", "algo.learning_starts=48", "algo.rollout_steps=2").returncode == 0
+    torch.testing.assert_close(toys.weights(run), before, rtol=0, atol=0)
+    assert cli("resume", run.dir, "total_steps=64", "algo.minibatch_size=21").returncode == 0
+    assert any(not before[name].equal(value) for name, value in toys.weights(run).items())

@@ -54,6 +54,11 @@ def test_each_kind_of_evidence_names_its_key(metrics, algo, code, key):
     assert [(item.code, item.key) for item in ranked(case(metrics, **algo))] == [(code, key)]
 
 
+def test_few_updates_from_a_replay_buffer_point_to_the_key_that_sets_their_number():
+    (item,) = ranked(case(FLAT | {"train/updates": 10 * T}, updates_per_step=0.001))
+    assert "algo.updates_per_step" in item.hint and "algo.rollout_steps" not in item.hint
+
+
 def test_self_play_is_read_from_its_score_and_not_from_the_return_against_rivals():
     falling = {"train/return": 100 * np.sin(3 * T) + NOISE}
     assert ranked(case(falling | {"eval/score": 0.9})) == []

@@ -27,6 +27,8 @@ def updates(case: Case) -> Iterator[Evidence]:
     if counts[-1] < FEW_UPDATES and case.struggling:
         message = f"{case.steps:,} steps made only {counts[-1]:,.0f} update{'s' * int(counts[-1] != 1)}."
         hint = "Raise total_steps, or lower env.num_envs or algo.rollout_steps."
+        if case.setting("algo.updates_per_step"):  # which alone sets their number, whatever a rollout's size
+            hint = "Raise total_steps or algo.updates_per_step, or lower algo.learning_starts."
         yield Evidence("few_updates", 0.72, message, hint, "total_steps", figure=float(counts[-1]))
     elif travel < LEAST_TRAVEL and counts[-1] >= FEW_UPDATES and rates.max() < 5e-5 and not case.setting("init_from"):
         message = f"{counts[-1]:,.0f} updates at a rate of {rates.max():.2g} can move a weight by only {travel:.2g}."

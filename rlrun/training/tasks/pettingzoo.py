@@ -85,9 +85,10 @@ class PettingZooTask(AgentsTask, GymTask):
     def _say_what_was_found(self) -> None:
         changed = [name for name in SELF_PLAY_KEYS if getattr(self.settings, name) != getattr(PettingZooEnv, name)]
         if self.self_play:
+            has_bonus = hasattr(self.config.algo, "entropy_coef")
+            bonus = f", with env.self_play_entropy={self._game_entropy:.2g}" if has_bonus else ""
             to_stderr(
-                "This is a zero-sum game of turns, so it trains by self-play, with "
-                f"env.self_play_entropy={self._game_entropy:.2g}. env.self_play=false ends that."
+                f"This is a zero-sum game of turns, so it trains by self-play{bonus}. env.self_play=false ends that."
             )
         elif changed:
             to_stderr(
