@@ -1,5 +1,7 @@
 """The one reader of prompts and comparisons, in the layouts that preference data sets use."""
 
+import ast
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +14,13 @@ from rlrun.tables import Record, read_records, to_number
 
 MAX_COUNT = 1e15
 COUNT_SYNONYMS = {"counts", "cnt", "n", "num", "weight", "votes", "times", "frequency"}
-PROMPT_FIELDS = ("prompt", "question", "instruction", "messages", "conversations")
+PROMPT_FIELDS = ("prompt", "question", "instruction", "messages", "conversations", "input")
 ANSWER_FIELDS = ("chosen", "rejected")
 ROLES = {"human": "user", "gpt": "assistant"}  # ShareGPT's names
 LAST_TURN = "\n\nAssistant:"  # of a transcript in the style of Anthropic's hh-rlhf
 YES, NO = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
+WRITTEN_MESSAGES = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content|from|value)\1\s*:""")
+QUOTED_OR_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|\}\s*\{""")
 
 Message = dict[str, str]  # role and content
 
@@ -101,7 +105,7 @@ def _comparison(row: Record) -> Comparison:
     chosen, rejected = (_field(row, name) for name in ANSWER_FIELDS)
     if isinstance(chosen, list) and isinstance(rejected, list):
         shared = _alike(chosen[:-1], rejected[:-1])
-        prompt = chosen[:shared] or prompt
+        prompt = _continued(prompt, chosen[:shared])
         chosen, rejected = chosen[shared:], rejected[shared:]
     elif isinstance(chosen, str) and isinstance(rejected, str) and not prompt:
         prompt = "" if chosen == rejected else _shared_start(chosen, rejected)
@@ -116,6 +120,14 @@ def _comparison(row: Record) -> Comparison:
         raise row.error(f"'count' is {count:g}, above the limit of {MAX_COUNT:g}.")
     tie = _is_tie(row) or first == second
     return Comparison(_with_system(row, prompt) if prompt else Prompt(), first, second, count, tie)
+
+
+def _continued(prompt: str | list[Message], shared: list[Message]) -> str | list[Message]:
+    """The messages that both answers begin with restate the prompt, or, like a tool's call, follow it."""
+    if not prompt or not shared or shared[0]["role"] != "assistant":
+        return shared or prompt
+    given = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+    return shared if any(message["content"] == given[-1]["content"] for message in shared) else given + shared
 
 
 def _given_prompt(row: Record) -> str | list[Message]:
@@ -136,9 +148,32 @@ def _with_system(row: Record, prompt: str | list[Message]) -> Prompt:
 
 def _field(row: Record, name: str) -> str | list[Message]:
     value = row.fields.get(name)
+    if isinstance(value, str) and WRITTEN_MESSAGES.match(value):
+        value = _written_messages(value)
     if not isinstance(value, list | dict):
         return row.text(name, empty=True)
     return [_message(row, name, item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _written_messages(text: str) -> str | list[Any]:
+    """A CSV cell holds messages as JSON, or as Python or NumPy prints a list. Anything else stays text."""
+    for parse in (json.loads, _python_literal):
+        try:
+            items = parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if isinstance(items, list) and all(_has_role_and_content(item) for item in items):
+            return items
+    return text
+
+
+def _python_literal(text: str) -> Any:
+    """NumPy leaves out the commas between items."""
+    return ast.literal_eval(QUOTED_OR_GAP.sub(lambda found: found[1] or "}, {", text.strip()))
+
+
+def _has_role_and_content(item: Any) -> bool:
+    return isinstance(item, dict) and (item.keys() >= {"role", "content"} or item.keys() >= {"from", "value"})
 
 
 def _message(row: Record, name: str, item: Any) -> Message:

@@ -1,7 +1,9 @@
 """The layouts of preference files, which both envs read through one reader."""
 
+import csv
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -30,6 +32,7 @@ ASKED = user("Sky?")
 LAYOUTS = {
     "text": {"prompt": "Sky?", "chosen": "blue", "rejected": "black"},
     "question": {"system": "", "question": "Sky?", "chosen": "blue", "rejected": "black"},
+    "input": {"input": "Sky?", "chosen": "blue", "rejected": "black"},
     "messages": {"prompt": [ASKED], "chosen": [bot("blue")], "rejected": [bot("black")]},
     "implicit messages": {"chosen": [ASKED, bot("blue")], "rejected": [ASKED, bot("black")]},
     "prompt and whole talks": {"prompt": "Sky?", "chosen": [ASKED, bot("blue")], "rejected": [ASKED, bot("black")]},
@@ -142,3 +145,27 @@ def test_the_public_file_is_read_whole(shared_data):
     path = shared_data / "preferences" / "llmfao.jsonl.gz"
     assert read_data(path).counts["rows"] == 1245
     assert len(read_game(path).prompts) == 13
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr, lambda messages: str(np.array(messages))])
+@pytest.mark.parametrize("answer", ["blue", 'It\'s "blue":\n} { é😀\\' * 9])
+def test_messages_in_a_csv_file_are_messages(tmp_path, written, answer):
+    with (tmp_path / "a.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("chosen", "rejected"), [written([ASKED, bot(text)]) for text in (answer, "no")]])
+    (row,) = read_data(tmp_path / "a.csv").comparisons
+    assert (row.prompt.messages, row.chosen, row.rejected) == ([ASKED], answer, "no")
+
+
+@pytest.mark.parametrize("answer", ['[{"value": 1}]', '[{"role": "user", "content": "a"}] is a talk', "[{'role': "])
+def test_text_that_only_begins_like_messages_stays_text(tmp_path, answer):
+    (row,) = read_data(saved(tmp_path, {"prompt": "q", "chosen": answer, "rejected": "b"})).comparisons
+    assert row.chosen == answer
+
+
+@pytest.mark.parametrize("prompt", ["Sky?", [ASKED]])
+def test_turns_that_both_answers_begin_with_do_not_replace_the_prompt(tmp_path, prompt):
+    call = [bot("Let me look."), {"role": "tool", "content": "450 nm"}]
+    for start, talk in [(call, [ASKED, *call]), ([bot("Hello."), ASKED],) * 2]:
+        path = saved(tmp_path, {"prompt": prompt, "chosen": [*start, bot("blue")], "rejected": [*start, bot("black")]})
+        (row,) = read_data(path).comparisons
+        assert (row.prompt.messages, row.chosen) == (talk, "blue")
