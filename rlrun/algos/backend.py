@@ -18,9 +18,6 @@ from rlrun.guards.updates import TOTAL
 from rlrun.models.policy import Decision, Policy
 from rlrun.optim.parameters import FlatParameters
 
-# Decisions × choices scored at once. It bounds the memory of an update on a batched problem.
-CHUNK_ELEMENTS = 4_000_000
-
 
 class Backend(Actor, Protocol):
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
@@ -47,8 +44,8 @@ class TorchBackend(TorchActor):
             if terms[TOTAL].requires_grad:
                 terms[TOTAL].backward()
             return as_numbers(terms)
-        per_instance = batch.valid[0].size * self.policy.spec.actions.num_choices
-        chunks = np.array_split(index, min(len(index), -(-len(index) * per_instance // CHUNK_ELEMENTS)))
+        count = self.policy.backward_passes(len(index), batch.valid[0].size, batch.static or {})
+        chunks = np.array_split(index, min(len(index), count))
         decisions = batch.valid[index].sum()
         sums: Losses = {}
         for chunk in chunks:

@@ -19,6 +19,8 @@ from rlrun.models.sequences import MEMORY
 
 Tensors = dict[str, Tensor]
 NO_EXTRAS: Mapping[str, Tensor] = MappingProxyType({})
+# Decisions × choices scored at once. It bounds the memory of an update on a batched problem.
+CHUNK_ELEMENTS = 4_000_000
 
 
 class Outputs(NamedTuple):
@@ -82,6 +84,10 @@ class Policy(nn.Module, ABC):
         queries = {name: value.unsqueeze(1) for name, value in obs.items() if name not in self.static_leaves}
         distribution, value, _ = self.decide(memory, queries, None if mask is None else mask.unsqueeze(1))
         return Decision(distribution.squeezed(), None if value is None else value.squeeze(1))
+
+    def backward_passes(self, instances: int, decisions: int, static: Mapping[str, np.ndarray]) -> int:
+        """Into how many parts to cut an update on `instances` of a batched problem, each with so many `decisions`."""
+        return -(-instances * decisions * self.spec.actions.num_choices // CHUNK_ELEMENTS)
 
     def observe(self, obs: Mapping[str, np.ndarray], total: Total) -> None:
         """Update the normalisers from a batch."""

@@ -4,10 +4,12 @@ import contextlib
 import copy
 import functools
 import inspect
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
@@ -17,13 +19,15 @@ from rlrun.domains.preference.text.pretrained import Source, fingerprint_of, qui
 from rlrun.domains.preference.text.tokens import PAD, Codec
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, require, to_stderr
-from rlrun.models.policy import Decision, Policy, Tensors
+from rlrun.models.policy import CHUNK_ELEMENTS, Decision, Policy, Tensors
 
 PROMPT, PREVIOUS = "obs.prompt", "obs.previous"
 ALL_LINEAR = "all-linear"
 ADAPTER, NO_ADAPTER = "default", "__base__"  # peft's names
 CAUSAL = "a causal language model"
 FULL_COPIES = 5  # the weights, the reference, gradients, a momentum, and the guard's last good weights
+# What one backward pass may hold: tokens, with those of the prompts, and on a GPU logits, 256 MB for each copy.
+BACKWARD_TOKENS, GPU_LOGITS = 2_048, 64_000_000
 
 
 def model_source(model: LanguageModel) -> Source:
@@ -96,6 +100,12 @@ class LanguagePolicy(Policy):
         longest = int((prompts != PAD).sum(1).max())
         tokens = torch.cat([prompts[:, -longest:], previous[:, 1:]], 1)
         return Decision(self.head(self.logits(tokens, previous.shape[1])[0], mask), None)
+
+    def backward_passes(self, instances: int, decisions: int, static: Mapping[str, np.ndarray]) -> int:
+        logits = instances * decisions * self.spec.actions.num_choices
+        tokens = instances * (static[PROMPT].shape[1] + decisions)
+        most_logits = CHUNK_ELEMENTS if self.device.type == "cpu" else GPU_LOGITS
+        return math.ceil(max(logits / most_logits, tokens / BACKWARD_TOKENS, instances / self.batch_size))
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
         """The token that follows each prompt [B, L]."""

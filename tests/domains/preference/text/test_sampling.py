@@ -13,7 +13,7 @@ from rlrun.collect.rollout import make_batch
 from rlrun.domains.preference.rows import Prompt
 from rlrun.domains.preference.text.keys import LanguageModel
 from rlrun.domains.preference.text.nash import LeaveOneOut, text_rollout
-from rlrun.domains.preference.text.policy import language_policy, text_spec
+from rlrun.domains.preference.text.policy import PROMPT, LanguagePolicy, language_policy, text_spec
 from rlrun.domains.preference.text.sampling import Completions, geometric_mixture, sample
 from rlrun.domains.preference.text.tokens import PAD, left_padded
 from rlrun.optim.parameters import FlatParameters
@@ -136,3 +136,25 @@ def test_prompts_go_through_the_chat_template_and_long_ones_keep_their_end():
     assert bare.encode([Prompt("ask tell \ud83d")], room=5) == ([[4, 5, 9]], 0)
     assert (chat.decode([7, 4, 8], [1, 2, 0, PAD]), bare.decode([4], [1, 2, 0])) == ("rock paper", " rock paper")
     assert chat.room(512, 4) == 20
+
+
+def test_the_batch_size_bounds_an_update_and_leaves_its_gradient():
+    rollout, sizes, gradients = worked_rollout(), [], []
+    batch = make_batch(rollout, LeaveOneOut(2).estimate(rollout))
+    policy = moved_policy()
+    policy.network.get_input_embeddings().register_forward_pre_hook(lambda _, ids: sizes.append(len(ids[0])))
+    flat = FlatParameters(policy)
+    for batch_size in (2, 1):
+        policy.batch_size = batch_size
+        TorchBackend(policy, flat, Objective()).gradients(batch, np.arange(2))
+        gradients.append(flat.gradients.clone())
+    assert sizes == [2, 1, 1]
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(("device", "prompt", "passes"), [("cpu", 20, 15), ("cuda", 20, 1), ("cuda", 488, 4)])
+def test_a_gpu_backpropagates_a_large_vocabulary_together_unless_prompts_are_long(monkeypatch, device, prompt, passes):
+    policy = moved_policy()
+    policy.spec = text_spec(150_000)
+    monkeypatch.setattr(LanguagePolicy, "device", torch.device(device))
+    assert policy.backward_passes(16, 24, {PROMPT: np.zeros((16, prompt))}) == passes
