@@ -22,15 +22,16 @@ def check_memory_for(config: Config, specs: Mapping[str, "PolicySpec"]) -> None:
 
 
 @contextlib.contextmanager
-def naming_sizes(config: Config) -> Iterator[None]:
-    """An allocator's refusal becomes a message with the keys to lower."""
+def naming_sizes(config: Config, keys: str | None = None) -> Iterator[None]:
+    """An allocator's refusal becomes a message with the `keys` to lower, by default those of training."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and not any(text in str(error) for text in _OUT_OF_MEMORY):
             raise
-        keys = f"env.num_envs={config.env.num_envs:,}, algo.minibatch_size or the model's size"
-        keys = f"algo.rollout_steps={config.algo.rollout_steps:,}, " * config.env.stepwise + keys
+        if keys is None:
+            keys = f"env.num_envs={config.env.num_envs:,}, algo.minibatch_size or the model's size"
+            keys = f"algo.rollout_steps={config.algo.rollout_steps:,}, " * config.env.stepwise + keys
         raise UsageError(
             f"The run is out of memory: {describe(error)}. This machine has {size_text(total_memory())}. Lower {keys}."
         ) from error

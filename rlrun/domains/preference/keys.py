@@ -69,9 +69,9 @@ class NashAlgo(PolicyGradientAlgo):
     def check(self) -> None:
         super().check()
         if self.baseline != "none":
-            raise UsageError(f"algo.baseline={self.baseline} does not apply to algo=nash_md, whose baseline is exact.")
+            raise UsageError(f"algo.baseline={self.baseline} does not apply to preferences, which have their own.")
         if self.normalize_returns:
-            raise UsageError("algo.normalize_returns does not apply to algo=nash_md: preferences lie in [0, 1].")
+            raise UsageError("algo.normalize_returns does not apply to preferences, which lie in [0, 1].")
 
     def check_pairing(self, config: "Config") -> None:
         if not isinstance(config.env, JudgedEnv):

@@ -10,6 +10,7 @@ from rlrun.config.job_settings import job_settings
 from rlrun.domains.preference.text.keys import TextEnv
 from rlrun.errors import UsageError
 from rlrun.runs.chosen import choose
+from rlrun.training.memory import naming_sizes
 
 MAX_COMPLETIONS = 100_000
 CHANGEABLE = (
@@ -49,7 +50,8 @@ def main(argv: list[str]) -> int:
         saved = SavedRun(args.run, args.checkpoint, overrides)
         if not isinstance(saved.config.env, TextEnv):
             raise UsageError(f"generate is for runs of env=text, and {saved.folder} is of env={saved.config.env.name}.")
-        with job_settings(saved.config.trainer), saved.same_threads():
+        sizes = "model.batch_size or env.max_new_tokens"
+        with job_settings(saved.config.trainer), saved.same_threads(), naming_sizes(saved.config, sizes):
             completions = TrainedModel(saved).generate(prompts, args.samples, args.reference)
     result = {"prompts": prompts, "completions": completions}
     if args.json:

@@ -24,6 +24,8 @@ def export_model(saved: SavedRun, out: Path, agent: str | None, probabilities: b
         raise UsageError(f"{out} already holds a model, which this would spoil. Choose another folder.")
     policy = saved.policies()[SOLE_POLICY]
     assert isinstance(policy, LanguagePolicy)
+    if policy.frozen is not None and (out / "adapter_config.json").exists():
+        raise UsageError(f"{out} holds an adapter, which transformers would load with this. Choose another folder.")
     network: Any = policy.network
     # The embeddings are never resized, and peft would ask the hub whether they were.
     options = {"save_embedding_layers": False} if policy.frozen is None else {}

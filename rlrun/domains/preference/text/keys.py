@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlrun.config.keys import key
@@ -119,7 +120,7 @@ class LanguageModel(ModelConfig):
     )
     chat_template: bool | None = key(None, "Put prompts in the chat template; null does so if the model has one.")
     temperature: float = key(1.0, "Divides the logits of both the policy and the reference.", low=0.01, high=100)
-    batch_size: int = key(64, "The most completions that are sampled at once.", low=1, high=65_536)
+    batch_size: int = key(64, "The most completions that go through the model at once.", low=1, high=65_536)
 
     @property
     def size_keys(self) -> str:
@@ -137,5 +138,7 @@ class LanguageModel(ModelConfig):
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         yield "model.normalize_obs model.init_log_std", "with model=lm"
+        if Path(self.id).is_dir():
+            yield "model.revision", "with a folder as model.id"
         if self.lora_rank is None:
             yield "model.lora_alpha model.lora_targets", "with model.lora_rank=null"

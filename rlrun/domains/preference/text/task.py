@@ -95,6 +95,7 @@ class TextTask(Task):
 
     def trained_in(self, folder: RunFolder) -> None:
         """A fitted judge is part of the run, so other prompts are judged by it too."""
+        self._review_held_out(folder.read_config()["env"])
         if self.env.judge is None and (stored := checkpoints.load_last(folder, lambda _: None)):
             self._stored_judge = stored["ranks"][0]["collector"]["judge"]
 
@@ -121,17 +122,32 @@ class TextTask(Task):
         return {"samples": self.samples[:TABLE_ROWS]}
 
     def _split(self) -> tuple[list[Prompt], list[Prompt]]:
-        """By a hash of the text, so that neither the seed nor the order of the rows matters."""
-        prompts = sorted(self.data.prompts, key=lambda prompt: hashlib.sha256(encodable(prompt).encode()).digest())
         if not self.env.eval_data:
-            count = min(math.ceil(round(self.env.held_out * len(prompts), 6)), MOST_HELD_OUT, len(prompts) - 1)
-            return prompts[count:], prompts[:count]
+            return _divided(self.data.prompts, self.env.held_out)
+        prompts = _divided(self.data.prompts, 0)[0]
         held_out = read_data(Path(self.env.eval_data), prompts_alone=True).prompts
         if shared := len(set(held_out).intersection(prompts)):
             message = f"{shared:,} of the {len(held_out):,} prompts of env.eval_data are also in env.data."
             hint = "Remove them from one file, or the evaluation may flatter the policy."
             self.warn(Record("eval_prompts_seen", message, hint, "env", "env.eval_data"))
         return prompts, held_out
+
+    def _review_held_out(self, then: Mapping[str, Any]) -> None:
+        """`then` is the env that the run trained on. Another file or share may hold out what it trained on."""
+        path, share = Path(then["data"] or OPENINGS), 0 if then["eval_data"] else then["held_out"]
+        if path == Path(self.env.data or OPENINGS):
+            if self.env.eval_data:
+                return  # _split has compared the two files
+            prompts = self.data.prompts
+        else:
+            try:
+                prompts = read_data(path, prompts_alone=True).prompts
+            except UsageError:
+                return  # an evaluation on other prompts does not need that file
+        if seen := len(set(_divided(prompts, share)[0]).intersection(self.held_out)):
+            message = f"the run trained on {seen:,} of the {len(self.held_out):,} prompts that are now held out."
+            hint = "Name new prompts with env.eval_data, or the evaluation may flatter the policy."
+            self.warn(Record("eval_prompts_seen", message, hint, "env", "env.held_out"))
 
     def _meet(self, actors: Actors) -> None:
         policy = actors[SOLE_POLICY].policy
@@ -179,3 +195,10 @@ class TextTask(Task):
 
     def _watcher(self) -> TextWatcher:
         return TextWatcher(self.rules.kl_coef, self.warn if self.config.guards.enabled else lambda _: None)
+
+
+def _divided(prompts: Sequence[Prompt], share: float) -> tuple[list[Prompt], list[Prompt]]:
+    """Those for training and those held out, by a hash of the text, so that neither seed nor row order matters."""
+    ordered = sorted(prompts, key=lambda prompt: hashlib.sha256(encodable(prompt).encode()).digest())
+    count = min(math.ceil(round(share * len(ordered), 6)), MOST_HELD_OUT, len(ordered) - 1)
+    return ordered[count:], ordered[:count]

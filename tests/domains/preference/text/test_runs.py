@@ -80,7 +80,7 @@ def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path, mon
 WHOLE_MODEL = pytest.param(["algo=ppo", "model.lora_rank=null"], marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("extra", [["optim=hybrid"], WHOLE_MODEL])
+@pytest.mark.parametrize("extra", [["optim=hybrid"], ["optim=lion", "model.dtype=bfloat16"], WHOLE_MODEL])
 def test_stopped_and_resumed_equals_uninterrupted(train, cli, extra):
     settings = [*tiny.settings(), "optim.schedule=constant", "eval.episodes=2", "eval.every=8", *extra]
     whole, halves = train(*settings, "total_steps=16"), train(*settings)
@@ -102,6 +102,39 @@ def test_held_out_prompts_are_never_trained_on_and_long_ones_are_counted(tmp_pat
     assert (len(seen[0]), len(seen[-1]), seen[0] | seen[-1]) == (4, 2, set(tiny.PROMPTS))
     assert run.record["eval"]["data"]["long_prompts"] == 1
     assert codes(run) == {"long_prompts", "judge_order_bias"}
+
+
+def test_commands_on_a_run_name_what_would_mislead(train, cli, tmp_path, monkeypatch):
+    run = train(*tiny.settings(), "model.lora_rank=null")
+    (tmp_path / "more.txt").write_text("\n".join([*tiny.PROMPTS, "say tell"]))
+    assert "eval_prompts_seen" not in cli("eval", run.dir).stderr
+    assert "trained on 3 of the 5 prompts" in cli("eval", run.dir, "env.held_out=0.8").stderr
+    assert "the run trained on" in cli("eval", run.dir, f"env.data={tmp_path}/more.txt", "env.held_out=0.8").stderr
+
+    (tmp_path / "adapter_config.json").write_text("{}")
+    done = cli("export", run.dir, "--out", tmp_path)
+    assert done.returncode == 2 and "holds an adapter" in done.stderr
+
+    def exhausted(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr("rlrun.domains.preference.text.trained.sample", exhausted)
+    done = cli("generate", run.dir, "ask")
+    assert done.returncode == 2 and "Lower model.batch_size" in done.stderr
+
+
+def test_a_folder_has_no_revision():
+    (notice,) = compose([*tiny.settings(), "model.revision=abc"]).notices
+    assert "model.revision has no effect" in notice
+
+
+@pytest.mark.slow
+def test_two_ranks_write_their_own_completions(train):
+    run = train(*tiny.settings(), "trainer.devices=2", "trainer.accelerator=cpu", "total_steps=16")
+    ranks = torch.load(run.dir / "checkpoints/last.ckpt", weights_only=True)["ranks"]
+    first, second = (rank["collector"]["watcher"]["completions"] for rank in ranks)
+    assert len(first) == len(second) == 8 and first != second
+    assert run.record["status"] == "finished" and run.record["eval"]["kl"] > 0
 
 
 def test_reinforce_plays_the_reference_with_the_same_penalty():
