@@ -10,13 +10,17 @@ from tests.conftest import ROOT
 from tests.doc_commands import blocks, commands, shrunk
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Their commands start many processes. .ci/plain-install runs the README's in any case.
-SLOW = ("README.md", "compare.md", "graphs.md", "routing.md", "runs.md", "sweeps.md")
+# Their commands start many processes or compile much. .ci/plain-install runs the README's in any case.
+SLOW = re.compile("README|compare|envs|external|graphs|memory|metrics|models|portfolio|routing|runs|sweeps")
 
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(p, id=p.name, marks=[pytest.mark.slow] * (p.name in SLOW)) for p in PAGES if blocks(p, "bash")],
+    [
+        pytest.param(p, id=p.name, marks=[pytest.mark.slow] * bool(SLOW.fullmatch(p.stem)))
+        for p in PAGES
+        if blocks(p, "bash")
+    ],
 )
 def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -56,6 +56,9 @@ class Settings:
             if values.get("trainer.callbacks", "[]") == "[]":  # nothing then acts on the evaluations in between
                 values.pop("eval.every", None)
         typed = _typed(record)
+        # A preset's compiled env steps as Gymnasium's does, on which the same command may have trained before.
+        if values.get("env.vectorization") == "compiled" and "env.vectorization" not in typed:
+            values["env.vectorization"] = "sync"
         # The file that a key tied to the seed names is one more seed, too.
         for file in record.get("files") or []:
             if not is_seeded(values.get(file["key"], "")):

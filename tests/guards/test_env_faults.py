@@ -87,6 +87,7 @@ def test_reset_drops_and_counts_the_faults_of_a_flaky_env(train, setting, fault)
     assert run.metrics["guards/env_resets"] == 2 * (run.record["steps"] // 2 // 45)
 
 
+@pytest.mark.slow
 def test_reset_replaces_a_dead_worker(train):
     flaky = [*toys.env("Faulty", fault="dies", at=45), "env.num_envs=1", "env.vectorization=async", "total_steps=64"]
     assert train(*SHORT, *flaky, "guards.on_env_fault=reset").metrics["guards/env_resets"] == 1

@@ -24,6 +24,7 @@ def test_a_fault_in_an_unusual_place_is_still_a_stop(train, overrides, expected)
     assert run.exit_code == 3 and expected.items() <= run.record["fault"].items()
 
 
+@pytest.mark.slow
 def test_an_async_env_may_use_classes_of_its_own_file(train):
     runs = [train(*SMALL, f"env.id={FILE}:OwnClasses", f"env.vectorization={way}") for way in ("async", "sync")]
     assert runs[0].status == "finished" and toys.same_weights(*runs)

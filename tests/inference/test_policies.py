@@ -67,6 +67,7 @@ def test_exported_probabilities_are_those_that_the_policy_samples_from(train, cl
         np.testing.assert_allclose(found, counts / 1000, atol=0.05)
 
 
+@pytest.mark.slow
 def test_onnx_makes_the_routing_decisions_of_load_policy(train, cli):
     run = train("env=cvrp", "model=graph_attn", "env.num_nodes=10", "total_steps=20000")
     policy, problem = rlrun.load_policy(run.dir), CVRP(10)

@@ -109,6 +109,7 @@ def test_its_grid_is_finished_and_forms_one_group_with_the_new_jobs(project, ans
     assert [group["seeds"] for group in answer("compare", "grid")["groups"]] == [[0, 1, 2]]
 
 
+@pytest.mark.slow
 def test_its_search_takes_another_trial(project, answer):
     pytest.importorskip("optuna")
     before = json.loads((project / "search/sweep.json").read_text())["jobs"]

@@ -128,6 +128,7 @@ def test_without_a_key_everything_is_stored_offline_and_the_process_is_left_as_i
     assert entry.path == "last.ckpt" and Path(entry.local_path).read_bytes() == b"weights"
 
 
+@pytest.mark.slow
 def test_a_key_in_netrc_goes_online_and_a_resumed_run_repeats_no_step(tmp_path, server):
     (tmp_path / ".netrc").write_text(f"machine {server.url[7:]}\n  login user\n  password {KEY}\n")
     (tmp_path / ".netrc").chmod(0o600)
@@ -147,6 +148,7 @@ def test_a_key_in_netrc_goes_online_and_a_resumed_run_repeats_no_step(tmp_path, 
     assert run.column("train/return") == [(10, 5), (20, 10), (30, 15), (40, 20)]
 
 
+@pytest.mark.slow
 def test_one_printed_command_syncs_a_shared_folder_with_a_resumed_run(tmp_path, server, key, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     folder = tmp_path / "a sweep"

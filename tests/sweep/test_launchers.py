@@ -59,6 +59,7 @@ def test_submitit_local_runs_jobs_and_lists_failures(bench, capsys):
 
 
 @needs_submitit
+@pytest.mark.slow
 def test_a_slurm_job_that_is_requeued_saves_and_resumes(bench, slurm):
     options = ["hydra.launcher.partition=short", "trainer.threads=3"]
     sweep = bench.spawn("hydra/launcher=submitit_slurm", "env.kwargs.do=wait", *options)

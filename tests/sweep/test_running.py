@@ -87,6 +87,7 @@ def test_each_kind_of_failure_is_listed_and_touches_no_other_job(bench, capsys):
         assert line in output
 
 
+@pytest.mark.slow
 def test_a_hundred_jobs_some_failing_leave_no_process_or_file_handle(bench):
     handles = psutil.Process().num_fds()
     assert bench.run("seed=range(25)", "env.kwargs.do=finish,raise,kill,fault", "sweep.jobs_per_device=4") == 1

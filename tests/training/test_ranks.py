@@ -52,6 +52,7 @@ def test_two_ranks_resume_exactly(train, cli):
 
 
 @pytest.mark.parametrize(("fault", "code"), [("nan_obs", "obs_not_finite"), ("dies", "rank_died")])
+@pytest.mark.slow
 def test_a_fault_on_rank_one_stops_both_and_names_it(train, file, capfd, fault, code):
     before = psutil.Process().children(recursive=True)
     run = train(*TWO, "algo=a2c", f"env.id={file}:make", f"env.kwargs.fault={fault}")

@@ -173,6 +173,7 @@ def test_a_full_disk_loses_only_the_time_since_the_last_checkpoint(train, interr
     assert toys.same_weights(whole, halves) and rows(whole.dir) == rows(halves.dir)
 
 
+@pytest.mark.slow
 def test_a_run_survives_an_early_kill_a_ctrl_c_and_a_late_kill(train, spawn, cli, tmp_path):
     folder = tmp_path / "run"
     process = spawn(*LONG, f"hydra.run.dir={folder}")

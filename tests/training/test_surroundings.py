@@ -67,6 +67,7 @@ def test_a_launcher_of_ranks_is_told_how_to_get_them(monkeypatch, variables, lau
     assert told == ([True] if launcher else [])
 
 
+@pytest.mark.slow
 def test_two_ranks_meet_in_a_temporary_folder_with_an_odd_name(train, tmp_path, monkeypatch):
     folder = tmp_path / "my tmp?é#%20"
     folder.mkdir()
