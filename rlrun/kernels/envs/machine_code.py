@@ -71,7 +71,7 @@ class BoundCode:
         self._call = functools.partial(_CALL(address), ctypes.c_void_p(env.memory.ctypes.data))
 
     def __call__(self, seed: int) -> int:
-        return self._call(seed)  # type: ignore[no-any-return]
+        return self._call(seed)
 
     def generator(self) -> np.random.Generator:
         return as_numpy(self._memory[GENERATOR : GENERATOR + GENERATOR_WORDS])
