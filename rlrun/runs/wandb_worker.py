@@ -12,12 +12,14 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 POLL_SECONDS = 0.02
+STOP_SECONDS = 5.0
 MAX_TAG_LENGTH = 64
 MAX_GROUP_LENGTH = 128
 # wandb holds back an alert whose title it saw within this time, and takes 0 for its default of a minute.
@@ -65,6 +67,24 @@ def shortened(name: str, limit: int) -> str:
     if len(data) <= limit:
         return name
     return f"{data[: limit - 9].decode(errors='ignore')}-{hashlib.sha256(data).hexdigest()[:8]}"
+
+
+def stop_service(wandb: Any, seconds: float = STOP_SECONDS) -> None:
+    """After a failed start, wandb's service can miss the request to end, and would be awaited for ever."""
+
+    def kill() -> None:
+        import psutil
+
+        for child in psutil.Process().children():
+            child.kill()
+
+    timer = threading.Timer(seconds, kill)
+    timer.start()
+    try:
+        with contextlib.suppress(SystemExit):  # how wandb reports a killed service
+            wandb.teardown(exit_code=1)
+    finally:
+        timer.cancel()
 
 
 class Session:
@@ -124,7 +144,7 @@ class Session:
             except Exception as error:
                 offline_reason = describe(error)
                 if not isinstance(error, wandb.errors.UsageError):
-                    wandb.teardown(exit_code=1)  # frees the run id, and stops the retries
+                    stop_service(wandb)  # frees the run id, and stops the retries
         if offline_reason is None:
             self._logged_before = self._run.summary.get("step", -1) if self._run.resumed else -1
             if self._run.summary.get("fault"):

@@ -203,6 +203,20 @@ def test_a_server_that_cannot_be_used_leaves_an_offline_run(tmp_path, server, ke
     assert run.column("train/return") == [(4, 2)] and run.exit_code == 0
 
 
+def test_a_service_that_misses_the_request_to_end_is_killed_and_an_offline_run_can_follow(tmp_path):
+    script = """
+import psutil, wandb
+from rlrun.runs.wandb_worker import stop_service
+wandb.setup().ensure_service()
+(service,) = psutil.Process().children()
+service.suspend()
+stop_service(wandb, 0.2)
+assert not service.is_running()
+wandb.init(mode="offline").finish()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)
+
+
 def test_a_killed_run_is_marked_failed_with_all_rows_and_no_secret(tmp_path, server, key):
     script = f"""
         import sys, time
