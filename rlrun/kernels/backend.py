@@ -15,7 +15,7 @@ from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
 from rlrun.guards.updates import TOTAL
 from rlrun.kernels import heads, passes
-from rlrun.kernels.rows import LOSSES
+from rlrun.kernels.rows import LOSSES, scratch_size
 from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.optim.parameters import FlatParameters
@@ -107,7 +107,7 @@ class HeadBackend(KernelBackend):
         with torch.enable_grad():
             torch.autograd.backward(torch.zeros(1, requires_grad=True).clone(), torch.zeros(1))
         self._act, self._gradients = passes.compiled(passes.head_act), passes.compiled(passes.head_gradients)
-        self._shared = self._head, self._weights, np.zeros(heads.scratch_size(self._layout), np.float32)
+        self._shared = self._head, self._weights, np.zeros(scratch_size(self._layout), np.float32)
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         with torch.no_grad():

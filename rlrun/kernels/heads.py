@@ -1,27 +1,32 @@
-"""Action distributions for one row of the actor's outputs, with their gradients.
+"""Action distributions for a block of the actor's outputs, with their gradients.
 
-Each `*_score` returns the action's log-probability and the entropy, and leaves in `work` what the
-matching `*_backward` needs. That one takes `slopes`, the loss's derivatives in those two numbers.
+They work on columns that hold one number for each of the block's rows, so that their loops vectorise however few the
+choices are. `rows` are the block's places in the mask, the noise and the actions: a range or an array.
+
+Each `*_score` fills the columns of log-probabilities and entropies, and leaves in `work` what the matching
+`*_backward` needs. That one takes the loss's derivatives in those two: a column, and one number for all rows.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rlrun.envs.actions import ActionLayout
-from rlrun.kernels.compiler import kernel
-from rlrun.kernels.layers import clamp
-from rlrun.kernels.matmul import Pointer
+from rlrun.kernels.compiler import inlined, kernel
+from rlrun.kernels.elementary import exp, log
+from rlrun.kernels.layers import BLOCK, clamp
+from rlrun.kernels.matmul import Pointer, at, either
 from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, MASKED
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-_ZERO = np.float32(0)
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _MASKED, _LOWEST = np.float32(MASKED), np.float32(MASKED / 2)
 
 
-def scratch_size(layout: ActionLayout) -> int:
-    """Room for one row's logits, and then `work`."""
-    return 2 * layout.num_choices + layout.width + 1
+def work_size(layout: ActionLayout) -> int:
+    """Floats. A Gaussian takes a column for each of its numbers, and the others what `_columns` lays out."""
+    return BLOCK * (2 * layout.num_choices + 2 * layout.width + 1)
 
 
 def pack(log_std: int, layout: ActionLayout) -> np.ndarray:
@@ -33,117 +38,183 @@ def pack(log_std: int, layout: ActionLayout) -> np.ndarray:
     return np.array([layout.num_outputs, log_std, len(layout.sizes), *edges, *sources], np.intp)
 
 
-@kernel
-def unpack(head: np.ndarray) -> tuple[int, int, np.ndarray, np.ndarray]:
-    """The actor's number of outputs; log-std's offset in the parameters, or -1; `edges`; and `sources`.
+@inlined
+def _unpack(head: np.ndarray) -> tuple[int, int, Pointer, Pointer]:
+    """The actor's number of outputs, the number of groups, `edges` and `sources`.
 
     Group g holds the logits from `edges[g]` up to `edges[g + 1]`. `sources` names the actor's output
     behind each logit, or is -1 for the constant 0 of a binary choice.
     """
-    stop = 4 + head[2]
-    return head[0], head[1], head[3:stop], head[stop:]
+    return head[0], head[2], at(head, 3), at(head, 4 + head[2])
+
+
+@inlined
+def _columns(work: Pointer, choices: int, groups: int, count: int) -> tuple[Pointer, ...]:
+    """Each choice's logits and probabilities, each group's entropies and actions, and a spare column."""
+    grouped = at(work, 2 * choices * count)
+    return work, at(work, choices * count), grouped, at(grouped, groups * count), at(grouped, 2 * groups * count)
 
 
 @kernel
-def mask_logits(logits: Pointer, outputs: Pointer, sources: np.ndarray, mask: np.ndarray, row: int) -> None:
-    for j in range(len(sources)):
-        logit = outputs[sources[j]] if sources[j] >= 0 else _ZERO
-        logits[j] = _MASKED if mask.size > 0 and not mask[row, j] else _LOWEST if logit < _LOWEST else logit
+def load_logits(head: np.ndarray, logits: Pointer, outputs: Pointer, mask: np.ndarray, rows: Any) -> None:
+    size, groups, edges, sources = _unpack(head)
+    count, choices = len(rows), edges[groups]
+    for j in range(choices):
+        source, column = sources[j], at(logits, j * count)
+        for i in range(count):
+            logit = outputs[i * size + source] if source >= 0 else _ZERO
+            column[i] = either(logit < _LOWEST, _LOWEST, logit)
+    if mask.size:
+        for i, row in enumerate(rows):
+            for j in range(choices):
+                logits[j * count + i] = either(mask[row, j], logits[j * count + i], _MASKED)
 
 
 @kernel
-def categorical_choose(actions: Pointer, logits: Pointer, edges: np.ndarray, noise: Pointer, noisy: bool) -> None:
-    for group in range(len(edges) - 1):
-        best, highest = edges[group], -math.inf
-        for j in range(edges[group], edges[group + 1]):
-            score = logits[j] + noise[j] if noisy else logits[j]
-            if score > highest:
-                best, highest = j, score
-        actions[group] = best - edges[group]
+def categorical_choose(head: np.ndarray, logits: Pointer, noise: np.ndarray, actions: np.ndarray, rows: Any) -> None:
+    _, groups, edges, _ = _unpack(head)
+    count = len(rows)
+    for i, row in enumerate(rows):
+        draws = at(noise, row * noise.shape[1])
+        for group in range(groups):
+            best, highest = edges[group], np.float32(-math.inf)
+            for j in range(edges[group], edges[group + 1]):
+                score = logits[j * count + i] + (draws[j] if noise.size else _ZERO)
+                best, highest = either(score > highest, j, best), either(score > highest, score, highest)
+            actions[row, group] = best - edges[group]
 
 
 @kernel
-def categorical_score(actions: Pointer, logits: Pointer, edges: np.ndarray, work: Pointer) -> tuple[float, float]:
-    """Turns the logits into log-probabilities in place. `work` gets [n] probabilities, [groups] entropies."""
-    log_prob = entropy = 0.0
-    for group in range(len(edges) - 1):
-        first, stop = edges[group], edges[group + 1]
-        highest = logits[first]
-        for j in range(first + 1, stop):
-            highest = logits[j] if logits[j] > highest else highest
-        total = _ZERO
-        for j in range(first, stop):
-            logits[j] -= highest
-            work[j] = np.exp(logits[j])
-            total += work[j]
-        log_total, spread = np.log(total), _ZERO
-        for j in range(first, stop):
-            logits[j] -= log_total
-            work[j] /= total
-            spread -= work[j] * logits[j]
-        work[edges[-1] + group] = spread
-        if not 0 <= actions[group] < stop - first:
-            raise IndexError("an action lies outside its space")
-        log_prob += logits[first + int(actions[group])]
-        entropy += float(spread)
-    return log_prob, entropy
+def _softmax(logits: Pointer, probabilities: Pointer, entropy: Pointer, spare: Pointer, size: int, count: int) -> None:
+    """Of one group's `size` columns. The logits become log-probabilities."""
+    highest, total = entropy, spare
+    for i in range(count):
+        highest[i], total[i] = logits[i], _ZERO
+    for j in range(1, size):
+        column = at(logits, j * count)
+        for i in range(count):
+            highest[i] = either(column[i] > highest[i], column[i], highest[i])
+    for j in range(size):
+        column, shares = at(logits, j * count), at(probabilities, j * count)
+        for i in range(count):
+            column[i] = shifted = column[i] - highest[i]
+            shares[i] = share = exp(shifted)
+            total[i] += share
+    for j in range(size):
+        shares = at(probabilities, j * count)
+        for i in range(count):
+            shares[i] /= total[i]
+    for i in range(count):
+        total[i], entropy[i] = log(total[i]), _ZERO
+    for j in range(size):
+        column, shares = at(logits, j * count), at(probabilities, j * count)
+        for i in range(count):
+            column[i] = log_share = column[i] - total[i]
+            entropy[i] -= shares[i] * log_share
+
+
+@kernel
+def categorical_score(
+    head: np.ndarray, work: Pointer, actions: np.ndarray, rows: Any, log_probs: Pointer, entropies: Pointer
+) -> None:
+    """After `load_logits` into `work`."""
+    _, groups, edges, _ = _unpack(head)
+    count = len(rows)
+    all_logits, probabilities, spreads, chosen, spare = _columns(work, edges[groups], groups, count)
+    for i in range(count):
+        log_probs[i] = entropies[i] = _ZERO
+    for group in range(groups):
+        first, size = edges[group], edges[group + 1] - edges[group]
+        logits, spread = at(all_logits, first * count), at(spreads, group * count)
+        _softmax(logits, at(probabilities, first * count), spread, spare, size, count)
+        for i, row in enumerate(rows):
+            chosen[group * count + i] = action = at(actions, row * groups)[group]
+            if not 0 <= action < size:
+                raise IndexError("an action lies outside its space")
+            log_probs[i] += logits[int(action) * count + i]
+            entropies[i] += spread[i]
 
 
 @kernel
 def categorical_backward(
-    deltas: Pointer,
-    actions: Pointer,
-    log_probs: Pointer,
-    edges: np.ndarray,
-    sources: np.ndarray,
-    work: Pointer,
-    slopes: tuple[float, float],
+    head: np.ndarray, work: Pointer, deltas: Pointer, count: int, by_log_prob: Pointer, by_entropy: float
 ) -> None:
-    by_log_prob, by_entropy = slopes
-    for group in range(len(edges) - 1):
-        chosen, spread = edges[group] + int(actions[group]), work[edges[-1] + group]
+    size, groups, edges, sources = _unpack(head)
+    log_probs, probabilities, spreads, chosen, spare = _columns(work, edges[groups], groups, count)
+    for group in range(groups):
+        spread, actions = at(spreads, group * count), at(chosen, group * count)
         for j in range(edges[group], edges[group + 1]):
-            delta = by_log_prob * ((1.0 if j == chosen else 0.0) - work[j])
-            delta -= by_entropy * work[j] * (log_probs[j] + spread)
+            logs, shares, choice = at(log_probs, j * count), at(probabilities, j * count), np.float32(j - edges[group])
+            for i in range(count):
+                taken = either(actions[i] == choice, _ONE, _ZERO)
+                spare[i] = by_log_prob[i] * (taken - shares[i]) - by_entropy * shares[i] * (logs[i] + spread[i])
             if sources[j] >= 0:
-                deltas[sources[j]] = delta
+                _scatter(at(deltas, sources[j]), size, spare, count)
+
+
+@inlined
+def _scatter(target: Pointer, stride: int, column: Pointer, count: int) -> None:
+    for i in range(count):
+        target[i * stride] = column[i]
+
+
+@inlined
+def _std(log_std: float) -> float:
+    return exp(np.float32(clamp(log_std, LOG_STD_MIN, LOG_STD_MAX)))
 
 
 @kernel
-def gaussian_prepare(work: Pointer, log_std: Pointer, size: int) -> None:
-    """`work` gets [size] standard deviations, then the sum of their logarithms."""
-    total = 0.0
+def gaussian_choose(means: Pointer, log_std: Pointer, noise: np.ndarray, actions: np.ndarray, rows: Any) -> None:
+    size = actions.shape[1]
     for j in range(size):
-        bounded = clamp(log_std[j], LOG_STD_MIN, LOG_STD_MAX)
-        work[j] = math.exp(bounded)
-        total += bounded
-    work[size] = total
+        std = _std(log_std[j])
+        for i, row in enumerate(rows):
+            actions[row, j] = means[i * size + j] + std * noise[row, j] if noise.size else means[i * size + j]
 
 
 @kernel
-def gaussian_score(actions: Pointer, mean: Pointer, size: int, work: Pointer) -> tuple[float, float]:
-    squares = 0.0
+def gaussian_score(
+    means: Pointer,
+    log_std: Pointer,
+    work: Pointer,
+    actions: np.ndarray,
+    rows: Any,
+    log_probs: Pointer,
+    entropies: Pointer,
+) -> None:
+    """`work` gets the actions' distances from their means, in standard deviations."""
+    size, count = actions.shape[1], len(rows)
+    constant = size * _HALF_LOG_TWO_PI
     for j in range(size):
-        z = (actions[j] - mean[j]) / work[j]
-        squares += z * z
-    constant = work[size] + size * _HALF_LOG_TWO_PI
-    return -0.5 * squares - constant, 0.5 * size + constant
+        constant += clamp(log_std[j], LOG_STD_MIN, LOG_STD_MAX)
+    for i in range(count):
+        log_probs[i], entropies[i] = -constant, 0.5 * size + constant
+    for j in range(size):
+        distances, std = at(work, j * count), _std(log_std[j])
+        for i, row in enumerate(rows):
+            distances[i] = at(actions, row * size)[j] - means[i * size + j]
+        for i in range(count):
+            distances[i] = z = distances[i] / std
+            log_probs[i] -= _HALF * z * z
 
 
 @kernel
 def gaussian_backward(
-    deltas: Pointer,
-    log_std_gradient: Pointer,
     log_std: Pointer,
-    actions: Pointer,
-    mean: Pointer,
-    size: int,
+    log_std_gradient: Pointer,
     work: Pointer,
-    slopes: tuple[float, float],
+    deltas: Pointer,
+    size: int,
+    count: int,
+    by_log_prob: Pointer,
+    by_entropy: float,
 ) -> None:
-    by_log_prob, by_entropy = slopes
     for j in range(size):
-        z = (actions[j] - mean[j]) / work[j]
-        deltas[j] = by_log_prob * z / work[j]
+        column, std, total = at(work, j * count), _std(log_std[j]), _ZERO
+        for i in range(count):
+            z = column[i]
+            total += by_log_prob[i] * (z * z - _ONE)
+            column[i] = by_log_prob[i] * z / std
+        _scatter(at(deltas, j), size, column, count)
         if not (log_std[j] < LOG_STD_MIN or log_std[j] > LOG_STD_MAX):
-            log_std_gradient[j] += by_log_prob * (z * z - 1) + by_entropy
+            log_std_gradient[j] += total + count * by_entropy

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.kernels.compiler import kernel
+from rlrun.kernels.compiler import inlined, kernel
 from rlrun.kernels.matmul import LANES, NO_START, Pointer, at, dot_rows, either, matmul, stack_floats
 
 LAYER = np.dtype(
@@ -40,10 +40,11 @@ _P1, _P2, _P3, _P4 = np.array([1.338397350e-01, 3.498988017e-03, 2.066112920e-05
 _Q1, _Q2, _Q3, _Q4 = np.array([4.671729498e-01, 2.589017575e-02, 3.291025163e-04, 7.804653417e-07], "f")
 
 
-@kernel
+@inlined
 def clamp(value: float, low: float, high: float) -> float:
     """Every comparison is false for NaN, which so passes through, as it does in torch."""
-    return low if value < low else high if value > high else value
+    value = low if low > value else value
+    return high if high < value else value
 
 
 @kernel
@@ -53,12 +54,20 @@ def _zero_if(condition: bool, value: float) -> float:
 
 
 @kernel
-def load_row(target: Pointer, source: Pointer, scaling: np.ndarray) -> None:
-    """`scaling` [3, features] holds each feature's center, scale and bound."""
+def load_rows(target: Pointer, source: np.ndarray, rows: Any, scaling: np.ndarray) -> None:
+    """`rows` is a range or an array. `scaling` [3, features] holds each feature's center, scale and bound."""
     features = scaling.shape[1]
     center, scale, bound = at(scaling, 0), at(scaling, features), at(scaling, 2 * features)
-    for i in range(features):
-        target[i] = clamp((source[i] - center[i]) * scale[i], -bound[i], bound[i])
+    if features < LANES:  # too few to fill a vector
+        for i in range(features):
+            column, shift, factor, limit = at(source, i), center[i], scale[i], bound[i]
+            for place, row in enumerate(rows):
+                target[place * features + i] = clamp((column[row * features] - shift) * factor, -limit, limit)
+        return
+    for place, row in enumerate(rows):
+        given, scaled = at(source, row * features), at(target, place * features)
+        for i in range(features):
+            scaled[i] = clamp((given[i] - center[i]) * scale[i], -bound[i], bound[i])
 
 
 @kernel

@@ -14,11 +14,11 @@ from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays, Leaf
-from rlrun.kernels import heads, mirrored, passes
+from rlrun.kernels import mirrored, passes
 from rlrun.kernels.backend import KernelBackend, fitted
 from rlrun.kernels.layers import BLOCK, LAYER, LINEAR, RELU, TANH
 from rlrun.kernels.optimizers import OptimizerState, is_covered
-from rlrun.kernels.rows import LOSSES
+from rlrun.kernels.rows import LOSSES, scratch_size
 from rlrun.models.mlp import Mlp
 from rlrun.models.normalizer import CLIP
 from rlrun.models.policy import Policy
@@ -40,7 +40,7 @@ class MlpBackend(KernelBackend):
         first = self._leaves[0]
         is_vector = len(self._leaves) == 1 and first.kind != "index" and len(first.shape) == 1
         self._vector = first.name if is_vector else None  # the usual case, which needs no flattening
-        self._reserved = heads.scratch_size(self._layout)
+        self._reserved = scratch_size(self._layout)
         layers = self._layers(network)
         scratch = np.zeros(self._reserved + _LINE, np.float32)
         scratch = scratch[-scratch.ctypes.data // scratch.itemsize % _LINE :]
@@ -48,6 +48,7 @@ class MlpBackend(KernelBackend):
         self.shared = self._head, self._weights, scratch, layers, len(network.actor) // 2 + 1, self._scaling
         self._batch_inputs = np.empty((0, self._features), np.float32)
         self._new_weights = True
+        self._optimizer: OptimizerState | None = None
         self._scale()
 
     def _reserve(self, size: int) -> int:
@@ -122,6 +123,9 @@ class MlpBackend(KernelBackend):
         if not (self._mirrors_update and updater.ranks.size == 1 and is_covered(stepper)):
             yield from minibatches
             return
+        if self._optimizer is None or self._optimizer.stepper is not stepper:
+            self._optimizer = OptimizerState(stepper)
+        state = self._optimizer
         max_norm = math.inf if stepper.max_grad_norm is None else float(stepper.max_grad_norm)
         # With a limit on the KL, an epoch's order is drawn only once that epoch is reached.
         for waiting in _bundles(minibatches, len(batch) if max_kl < math.inf else _BUNDLE_ROWS):
@@ -130,9 +134,8 @@ class MlpBackend(KernelBackend):
                 *scoring, _ = self._scoring(batch, np.concatenate(waiting))
                 sums = np.zeros(2 * LOSSES + 1)
                 updater.begin()
-                state = OptimizerState(stepper)
                 taken, too_far = self._descend(
-                    *self.shared, self._batch_inputs, *scoring, sums, edges, state.segments, max_norm, max_kl
+                    *self.shared, self._batch_inputs, *scoring, sums, edges, state.segments(), max_norm, max_kl
                 )
                 state.count(taken)
                 updater.updates += taken

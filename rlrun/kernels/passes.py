@@ -13,7 +13,7 @@ import numpy as np
 
 from rlrun.algos.objectives import MAX_LOG_RATIO
 from rlrun.kernels.compiler import build, kernel
-from rlrun.kernels.layers import BLOCK, LAYER, backward, clamp, forward, load_row, transpose_weights
+from rlrun.kernels.layers import BLOCK, LAYER, backward, clamp, forward, load_rows, transpose_weights
 from rlrun.kernels.matmul import at
 from rlrun.kernels.rows import LOSSES, choose, score
 from rlrun.kernels.rules import SEGMENT, norm_of, take_step
@@ -38,13 +38,12 @@ def mlp_act(
     new_weights: bool,
 ) -> None:
     """Fill actions [rows, width], log_probs [rows] and, with a critic, values [rows]."""
-    weights, base, features = at(parameters, 0), at(scratch, 0), scaling.shape[1]
+    weights, base = at(parameters, 0), at(scratch, 0)
     if new_weights:
         transpose_weights(layers, weights, base)
     for top in range(0, len(actions), BLOCK):
         rows = min(BLOCK, len(actions) - top)
-        for i in range(rows):
-            load_row(at(base, layers[0].inputs + i * features), at(inputs, (top + i) * features), scaling)
+        load_rows(at(base, layers[0].inputs), inputs, range(top, top + rows), scaling)
         forward(layers, weights, base, rows)
         outputs = at(base, layers[depth - 1].outputs)
         choose(head, weights, base, outputs, top, top + rows, mask, noise, actions, log_probs)
@@ -68,15 +67,14 @@ def mlp_gradients(
 ) -> None:
     """Add the minibatch `index` to `gradient` and `losses`."""
     _check_index(index, len(inputs))
-    weights, base, sums, features = at(parameters, 0), at(scratch, 0), at(gradient, 0), scaling.shape[1]
+    weights, base, sums = at(parameters, 0), at(scratch, 0), at(gradient, 0)
     actor, critic = layers[depth - 1], layers[-1]
     block = at(base, actor.outputs), at(base, critic.outputs), at(base, actor.deltas), at(base, critic.deltas)
     used = layers[: len(layers) if len(columns[-1]) else depth]
     transpose_weights(used, weights, base)
     for top in range(0, len(index), BLOCK):
         part = index[top : top + BLOCK]
-        for i in range(len(part)):
-            load_row(at(base, layers[0].inputs + i * features), at(inputs, part[i] * features), scaling)
+        load_rows(at(base, layers[0].inputs), inputs, part, scaling)
         forward(used, weights, base, len(part))
         score(head, weights, sums, base, block, part, 1 / len(index), columns, settings, losses)
         backward(used[:depth], weights, sums, base, len(part))
@@ -147,7 +145,9 @@ def head_act(
     log_probs: np.ndarray,
 ) -> None:
     """Fill actions and log_probs from any network's outputs [rows, n]."""
-    choose(head, at(parameters, 0), at(scratch, 0), at(outputs, 0), 0, len(outputs), mask, noise, actions, log_probs)
+    for top in range(0, len(outputs), BLOCK):
+        block, stop = at(outputs, top * outputs.shape[1]), min(top + BLOCK, len(outputs))
+        choose(head, at(parameters, 0), at(scratch, 0), block, top, stop, mask, noise, actions, log_probs)
 
 
 def head_gradients(
@@ -166,9 +166,11 @@ def head_gradients(
 ) -> None:
     """Fill the gradients in any network's outputs and values for the minibatch `index`, and add to `losses`."""
     _check_index(index, len(columns[1]))
-    block = at(outputs, 0), at(values, 0), at(output_deltas, 0), at(value_deltas, 0)
-    weights, sums = at(parameters, 0), at(gradient, 0)
-    score(head, weights, sums, at(scratch, 0), block, index, 1 / len(index), columns, settings, losses)
+    weights, sums, size = at(parameters, 0), at(gradient, 0), outputs.shape[1]
+    for top in range(0, len(index), BLOCK):
+        block = at(outputs, top * size), at(values, top), at(output_deltas, top * size), at(value_deltas, top)
+        part = index[top : top + BLOCK]
+        score(head, weights, sums, at(scratch, 0), block, part, 1 / len(index), columns, settings, losses)
 
 
 @kernel

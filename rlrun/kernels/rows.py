@@ -1,21 +1,28 @@
-"""From rows of a network's outputs to actions, or to the objective and its gradient in those outputs.
+"""From a block of a network's outputs to actions, or to the objective and its gradient in those outputs.
 
-An array without elements stands for one that is absent. Actions of every kind are float32 here.
-`scratch` starts with `heads.scratch_size` floats for the heads.
+A block has at most BLOCK rows. An array without elements stands for one that is absent. Actions of every kind are
+float32 here. `scratch` starts with `scratch_size` floats for these kernels.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from rlrun.algos.objectives import MAX_LOG_RATIO
+from rlrun.envs.actions import ActionLayout
 from rlrun.kernels import heads
-from rlrun.kernels.compiler import kernel
-from rlrun.kernels.layers import clamp
-from rlrun.kernels.matmul import Pointer, at
+from rlrun.kernels.compiler import inlined, kernel
+from rlrun.kernels.elementary import exp
+from rlrun.kernels.layers import BLOCK, clamp
+from rlrun.kernels.matmul import Pointer, at, either
 
 LOSSES = 6  # the policy and value losses, entropy, KL, the clipped share, and the count of overflowing ratios
+_COLUMNS = 4
+_ZERO, _ONE, _MAX_LOG_RATIO = np.float32(0), np.float32(1), np.float32(MAX_LOG_RATIO)
+
+
+def scratch_size(layout: ActionLayout) -> int:
+    return _COLUMNS * BLOCK + heads.work_size(layout)
 
 
 @kernel
@@ -23,7 +30,7 @@ def choose(
     head: np.ndarray,
     weights: Pointer,
     scratch: Pointer,
-    block: Pointer,
+    outputs: Pointer,
     first: int,
     stop: int,
     mask: np.ndarray,
@@ -31,43 +38,57 @@ def choose(
     actions: np.ndarray,
     log_probs: np.ndarray,
 ) -> None:
-    """Fill the rows from `first` up to `stop` of actions and log_probs. `block` holds those rows' outputs."""
-    size, log_std, edges, sources = heads.unpack(head)
-    logits, work = scratch, at(scratch, len(sources))
+    """Fill the rows from `first` up to `stop` of actions and log_probs, from those rows' `outputs`."""
+    rows, log_std, work = range(first, stop), head[1], at(scratch, _COLUMNS * BLOCK)
     if log_std >= 0:
-        heads.gaussian_prepare(work, at(weights, log_std), size)
-    for row in range(first, stop):
-        outputs, action = at(block, (row - first) * size), at(actions, row * actions.shape[1])
-        draws = at(noise, row * noise.shape[1])
-        if log_std >= 0:
-            for j in range(size):
-                action[j] = outputs[j] + work[j] * draws[j] if noise.size else outputs[j]
-            log_probs[row] = heads.gaussian_score(action, outputs, size, work)[0]
-        else:
-            heads.mask_logits(logits, outputs, sources, mask, row)
-            heads.categorical_choose(action, logits, edges, draws, noise.size > 0)
-            log_probs[row] = heads.categorical_score(action, logits, edges, work)[0]
+        heads.gaussian_choose(outputs, at(weights, log_std), noise, actions, rows)
+        heads.gaussian_score(outputs, at(weights, log_std), work, actions, rows, at(log_probs, first), scratch)
+    else:
+        heads.load_logits(head, work, outputs, mask, rows)
+        heads.categorical_choose(head, work, noise, actions, rows)
+        heads.categorical_score(head, work, actions, rows, at(log_probs, first), scratch)
 
 
 @kernel
 def _policy_term(
-    log_prob: float, old_log_prob: float, advantage: float, clip_range: float
-) -> tuple[float, float, float, bool, bool]:
-    """One row of `Objective`: the loss, its slope in log_prob, KL, and whether it clipped or overflowed.
+    log_probs: Pointer,
+    old_log_probs: Pointer,
+    advantages: Pointer,
+    count: int,
+    clip_range: float,
+    share: float,
+    losses: np.ndarray,
+) -> None:
+    """That of `Objective`. Its slopes in the log-probabilities take the place of the advantages.
 
     A negative `clip_range` means the plain policy gradient.
     """
-    unbounded = log_prob - old_log_prob
-    log_ratio = clamp(unbounded, -MAX_LOG_RATIO, MAX_LOG_RATIO)
-    ratio, overflow = math.exp(log_ratio), unbounded > MAX_LOG_RATIO
-    kl = ratio - 1 - log_ratio
-    if clip_range < 0:
-        return -log_prob * advantage, -advantage, kl, False, overflow
-    bounded = clamp(ratio, 1 - clip_range, 1 + clip_range)
-    if bounded * advantage < ratio * advantage:
-        return -bounded * advantage, 0.0, kl, True, overflow
-    slope = 0.0 if abs(unbounded) > MAX_LOG_RATIO else -ratio * advantage
-    return -ratio * advantage, slope, kl, bounded != ratio, overflow
+    plain, low, high, weight = clip_range < 0, np.float32(1 - clip_range), np.float32(1 + clip_range), np.float32(share)
+    loss = kl = clipped = overflows = _ZERO
+    for i in range(count):
+        advantage, unbounded = advantages[i], log_probs[i] - old_log_probs[i]
+        log_ratio = clamp(unbounded, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+        ratio = exp(log_ratio)
+        bounded = clamp(ratio, low, high)
+        held = bounded * advantage < ratio * advantage
+        slope = either(held | (abs(unbounded) > _MAX_LOG_RATIO), _ZERO, ratio * advantage)
+        advantages[i] = -weight * either(plain, advantage, slope)
+        loss -= weight * advantage * either(plain, log_probs[i], either(held, bounded, ratio))
+        gap = ratio - _ONE - log_ratio
+        kl += either(gap < _ZERO, _ZERO, gap)  # it is below 0 only by rounding
+        clipped += either(bounded != ratio, _ONE, _ZERO)
+        overflows += either(unbounded > _MAX_LOG_RATIO, _ONE, _ZERO)
+    losses[0] += loss
+    losses[3] += kl * share
+    losses[4] += 0 if plain else clipped * share
+    losses[5] += overflows
+
+
+@inlined
+def _gather(column: Pointer, source: np.ndarray, index: np.ndarray) -> None:
+    values = at(source, 0)
+    for i, row in enumerate(index):
+        column[i] = values[row]
 
 
 @kernel
@@ -87,35 +108,34 @@ def score(
 
     `block` points to those rows' outputs and values, then to where the gradients in each of them go.
     """
-    outputs, values, output_deltas, value_deltas = block
+    outputs, values, deltas, value_deltas = block
     mask, actions, old_log_probs, advantages, targets = columns
     clip_range, value_coef, entropy_coef = settings
-    size, log_std, edges, sources = heads.unpack(head)
-    logits, work = scratch, at(scratch, len(sources))
+    size, log_std, count = head[0], head[1], len(index)
+    log_probs, entropies, gathered, slopes = scratch, at(scratch, BLOCK), at(scratch, 2 * BLOCK), at(scratch, 3 * BLOCK)
+    work, by_entropy = at(scratch, _COLUMNS * BLOCK), np.float32(-entropy_coef * share)
     if log_std >= 0:
-        heads.gaussian_prepare(work, at(weights, log_std), size)
-    for i in range(len(index)):
-        row = index[i]
-        own, deltas, action = at(outputs, i * size), at(output_deltas, i * size), at(actions, row * actions.shape[1])
-        if log_std >= 0:
-            log_prob, entropy = heads.gaussian_score(action, own, size, work)
-        else:
-            heads.mask_logits(logits, own, sources, mask, row)
-            log_prob, entropy = heads.categorical_score(action, logits, edges, work)
-        loss, slope, kl, clipped, overflow = _policy_term(log_prob, old_log_probs[row], advantages[row], clip_range)
-        slopes = slope * share, -entropy_coef * share
-        if log_std >= 0:
-            heads.gaussian_backward(
-                deltas, at(gradient, log_std), at(weights, log_std), action, own, size, work, slopes
-            )
-        else:
-            heads.categorical_backward(deltas, action, logits, edges, sources, work, slopes)
-        if len(targets):
-            error = values[i] - targets[row]
-            losses[1] += error * error * share
-            value_deltas[i] = 2 * value_coef * error * share
-        losses[0] += loss * share
-        losses[2] += entropy * share
-        losses[3] += kl * share
-        losses[4] += clipped * share
-        losses[5] += overflow
+        heads.gaussian_score(outputs, at(weights, log_std), work, actions, index, log_probs, entropies)
+    else:
+        heads.load_logits(head, work, outputs, mask, index)
+        heads.categorical_score(head, work, actions, index, log_probs, entropies)
+    _gather(gathered, old_log_probs, index)
+    _gather(slopes, advantages, index)
+    _policy_term(log_probs, gathered, slopes, count, clip_range, share, losses)
+    if log_std >= 0:
+        own, own_gradient = at(weights, log_std), at(gradient, log_std)
+        heads.gaussian_backward(own, own_gradient, work, deltas, size, count, slopes, by_entropy)
+    else:
+        heads.categorical_backward(head, work, deltas, count, slopes, by_entropy)
+    entropy = squares = 0.0
+    for i in range(count):
+        entropy += entropies[i]
+    if len(targets):
+        _gather(gathered, targets, index)
+        factor = np.float32(2 * value_coef * share)
+        for i in range(count):
+            error = values[i] - gathered[i]
+            squares += error * error
+            value_deltas[i] = factor * error
+    losses[1] += squares * share
+    losses[2] += entropy * share

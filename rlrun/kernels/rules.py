@@ -9,10 +9,11 @@ from rlrun.kernels.compiler import kernel
 from rlrun.kernels.matmul import Pointer, at, floats_at
 
 ADAMW, LION, HYBRID = range(3)
+SETTINGS = ["lr", "weight_decay", "eps", "beta1", "beta2", "lion_beta1", "lion_beta2"]
 # One tensor as the optimizer knows it. Its state is given by address, since each part is a tensor of its own.
 SEGMENT = np.dtype(
     [(name, np.intp) for name in ("rule", "start", "size", "steps", "exp_avg", "exp_avg_sq", "momentum")]
-    + [(name, np.float64) for name in ("lr", "weight_decay", "eps", "beta1", "beta2", "lion_beta1", "lion_beta2")]
+    + [(name, np.float64) for name in SETTINGS]
 )
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _TINY = np.finfo(np.float32).tiny

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 
 POLL_SECONDS = 0.02
+ROW_SECONDS = 1.0  # rows wait this long for others, since one alone costs several times as much CPU
 STOP_SECONDS = 5.0
 MAX_TAG_LENGTH = 64
 MAX_GROUP_LENGTH = 128
@@ -233,13 +234,19 @@ def _import_wandb(folder: Path, init_seconds: float) -> Any:
 
 
 def _messages(file: IO[bytes], parent: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    held: list[tuple[str, dict[str, Any]]] = []
+    due = 0.0
     while True:
         orphaned = os.getppid() != parent  # asked first, so that the parent's last lines are still read
-        if (message := read_message(file)) is not None:
-            yield message
-        elif orphaned:
-            yield "finish", {"summary": {"status": "killed"}, "exit_code": 1, "checkpoint": None}
-        else:
+        message = read_message(file)
+        if message is None and orphaned:
+            message = "finish", {"summary": {"status": "killed"}, "exit_code": 1, "checkpoint": None}
+        if message is not None:
+            held.append(message)
+        if held and (held[-1][0] != "log" or time.monotonic() >= due):
+            yield from held
+            held, due = [], time.monotonic() + ROW_SECONDS
+        if message is None:
             time.sleep(POLL_SECONDS)
 
 

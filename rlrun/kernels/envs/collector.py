@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,22 @@ class Played(NamedTuple):
             rewards=np.empty(rows, np.float32),
             endings=np.empty(rows, ENDING),
         )
+
+
+class _Endings(Sequence[tuple[int, Ending]]):
+    """The kernel's records as a Sequel's endings, made only when asked for, since most algorithms never do."""
+
+    def __init__(self, records: np.ndarray, finals: np.ndarray) -> None:
+        self._records, self._finals = records, finals
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _Endings(self._records[index], self._finals[index])
+        time, copy, bits, _, _ = self._records[index].tolist()
+        return time, Ending(copy, ({"obs": self._finals[index][None]}, None), truncated=not bits & TERMINATED)
 
 
 class CompiledCollector(StepCollector):
@@ -143,13 +160,10 @@ class CompiledCollector(StepCollector):
         shape = self.horizon.steps, count, 1
         obs = played.obs.reshape(-1, *self._buffer.obs["obs"].shape[1:])
         next_values = played.values[count : rows + count].copy()
-        ends = np.zeros(rows, bool)
-        listed = []
-        for final, (time, copy, bits, _, _) in enumerate(endings.tolist(), rows + count):
-            truncated = not bits & TERMINATED
-            ends[time * count + copy] = True
-            next_values[time * count + copy] = played.values[final] if truncated else 0
-            listed.append((time, Ending(copy, ({"obs": obs[final : final + 1]}, None), truncated=truncated)))
+        ends, ended = np.zeros(rows, bool), endings["time"] * count + endings["copy"]
+        finals = slice(rows + count, rows + count + len(endings))
+        ends[ended] = True
+        next_values[ended] = np.where(endings["bits"] & TERMINATED, 0, played.values[finals])
         return Rollout(
             obs={"obs": obs[:rows].reshape(*shape, *obs.shape[1:])},
             masks=None,
@@ -160,7 +174,7 @@ class CompiledCollector(StepCollector):
             rewards=played.rewards.reshape(shape),
             ends=ends.reshape(shape),
             valid=np.ones(shape, bool),
-            sequel=Sequel({"obs": obs[rows : rows + count]}, None, listed),
+            sequel=Sequel({"obs": obs[rows : rows + count]}, None, _Endings(endings, obs[finals])),
         )
 
     def _catch_up(self, rollout: Rollout, memories: np.ndarray) -> None:
@@ -170,17 +184,20 @@ class CompiledCollector(StepCollector):
         buffer.obs["obs"][:] = rollout.sequel.obs["obs"]
         buffer.history.extend({"obs": obs} for obs in rollout.obs["obs"][-HISTORY:, :, 0].copy())
         columns = (self._copies[name].tolist() for name in ("episodes", "seed", "total"))
-        for copy, memory, episodes, seed, total in zip(self.envs.copies, memories, *columns, strict=True):
+        lengths = memories[:, LENGTH].astype(int).tolist()
+        for copy, memory, length, episodes, seed, total in zip(
+            self.envs.copies, memories, lengths, *columns, strict=True
+        ):
             copy.env.memory[:] = memory
             if episodes > copy.episodes:
                 copy.episodes, copy.seed = episodes, seed
                 copy.actions, copy.strikes = [], 0
                 copy.history.note_reset(seed)
             copy.steps += steps
-            copy.length, copy.total = int(memory[LENGTH]), total
+            copy.length, copy.total = length, total
         unlogged = self._unlogged
         unlogged.append(rollout.actions[:, :, 0].copy())
-        longest = memories[:, LENGTH].max()
+        longest = max(lengths)
         while len(unlogged) > 1 and (len(unlogged) - 1) * steps >= longest:
             unlogged.popleft()
         if len(unlogged) * steps >= MAX_REPLAY_STEPS:

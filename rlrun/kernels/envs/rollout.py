@@ -15,7 +15,7 @@ from rlrun.envs.compiled.memory import FAILED, LENGTH, REWARD, STEP
 from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT
 from rlrun.kernels.compiler import build, kernel
 from rlrun.kernels.envs.machine_code import own_digest
-from rlrun.kernels.layers import BLOCK, LAYER, clamp, forward, load_row, transpose_weights
+from rlrun.kernels.layers import BLOCK, LAYER, clamp, forward, load_rows, transpose_weights
 from rlrun.kernels.matmul import Pointer, at
 from rlrun.kernels.passes import CONSTANTS
 from rlrun.kernels.rows import choose
@@ -97,8 +97,7 @@ def play(
         first = time * count
         for top in range(first, first + count, BLOCK):
             rows = min(BLOCK, first + count - top)
-            for i in range(rows):
-                load_row(at(inputs, i * features), at(obs, (top + i) * features), scaling)
+            load_rows(inputs, obs, range(top, top + rows), scaling)
             forward(actor, weights, base, rows)
             choose(head, weights, base, at(base, actor[-1].outputs), top, top + rows, mask, noise, actions, log_probs)
         for index in range(count):
@@ -129,8 +128,7 @@ def play(
     seen = (steps + 1) * count + ended if len(critic) else 0
     for top in range(0, seen, BLOCK):
         rows = min(BLOCK, seen - top)
-        for i in range(rows):
-            load_row(at(inputs, i * features), at(obs, (top + i) * features), scaling)
+        load_rows(inputs, obs, range(top, top + rows), scaling)
         forward(critic, weights, base, rows)
         for i in range(rows):
             values[top + i] = base[critic[-1].outputs + i]
