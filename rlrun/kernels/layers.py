@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.kernels.compiler import inlined, kernel
-from rlrun.kernels.matmul import LANES, NO_START, Pointer, at, dot_rows, either, matmul, stack_floats
+from rlrun.kernels.matmul import LANES, NO_START, Pointer, at, dot_rows, either, matmul, stack_floats, transpose_tile
 
 LAYER = np.dtype(
     [
@@ -28,7 +28,7 @@ LAYER = np.dtype(
     ]
 )
 LINEAR, TANH, RELU = range(3)
-BLOCK = 64  # Rows at a time: few enough for a layer's operands to stay in the first-level cache.
+BLOCK = 96  # Rows at a time: few enough for a layer's operands to stay in the nearest caches.
 
 _REPEAT, _NEXT = 0, 1  # strides
 _SPARE = 2048  # floats
@@ -92,14 +92,12 @@ def transpose_weights(stack: np.ndarray, parameters: Pointer, scratch: Pointer) 
     for layer in stack:
         weight, transposed = at(parameters, layer.weight), at(scratch, layer.transposed)
         fan_in, fan_out = layer.fan_in, layer.fan_out
-        # In strips of eight rows, so that each cache line is fetched once, not once per element.
-        whole = fan_out - fan_out % 8
-        for top in range(0, whole, 8):
-            for i in range(fan_in):
-                for o in range(8):
-                    transposed[i * fan_out + top + o] = weight[(top + o) * fan_in + i]
-        for o in range(whole, fan_out):
-            for i in range(fan_in):
+        tiled_in, tiled_out = fan_in - fan_in % LANES, fan_out - fan_out % LANES
+        for o in range(0, tiled_out, LANES):
+            for i in range(0, tiled_in, LANES):
+                transpose_tile(at(transposed, i * fan_out + o), fan_out, at(weight, o * fan_in + i), fan_in)
+        for i in range(fan_in):
+            for o in range(tiled_out if i < tiled_in else 0, fan_out):
                 transposed[i * fan_out + o] = weight[o * fan_in + i]
 
 

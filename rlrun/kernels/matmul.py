@@ -156,18 +156,12 @@ def dot_rows(typing_context: Any, c: Any, start: Any, a: Any, b: Any, m: Any, n:
         def load(*place: Any) -> Any:
             return builder.load(builder.bitcast(element(*place), vector.as_pointer()), align=4, typ=vector)
 
-        def summed(values: Any) -> Any:
-            while (half := values.type.count // 2) > 0:
-                picks = (ir.VectorType(ir.IntType(32), half)(list(range(i, i + half))) for i in (0, half))
-                values = builder.fadd(*(builder.shuffle_vector(values, values, pick) for pick in picks))
-            return builder.extract_element(values, ir.IntType(32)(0))
-
         last = builder.sub(m, index(1))
         with (
-            cgutils.for_range_slice(builder, index(0), m, index(_ROWS)) as (top, _),
+            cgutils.for_range_slice(builder, index(0), m, index(LANES)) as (top, _),
             cgutils.for_range(builder, n) as j,
         ):
-            rows = [builder.add(top, index(i)) for i in range(_ROWS)]
+            rows = [builder.add(top, index(i)) for i in range(LANES)]
             rows = [builder.select(builder.icmp_signed("<", row, m), row, last) for row in rows]
             sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
             with cgutils.for_range_slice(builder, index(0), k, index(LANES)) as (column, _):
@@ -176,10 +170,41 @@ def dot_rows(typing_context: Any, c: Any, start: Any, a: Any, b: Any, m: Any, n:
                     product = builder.fmul(load(a, row, k, column), right, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
             first = builder.load(builder.gep(start, [j.index]))
-            for row, total in zip(rows, sums, strict=True):
-                builder.store(builder.fadd(first, summed(builder.load(total))), element(c, row, n, j.index))
+            totals = [builder.load(total) for total in sums]
+            while len(totals) > 1:  # until lane i holds the whole sum of row i
+                totals = [
+                    builder.fadd(*_unzipped(builder, *pair)) for pair in zip(totals[::2], totals[1::2], strict=True)
+                ]
+            for i, row in enumerate(rows):
+                total = builder.extract_element(totals[0], ir.IntType(32)(i))
+                builder.store(builder.fadd(first, total), element(c, row, n, j.index))
 
     return types.void(c, start, a, b, types.intp, types.intp, types.intp), generate
+
+
+def _unzipped(builder: Any, first: Any, second: Any) -> list[Any]:
+    """The even lanes of two vectors, and their odd ones."""
+    picks = (ir.VectorType(ir.IntType(32), LANES)(list(range(i, 2 * LANES, 2))) for i in (0, 1))
+    return [builder.shuffle_vector(first, second, pick) for pick in picks]
+
+
+@intrinsic
+def transpose_tile(typing_context: Any, target: Any, target_row: Any, source: Any, source_row: Any) -> Any:
+    """A square of LANES × LANES, between matrices with the given strides."""
+    vector = ir.VectorType(ir.FloatType(), LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def row(matrix: Any, stride: Any, i: int) -> Any:
+            return builder.bitcast(builder.gep(matrix, [builder.mul(stride, stride.type(i))]), vector.as_pointer())
+
+        rows = [builder.load(row(args[2], args[3], i), align=4, typ=vector) for i in range(LANES)]
+        for _ in range(LANES.bit_length() - 1):
+            halves = [_unzipped(builder, *pair) for pair in zip(rows[::2], rows[1::2], strict=True)]
+            rows = [pair[parity] for parity in (0, 1) for pair in halves]
+        for i, values in enumerate(rows):
+            builder.store(values, row(args[0], args[1], i), align=4)
+
+    return types.void(target, types.intp, source, types.intp), generate
 
 
 _packed = _columns(_PACKED_ROWS, _WIDEST, packed=True)

@@ -25,6 +25,7 @@ from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
 
 _LINE = 16  # floats in a cache line; a vector that straddles two takes twice as long to load
+_GAP = 5 * _LINE  # between buffers, or their rows would lie multiples of 4 KB apart, where loads wait for stores
 _BUNDLE_ROWS = 65_536  # of one compiled call, which a signal has to wait for
 
 
@@ -53,7 +54,7 @@ class MlpBackend(KernelBackend):
 
     def _reserve(self, size: int) -> int:
         start = self._reserved + -self._reserved % _LINE
-        self._reserved = start + size
+        self._reserved = start + size + _GAP
         return start
 
     def _layers(self, network: Mlp) -> np.ndarray:
