@@ -32,7 +32,7 @@ def tictactoe(out: Path, args: argparse.Namespace) -> None:
 
 
 def connect_four(out: Path, args: argparse.Namespace) -> None:
-    game(out, "connect_four_v3", 450_000)
+    game(out, "connect_four_v3", 3_000_000)
 
 
 def critics(out: Path, args: argparse.Namespace) -> None:
