@@ -12,6 +12,7 @@ from rlrun.envs.copies import MAX_REPLAY_STEPS, FaultPolicy, Make, Seeds
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import NO_AGENT
 from rlrun.envs.masks import given_mask
+from rlrun.envs.remote import Workers
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.envs.step_buffer import Ending
 from rlrun.envs.wrappers.watch import PLAIN, stack
@@ -111,7 +112,10 @@ class GymGroup(EnvGroup):
                 self.end_episode(index)
 
     def _send(self, actions: Any, active: Sequence[int]) -> dict[int, Exception]:
-        errors = {}
+        errors: dict[int, Exception] = {}
+        if isinstance(self.make, Workers):
+            self.make.step(self.built(), actions, active)
+            return errors
         for index in active:
             try:
                 self.copies[index].env.step_async(actions[index])

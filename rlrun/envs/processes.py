@@ -13,12 +13,14 @@ import time
 from multiprocessing import Pipe
 from typing import Any
 
+from rlrun.envs.wire import decoded_steps, encoded
 from rlrun.guards.records import EnvError
 
 # Starting Python and importing a simulator may take far longer than a step.
 START_TIMEOUT = 300.0
 # What the process notes in shared memory before each request: the copy's number, and the time.
 COPY, SINCE, IDLE = 0, 1, -1
+Request = tuple[Any, str, Any]  # a copy's number, a call and its argument; for "steps", lists of numbers and actions
 
 
 class WorkerProcess:
@@ -29,10 +31,11 @@ class WorkerProcess:
         self.copies: set[int] = set()  # by their numbers
         self.failure: EnvError | None = None
         self.culprit: int | None = None  # the copy that it was serving when it failed
-        self._queue: list[tuple[int, str, Any]] = []
-        self._sent: list[tuple[int, str, Any]] = []  # and not yet answered
+        self._queue: list[Request] = []
+        self._sent: list[Request] = []  # and not yet answered
         self._sent_at = 0.0
         self._answers: dict[int, bytes] = {}
+        self.steps: dict[int, tuple[Any, ...]] = {}  # results that came as PlainSteps, in place of answers
         self._pipe, theirs = Pipe()
         with theirs, tempfile.TemporaryFile() as shared:
             shared.truncate(mmap.PAGESIZE)
@@ -53,10 +56,20 @@ class WorkerProcess:
         self._pipe.send_bytes(make)
 
     def ask(self, copy: int, call: str, argument: Any = None) -> None:
-        if self._sent:  # so that an answer from a round that a fault cut short is not taken for this one
-            self._receive()
-        self._answers.pop(copy, None)
+        self._forget([copy])
         self._queue.append((copy, call, argument))
+
+    def ask_steps(self, copies: list[int], actions: Any) -> None:
+        self._forget(copies)
+        self._queue.append((copies, "steps", encoded(actions)))
+
+    def _forget(self, copies: list[int]) -> None:
+        """So that an answer from a round that a fault cut short is not taken for the next."""
+        self.wait()
+        if self._answers or self.steps:
+            for copy in copies:
+                self._answers.pop(copy, None)
+                self.steps.pop(copy, None)
 
     def flush(self) -> None:
         if self._queue and not (self._sent or self.failure):
@@ -67,8 +80,7 @@ class WorkerProcess:
 
     def answer(self, copy: int) -> Any:
         """To the copy's latest request, which must have been flushed."""
-        if self._sent:
-            self._receive()
+        self.wait()
         if copy not in self._answers:
             raise self._failure_for(copy)
         answer = pickle.loads(self._answers.pop(copy))
@@ -84,7 +96,10 @@ class WorkerProcess:
         error.caused_by = None if self.culprit == copy else self.culprit
         return error
 
-    def _receive(self) -> None:
+    def wait(self) -> None:
+        """For the answers to all that has been sent."""
+        if not self._sent:
+            return
         sent, self._sent = self._sent, []
         timeout = START_TIMEOUT if any(call == "build" for _, call, _ in sent[-1:] + sent[:1]) else self.timeout
         try:
@@ -93,7 +108,9 @@ class WorkerProcess:
                 if self._left(timeout) <= 0:
                     self._note(self._hung(timeout))
                     return
-            self._answers.update(pickle.loads(self._pipe.recv_bytes()))
+            answers, steps = pickle.loads(self._pipe.recv_bytes())
+            self._answers.update(answers)
+            self.steps.update(decoded_steps(steps))
         except (EOFError, OSError):
             self._note(self._died())
 

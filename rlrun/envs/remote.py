@@ -1,16 +1,17 @@
 """Env copies in worker processes, several to a process."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from rlrun.config.platforms import require_posix
 from rlrun.envs.access import unpacked
 from rlrun.envs.copies import Make
 from rlrun.envs.processes import WorkerProcess
-from rlrun.envs.wire import decoded, encoded
+from rlrun.envs.wire import decoded
 
 
 class Workers:
@@ -32,6 +33,22 @@ class Workers:
             self.processes.append(WorkerProcess(self._make, self.timeout))
         return RemoteEnv(self, min(self.processes, key=lambda process: len(process.copies)), next(self._numbers))
 
+    def step(self, envs: Sequence["RemoteEnv"], actions: Any, rows: Sequence[int]) -> None:
+        """Step these rows' envs, with one request to each process. Their `step_wait` then has the results."""
+        shares: dict[WorkerProcess, tuple[list[int], list[int]]] = {}
+        for row in rows:
+            env = envs[row]
+            numbers, own = shares.get(env.process) or shares.setdefault(env.process, ([], []))
+            numbers.append(env.number)
+            own.append(row)
+        for process, (numbers, own) in shares.items():
+            share = actions.take(own, 0) if type(actions) is np.ndarray else [actions[row] for row in own]
+            process.ask_steps(numbers, share)
+        self.flush()
+        # The last to start is likely the last to end. Waking for an earlier one would take a core from it.
+        for process in reversed(shares):
+            process.wait()
+
     def flush(self) -> None:
         """Set all processes to work before any is waited for."""
         self.queued = False
@@ -46,7 +63,7 @@ class RemoteEnv:
         self.number = number
         self.agents: list[Any] = []
         self._workers = workers
-        self._process = process
+        self.process = process
         self._facts: dict[str, Any] | None = None
         self._unbuilt: Exception | None = None  # why it could not be built, which its process says only once
         self._mask: Any = None
@@ -57,7 +74,7 @@ class RemoteEnv:
 
     @property
     def broken(self) -> bool:
-        return self._process.failure is not None
+        return self.process.failure is not None
 
     def __getattr__(self, name: str) -> Any:
         """Spaces and other fixed facts. They are awaited at first use, so that all copies start together."""
@@ -83,12 +100,19 @@ class RemoteEnv:
 
     def reset(self, seed: int) -> Any:
         self._ask("reset", seed)
-        return self.step_wait()
+        return self._result()
 
     def step_async(self, action: Any) -> None:
-        self._ask("step", encoded(action))
+        self._ask("step", action)
 
     def step_wait(self) -> Any:
+        steps = self.process.steps
+        if self.number not in steps:
+            self._flush()
+            self.process.wait()
+        return steps.pop(self.number, None) or self._result()
+
+    def _result(self) -> Any:
         first, rest, self._mask, self.agents = self._answer()
         return decoded(first) if rest is None else (decoded(first), *rest)
 
@@ -99,15 +123,18 @@ class RemoteEnv:
 
     def _ask(self, call: str, argument: Any) -> None:
         self._started()
-        self._process.ask(self.number, call, argument)
+        self.process.ask(self.number, call, argument)
         self._workers.queued = True
 
     def _answer(self) -> Any:
+        self._flush()
+        return self.process.answer(self.number)
+
+    def _flush(self) -> None:
         if self._workers.queued:
             self._workers.flush()
-        return self._process.answer(self.number)
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._process.release(self.number)
+            self.process.release(self.number)

@@ -1,11 +1,15 @@
 """What goes to and from a worker at each step. Pickling a small array costs as much as a simple env's step."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from rlrun.envs.info import number
 from rlrun.envs.wrappers.watch import OWN_SCORE
+
+_REWARDS = (np.float64, float, np.float32)
+_FLAGS = (bool, np.bool_)
 
 
 def encoded(value: Any) -> tuple[Any, ...]:
@@ -16,6 +20,52 @@ def encoded(value: Any) -> tuple[Any, ...]:
 
 def decoded(sent: tuple[Any, ...]) -> Any:
     return sent[0] if len(sent) == 1 else np.ndarray(sent[2], sent[1], bytearray(sent[0]))
+
+
+class PlainSteps:
+    """The commonest results of a round's steps, whose observations go as one array."""
+
+    def __init__(self) -> None:
+        self._form: tuple[Any, ...] | None = None
+        self._observations: list[bytes] = []
+        self._rests: list[tuple[Any, ...]] = []
+
+    def add(self, copy: int, result: Any) -> bool:
+        """Whether the result was of that kind. Nothing that the env may still change is kept."""
+        if type(result) is not tuple or len(result) != 5:
+            return False
+        obs, reward, terminated, truncated, info = result
+        if not (
+            type(obs) is np.ndarray
+            and type(info) is dict
+            and type(reward) in _REWARDS
+            and type(terminated) in _FLAGS
+            and type(truncated) in _FLAGS
+            and "action_mask" not in info
+            and "episode_rewards" not in info
+        ):
+            return False
+        if self._form is None and obs.ndim and obs.dtype.kind in "biuf":
+            self._form = obs.dtype, obs.shape
+        if (obs.dtype, obs.shape) != self._form:
+            return False
+        self._rests.append((copy, float(reward), bool(terminated), bool(truncated), _needed(info)))
+        self._observations.append(obs.tobytes())
+        return True
+
+    def encoded(self) -> tuple[Any, ...]:
+        if not (self._form and self._rests):
+            return ()
+        dtype, shape = self._form
+        return (b"".join(self._observations), dtype.str, (len(self._rests), *shape)), self._rests
+
+
+def decoded_steps(sent: tuple[Any, ...]) -> Iterable[tuple[int, tuple[Any, ...]]]:
+    """Each copy's number and result."""
+    if not sent:
+        return ()
+    copies, *rests = zip(*sent[1], strict=True)
+    return zip(copies, zip(decoded(sent[0]), *rests, strict=True), strict=True)
 
 
 def split_result(result: Any) -> tuple[Any, tuple[Any, ...] | None]:

@@ -14,14 +14,15 @@ import threading
 import time
 import traceback
 import warnings
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
 from rlrun.envs.access import attribute, mask_method, packed, refuse_same_object, time_limit
-from rlrun.envs.processes import COPY, IDLE, SINCE
-from rlrun.envs.wire import decoded, split_result
+from rlrun.envs.processes import COPY, IDLE, SINCE, Request
+from rlrun.envs.wire import PlainSteps, decoded, split_result
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
@@ -29,6 +30,7 @@ from rlrun.streams import survive_closed_output
 
 # A copy that has left the global generators alone for so many steps is taken never to draw from them.
 WATCHED_STEPS = 100
+Outcome = tuple[Any, Any, list[Any]]  # what step or reset returned, and then the copy's mask and agents
 
 
 class Hosted:
@@ -41,29 +43,32 @@ class Hosted:
         self._generators: Any = None  # their states, while they are kept apart
         self._steps_to_watch: float = WATCHED_STEPS
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Outcome:
         random.seed(seed)
         np.random.seed(seed)
-        answer = self._answer(self.env.reset(seed=seed))
+        outcome = self._outcome(self.env.reset(seed=seed))
         self._generators = _generator_states() if self._steps_to_watch else None
-        return answer
+        return outcome
 
-    def step(self, action: Any, alone: bool) -> Any:
+    def step(self, action: Any, alone: bool) -> Outcome:
         if alone or self._generators is None:
             self._generators = None
-            return self._answer(self.env.step(action))
+            return self._outcome(self.env.step(action))
         before = self._generators
         random.setstate(before[0])
         np.random.set_state(before[1:])
-        answer = self._answer(self.env.step(action))
+        outcome = self._outcome(self.env.step(action))
         after = _generator_states()
         self._steps_to_watch = self._steps_to_watch - 1 if after == before else math.inf
         self._generators = after if self._steps_to_watch else None
-        return answer
+        return outcome
 
-    def _answer(self, result: Any) -> tuple[Any, ...]:
-        agents = list(self.env.agents) if self.has_agents else []
-        return *split_result(result), self.masks() if self.masks else None, agents
+    def _outcome(self, result: Any) -> Outcome:
+        return result, self.masks() if self.masks else None, list(self.env.agents) if self.has_agents else []
+
+
+def _answer(outcome: Outcome) -> tuple[Any, ...]:
+    return *split_result(outcome[0]), *outcome[1:]
 
 
 def _generator_states() -> tuple[Any, ...]:
@@ -76,22 +81,36 @@ def serve(pipe: Connection, progress: "memoryview[float]") -> None:
     copies: dict[int, Hosted] = {}
     try:
         while True:
-            answers = {}
-            for copy, call, argument in pickle.loads(pipe.recv_bytes()):
+            answers, steps = {}, PlainSteps()
+            for copy, call, argument in _singly(pickle.loads(pipe.recv_bytes())):
                 progress[SINCE] = time.monotonic()
                 progress[COPY] = copy
                 if call == "close":
                     _close(copies.pop(copy, None))
                     continue
                 try:
-                    answers[copy] = pickle.dumps(_served(copies, make, copy, call, argument))
+                    if call != "step":
+                        answers[copy] = pickle.dumps(_served(copies, make, copy, call, argument))
+                        continue
+                    hosted = copies[copy]
+                    outcome = hosted.step(argument, len(copies) == 1)
+                    if hosted.masks or hosted.has_agents or not steps.add(copy, outcome[0]):
+                        answers[copy] = pickle.dumps(_answer(outcome))
                 except Exception as error:
                     answers[copy] = pickle.dumps(_worded(error, call, beside_others=bool(copies)))
             progress[COPY] = IDLE
-            pipe.send_bytes(pickle.dumps(answers))
+            pipe.send_bytes(pickle.dumps((answers, steps.encoded())))
     finally:
         for hosted in copies.values():
             _close(hosted)
+
+
+def _singly(requests: list[Request]) -> Iterator[Request]:
+    for copy, call, argument in requests:
+        if call == "steps":
+            yield from zip(copy, itertools.repeat("step"), decoded(argument))
+        else:
+            yield copy, call, argument
 
 
 def _worded(error: Exception, call: str, beside_others: bool) -> Exception:
@@ -102,10 +121,8 @@ def _worded(error: Exception, call: str, beside_others: bool) -> Exception:
 
 
 def _served(copies: dict[int, Hosted], make: bytes, copy: int, call: str, argument: Any) -> Any:
-    if call == "step":
-        return copies[copy].step(decoded(argument), len(copies) == 1)
     if call == "reset":
-        return copies[copy].reset(argument)
+        return _answer(copies[copy].reset(argument))
     if call == "apply":
         function, args = argument
         return packed(function(copies[copy].env, *args), "An async env's answer")

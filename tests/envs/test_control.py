@@ -112,7 +112,7 @@ def test_a_rebuilt_copy_gets_its_state_and_changes_again(group, noticed_by):
     play(envs, 8)
     envs.set_attr("level", 4.0)
     envs.call("push", 3)
-    os.kill(envs.copies[0].env._process.pid, signal.SIGKILL)
+    os.kill(envs.copies[0].env.process.pid, signal.SIGKILL)
     if noticed_by == "step":
         play(envs, 1)
     assert envs.get_attr("level") == (4.0,)

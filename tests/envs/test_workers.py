@@ -78,6 +78,26 @@ def test_copies_that_share_processes_give_what_sync_gives(group):
     assert [len(process.copies) for process in workers.processes] == [3, 2]
 
 
+def test_results_of_every_form_in_one_round_give_what_sync_gives(group):
+    class Varied(gym.Env):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+        action_space = gym.spaces.Box(-1, 1, (1,))
+        reused = np.zeros(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.zeros(2), {}
+
+        def step(self, action):
+            self.reused[:] = self.np_random.integers(100, size=2) + action
+            forms = [self.reused, self.reused[::-1], self.reused.astype(np.float32), self.reused.tolist()]
+            rewards = [1.5, np.float32(0.1), np.float64(0.1), 2]
+            obs, reward, end = self.np_random.integers(4, size=3)
+            return forms[obs], rewards[reward], end == 0, False, {"first": self.reused[0], "handle": object()}
+
+    assert play(group(Workers(Varied, 60, size=2), 7), 40) == play(group(Varied, 7), 40)
+
+
 @pytest.mark.slow
 def test_a_copy_that_cannot_be_built_beside_another_is_a_fault_that_names_the_fix():
     make = Workers(noisy(alone=True), 60, size=1)
