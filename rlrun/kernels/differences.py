@@ -1,9 +1,9 @@
 """A convolution and its ReLU as the background's result, plus the share of each input that differs from it.
 
-An input at [y, x] reaches `taps` rows of `taps` neighbouring outputs. With channels last, each such row is one run
-of numbers in `sums`, a frame's outputs with a margin for the taps that fall outside. Weights are laid out to match:
-[stride, stride, channels, taps, taps, features]. All float arrays are flat, and offsets unsigned, so that loops
-are vectorised. `geometry` is (stride, padding, taps, features, and the height and width of `sums`).
+The padded input is cut into cells of stride × stride places. A cell reaches `taps` rows of `taps` outputs, always by
+the same weights: [stride, stride, channels] × [taps, taps, features]. So the changes in a frame's cells, one cell to
+a row, make one matrix product. Float arrays are flat, with channels last.
+`geometry` is (stride, padding, taps, features, and the number of cells down and across).
 """
 
 import functools
@@ -14,129 +14,167 @@ import numba
 import numpy as np
 
 from rlrun.kernels.compiler import build, inlined, kernel
-from rlrun.kernels.runs import add, dot
+from rlrun.kernels.matmul import NO_START, Pointer, at, matmul
+from rlrun.kernels.runs import add, clear, copy, subtract, where_positive
 
 Array = np.ndarray
 Geometry = tuple[int, int, int, int, int, int]
 offset = np.uint64
-ZERO = np.float32(0)
-
-
-@inlined
-def _divided(number: int, by: int) -> tuple[Any, Any]:
-    """A quick divmod, for numbers that are small and not negative."""
-    whole = np.int64(np.uint32(number) // np.uint32(by))
-    return whole, number - whole * by
-
-
-@inlined
-def _reach(y: int, x: int, channels: int, geometry: Geometry) -> tuple[int, int]:
-    """The first position in `sums` that an input reaches, and where the weights of its first channel start."""
-    stride, padding, taps, features, _, width = geometry
-    row, row_phase = _divided(y + padding, stride)
-    column, column_phase = _divided(x + padding, stride)
-    return row * width + column, (row_phase * stride + column_phase) * channels * taps * taps * features
-
-
-@inlined
-def _mark(reached: Array, position: int, geometry: Geometry) -> None:
-    _, _, taps, _, _, width = geometry
-    for row in range(taps):
-        for column in range(taps):
-            reached[offset(position + row * width + column)] = True
-
-
-@inlined
-def _spread(
-    sums: Array, position: int, weights: Array, start: int, change: float, geometry: Geometry, back: bool
-) -> None:
-    """One input's share goes from `weights` into `sums`, or `back` the other way."""
-    _, _, taps, features, _, width = geometry
-    run = taps * features
-    for row in range(taps):
-        if back:
-            add(weights, start + row * run, sums, (position + row * width) * features, change, run)
-        else:
-            add(sums, (position + row * width) * features, weights, start + row * run, change, run)
 
 
 @kernel
-def _pixels(
-    frame: Array, background: Array, sums: Array, reached: Array, weights: Array, geometry: Geometry, back: bool
-) -> None:
+def _scratch(height: int, width: int, channels: int, geometry: Geometry) -> tuple[Array, Array, Array, Array, Array]:
+    """Each place's cell, marks for the cells that differ, a list of those, their changes, and their outputs' shares."""
+    stride, padding, taps, features, down, across = geometry
+    cell_of, count = np.empty(height * width, np.uint32), down * across
+    for place in range(width):
+        cell_of[place] = (place + padding) // stride
+    for y in range(height - 1, -1, -1):
+        first = (y + padding) // stride * across
+        for x in range(width):
+            cell_of[offset(y * width + x)] = first + cell_of[offset(x)]
+    changes = np.empty((count, stride * stride * channels), np.float32)
+    shares = np.empty((count, taps * taps * features), np.float32)
+    return cell_of, np.zeros(count, np.uint8), np.empty((count, 2), np.int64), changes, shares
+
+
+@kernel
+def _list(marks: Array, cells: Array, geometry: Geometry) -> int:
+    """Move the marked cells into the list, and return how many they are."""
+    count, across = 0, geometry[5]
+    for row in range(geometry[4]):
+        for column in range(across):
+            cells[offset(count), 0], cells[offset(count), 1] = row, column
+            count += marks[offset(row * across + column)] != 0
+            marks[offset(row * across + column)] = 0
+    return count
+
+
+@inlined
+def _inside(first: int, count: int, size: int) -> tuple[int, int]:
+    """The range of the steps from `first` that stay within `size`."""
+    return max(-first, 0), min(size - first, count)
+
+
+@kernel
+def _pixel_changes(frame: Array, background: Array, differs: Array, scratch: Any, geometry: Geometry) -> int:
+    """Fill the list of cells and their changes. `differs` has a byte for each place, and is all 0 before and after."""
+    cell_of, marks, cells, changes, _ = scratch
+    stride, padding = geometry[:2]
     channels, height, width = frame.shape
-    block = geometry[2] * geometry[2] * geometry[3]
-    flat, still = frame.ravel(), background.ravel()
-    # Eight pixels are compared at once.
-    whole = len(flat) // 8 * 8
-    words, still_words = flat[:whole].view(np.uint64), still[:whole].view(np.uint64)
-    for word in range(len(words) + 1):
-        if word < len(words) and words[word] == still_words[word]:
-            continue
-        for place in range(8 * word, min(8 * word + 8, len(flat))):
-            if flat[place] != still[place]:
-                line, x = _divided(place, width)
-                channel, y = _divided(line, height)
-                position, start = _reach(y, x, channels, geometry)
-                change = np.float32(flat[place]) - np.float32(still[place])
-                _spread(sums, position, weights, start + channel * block, change, geometry, back)
-                _mark(reached, position, geometry)
+    pixels, still, words, area = at(frame, 0), at(background, 0), differs.view(np.uint64), height * width
+    for channel in range(channels):
+        for place in range(area):
+            differs[offset(place)] |= pixels[channel * area + place] ^ still[channel * area + place]
+    for word in range(len(words)):
+        if words[word]:
+            for place in range(8 * word, min(8 * word + 8, area)):
+                marks[cell_of[offset(place)]] |= differs[offset(place)]
+            words[word] = 0
+    count = _list(marks, cells, geometry)
+    clear(at(changes, 0), count * changes.shape[1])
+    for cell in range(count):
+        top, left, row = cells[cell, 0] * stride - padding, cells[cell, 1] * stride - padding, at(changes[cell], 0)
+        for y in range(*_inside(top, stride, height)):
+            for x in range(*_inside(left, stride, width)):
+                place, slot = (top + y) * width + left + x, (y * stride + x) * channels
+                while place < channels * area:
+                    row[slot] = np.float32(np.int32(pixels[place]) - np.int32(still[place]))
+                    place += area
+                    slot += 1
+    return count
 
 
 @kernel
-def _finish(
-    sums: Array, reached: Array, base: Array, outputs: Array, moved: Array, everywhere: bool, geometry: Geometry
+def _feature_changes(inputs: Pointer, given: Array, background: Array, scratch: Any, geometry: Geometry) -> int:
+    cell_of, marks, cells, changes, _ = scratch
+    stride, padding = geometry[:2]
+    (height, width), is_given = given.shape, at(given, 0)
+    channels = len(background) // given.size
+    for place in range(given.size):
+        marks[cell_of[offset(place)]] |= is_given[place]
+    count = _list(marks, cells, geometry)
+    clear(at(changes, 0), count * changes.shape[1])
+    for cell in range(count):
+        top, left = cells[cell, 0] * stride - padding, cells[cell, 1] * stride - padding
+        for y in range(*_inside(top, stride, height)):
+            for x in range(*_inside(left, stride, width)):
+                place = (top + y) * width + left + x
+                if is_given[place]:
+                    change = at(changes, ((cell * stride + y) * stride + x) * channels)
+                    subtract(change, at(inputs, place * channels), at(background, place * channels), channels)
+    return count
+
+
+@kernel
+def _forward(
+    count: int, scratch: Any, weights: Array, base: Array, outputs: Pointer, moved: Array, geometry: Geometry
 ) -> None:
-    _, _, taps, features, _, width = geometry
-    for y in range(moved.shape[0]):
-        for x in range(moved.shape[1]):
-            position = (y + taps - 1) * width + x + taps - 1
-            moved[y, x] = everywhere or reached[position]
-            if moved[y, x]:
-                at = (y * moved.shape[1] + x) * features
-                for feature in range(features):
-                    value = base[offset(at + feature)] + sums[offset(position * features + feature)]
-                    outputs[offset(at + feature)] = ZERO if value < 0 else value  # a NaN stays
-    sums[:] = 0
-    reached[:] = False
+    """Outputs that have `moved` already are written whether a cell reaches them or not."""
+    _, _, cells, changes, shares = scratch
+    taps, features = geometry[2:4]
+    (height, width), has_moved, depth, first = moved.shape, at(moved, 0), changes.shape[1], at(shares, 0)
+    matmul(first, first, NO_START, at(changes, 0), depth, 1, at(weights, 0), count, shares.shape[1], depth)
+    for cell in range(count):
+        top, left = cells[cell, 0] - taps + 1, cells[cell, 1] - taps + 1
+        for y in range(*_inside(top, taps, height)):
+            for x in range(*_inside(left, taps, width)):
+                has_moved[(top + y) * width + left + x] = 1
+    for place in range(moved.size):
+        if has_moved[place]:
+            copy(at(outputs, place * features), at(base, place * features), features)
+    for cell in range(count):
+        top, left = cells[cell, 0] - taps + 1, cells[cell, 1] - taps + 1
+        start, stop = _inside(left, taps, width)
+        for y in range(*_inside(top, taps, height)):
+            sums = at(outputs, ((top + y) * width + left + start) * features)
+            add(sums, sums, at(shares, ((cell * taps + y) * taps + start) * features), (stop - start) * features)
+    for place in range(moved.size):
+        if has_moved[place]:
+            sums = at(outputs, place * features)
+            where_positive(sums, sums, sums, features)
 
 
 @kernel
-def _begin_back(sums: Array, base: Array, outputs: Array, gradients: Array, moved: Array, geometry: Geometry) -> None:
-    """Put the gradients that pass the ReLU into `sums`, and add them to `base`."""
-    _, _, taps, features, _, width = geometry
-    sums[:] = 0
-    for y in range(moved.shape[0]):
-        for x in range(moved.shape[1]):
-            if moved[y, x]:
-                at, start = (y * moved.shape[1] + x) * features, ((y + taps - 1) * width + x + taps - 1) * features
-                for feature in range(features):
-                    gradient = gradients[offset(at + feature)]
-                    sums[offset(start + feature)] = ZERO if outputs[offset(at + feature)] <= 0 else gradient
-                add(base, at, sums, start, np.float32(1), features)
-
-
-@kernel
-def _scratch(geometry: Geometry) -> tuple[Array, Array]:
-    _, _, _, features, height, width = geometry
-    return np.zeros(height * width * features, np.float32), np.zeros(height * width, np.bool_)
+def _backward(
+    count: int,
+    scratch: Any,
+    outputs: Pointer,
+    moved: Array,
+    gradients: Pointer,
+    to_base: Array,
+    to_weights: Array,
+    geometry: Geometry,
+) -> None:
+    """Leaves in the cells' shares the gradients that pass the ReLU."""
+    _, _, cells, changes, shares = scratch
+    taps, features = geometry[2:4]
+    (height, width), has_moved, depth, first = moved.shape, at(moved, 0), changes.shape[1], at(shares, 0)
+    for place in range(moved.size):
+        if has_moved[place]:
+            where_positive(first, at(outputs, place * features), at(gradients, place * features), features)
+            add(at(to_base, place * features), at(to_base, place * features), first, features)
+    clear(first, count * shares.shape[1])
+    for cell in range(count):
+        top, left = cells[cell, 0] - taps + 1, cells[cell, 1] - taps + 1
+        start, stop = _inside(left, taps, width)
+        for y in range(*_inside(top, taps, height)):
+            share = at(shares, ((cell * taps + y) * taps + start) * features)
+            place = ((top + y) * width + left + start) * features
+            where_positive(share, at(outputs, place), at(gradients, place), (stop - start) * features)
+    total, columns = at(to_weights, 0), shares.shape[1]
+    matmul(total, total, columns, at(changes, 0), 1, depth, first, depth, columns, count)
 
 
 def pixels_forward(
-    frames: Array,
-    outputs: Array,
-    moved: Array,
-    background: Array,
-    base: Array,
-    weights: Array,
-    geometry: Geometry,
-    everywhere: bool,
+    frames: Array, outputs: Array, moved: Array, background: Array, base: Array, weights: Array, geometry: Geometry
 ) -> None:
-    """From bytes [N, C, H, W]. `outputs` are written where they differ, or `everywhere`, and `moved` says where."""
-    sums, reached = _scratch(geometry)
+    """From bytes [N, C, H, W]. `outputs` are written where they differ, which is added to `moved`."""
+    channels, height, width = background.shape
+    scratch, differs = _scratch(height, width, channels, geometry), np.zeros(-(-height * width // 8) * 8, np.uint8)
     for index in range(len(frames)):
-        _pixels(frames[index], background, sums, reached, weights, geometry, False)
-        _finish(sums, reached, base, outputs[index], moved[index], everywhere, geometry)
+        count = _pixel_changes(frames[index], background, differs, scratch, geometry)
+        _forward(count, scratch, weights, base, at(outputs[index], 0), moved[index], geometry)
 
 
 def pixels_backward(
@@ -149,10 +187,12 @@ def pixels_backward(
     to_weights: Array,
     geometry: Geometry,
 ) -> None:
-    sums, reached = _scratch(geometry)
+    channels, height, width = background.shape
+    scratch, differs = _scratch(height, width, channels, geometry), np.zeros(-(-height * width // 8) * 8, np.uint8)
     for index in range(len(frames)):
-        _begin_back(sums, to_base, outputs[index], gradients[index], moved[index], geometry)
-        _pixels(frames[index], background, sums, reached, to_weights, geometry, True)
+        count = _pixel_changes(frames[index], background, differs, scratch, geometry)
+        own, passed = at(outputs[index], 0), at(gradients[index], 0)
+        _backward(count, scratch, own, moved[index], passed, to_base, to_weights, geometry)
 
 
 def features_forward(
@@ -164,24 +204,13 @@ def features_forward(
     base: Array,
     weights: Array,
     geometry: Geometry,
-    everywhere: bool,
 ) -> None:
     """`inputs` are the layer before's outputs, which are read only where they are `given`."""
-    sums, reached = _scratch(geometry)
     _, height, width = given.shape
-    channels, block = len(background) // (height * width), geometry[2] * geometry[2] * geometry[3]
+    scratch = _scratch(height, width, len(background) // (height * width), geometry)
     for index in range(len(inputs)):
-        for y in range(height):
-            for x in range(width):
-                if given[index, y, x]:
-                    position, start = _reach(y, x, channels, geometry)
-                    _mark(reached, position, geometry)
-                    at = (y * width + x) * channels
-                    for channel in range(channels):
-                        change = inputs[index, at + channel] - background[at + channel]
-                        if change != 0:
-                            _spread(sums, position, weights, start + channel * block, change, geometry, False)
-        _finish(sums, reached, base, outputs[index], moved[index], everywhere, geometry)
+        count = _feature_changes(at(inputs[index], 0), given[index], background, scratch, geometry)
+        _forward(count, scratch, weights, base, at(outputs[index], 0), moved[index], geometry)
 
 
 def features_backward(
@@ -192,43 +221,43 @@ def features_backward(
     gradients: Array,
     to_inputs: Array,
     background: Array,
-    weights: Array,
+    transposed_weights: Array,
     to_background: Array,
     to_base: Array,
     to_weights: Array,
     geometry: Geometry,
 ) -> None:
-    sums, _ = _scratch(geometry)
     _, height, width = given.shape
-    _, _, taps, features, _, line = geometry
-    channels, run = len(background) // (height * width), taps * features
+    stride, padding, channels = geometry[0], geometry[1], len(background) // (height * width)
+    scratch = _scratch(height, width, channels, geometry)
+    _, _, cells, changes, shares = scratch
+    first, depth = at(changes, 0), shares.shape[1]
     for index in range(len(inputs)):
-        _begin_back(sums, to_base, outputs[index], gradients[index], moved[index], geometry)
-        for y in range(height):
-            for x in range(width):
-                if not given[index, y, x]:
-                    continue
-                position, start = _reach(y, x, channels, geometry)
-                at = (y * width + x) * channels
-                for channel in range(channels):
-                    value, still, total = inputs[index, at + channel], background[at + channel], ZERO
-                    if value != 0 or still != 0:  # or else the ReLU before lets neither gradient pass
-                        own = start + channel * taps * run
-                        _spread(sums, position, to_weights, own, value - still, geometry, True)
-                        for row in range(taps):
-                            total += dot(weights, own + row * run, sums, (position + row * line) * features, run)
-                    to_inputs[index, at + channel] = total
-                    to_background[at + channel] -= total
+        count = _feature_changes(at(inputs[index], 0), given[index], background, scratch, geometry)
+        own, passed, to_own = at(outputs[index], 0), at(gradients[index], 0), at(to_inputs[index], 0)
+        _backward(count, scratch, own, moved[index], passed, to_base, to_weights, geometry)
+        matmul(
+            first, first, NO_START, at(shares, 0), depth, 1, at(transposed_weights, 0), count, changes.shape[1], depth
+        )
+        for cell in range(count):
+            top, left = cells[cell, 0] * stride - padding, cells[cell, 1] * stride - padding
+            for y in range(*_inside(top, stride, height)):
+                for x in range(*_inside(left, stride, width)):
+                    if given[index, top + y, left + x]:
+                        place = ((top + y) * width + left + x) * channels
+                        change = at(changes, ((cell * stride + y) * stride + x) * channels)
+                        copy(at(to_own, place), change, channels)
+                        subtract(at(to_background, place), at(to_background, place), change, channels)
 
 
 @functools.cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    frames, frame, marks = numba.uint8[:, :, :, ::1], numba.uint8[:, :, ::1], numba.boolean[:, :, ::1]
+    frames, frame, marks = numba.uint8[:, :, :, ::1], numba.uint8[:, :, ::1], numba.uint8[:, :, ::1]
     rows, flat, geometry = numba.float32[:, ::1], numba.float32[::1], numba.types.UniTuple(numba.int64, 6)
     signatures: dict[object, tuple[Any, ...]] = {
-        pixels_forward: (frames, rows, marks, frame, flat, flat, geometry, numba.boolean),
+        pixels_forward: (frames, rows, marks, frame, flat, flat, geometry),
         pixels_backward: (frames, rows, marks, rows, frame, flat, flat, geometry),
-        features_forward: (rows, marks, rows, marks, flat, flat, flat, geometry, numba.boolean),
+        features_forward: (rows, marks, rows, marks, flat, flat, flat, geometry),
         features_backward: (rows, marks, rows, marks, rows, rows, flat, flat, flat, flat, flat, geometry),
     }
     return build(function, signatures[function], (), nogil=True)

@@ -1,69 +1,55 @@
-"""Sums over short runs of flat float32 arrays. numba's own loops take longer to start than such a run lasts."""
+"""Arithmetic on short runs of floats. numba's own loops take longer to start than such a run lasts."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numba
-import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rlrun.kernels.compiler import inlined
+from rlrun.kernels.matmul import Pointer
 
-BLOCK = 32
-_VECTOR = ir.VectorType(ir.FloatType(), BLOCK)
-_FLAGS = ("contract", "reassoc")
-
-
-def _block(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [at]), _VECTOR.as_pointer())
+_LANES = 16
 
 
-@intrinsic
-def _add_block(_: Any, target: Any, at: Any, source: Any, start: Any, scale: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        into, given = _block(context, builder, target, *values[:2]), _block(context, builder, source, *values[2:4])
-        first = builder.insert_element(_VECTOR(None), values[4], ir.IntType(32)(0))
-        scales = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), BLOCK)(None))
-        product = builder.fmul(scales, builder.load(given, align=4), flags=_FLAGS)
-        builder.store(builder.fadd(builder.load(into, align=4), product, flags=_FLAGS), into, align=4)
-        return context.get_dummy_value()
+def _elementwise(formula: Callable[[Any, Any, Any], Any]) -> Any:
+    """A function of pointers, `(target, one, other, count)`. The target may be either of the others."""
 
-    return numba.void(target, numba.int64, source, numba.int64, numba.float32), emit
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        *pointers, count = args
+        whole = builder.and_(count, count.type(-_LANES))
+        for start, stop, lanes in ((count.type(0), whole, _LANES), (whole, count, 1)):
+            vector = ir.VectorType(ir.FloatType(), lanes)
+            with cgutils.for_range_slice(builder, start, stop, count.type(lanes)) as (index, _):
+                target, *given = (builder.bitcast(builder.gep(one, [index]), vector.as_pointer()) for one in pointers)
+                builder.store(formula(builder, *(builder.load(one, align=4, typ=vector) for one in given)), target, 4)
+
+    @intrinsic
+    def run(typing_context: Any, target: Any, one: Any, other: Any, count: Any) -> Any:
+        return types.void(target, one, other, types.intp), generate
+
+    return run
 
 
-@intrinsic
-def _dot_blocks(_: Any, one: Any, at: Any, other: Any, start: Any, blocks: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pair = _block(context, builder, one, *values[:2]), _block(context, builder, other, *values[2:4])
-        lanes = cgutils.alloca_once_value(builder, _VECTOR(None))
-        with cgutils.for_range(builder, values[4]) as loop:
-            factors = [builder.load(builder.gep(first, [loop.index]), align=4) for first in pair]
-            builder.store(builder.fadd(builder.load(lanes), builder.fmul(*factors, flags=_FLAGS), flags=_FLAGS), lanes)
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
-        total = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{BLOCK}f32")
-        return builder.call(total, [ir.FloatType()(0), builder.load(lanes)], fastmath=_FLAGS)
+def _where_positive(builder: Any, gate: Any, values: Any) -> Any:
+    """A NaN in `gate` lets the value pass, as torch's ReLU does."""
+    return builder.select(builder.fcmp_ordered("<=", gate, gate.type(None)), gate.type(None), values)
 
-    return numba.float32(one, numba.int64, other, numba.int64, numba.int64), emit
+
+add = _elementwise(lambda builder, one, other: builder.fadd(one, other))
+subtract = _elementwise(lambda builder, one, other: builder.fsub(one, other))
+where_positive = _elementwise(_where_positive)
+_first = _elementwise(lambda builder, one, other: one)
+_zero = _elementwise(lambda builder, one, other: one.type(None))
 
 
 @inlined
-def add(target: np.ndarray, at: int, source: np.ndarray, start: int, scale: Any, count: int) -> None:
-    """`target[at : at + count] += scale * source[start : start + count]`"""
-    step = 0
-    while step + BLOCK <= count:
-        _add_block(target, at + step, source, start + step, scale)
-        step += BLOCK
-    while step < count:
-        target[np.uint64(at + step)] += scale * source[np.uint64(start + step)]
-        step += 1
+def copy(target: Pointer, source: Pointer, count: int) -> None:
+    _first(target, source, source, count)
 
 
 @inlined
-def dot(one: np.ndarray, at: int, other: np.ndarray, start: int, count: int) -> Any:
-    blocks = count // BLOCK
-    total = _dot_blocks(one, at, other, start, blocks)
-    for step in range(blocks * BLOCK, count):
-        total += one[np.uint64(at + step)] * other[np.uint64(start + step)]
-    return total
+def clear(target: Pointer, count: int) -> None:
+    _zero(target, target, target, count)

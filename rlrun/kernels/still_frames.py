@@ -96,8 +96,9 @@ class Shortcut:
             return None
         values, moved = frames.contiguous(), None
         for layer in layers:
-            given, moved = moved, np.empty((len(frames), *layer.size), bool)
-            values = _Convolution.apply(values, *layer[:4], given, moved, layer is layers[-1])
+            # The last layer's outputs are read whole.
+            given, moved = moved, np.full((len(frames), *layer.size), layer is layers[-1], np.uint8)
+            values = _Convolution.apply(values, *layer[:4], given, moved)
         return values.view(len(frames), *layers[-1].size, -1).permute(0, 3, 1, 2)
 
 
@@ -129,7 +130,7 @@ def _arranged(convolution: nn.Conv2d, shape: Sequence[int]) -> tuple[Tensor, Geo
     stride, padding = convolution.stride[0], int(convolution.padding[0])
     taps = size // stride
     weights = convolution.weight.view(features, channels, taps, stride, taps, stride).flip(2, 4)
-    height, width = ((side - 1 + padding) // stride + taps for side in shape[1:])
+    height, width = ((side - 1 + padding) // stride + 1 for side in shape[1:])
     return weights.permute(3, 5, 1, 2, 4, 0).flatten(), (stride, padding, taps, features, height, width)
 
 
@@ -146,12 +147,11 @@ class _Convolution(torch.autograd.Function):
         geometry: Geometry,
         given: np.ndarray | None,
         moved: np.ndarray,
-        last: bool,
     ) -> Tensor:
         outputs = base.new_empty(len(inputs), len(base))
         ctx.save_for_backward(inputs, background, weights, outputs)
         ctx.places = geometry, given, moved
-        shared = (*_arrays(background, base, weights), geometry, last)
+        shared = (*_arrays(background, base, weights), geometry)
         if given is None:
             _in_parts(differences.pixels_forward, _arrays(inputs, outputs, moved), lambda _: shared)
         else:
@@ -171,15 +171,16 @@ class _Convolution(torch.autograd.Function):
                 rows,
                 lambda at: (*_arrays(background, to_base[at], to_weights[at]), geometry),
             )
-            return None, None, to_base.sum(0), to_weights.sum(0), None, None, None, None
+            return None, None, to_base.sum(0), to_weights.sum(0), None, None, None
         to_inputs, to_background = torch.empty_like(inputs), weights.new_zeros(parts, len(background))
         sums = to_background, to_base, to_weights
+        transposed = weights.view(-1, geometry[2] ** 2 * geometry[3]).T.contiguous().flatten()
         _in_parts(
             differences.features_backward,
             _arrays(inputs, given, outputs, moved, gradients.contiguous(), to_inputs),
-            lambda at: (*_arrays(background, weights, *(own[at] for own in sums)), geometry),
+            lambda at: (*_arrays(background, transposed, *(own[at] for own in sums)), geometry),
         )
-        return to_inputs, *(own.sum(0) for own in sums), None, None, None, None
+        return to_inputs, *(own.sum(0) for own in sums), None, None, None
 
 
 def _arrays(*values: Any) -> list[np.ndarray]:
