@@ -25,11 +25,11 @@ def gradients_in_parts(backend: Backend, flat: FlatParameters, batch: Batch, ind
     budget = CPU_ELEMENTS if flat.gradients.device.type == "cpu" else GPU_ELEMENTS
     parts = np.array_split(index, min(len(index), -(-len(index) * _elements(batch) // budget)))
     if len(parts) == 1:
-        return backend.gradients(batch.take(index), np.arange(len(index)))
+        return backend.gradients(batch, index)
     total, sums = torch.zeros_like(flat.gradients), Losses()
     for part in parts:
         share = len(part) / len(index)
-        for name, value in backend.gradients(batch.take(part), np.arange(len(part))).items():
+        for name, value in backend.gradients(batch, part).items():
             sums[name] = sums.get(name, 0.0) + value * (1 if name == OVERFLOWS else share)
         total.add_(flat.gradients, alpha=share)
     flat.gradients.copy_(total)

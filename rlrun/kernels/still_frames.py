@@ -14,15 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import Objective
+from rlrun.algos.terms import Losses
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
 from rlrun.kernels import differences
+from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.differences import Geometry, compiled
 from rlrun.models.cnn import ImageEncoder
-from rlrun.models.policy import Decision, Policy
+from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
 
 MOST_MOVING = 0.08  # the share of differing pixels up to which the kernels beat torch
@@ -30,8 +31,8 @@ LEAST_FRAMES = 6  # to tell a background from
 FRAMES_PER_THREAD = 32
 
 
-class StillFramesBackend(TorchBackend):
-    """Torch, except for the image encoders while this backend runs the policy."""
+class StillFramesBackend(HeadBackend):
+    """Kernels also stand in for the image encoders, while this backend runs the policy."""
 
     def __init__(self, policy: Policy, flat: FlatParameters, objective: Objective) -> None:
         super().__init__(policy, flat, objective)
@@ -46,9 +47,9 @@ class StillFramesBackend(TorchBackend):
         with self._shortcuts():
             return super().act(obs, mask, noise)
 
-    def decide(self, batch: Batch) -> Decision:
+    def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         with self._shortcuts():
-            return super().decide(batch)
+            return super().gradients(batch, index)
 
     @contextlib.contextmanager
     def _shortcuts(self) -> Iterator[None]:
@@ -88,6 +89,7 @@ class Shortcut:
         ):
             return None
         pixels, learning = frames.numpy(), torch.is_grad_enabled()
+        convolve = _Convolution.apply if learning else _convolved
         layers = None if learning else self.kept
         if not (layers and _is_still(pixels, layers[0].background.numpy())):
             layers = _layers(modules[::2], pixels)
@@ -98,7 +100,7 @@ class Shortcut:
         for layer in layers:
             # The last layer's outputs are read whole.
             given, moved = moved, np.full((len(frames), *layer.size), layer is layers[-1], np.uint8)
-            values = _Convolution.apply(values, *layer[:4], given, moved)
+            values = convolve(values, *layer[:4], given, moved)
         return values.view(len(frames), *layers[-1].size, -1).permute(0, 3, 1, 2)
 
 
@@ -134,8 +136,26 @@ def _arranged(convolution: nn.Conv2d, shape: Sequence[int]) -> tuple[Tensor, Geo
     return weights.permute(3, 5, 1, 2, 4, 0).flatten(), (stride, padding, taps, features, height, width)
 
 
+def _convolved(
+    inputs: Tensor,
+    background: Tensor,
+    base: Tensor,
+    weights: Tensor,
+    geometry: Geometry,
+    given: np.ndarray | None,
+    moved: np.ndarray,
+) -> Tensor:
+    """Inputs hold values only where they are `given`, and outputs only where they have `moved`."""
+    outputs, shared = base.new_empty(len(inputs), len(base)), (*_arrays(background, base, weights), geometry)
+    if given is None:
+        _in_parts(differences.pixels_forward, _arrays(inputs, outputs, moved), lambda _: shared)
+    else:
+        _in_parts(differences.features_forward, _arrays(inputs, given, outputs, moved), lambda _: shared)
+    return outputs
+
+
 class _Convolution(torch.autograd.Function):
-    """Inputs and their gradients hold values only where they are `given`, and outputs only where they have `moved`."""
+    """`_convolved`, with gradients. Those of the inputs hold values only where they are `given`."""
 
     @staticmethod
     def forward(
@@ -148,14 +168,9 @@ class _Convolution(torch.autograd.Function):
         given: np.ndarray | None,
         moved: np.ndarray,
     ) -> Tensor:
-        outputs = base.new_empty(len(inputs), len(base))
+        outputs = _convolved(inputs, background, base, weights, geometry, given, moved)
         ctx.save_for_backward(inputs, background, weights, outputs)
         ctx.places = geometry, given, moved
-        shared = (*_arrays(background, base, weights), geometry)
-        if given is None:
-            _in_parts(differences.pixels_forward, _arrays(inputs, outputs, moved), lambda _: shared)
-        else:
-            _in_parts(differences.features_forward, _arrays(inputs, given, outputs, moved), lambda _: shared)
         return outputs
 
     @staticmethod

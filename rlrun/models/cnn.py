@@ -82,5 +82,6 @@ class Cnn(nn.Module):
 
     def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
         seen = [encoder(obs[leaf.name]) for encoder, leaf in zip(self.encoders, self.images, strict=True)]
-        hidden = self.trunk(torch.cat(seen + features(self.others, obs), -1))
+        seen += features(self.others, obs)
+        hidden = self.trunk(torch.cat(seen, -1) if len(seen) > 1 else seen[0])
         return self.actor(hidden), None if self.critic is None else self.critic(hidden).squeeze(-1)

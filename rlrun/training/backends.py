@@ -81,10 +81,10 @@ def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Obj
     if name == "torch" or policy.spec.actions.kind not in KERNEL_ACTIONS:
         return TorchBackend(policy, flat, objective)
     # Imported late: numba takes time and memory that other runs do not need.
-    if type(policy.network) is Cnn:
+    if type(policy.network) is Cnn and not mirrored.changed(mirrored.FRAMES):
         from rlrun.kernels.still_frames import StillFramesBackend
 
-        return (TorchBackend if mirrored.changed(mirrored.FRAMES) else StillFramesBackend)(policy, flat, objective)
+        return StillFramesBackend(policy, flat, objective)
     from rlrun.kernels.backend import HeadBackend
     from rlrun.kernels.mlp_backend import MlpBackend
 
