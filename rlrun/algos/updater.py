@@ -17,7 +17,7 @@ from rlrun.guards.updates import TOTAL, UpdateGuard
 from rlrun.models.policy import Policy
 from rlrun.optim.stepper import Stepper
 
-BACKWARD_HINT = "Avoid changing a layer's output in place; if memory ran out, lower algo.minibatch_size."
+BACKWARD_HINT = "Avoid changing a layer's output in place."
 
 
 class Updater:

@@ -10,9 +10,11 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 Rows = Sequence[Mapping[str, float]]
 
+FINAL = "final"  # no metric: the caller adds a row with the final evaluation's return
 _STYLES: dict[str, dict[str, Any]] = {
     "train/return": {"label": "training episodes", "color": "tab:blue", "linewidth": 1.2},
     "eval/return": {"label": "evaluation", "color": "tab:orange", "marker": "o", "markersize": 4},
+    FINAL: {"label": "final evaluation", "color": "tab:red", "marker": "*", "markersize": 10, "linestyle": ""},
 }
 _OPPONENTS = {"random": "against random play", "earlier": "against earlier checkpoints"}
 _OUTCOMES = {"wins": "tab:green", "draws": "tab:gray", "losses": "tab:red"}

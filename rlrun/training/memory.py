@@ -8,11 +8,12 @@ from rlrun.config.memory import check_memory, size_text, total_memory
 from rlrun.config.schema import Config
 from rlrun.config.user_code import describe
 from rlrun.errors import UsageError
+from rlrun.guards.records import Record
 
 if TYPE_CHECKING:
     from rlrun.envs.spec import PolicySpec
 
-_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory")
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "MemoryError")
 
 
 def check_memory_for(config: Config, specs: Mapping[str, "PolicySpec"]) -> None:
@@ -27,11 +28,24 @@ def naming_sizes(config: Config, keys: str | None = None) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(text in str(error) for text in _OUT_OF_MEMORY):
-            raise
-        if keys is None:
-            keys = f"env.num_envs={config.env.num_envs:,}, algo.minibatch_size or the model's size"
-            keys = f"algo.rollout_steps={config.algo.rollout_steps:,}, " * config.env.stepwise + keys
-        raise UsageError(
-            f"The run is out of memory: {describe(error)}. This machine has {size_text(total_memory())}. Lower {keys}."
-        ) from error
+        if isinstance(error, MemoryError) or _is_refusal(str(error)):
+            raise _out_of_memory(config, describe(error), keys) from error
+        raise
+
+
+def blame_sizes(config: Config, fault: Record) -> None:
+    """Raise if a part of the learner failed for lack of memory, where the line that allocated is not the cause."""
+    if fault.source != "env" and fault.code.endswith("_raised") and _is_refusal(fault.message):
+        raise _out_of_memory(config, fault.message.rstrip("."), None) from None
+
+
+def _is_refusal(message: str) -> bool:
+    return any(text in message for text in _OUT_OF_MEMORY)
+
+
+def _out_of_memory(config: Config, cause: str, keys: str | None) -> UsageError:
+    if keys is None:
+        batch = "model.batch_size" if hasattr(config.model, "batch_size") else "algo.minibatch_size"
+        keys = f"env.num_envs={config.env.num_envs:,}, {batch} or the model's size"
+        keys = f"algo.rollout_steps={config.algo.rollout_steps:,}, " * config.env.stepwise + keys
+    return UsageError(f"The run is out of memory: {cause}. This machine has {size_text(total_memory())}. Lower {keys}.")

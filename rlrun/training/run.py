@@ -23,7 +23,7 @@ from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
 from rlrun.training.imports import import_lightning, without_collection
 from rlrun.training.interrupts import Interrupts
-from rlrun.training.memory import naming_sizes
+from rlrun.training.memory import blame_sizes, naming_sizes
 from rlrun.training.reporter import RunReporter
 from rlrun.training.summary import opening, summary, title
 from rlrun.training.tracking import finish_tracking, start_tracking
@@ -57,7 +57,7 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
                 reporter.say(notice)
             with naming_sizes(config):
                 status, evaluation = _train(config, reporter, interrupts, own_process)
-            _draw(config, reporter)
+            _draw(config, reporter, bool(evaluation))
             folder.update(status=status)
             exit_code = EXIT_CODES.get(status, 128 + (interrupts.received or signal.SIGTERM))
         except (Exception, SystemExit) as error:
@@ -113,6 +113,7 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_pr
             if interrupts.received and fault.record.code in ENV_DEATHS:
                 reporter.say(f"After the signal, {fault.record.message}")
                 return "interrupted", []
+            blame_sizes(config, fault.record)
             _record_fault(fault, reporter)
             return "failed", []
 
@@ -152,9 +153,12 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
     reporter.tracker.alert(record, stop=True)
 
 
-def _draw(config: Config, reporter: RunReporter) -> None:
-    from rlrun.runs.curve import draw_curve
+def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
+    from rlrun.runs.curve import FINAL, draw_curve
 
-    path = reporter.folder.path / "curve.png"
-    draw_curve(read_metrics(reporter.folder.metrics_file), path, title(config))
+    path, record = reporter.folder.path / "curve.png", reporter.folder.record
+    rows = read_metrics(reporter.folder.metrics_file)
+    if evaluated and (score := record["eval"].get("mean_return")) is not None:
+        rows.append({"step": record["steps"], FINAL: score})
+    draw_curve(rows, path, title(config))
     reporter.tracker.image("curve", path)

@@ -1,6 +1,7 @@
 """Sizes have stated limits, and what cannot fit in memory is refused before it is taken."""
 
 import pytest
+import torch
 
 from rlrun.config import memory
 from rlrun.config.compose import compose
@@ -53,6 +54,12 @@ def test_the_size_of_the_observations_counts_once_it_is_known(train):
 def test_an_allocators_refusal_names_the_keys():
     with pytest.raises(UsageError, match=r"out of memory.*env\.num_envs=8"), naming_sizes(compose([]).config):
         bytearray(2**62)
+
+
+def test_running_out_of_memory_in_an_update_names_the_keys_too(train, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "backward", lambda *_, **__: torch.empty(2**60))
+    with pytest.raises(UsageError, match=r"out of memory.*algo\.minibatch_size"):
+        train("trainer.backend=torch", "total_steps=64")
 
 
 def test_the_papers_recipes_fit():
