@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from rlrun.guards.records import Fault, Record, Warn
 from rlrun.guards.values import spell
 from rlrun.optim.parameters import FlatParameters, quick_view
@@ -79,6 +81,7 @@ class UpdateGuard:
             hint = f"Look near {field} for a root, log, norm or division at 0; an epsilon inside it usually helps."
         return Record("gradient_not_finite", message, hint, "model", field, self.agent)
 
+    @np.errstate(all="ignore")  # an overflow gets a message of its own
     def movement(self, evidence: Callable[[], dict[str, Any]]) -> float:
         """How far the weights have moved since `begin`, relative to their size. Stops if they are ruined."""
         change = self.weights - self.good_weights

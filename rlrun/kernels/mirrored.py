@@ -31,7 +31,7 @@ UPDATE = {
     "rlrun.algos.policy_gradient:PolicyGradient._step": "cfee6780bc2b",
     "rlrun.algos.updater:Updater.accept": "0e0eb8d12c89",
     "rlrun.algos.updater:Updater.step": "4bf7b9c644e3",
-    "rlrun.optim.stepper:Stepper.clip": "29ffa697b287",
+    "rlrun.optim.stepper:Stepper.clip": "6369b3e3b068",
     "rlrun.optim.stepper:Stepper.step": "1062f4c1df1a",
     "rlrun.optim.lion:lion_direction": "bf003d6b0a76",
     "rlrun.optim.lion:PerTensorOptimizer.step": "dc6095d0e82d",

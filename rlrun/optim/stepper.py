@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from rlrun.optim.adamw import can_step_directly, step_directly
@@ -40,6 +41,7 @@ class Stepper:
             group["lr"] = peak * factor
         return float(self.peak_rates[0] * factor) if self.peak_rates else 0.0
 
+    @np.errstate(all="ignore")  # a NaN or inf is for the guards to report
     def clip(self) -> float:
         """Scale the gradients down to the limit. Returns their norm before, not finite if they are unusable."""
         gradients = self.gradients

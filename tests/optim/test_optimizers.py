@@ -104,6 +104,7 @@ def test_three_ways_to_have_nothing_to_optimize(cls):
         cls(nn.Linear(2, 2).requires_grad_(False).parameters())
 
 
+@pytest.mark.filterwarnings("error")
 def test_clipping_survives_an_overflowing_norm():
     flat = FlatParameters(nn.Linear(2, 1, bias=False))
     stepper = Stepper(flat, Lion([flat.weights]), 0.5)
