@@ -93,8 +93,16 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
 
     last, previous = folder.checkpoints / "last.ckpt", folder.checkpoints / "previous.ckpt"
     again = f"To train it again from step 0: python -m rlrun --config {shlex.quote(str(folder))}/config.yaml"
+
+    def remedy(damage: DamagedFile) -> str:
+        anew = f"Put it back, or start a new run from these weights with init_from={shlex.quote(str(folder))}."
+        return anew if isinstance(damage, LostArrays) else again
+
     if not last.exists() and previous.exists():
-        content = whole(previous)
+        try:
+            content = whole(previous)
+        except DamagedFile as damage:
+            raise DamagedFile(f"{last} is missing, and {damage} {remedy(damage)}") from damage
         notify(f"{last} is missing. Using {previous.name}, from step {content['steps']:,}.")
         return content
     if not last.exists():
@@ -110,9 +118,7 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
             if set_aside:
                 last.replace(last.with_suffix(".damaged"))
             return content
-        if isinstance(damage, LostArrays):
-            again = f"Put it back, or start a new run from these weights with init_from={shlex.quote(str(folder))}."
-        raise DamagedFile(f"{damage} There is no whole previous checkpoint. {again}") from damage
+        raise DamagedFile(f"{damage} There is no whole previous checkpoint. {remedy(damage)}") from damage
 
 
 def load_newest(folder: RunFolder, notify: Callable[[str], None]) -> dict[str, Any]:

@@ -92,6 +92,9 @@ def test_without_its_buffer_a_run_evaluates_but_does_not_resume(train, cli):
     record = json.loads((run.dir / "run.json").read_text())
     assert (record["status"], record["error"]) == ("finished", None)
     assert cli("eval", run.dir).returncode == 0
+    (run.dir / "checkpoints/last.ckpt").replace(run.dir / "checkpoints/previous.ckpt")
+    result = cli("resume", run.dir, "total_steps=64")
+    assert result.returncode == 2 and "last.ckpt is missing" in result.stderr and "init_from=" in result.stderr
 
 
 def test_without_its_newest_file_a_run_resumes_from_the_checkpoint_before(train, cli):

@@ -67,7 +67,7 @@ class OwnJudge(Judge):
         try:
             with torch.no_grad():
                 result = self.function(list(prompts), list(firsts), list(seconds))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise raised(error, "judge", "the judge") from error
         try:
             plain = result.detach().double().cpu() if isinstance(result, torch.Tensor) else result

@@ -196,6 +196,7 @@ def test_a_model_that_cannot_be_used_is_refused_with_the_reason(cli, tmp_path, m
         ("[2.5] * len(a)", "judge_output", "returned 2.5 for"),
         ("0.5", "judge_output", "for 8 pairs"),
         ("1 / 0", "judge_raised", "judge.py, line 1"),
+        ("__import__('sys').exit(1)", "judge_raised", "SystemExit"),
     ],
 )
 def test_a_bad_judge_stops_the_run_with_its_fault(train, tmp_path, body, code, cause):
