@@ -16,6 +16,7 @@ from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
 from rlrun.envs.atari.shortcuts import take_shortcuts
+from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.graph_space import with_padded_graph
 from rlrun.envs.packages import is_registered, register
 from rlrun.envs.wrappers.watch import watch
@@ -103,6 +104,8 @@ class EnvFactory:
             env: Any = gym.make(source, **{"disable_env_checker": True, **kwargs, **rendering})
             if not self.wrappers and type(env) is TimeLimit and type(env.env) is OrderEnforcing:
                 env.env = env.env.env  # rlrun always resets first, so this layer would only cost time
+            if "max_episode_steps" in kwargs and isinstance(env.unwrapped, CompiledEnv):
+                env.unwrapped.max_episode_steps = kwargs["max_episode_steps"]  # which gym.make keeps from it
             return env
         parameters = inspect.signature(source).parameters
         if self.render and ("render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())):

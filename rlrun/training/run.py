@@ -22,7 +22,7 @@ from rlrun.runs.run import Run
 from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
 from rlrun.training.imports import import_lightning, without_collection
-from rlrun.training.interrupts import Interrupts
+from rlrun.training.interrupts import Interrupts, leaving_when_stuck
 from rlrun.training.memory import blame_sizes, naming_sizes
 from rlrun.training.reporter import RunReporter
 from rlrun.training.summary import opening, summary, title
@@ -49,7 +49,8 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
         raise KeyboardInterrupt
 
     exit_code = 1
-    with Interrupts(leave) as interrupts, reporter.recording(), job_settings(config.trainer):
+    watching = leaving_when_stuck(leave) if own_process else contextlib.nullcontext()
+    with Interrupts(leave) as interrupts, watching, reporter.recording(), job_settings(config.trainer):
         try:
             with without_collection(_may_freeze(config, own_process)):  # Lightning's loggers import torch
                 reporter.tracker = start_tracking(config, folder, reporter.alarm)

@@ -44,13 +44,26 @@ class CompiledEnv(gym.Env[Any, Any]):
         self.render_mode = render_mode
         self.observation_space = copy.copy(self.observation_space)  # each space has a generator
         self.action_space = copy.copy(self.action_space)
+        for name, part in (("observation_space", self.places.obs), ("action_space", self.places.action)):
+            if math.prod(getattr(self, name).shape or ()) != part.stop - part.start:
+                raise UsageError(f"{type(self).__name__} changes the size of its {name}. Give that to compiled_env.")
         self.memory = np.zeros(self.places.state.stop)
         self.code: MachineCode | None = None
         known = {"max_episode_steps": self.default_limit, **self.defaults}
         for name, value in (known | settings).items():
             if name not in known:
                 raise UsageError(f"The env has no setting {name}.{did_you_mean(name, known)}")
+            self._check_not_hidden(name)
             setattr(self, name, value)
+
+    def _check_not_hidden(self, name: str) -> None:
+        """A setting is a property on the memory, which is all that machine code reads."""
+        found = [vars(kind)[name] for kind in type(self).__mro__ if name in vars(kind)]
+        if len(found) > 1 or not isinstance(found[0], property):
+            raise UsageError(
+                f"{type(self).__name__}.{name} is set on the class, where the env's functions cannot see it. "
+                f"Set env.kwargs.{name}, or call super().__init__({name}=...)."
+            )
 
     @property
     def state(self) -> np.ndarray:

@@ -129,7 +129,7 @@ class CompiledCollector(StepCollector):
         table["total"] = [copy.total for copy in copies]
         played = Played.empty(steps, len(copies), present[0].size, self._layout.width)
         played.obs[: len(copies)] = present.reshape(len(copies), -1)
-        code = env.code.address, env.places.action.start, env.places.obs.start
+        code = env.code.address, env.places.action.start, env.places.obs.start, int(self._layout.kind == "gaussian")
         noise = self._layout.noise(self.rng, len(played.rewards))
         arguments = *self._algorithm.actor.shared, code, self._bounds, memories, table, NO_MASK, noise
         time = ended = 0

@@ -33,7 +33,7 @@ from rlrun.kernels.envs.sources import OPTIONS, Sources
 from rlrun.kernels.envs.values import action_at, outcome, settings_at, store_observation, view_at
 
 _SIGNATURE = types.int64(types.CPointer(types.float64), types.int64)
-_CALL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)  # without the GIL, in case it never returns
 # Each env gets `_advance` with its own values for these. A closure would do, but numba cannot cache one.
 OWN: Any = None
 reset = step = with_reset_settings = with_step_settings = read_action = OWN

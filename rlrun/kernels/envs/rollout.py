@@ -81,10 +81,11 @@ def play(
 
     It stops early where a copy may need a seed that it lacks, and with TROUBLE at anything that a guard would object
     to. Rows count time × copies + copy. After the steps' rows, `obs` and `values` have one more for each copy, and
-    then one for each ending. `code` holds the C function's address, and where a memory has the action and the
-    observation. `bounds` [4, width] are the factor, shift and limits that make the env's action of the policy's.
+    then one for each ending. `code` holds the C function's address, where a memory has the action and the
+    observation, and whether the action is a Box's. `bounds` [4, width] are the factor, shift and limits that make the
+    env's action of the policy's.
     """
-    address, action_at, obs_at = code
+    address, action_at, obs_at, is_box = code
     weights, base, features = at(parameters, 0), at(scratch, 0), scaling.shape[1]
     count, width, steps = len(copies), actions.shape[1], len(actions) // len(copies)
     actor, critic, inputs = layers[:depth], layers[depth:], at(base, layers[0].inputs)
@@ -106,7 +107,7 @@ def play(
                 return TROUBLE, ended
             for j in range(width):
                 amount = clamp(actions[row, j] * bounds[0, j] + bounds[1, j], bounds[2, j], bounds[3, j])
-                memory[action_at + j] = np.float32(amount)
+                memory[action_at + j] = np.float32(amount) if is_box else amount
             bits = _advance(address, memory, STEP)
             if bits & FAILED or not abs(memory[REWARD]) < REWARD_LIMIT:
                 return TROUBLE, ended
@@ -141,7 +142,8 @@ def play(
 def compiled_play() -> Callable[..., tuple[int, int]]:
     vector, matrix, wide = numba.float32[::1], numba.float32[:, ::1], numba.float64[:, ::1]
     mlp = numba.intp[::1], vector, vector, numba.from_dtype(LAYER)[::1], numba.intp, matrix
-    env = types.UniTuple(numba.intp, 3), wide, wide, numba.from_dtype(COPY)[::1]
+    env = types.UniTuple(numba.intp, 4), wide, wide, numba.from_dtype(COPY)[::1]
     steps = numba.boolean[:, ::1], matrix, matrix, matrix, vector, vector, vector, numba.from_dtype(ENDING)[::1]
     constants = CONSTANTS, OBSERVATION_LIMIT, REWARD_LIMIT, own_digest()
-    return build(play, (*mlp, *env, *steps, numba.intp, numba.intp), constants, allocates=False)
+    # Without the GIL, so that Ctrl-C can end a run whose env never returns.
+    return build(play, (*mlp, *env, *steps, numba.intp, numba.intp), constants, nogil=True, allocates=False)

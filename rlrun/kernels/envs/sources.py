@@ -52,7 +52,7 @@ class Sources:
         if isinstance(value, CodeType):
             return value.co_code, value.co_names, value.co_argcount, self._described(value.co_consts, names)
         if function := self._helper(value):
-            return self._described_function(function)
+            return self._described_function(function), repr(_declared(value))
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
         name = getattr(value, "__name__", None) or getattr(value, "name", None)
         is_known = str(home).partition(".")[0] in _KNOWN and not hasattr(value, "_dispatcher")  # as @vectorize has
@@ -85,18 +85,23 @@ class Sources:
         function = self._helper(value)
         if function is None:
             return value
-        if function not in self._jitted:
+        if value not in self._jitted:
+            signatures, variables = _declared(value)
             scope = {"__name__": __name__}
             cells = tuple(CellType() for _ in function.__closure__ or ())
             twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
             # Cached code from other processes may hold a function of the same name and number.
             twin.__qualname__ = f"{function.__name__}_{self.digest}_{len(self._jitted)}"
-            self._jitted[function] = numba.njit(twin, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+            jitted = numba.njit(twin, locals=variables, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+            self._jitted[value] = jitted
             names = tuple(name for inner in codes_in(function.__code__) for name in inner.co_names)
             scope |= {name: self.jitted(used, names) for name, used in _globals(function).items()}
             for cell, own in zip(cells, function.__closure__ or (), strict=True):
                 cell.cell_contents = self.jitted(own.cell_contents, names)
-        return self._jitted[function]
+            for signature in signatures:
+                jitted.compile(signature)
+            jitted.disable_compile(bool(signatures))
+        return self._jitted[value]
 
     def functions(self) -> list[FunctionType]:
         """The given ones and all their helpers."""
@@ -108,6 +113,13 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in filter(inspect.iscode, code.co_consts):
         yield from codes_in(constant)
+
+
+def _declared(helper: Any) -> tuple[list[Any], dict[str, Any]]:
+    """The signatures and the variables' types that its `@numba.njit` states, which change what it computes."""
+    if not is_jitted(helper):
+        return [], {}
+    return [] if helper._can_compile else helper.nopython_signatures, dict(helper.locals)
 
 
 def _globals(function: FunctionType) -> dict[str, Any]:

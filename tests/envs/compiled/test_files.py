@@ -1,13 +1,16 @@
 """A user's file: its mistakes, its edits, and its draws."""
 
 import itertools
+import pickle
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlrun.config.objects import as_reference
 from rlrun.envs.factory import EnvFactory
 from rlrun.errors import UsageError
 from rlrun.kernels.envs import machine_code
@@ -52,12 +55,47 @@ def build(tmp_path, monkeypatch):
         ("return state, state.tolist()[0], False", "tolist(.|\n)*mine.py, line 7"),
         ("return state, 1.0", r"step\(\) \(mine.py, line 6\) returns .* must return \(observation, reward"),
         ("return state, np.random.rand(), False", "draws from a global generator(.|\n)*mine.py, line 7"),
+        ("return state, RNG.random(), False", "draws from a global generator(.|\n)*mine.py, line 7"),
+        ("return state, 1.0, False, False, {}", "has no info(.|\n)*mine.py, line 7"),
+        ("info = {'a': 1, 'b': 'c'}; return state, 1.0, False, False, info", "has no info(.|\n)*mine.py, line 7"),
+        ("global RNG; RNG = 1; return state, 1.0, False", "assigns the global RNG(.|\n)*mine.py, line 7"),
+        ("import math; return state, math.pi, False", "imports math(.|\n)*mine.py, line 7"),
     ],
 )
 def test_a_mistake_gets_a_short_error_with_its_place(build, step, words):
     with pytest.raises(UsageError, match=words) as raised:
-        build(step)
+        build(step, "RNG = np.random.default_rng(0)")
     assert len(str(raised.value)) < 400
+
+
+def test_a_helper_keeps_the_types_that_it_declares(build):
+    def reward(declared):
+        top = f"import numba\n@numba.njit({declared})\ndef tenfold(x):\n    y = 10 * x\n    return y"
+        return build("return state, tenfold(0.25), False", top)[0].step(0)[1]
+
+    assert [reward(declared) for declared in ("", "'int64(float64)'", "locals={'y': numba.int64}")] == [2.5, 2, 2]
+
+
+def test_the_class_has_the_name_that_its_module_gives_it():
+    assert as_reference(Walker) == "tests.envs.compiled.walkers:Walker"
+    assert pickle.loads(pickle.dumps(Walker(gain=0.5))).gain == 0.5
+
+
+@pytest.mark.parametrize(
+    "body", [{"gain": 5.0}, {"max_episode_steps": 20}, {"action_space": gym.spaces.MultiBinary(3)}]
+)
+def test_a_subclass_cannot_set_what_the_functions_would_not_see(body):
+    with pytest.raises(UsageError, match=next(iter(body))):
+        type("Other", (Walker,), body)()
+
+
+@pytest.mark.parametrize("steps", [4, 30])
+def test_a_registered_envs_limit_can_go_either_way(monkeypatch, steps):
+    monkeypatch.setitem(gym.registry, "Walk-v0", gym.envs.registration.EnvSpec("Walk-v0", Walker))
+    factory = EnvFactory("Walk-v0", {"max_episode_steps": steps})
+    for env in (factory(), CompiledFactory(factory)()):
+        env.reset(seed=0)
+        assert [env.step(2)[3] for _ in range(steps)] == [False] * (steps - 1) + [True]
 
 
 def test_no_edit_is_served_from_the_cache(build, tmp_path, monkeypatch):

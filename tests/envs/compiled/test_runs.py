@@ -1,6 +1,9 @@
 """Whole runs on compiled envs: the one-call rollout, faults, resume, and when a preset gives way."""
 
 import json
+import os
+import signal
+import time
 
 import gymnasium as gym
 import lightning
@@ -18,6 +21,7 @@ from tests.kernels.test_runs import weights
 
 WALKERS = ROOT / "tests" / "envs" / "compiled" / "walkers.py"
 WALKER = [f"env.id={WALKERS}:Walker", "env.vectorization=compiled"]
+FAR = [f"env.id={WALKERS}:Far", "env.vectorization=compiled"]
 SMALL = ["env.num_envs=3", "algo.rollout_steps=100", "algo.epochs=1", "optim.schedule=constant", "total_steps=600"]
 
 
@@ -49,8 +53,9 @@ class Curriculum(lightning.Callback):
     [
         ["env=pendulum", "model.normalize_obs=true"],
         [*WALKER, "trainer.callbacks=[tests.envs.compiled.test_runs:Curriculum]"],
+        FAR,
     ],
-    ids=["box", "discrete"],
+    ids=["box", "discrete", "past float32"],
 )
 def test_one_call_gives_what_single_steps_give_and_resumes_exactly(train, cli, monkeypatch, stepwise_rollouts, env):
     at_once, resumed = train(*env, *SMALL, "total_steps=900"), train(*env, *SMALL, "total_steps=300")
@@ -168,3 +173,15 @@ def test_a_registered_one_keeps_its_time_limit(monkeypatch):
     monkeypatch.setitem(gym.registry, spec.id, spec)
     env = compiled.CompiledFactory(compiled.EnvFactory(spec.id))()
     assert env.code and env.max_episode_steps == 4
+
+
+def test_a_second_ctrl_c_ends_a_run_whose_env_loops_forever(spawn, tmp_path):
+    unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+    process = spawn(*FAR, "env.kwargs.hangs=true", "logger=none", "hydra.run.dir=run", env=unbuffered)
+    assert "looping\n" in process.stdout
+    for _ in range(2):
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.2)
+    assert process.wait(60) == 130
+    assert "NUMBA_DISABLE_JIT=1" in process.stderr.read()
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["status"] == "interrupted"

@@ -53,3 +53,25 @@ def grid_step(state, action, rng):
 Grid = rlrun.compiled_env(
     grid_reset, grid_step, observation_space=spaces.Discrete(5), action_space=spaces.MultiBinary(2), state_size=2
 )
+
+
+def far_step(state, action, rng, hangs=False):
+    if hangs and rng.random() < 1e-4:
+        print("looping")
+        while rng.random() < 2:
+            state[0] += 1
+    return state, action - 10**8, False
+
+
+def far_reset(state, rng):
+    return state
+
+
+Far = rlrun.compiled_env(
+    far_reset,
+    far_step,
+    observation_space=spaces.Box(-np.inf, np.inf, (1,)),
+    action_space=spaces.Discrete(3, start=10**8),
+    state_size=1,
+    max_episode_steps=10,
+)
