@@ -5,6 +5,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlrun.cli.common import Parser, print_json, stdout_to_stderr
 from rlrun.config.job_settings import job_settings
 from rlrun.diagnosis.evidence import report
@@ -88,7 +90,7 @@ def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
     needs = ("env",) if bundle.keys() & {"episode", "problem"} else ("model", "algo", "optim")
     saved = SavedRun(folder.path, overrides=overrides, needs=needs)
     place = OnCpu() if "model" in needs else contextlib.nullcontext()
-    with saved.same_threads(), job_settings(saved.config.trainer), place:
+    with saved.same_threads(), job_settings(saved.config.trainer), place, np.errstate(all="ignore"):
         found = replay(saved, record, bundle)
     finding = saved.folder.secrets.scrub(found.finding)
     return {

@@ -51,8 +51,9 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
         moved = _named(before) == _named(value) if key in files else _only_paths_moved(before, value)
         moved = moved or f"{PLACE}:" in str(before)  # a Python object, now saved in a file
         if not (moved or any(fnmatch.fnmatch(key, pattern) for line in CHANGEABLE for pattern in line.split())):
+            earlier = "its default" if before is None else before
             raise UsageError(
-                folder.secrets.scrub(f"{key} cannot change from {before} to {value} on resume. ")
+                folder.secrets.scrub(f"{key} cannot change from {earlier} to {value} on resume. ")
                 + f"For a new run that starts from these weights, train with init_from={folder}."
             )
         changes[key] = {"from": before, "to": value}

@@ -18,6 +18,8 @@ def updates(case: Case) -> Iterator[Evidence]:
     if kl > KL_HIGH or (clipped > CLIPPED_HIGH and case.struggling):
         share = f", and {clipped:.0%} of the ratios are clipped" if clipped > 0 else ""
         message = f"updates are too large: KL is typically {kl:.2g}, where 0.02 is usual{share}."
+        if not kl > KL_HIGH:
+            message = f"updates are too large: {clipped:.0%} of the ratios are clipped."
         hint = f"Lower optim.lr={case.setting('optim.lr', rate):g} or algo.epochs, or set algo.target_kl=0.03."
         yield Evidence("updates_too_large", 0.7, message, hint, "optim.lr", figure=kl, metric="loss/kl")
     counts, rates = case.series("train/updates")[1], case.series("train/lr")[1]
