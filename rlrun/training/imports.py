@@ -34,16 +34,18 @@ def without_collection(freeze: bool) -> Iterator[None]:
     finally:
         if freeze:
             gc.freeze()
-            atexit.unregister(_thaw_for_open_files)
-            atexit.register(_thaw_for_open_files)
+            atexit.unregister(_thaw_if_needed)
+            atexit.register(_thaw_if_needed)
         elif collecting and len(sys.modules) > modules:
             gc.collect()  # the one full pass that they are due, here and not in the training loop
         if collecting:
             gc.enable()
 
 
-def _thaw_for_open_files() -> None:
+def _thaw_if_needed() -> None:
     """What a frozen object refers to is never finalised, so a file that the user has left open would lose its end."""
+    if "ale_py" in sys.modules:  # whose bindings would report its objects as leaks, at length
+        return gc.unfreeze()
     buffered = {io.BufferedWriter, io.BufferedRandom}
     for file in [one for one in gc.get_objects() if type(one) in buffered]:
         with contextlib.suppress(ValueError, OSError):  # it is closed, or has no descriptor

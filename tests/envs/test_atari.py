@@ -2,7 +2,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from rlrun.envs.atari.native import native_settings
 from rlrun.envs.factory import EnvFactory
+from rlrun.errors import UsageError
 from tests import toys
 
 ale_py = pytest.importorskip("ale_py")
@@ -34,3 +36,20 @@ def test_a_run_in_workers_resumes_to_the_weights_of_a_whole_one_in_one_process(t
     half = train(*settings, "total_steps=144", "env.vectorization=async", "env.workers=1")
     assert cli("resume", half.dir, "total_steps=288", "env.workers=2").returncode == 0
     assert toys.same_weights(whole, half)
+
+
+def test_the_vector_envs_arguments_come_from_the_wrappers_and_never_override_the_users():
+    spec = gym.spec("ALE/Pong-v5")
+
+    def settings(kwargs, whole_episodes=False, **preprocessing):
+        return native_settings(spec, kwargs, [{"id": "AtariPreprocessing", "kwargs": preprocessing}], whole_episodes)[0]
+
+    assert settings({"frameskip": 1})["frameskip"] == 4
+    assert settings({"frameskip": 3}, frame_skip=1)["frameskip"] == 3
+    assert [settings({}, whole, terminal_on_life_loss=True)["episodic_life"] for whole in (False, True)] == [
+        True,
+        False,
+    ]
+    for name, value in {"frameskip": 2, "noop_max": 0, "img_width": 64}.items():
+        with pytest.raises(UsageError, match=f"env.kwargs.{name}={value}, but env.wrappers"):
+            settings({name: value})

@@ -17,26 +17,36 @@ _PREPROCESSING = {
 
 
 def native_settings(
-    spec: EnvSpec, kwargs: dict[str, Any], wrappers: Sequence[Any]
+    spec: EnvSpec, kwargs: dict[str, Any], wrappers: Sequence[Any], whole_episodes: bool = False
 ) -> tuple[dict[str, Any], Sequence[Any]]:
     """The arguments of a registered vector env, and the wrappers that are left to apply."""
     if not str(spec.vector_entry_point).startswith("ale_py."):
         return kwargs, wrappers
     # Unless asked to, it must not clip the rewards, or the game's own score would be lost.
-    kwargs, left = {"reward_clipping": False, **kwargs}, []
+    defaults: dict[str, Any] = {"reward_clipping": False}
+    wrapped, left = {}, []
     for wrapper in wrappers:
         part = Part.read(wrapper, "env.wrappers")
         given = dict(part.kwargs)
         if part.id == "AtariPreprocessing":
             size = given.pop("screen_size", 84)
-            width, height = (size, size) if isinstance(size, int) else size
-            kwargs = {"use_fire_reset": False, "stack_num": 1, **kwargs, "img_width": width, "img_height": height}
-            kwargs |= {theirs: given.pop(name, default) for name, (theirs, default) in _PREPROCESSING.items()}
+            wrapped["img_width"], wrapped["img_height"] = (size, size) if isinstance(size, int) else size
+            wrapped |= {theirs: given.pop(name, default) for name, (theirs, default) in _PREPROCESSING.items()}
+            defaults |= {"use_fire_reset": False, "stack_num": 1}
         elif part.id == "FrameStackObservation":
-            kwargs["stack_num"] = given.pop("stack_size", None)
+            wrapped["stack_num"] = given.pop("stack_size", None)
         else:
             left.append(wrapper)
             continue
         if given:
             raise UsageError(f"ale-py's vector env has nothing like {part.id}'s {next(iter(given))}. Leave it out.")
-    return kwargs, left
+    if 1 in (kwargs.get("frameskip"), wrapped.get("frameskip")):  # that one leaves the skipping to the other
+        skip = max(kwargs.get("frameskip", 1), wrapped.pop("frameskip", 1))
+        kwargs = kwargs | {"frameskip": skip}
+    for name, value in wrapped.items():
+        if kwargs.get(name, value) != value:
+            raise UsageError(
+                f"env.kwargs.{name}={kwargs[name]}, but env.wrappers makes it {value}. "
+                "Set it in the wrapper's kwargs alone, or leave the wrapper out."
+            )
+    return defaults | kwargs | wrapped | ({"episodic_life": False} if whole_episodes else {}), left

@@ -42,7 +42,12 @@ class BatchFactory(EnvFactory):
         if not callable(source):
             spec = find_spec(source)
             if spec.vector_entry_point:
-                kwargs, wrappers = native_settings(spec, kwargs, wrappers)
+                kwargs, wrappers = native_settings(spec, kwargs, wrappers, self.whole_episodes)
+                creator = spec.vector_entry_point
+                if self.render and not _takes(
+                    creator if callable(creator) else load_env_creator(creator), "render_mode"
+                ):
+                    raise UsageError(f"The vector env of {self.id} cannot render. Add env.vectorization=sync.")
                 rendering = {"render_mode": "rgb_array"} if self.render else {}
                 arguments = {"num_envs": self.count, **kwargs, **rendering}
                 return gym.make_vec(spec, vectorization_mode="vector_entry_point", **arguments), wrappers

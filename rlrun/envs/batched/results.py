@@ -72,7 +72,7 @@ def info_of(infos: Any, index: int, count: int) -> dict[Any, Any]:
     own = {}
     for key, values in (infos or {}).items():
         present = infos.get(f"_{key}")
-        is_flag = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        is_flag = isinstance(key, str) and key.startswith("_") and (key[1:] in infos or key[1:] in map(str, infos))
         if is_flag or key == "env_id" or (present is not None and not present[index]):
             continue
         if key in FINAL_OBS:

@@ -158,7 +158,7 @@ class SteppedBatch(WrappedGroup):
             return None if obs is None else self._final(SOLE_POLICY, obs, given_mask(obs, info)), info
         if self.resetting[index]:
             raise self._other_mode("ended an episode on the step that should have reset it")
-        if obs is not None and self.mode is AutoresetMode.NEXT_STEP:
+        if obs is not None:
             raise self._other_mode('gave info["final_obs"], as an env does that has already been reset')
         last = {name: array[index : index + 1].copy() for name, array in buffer.obs.items()}
         return (last, None if buffer.mask is None else buffer.mask[index : index + 1].copy()), info

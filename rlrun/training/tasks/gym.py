@@ -51,14 +51,18 @@ class GymTask(StepTask):
         env = self.env_config(purpose)
         assert isinstance(env, GymEnv)
         if env.vectorization not in ("sync", "native"):
-            raise UsageError(
-                f"{env.id} is a vector env, which steps its copies itself. "
-                f"Leave env.vectorization={env.vectorization} out."
-            )
+            raise UsageError(f"{env.id} is a vector env, which steps its copies itself. Set env.vectorization=native.")
         if env.max_nodes:
             raise UsageError("env.max_nodes does not apply to a vector env, whose graphs must come padded.")
+        whole = env.score == "own" and purpose in EVALUATING
         return BatchFactory(
-            env.id, env.kwargs, env.wrappers, render=purpose == "video", count=count, required=purpose == "train"
+            env.id,
+            env.kwargs,
+            env.wrappers,
+            render=purpose == "video",
+            whole_episodes=whole,
+            count=count,
+            required=purpose == "train",
         )
 
     def collector(self, actors: Actors) -> Collector:

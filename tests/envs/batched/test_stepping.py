@@ -114,7 +114,11 @@ def test_a_survived_fault_leaves_no_false_transition(mode, fault):
 
 @pytest.mark.parametrize(
     ("mode", "label", "code"),
-    [("SameStep", "NextStep", "autoreset_mismatch"), ("NextStep", "SameStep", "final_obs_missing")],
+    [
+        ("SameStep", "NextStep", "autoreset_mismatch"),
+        ("SameStep", "Disabled", "autoreset_mismatch"),
+        ("NextStep", "SameStep", "final_obs_missing"),
+    ],
 )
 def test_a_wrong_autoreset_mode_is_named(mode, label, code):
     with pytest.raises(Fault) as caught:
