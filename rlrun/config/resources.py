@@ -1,7 +1,9 @@
 """The fixed rules for a run's threads and device, which single runs and sweeps share. Imports no torch."""
 
+import contextlib
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +30,13 @@ def allowed_cores() -> tuple[int, ...]:
     if hasattr(os, "sched_getaffinity"):
         return tuple(sorted(os.sched_getaffinity(0)))
     return tuple(range(os.cpu_count() or 1))
+
+
+def confine(pid: int, cores: Sequence[int]) -> None:
+    """Keep a process to these cores, where the system allows it."""
+    if cores and hasattr(os, "sched_setaffinity"):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(pid, cores)
 
 
 def usable_cores() -> int:

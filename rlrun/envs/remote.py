@@ -8,6 +8,7 @@ import cloudpickle
 import numpy as np
 
 from rlrun.config.platforms import require_posix
+from rlrun.config.resources import allowed_cores, confine
 from rlrun.envs.access import unpacked
 from rlrun.envs.copies import Make
 from rlrun.envs.processes import WorkerProcess
@@ -31,7 +32,15 @@ class Workers:
         self.processes = [process for process in self.processes if process.copies and not process.failure]
         if len(self.processes) < self.size:
             self.processes.append(WorkerProcess(self._make, self.timeout))
+            self._deal_cores()
         return RemoteEnv(self, min(self.processes, key=lambda process: len(process.copies)), next(self._numbers))
+
+    def _deal_cores(self) -> None:
+        """Linux tends to wake them all on one core, where they would take turns."""
+        cores, count = allowed_cores(), len(self.processes)
+        if self.shared and self.size <= len(cores):
+            for index, process in enumerate(self.processes):
+                confine(process.pid, cores[index::count])
 
     def step(self, envs: Sequence["RemoteEnv"], actions: Any, rows: Sequence[int]) -> None:
         """Step these rows' envs, with one request to each process. Their `step_wait` then has the results."""

@@ -1,7 +1,6 @@
 """Child processes that cannot outlive their parent, and the signals that ask the parent to stop them."""
 
 import contextlib
-import os
 import signal
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rlrun.config.resources import confine
 from rlrun.runs.forked import Forked
 from rlrun.runs.wandb_tracker import workers_of
 from rlrun.sweep import watchdog
@@ -61,9 +61,7 @@ class Children:
                 pass_fds=files,
             )
         self.adopt(process)
-        if cores and hasattr(os, "sched_setaffinity"):
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(process.pid, cores)
+        confine(process.pid, cores)
         return process
 
     def adopt(self, process: Process) -> Process:

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 import rlrun
+from rlrun.config.resources import allowed_cores
 from rlrun.diagnosis.env.lab import Lab
 from rlrun.diagnosis.env.repeats import repeats
 from rlrun.envs.copies import FaultPolicy
@@ -76,6 +77,13 @@ def test_copies_that_share_processes_give_what_sync_gives(group):
     workers = Workers(noisy(), 60, size=2)
     assert play(group(workers, 5), 30) == play(group(noisy(), 5), 30)
     assert [len(process.copies) for process in workers.processes] == [3, 2]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity") or len(allowed_cores()) < 2, reason="needs two cores on Linux")
+def test_workers_divide_the_cores_between_them(group):
+    workers = Workers(noisy(), 60, size=2, shared=True)
+    group(workers, 3)
+    assert sorted(core for one in workers.processes for core in os.sched_getaffinity(one.pid)) == [*allowed_cores()]
 
 
 def test_results_of_every_form_in_one_round_give_what_sync_gives(group):
