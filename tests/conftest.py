@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from matplotlib.figure import Figure
+from PIL import Image
 
 import rlrun
 
@@ -17,6 +19,20 @@ os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_MODE="offline", RAY_USAGE
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def blank_curves(request, monkeypatch):
+    """A run still builds its curve's figure. Rendering it would take longer than most tests' training."""
+    save = Figure.savefig
+
+    def unless_curve(figure, path, **options):
+        if getattr(path, "name", None) == "curve.png":
+            return Image.new("L", (1, 1)).save(path)
+        return save(figure, path, **options)
+
+    if not request.node.get_closest_marker("real_curve"):
+        monkeypatch.setattr(Figure, "savefig", unless_curve)
 
 
 @pytest.fixture

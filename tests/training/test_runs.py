@@ -15,6 +15,7 @@ from tests import toys
 SHORT = ["env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=2", "total_steps=96"]
 
 
+@pytest.mark.real_curve
 def test_a_run_leaves_the_folder_of_the_interface(train, capfd):
     run = train("total_steps=3000", "eval.episodes=2")
     record = json.loads((run.dir / "run.json").read_text())
