@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 import rlrun
-from rlrun.runs.migrations import FORMAT
 from tests import toys
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=[1, 2])
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / "stored" / f"format{request.param}", tmp_path / "run")
 

@@ -1,0 +1,105 @@
+env:
+  name: cartpole
+  kind: gym
+  num_envs: 4
+  id: CartPole-v1
+  kwargs: {}
+  wrappers: []
+  vectorization: compiled
+  workers: null
+  timeout: 30.0
+  max_nodes: null
+  score: null
+  log_info: {}
+model:
+  name: mlp
+  kind: mlp
+  normalize_obs: false
+  init_log_std: 0.0
+  memory: none
+  memory_size: 64
+  sequence_length: 64
+  hidden_sizes:
+  - 4
+  activation: relu
+algo:
+  name: dqn
+  kind: dqn
+  rollout_steps: 16
+  whole_episodes: null
+  max_episode_steps: 10000
+  gamma: 0.995
+  buffer_size: 512
+  learning_starts: 32
+  minibatch_size: 8
+  updates_per_step: 0.2
+  n_steps: 12
+  target_every: 100
+  epsilon_start: 1.0
+  epsilon_end: 0.1
+  epsilon_steps: 8000
+optim:
+  name: adamw
+  kind: adamw
+  lr: 0.003
+  part_lr: {}
+  weight_decay: 0.0
+  schedule: linear
+  warmup_iterations: 0
+  decay_start: 0.0
+  max_grad_norm: 10.0
+  betas:
+  - 0.9
+  - 0.999
+  eps: 1.0e-05
+trainer:
+  accelerator: auto
+  devices: 1
+  precision: 32-true
+  threads: 1
+  backend: auto
+  max_time: null
+  checkpoint_seconds: 30.0
+  log_every: null
+  callbacks: []
+  stop_at: null
+  keep_every: null
+  env_set: {}
+  chdir: false
+  verbose: []
+guards:
+  enabled: true
+  on_env_fault: stop
+  max_skipped_updates: 10
+  max_env_resets: 10
+eval:
+  every: 64
+  episodes: 2
+  final_episodes: 3
+  deterministic: true
+  max_episode_steps: null
+  metric: eval/return
+  mode: max
+  env: {}
+logger:
+  name: ''
+  kind: none
+  mode: auto
+  project: rlrun
+  entity: null
+  tags: []
+  group: null
+  dir: null
+  upload_checkpoint: false
+  wandb: null
+  tensorboard: null
+  id: null
+  kwargs: {}
+  others: []
+sweep:
+  devices: auto
+  jobs_per_device: 1
+seed: 0
+total_steps: 128
+init_from: null
+per_policy: {}

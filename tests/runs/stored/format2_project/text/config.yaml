@@ -1,0 +1,129 @@
+env:
+  name: text
+  kind: text
+  num_envs: 2
+  data: /tmp/project/prompts.txt
+  held_out: 0.2
+  eval_data: null
+  max_prompt_tokens: 512
+  max_new_tokens: 3
+  samples: 8
+  opponents: 2
+  judge: /tmp/project/own.py:more_rock
+  judge_label: null
+  judge_input: auto
+  judge_encoder: sentence-transformers/all-MiniLM-L6-v2
+  judge_max_tokens: 256
+  trust_remote_code: false
+model:
+  name: lm
+  kind: lm
+  normalize_obs: false
+  init_log_std: 0.0
+  memory: none
+  memory_size: 64
+  sequence_length: 64
+  id: /tmp/project/tiny_gpt2
+  revision: null
+  trust_remote_code: false
+  dtype: float32
+  lora_rank: 8
+  lora_alpha: 16.0
+  lora_targets: []
+  chat_template: null
+  temperature: 1.0
+  batch_size: 64
+algo:
+  name: nash_md
+  kind: nash_md
+  rollout_steps: 128
+  whole_episodes: null
+  max_episode_steps: 10000
+  gamma: 0.99
+  minibatch_size: null
+  epochs: 1
+  gae_lambda: 1.0
+  clip_range: null
+  target_kl: null
+  entropy_coef: 0.0
+  value_coef: 0.5
+  baseline: none
+  critic_input: auto
+  baseline_decay: 0.8
+  baseline_every: 100
+  baseline_instances: 1000
+  normalize_advantages: false
+  normalize_returns: false
+  entropy_schedule: constant
+  clip_schedule: constant
+  objective: null
+  estimator: null
+  mixture: 0.125
+  kl_coef: 0.05
+  reference: uniform
+  exploration: 0.5
+optim:
+  name: adamw
+  kind: adamw
+  lr: 0.004
+  part_lr: {}
+  weight_decay: 0.0
+  schedule: linear
+  warmup_iterations: 0
+  decay_start: 0.5
+  max_grad_norm: 1.0
+  betas:
+  - 0.0
+  - 0.99
+  eps: 1.0e-05
+trainer:
+  accelerator: auto
+  devices: 1
+  precision: 32-true
+  threads: 1
+  backend: auto
+  max_time: null
+  checkpoint_seconds: 30.0
+  log_every: 1
+  callbacks: []
+  stop_at: null
+  keep_every: null
+  env_set: {}
+  chdir: false
+  verbose: []
+guards:
+  enabled: true
+  on_env_fault: stop
+  max_skipped_updates: 10
+  max_env_resets: 10
+eval:
+  every: 64
+  episodes: 2
+  final_episodes: 3
+  deterministic: true
+  max_episode_steps: null
+  metric: eval/return
+  mode: max
+  env: {}
+logger:
+  name: ''
+  kind: none
+  mode: auto
+  project: rlrun
+  entity: null
+  tags: []
+  group: null
+  dir: null
+  upload_checkpoint: false
+  wandb: null
+  tensorboard: null
+  id: null
+  kwargs: {}
+  others: []
+sweep:
+  devices: auto
+  jobs_per_device: 1
+seed: 0
+total_steps: 128
+init_from: null
+per_policy: {}
