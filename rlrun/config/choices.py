@@ -7,7 +7,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from rlrun.config.groups import GROUPS, REQUIRED, SUFFIXES, options
-from rlrun.config.hydra_keys import OPEN, PARAMS
+from rlrun.config.hydra_keys import OPEN, PARAMS, RUN_DIR
 from rlrun.config.loader import Loaded
 from rlrun.config.registry import domains
 from rlrun.config.schema import KINDS
@@ -22,6 +22,8 @@ def for_hydra(override: Override, folders: Sequence[Path]) -> str | None:
     name, value, line = override.key_or_group, override.value(), str(override.input_line)
     if name.startswith(PARAMS) and value is not None:
         return ""  # set afterwards, since Hydra cannot add to a search space that is null
+    if name == RUN_DIR and not override.is_delete():
+        return ""  # set afterwards, so that runs which differ only in their folders share one load
     if name.startswith(OPEN) and not override.is_delete():
         return "++" + line.lstrip("+")
     if name.startswith(("hydra.", "hydra/")) or name == "hydra" or override.package:

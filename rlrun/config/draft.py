@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import importlib.resources
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.choices import for_hydra, implied, wanted_option
 from rlrun.config.groups import GROUPS, REQUIRED, options, unread_files
-from rlrun.config.hydra_keys import PARAMS
+from rlrun.config.hydra_keys import PARAMS, RUN_DIR
 from rlrun.config.loader import Loaded, Loader
 from rlrun.config.overrides import first_line, parse_single
 from rlrun.config.schema import KINDS
@@ -106,6 +107,8 @@ class Drafter:
                 break
             lines = [*lines, choice]
         hydra = _with_overrides(loaded.hydra, overrides)
+        if RUN_DIR in typed:
+            hydra["run"] = {"dir": typed[RUN_DIR]}
         if space := {key[len(PARAMS) + 1 :]: value for key, value in typed.items() if key.startswith(f"{PARAMS}.")}:
             hydra["sweeper"] = hydra["sweeper"] | {"params": flatten(hydra["sweeper"].get("params") or {}) | space}
         return Draft(values, hydra, loaded, lines, typed)
@@ -137,9 +140,18 @@ class Drafter:
         return None
 
     def _load(self, lines: Sequence[str]) -> Loaded:
+        sets_hydra = any("hydra." in line and not line.startswith("hydra.mode=") for line in lines)
+        if not (self.folders or self.file.is_stored_run or sets_hydra):
+            return _load_shipped(tuple(lines))
         if tuple(lines) not in self._loads:
             self._loads[tuple(lines)] = self.loader.load(lines)
         return self._loads[tuple(lines)]
+
+
+@functools.cache
+def _load_shipped(lines: tuple[str, ...]) -> Loaded:
+    """rlrun's own files do not change under a process, so each choice among them is read once."""
+    return Loader((), None, completes=False).load(lines)
 
 
 @contextlib.contextmanager
@@ -177,7 +189,8 @@ def _with_overrides(hydra: Tree, overrides: Sequence[str]) -> Tree:
     kept = (f"{key}{style['kv_sep']}{value}" for key, _, value in pairs if key not in style["exclude_keys"])
     job["override_dirname"] = style["item_sep"].join(kept)
     job["name"] = "rlrun" if job["name"] == "UNKNOWN_NAME" else job["name"]
-    return hydra | {"job": job, "overrides": {"hydra": hydra["overrides"]["hydra"], "task": task}}
+    given = {"hydra": hydra["overrides"]["hydra"], "task": task}
+    return hydra | {"job": job, "overrides": given, "runtime": hydra["runtime"] | {"cwd": os.getcwd()}}
 
 
 def _search_folders(searchpath: Any) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from rlrun.errors import UsageError, did_you_mean
 GRID_SWEEPER = "hydra._internal.core_plugins.basic_sweeper.BasicSweeper"
 LOCAL_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 DEFAULT_RUN_DIR = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}"
+RUN_DIR = "hydra.run.dir"
 PARAMS = "hydra.sweeper.params"
 # Mappings whose keys are the user's to name.
 OPEN = ("hydra.job.env_set", PARAMS, "hydra.callbacks")
