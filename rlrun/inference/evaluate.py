@@ -34,6 +34,7 @@ def evaluate(
     task = make_task(config, Ranks(), lambda record: to_stderr(record.as_warning()))
     with contextlib.closing(task), saved.same_threads():
         task.trained_in(saved.folder)
+        task.check_weights(saved.checkpoint, saved.folder.path)
         policies = saved.policies(task.specs, saved.device)
         for policy in policies.values():
             policy.mixed_precision = config.trainer.precision == "bf16-mixed"

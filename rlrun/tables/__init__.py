@@ -2,10 +2,12 @@
 
 `read_table` gives rows of cells, for tables of numbers; `decimal_mark` and `to_number` read the cells.
 `read_records` gives named fields with their exact text, from CSV or JSON Lines.
+`write_csv` and `printable` keep that text harmless in spreadsheets and terminals.
 """
 
 from rlrun.tables.cells import Row, Table, read_table, split_table
 from rlrun.tables.numbers import MARKS, decimal_mark, is_ambiguous, is_number, to_number
+from rlrun.tables.output import inert, printable, write_csv
 from rlrun.tables.records import Record, read_records
 from rlrun.tables.text import bad_file, check_legible, read_text, split_lines
 
@@ -17,12 +19,15 @@ __all__ = [
     "bad_file",
     "check_legible",
     "decimal_mark",
+    "inert",
     "is_ambiguous",
     "is_number",
+    "printable",
     "read_records",
     "read_table",
     "read_text",
     "split_lines",
     "split_table",
     "to_number",
+    "write_csv",
 ]

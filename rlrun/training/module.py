@@ -137,6 +137,7 @@ class RLModule(lightning.LightningModule):
             "state_dict": dict(self.state_dict()),
             "policies": policies,
             "steps": self.steps,
+            "seen_data": self.task.seen_data(),
         }
 
     def full_checkpoint(self, own: Mapping[str, Any]) -> dict[str, Any]:

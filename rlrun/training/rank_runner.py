@@ -128,6 +128,8 @@ class RankRunner:
             self.reporter.warn(record)
         stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if leading else None
         stored = self.ranks.gather(stored)[0]
+        if stored and stored["steps"]:
+            self.task.check_weights(stored, self.folder.path)
         if leading:
             self.folder.update(files=file_records(self.config, self.folder.path))
         if stored and stored["steps"]:
@@ -203,5 +205,6 @@ class RankRunner:
 
 def start_from(module: RLModule, source: Path, reporter: Reporter) -> None:
     stored = load_source(source, reporter.say)
+    module.task.check_weights(stored, source.parents[1] if source.parent.name == "checkpoints" else source)
     policies = {name: learner.policy for name, learner in module.learners.items()}
     load_weights(policies, stored, f"init_from={source}", strict=False)

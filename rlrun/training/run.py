@@ -129,6 +129,8 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     if runner.evaluate.best is None:
         runner.evaluate.save_best()
     reporter.folder.record["coordinates"] = max(spec.coordinates for spec in runner.task.specs.values())  # for compare
+    if runner.task.rank_by:
+        reporter.folder.record["rank_by"] = runner.task.rank_by
     stored = {key: value for key, value in result.items() if key != "lengths"}
     reporter.folder.update(eval=stored, eval_metric=runner.evaluate.metric.as_final(result), best=runner.evaluate.best)
     written = runner.task.report(runner.module.actors, reporter.folder.path)

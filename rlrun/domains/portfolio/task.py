@@ -36,6 +36,7 @@ class PortfolioTask(AgentsTask):
     film = Task.film
     play_round = Task.play_round  # its yardstick is the equal-weight portfolio
     scored_agent = CONTROLLER
+    rank_by = "validation"
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)

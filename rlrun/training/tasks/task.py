@@ -59,6 +59,8 @@ class Evaluation:
 class Task(ABC):
     # Episodes of an evaluation during training and at the end, unless the config says otherwise.
     default_episodes: ClassVar[tuple[int, int]] = (10, 20)
+    # "validation" if runs are ranked by their validation score, so that the test score chooses nothing.
+    rank_by: ClassVar[str | None] = None
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         self.config, self.ranks, self.warn = config, ranks, warn
@@ -111,6 +113,16 @@ class Task(ABC):
 
     def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
         """Called before a stored run is evaluated, perhaps with other settings, to learn what training has seen."""
+
+    def seen_data(self) -> Any:
+        """Which data the weights were trained and selected on, as plain values. Checkpoints store it by this name."""
+        return None
+
+    def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:  # noqa: B027 - optional
+        """Called when stored weights start, resume or are evaluated. Refuse them if they have seen held-out data.
+
+        `run` is the run folder that they come from, or else the checkpoint's file.
+        """
 
     def envs(self, evaluation: bool) -> EnvGroup:
         """The copies that train, or those of the evaluations during training."""
