@@ -14,13 +14,12 @@ from numba import njit
 from scipy.optimize import linear_sum_assignment
 
 from rlrun.collect.decoding import best_solutions
-from rlrun.domains.routing.atsp import ATSP
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.files.read import read_instance
-from rlrun.domains.routing.nearest import nearest_neighbour_tours
-from rlrun.domains.routing.orienteering import Orienteering
-from rlrun.domains.routing.polish import polish
+from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
 from rlrun.domains.routing.solve import solve
+from rlrun.envs.routing.atsp import ATSP
+from rlrun.envs.routing.files import read_instance
+from rlrun.envs.routing.orienteering import Orienteering
 from rlrun.inference.saved import SavedRun
 from rlrun.models.policy import Policy
 

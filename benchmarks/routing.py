@@ -19,9 +19,8 @@ import numpy as np
 
 from rlrun.config.sections.problem import DECODE_MODES
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.files.read import read_instance
-from rlrun.domains.routing.nearest import nearest_neighbour_tours
-from rlrun.domains.routing.polish import polish
+from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
+from rlrun.envs.routing.files import read_instance
 from rlrun.runs.folder import RunFolder
 
 CASES = ("tsp20", "cvrp20", "tsp50")

@@ -1,13 +1,11 @@
 """A configuration-driven runner for reinforcement-learning experiments."""
 
 import importlib
-import sys
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from rlrun.errors import UsageError
-from rlrun.moved import MovedModules
 
 if TYPE_CHECKING:
     from rlrun.inference.trained import TrainedPolicy
@@ -25,8 +23,6 @@ _SEAMS = {
     "rlrun.models.policy": ("Decision",),
 }
 __all__ = ["UsageError", "load_policy", "train"]
-
-sys.meta_path.insert(0, MovedModules())
 
 # The imports are late so that `rlrun --help` and config errors need not wait for torch.
 

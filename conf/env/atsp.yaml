@@ -1,4 +1,4 @@
 kind: problem
-id: rlrun.domains.routing.atsp:ATSP
+id: rlrun.envs.routing.atsp:ATSP
 num_nodes: 20
 decode: multistart

@@ -1,4 +1,4 @@
 kind: problem
-id: rlrun.domains.routing.orienteering:Orienteering
+id: rlrun.envs.routing.orienteering:Orienteering
 num_nodes: 20
 decode: augment

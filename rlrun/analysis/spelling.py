@@ -13,7 +13,6 @@ from typing import Any
 from rlrun.config.schema import KINDS
 from rlrun.config.validate import defaults, flatten
 from rlrun.errors import UsageError
-from rlrun.moved import MOVED
 
 _SEED = re.compile(r"\$\{(\.*|[\w.]+:)seed\b")
 
@@ -35,9 +34,6 @@ def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) 
     ):
         flat["model.coordinates"] = 0
     values = {key: text(value) for key, value in flat.items() if value != {}}
-    for key, value in values.items():
-        for old, new in MOVED.items() if "rlrun." in value else ():
-            values[key] = values[key].replace(old, new)
     for file in record.get("files") or []:
         if "relative" in file and file["key"] in values and not os.path.exists(file["path"]):
             place = os.path.normpath(folder.absolute() / file["relative"])

@@ -16,6 +16,8 @@ def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
             model["coordinates"] = 0
         if env.get("kind") == "pettingzoo":
             env.setdefault("self_play", False)
+    if format < 3 and isinstance(env, dict) and isinstance(env.get("id"), str):
+        env["id"] = env["id"].replace("rlrun.domains.routing.", "rlrun.envs.routing.")
     return config
 
 

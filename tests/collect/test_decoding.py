@@ -12,8 +12,8 @@ from rlrun.collect.decoding import best_solutions
 from rlrun.collect.instance_sources import Generated
 from rlrun.collect.problem_calls import problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
-from rlrun.domains.routing.cvrp import CVRP
-from rlrun.domains.routing.tsp import TSP
+from rlrun.envs.routing.cvrp import CVRP
+from rlrun.envs.routing.tsp import TSP
 from rlrun.guards.records import Fault
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 

@@ -10,9 +10,9 @@ from rlrun.collect.instance_sources import Generated
 from rlrun.collect.own_instances import OwnInstances
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.collect.rollout import Targets, make_batch
-from rlrun.domains.routing.atsp import ATSP
-from rlrun.domains.routing.cvrp import CVRP
-from rlrun.domains.routing.tsp import TSP
+from rlrun.envs.routing.atsp import ATSP
+from rlrun.envs.routing.cvrp import CVRP
+from rlrun.envs.routing.tsp import TSP
 from rlrun.errors import UsageError
 from tests import graph_toys
 from tests.collect.test_decoding import make_policy

@@ -1,7 +1,7 @@
 """A `_target_` reaches the class that it names, with its arguments built."""
 
 import rlrun
-from rlrun.domains.routing.tsp import TSP
+from rlrun.envs.routing.tsp import TSP
 
 SMALL = ["total_steps=8", "env.num_envs=2", "algo.rollout_steps=4", "eval.max_episode_steps=5"]
 SEEN = []

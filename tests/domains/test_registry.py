@@ -19,11 +19,3 @@ def test_with_the_domains_deleted_cartpole_still_trains(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["status"] == "finished"
-
-
-def test_a_domains_old_path_gives_the_same_classes():
-    from rlrun.envs.routing.tsp import TSP
-
-    from rlrun.domains.routing import tsp
-
-    assert TSP is tsp.TSP

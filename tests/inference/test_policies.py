@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import rlrun
-from rlrun.domains.routing.cvrp import CVRP
+from rlrun.envs.routing.cvrp import CVRP
 from tests import toys
 
 SHORT = ["env.num_envs=2", "algo.rollout_steps=32", "algo.epochs=4", "total_steps=256", "optim.lr=0.01"]

@@ -1,11 +1,11 @@
-"""Routing problems: TSP, asymmetric TSP, CVRP and orienteering as tensors, their files, and local search."""
+"""`rlrun solve`: decoding, local search and checking for the routing problems of `rlrun.envs.routing`."""
 
 from rlrun.config.registry import Command, Domain
 
 DOMAIN = Domain(
     commands={
         "solve": Command(
-            "rlrun.domains.routing.solve_command",
+            "rlrun.domains.routing.command",
             "RUN FILE...",
             "solve TSPLIB, CVRPLIB or CSV files with a routing run",
         )

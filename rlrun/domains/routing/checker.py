@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlrun.domains.routing.instance import Instance, Solution
+from rlrun.envs.routing.instance import Instance, Solution
 
 LOAD_TOLERANCE = 1e-13
 """Relative. Decimal demands such as 0.1 and 0.2 overfill 0.3 in binary; whole ones are exact."""

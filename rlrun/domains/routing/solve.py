@@ -10,9 +10,9 @@ import torch
 from rlrun.collect.decoding import decode
 from rlrun.collect.problem_calls import calling
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.instance import Instance, Solution
-from rlrun.domains.routing.problem import RoutingProblem
 from rlrun.envs.instances import by_leaf, mapped
+from rlrun.envs.routing.instance import Instance, Solution
+from rlrun.envs.routing.problem import RoutingProblem
 from rlrun.errors import UsageError
 from rlrun.models.graph_convention import EDGES, NODES
 from rlrun.models.graph_policy import DISTANCES, GraphPolicy

@@ -11,14 +11,13 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import floyd_warshall
 
 from rlrun.config.compose import compose
-from rlrun.domains.routing.atsp import ATSP
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.files.read import read_instance
-from rlrun.domains.routing.instance import Instance
-from rlrun.domains.routing.nearest import nearest_neighbour_tours
-from rlrun.domains.routing.orienteering import Orienteering
-from rlrun.domains.routing.polish import polish
+from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
 from rlrun.envs.instances import as_tensors
+from rlrun.envs.routing.atsp import ATSP
+from rlrun.envs.routing.files import read_instance
+from rlrun.envs.routing.instance import Instance
+from rlrun.envs.routing.orienteering import Orienteering
 from rlrun.errors import UsageError
 from tests import graph_toys
 from tests.conftest import ROOT

@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.embedding import embed, policy_points
-from rlrun.domains.routing.files.read import read_instance
-from rlrun.domains.routing.instance import Instance
-from rlrun.domains.routing.nearest import nearest_neighbour_tours
-from rlrun.domains.routing.polish import polish
+from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
+from rlrun.envs.routing.embedding import embed, policy_points
+from rlrun.envs.routing.files import read_instance
+from rlrun.envs.routing.instance import Instance
 
 
 def random_instance(seed, count, capacity=None, grid=100):

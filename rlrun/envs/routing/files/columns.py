@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlrun.domains.routing.files.text import checked
-from rlrun.domains.routing.instance import Instance
+from rlrun.envs.routing.files.text import checked
+from rlrun.envs.routing.instance import Instance
 from rlrun.tables import MARKS, Row, Table, bad_file, decimal_mark, is_ambiguous, to_number
 
 DEMAND_WORDS = {"demand", "demands", "load", "quantity", "qty"}

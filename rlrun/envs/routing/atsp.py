@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.domains.routing.embedding import embed
-from rlrun.domains.routing.instance import Instance
-from rlrun.domains.routing.problem import RoutingProblem
 from rlrun.envs.instance_files import Stored
 from rlrun.envs.instances import Instances
+from rlrun.envs.routing.embedding import embed
+from rlrun.envs.routing.instance import Instance
+from rlrun.envs.routing.problem import RoutingProblem
 
 TYPICAL_COST = 0.17  # about the median of a generated instance with 20 nodes
 LARGEST_COST = 1e4  # beyond it, a weight can only mean that there is no road
@@ -54,7 +54,7 @@ class ATSP(RoutingProblem):
         return [_rescaled(each.instance["edges"][..., 0]) for each in found] if plain else found
 
     def draw(self, path: Path, nodes: Instances, solutions: list[list[int]], returns: np.ndarray) -> None:
-        from rlrun.domains.routing.plot import draw_tours
+        from rlrun.envs.routing.plot import draw_tours
 
         points = [embed((costs + costs.T).astype(float)) for costs in nodes["edges"][..., 0]]
         draw_tours(path, points, solutions, [f"length {-value:.3f}" for value in returns], False, directed=True)

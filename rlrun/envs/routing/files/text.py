@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlrun.domains.routing.instance import MAX_MAGNITUDE, MAX_NODES
+from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES
 from rlrun.errors import UsageError
 from rlrun.tables import bad_file, read_text, split_lines
 

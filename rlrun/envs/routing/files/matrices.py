@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rlrun.domains.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
-from rlrun.domains.routing.files.text import quoted
-from rlrun.domains.routing.instance import MAX_DIRECTED_NODES, Instance
+from rlrun.envs.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
+from rlrun.envs.routing.files.text import quoted
+from rlrun.envs.routing.instance import MAX_DIRECTED_NODES, Instance
 from rlrun.tables import Row, Table, bad_file, check_legible, is_number
 
 HEADER_SEARCH_ROWS = 30

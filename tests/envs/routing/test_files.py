@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from rlrun.domains.routing.checker import InvalidSolution, score, verify
-from rlrun.domains.routing.files.read import read_instance
-from rlrun.domains.routing.files.solutions import SUFFIXES, read_routes, write_solution
-from rlrun.domains.routing.instance import Solution
+from rlrun.domains.routing.solutions import SUFFIXES, read_routes, write_solution
+from rlrun.envs.routing.files import read_instance
+from rlrun.envs.routing.instance import Solution
 from rlrun.errors import UsageError
 
 TSP = """NAME : box

@@ -1,6 +1,6 @@
 import pytest
 
-from rlrun.domains.routing.files.read import read_instance
+from rlrun.envs.routing.files import read_instance
 from rlrun.errors import UsageError
 
 

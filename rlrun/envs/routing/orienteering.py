@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.domains.routing.plane import PlaneProblem
+from rlrun.envs.routing.problem import PlaneProblem
 from rlrun.errors import UsageError
 
 STANDARD_LENGTHS = {20: 2.0, 50: 3.0, 100: 4.0}

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from rlrun.config.compose import compose
-from rlrun.domains.routing.cvrp import CVRP, cvrp_nodes
-from rlrun.domains.routing.tsp import TSP
+from rlrun.envs.routing.cvrp import CVRP, cvrp_nodes
+from rlrun.envs.routing.tsp import TSP
 
 BOX = np.array([[0.0, 0], [0.3, 0], [0.3, 0.4], [0, 0.4]])
 

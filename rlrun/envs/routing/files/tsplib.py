@@ -1,21 +1,23 @@
 """TSP, ATSP and CVRP files in the TSPLIB format, which CVRPLIB shares."""
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from rlrun.domains.routing.files.matrix import read_matrix
-from rlrun.domains.routing.files.sections import Sections, split_sections
-from rlrun.domains.routing.files.text import bad_file, number, quoted, to_float, whole_number
-from rlrun.domains.routing.instance import Instance
-from rlrun.domains.routing.metrics import TSPLIB_METRICS
-from rlrun.errors import did_you_mean
+from rlrun.envs.routing.files.text import number, quoted, to_float, too_large, whole_number
+from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES, Instance
+from rlrun.envs.routing.metrics import TSPLIB_METRICS
+from rlrun.errors import UsageError, did_you_mean
+from rlrun.tables import bad_file
 
 SUPPORTED = "Only TSP, asymmetric TSP and capacitated VRP with one depot are supported."
 POINTS, DISPLAY = "NODE_COORD_SECTION", "DISPLAY_DATA_SECTION"
 DEMANDS, DEPOTS = "DEMAND_SECTION", "DEPOT_SECTION"
-KNOWN_SECTIONS = (POINTS, DISPLAY, DEMANDS, DEPOTS, "EDGE_WEIGHT_SECTION")
+WEIGHTS = "EDGE_WEIGHT_SECTION"
+KNOWN_SECTIONS = (POINTS, DISPLAY, DEMANDS, DEPOTS, WEIGHTS)
 OTHER_TYPES = {
     "TSPTW": "a problem with time windows",
     "VRPTW": "a problem with time windows",
@@ -31,9 +33,83 @@ OTHER_SECTIONS = {
 ROUTE_LIMITS = ("DISTANCE", "MAX_DISTANCE", "VEHICLES_MAX_DISTANCE", "VEHICLES_MAX_DURATION")
 READ_KEYS = {"NAME", "TYPE", "DIMENSION", "CAPACITY", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT"}
 HARMLESS_KEYS = {"COMMENT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE", "BEST_KNOWN", *ROUTE_LIMITS}
+# (in the lower triangle, with the diagonal). One triangle by columns is the other by rows.
+TRIANGLES = {
+    "LOWER_ROW": (True, False),
+    "UPPER_COL": (True, False),
+    "LOWER_DIAG_ROW": (True, True),
+    "UPPER_DIAG_COL": (True, True),
+    "UPPER_ROW": (False, False),
+    "LOWER_COL": (False, False),
+    "UPPER_DIAG_ROW": (False, True),
+    "LOWER_DIAG_COL": (False, True),
+}
+_KEYWORD = re.compile(r"([A-Za-z][A-Za-z0-9_]*)\s*([:=]?)\s*(.*)")
+_FREE_TEXT = {"NAME", "COMMENT"}
+_COLON_OPTIONAL = {*_FREE_TEXT, "TYPE", "DIMENSION", "CAPACITY", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT"}
 
 Table = dict[int, tuple[int, list[float]]]
 """Each node's line and numbers."""
+
+
+@dataclass
+class Sections:
+    path: Path
+    values: dict[str, str] = field(default_factory=dict)
+    rows: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # (line, text) by section
+    lines: dict[str, int] = field(default_factory=dict)  # Where each keyword stands
+
+    def error(self, reason: str, keyword: str = "") -> UsageError:
+        return bad_file(self.path, reason, self.lines.get(keyword))
+
+    def word(self, keyword: str) -> str:
+        """A value's first word: some files add a remark, as in `TYPE: TSP (M.~Hofmeister)`."""
+        match = re.search(r"\w+", self.values.get(keyword, ""))
+        return match[0].upper() if match else ""
+
+    def dimension(self) -> int:
+        if "DIMENSION" not in self.values:
+            raise self.error("DIMENSION is missing. Is this a whole TSPLIB or CVRPLIB file?")
+        line = self.lines["DIMENSION"]
+        count = whole_number(self.values["DIMENSION"], "DIMENSION", self.path, line)
+        if count > MAX_NODES:
+            raise too_large(self.path, f"DIMENSION gives {count:,}", line)
+        if count < 1:
+            raise self.error(f"DIMENSION must be at least 1, not {count}.", "DIMENSION")
+        return count
+
+
+def split_sections(path: Path, lines: Iterable[str]) -> Sections:
+    found = Sections(path)
+    rows = None
+    for line, raw in enumerate(lines, start=1):
+        text = raw.strip()
+        if not text or text.startswith("#"):
+            continue
+        match = _KEYWORD.fullmatch(text)
+        keyword = match[1].upper() if match else ""
+        if keyword == "EOF":
+            found.lines[keyword] = line
+            break
+        if match and keyword.endswith("_SECTION"):
+            if keyword in found.rows:
+                raise bad_file(path, f"{keyword} appears twice.", line)
+            rows = found.rows[keyword] = [(line, match[3])] if match[3] else []
+            found.lines[keyword] = line
+        elif match and (match[2] or keyword in _COLON_OPTIONAL):
+            value = match[3].strip("\"'")
+            if found.values.setdefault(keyword, value) != value and keyword not in _FREE_TEXT:
+                raise bad_file(path, f"{keyword} appears twice, with different values.", line)
+            found.lines.setdefault(keyword, line)
+            rows = None
+            if keyword == "DIMENSION":
+                found.dimension()
+        elif rows is not None and (not match or to_float(text.split()[0]) is not None):
+            rows.append((line, text))
+        else:
+            expected = "`KEY : value`, a section's name or its numbers"
+            raise bad_file(path, f"expected {expected}, not {quoted(text)}.", line)
+    return found
 
 
 def read_tsplib(path: Path, lines: Iterable[str]) -> Instance:
@@ -42,7 +118,7 @@ def read_tsplib(path: Path, lines: Iterable[str]) -> Instance:
     count, metric = file.dimension(), _metric(file)
     matrix, points = None, None
     if metric == "EXPLICIT":
-        matrix = read_matrix(file, count)
+        matrix = _matrix(file, count)
         section = next((name for name in (DISPLAY, POINTS) if name in file.rows), None)
         if section:
             width = 3 if section == POINTS and file.word("NODE_COORD_TYPE") == "THREED_COORDS" else 2
@@ -97,15 +173,66 @@ def _check_problem(file: Sections) -> bool:
 
 
 def _metric(file: Sections) -> str:
-    metric = file.word("EDGE_WEIGHT_TYPE") or ("EXPLICIT" if "EDGE_WEIGHT_SECTION" in file.rows else "")
+    metric = file.word("EDGE_WEIGHT_TYPE") or ("EXPLICIT" if WEIGHTS in file.rows else "")
     known = [*TSPLIB_METRICS, "EXPLICIT"]
     if metric not in known:
         state = f"{metric} is not supported" if metric else "is missing"
         raise file.error(f"EDGE_WEIGHT_TYPE {state}. Use one of {', '.join(known)}.", "EDGE_WEIGHT_TYPE")
-    if metric != "EXPLICIT" and "EDGE_WEIGHT_SECTION" in file.rows:
+    if metric != "EXPLICIT" and WEIGHTS in file.rows:
         reason = f"there are weights, but EDGE_WEIGHT_TYPE is {metric}. Should it be EXPLICIT?"
-        raise file.error(reason, "EDGE_WEIGHT_SECTION")
+        raise file.error(reason, WEIGHTS)
     return metric
+
+
+def _matrix(file: Sections, count: int) -> np.ndarray:
+    """The [N, N] matrix, with a zero diagonal."""
+    layout = file.word("EDGE_WEIGHT_FORMAT")
+    layouts = ["FULL_MATRIX", *TRIANGLES]
+    if layout not in layouts:
+        hint = did_you_mean(layout, layouts) or f" Use one of {', '.join(layouts)}."
+        reason = f"an EXPLICIT file needs a matrix layout, and EDGE_WEIGHT_FORMAT is {layout or 'missing'}."
+        raise file.error(reason + hint, "EDGE_WEIGHT_FORMAT")
+    if WEIGHTS not in file.rows:
+        raise file.error(f"{WEIGHTS} is missing. Is the file cut short?")
+    given = np.ones((count, count), dtype=bool)
+    if layout in TRIANGLES:
+        lower, diagonal = TRIANGLES[layout]
+        given = np.tri(count, k=0 if diagonal else -1, dtype=bool)
+        given = given if lower else given.T
+    rows = [_weights(file, line, text) for line, text in file.rows[WEIGHTS]]
+    ends = np.cumsum([0, *map(len, rows)])
+    if ends[-1] != given.sum():
+        cause = "Is the file cut short, or DIMENSION wrong?" if ends[-1] < given.sum() else "Check both."
+        raise file.error(
+            f"{WEIGHTS} has {ends[-1]:,} weights, but {layout} at DIMENSION {count} has {given.sum():,}. {cause}",
+            WEIGHTS,
+        )
+    matrix = np.zeros((count, count))
+    matrix[given] = np.concatenate([np.zeros(0), *rows])
+    if layout in TRIANGLES:
+        matrix.T[given] = matrix[given]
+    np.fill_diagonal(matrix, 0.0)
+
+    def line_of(row: int, column: int) -> int:
+        place = given.ravel()[: row * count + column].sum()
+        return file.rows[WEIGHTS][int(np.searchsorted(ends, place, side="right")) - 1][0]
+
+    if (negative := given & (matrix < 0)).any():
+        i, j = divmod(int(negative.argmax()), count)
+        raise bad_file(file.path, f"the weight {matrix[i, j]:.15g} is negative.", line_of(i, j))
+    return matrix
+
+
+def _weights(file: Sections, line: int, text: str) -> np.ndarray:
+    words = text.split()
+    try:
+        weights = np.array(words, dtype=float)
+        if (np.abs(weights) <= MAX_MAGNITUDE).all():
+            return weights
+    except ValueError:
+        pass
+    # The slow way names the culprit.
+    return np.array([number(word, "a weight", file.path, line) for word in words])
 
 
 def _table(file: Sections, section: str, count: int, width: int) -> Table:

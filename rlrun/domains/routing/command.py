@@ -16,13 +16,13 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.stored import stored_config
 
 if TYPE_CHECKING:
-    from rlrun.domains.routing.instance import Instance
+    from rlrun.envs.routing.instance import Instance
 
 # Known by name, so that a bad file is refused before torch is imported. A subclass inherits its `file_kind`.
 BUILT_IN = {
     "rlrun.envs.routing.tsp:TSP": "tsp",
     "rlrun.envs.routing.cvrp:CVRP": "cvrp",
-    "rlrun.domains.routing.atsp:ATSP": "atsp",
+    "rlrun.envs.routing.atsp:ATSP": "atsp",
 }
 RECIPES = {"tsp": "experiment=quick_tsp20", "atsp": "env=atsp", "cvrp": "experiment=quick_cvrp20"}
 
@@ -52,8 +52,8 @@ def main(argv: list[str]) -> int:
     results = []
     with stdout_to_stderr(args.json):
         from rlrun.domains.routing.checker import InvalidSolution
+        from rlrun.domains.routing.output import OutFolder, as_dict, as_text
         from rlrun.domains.routing.solve import solve
-        from rlrun.domains.routing.solve_output import OutFolder, as_dict, as_text
         from rlrun.inference.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, overrides)
@@ -92,7 +92,7 @@ def _read_all(
     files: Sequence[Path], config: Config, run: Path, decimal: str, capacity: float | None
 ) -> list["Instance"]:
     """Names every file that this run cannot solve, not only the first."""
-    from rlrun.domains.routing.files.read import read_instance
+    from rlrun.envs.routing.files import read_instance
 
     kind = _file_kind(config, run)
     assert isinstance(config.env, ProblemEnv)

@@ -4,13 +4,13 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from rlrun.domains.routing.files.columns import CsvOptions
-from rlrun.domains.routing.files.points import names_axes, read_points
-from rlrun.domains.routing.files.text import bad_file, lines_of, read_file, too_large
-from rlrun.domains.routing.files.travel_times import header_of_names, is_wide, read_travel_times
-from rlrun.domains.routing.files.tsplib import SUPPORTED, read_tsplib
-from rlrun.domains.routing.instance import MAX_NODES, Instance
-from rlrun.tables import split_table
+from rlrun.envs.routing.files.columns import CsvOptions
+from rlrun.envs.routing.files.matrices import header_of_names, is_wide, read_travel_times
+from rlrun.envs.routing.files.points import names_axes, read_points
+from rlrun.envs.routing.files.text import lines_of, read_file, too_large
+from rlrun.envs.routing.files.tsplib import SUPPORTED, read_tsplib
+from rlrun.envs.routing.instance import MAX_NODES, Instance
+from rlrun.tables import bad_file, split_table
 
 MAX_ROWS = 4 * MAX_NODES  # room for titles and comments
 _TSPLIB = re.compile(r"^\s*(DIMENSION\s*[:=\d]|EDGE_WEIGHT_TYPE|TYPE\s*:|\w+_SECTION\b)", re.I | re.M)

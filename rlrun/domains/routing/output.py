@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from rlrun.domains.routing.embedding import picture_points
-from rlrun.domains.routing.files.solutions import SUFFIXES, write_solution
-from rlrun.domains.routing.instance import Instance
+from rlrun.domains.routing.solutions import SUFFIXES, write_solution
 from rlrun.domains.routing.solve import Solved
+from rlrun.envs.routing.embedding import picture_points
+from rlrun.envs.routing.instance import Instance
 from rlrun.errors import UsageError
 
 
@@ -25,7 +25,7 @@ class OutFolder:
             raise UsageError(f"Cannot write to the folder --out {path}: {error.strerror}.") from error
 
     def save(self, file: Path, instance: Instance, solved: Solved) -> list[Path]:
-        from rlrun.domains.routing.plot import draw_tours, is_own_picture
+        from rlrun.envs.routing.plot import draw_tours, is_own_picture
 
         stem = Path(file.name.removesuffix(".gz")).stem
         for name in itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2))):

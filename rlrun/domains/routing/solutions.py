@@ -4,9 +4,9 @@ import re
 from itertools import takewhile
 from pathlib import Path
 
-from rlrun.domains.routing.files.sections import split_sections
-from rlrun.domains.routing.files.text import read_lines
-from rlrun.domains.routing.instance import Instance, Solution
+from rlrun.envs.routing.files.text import read_lines
+from rlrun.envs.routing.files.tsplib import split_sections
+from rlrun.envs.routing.instance import Instance, Solution
 
 SUFFIXES = {"tsp": ".tour", "atsp": ".tour", "cvrp": ".sol"}
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.domains.routing.embedding import in_unit_square, plane_points
-from rlrun.domains.routing.instance import Instance
-from rlrun.domains.routing.plane import PlaneProblem, distance
 from rlrun.envs.instance_files import Stored
+from rlrun.envs.routing.embedding import in_unit_square, plane_points
+from rlrun.envs.routing.instance import Instance
+from rlrun.envs.routing.problem import PlaneProblem, distance
 
 
 class TspState(NamedTuple):

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from rlrun.domains.routing.metrics import METRICS
+from rlrun.envs.routing.metrics import METRICS
 
 MAX_NODES = 5000
 """Solving holds the full distance matrix, which takes 200 MB at this size."""

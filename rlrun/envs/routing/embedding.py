@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.spatial.distance import cdist
 
-from rlrun.domains.routing.instance import Instance
-from rlrun.domains.routing.metrics import METRICS, geo_degrees
+from rlrun.envs.routing.instance import Instance
+from rlrun.envs.routing.metrics import METRICS, geo_degrees
 
 LANDMARKS = 500
 """Larger instances embed this many nodes and place the others by their distances to them."""

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rlrun.domains.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
-from rlrun.domains.routing.files.text import checked, quoted, to_float, too_large
-from rlrun.domains.routing.instance import MAX_NODES, Instance
+from rlrun.envs.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
+from rlrun.envs.routing.files.text import checked, quoted, to_float, too_large
+from rlrun.envs.routing.instance import MAX_NODES, Instance
 from rlrun.tables import Row, Table, bad_file, check_legible, is_ambiguous, is_number, to_number
 
 ROLES = {

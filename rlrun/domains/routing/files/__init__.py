@@ -1,1 +1,0 @@
-"""Readers and writers of routing files. Nothing here imports torch."""
