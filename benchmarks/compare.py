@@ -15,10 +15,11 @@ import numpy as np
 import yaml
 
 from rlrun.analysis.comparison import rank, rank_by
-from rlrun.analysis.results import FINAL_RETURN, read_result
+from rlrun.analysis.results import FINAL_RETURN, Result, read_result
+from rlrun.analysis.settings import Settings
+from rlrun.analysis.stats import ENOUGH_SEEDS, estimate
 from rlrun.config.compose import compose
 
-GROUPS = 3
 # Each is (sampler of a shape, true mean).
 SHAPES = {
     "normal": (lambda rng, size: rng.normal(300, 40, size), 300),
@@ -58,62 +59,108 @@ def write_runs(root: Path, groups: int, seeds: int, rows: int) -> None:
         (folder / "metrics.jsonl").write_text(lines)
 
 
-def honesty(root: Path, trials: int) -> None:
-    write_runs(root, GROUPS, 1, 1)
-    templates = [read_result(root / str(index), FINAL_RETURN, False) for index in range(GROUPS)]
-    print(f"{trials:,} comparisons of {GROUPS} equal groups a row\n")
-    print("| Results across seeds | Seeds | Intervals that cover | Any difference claimed |")
-    print("|---|---:|---:|---:|")
-    rng = np.random.default_rng(0)
-    for name, (draw, truth) in SHAPES.items():
-        for seeds in (3, 5):
-            values = draw(rng, (trials, GROUPS, seeds))
-            areas = 0.5 * values + rng.normal(0, 20, values.shape)
-            covered = claimed = 0
-            for trial in range(trials):
-                samples = [
-                    [
-                        replace(
-                            template,
-                            seed=seed,
-                            value=values[trial, group, seed],
-                            area=areas[trial, group, seed],
-                        )
-                        for seed in range(seeds)
-                    ]
-                    for group, template in enumerate(templates)
-                ]
-                (ranking,) = rank(samples, {})
-                covered += sum(group.value.ci_low <= truth <= group.value.ci_high for group in ranking.groups)
-                claimed += any(pair.differs or pair.higher_area for pair in ranking.pairs)
-            print(f"| {name} | {seeds} | {covered / trials / GROUPS:.1%} | {claimed / trials:.1%} |")
-
-
-def blocked(root: Path, trials: int) -> None:
-    """`--by` on two equal values in two blocks, which lie far apart and differ threefold in their spread."""
-    write_runs(root, 2, 1, 1)
-    templates = [
-        replace(run, settings=replace(run.settings, values={**run.settings.values, "algo.gamma": gamma}))
-        for run in (read_result(root / str(index), FINAL_RETURN, False) for index in range(2))
-        for gamma in ("0.9", "0.99")
+def templates(root: Path, groups: int, blocks: int = 1) -> list[list[Result]]:
+    """A run for each group and block. Groups differ in optim.lr, and blocks in algo.gamma."""
+    folder = Path(tempfile.mkdtemp(dir=root))
+    write_runs(folder, groups, 1, 1)
+    runs = [read_result(folder / str(index), FINAL_RETURN, False) for index in range(groups)]
+    return [
+        [
+            replace(run, extremes=(), settings=Settings({"optim.lr": str(group), "algo.gamma": str(block)}, {}))
+            for block in range(blocks)
+        ]
+        for group, run in enumerate(runs)
     ]
-    print(f"\n{trials:,} comparisons by one key of a 2 × 2 grid a cell: any difference claimed\n")
-    print("| Results across seeds | 2 seeds | 3 seeds | 5 seeds |\n|---|---:|---:|---:|")
+
+
+def seeds_of(template: Result, values: np.ndarray, rng: np.random.Generator) -> list[Result]:
+    areas = 0.5 * values + rng.normal(0, 20, values.shape)
+    return [replace(template, seed=seed, value=values[seed], area=areas[seed]) for seed in range(len(values))]
+
+
+def plain(*sizes: int):
+    """Equal groups with these numbers of seeds."""
+
+    def trial(runs, draw, rng):
+        return rank([seeds_of(run, draw(rng, size), rng) for (run,), size in zip(runs, sizes, strict=True)], {})
+
+    return len(sizes), 1, trial
+
+
+def survivors(seeds: int, crashes: int):
+    """Two equal groups. In one, the worst seeds crash and leave no result."""
+
+    def trial(runs, draw, rng):
+        (first,), (second,) = runs
+        kept = np.sort(draw(rng, seeds))[crashes:]
+        lost = {first.settings.identity: range(len(kept), seeds)}
+        return rank([seeds_of(first, kept, rng), seeds_of(second, draw(rng, seeds), rng)], lost)
+
+    return 2, 1, trial
+
+
+def blocked(blocks: int, seeds: int, same_runs: bool):
+    """`--by` on two equal values. Blocks evaluate the `same_runs` anew, or else differ threefold in their scale."""
+
+    def trial(runs, draw, rng):
+        samples = []
+        for cells in runs:
+            trained = draw(rng, seeds)
+            for block, run in enumerate(cells):
+                values = trained + rng.normal(0, 5, seeds) if same_runs else draw(rng, seeds) * 3**block
+                samples.append(seeds_of(run, values, rng))
+        return rank_by("optim.lr", samples, {})[0]
+
+    return 2, blocks, trial
+
+
+DESIGNS = {
+    "2 groups of 3 seeds": plain(3, 3),
+    "2 groups of 5": plain(5, 5),
+    "2 groups of 10": plain(10, 10),
+    "3 groups of 3": plain(3, 3, 3),
+    "3 groups of 5": plain(5, 5, 5),
+    "3 seeds against 10": plain(3, 10),
+    "5 seeds against 20": plain(5, 20),
+    "2 groups of 5; the worst 2 of one crash": survivors(5, 2),
+    "2 groups of 10; the worst 2 of one crash": survivors(10, 2),
+    "`--by`, 2 blocks of 2 seeds": blocked(2, 2, same_runs=False),
+    "`--by`, 2 blocks of 3": blocked(2, 3, same_runs=False),
+    "`--by`, 2 blocks of 5": blocked(2, 5, same_runs=False),
+    "`--by`, 3 seeds evaluated twice": blocked(2, 3, same_runs=True),
+    "`--by`, 3 seeds evaluated 4 times": blocked(4, 3, same_runs=True),
+    "`--by`, 5 seeds evaluated 4 times": blocked(4, 5, same_runs=True),
+}
+
+
+def heading(first: str) -> None:
+    print(f"| {first} | {' | '.join(SHAPES)} |\n|---|{'---:|' * len(SHAPES)}")
+
+
+def claims(root: Path, trials: int) -> None:
+    print(f"{trials:,} comparisons of equal methods a cell: any difference claimed\n")
+    heading("Design")
     rng = np.random.default_rng(0)
-    for name, (draw, _) in SHAPES.items():
+    for name, (groups, blocks, trial) in DESIGNS.items():
+        runs = templates(root, groups, blocks)
         rates = []
-        for seeds in (2, 3, 5):
-            claimed = 0
-            for trial in draw(rng, (trials, 4, seeds)) * [[1], [3], [1], [3]]:
-                areas = 0.5 * trial + rng.normal(0, 20, trial.shape)
-                samples = [
-                    [replace(run, seed=seed, value=trial[cell, seed], area=areas[cell, seed]) for seed in range(seeds)]
-                    for cell, run in enumerate(templates)
-                ]
-                (ranking,), _, _ = rank_by("optim.lr", samples, {})
-                claimed += any(pair.differs or pair.higher_area for pair in ranking.pairs)
+        for draw, _ in SHAPES.values():
+            rankings = (trial(runs, draw, rng)[0] for _ in range(trials))
+            claimed = sum(any(pair.differs or pair.higher_area for pair in own.pairs) for own in rankings)
             rates.append(f"{claimed / trials:.1%}")
         print(f"| {name} | {' | '.join(rates)} |", flush=True)
+
+
+def coverage(trials: int) -> None:
+    print(f"\n{trials:,} intervals a cell: those that cover the true mean\n")
+    heading("Seeds")
+    rng = np.random.default_rng(0)
+    for seeds in (3, 5, ENOUGH_SEEDS):
+        rates = []
+        for draw, truth in SHAPES.values():
+            results = (estimate([dict(enumerate(values))]) for values in draw(rng, (trials, seeds)))
+            rates.append(f"{sum(own.ci_low <= truth <= own.ci_high for own in results) / trials:.1%}")
+        print(f"| {seeds} | {' | '.join(rates)} |")
 
 
 def speed(root: Path) -> None:
@@ -131,13 +178,13 @@ def speed(root: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("honesty", "blocked", "speed"))
+    parser.add_argument("--only", choices=("claims", "coverage", "speed"))
     parser.add_argument("--trials", type=int, default=2000)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if args.only in (None, "honesty"):
-            honesty(Path(scratch, "honesty"), args.trials)
-        if args.only in (None, "blocked"):
-            blocked(Path(scratch, "blocked"), args.trials)
+        if args.only in (None, "claims"):
+            claims(Path(scratch), args.trials)
+        if args.only in (None, "coverage"):
+            coverage(args.trials)
         if args.only in (None, "speed"):
             speed(Path(scratch, "speed"))

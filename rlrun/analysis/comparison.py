@@ -3,16 +3,18 @@
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rlrun.analysis.blocks import designs, known_key, useful_keys
 from rlrun.analysis.discover import Excluded, discover
-from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
+from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, by_seed, same_budget
 from rlrun.analysis.results import Result, Unusable, own_metric, read_result, unknown_metric
 from rlrun.analysis.settings import Settings, differing, labels, short_labels
-from rlrun.analysis.stats import across, can_permute, holm, permutation_p, same, welch_p
+from rlrun.analysis.stats import ALPHA, estimate, holm, p_value, same, seeds_needed, split_chance
+
+Lost = Mapping[object, Collection[int]]  # the seeds that have no result, by the identity of their settings
 
 
 def compare(
@@ -38,9 +40,9 @@ def compare(
             outcome = "" if same(first.value, result.value) else f", with another result ({result.value:.6g})"
             reason = f"repeats the settings and seed ({result.seed}) of {first.folder}{outcome}"
             excluded.append(Excluded(result.folder, reason, found.jobs.get(result.folder, "")))
-    lost: dict[object, set[object]] = defaultdict(set)
+    lost: dict[object, set[int]] = defaultdict(set)
     for run in unusable:
-        if run.settings and run.seed not in by_settings.get(run.settings.identity, ()):
+        if run.settings and run.seed is not None and run.seed not in by_settings.get(run.settings.identity, ()):
             lost[run.settings.identity].add(run.seed)
 
     samples = [list(runs.values()) for runs in by_settings.values()]
@@ -54,8 +56,8 @@ def compare(
     return Comparison(metric, rankings, excluded, notes + _notes(rankings, found.repeats) + remarks, by)
 
 
-def rank(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -> list[Ranking]:
-    """Each of `samples` becomes a group. `lost` has the seeds with no result, by settings identity."""
+def rank(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Ranking]:
+    """Each of `samples` becomes a group."""
     settings = _settings(samples)
     names, keys = _names_within_envs(settings), differing(settings)
     groups = [
@@ -66,7 +68,7 @@ def rank(samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]) -> l
 
 
 def rank_by(
-    key: str, samples: Sequence[Sequence[Result]], lost: Mapping[object, Sized]
+    key: str, samples: Sequence[Sequence[Result]], lost: Lost
 ) -> tuple[list[Ranking], dict[Path, str], list[str]]:
     """Each value of `key` becomes a group. Also gives the runs that are left out, with the reason, and notes."""
     settings = _settings(samples)
@@ -75,20 +77,13 @@ def rank_by(
     for design in found:
         for index, level in design.incomplete.items():
             left_out |= {run.folder: f"its other settings have no result for {level}" for run in samples[index]}
-        blocks: dict[object, str] = {}
-        for name, block in design.blocks.items():
-            # A key without effect repeats the same runs, which would pass for more evidence.
-            outcome = tuple(frozenset((run.seed, run.value, run.area) for run in samples[index]) for index in block)
-            if (first := blocks.setdefault(outcome, name)) != name:
-                reason = f"{name} repeats the results of {first}, seed for seed"
-                left_out |= {run.folder: reason for index in block for run in samples[index]}
-        if not blocks:
+        if not design.blocks:
             continue
         groups = []
         for column, level in enumerate(design.levels):
-            cells = [samples[design.blocks[name][column]] for name in blocks.values()]
+            cells = [samples[block[column]] for block in design.blocks.values()]
             groups.append(_group(f"{design.env} {level}" if len(found) > 1 else level, level, cells, keys, lost))
-        rankings.append(_ranking(design.env, groups, list(blocks.values()) if len(blocks) > 1 else []))
+        rankings.append(_ranking(design.env, groups, list(design.blocks) if len(design.blocks) > 1 else []))
         if design.followers:
             notes.append(f"These change with {key}, and are part of any difference: {', '.join(design.followers)}.")
         if len({group.runs[0].settings.task().identity for group in groups}) > 1:
@@ -100,23 +95,21 @@ def _settings(samples: Sequence[Sequence[Result]]) -> list[Settings]:
     return [replace(runs[0].settings, typed=frozenset().union(*(r.settings.typed for r in runs))) for runs in samples]
 
 
-def _group(
-    label: str, name: str, blocks: Sequence[Sequence[Result]], keys: Sequence[str], lost: Mapping[object, Sized]
-) -> Group:
-    runs, settings = [run for block in blocks for run in block], [block[0].settings for block in blocks]
-    areas = [[run.area for run in block if run.area is not None] for block in blocks]
+def _group(label: str, name: str, blocks: Sequence[Sequence[Result]], keys: Sequence[str], lost: Lost) -> Group:
+    runs = [run for block in blocks for run in block]
+    settings = [block[0].settings for block in blocks]
     seconds = [run.seconds for run in runs if run.seconds is not None]
     shared = settings[0].values.keys() - set(differing(settings))
     return Group(
         label=label,
         name=name,
         blocks=blocks,
+        lost=[lost.get(own.identity, ()) for own in settings],
         settings={key: settings[0].values[key] for key in keys if key in shared},
-        value=across([[run.value for run in block] for block in blocks]),
-        area=across(areas) if sum(map(len, areas)) == len(runs) else None,
+        value=estimate(by_seed(blocks, "value")),
+        area=estimate(by_seed(blocks, "area")) if all(run.area is not None for run in runs) else None,
         steps=statistics.fmean(run.steps for run in runs),
         seconds=statistics.fmean(seconds) if seconds else None,
-        missing=sum(len(lost.get(own.identity, ())) for own in settings),
     )
 
 
@@ -157,23 +150,39 @@ def _ceiling(runs: list[Result]) -> float | None:
 
 def _tested(rankings: list[Ranking]) -> list[Ranking]:
     """Fill in the pairs, with one correction over all tests of all envs."""
-    pairs, tests = list[tuple[Ranking, Group, Group]](), {}
-    for ranking in rankings:
-        for a, b in itertools.combinations([group for group in ranking.groups if group.seeds > 1], 2):
-            # A ceiling hides differences. Areas show them, but only over the same span of steps.
-            capped = ranking.at_ceiling(a) and ranking.at_ceiling(b)
-            for of in ("value", "area") if capped and a.area and b.area and same_budget(a, b) else ("value",):
-                tests[len(pairs), of] = a.samples(of), b.samples(of)
-            pairs.append((ranking, a, b))
-    raw = {name: permutation_p(*sides) for name, sides in tests.items() if can_permute(*sides, len(tests))}
-    permuted, others = set(raw), [name for name in tests if name not in raw]
-    raw |= zip(others, welch_p([tests[name] for name in others]), strict=True)
-    made = {name: p for name, p in raw.items() if p is not None}
-    adjusted = dict(zip(made, holm(list(made.values())), strict=True))
+    pairs = [
+        (ranking, a, b)
+        for ranking in rankings
+        for a, b in itertools.combinations([group for group in ranking.groups if group.value.n > len(group.blocks)], 2)
+    ]
+    chances = [split_chance(a.value.seeds, b.value.seeds) for _, a, b in pairs]
+    testable = sum(chance <= ALPHA for chance in chances)
+    too_few = {index for index, chance in enumerate(chances) if chance * max(testable, 1) > ALPHA}
+    raw = {}
     for index, (ranking, a, b) in enumerate(pairs):
-        p, area_p = adjusted.get((index, "value")), adjusted.get((index, "area"))
-        ranking.pairs.append(Pair(a, b, p, area_p, (index, "value") in permuted))
+        # A ceiling hides differences. Areas show them, but only over the same span of steps.
+        by_area = ranking.at_ceiling(a) and ranking.at_ceiling(b) and a.area and b.area and same_budget(a, b)
+        for of in ("value", "area") if by_area else ("value",):
+            if index not in too_few and (p := _worst_case_p(ranking, a, b, of)) is not None:
+                raw[index, of] = p
+    adjusted = dict(zip(raw, holm(list(raw.values())), strict=True))
+    for index, (ranking, a, b) in enumerate(pairs):
+        needed = seeds_needed(len(pairs)) if index in too_few else None
+        ranking.pairs.append(Pair(a, b, adjusted.get((index, "value")), adjusted.get((index, "area")), needed))
     return rankings
+
+
+def _worst_case_p(ranking: Ranking, a: Group, b: Group, of: str) -> float | None:
+    """The p-value of `value` or `area`, with the missing runs counted against the group that leads."""
+    leader, other = sorted((a, b), key=lambda group: -getattr(group, of).mean)
+    p = p_value(getattr(leader, of), getattr(other, of))
+    if p is None or not (a.missing or b.missing):
+        return p
+    worst, best = ranking.extremes
+    lowered = leader.completed(of, worst)
+    raised = other.completed(of, best)
+    completed = p_value(lowered, raised)
+    return max(p, completed) if completed is not None and lowered.mean > raised.mean else 1.0
 
 
 def _advice(keys: Sequence[str]) -> list[str]:
@@ -192,7 +201,9 @@ def _notes(rankings: list[Ranking], repeats: int) -> list[str]:
         if group.missing:
             total = group.missing + group.value.n
             unit = "runs" if len(group.blocks) > 1 else "seeds"
-            notes.append(f"{group.label}: {group.missing} of {total} {unit} have no result; the rest may flatter it.")
+            notes.append(
+                f"{group.label}: {group.missing} of {total} {unit} have no result. The rest may flatter its mean."
+            )
         if len({run.code for run in group.runs}) > 1:
             notes.append(f"{group.label}: its runs were made by different versions of the code.")
         notes += [f"{run.folder}: {run.remark}." for run in group.runs if run.remark]

@@ -1,12 +1,13 @@
 """What a comparison consists of: groups of runs, ranked within each env, and the tested pairs."""
 
+import functools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from rlrun.analysis.discover import Excluded
 from rlrun.analysis.results import Result
-from rlrun.analysis.stats import ALPHA, Blocks, Estimate, same
+from rlrun.analysis.stats import ALPHA, Blocks, Estimate, estimate, same
 
 
 @dataclass(frozen=True)
@@ -16,24 +17,27 @@ class Group:
     label: str  # sets it apart from all other groups
     name: str  # sets it apart within its env
     blocks: Sequence[Sequence[Result]]
+    lost: Sequence[Collection[int]]  # for each block, the seeds that have no usable result
     settings: dict[str, str]  # all that differs from some other group
     value: Estimate
     area: Estimate | None  # None unless every run has a curve
     steps: float
     seconds: float | None
-    missing: int  # runs of these settings that have no usable result
 
     @property
     def runs(self) -> list[Result]:
+        """The runs of all blocks."""
         return [run for block in self.blocks for run in block]
 
     @property
-    def seeds(self) -> int:
-        return len({run.seed for run in self.runs})
+    def missing(self) -> int:
+        """How many runs of these settings have no usable result."""
+        return sum(map(len, self.lost))
 
-    def samples(self, of: str) -> Blocks:
-        """Each run's `value` or `area`."""
-        return [[getattr(run, of) for run in block] for block in self.blocks]
+    def completed(self, of: str, stand_in: float) -> Estimate:
+        """The estimate of `value` or `area`, had each missing run given `stand_in`."""
+        blocks = zip(by_seed(self.blocks, of), self.lost, strict=True)
+        return estimate([{**found, **dict.fromkeys(lost, stand_in)} for found, lost in blocks])
 
 
 @dataclass(frozen=True)
@@ -42,22 +46,24 @@ class Pair:
 
     a: Group
     b: Group
-    p: float | None
-    area_p: float | None
-    permuted: bool = False  # tested by permutation, not by Welch's t
+    p: float | None = None
+    area_p: float | None = None
+    seeds_needed: int | None = None  # for each group, if they have too few to be tested
 
     @property
     def differs(self) -> bool:
+        """Whether the data shows that `a` is higher."""
         return self.p is not None and self.p <= ALPHA
 
     @property
     def gaps(self) -> list[float]:
         """By how much `a` leads in each block."""
-        blocks = zip(self.a.samples("value"), self.b.samples("value"), strict=True)
-        return [statistics.fmean(ours) - statistics.fmean(theirs) for ours, theirs in blocks]
+        blocks = zip(by_seed(self.a.blocks, "value"), by_seed(self.b.blocks, "value"), strict=True)
+        return [statistics.fmean(ours.values()) - statistics.fmean(theirs.values()) for ours, theirs in blocks]
 
     @property
     def higher_area(self) -> Group | None:
+        """The group that the data shows to have the larger area."""
         if self.area_p is None or self.area_p > ALPHA or not (self.a.area and self.b.area):
             return None
         return self.a if self.a.area.mean > self.b.area.mean else self.b
@@ -74,16 +80,30 @@ class Ranking:
     pairs: list[Pair] = field(default_factory=list)
 
     def at_ceiling(self, group: Group) -> int:
+        """How many of the group's runs end at the ceiling."""
         return sum(self.ceiling is not None and same(run.value, self.ceiling) for run in group.runs)
+
+    @functools.cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest value that any run has had, on its way or at its end."""
+        seen = [value for group in self.groups for run in group.runs for value in (run.value, *run.extremes)]
+        return min(seen), max(seen)
 
 
 @dataclass
 class Comparison:
+    """All that `rlrun compare` found."""
+
     metric: str
     rankings: list[Ranking]
     excluded: list[Excluded]
     notes: list[str]
     by: str | None = None
+
+
+def by_seed(blocks: Sequence[Sequence[Result]], of: str) -> Blocks:
+    """Each run's `value` or `area`, by block and seed."""
+    return [{run.seed: getattr(run, of) for run in block} for block in blocks]
 
 
 def same_budget(a: Group, b: Group) -> bool:

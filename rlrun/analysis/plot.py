@@ -22,6 +22,7 @@ MAX_ENVS = 12
 
 @rc_context({"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False})  # `$` is text
 def plot_curves(comparison: Comparison, path: Path) -> None:
+    """Draw a row of two panels for each env, and save them as one image."""
     rankings = comparison.rankings[:MAX_ENVS]
     figure = Figure(figsize=(11, 4.2 * len(rankings)), layout="constrained")
     if len(rankings) < len(comparison.rankings):
@@ -46,10 +47,12 @@ def _curves(axes: Axes, groups: Sequence[Group]) -> None:
         if not (curves := [run.curve for run in group.runs if run.curve]):
             continue
         steps, values = align(curves)
+        seeds = np.array([run.seed for run in group.runs if run.curve])
+        values = np.array([values[seeds == seed].mean(axis=0) for seed in np.unique(seeds)])
         mean = values.mean(axis=0)
-        label = _wrapped(f"{group.name} (n = {len(curves)})", 60)
+        label = _wrapped(f"{group.name} (n = {len(values)})", 60)
         axes.plot(steps, mean, color=colour, label=label, marker="o" if len(steps) < 15 else None, markersize=3)
-        if len(curves) > 1:
+        if len(values) > 1:
             half = half_width(values)
             axes.fill_between(steps, mean - half, mean + half, color=colour, alpha=0.16, linewidth=0)
         extremes += [values.min(), values.max()]
@@ -74,8 +77,7 @@ def _results(axes: Axes, groups: Sequence[Group]) -> None:
         value = group.value
         heights = row + 0.2 + np.linspace(-0.06, 0.06, value.n)  # apart, so that equal results all show
         axes.plot([run.value for run in group.runs], heights, ".", color=colour, alpha=0.55)
-        half = None if value.ci_high is None else value.ci_high - value.mean
-        axes.errorbar(value.mean, row, xerr=half, color=colour, marker="D", markersize=5, capsize=3)
+        axes.errorbar(value.mean, row, xerr=value.margin, color=colour, marker="D", markersize=5, capsize=3)
     axes.set_yticks(range(len(groups)), [_wrapped(group.name, 28) for group in groups], fontsize=9)
     axes.set_ylim(len(groups) - 0.4, -0.5)
     axes.locator_params(axis="x", nbins=4)

@@ -13,6 +13,7 @@ from rich.table import Table
 
 from rlrun.analysis import wording
 from rlrun.analysis.groups import Comparison, Group, Ranking
+from rlrun.analysis.stats import ENOUGH_SEEDS
 from rlrun.runs.wandb_tracker import WandbTracker
 
 PLOT = "compare.png"
@@ -27,13 +28,16 @@ _MARKUP = re.compile(
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
+    """What `--json` prints and compare.json holds."""
     rankings = comparison.rankings
+    findings = [line for ranking in rankings for line in wording.findings(ranking)]
     return {
         "metric": comparison.metric,
         "by": comparison.by,
         "groups": [
             {
                 **_row(ranking, group),
+                "too_few_seeds": group.value.seeds < ENOUGH_SEEDS,
                 "settings": group.settings,
                 "runs": [str(run.folder) for run in group.runs],
                 "seeds": [run.seed for run in group.runs],
@@ -51,6 +55,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
                 "blocks": dict(zip(ranking.blocks, pair.gaps, strict=False)),
                 "p": pair.p,
                 "verdict": "higher" if pair.differs else "cannot tell",
+                "reason": wording.doubt(pair),
                 "area_p": pair.area_p,
                 "larger_area": pair.higher_area.label if pair.higher_area else None,
             }
@@ -58,11 +63,12 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
             for pair in ranking.pairs
         ],
         "excluded": [{"run": str(item.run), "reason": item.reason, "job": item.job} for item in comparison.excluded],
-        "notes": [line for ranking in rankings for line in wording.findings(ranking)] + comparison.notes,
+        "notes": [*findings, *wording.method(comparison), *comparison.notes],
     }
 
 
 def show(comparison: Comparison) -> None:
+    """Print the tables and verdicts."""
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 10_000  # a file or a pipe gets whole lines
@@ -87,6 +93,7 @@ def show(comparison: Comparison) -> None:
 
 
 def write_files(comparison: Comparison, out: Path) -> None:
+    """Write compare.csv, .md, .json and .png to `out`."""
     from rlrun.analysis.plot import plot_curves  # matplotlib takes longer to import than most runs to read
 
     out.mkdir(parents=True, exist_ok=True)

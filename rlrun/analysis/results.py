@@ -33,6 +33,7 @@ class Result:
     curve: Curve | None
     curve_key: str
     area: float | None
+    extremes: tuple[float, ...]  # of its curve, if that is in the metric's units
     budget: object  # equal for runs that were to train equally long
     code: str  # equal for runs of the same code
     logger: Mapping[str, Any]
@@ -129,6 +130,7 @@ def _result(
         error = Unusable(f"has no finite value of {metric}" + (f" ({remark})" if remark else ""))
         error.metrics = {*recorded, AREA, *(key for row in rows for key in row)} - {"step", "format"}
         raise error
+    follows_metric = logged or own_curve or metric in (AREA, FINAL_RETURN)
     return Result(
         folder=folder,
         settings=settings,
@@ -139,6 +141,7 @@ def _result(
         curve=curve,
         curve_key=curve_key,
         area=area,
+        extremes=(curve.values.min(), curve.values.max()) if curve and follows_metric else (),
         budget=config.get("total_steps") if record["status"] == "finished" else folder,
         code=str([record.get("versions"), record.get("git_commit")]),
         logger=_mapping(config.get("logger")),

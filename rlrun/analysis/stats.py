@@ -4,10 +4,11 @@ Intervals are Student's and tests are Welch's, because a bootstrap of three to f
 (Colas et al., 2019, "A Hitchhiker's Guide to Statistical Comparisons of RL Algorithms").
 """
 
-import functools
 import itertools
 import math
-from collections.abc import Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,22 +16,42 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 ALPHA = 0.05
-# A permutation test tries all assignments up to the first number, and otherwise draws the second.
-EXACT, SHUFFLES = 100_000, 20_000
+# A sample is called too small unless it would nearly always show a failure that strikes this share of the seeds.
+RARE_FAILURE = 0.2
+ENOUGH_SEEDS = math.ceil(math.log(ALPHA) / math.log(1 - RARE_FAILURE))
 
-Blocks = Sequence[Sequence[float]]  # [block][seed]
+Blocks = Sequence[Mapping[int, float]]  # for each block, the value of each seed
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a sample, one value per seed, says about its mean. One value has no spread and no interval."""
+    """What `n` values say about their mean. `error` is its standard error, which a single seed does not have."""
 
     n: int
+    seeds: int  # independent samples
     mean: float
     iqm: float
-    std: float | None
-    ci_low: float | None
-    ci_high: float | None
+    error: float | None
+
+    @property
+    def std(self) -> float | None:
+        """The standard deviation between seeds."""
+        return None if self.error is None else self.error * math.sqrt(self.seeds)
+
+    @property
+    def margin(self) -> float | None:
+        """Half of the 95% interval."""
+        return None if self.error is None else float(special.stdtrit(self.seeds - 1, 1 - ALPHA / 2)) * self.error
+
+    @property
+    def ci_low(self) -> float | None:
+        """The lower end of the 95% interval."""
+        return None if self.margin is None else self.mean - self.margin
+
+    @property
+    def ci_high(self) -> float | None:
+        """The upper end of the 95% interval."""
+        return None if self.margin is None else self.mean + self.margin
 
 
 def same(a: float, b: float) -> bool:
@@ -38,14 +59,24 @@ def same(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-9)
 
 
-def estimate(values: Sequence[float]) -> Estimate:
-    n = len(values)
-    if n == 1:
-        return Estimate(1, values[0], values[0], None, None, None)
-    if same(min(values), max(values)):
-        return Estimate(n, values[0], values[0], 0.0, values[0], values[0])
-    mean, half = float(np.mean(values)), float(half_width(values))
-    return Estimate(n, mean, iqm(values), float(np.std(values, ddof=1)), mean - half, mean + half)
+def estimate(blocks: Blocks) -> Estimate:
+    """The mean of the blocks' means, with a standard error that is clustered by seed.
+
+    Runs of one seed may be alike, or even be one run evaluated twice, so more blocks are no more evidence. Where
+    all blocks have the same seeds, this is the usual estimate from each seed's mean over the blocks.
+    """
+    values = [value for block in blocks for value in block.values()]
+    means = [statistics.fmean(block.values()) for block in blocks]
+    seeds = min(map(len, blocks))
+    if seeds == 1:
+        return Estimate(len(values), 1, statistics.fmean(means), iqm(values), None)
+    residuals: dict[int, float] = defaultdict(float)
+    for block, mean in zip(blocks, means, strict=True):
+        for seed, value in block.items():
+            if not same(value, mean):
+                residuals[seed] += (value - mean) / math.sqrt(len(block) * (len(block) - 1))
+    error = math.hypot(*residuals.values()) / len(blocks)
+    return Estimate(len(values), seeds, statistics.fmean(means), iqm(values), error)
 
 
 def half_width(samples: ArrayLike) -> NDArray[np.float64]:
@@ -58,93 +89,47 @@ def half_width(samples: ArrayLike) -> NDArray[np.float64]:
 def iqm(values: Sequence[float]) -> float:
     """The mean without the lowest and the highest n // 4 values (Agarwal et al., 2021)."""
     cut = len(values) // 4
-    return float(np.mean(sorted(values)[cut : len(values) - cut]))
+    return statistics.fmean(sorted(values)[cut : len(values) - cut])
 
 
-def across(blocks: Blocks) -> Estimate:
-    """The mean of the blocks' means. Its interval, by Satterthwaite, leaves out the spread between blocks."""
-    if len(blocks) == 1:
-        return estimate(blocks[0])
-    values = list(itertools.chain(*blocks))
-    mean = float(np.mean([np.mean(block) for block in blocks]))
-    if min(map(len, blocks)) == 1:
-        return Estimate(len(values), mean, iqm(values), None, None, None)
-    error, freedom = _error(blocks)
-    half = float(special.stdtrit(freedom, 1 - ALPHA / 2)) * error
-    return Estimate(len(values), mean, iqm(values), error * math.sqrt(len(values)), mean - half, mean + half)
+def p_value(a: Estimate, b: Estimate) -> float | None:
+    """The two-sided test of equal means. None for a single seed, or if all values are equal.
 
-
-def _error(blocks: Blocks) -> tuple[float, float]:
-    """The standard error of the mean of the blocks' means, and its degrees of freedom."""
-    sizes = np.array([len(block) for block in blocks])
-    errors = np.array([0 if same(min(own), max(own)) else np.std(own, ddof=1) for own in blocks]) / np.sqrt(sizes)
-    if not (total := math.hypot(*errors)):
-        return 0.0, float(sum(sizes - 1))
-    return total / len(blocks), float(1 / np.sum((errors / total) ** 4 / (sizes - 1)))
-
-
-def welch_p(pairs: Sequence[tuple[Blocks, Blocks]]) -> list[float | None]:
-    """Welch's two-sided test of equal means over the same blocks. None for one seed, or if all values are equal."""
-    results: list[float | None] = [None] * len(pairs)
-    summary, arguments = functools.cache(_as_one_sample), {}
-    for index, (a, b) in enumerate(pairs):
-        if min(map(len, [*a, *b])) > 1:
-            (mean_a, std_a, n_a), (mean_b, std_b, n_b) = (summary(tuple(map(tuple, side))) for side in (a, b))
-            if scale := max(std_a, std_b):  # dividing by it keeps the variances' squares within range
-                arguments[index] = ((mean_a - mean_b) / scale, std_a / scale, n_a, 0.0, std_b / scale, n_b)
-            elif not same(mean_a, mean_b):
-                results[index] = permutation_p(a, b)  # Welch's t is infinite here, however few the seeds
-    if arguments:
-        from scipy.stats import ttest_ind_from_stats  # slow to import
-
-        tests = ttest_ind_from_stats(*np.array(list(arguments.values())).T, equal_var=False)
-        for index, p in zip(arguments, tests.pvalue.tolist(), strict=True):
-            results[index] = p
-    return results
-
-
-def _as_one_sample(blocks: Blocks) -> tuple[float, float, float]:
-    """The mean, deviation and size of a sample with the blocks' standard error and degrees of freedom."""
-    error, freedom = _error(blocks)
-    return float(np.mean([np.mean(block) for block in blocks])), error * math.sqrt(freedom + 1), freedom + 1
-
-
-def assignments(a: Blocks, b: Blocks) -> int:
-    """The ways to deal each block's values to the two sides."""
-    return math.prod(math.comb(len(ours) + len(theirs), len(ours)) for ours, theirs in zip(a, b, strict=True))
-
-
-def permutation_p(a: Blocks, b: Blocks) -> float | None:
-    """The two-sided permutation test of the mean difference, within blocks. None if no block's values differ."""
-    exact, rng = assignments(a, b) <= EXACT, np.random.default_rng(0)
-    terms = []  # for each block, the difference under each assignment; the observed one is first
-    for ours, theirs in zip(a, b, strict=True):
-        values = np.array([*ours, *theirs], dtype=float)
-        if same(values.min(), values.max()):
-            continue
-        values -= values.mean()
-        if exact:
-            dealt = np.array(list(itertools.combinations(values, len(ours))))
-        else:
-            dealt = rng.permuted(np.tile(values, (SHUFFLES, 1)), axis=1)[:, : len(ours)]
-            dealt[0] = values[: len(ours)]
-        terms.append(dealt.sum(axis=1) * (1 / len(ours) + 1 / len(theirs)))
-    if not terms:
+    It is Welch's t-test, or Student's where that is stricter, which takes unequal numbers of seeds: Welch's alone
+    believes the spread of a small group in which no seed happened to fail.
+    """
+    if a.error is None or b.error is None:
         return None
-    differences = np.ravel(functools.reduce(np.add.outer if exact else np.add, terms))
-    observed, rounding = differences[0], 1e-9 * np.abs(differences).max()
-    tails = np.mean(differences >= observed - rounding), np.mean(differences <= observed + rounding)
-    return min(1.0, 2 * float(min(tails)))
+    scale = max(a.error, b.error)  # dividing by it keeps the squares within range
+    if not scale:
+        return None if same(a.mean, b.mean) else split_chance(a.seeds, b.seeds)
+    gap = abs(a.mean - b.mean) / scale
+    seeds = np.array([a.seeds, b.seeds])
+    squares = (np.array([a.error, b.error]) / scale) ** 2
+    welch_freedom = squares.sum() ** 2 / (squares**2 / (seeds - 1)).sum()
+    welch = special.stdtr(welch_freedom, -gap / math.sqrt(squares.sum()))
+    pooled = np.average(squares * seeds, weights=seeds - 1) * (1 / seeds).sum()
+    student = special.stdtr(seeds.sum() - 2, -gap / math.sqrt(pooled))
+    return 2 * float(max(welch, student))
 
 
-def can_permute(a: Blocks, b: Blocks, tests: int) -> bool:
-    """Whether there are several blocks, with seeds enough for a permutation test to pass a correction for `tests`."""
-    return len(a) > 1 and 2 / min(assignments(a, b), SHUFFLES) <= ALPHA / tests
+def split_chance(n: int, m: int) -> float:
+    """How often, at worst, one method's seeds all learn in a group of `n` and all fail in one of `m`, or the reverse.
+
+    No test can tell such a split from a real difference.
+    """
+    return 2 * (n / (n + m)) ** n * (m / (n + m)) ** m
+
+
+def seeds_needed(comparisons: int) -> int:
+    """The fewest seeds a group for which chance splits stay within ALPHA, over this many comparisons."""
+    return next(seeds for seeds in itertools.count(2) if split_chance(seeds, seeds) * comparisons <= ALPHA)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's adjusted p-values: the chance that any true null falls to ALPHA or below is at most ALPHA."""
-    adjusted, floor = [1.0] * len(p_values), 0.0
+    adjusted = [1.0] * len(p_values)
+    floor = 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         floor = adjusted[index] = min(1.0, max(floor, (len(p_values) - rank) * p_values[index]))
     return adjusted

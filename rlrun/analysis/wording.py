@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
 from rlrun.analysis.results import AREA, FINAL_RETURN
+from rlrun.analysis.stats import ENOUGH_SEEDS, RARE_FAILURE
 
 HEADINGS = ("group", "n", "mean", "95% interval", "IQM", "area", "steps", "seconds")
 MAX_PAIRS = 15
@@ -12,10 +13,12 @@ MAX_BLOCKS = 8
 
 
 def metric_name(metric: str) -> str:
+    """What headings call a metric."""
     return {FINAL_RETURN: "final evaluation return", AREA: "area under the learning curve"}.get(metric, metric)
 
 
 def title(comparison: Comparison, ranking: Ranking) -> str:
+    """The heading of one env's table."""
     by = f", by {comparison.by}" if comparison.by else ""
     return f"{ranking.env}: {metric_name(comparison.metric)}{by}"
 
@@ -72,7 +75,7 @@ def findings(ranking: Ranking) -> list[str]:
         supported = sum(pair.differs or pair.higher_area is not None for pair in ranking.pairs)
         lines.append(f"The data shows a difference in {supported} of all {len(ranking.pairs)} pairs: see the JSON.")
 
-    single = [group.name for group in ranking.groups if group.seeds == 1]
+    single = [group.name for group in ranking.groups if group.value.n == len(group.blocks)]
     if single and len(ranking.groups) > 1:
         which = ", ".join(single) if len(single) <= 3 else f"{len(single)} groups"
         lines.append(f"{which}: one seed, so cannot tell. Run more, as with -m seed=0,1,2,3,4.")
@@ -82,32 +85,49 @@ def findings(ranking: Ranking) -> list[str]:
 
 
 def method(comparison: Comparison) -> list[str]:
+    """How the verdicts were reached, and how far the intervals can be trusted."""
     pairs = [pair for ranking in comparison.rankings for pair in ranking.pairs]
-    tests = sum((pair.p is not None) + (pair.area_p is not None) for pair in pairs)
-    if not tests:
-        return []
-    correction = f", corrected for {tests} comparisons (Holm)" if tests > 1 else ""
-    kinds = " and ".join(sorted({"permutation tests" if pair.permuted else "Welch's t-tests" for pair in pairs}))
-    within = " within blocks," if any(ranking.blocks for ranking in comparison.rankings) else ""
-    lines = [f"Differences are {kinds}{within} at the 5% level{correction}."]
-    if any((pair.differs or pair.higher_area) and min(pair.a.value.n, pair.b.value.n) < 5 for pair in pairs):
-        lines.append("Fewer than five seeds can mislead where some seeds learn and others fail.")
+    groups = [group for ranking in comparison.rankings for group in ranking.groups]
+    lines = []
+    if tests := sum((pair.p is not None) + (pair.area_p is not None) for pair in pairs):
+        correction = f", corrected for {tests} comparisons (Holm)" if tests > 1 else ""
+        unit = " on each seed's mean over the blocks," if any(len(group.blocks) > 1 for group in groups) else ""
+        lines.append(f"Differences are Welch's t-tests{unit} at the 5% level{correction}.")
+        if any(group.missing for group in groups):
+            lines.append("In the tests a missing run counts against the leader, as the worst or best value seen.")
+    if small := [group.value.seeds for group in groups if 1 < group.value.seeds < ENOUGH_SEEDS]:
+        lines.append(
+            f"{min(small)} seeds are too few for a sure interval: if one seed in five fails to learn, they show "
+            f"no failure {(1 - RARE_FAILURE) ** min(small):.0%} of the time. {ENOUGH_SEEDS} nearly always do."
+        )
     return lines
 
 
+def doubt(pair: Pair) -> str | None:
+    """Why a pair has no verdict, if it is for want of runs."""
+    if pair.differs or pair.higher_area:
+        return None
+    if pair.seeds_needed:
+        return f"too few seeds; run {pair.seeds_needed} or more of each"
+    missing = pair.a.missing + pair.b.missing
+    return f"allowing for {missing} missing {'run' if missing == 1 else 'runs'}" if missing else None
+
+
 def _sentence(pair: Pair, spec: str) -> str:
-    a, b = pair.a, pair.b
+    a = pair.a
+    b = pair.b
     gaps = pair.gaps
     ahead = f" It leads in {sum(gap > 0 for gap in gaps)} of {len(gaps)} blocks." if len(gaps) > 1 else ""
     if pair.differs:
         return f"{a.name} is higher than {b.name}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)}).{ahead}"
     if (winner := pair.higher_area) and a.area and b.area:
-        loser, gap = b if winner is a else a, abs(a.area.mean - b.area.mean)
+        loser = b if winner is a else a
+        gap = abs(a.area.mean - b.area.mean)
         return f"{winner.name} has a larger area than {loser.name}, by {gap:{spec}} ({_p(pair.area_p)})."
     evidence = [_p(pair.p)] if pair.p is not None else []
     evidence += [f"area {_p(pair.area_p)}"] if pair.area_p is not None else []
-    untested = "too few seeds" if a.value.std is None or b.value.std is None else "all equal"
-    return f"{a.name} against {b.name}: cannot tell ({', '.join(evidence) or untested})."
+    evidence += filter(None, [doubt(pair)])
+    return f"{a.name} against {b.name}: cannot tell ({', '.join(evidence) or 'all equal'})."
 
 
 def _p(p: float | None) -> str:
@@ -117,7 +137,7 @@ def _p(p: float | None) -> str:
 def _format(groups: Sequence[Group]) -> str:
     """One format for a whole table: four digits of the largest mean, and two of the tightest interval."""
     largest = max(abs(group.value.mean) for group in groups) or 1.0
-    widths = [g.value.ci_high - g.value.mean for g in groups if g.value.ci_high is not None and g.value.std]
+    widths = [group.value.margin for group in groups if group.value.margin]
     decimals = 3 - math.floor(math.log10(largest))
     if widths:
         decimals = min(max(decimals, 1 - math.floor(math.log10(min(widths)))), decimals + 3)

@@ -75,6 +75,28 @@ def test_the_report_and_its_files(sweep, capsys, compare):
     assert compare(sweep) == json.loads((out / "compare.json").read_text())
 
 
+@pytest.mark.parametrize(("failing", "lost"), [("adamw", 2), ("lion", 3)])
+def test_no_verdict_stands_that_the_missing_runs_could_overturn(tmp_path, compare, failing, lost):
+    for optim, values in {"adamw": HIGH, "lion": [80, 85, 75, 82, 78]}.items():
+        write_group(tmp_path / optim, values, optim=optim)
+    assert compare()["comparisons"][0]["verdict"] == "higher"
+    for seed in range(5, 5 + lost):
+        write_run(tmp_path / f"failed{seed}", 0, seed, optim=failing, status="failed")
+    write_run(tmp_path / "lion/5", 81, 9, optim="lion", rows=[{"step": 1000, "train/return": 140}])
+    (pair,) = compare()["comparisons"]
+    assert (pair["verdict"], pair["reason"]) == ("cannot tell", f"allowing for {lost} missing runs")
+
+
+def test_too_few_seeds_are_called_too_few(tmp_path, compare):
+    for optim, values in {"lion": LOW, "adamw": HIGH, "hybrid": ALSO_HIGH}.items():
+        write_group(tmp_path / optim, values[:3], optim=optim)
+    result = compare()
+    assert {pair["reason"] for pair in result["comparisons"]} == {"too few seeds; run 4 or more of each"}
+    assert all(group["too_few_seeds"] for group in result["groups"])
+    assert any("3 seeds are too few" in note and "51% of the time" in note for note in result["notes"])
+    assert compare("lion", "adamw")["comparisons"][0]["verdict"] == "higher"
+
+
 def test_only_settings_that_bear_on_results_split_groups(tmp_path, compare):
     write_run(tmp_path / "a", 1, 0)
     write_run(tmp_path / "b", 2, 1, keys={"trainer.threads": 2, "logger.project": "x", "sweep.devices": 1})
