@@ -4,10 +4,10 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
-from rlrun.envs.routing.cvrp import CVRP
-from rlrun.envs.routing.tsp import TSP
 
 from rlrun.envs.problem import Problem
+from rlrun.envs.routing.cvrp import CVRP
+from rlrun.envs.routing.tsp import TSP
 
 TINY = ["model=graph_attn", "model.embed_dim=16", "model.num_layers=1", "model.num_heads=2"]
 
