@@ -28,6 +28,7 @@ class Episode(NamedTuple):
     length: int
     by_agent: Mapping[str, float]
     info: Mapping[str, float] = {}  # the numbers of its last info, and those of env.log_info
+    cut: bool = False  # an evaluation stopped it before its end
 
 
 @dataclass(slots=True)

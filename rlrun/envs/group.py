@@ -62,7 +62,7 @@ class EnvGroup(SteppedCopies):
         copy.history = History.stored(history)
 
     def _fingerprint(self, index: int) -> str:
-        _, total, length, by_agent, _ = self._episode(index)
+        _, total, length, by_agent, *_ = self._episode(index)
         # Stored checkpoints hold digests of this very text.
         digest = hashlib.sha256(f"Episode(copy={index}, {total=}, {length=}, {by_agent=})".encode())
         for buffer in self.buffers.values():

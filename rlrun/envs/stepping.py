@@ -27,6 +27,7 @@ class SteppedCopies(EnvControl):
     """
 
     buffers: dict[str, StepBuffer]
+    can_pause = True  # a copy that is left out of a step goes on later from where it was
     idle_steps = 0  # those that an active copy of a vector env has spent on a reset, which are no env steps
 
     def __init__(self, make: Make, count: int, seeds: Seeds, faults: FaultPolicy) -> None:
@@ -84,6 +85,10 @@ class SteppedCopies(EnvControl):
     def _ended(self, index: int) -> Episode:
         episode, info = self._episode(index), self.infos.read(self.copies[index].info)
         return episode._replace(info=info) if info else episode
+
+    def episode_so_far(self, index: int) -> Episode:
+        """What `end_episode` would report of a copy now. The copy plays on."""
+        return self._ended(index)
 
     def step(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> None:
         """Step the `active` copies. `actions` is [rows, width] for each policy and must not change later."""

@@ -9,7 +9,7 @@ import signal
 import time
 import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rlrun.config.job_settings import job_settings
 from rlrun.config.memory import check_memory
@@ -123,6 +123,7 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     from rlrun.training.ending import give_verdict
 
     runner.alone()
+    validation = runner.evaluate.last_validation()
     started = time.monotonic()
     result = runner.evaluate.evaluate(final=True)
     seconds = time.monotonic() - started
@@ -131,7 +132,8 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     reporter.folder.record["coordinates"] = max(spec.coordinates for spec in runner.task.specs.values())  # for compare
     if runner.task.rank_by:
         reporter.folder.record["rank_by"] = runner.task.rank_by
-    stored = {key: value for key, value in result.items() if key != "lengths"}
+    reporter.folder.record["validation"] = validation and _stored(validation)
+    stored = _stored(result)
     reporter.folder.update(eval=stored, eval_metric=runner.evaluate.metric.as_final(result), best=runner.evaluate.best)
     written = runner.task.report(runner.module.actors, reporter.folder.path)
     for path in written:
@@ -143,6 +145,10 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     first, *rest = runner.task.summary(result)
     shown = ", ".join(["curve.png", *(path.name for path in written)])
     return [f"  eval   {first}", *(f"         {line}" for line in rest), *verdict, f"  see    {shown}"]
+
+
+def _stored(evaluation: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in evaluation.items() if key != "lengths"}
 
 
 def _record_fault(fault: Fault, reporter: RunReporter) -> None:

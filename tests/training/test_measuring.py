@@ -136,6 +136,15 @@ def test_the_metric_picks_the_best_checkpoint(train, mode, step, value):
     assert run.record["eval_metric"] == {"name": "eval/info/level", "value": 0}
 
 
+def test_the_validation_figure_is_the_last_rows_and_the_final_one_is_from_other_episodes(train, cli):
+    run = train("env.id=Pendulum-v1", "env.kwargs.max_episode_steps=5", *SMALL, *EVALUATED)
+    validation, final = (run.record[key]["mean_return"] for key in ("validation", "eval"))
+    assert validation == run.history[-1]["eval/return"] != final
+    assert run.record["validation"].keys() == run.record["eval"].keys()
+    assert cli("resume", run.dir).returncode == 0
+    assert json.loads((run.dir / "run.json").read_text())["validation"] == run.record["validation"]
+
+
 def test_stop_at_finishes_the_run_until_it_is_raised(train, cli):
     run = train(*DRIFT, *EVALUATED, "eval.metric=eval/info/level", callbacks(LEVELS), "trainer.stop_at=4")
     assert (run.status, run.record["steps"]) == ("finished", 64)

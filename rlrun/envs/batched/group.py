@@ -10,7 +10,7 @@ from rlrun.envs import access
 from rlrun.envs.batched import results, traits
 from rlrun.envs.batched.results import CopyError
 from rlrun.envs.batched.stepping import SteppedBatch
-from rlrun.envs.copies import Copy, FaultPolicy, Make, Seeds
+from rlrun.envs.copies import Copy, Episode, FaultPolicy, Make, Seeds
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import Ending
 from rlrun.errors import UsageError
@@ -25,6 +25,8 @@ SEED_RANGE = 2**31 - 2**20
 
 class BatchGroup(SteppedBatch):
     """The seed of the latest reset of all copies, and all actions since, restore or reproduce the batch."""
+
+    can_pause = False
 
     def __init__(self, make: Make, seeds: Seeds, faults: FaultPolicy, score: str | None, evaluating: bool) -> None:
         super().__init__(make, 0, seeds, faults, score, evaluating)
@@ -74,6 +76,10 @@ class BatchGroup(SteppedBatch):
             self._drop(error)
         else:
             self._restart_if_idle()
+
+    def episode_so_far(self, index: int) -> Episode:
+        self._note_info(index, results.info_of(self._latest_infos, index, len(self.copies)))
+        return self._ended(index)
 
     def end_episode(self, index: int) -> None:
         self._report(index, results.info_of(self._latest_infos, index, len(self.copies)))

@@ -179,11 +179,13 @@ class SteppedBatch(WrappedGroup):
         self.buffer.endings.append(ending)
         self._report(index, info)
 
+    def _note_info(self, index: int, info: Mapping[Any, Any]) -> None:
+        self.copies[index].info.last = {**info, OWN_SCORE: self.scores.of(index)} if self.scores else info
+
     def _report(self, index: int, info: Mapping[Any, Any]) -> None:
-        copy = self.copies[index]
-        copy.info.last = {**info, OWN_SCORE: self.scores.of(index)} if self.scores else info
+        self._note_info(index, info)
         self.finished.append(self._ended(index))
-        copy.strikes = 0
+        self.copies[index].strikes = 0
 
     def _rows_of(self, active: Sequence[int]) -> np.ndarray:
         rows = np.zeros(len(self.copies), bool)

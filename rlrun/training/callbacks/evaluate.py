@@ -43,6 +43,7 @@ class Evaluate(lightning.Callback):
         self.task, self.module, self.stopwatch, self.best_file = task, module, stopwatch, best_file
         self.metric = EvalMetric(task.eval_metric, task.config.eval.mode)
         self.latest: float | None = None  # the metric at the latest evaluation
+        self._result: dict[str, Any] | None = None  # of the latest evaluation
         self.best: dict[str, Any] | None = None
         self.last_step = -1
         self.next_step = 0
@@ -69,13 +70,21 @@ class Evaluate(lightning.Callback):
         self._plan()
         if module.ranks.rank or not self.task.eval_request(final=False).episodes:
             return
-        result = self.evaluate(final=False)
+        result = self._result = self.evaluate(final=False)
         self.latest = self.metric.value(result)
         best = self.metric.of_best(self.best)
         if self.latest is not None and (best is None or self.metric.reaches(self.latest, best)):
             self.best = self.metric.as_best(module.steps, result)
             self.save_best()
         module.window.add("", eval_metrics(result))
+
+    def last_validation(self) -> dict[str, Any] | None:
+        """The present weights' result on the validation episodes, or None with `eval.episodes=0`."""
+        if not self.task.eval_request(final=False).episodes:
+            return None
+        # Users' callbacks run after an evaluation, and may have changed the weights.
+        is_current = self.last_step == self.module.steps and not self.task.config.trainer.callbacks
+        return self._result if is_current else self.evaluate(final=False)
 
     def state_dict(self) -> dict[str, Any]:
         return {"task": self.task.state_dict(), "metric": self.metric.name}
