@@ -15,7 +15,7 @@ from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import own_globals
 from rlrun.training.assembly import assemble
 from rlrun.training.callbacks.evaluate import check_evaluation
-from rlrun.training.callbacks.users import build_callbacks, unused_hooks
+from rlrun.training.callbacks.users import build_callbacks
 from rlrun.training.experiments import compare_gradients
 from rlrun.training.hardware import choose_hardware
 from rlrun.training.preflight import TRAINING_STEPS, preflight
@@ -63,8 +63,7 @@ def check(config: Config) -> Findings:
             ).items():
                 module.learners[name].learn(rollout)
                 compare_gradients(config, name, module.learners[name], rollout, reporter.warn)
-            for record in unused_hooks(build_callbacks(config.trainer.callbacks)):
-                reporter.warn(record)
+            build_callbacks(config)
         except Fault as fault:
             findings.fault = dataclasses.replace(fault.record, phase="check")
         except Exception as error:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import lightning
-from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, LambdaCallback, ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from rlrun.compat.lightning_loop import leave_process_alone
 from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop
 from rlrun.training.callbacks.evaluate import Evaluate
 from rlrun.training.callbacks.keep_weights import KeepWeights
@@ -20,6 +20,7 @@ from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.callbacks.users import UserCallbacks
 from rlrun.training.hardware import Hardware
 from rlrun.training.module import RLModule
+from rlrun.training.strategy import RankStrategy
 
 
 def fit(
@@ -35,17 +36,18 @@ def fit(
 ) -> None:
     """Iterate until `stopper` ends it. After each `module.training_step` come the callbacks, in this order."""
     own = [users, *users.callbacks] if users.callbacks else []
-    callbacks = [evaluate, rows, *own, keep, stopper, _StayOnDevice()]
+    write_row = LambdaCallback(on_train_batch_end=lambda *_: rows.flush())
+    callbacks = [evaluate, rows, *own, write_row, keep, stopper]
     for callback in users.callbacks:
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             # Apart from rlrun's own last.ckpt and best.ckpt, and whatever the first logger is.
             callback.dirpath = str(folder / "checkpoints" / "lightning")
-    with _quiet_lightning(), contextlib.suppress(SIGTERMException):
-        # Each rank is a single-device Trainer; Updater averages the gradients over ranks.
+    with _quiet_lightning():
         trainer = lightning.Trainer(
             accelerator=hardware.accelerator,
             devices=1 if hardware.accelerator == "cpu" else [module.ranks.rank],
-            plugins=[LightningEnvironment()],  # or it would take over Slurm's signals
+            strategy=RankStrategy(hardware.device(module.ranks.rank), module.ranks),
+            plugins=[LightningEnvironment()],  # or it would take Slurm's tasks for its own ranks
             callbacks=callbacks,
             max_epochs=1,
             default_root_dir=folder,
@@ -53,11 +55,9 @@ def fit(
         )
         trainer.callbacks = callbacks  # type: ignore[attr-defined]  # it had moved any ModelCheckpoint last
         trainer.loggers = list(loggers) if own else []  # for callbacks only: the rows go to them directly
-        # Under Slurm it would otherwise resume from any hpc_ckpt_N.ckpt in the folder.
-        trainer._checkpoint_connector._user_managed = True
+        leave_process_alone(trainer)
         # A range, since Lightning prefetches from an iterator and a DataLoader draws from the global generator.
         trainer.fit(module, range(module.iterations, sys.maxsize))
-    stopper.interrupts.install()
 
 
 def _features(callbacks: Sequence[lightning.Callback]) -> dict[str, Any]:
@@ -70,12 +70,6 @@ def _features(callbacks: Sequence[lightning.Callback]) -> dict[str, Any]:
     features: dict[str, Any] = {name: any(isinstance(c, kind) for c in callbacks) for name, kind in kinds.items()}
     # A run is one long epoch, so EarlyStopping and ModelCheckpoint must act on evaluations instead.
     return features | {"logger": False, "check_val_every_n_epoch": None}
-
-
-class _StayOnDevice(lightning.Callback):
-    def setup(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
-        # Teardown would move the weights to the CPU, and out of their flat buffer, before the last evaluation.
-        trainer.strategy.teardown = lambda: None  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """The one LightningModule: every algorithm is collect, then learn."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import lightning
@@ -15,6 +15,7 @@ from rlrun.collect.collector import Collected, Collector
 from rlrun.envs.group import EnvGroup
 from rlrun.models.policy import Policy
 from rlrun.seeding import global_state, set_global_state
+from rlrun.training.callbacks.logged import LoggedValues
 from rlrun.training.policies import load_weights
 from rlrun.training.tasks.task import Task
 from rlrun.training.window import Window
@@ -47,6 +48,7 @@ class RLModule(lightning.LightningModule):
         self.updaters = [updater for learner in learners.values() for updater in learner.updaters]
         self.pause_at = 0  # the step from which the callbacks have work to do
         self.window = Window()
+        self.logged = LoggedValues()
         self.latest: Collected | None = None
         self.learnt: dict[str, dict[str, float]] = {}  # each policy's metrics of the latest iteration
         self.masked: set[str] = set()  # policies that have been given a mask
@@ -104,10 +106,25 @@ class RLModule(lightning.LightningModule):
                 return learner.algorithm
         raise KeyError(f"Name one of this run's policies: {', '.join(self.learners)}")
 
-    def log(self, name: str, value: Any, *_: Any, **__: Any) -> None:
-        """The next row of metrics holds the mean of what was logged under `name`."""
-        self.window.add("", {name: float(value)})
-        self.trainer.callback_metrics[name] = torch.tensor(float(value), dtype=torch.float64)
+    def log(  # type: ignore[override]
+        self,
+        name: str,
+        value: Any,
+        prog_bar: bool = False,
+        logger: bool | None = None,
+        on_step: bool | None = None,
+        on_epoch: bool | None = None,
+        reduce_fx: str | Callable[..., Any] = "mean",
+        *,
+        batch_size: int | None = None,
+        **_: Any,
+    ) -> None:
+        """Lightning's `log`. A row of metrics holds `reduce_fx` of what all ranks logged since the row before."""
+        values = LoggedValues() if logger is False else self.logged
+        number = values.add(name, value, reduce_fx, batch_size)
+        self.trainer.callback_metrics[name] = torch.tensor(number, dtype=torch.float64)
+        if prog_bar:
+            self.trainer.progress_bar_metrics[name] = number
 
     def metric_name(self, key: str, policy: str) -> str:
         return f"{key}/{policy}" if self.learners[policy].policy.spec.agents else key

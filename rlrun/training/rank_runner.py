@@ -28,7 +28,7 @@ from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop, Stop
 from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
 from rlrun.training.callbacks.keep_weights import KeepWeights
 from rlrun.training.callbacks.metric_rows import MetricRows
-from rlrun.training.callbacks.users import UserCallbacks, build_callbacks, unused_hooks
+from rlrun.training.callbacks.users import UserCallbacks, build_callbacks
 from rlrun.training.fit import fit
 from rlrun.training.hardware import Hardware
 from rlrun.training.interrupts import Interrupts
@@ -123,9 +123,7 @@ class RankRunner:
             self.reporter.say(f"{need.what} takes up to {size_text(need.size)} of memory.")
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
         self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)
-        self.users = UserCallbacks(build_callbacks(self.config.trainer.callbacks), self.rows)
-        for record in unused_hooks(self.users.callbacks):
-            self.reporter.warn(record)
+        self.users = UserCallbacks(build_callbacks(self.config), self.rows)
         stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if leading else None
         stored = self.ranks.gather(stored)[0]
         if stored and stored["steps"]:

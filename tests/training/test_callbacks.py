@@ -6,8 +6,11 @@ import weakref
 import lightning
 import pytest
 import torch
+import torchmetrics
 
 import rlrun
+from rlrun.config.compose import compose
+from rlrun.training.callbacks.users import build_callbacks
 from tests import toys
 
 SMALL = ["algo=a2c", "env.num_envs=2", "algo.rollout_steps=16", "total_steps=320", "optim.schedule=constant"]
@@ -52,7 +55,7 @@ def test_a_batch_is_an_iteration_and_a_resume_is_exact(train, cli):
     assert cli("resume", half.dir, "total_steps=320").returncode == 0
     first, second = toys.weights(whole.dir), toys.weights(half.dir)
     assert all(torch.equal(first[name], second[name]) for name in first)
-    assert [row.get("mine/calls") for row in whole.history] == [None, *range(1, 10)]
+    assert [row.get("mine/calls") for row in whole.history] == list(range(1, 11))
 
 
 def test_should_stop_finishes_the_run_for_good(train, cli):
@@ -70,10 +73,72 @@ def test_lightnings_own_callbacks_act_on_evaluations(train):
     assert (run.dir / "checkpoints" / "lightning" / "mine.ckpt").exists()
 
 
-def test_a_callbacks_error_and_a_hook_that_never_fires_are_named(train):
-    run = train(*SMALL, f"trainer.callbacks=[{HERE}:Gradients,{{_target_:{HERE}.Shrink,fail:true}}]")
+class Saving(lightning.Callback):
+    def on_save_checkpoint(self, trainer, pl_module, checkpoint):
+        checkpoint["mine"] = 1
+
+
+class Reducing(lightning.Callback):
+    def __init__(self):
+        self.total = torchmetrics.SumMetric()
+
+    def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
+        for reduce_fx in ("mean", "sum", torch.max, min):
+            pl_module.log(getattr(reduce_fx, "__name__", reduce_fx), batch_idx, reduce_fx=reduce_fx, prog_bar=True)
+        pl_module.log("weighted", batch_idx % 2, batch_size=1 + 2 * (batch_idx % 2))
+        pl_module.log("private", 1, logger=False)
+        self.total.update(batch_idx)
+        pl_module.log("metric", self.total)
+
+    def on_validation_end(self, trainer, pl_module):
+        pl_module.log("seen", trainer.callback_metrics["eval/return"])
+
+
+class Ranked(lightning.Callback):
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        ranks = pl_module.all_gather(torch.tensor(trainer.global_rank)).tolist()
+        assert ranks == [0, 1] and trainer.world_size == 2 and trainer.strategy.broadcast(trainer.global_rank) == 0
+        pl_module.log("leaders", trainer.is_global_zero, reduce_fx="sum")
+
+
+@pytest.mark.parametrize("bar", ["RichProgressBar", "TQDMProgressBar"])
+def test_what_is_logged_is_reduced_as_asked_and_stands_in_the_row_of_its_step(train, bar):
+    evaluated = ["eval.episodes=1", "eval.every=64", "total_steps=128"]
+    run = train(*SMALL, *evaluated, f"trainer.callbacks=[{HERE}:Reducing,{bar}]")
+    columns = [[row[key] for row in run.history] for key in ("mean", "sum", "max", "min", "weighted", "metric")]
+    assert columns == [[0.5, 2.5], [1, 5], [1, 3], [0, 2], [0.75, 0.75], [1, 5]] and run.status == "finished"
+    assert all(row["seen"] == row["eval/return"] and "private" not in row for row in run.history)
+
+
+def test_one_of_two_ranks_is_global_zero(train):
+    callbacks = f"trainer.callbacks=[{HERE}:Ranked,{{id:ModelCheckpoint,kwargs:{{every_n_train_steps:5}}}}]"
+    run = train(*SMALL, "trainer.devices=2", "trainer.accelerator=cpu", "trainer.log_every=64", callbacks)
+    assert [row["leaders"] for row in run.history] == [1] * 5
+    assert len(list((run.dir / "checkpoints" / "lightning").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("callback", "words"),
+    [
+        (f"{HERE}:Gradients", "defines on_after_backward, which rlrun never calls"),
+        (f"{HERE}:Saving", "defines on_save_checkpoint.*state_dict"),
+        (f"{HERE}:Reducing", "with eval.episodes=0 there is none"),
+        ("{id:EarlyStopping,kwargs:{monitor:train/return}}", "with eval.episodes=0 there is none"),
+        ("{id:ModelCheckpoint,kwargs:{monitor:train/return}}", "with eval.episodes=0 there is none"),
+        ("{id:EarlyStopping,kwargs:{monitor:step,check_on_train_epoch_end:true}}", "a whole run is one epoch"),
+        ("{id:ModelCheckpoint,kwargs:{every_n_epochs:2}}", "a whole run is one epoch"),
+        ("{id:Timer,kwargs:{duration:'00:00:00:05',interval:epoch}}", "a whole run is one epoch"),
+    ],
+)
+def test_a_callback_that_would_not_do_its_job_is_refused(callback, words):
+    with pytest.raises(rlrun.UsageError, match=words):
+        build_callbacks(compose(["eval.episodes=0", f"trainer.callbacks=[{callback}]"]).config)
+
+
+def test_a_callbacks_error_is_named(train):
+    run = train(*SMALL, f"trainer.callbacks=[{{_target_:{HERE}.Shrink,fail:true}}]")
     assert "Shrink.on_train_batch_end() raised ValueError: no good (test_callbacks.py" in run.record["fault"]["message"]
-    assert run.exit_code == 3 and "Gradients.on_after_backward" in json.dumps(run.record["warnings"])
+    assert run.exit_code == 3
     with pytest.raises(rlrun.UsageError, match=r"Subclass lightning\.Callback"):
         train(*SMALL, "trainer.callbacks=[collections:Counter]")
 
@@ -114,7 +179,7 @@ def test_state_returns_to_its_class_after_setup_and_as_it_was(train, cli):
     evaluated = ["eval.episodes=1", "eval.every=64", "trainer.log_every=32"]
     run = train(*SMALL, *evaluated, "total_steps=128", f"trainer.callbacks=[{HERE}:Tally,{saving}]")
     assert cli("resume", run.dir, "total_steps=256", f"trainer.callbacks=[{saving},{HERE}:Tally]").returncode == 0
-    assert json.loads((run.dir / "metrics.jsonl").read_text().splitlines()[-1])["mine/seen"] == 7
+    assert json.loads((run.dir / "metrics.jsonl").read_text().splitlines()[-1])["mine/seen"] == 8
     kept = {path.stem.rpartition("=")[2] for path in (run.dir / "checkpoints" / "lightning").iterdir()}
     assert kept == {"192", "256", "last"}
 

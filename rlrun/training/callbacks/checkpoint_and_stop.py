@@ -36,7 +36,7 @@ class CheckpointAndStop(lightning.Callback):
         self._started = self._saved = time.monotonic()
 
     def on_train_start(self, *_: Any) -> None:
-        self.interrupts.install()  # in place of Lightning's handler, which stops without saving
+        self.interrupts.install()  # in place of any handler that an env has set
         self._early = [] if self.module.steps else list(EARLY_SAVE_SECONDS)
         self._started = self._saved = time.monotonic()
 

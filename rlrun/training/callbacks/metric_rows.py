@@ -6,6 +6,7 @@ import lightning
 
 from rlrun.config.schema import Config
 from rlrun.training.callbacks.evaluate import Evaluate
+from rlrun.training.callbacks.logged import reduced
 from rlrun.training.early_warnings import EarlyWarnings
 from rlrun.training.module import RLModule
 from rlrun.training.reporter import Reporter
@@ -16,7 +17,7 @@ MIN_ROW_STEPS = 512
 
 
 class MetricRows(lightning.Callback):
-    """Writes a row every `trainer.log_every` steps, and after each evaluation."""
+    """Makes a row every `trainer.log_every` steps and after each evaluation. `flush` writes it."""
 
     def __init__(self, config: Config, module: RLModule, reporter: Reporter, evaluate: Evaluate) -> None:
         self.config, self.module, self.reporter, self.evaluate = config, module, reporter, evaluate
@@ -27,6 +28,7 @@ class MetricRows(lightning.Callback):
         self.last_row = self.episodes = 0
         self._next_row = self._row_steps = 0
         self._row_seconds = 0.0
+        self._ready = False
 
     def on_train_start(self, *_: Any) -> None:
         self.stopwatch.start()
@@ -36,7 +38,7 @@ class MetricRows(lightning.Callback):
     def on_train_batch_end(self, *_: Any) -> None:
         steps = self.reporter.step = self.module.steps
         if steps >= self._next_row:
-            self.write_row()
+            self._make_row()
         self.reporter.progress(steps, self.config.total_steps, steps / max(self.stopwatch.read(), 1e-9))
 
     def _plan(self) -> None:
@@ -44,7 +46,19 @@ class MetricRows(lightning.Callback):
         self.module.pause_at = self._next_row = min(self.last_row + gap, self.evaluate.next_step)
 
     def write_row(self) -> None:
-        """Every rank must call it."""
+        """Write a row out of turn. Every rank must call it."""
+        self._make_row()
+        self.flush()
+
+    def flush(self) -> None:
+        """Write the row that is ready, if any, with what the user's callbacks have logged. Every rank must call it."""
+        if self._ready:
+            self._ready = False
+            if self.config.trainer.callbacks:
+                self.latest |= reduced(self.module.ranks.gather(self.module.logged.take()))
+            self.reporter.row(self.latest)
+
+    def _make_row(self) -> None:
         module, steps = self.module, self.module.steps
         shared = module.ranks.gather((module.window, module.collector.counters(), self.reporter.pending))
         windows, counters, pending = zip(*shared, strict=True)
@@ -66,8 +80,8 @@ class MetricRows(lightning.Callback):
             found = list(self.warnings.review(window, signals)) if self.config.guards.enabled else []
             for record in [*(record for part in pending for record in part), *found]:
                 self.reporter.warn(record)
-            self.reporter.row(row)
         self.latest = row
+        self._ready = True
         self.last_row, self._row_steps, self._row_seconds = steps, steps, seconds
         self._plan()
 

@@ -1,5 +1,6 @@
 """The user's own callbacks, and what makes an iteration look to them like one of Lightning's batches."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,18 +8,34 @@ import lightning
 import torch
 from lightning.pytorch import callbacks as lightnings
 
+from rlrun.compat.lightning_loop import (
+    count_batches_from,
+    needs_epochs,
+    needs_validation,
+    set_global_step,
+    set_logging_step,
+)
 from rlrun.config.parts import Part
+from rlrun.config.schema import Config
 from rlrun.envs.access import packed, unpacked
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.window import Window
 
-# An algorithm updates by itself, often in compiled code, and rlrun writes its own checkpoints.
-_NEVER_CALLED = (
-    "on_before_backward on_after_backward on_before_optimizer_step on_before_zero_grad "
-    "on_validation_batch_start on_validation_batch_end on_load_checkpoint"
-)
+# The hooks that a run never calls, and what to use in their place.
+_IN_UPDATES = "To change an update, give algo.objective or an algorithm; to watch it, use on_train_batch_end"
+_NEVER_CALLED = {
+    "on_before_backward": _IN_UPDATES,
+    "on_after_backward": _IN_UPDATES,
+    "on_before_optimizer_step": _IN_UPDATES,
+    "on_before_zero_grad": _IN_UPDATES,
+    "on_validation_batch_start": "Use on_validation_start",
+    "on_validation_batch_end": "Use on_validation_end",
+    "on_save_checkpoint": "Return what is to be saved from state_dict",
+    "on_load_checkpoint": "Take what was saved in load_state_dict",
+}
+_VALIDATION_HOOKS = ("on_validation_start", "on_validation_epoch_start", "on_validation_epoch_end", "on_validation_end")
 # They copy the whole module, or need Lightning to step the optimizer.
 _CANNOT_WORK = {
     "WeightAveraging": "Average pl_module.policy() in a callback of your own",
@@ -29,10 +46,10 @@ _CANNOT_WORK = {
 }
 
 
-def build_callbacks(parts: Sequence[Any]) -> list[lightning.Callback]:
-    """Bare names are Lightning's own."""
+def build_callbacks(config: Config) -> list[lightning.Callback]:
+    """Build `trainer.callbacks`, where bare names are Lightning's own. Refuses one that would not do its job."""
     callbacks = []
-    for value in parts:
+    for value in config.trainer.callbacks:
         part = Part.read(value, "trainer.callbacks")
         callback = part.build(home="lightning.pytorch.callbacks")
         if not isinstance(callback, lightning.Callback):
@@ -40,26 +57,31 @@ def build_callbacks(parts: Sequence[Any]) -> list[lightning.Callback]:
                 f"trainer.callbacks: {part.id} gave a {type(callback).__name__}. "
                 "Subclass lightning.Callback, from the package lightning and not pytorch_lightning."
             )
-        for kind in type(callback).__mro__:
-            if kind.__module__.startswith("lightning.") and (instead := _CANNOT_WORK.get(kind.__name__)):
-                raise UsageError(
-                    f"trainer.callbacks: {kind.__name__} needs Lightning's own optimisation, "
-                    f"and rlrun's algorithms update by themselves. {instead}."
-                )
         callbacks.append(callback)
+    saving = any(isinstance(callback, lightnings.ModelCheckpoint) for callback in callbacks)
+    for callback in callbacks:
+        if reason := next(_obstacles(callback, evaluated=config.eval.episodes != 0, saving=saving), None):
+            raise UsageError(f"trainer.callbacks: {type(callback).__name__} {reason}.")
     return callbacks
 
 
-def unused_hooks(callbacks: Sequence[lightning.Callback]) -> Iterator[Record]:
-    unused = [
-        f"{type(callback).__name__}.{hook}"
-        for callback in callbacks
-        for hook in _NEVER_CALLED.split()
-        if getattr(type(callback), hook) is not getattr(lightning.Callback, hook)
-    ]
-    if unused:
-        hint = "Use on_train_batch_end or state_dict; to change an update, give algo.objective or an algorithm."
-        yield Record("hook_not_called", f"rlrun never calls {', '.join(unused)}.", hint, "callback", unused[0])
+def _obstacles(callback: lightning.Callback, evaluated: bool, saving: bool) -> Iterator[str]:
+    """Why a callback cannot work in this run. With `saving`, a ModelCheckpoint calls `on_save_checkpoint`."""
+    for kind in type(callback).__mro__:
+        if kind.__module__.startswith("lightning.") and (instead := _CANNOT_WORK.get(kind.__name__)):
+            yield f"needs Lightning's own optimisation, and rlrun's algorithms update by themselves. {instead}"
+    for hook, instead in _NEVER_CALLED.items():
+        if _has_own(callback, hook) and not (saving and hook == "on_save_checkpoint"):
+            yield f"defines {hook}, which rlrun never calls. {instead}"
+    if needs_epochs(callback):
+        yield "is set to act at the end of an epoch, and a whole run is one epoch. Leave that argument out"
+    if not evaluated and (needs_validation(callback) or any(_has_own(callback, hook) for hook in _VALIDATION_HOOKS)):
+        yield "acts after each evaluation, and with eval.episodes=0 there is none. Set eval.episodes=1 or more"
+
+
+def _has_own(callback: lightning.Callback, hook: str) -> bool:
+    """Whether the hook is the user's code. What Lightning's own callbacks do in the uncalled ones is display."""
+    return not (getattr(getattr(callback, hook), "__module__", None) or "").startswith("lightning.")
 
 
 class UserCallbacks(lightning.Callback):
@@ -97,22 +119,14 @@ class UserCallbacks(lightning.Callback):
         self.module.pause_at = 0  # one iteration to a batch
         self._publish(trainer, self._metrics)
         self._align_logging(trainer)
-        batches = trainer.fit_loop.epoch_loop.batch_progress
-        reset = batches.reset_on_run
-
-        def go_on_counting() -> None:
-            reset()
-            batches.current.ready = batches.current.completed = self.module.iterations
-
-        batches.reset_on_run = go_on_counting  # type: ignore[method-assign]
+        count_batches_from(trainer, self.module.iterations)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         self._align_logging(trainer)
 
     def _align_logging(self, trainer: lightning.Trainer) -> None:
         """Lightning's monitors log where the rows do, and on their axis of env steps."""
-        trainer.fit_loop.epoch_loop._batches_that_stepped = self.module.steps
-        trainer.log_every_n_steps = int(self.rows.last_row == self.module.steps)  # type: ignore[attr-defined]
+        set_logging_step(trainer, self.module.steps, due=self.rows.last_row == self.module.steps)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         module = self.module
@@ -127,16 +141,11 @@ class UserCallbacks(lightning.Callback):
         row = self.rows.latest if self.rows.last_row == module.steps else {}
         self._publish(trainer, row | metrics)
         if "eval/return" in row:
-            for hook in ("on_validation_start", "on_validation_epoch_start", "on_validation_epoch_end"):
-                self._call(trainer, hook)
-            self._call(trainer, "on_validation_end")
-
-    def _call(self, trainer: lightning.Trainer, hook: str) -> None:
-        for callback in self.callbacks:
-            getattr(callback, hook)(trainer, self.module)
+            for hook, callback in itertools.product(_VALIDATION_HOOKS, self.callbacks):
+                getattr(callback, hook)(trainer, module)
 
     def _publish(self, trainer: lightning.Trainer, metrics: Mapping[str, float]) -> None:
-        trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = self.module.iterations
+        set_global_step(trainer, self.module.iterations)
         values = torch.tensor(list(metrics.values()), dtype=torch.float64)
         trainer.callback_metrics.update(zip(metrics, values, strict=True))
 
@@ -144,11 +153,13 @@ class UserCallbacks(lightning.Callback):
         trainer = self.module._trainer
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()} if trainer else self._metrics
         if self._stored is not None:
-            return {"metrics": self._metrics, "states": self._stored}
-        return {"metrics": metrics, "states": [_state_of(callback) for callback in self.callbacks]}
+            return {"metrics": self._metrics, "states": self._stored, "logged": self.module.logged.totals}
+        states = [_state_of(callback) for callback in self.callbacks]
+        return {"metrics": metrics, "states": states, "logged": self.module.logged.totals}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._metrics = state_dict["metrics"]
+        self.module.logged.totals = state_dict.get("logged", {})
         self._stored = state_dict["states"] or None
 
 
