@@ -17,7 +17,7 @@ from rlrun.errors import UsageError, require
 from rlrun.inference.action_parts import Piece, pieces, suffixes
 from rlrun.inference.observed_masks import MASK_LEAF, full_mask, place_of
 from rlrun.inference.saved import SavedRun
-from rlrun.models.distributions import Gaussian
+from rlrun.models.distributions import Categorical, Distribution, Gaussian
 from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.runs.files import write_atomically
@@ -27,7 +27,7 @@ NEXT_MEMORY = "next_memory"
 
 
 class Exported(nn.Module):
-    """The deterministic policy, with ActionLayout.for_env done in torch."""
+    """The policy as `act` plays it by default, with ActionLayout.for_env done in torch."""
 
     def __init__(self, policy: Policy, masked: bool, probabilities: bool = False) -> None:
         super().__init__()
@@ -91,7 +91,8 @@ class Exported(nn.Module):
 
     def _for_env(self, piece: Piece) -> Tensor:
         layout = piece.layout
-        actions = piece.distribution.sample(None)
+        noise = _gumbel_noise(piece.distribution) if self.policy.mixed_strategy else None
+        actions = piece.distribution.sample(noise)
         if layout.kind == "gaussian":
             radius, center, low, high = (
                 torch.tensor(a).float() for a in (layout.radius, layout.center, layout.low, layout.high)
@@ -108,6 +109,13 @@ class Exported(nn.Module):
         # A mask that no wrapper has moved is taken whole, since a graph's has any length.
         given = self.mask_place.of(obs) if self.policy.spec.mask_place else obs[MASK_LEAF].flatten(1)
         return full_mask(self.layout, given != 0)
+
+
+def _gumbel_noise(distribution: Distribution) -> Tensor:
+    """Fresh at each call of the graph."""
+    assert isinstance(distribution, Categorical)
+    uniform = torch.rand_like(distribution.log_probs).flatten(-2).clamp(1e-30, 1 - 1e-7)
+    return -(-uniform.log()).log()
 
 
 def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = False) -> list[dict[str, Any]]:

@@ -45,15 +45,16 @@ class TrainedPolicy:
         masked = [name for name, state in saved.checkpoint["policies"].items() if state["masked"]]
         return cls(saved.policies(device=saved.device), saved.config.seed, masked)
 
-    def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+    def act(self, obs: Any, mask: Any = None, deterministic: bool | None = None) -> Any:
         """An action that the env accepts, for one raw observation. An `action_mask` inside `obs` is used too.
 
+        By default it is the likeliest action, but a draw if the policy is a mixed strategy, as a Nash equilibrium is.
         With several agents, `obs`, `mask` and the result are mappings by agent.
         A policy with memory takes each call for the next step of one episode, until `reset`.
         """
         return self._each_agent(functools.partial(self._act_once, deterministic=deterministic), obs, mask)
 
-    def act_batch(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+    def act_batch(self, obs: Any, mask: Any = None, deterministic: bool | None = None) -> Any:
         """Actions [B, ...] for B observations, in one pass of the network.
 
         `obs` is a list of observations, or batched as a Gymnasium vector env gives it. `mask` is [B, choices].
@@ -91,10 +92,10 @@ class TrainedPolicy:
                 raise ValueError(f"Agent {agent}: {error}") from None
         return actions
 
-    def _act_once(self, agent: str, obs: Any, mask: Any, deterministic: bool) -> Any:
+    def _act_once(self, agent: str, obs: Any, mask: Any, deterministic: bool | None) -> Any:
         return self._act(agent, [obs], [mask], deterministic)[0]
 
-    def _act_batch(self, agent: str, obs: Any, mask: Any, deterministic: bool) -> Any:
+    def _act_batch(self, agent: str, obs: Any, mask: Any, deterministic: bool | None) -> Any:
         spec = self._actor(agent).policy.spec
         try:
             rows = obs if isinstance(obs, list) else list(iterate(batch_space(spec.observation_space), obs))
@@ -117,7 +118,7 @@ class TrainedPolicy:
                 stacklevel=ours + 1,
             )
 
-    def _act(self, agent: str, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool) -> Any:
+    def _act(self, agent: str, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool | None) -> Any:
         actor = self._actor(agent)
         specs = [actor.policy.spec_for(obs) for obs in rows]
         spec = specs[0]
@@ -140,6 +141,8 @@ class TrainedPolicy:
                 where = f" on row {row}" if len(rows) > 1 else ""
                 cause = error.message.replace("the environment returned", "got")
                 raise ValueError(f"Cannot act{where}: {cause}") from None
+        if deterministic is None:
+            deterministic = not actor.policy.mixed_strategy
         noise = None if deterministic else spec.actions.noise(self._rng, len(rows))
         size = actor.policy.memory_size
         state = {MEMORY: self._states.get(agent, len(rows), size)} if size else {}

@@ -50,6 +50,7 @@ class Policy(nn.Module, ABC):
     node_axes: Mapping[str, int] = MappingProxyType({})
     memory_size = 0  # the floats of state that it carries from one step of an episode to the next
     sequence_length = 1  # the most steps through which a gradient flows back
+    mixed_strategy = False  # its distribution is the result, so a loaded or exported one draws its actions
 
     def __init__(
         self,

@@ -52,6 +52,7 @@ class Draws(Categorical):
 class PromptPolicy(FlatPolicy):
     """It sees a prompt's number, and its checkpoint says how many responses each prompt has, and of which game."""
 
+    mixed_strategy = True
     sizes: Tensor  # [prompts]
     fingerprint: Tensor  # all zero until it is bound to a game
 

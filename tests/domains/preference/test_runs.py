@@ -85,8 +85,10 @@ def test_the_mixture_penalty_and_reference_set_the_answer(train, cli, data, tmp_
 def test_a_loaded_policy_plays_the_mixture_and_only_real_responses(train, data):
     run = train(*BRIEF, data[0])
     policy = rlrun.load_policy(run.dir)
-    shares = np.bincount([policy.act(0, deterministic=False) for _ in range(600)]) / 600
+    shares = np.bincount([policy.act(0) for _ in range(600)]) / 600
     assert shares == pytest.approx(truth.learnt(run.dir)[0], abs=0.07)
+    assert np.bincount(policy.act_batch([0] * 600)) / 600 == pytest.approx(shares, abs=0.1)
+    assert {policy.act(0, deterministic=True) for _ in range(20)} == {truth.learnt(run.dir)[0].argmax()}
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(train, cli):
@@ -160,9 +162,13 @@ def test_guards_blame_a_model_that_emits_nan(train, cli):
 
 
 @pytest.mark.slow
-def test_the_export_picks_each_prompts_likeliest_response(train, cli, data, tmp_path):
+def test_the_export_draws_from_the_mixture(train, cli, data, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     run = train(*BRIEF, data[0])
     assert cli("export", run.dir, "--out", tmp_path / "policy.onnx").returncode == 0
-    (actions,) = runtime.InferenceSession(tmp_path / "policy.onnx").run(None, {"obs": np.arange(3)})
-    assert actions.tolist() == [policy.argmax() for policy in truth.learnt(run.dir)]
+    session = runtime.InferenceSession(tmp_path / "policy.onnx")
+    for prompt, policy in enumerate(truth.learnt(run.dir)):
+        (in_one_call,) = session.run(None, {"obs": np.full(4000, prompt)})
+        one_by_one = [session.run(None, {"obs": np.array([prompt])})[0][0] for _ in range(4000)]
+        for actions in (in_one_call, one_by_one):
+            assert np.bincount(actions, minlength=len(policy)) / 4000 == pytest.approx(policy, abs=0.05)
