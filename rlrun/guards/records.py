@@ -25,9 +25,16 @@ class Record:
     step: int | None = None
     rank: int | None = None
     phase: str | None = None  # check or evaluation, when not in training
+    public: str | None = None  # what loggers get in place of a message or details that quote the user's data
 
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
+
+    def for_loggers(self) -> dict[str, Any]:
+        """As `as_dict`, without the user's data, which stays in the run's folder."""
+        if self.public is None:
+            return self.as_dict()
+        return dataclasses.replace(self, message=self.public, details=None, public=None).as_dict()
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Record":

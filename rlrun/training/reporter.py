@@ -66,7 +66,7 @@ class RunReporter(Reporter):
             record.step = self.step
             self.folder.update(warnings=[*known, record.as_dict()])
             self.alarm(record.as_warning())
-            self.tracker.alert(self.folder.secrets.hide(record.as_dict()), stop=False)
+            self.tracker.alert(self.folder.secrets.hide(record.for_loggers()), stop=False)
 
     def open_metrics(self, last_step: int) -> None:
         self.metrics = MetricsFile(self.folder.metrics_file, last_step)

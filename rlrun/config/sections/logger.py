@@ -34,6 +34,7 @@ class LoggerConfig(Option):
     group: str | None = key(None, "The wandb group; by default `WANDB_RUN_GROUP`, or one for each sweep.")
     dir: str | None = key(None, "Where wandb keeps its files; by default `WANDB_DIR`, or the run's folder.")
     upload_checkpoint: bool = key(False, "Send the last checkpoint to wandb as an artifact.")
+    upload_text: bool = key(False, "Send a language model's prompts and completions to wandb, as a table.")
     wandb: bool | None = key(None, "Whether to log to wandb; `logger=wandb` sets it.")
     tensorboard: bool | None = key(None, "Whether to write TensorBoard's files; `logger=tensorboard` sets it.")
     id: str | None = key(
@@ -57,7 +58,7 @@ class LoggerConfig(Option):
         if self.kind == "none":
             yield "logger.id logger.kwargs logger.others logger.tensorboard", "with logger=none"
         if not self.uses("wandb"):
-            keys = "logger.mode logger.project logger.entity logger.tags logger.upload_checkpoint"
+            keys = "logger.mode logger.project logger.entity logger.tags logger.upload_checkpoint logger.upload_text"
             yield keys, "with logger=none" if self.kind == "none" else "without wandb among the loggers"
 
     def check(self) -> None:

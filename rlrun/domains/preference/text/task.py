@@ -119,7 +119,7 @@ class TextTask(Task):
         return [write_sheet(self.samples, folder / "samples.csv")]
 
     def tables(self) -> Mapping[str, Sequence[Mapping[str, Any]]]:
-        return {"samples": self.samples[:TABLE_ROWS]}
+        return {"samples": self.samples[:TABLE_ROWS]} if self.config.logger.upload_text else {}
 
     def _split(self) -> tuple[list[Prompt], list[Prompt]]:
         if not self.env.eval_data:

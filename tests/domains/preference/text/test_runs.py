@@ -38,6 +38,7 @@ def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path, mon
     monkeypatch.setattr(Trackers, "table", lambda _, name, rows: tables.update({name: rows}))
     (tmp_path / "new.txt").write_text("=1+1 ask\ntell tell")
     learning = ["optim=hybrid", "optim.lr=0.02", "env.samples=8", "total_steps=160", "eval.final_episodes=100"]
+    learning.append("logger.upload_text=true")
     run = train(
         *tiny.settings("llama"), *learning, f"env.eval_data={tmp_path}/new.txt", "model.lora_targets=[all-linear]"
     )
