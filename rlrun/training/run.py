@@ -159,7 +159,7 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
     reporter.alarm(f"{fault}\n  next   rlrun explain {shlex.quote(str(folder))}")
     folder.update(status="failed", fault=record)
     checkpoints.save(folder.bundle_file, {"record": record, **fault.evidence})
-    reporter.tracker.alert(record, stop=True)
+    reporter.tracker.alert(folder.secrets.hide(fault.record.for_loggers()), stop=True)
 
 
 def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
