@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlrun.errors import UsageError, to_stderr
+from rlrun.tables.output import printable
 from rlrun.tables.western import western_words
 
 MAX_BYTES = 1_000_000_000
@@ -17,7 +18,8 @@ _OTHER_FORMATS = {b"PK\x03\x04": "a workbook or zip", b"\xd0\xcf\x11\xe0": "a wo
 
 
 def bad_file(path: Path, reason: str, line: int | None = None) -> UsageError:
-    return UsageError(f"{path}{f', line {line}' if line else ''}: {reason}")
+    """The error for a file that cannot be used. `reason` may quote the file, since it is made printable."""
+    return UsageError(printable(f"{path}{f', line {line}' if line else ''}: {reason}"))
 
 
 def read_text(path: Path, advice: str = "Save it as CSV.", max_bytes: int = MAX_BYTES, exact: bool = False) -> str:

@@ -14,6 +14,7 @@ from rlrun.config.user_code import load_object
 from rlrun.errors import UsageError, to_stderr
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.stored import stored_config
+from rlrun.tables import printable
 
 if TYPE_CHECKING:
     from rlrun.envs.routing.instance import Instance
@@ -33,11 +34,19 @@ def main(argv: list[str]) -> int:
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="or trainer.accelerator=cpu|gpu")
     parser.add_argument("--decode", choices=DECODE_MODES, default="augment", help="default: augment")
     parser.add_argument("--polish", action="store_true", help="improve the best solutions by local search")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="write .tour or .sol files and pictures")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write a .tour or .sol file, the stops and a picture")
     parser.add_argument(
         "--decimal", choices=("auto", "point", "comma"), default="auto", help="a CSV's decimal mark; settles 1.200"
     )
     parser.add_argument("--capacity", type=float, metavar="LOAD", help="of a vehicle, for a CSV with demands")
+    parser.add_argument(
+        "--ignore",
+        action="extend",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        default=[],
+        metavar="NAMES",
+        help="columns or TSPLIB keys that the routes need not obey, as in opens,closes",
+    )
     add_checkpoint_flag(parser)
     args = parser.parse_intermixed_args(argv)
     overrides = [str(word) for word in args.files if str(word).startswith("trainer.accelerator=")]
@@ -48,7 +57,7 @@ def main(argv: list[str]) -> int:
         raise UsageError(f"--capacity must be a finite number above 0, not {args.capacity:g}.")
     # Every file is judged before any is solved.
     config = stored_config(RunFolder.open(args.run), (), lambda _: None, needs=("env",))
-    instances = _read_all(args.files, config, args.run, args.decimal, args.capacity)
+    instances = _read_all(args.files, config, args.run, args.decimal, args.capacity, args.ignore)
     results = []
     with stdout_to_stderr(args.json):
         from rlrun.domains.routing.checker import InvalidSolution
@@ -89,7 +98,7 @@ def _file_kind(config: Config, run: Path) -> str:
 
 
 def _read_all(
-    files: Sequence[Path], config: Config, run: Path, decimal: str, capacity: float | None
+    files: Sequence[Path], config: Config, run: Path, decimal: str, capacity: float | None, ignore: Sequence[str]
 ) -> list["Instance"]:
     """Names every file that this run cannot solve, not only the first."""
     from rlrun.envs.routing.files import read_instance
@@ -102,7 +111,7 @@ def _read_all(
     instances, errors = [], []
     for file in files:
         try:
-            instance = read_instance(file.expanduser(), decimal, kind == "cvrp", capacity)
+            instance = read_instance(file.expanduser(), decimal, kind == "cvrp", capacity, ignore)
         except UsageError as error:
             errors.append(str(error))
             continue
@@ -121,5 +130,8 @@ def _read_all(
             )
         instances.append(instance)
     if errors:
-        raise UsageError("\n".join(errors))
+        raise UsageError("\n".join(map(printable, errors)))
+    for name in ignore:
+        if not any(name in instance.ignored for instance in instances):
+            raise UsageError(f"--ignore names {name!r}, which is no column or key of any of these files.")
     return instances

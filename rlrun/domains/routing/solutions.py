@@ -7,6 +7,7 @@ from pathlib import Path
 from rlrun.envs.routing.files.text import read_lines
 from rlrun.envs.routing.files.tsplib import split_sections
 from rlrun.envs.routing.instance import Instance, Solution
+from rlrun.tables import printable
 
 SUFFIXES = {"tsp": ".tour", "atsp": ".tour", "cvrp": ".sol"}
 
@@ -19,7 +20,7 @@ def _sol_offset(instance: Instance) -> int:
 def write_solution(path: Path, instance: Instance, solution: Solution) -> None:
     if instance.demands is None:
         lines = [
-            f"NAME : {path.name}",
+            f"NAME : {printable(path.name)}",
             f"COMMENT : Length {solution.cost}",
             "TYPE : TOUR",
             f"DIMENSION : {len(instance.ids)}",

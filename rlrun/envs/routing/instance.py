@@ -38,6 +38,7 @@ class Instance:
     capacity: float = float("inf")
     labels: tuple[str, ...] | None = None  # The names that a CSV gives its points
     notes: tuple[str, ...] = ()  # What the file says and the solver does not use
+    ignored: tuple[str, ...] = ()  # The columns or keys that were left out on request
 
     @property
     def kind(self) -> str:

@@ -10,10 +10,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.transforms import Bbox
 from PIL import Image
 
+from rlrun.tables import printable
+
 MAX_COLUMNS = 3
-MAX_LABELS, LABEL_LENGTH = 200, 28  # more would hide the tour
+MAX_LABELS = 200  # more would hide the tour
+LABEL_LENGTH = 28
+LABEL_DISTANCES = (5, 14, 26, 40, 56, 75, 100, 130)  # from the node, in points; the nearest free one is taken
+DPI = 110
 SOFTWARE = "rlrun"
 
 
@@ -45,30 +52,77 @@ def draw_tours(
     columns = 2 if count == 4 else min(count, MAX_COLUMNS)
     rows = math.ceil(count / columns)
     side = 7.0 if count == 1 else 3.6
+    labels = labels if len(labels) <= MAX_LABELS else ()
+    # Many long names need more room.
+    side = max(side, min(0.35 * math.sqrt(sum(min(len(label), LABEL_LENGTH) for label in labels)), 16.0))
     # A bare Figure needs no display and leaves pyplot's state alone.
-    figure = Figure(figsize=(side * columns, side * rows), layout="constrained")
+    figure = Figure(figsize=(side * columns, side * rows), dpi=DPI, layout="constrained")
     for index, (xy, tour, title) in enumerate(zip(points, tours, titles, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1)
         _draw_tour(axes, np.asarray(xy), [int(node) for node in tour], depot)
-        _annotate(axes, np.asarray(xy), [int(node) for node in tour], labels, directed)
-        axes.set_title(title, fontsize=10, parse_math=False)
+        if directed:
+            _draw_arrows(axes, np.asarray(xy), [int(node) for node in tour])
+        axes.margins(0.1 if labels else 0.05)
+        axes.set_title(printable(title), fontsize=10, parse_math=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(path, dpi=110, metadata={"Software": SOFTWARE})
+        if labels:
+            figure.draw_without_rendering()  # which settles the layout
+            figure.set_layout_engine("none")
+            for axes, xy in zip(figure.axes, points, strict=True):
+                _label_nodes(axes, np.asarray(xy), labels)
+        figure.savefig(path, dpi=DPI, metadata={"Software": SOFTWARE})
 
 
-def _annotate(axes: Axes, xy: np.ndarray, tour: list[int], labels: Sequence[str], directed: bool) -> None:
-    for label, point in zip(labels if len(xy) <= MAX_LABELS else (), xy, strict=False):
-        text = label if len(label) <= LABEL_LENGTH else label[: LABEL_LENGTH - 1] + "…"
-        size = 8 if len(xy) <= 40 else 6
-        axes.annotate(text, point, (0, 4), textcoords="offset points", ha="center", fontsize=size, parse_math=False)
-    if directed:
-        tails, heads = xy[tour], xy[np.roll(tour, -1)]
-        moved = (tails != heads).any(1)
-        ways = (heads - tails)[moved] / np.linalg.norm((heads - tails)[moved], axis=1, keepdims=True)
-        style: dict[str, Any] = {"scale": 55, "width": 0.003, "headwidth": 4, "headlength": 6, "headaxislength": 5}
-        axes.quiver(*((tails + heads)[moved] / 2).T, *ways.T, angles="xy", pivot="mid", color="0.3", zorder=3, **style)
-    axes.margins(0.08 if labels else 0.05)
+def _label_nodes(axes: Axes, xy: np.ndarray, labels: Sequence[str]) -> None:
+    """Put each label at the nearest place where it covers no node and no other label. A line leads to a far one."""
+    scale = DPI / 72
+    centres = axes.transData.transform(xy)
+    taken = np.concatenate([centres - 3 * scale, centres + 3 * scale], axis=1)  # boxes: left, bottom, right, top
+    angles = np.radians([90, 270, 0, 180, 45, 135, 315, 225, 67, 113, 293, 247, 22, 158, 338, 202])
+    ways = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    crowding = (np.linalg.norm(centres[:, None] - centres, axis=-1) < 40 * scale).sum(1)
+    style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8 if len(xy) <= 60 else 7, "parse_math": False}
+    backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
+    for node in np.argsort(-crowding, kind="stable"):
+        text = axes.text(*xy[node], _shortened(labels[node]), bbox=backing, zorder=5, **style)
+        half = text.get_window_extent().size / 2 + scale
+        # From the middle of a label to its rim, in each direction.
+        reach = (half / np.maximum(np.abs(ways), 1e-9)).min(1, keepdims=True)
+        middles = np.concatenate([centres[node] + ways * (reach + gap * scale) for gap in LABEL_DISTANCES])
+        boxes = np.concatenate([middles - half, middles + half], axis=1)
+        best = int(_conflicts(boxes, taken, axes.bbox).argmin())
+        taken = np.concatenate([taken, boxes[best : best + 1]])
+        to_data = axes.transData.inverted().transform
+        text.set_position(tuple(to_data(middles[best])))
+        if best >= len(ways):
+            rim = to_data(middles[best] - (ways * reach)[best % len(ways)])
+            axes.plot(*np.stack([xy[node], rim]).T, color="0.55", linewidth=0.5, scalex=False, scaley=False)
+
+
+def _conflicts(boxes: np.ndarray, taken: np.ndarray, frame: Bbox) -> np.ndarray:
+    """For each of `boxes` [K, 4], how many of `taken` [M, 4] it overlaps, and 1 more if it leaves the frame."""
+    overlap = ((boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])).all(-1)
+    return overlap.sum(1) + ((boxes[:, :2] < frame.min) | (boxes[:, 2:] > frame.max)).any(1)
+
+
+def can_draw(text: str) -> bool:
+    """Whether the font has most of these letters."""
+    font = get_font(findfont(FontProperties()))
+    return 2 * sum(not font.get_char_index(ord(letter)) for letter in printable(text)) <= len(text)
+
+
+def _shortened(label: str) -> str:
+    text = printable(label)
+    return text if len(text) <= LABEL_LENGTH else f"{text[: LABEL_LENGTH - 9]}…{text[-8:]}"
+
+
+def _draw_arrows(axes: Axes, xy: np.ndarray, tour: list[int]) -> None:
+    tails, heads = xy[tour], xy[np.roll(tour, -1)]
+    moved = (tails != heads).any(1)
+    ways = (heads - tails)[moved] / np.linalg.norm((heads - tails)[moved], axis=1, keepdims=True)
+    style: dict[str, Any] = {"scale": 55, "width": 0.003, "headwidth": 4, "headlength": 6, "headaxislength": 5}
+    axes.quiver(*((tails + heads)[moved] / 2).T, *ways.T, angles="xy", pivot="mid", color="0.3", zorder=3, **style)
 
 
 def _draw_tour(axes: Axes, xy: np.ndarray, tour: list[int], depot: bool) -> None:

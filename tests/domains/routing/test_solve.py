@@ -6,6 +6,7 @@ import sys
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rlrun
@@ -144,7 +145,7 @@ def test_out_spares_a_published_solution_with_its_picture(runs, solutions, tmp_p
         path.write_text("published")
     for _ in range(2):
         (solution,) = solutions(runs / "tsp", file, "--out", tmp_path)
-        assert solution["written"] == [str(tmp_path / "p-2.tour"), str(tmp_path / "p-2.png")]
+        assert solution["written"] == [str(tmp_path / f"p-2{end}") for end in (".tour", "-stops.csv", ".png")]
     assert [path.read_text() for path in published] == ["published"] * 2
 
 
@@ -153,3 +154,23 @@ def test_an_output_that_cannot_be_written_is_a_short_error(runs, cli, tmp_path):
     (tmp_path / "p.tour").symlink_to(tmp_path / "gone" / "p.tour")
     done = cli("solve", runs / "tsp", file, "--out", tmp_path)
     assert done.returncode == 2 and "Cannot write" in done.stderr
+
+
+def test_out_lists_the_stops_by_name_and_keeps_them_text(runs, cli, tmp_path):
+    points = {"Depot": (0, 0), "=1+2": (3, 0), "\x1b[2Jred": (3, 4), "$a_$": (0, 4), "東京": (-2, 1)}
+    rows = [f"{name},{x},{y},{4 * (name != 'Depot')},08:00" for name, (x, y) in points.items()]
+    file = tmp_path / "p.csv"
+    file.write_text("\n".join(["name,x,y,demand,opens", *rows]), encoding="utf-8")
+    (tmp_path / "p-stops.csv").write_text("the user's own")
+    command = ["solve", runs / "cvrp", file, "--capacity", 9, "--out", tmp_path]
+    assert "--ignore=opens" in cli(*command).stderr
+    assert "'closes', which is no column" in cli(*command, "--ignore=opens,closes").stderr
+    done = cli(*command, "--ignore=opens")
+    assert done.returncode == 0 and "\x1b" not in done.stdout and "ignored, as asked: opens" in done.stdout
+    assert (tmp_path / "p-stops.csv").read_text() == "the user's own"
+    stops = pd.read_csv(tmp_path / "p-2-stops.csv")
+    assert set(stops["name"]) == {"Depot", "'=1+2", "\\x1b[2Jred", "$a_$", "東京"}
+    for _, route in stops.groupby("route"):
+        places = [list(points.values())[node - 1] for node in route["id"]]
+        assert places[0] == (0, 0) and route["demand"].sum() <= 9
+        assert route["cost_to_next"].tolist() == pytest.approx([math.dist(*leg) for leg in pairwise([*places, (0, 0)])])

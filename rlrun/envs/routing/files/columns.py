@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlrun.envs.routing.files.constraints import SUPPORTED, names_constraint
 from rlrun.envs.routing.files.text import checked
 from rlrun.envs.routing.instance import Instance
 from rlrun.tables import MARKS, Row, Table, bad_file, decimal_mark, is_ambiguous, to_number
@@ -39,23 +40,35 @@ def load_columns(titles: Sequence[str]) -> dict[str, int]:
     places: dict[str, int] = {}
     for place, title in sorted(enumerate(titles), key=lambda entry: "demand" not in entry[1].lower()):
         words = set(re.findall(r"[a-z]+", re.sub(r"\(.*\)|\[.*\]", " ", title.lower())))
-        if len(words) <= 2 and words & {*DEMAND_WORDS, "capacity"}:
-            places.setdefault("capacity" if "capacity" in words else "demand", place)
+        if len(words) <= 2 and "capacity" in words:
+            places.setdefault("capacity", place)
+        elif len(words) <= 2 and words & DEMAND_WORDS and not names_constraint(title):  # as `load time` does
+            places.setdefault("demand", place)
     return places
+
+
+def harmless_loads(titles: Sequence[str], options: CsvOptions) -> list[int]:
+    """The places of the demands and the capacity, if they are read or limit nothing. Demands alone do not."""
+    loads = load_columns(titles)
+    return list(loads.values()) if options.demands or len(loads) == 1 else []
 
 
 def with_demands(
     instance: Instance, table: Table, rows: Sequence[Row], columns: dict[str, int], options: CsvOptions
 ) -> Instance:
     """The CVRP whose nodes are the `rows`, with its depot moved to the front."""
-    lines, names = [line for line, _ in rows], instance.names
+    lines = [line for line, _ in rows]
+    names = instance.names
     cells = [row[columns["demand"]] for _, row in rows]
     demands = np.array(read_numbers(table, [cell or "0" for cell in cells], lines, "a demand", options.decimal))
     capacity = options.capacity or _capacity(table, rows, columns.get("capacity"), options.decimal)
     idle = np.flatnonzero(demands == 0).tolist()
     if not idle or len(rows) < 2:
         raise bad_file(table.path, "a CVRP needs a depot, which is a row with a demand of 0, and customers.")
-    named = [place for place in idle if re.search(r"\bdepot\b", names[place], re.I)]
+    named = [place for place in idle if re.search(r"\bdepot(\b|[_\d])", names[place], re.I)]
+    named = named or [place for place in idle if "depot" in map(str.casefold, rows[place][1])]
+    if len(named) > 1:
+        raise bad_file(table.path, f"{names[named[1]]} is a second depot. {SUPPORTED}", lines[named[1]])
     depot = (named or idle)[0]
     for place, (cell, demand) in enumerate(zip(cells, demands, strict=True)):
         if not cell and place != depot:

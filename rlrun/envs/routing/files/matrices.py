@@ -6,16 +6,53 @@ from pathlib import Path
 
 import numpy as np
 
-from rlrun.envs.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
+from rlrun.envs.routing.files.columns import CsvOptions, harmless_loads, load_columns, read_numbers, with_demands
+from rlrun.envs.routing.files.constraints import check_unused_columns, how_to_ignore
 from rlrun.envs.routing.files.text import quoted
 from rlrun.envs.routing.instance import MAX_DIRECTED_NODES, Instance
-from rlrun.tables import Row, Table, bad_file, check_legible, is_number
+from rlrun.tables import Row, Table, bad_file, check_legible, is_number, to_number
 
 HEADER_SEARCH_ROWS = 30
 OR_POINTS = "If these are points, name the columns x and y, or lat and lon, in a header."
 
 
-def header_of_names(rows: Sequence[Row]) -> int | None:
+def is_matrix(rows: Sequence[Row], has_axes: bool) -> bool:
+    """Whether the rows are a matrix and no points. `has_axes` says that a header names coordinates."""
+    if _header_of_names(rows) is not None:
+        return True
+    return not has_axes and (_is_wide(rows) or _has_numbered_header(rows) or _has_empty_diagonal(rows[1:]))
+
+
+def _has_empty_diagonal(rows: Sequence[Row]) -> bool:
+    return len(rows) > 2 and all(len(cells) == len(rows) and not cells[at] for at, (_, cells) in enumerate(rows))
+
+
+def _has_numbered_header(rows: Sequence[Row]) -> bool:
+    """Whether the first row numbers the columns, as pandas does, above rows whose diagonal is 0 or empty."""
+    if len(rows) < 3 or len(titles := rows[0][1]) < 3:
+        return False
+    if not all(map(str.isdecimal, titles)) or len(set(titles)) < len(titles):
+        return False
+    if len(rows) == len(titles) + 1 > 4:
+        return True
+    below = [cells for _, cells in rows[1:]]
+    fits = len(below) <= len(titles) and all(len(cells) == len(titles) for cells in below)
+    return fits and not any(to_number(cells[place]) for place, cells in enumerate(below))
+
+
+def _without_index(rows: Sequence[Row]) -> Sequence[Row]:
+    """Without the numbers that pandas gives to the rows, or to the columns, if the other side has names."""
+    if len(rows) < 3 or rows[0][1][0]:
+        return rows
+    titles = rows[0][1][1:]
+    index = [cells[0] for _, cells in rows[1:]]
+    counts = [[str(start + place) for place in range(len(index))] for start in (0, 1)]
+    if index in counts and not any(map(is_number, titles)):
+        return [(line, cells[1:]) for line, cells in rows]
+    return rows[1:] if titles in counts and not any(map(is_number, index)) else rows
+
+
+def _header_of_names(rows: Sequence[Row]) -> int | None:
     """The place of a header that names its columns as the rows below it are named."""
     for place, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
         names = {row[0].casefold() for _, row in rows[place + 1 :]} - {""}
@@ -27,7 +64,7 @@ def header_of_names(rows: Sequence[Row]) -> int | None:
     return None
 
 
-def is_wide(rows: Sequence[Row]) -> bool:
+def _is_wide(rows: Sequence[Row]) -> bool:
     """Whether the last row has more numbers than a point with an id, or the rows make a square with a 0 diagonal."""
     numbers = [[cell for cell in cells if is_number(cell)] for _, cells in rows[-3:]]
     if len(rows) <= 4 and [len(row) for row in numbers] == [3] * 3:
@@ -36,11 +73,13 @@ def is_wide(rows: Sequence[Row]) -> bool:
     return any(len(row) > 3 for row in numbers)
 
 
-def read_travel_times(table: Table, options: CsvOptions) -> Instance:
-    path, rows = table.path, [row for row in table.rows if not row[1][0].startswith("# ")] or table.rows
-    header = header_of_names(rows)
+def read_matrix(table: Table, options: CsvOptions) -> Instance:
+    """Names may stand above the numbers, beside them, both or nowhere."""
+    path = table.path
+    rows = _without_index([row for row in table.rows if not row[1][0].startswith("# ")] or table.rows)
+    header = _header_of_names(rows)
     named_rows = header is not None or not any(is_number(cells[0]) or not cells[0] for _, cells in rows[-2:])
-    if header is None and not any(map(is_number, rows[0][1])):
+    if header is None and (not any(map(is_number, rows[0][1])) or _has_numbered_header(rows)):
         header = 0
     titles, rows = ([], rows) if header is None else (rows[header][1], rows[header + 1 :])
     if not rows:
@@ -64,14 +103,14 @@ def read_travel_times(table: Table, options: CsvOptions) -> Instance:
     rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
     others = ["" if place in {0, *places} else title for place, title in enumerate(titles)]
     loads = load_columns(others) if options.demands else {}
-    unused = [title for place, title in enumerate(others) if title and place not in loads.values()]
+    used = {0, *places, *harmless_loads(others, options)}
     instance = Instance(
         name=path.stem,
         ids=tuple(range(1, len(rows) + 1)),
         metric="EXPLICIT",
         matrix=_matrix(table, rows, places, names or [f"node {n + 1}" for n in range(len(rows))], options.decimal),
         labels=tuple(names) or None,
-        notes=(f"These columns are not used: {', '.join(unused)}.",) * bool(unused),
+        notes=check_unused_columns(table, others, rows, used, names),
     )
     return with_demands(instance, table, rows, loads, options) if "demand" in loads else instance
 
@@ -91,8 +130,9 @@ def _named_places(path: Path, rows: Sequence[Row], titles: Sequence[str]) -> lis
     for place, title in enumerate(columns):
         filled = all(is_number(cells[place + 1]) for _, cells in rows if len(cells) > place + 1)
         if title and not counts[0][title] and place not in loads and filled:
-            reason = f"the column {quoted(titles[place + 1])} has no row. Is the file cut short? If not, remove it."
-            raise bad_file(path, reason)
+            doubt = "Is the file cut short, or is it a constraint?"
+            name = titles[place + 1]
+            raise bad_file(path, f"the column {quoted(name)} has no row. {doubt} {how_to_ignore([name])}")
     return [columns.index(name) + 1 for name in names]
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlrun.envs.routing.files.columns import CsvOptions, load_columns, read_numbers, with_demands
+from rlrun.envs.routing.files.columns import CsvOptions, harmless_loads, load_columns, read_numbers, with_demands
+from rlrun.envs.routing.files.constraints import check_unused_columns, holds_times, names_constraint
 from rlrun.envs.routing.files.text import checked, quoted, to_float, too_large
 from rlrun.envs.routing.instance import MAX_NODES, Instance
 from rlrun.tables import Row, Table, bad_file, check_legible, is_ambiguous, is_number, to_number
@@ -36,10 +37,12 @@ class Columns:
 
 
 def names_axes(rows: Sequence[Row]) -> bool:
+    """Whether some row is a header that names the coordinates."""
     return any(_named_columns(cells) for _, cells in rows)
 
 
 def read_points(table: Table, options: CsvOptions) -> Instance:
+    """The points under a header that names their coordinates, or else in the table's two columns of numbers."""
     path = table.path
     rows, notes = _without_comments(table)
     # pandas calls unnamed columns 0 and 1. With its index before them they are no point, and without it they may be.
@@ -80,16 +83,19 @@ def read_points(table: Table, options: CsvOptions) -> Instance:
     loads = load_columns(titles) if options.demands else {}
     if set(loads.values()) & set(columns.axes):
         raise bad_file(path, f"beside its demands, it needs two columns of coordinates. {ASK_FOR_HEADER}")
-    used = {*columns.axes, columns.id, columns.name, *loads.values()}
-    unused = [title for place, title in enumerate(titles) if title and place not in used]
-    if unused:
-        notes.append(f"These columns are not used: {', '.join(unused)}.")
+    labels = () if name is None else tuple(cells[name] for _, cells in rows)
+    used = {*columns.axes, columns.id, *harmless_loads(titles, options)}
+    if not holds_times(labels):
+        used.add(columns.name)
+    notes += check_unused_columns(table, titles, rows, used, labels)
+    if not options.demands and (unread := load_columns(titles)):
+        notes.append(f"The column {titles[min(unread.values())]} is not used: a TSP has one tour, and no capacity.")
     instance = Instance(
         name=path.stem,
         ids=tuple(ids or range(1, len(rows) + 1)),
         metric=columns.metric,
         coordinates=points,
-        labels=None if name is None else tuple(cells[name] for _, cells in rows),
+        labels=labels or None,
         notes=tuple(notes),
     )
     return with_demands(instance, table, rows, loads, options) if "demand" in loads else instance
@@ -137,7 +143,7 @@ def _named_columns(titles: Sequence[str]) -> Columns | None:
     for place, title in sorted(enumerate(titles), key=lambda entry: len(entry[1])):
         words = re.findall(r"[a-z]+", re.sub(r"coord(inate)?|\(.*\)|\[.*\]", " ", title.lower()))
         roles = [ROLES[word] for word in words if word in ROLES]
-        if roles and len(words) <= 2 and not load_columns([title]):
+        if roles and len(words) <= 2 and not load_columns([title]) and not names_constraint(title):
             axes = [role for role in roles if role not in ("id", "name")]
             places.setdefault((axes or roles)[-1], place)
     for axes_needed, metric in METRIC_OF_AXES.items():

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from rlrun.envs.routing.files.constraints import SUPPORTED, constraint_in, how_to_ignore
 from rlrun.envs.routing.files.text import number, quoted, to_float, too_large, whole_number
 from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES, Instance
 from rlrun.envs.routing.metrics import TSPLIB_METRICS
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.tables import bad_file
 
-SUPPORTED = "Only TSP, asymmetric TSP and capacitated VRP with one depot are supported."
 POINTS, DISPLAY = "NODE_COORD_SECTION", "DISPLAY_DATA_SECTION"
 DEMANDS, DEPOTS = "DEMAND_SECTION", "DEPOT_SECTION"
 WEIGHTS = "EDGE_WEIGHT_SECTION"
@@ -32,7 +32,7 @@ OTHER_SECTIONS = {
 }
 ROUTE_LIMITS = ("DISTANCE", "MAX_DISTANCE", "VEHICLES_MAX_DISTANCE", "VEHICLES_MAX_DURATION")
 READ_KEYS = {"NAME", "TYPE", "DIMENSION", "CAPACITY", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT"}
-HARMLESS_KEYS = {"COMMENT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE", "BEST_KNOWN", *ROUTE_LIMITS}
+HARMLESS_KEYS = {"COMMENT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE", "BEST_KNOWN", "DATE", *ROUTE_LIMITS}
 # (in the lower triangle, with the diagonal). One triangle by columns is the other by rows.
 TRIANGLES = {
     "LOWER_ROW": (True, False),
@@ -112,9 +112,15 @@ def split_sections(path: Path, lines: Iterable[str]) -> Sections:
     return found
 
 
-def read_tsplib(path: Path, lines: Iterable[str]) -> Instance:
+def read_tsplib(path: Path, lines: Iterable[str], ignore: Sequence[str] = ()) -> Instance:
+    """The file's instance, without the keys and sections in `ignore`."""
     file = split_sections(path, lines)
+    ignored = tuple(name for name in ignore if name.upper() in file.lines)
+    for name in ignored:
+        file.values.pop(name.upper(), None)
+        file.rows.pop(name.upper(), None)
     has_demands = _check_problem(file)
+    notes = _check_unread_keys(file, has_demands)
     count, metric = file.dimension(), _metric(file)
     matrix, points = None, None
     if metric == "EXPLICIT":
@@ -145,12 +151,30 @@ def read_tsplib(path: Path, lines: Iterable[str]) -> Instance:
         matrix=matrix,
         demands=_array(demands, ids)[:, 0] if demands else None,
         capacity=capacity,
-        notes=tuple(
-            f"{key} : {value} is not enforced."
-            for key, value in file.values.items()
-            if key not in READ_KEYS | HARMLESS_KEYS
-        ),
+        notes=notes,
+        ignored=ignored,
     )
+
+
+def _check_unread_keys(file: Sections, has_demands: bool) -> tuple[str, ...]:
+    """Refuse the keys that may limit a solution, and return notes on the others."""
+    notes = []
+    for key, value in file.values.items():
+        if key in READ_KEYS | HARMLESS_KEYS:
+            continue
+        if key == "VEHICLES":
+            # No solution has more routes than this.
+            most = file.dimension() - 1 if has_demands else 1
+            vehicles = to_float(value) or 0
+            if vehicles < most or (vehicles > 1 and not has_demands):
+                raise file.error(f"the solver does not keep to VEHICLES : {value}. {how_to_ignore([key])}", key)
+        elif constraint_in(key, [value]):
+            raise file.error(
+                f"{key} : {value} may be a constraint, which the routes would ignore. {how_to_ignore([key])}", key
+            )
+        else:
+            notes.append(f"{key} : {value} is not used.")
+    return tuple(notes)
 
 
 def _check_problem(file: Sections) -> bool:
@@ -161,12 +185,15 @@ def _check_problem(file: Sections) -> bool:
         raise file.error(f"TYPE {kind} is {what}. {SUPPORTED}", "TYPE")
     for section in file.rows:
         if section in OTHER_SECTIONS:
-            raise file.error(f"{section} gives {OTHER_SECTIONS[section]}. {SUPPORTED}", section)
+            raise file.error(f"{section} gives {OTHER_SECTIONS[section]}. {how_to_ignore([section])}", section)
         if section not in KNOWN_SECTIONS:
-            raise file.error(f"{section} is unknown.{did_you_mean(section, KNOWN_SECTIONS)} {SUPPORTED}", section)
+            hint = did_you_mean(section, KNOWN_SECTIONS)
+            raise file.error(f"{section} is unknown.{hint} {how_to_ignore([section])}", section)
     for key in ROUTE_LIMITS:
         if to_float(file.values.get(key, "0")) != 0:
-            raise file.error(f"{key} limits the length of a route. {SUPPORTED}", key)
+            raise file.error(f"{key} limits the length of a route. {how_to_ignore([key])}", key)
+    if len(depots := _depots(file)) > 1:
+        raise file.error(f"{DEPOTS} gives {len(depots)} depots. {SUPPORTED}", DEPOTS)
     if kind.endswith("TSP") and DEMANDS in file.rows:
         raise file.error(f"TYPE is {kind}, but there are demands. Should TYPE be CVRP?", DEMANDS)
     return kind.endswith("VRP")
@@ -261,17 +288,19 @@ def _array(table: Table, ids: Sequence[int]) -> np.ndarray:
     return np.array([table[node][1] for node in ids])
 
 
-def _depot(file: Sections, demands: Table) -> int:
-    depots = [
+def _depots(file: Sections) -> list[int]:
+    nodes = [
         whole_number(word, "a depot's node id", file.path, line)
         for line, text in file.rows.get(DEPOTS, [])
         for word in text.split()
     ]
-    depots = [node for node in depots if node != -1]
+    return [node for node in nodes if node != -1]
+
+
+def _depot(file: Sections, demands: Table) -> int:
+    depots = _depots(file)
     if not depots and "EOF" not in file.lines:
         raise file.error(f"no depot is given under {DEPOTS}. Is the file cut short?", DEPOTS)
-    if len(depots) > 1:
-        raise file.error(f"{DEPOTS} gives {len(depots)} depots. {SUPPORTED}", DEPOTS)
     depot = depots[0] if depots else min(demands)
     if depot not in demands:
         raise file.error(f"the depot, {depot}, is not one of the nodes.", DEPOTS)

@@ -1,0 +1,74 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from rlrun.envs.routing.files import read_instance
+from rlrun.errors import UsageError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def call(text, **options):
+        (tmp_path / "file.csv").write_text(text, encoding="utf-8")
+        return read_instance(tmp_path / "file.csv", **options)
+
+    return call
+
+
+def times(count):
+    return np.random.default_rng(count).integers(1, 40, (count, count)) * (1 - np.eye(count, dtype=int))
+
+
+EXPORTS = {
+    "plain": lambda frame: frame.to_csv(),
+    "no index": lambda frame: frame.to_csv(index=False),
+    "no header": lambda frame: frame.to_csv(header=False, index=False),
+    "floats": lambda frame: frame.astype(float).to_csv(index=False, sep=";", decimal=","),
+    "empty diagonal": lambda frame: frame.where(frame > 0).to_csv(index=False),
+    "numbered rows": lambda frame: frame.reset_index(drop=True).to_csv(),
+    "numbered columns": lambda frame: frame.set_axis(range(len(frame)), axis=1).to_csv(),
+    "edges": lambda frame: frame.stack().rename_axis(["from", "to"]).rename("minutes").to_csv(),
+    "edges, unnamed": lambda frame: frame.stack().to_csv(),
+    "edges, no header": lambda frame: frame.stack()[lambda costs: costs > 0].to_csv(header=False, sep=" "),
+    "edges with an index": lambda frame: frame.stack().reset_index().to_csv(),
+    "edges, German": lambda frame: frame.stack().rename_axis(["von", "nach"]).rename("km").to_csv(sep=";"),
+}
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("count", [3, 4, 9])
+def test_what_pandas_writes_is_read(read, export, named, count):
+    names = [f"Stop{n}" for n in range(count)] if named else list(range(count))
+    instance = read(EXPORTS[export](pd.DataFrame(times(count), names, names)))
+    assert instance.distances.tolist() == times(count).tolist()
+    assert export == "no header" or instance.names == list(map(str, names))
+
+
+def test_an_edge_list_may_be_longer_than_any_list_of_points(read):
+    frame = pd.DataFrame(times(150)).stack().rename_axis(["source", "target"])
+    assert read(frame.to_csv()).distances.tolist() == times(150).tolist()
+
+
+def test_edges_in_one_direction_stand_for_both(read):
+    instance = read("cost,to,from\n1,B,A\n2,C,A\n3,C,B\n")
+    assert instance.distances.tolist() == [[0, 1, 2], [1, 0, 3], [2, 3, 0]]
+    assert "each stands for both" in instance.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("from,to,km\nA,B,1\nB,A,2\nA,C,3\nB,C,4\nC,B,5\n", "no edge from C to A"),
+        ("from,to,km\nA,B,1\nB,C,2\nC,D,3\n", "no edge from A to C"),
+        ("from,to,km\nA,B,1\nB,A,2\nA,B,3\n", "line 4: the cost from A to B is 3 here and 1 above"),
+        ("from,to,km\nA,B,1\nB,A,-2\n", "line 3: the cost from B to A is negative"),
+        ("from,to,km\nA,B,1\nB,A,\n", "line 3: an edge's cost must be a finite number"),
+        ("from,to,km,minutes\nA,B,1,5\nB,A,2,6\n", "any of the columns km, minutes"),
+        ("from,to\nA,B\nB,A\n", "no column of costs"),
+        ("0,1,2,3\n0,9,21,4\n14,0,27,11\n12,15,0,10\n", "3 rows of up to 4 numbers"),
+    ],
+)
+def test_a_graph_that_is_incomplete_or_in_doubt_is_refused(read, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text)
