@@ -7,7 +7,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from rlrun.domains.portfolio.accounts import Accounts, Day, Holdings, own_returns
-from rlrun.domains.portfolio.market import FEATURES, Market
+from rlrun.domains.portfolio.market import FEATURES, Market, asset_names
 
 CONTROLLER = "controller"
 
@@ -19,7 +19,7 @@ Observations = dict[str, np.ndarray]
 
 def agent_names(market: Market) -> list[str]:
     """Each asset's agent goes by its ticker."""
-    return [f"{name}_asset" if name == CONTROLLER else name for name in market.prices.tickers]
+    return asset_names(market.prices.tickers, [CONTROLLER])
 
 
 class TradingEnv(ParallelEnv):

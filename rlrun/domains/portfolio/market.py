@@ -1,6 +1,7 @@
 """What the env trades on: generated prices, features that look only backwards, and the split by date."""
 
 import datetime
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,8 +42,12 @@ def generate_prices(assets: int, days: int, signal: float, seed: int) -> Prices:
     spread = signal * _USUAL_VOLATILITY
     variance = _USUAL_VOLATILITY**2 + _COMMON_VOLATILITY**2 + spread**2
     closes = 100 * np.exp(np.cumsum(_DRIFT - variance / 2 + spread * hidden + noise, axis=0))
-    dates = np.busday_offset(np.datetime64("1985-01-02"), np.arange(days))
-    return Prices(dates, tuple(f"asset_{index}" for index in range(assets)), closes)
+    return Prices(generated_dates(days), tuple(f"asset_{index}" for index in range(assets)), closes)
+
+
+def generated_dates(days: int) -> np.ndarray:
+    """The business days of a generated market."""
+    return np.busday_offset(np.datetime64("1985-01-02"), np.arange(days))
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,17 @@ class Market:
         for array in arrays:
             array.setflags(write=False)
         return cls(prices, *arrays)
+
+
+def asset_names(tickers: Sequence[str], reserved: Collection[str]) -> list[str]:
+    """The tickers, with `_asset` added to one that is `reserved` for something else."""
+    names = list(tickers)
+    for place, name in enumerate(tickers):
+        if name in reserved:
+            while name in names:
+                name += "_asset"
+            names[place] = name
+    return names
 
 
 def split_days(

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from rlrun.domains.portfolio.layouts import Series, find_series
 from rlrun.domains.portfolio.numbers import parse_prices
 from rlrun.domains.portfolio.table import DatedTable, read_dated_table
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.tables import MARKS, check_legible, decimal_mark
+from rlrun.tables import MARKS, check_legible, decimal_mark, printable
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz")
 _SAME_PRICE = 1e-6  # relative; one export may round what another keeps
@@ -31,8 +31,19 @@ class Prices:
 
 
 def read_prices(path: str | Path, date_order: str = "auto", decimal: str = "auto") -> Prices:
-    """Tickers come out sorted, so that the order of rows, columns and files does not matter."""
-    files = _files(Path(path).expanduser())
+    """Tickers come out sorted, so that the order of rows, columns and files does not matter.
+
+    Control characters in tickers, notes and errors are spelled out, since all of them reach the terminal.
+    """
+    try:
+        prices = _read(Path(path).expanduser(), date_order, decimal)
+    except UsageError as error:
+        raise UsageError(printable(str(error))) from error.__cause__
+    return replace(prices, tickers=tuple(map(printable, prices.tickers)), notes=tuple(map(printable, prices.notes)))
+
+
+def _read(path: Path, date_order: str, decimal: str) -> Prices:
+    files = _files(path)
     notes: list[str] = []
     spellings: dict[str, str] = {}
     parts, written_days = [], []

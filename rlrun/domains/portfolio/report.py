@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rlrun.domains.portfolio.accounts import Day, Holdings
+from rlrun.domains.portfolio.market import Market, asset_names
+from rlrun.tables import write_csv
 
 Figures = dict[str, float | None]
 
 LABELS = {"policy": "Policy", "equal_weight": "Equal weights"}
+_NAMED_STOPS = 20
 _ROWS = (
     ("total_return", "Return", "{:+.1%}"),
     ("sharpe", "Sharpe ratio", "{:.2f}"),
@@ -55,6 +58,37 @@ def too_short(returns: int, per_year: float) -> list[str]:
     return [f"The period is too short for an annualised Sharpe ratio: {doubt}."]
 
 
+def stopped_prices(market: Market, days: range, holdings: Sequence[Holdings]) -> list[dict[str, Any]]:
+    """Each last price, up to the end of `days`, at which an asset was sold or finally valued for want of a later one.
+
+    `held` is the fraction of the portfolio that the policy had in it then, and None for a day before `days`.
+    """
+    tradable = market.tradable[: days.stop + 1]
+    listed = market.listed[: days.stop + 1]
+    stale = listed & ~np.concatenate([listed[1:], tradable[-1:]])
+    stops = []
+    for day, asset in np.argwhere(stale).tolist():
+        last = int(np.flatnonzero(tradable[: day + 1, asset])[-1])
+        held = float(holdings[last - days.start].positions[asset]) if last in days else None
+        stops.append(
+            {"asset": market.prices.tickers[asset], "last_price": str(market.prices.dates[last]), "held": held}
+        )
+    return stops
+
+
+def stopped_note(stops: Sequence[Mapping[str, Any]]) -> str:
+    """What the figures assume about the `stopped_prices`. The largest holdings come first."""
+    entries = []
+    for stop in sorted(stops, key=lambda stop: -(stop["held"] or 0))[:_NAMED_STOPS]:
+        held = "" if stop["held"] is None else f", {stop['held']:.1%} of the portfolio"
+        entries.append(f"{stop['asset']} (after {stop['last_price']}{held})")
+    more = f" and {len(stops) - len(entries):,} more, in stopped_prices of the JSON" * (len(stops) > len(entries))
+    return (
+        f"Prices stop for {', '.join(entries)}{more}. The figures assume that a holding is sold at its last price, "
+        "which is too high for an asset that collapsed. If it did, give it a last price near 0."
+    )
+
+
 def table(title: str, figures: Mapping[str, Figures]) -> list[str]:
     """Lines of text, with a column for each of LABELS."""
     width = max(len(title), *(len(label) for _, label, _ in _ROWS))
@@ -71,8 +105,9 @@ def write_holdings(folder: Path, dates: np.ndarray, tickers: Sequence[str], days
     for field, path in enumerate(paths):
         parts = np.array([day[field] for day in days]).reshape(len(days), len(tickers))
         cash = np.maximum(1 - parts.sum(1), 0)
-        frame = pd.DataFrame(np.column_stack([parts, cash]), dates[: len(days)].astype(str), [*tickers, "cash"])
-        frame.to_csv(path, index_label="date", float_format="%.6f")
+        values = np.column_stack([parts, cash]).round(6).tolist()
+        rows = ([str(date), *row] for date, row in zip(dates, values, strict=False))
+        write_csv(path, ["date", *asset_names(tickers, ("date", "cash")), "cash"], rows)
     return paths
 
 

@@ -14,18 +14,21 @@ from rlrun.domains.portfolio import report
 from rlrun.domains.portfolio.accounts import Day, Holdings, equal_weights
 from rlrun.domains.portfolio.env import CONTROLLER, TradingEnv, agent_names
 from rlrun.domains.portfolio.keys import PortfolioEnv
+from rlrun.domains.portfolio.leakage import SeenDays, refuse_overlap, seen_by
 from rlrun.domains.portfolio.market import Market, Period, generate_prices, split_days
 from rlrun.domains.portfolio.prices import Prices, read_prices
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.parallel_group import ParallelGroup
 from rlrun.errors import to_stderr
 from rlrun.guards.records import Record, Warn
-from rlrun.runs.folder import RunFolder
+from rlrun.runs.files import short_path
+from rlrun.tables import printable
 from rlrun.training.tasks.agents import AgentsTask, agent_lines
 from rlrun.training.tasks.stepwise import Seeds
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 _NAMED_ASSETS = 100
+_OF_THE_PERIOD = ("period", "notes", "stopped_prices")  # the entries of a result that are no figures
 
 
 class PortfolioTask(AgentsTask):
@@ -45,18 +48,20 @@ class PortfolioTask(AgentsTask):
         self._histories: dict[str, list[Day]] = {}  # of the latest evaluation, by report.LABELS
         self._holdings: list[Holdings] = []
         self._result: dict[str, Any] = {}
-        self._unseen_from: str | None = None  # the first date that neither training nor validation used
+        self._seen: list[SeenDays] = []  # by the stored weights that this task began with
 
-    def trained_in(self, folder: RunFolder) -> None:
-        then, now = folder.read_config()["env"], self.settings
-        if (then["prices"] is None) != (now.prices is None) or then["market_seed"] != now.market_seed:
-            return  # another market
-        if period := (folder.record.get("eval") or {}).get("period"):
-            self._unseen_from = period["start"]
-        else:
-            dates = self.market.prices.dates
-            days = split_days(dates, then["validation_start"], then["test_start"])["test"]
-            self._unseen_from = str(dates[days.start + 1])
+    def seen_data(self) -> list[list[str]]:
+        """The days of this run, after those of the runs that its weights come from."""
+        return [list(days) for days in dict.fromkeys([*self._seen, self._own_days])]
+
+    def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
+        """Refuse weights that know this run's test period, or were trained on its validation period."""
+        self._seen = seen_by(checkpoint, run, self.market.prices.dates)
+        refuse_overlap(self._seen, self._own_days, self.market.prices.dates, short_path(run))
+
+    @functools.cached_property
+    def _own_days(self) -> SeenDays:
+        return SeenDays.of(vars(self.settings), self.market.prices.dates, self.periods)
 
     @functools.cached_property
     def market(self) -> Market:
@@ -119,17 +124,14 @@ class PortfolioTask(AgentsTask):
             "period": {"name": period, "start": str(dates[days.start + 1]), "end": str(dates[days.stop])},
         }
         notes = report.too_short(len(history), per_year)
-        if self._unseen_from and self._result["period"]["start"] < self._unseen_from:
-            self._result["period"]["name"] = "seen"
-            notes.append(
-                f"This is no test: the dates before {self._unseen_from} were used to train or validate the policy. "
-                f"For unseen days, set env.test_start={self._unseen_from} or later."
-            )
+        if stopped := report.stopped_prices(self.market, days, self._holdings):
+            self._result["stopped_prices"] = stopped
+            notes.append(report.stopped_note(stopped))
         if notes:
             self._result["notes"] = notes
         if validation:
             self._result["validation_return"] = validation["mean_return"]
-            self._result["validation"] = {k: v for k, v in validation.items() if k not in ("period", "notes")}
+            self._result["validation"] = {k: v for k, v in validation.items() if k not in _OF_THE_PERIOD}
         return Evaluation(evaluation.returns, evaluation.figures | self._result)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
@@ -141,7 +143,7 @@ class PortfolioTask(AgentsTask):
         prices, start = self.market.prices, self.periods["test"].start
         dates = prices.dates[start : start + len(self._histories["policy"]) + 1]
         plot, values, text = folder / "equity.png", folder / "equity.csv", folder / "report.txt"
-        source = Path(self.settings.prices).name if self.settings.prices else "generated prices"
+        source = printable(Path(self.settings.prices).name) if self.settings.prices else "generated prices"
         report.plot_equity(plot, f"{_title(self._result)} ({source})", dates, self._histories)
         curves = {name: report.equity(history) for name, history in self._histories.items()}
         pd.DataFrame({"date": dates.astype(str), **curves}).to_csv(values, index=False)

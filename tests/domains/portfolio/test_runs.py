@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import torch
 import rlrun
 from rlrun.domains.portfolio.env import TradingEnv
 from rlrun.domains.portfolio.market import Market, generate_prices, split_days
+from tests.conftest import ROOT
 from tests.envs.test_agents import record, rows, weights
 
 SMALL = ["env=portfolio", "env.num_envs=2", "algo.rollout_steps=16", "env.episode_days=10", "total_steps=64"]
@@ -123,12 +125,70 @@ def test_the_default_run_beats_equal_weights_only_with_the_signal(train, algo):
     assert absent["eval"]["sharpe"] < absent["eval"]["equal_weight"]["sharpe"]
 
 
-def test_a_run_names_its_assets_and_a_period_that_is_short_or_seen(cli, tmp_path):
+def test_a_run_names_its_assets_and_a_period_that_is_short(cli, tmp_path):
     path, run = write_prices(tmp_path / "p.csv", generate_prices(2, 48, 0.25, 0).closes), tmp_path / "run"
     trained = cli(*SMALL, f"env.prices={path}", "logger=none", f"hydra.run.dir={run}")
     assert "Read 2 assets, 2020-01-01 to 2020-03-06: AAA, BRK.B." in trained.stderr
     assert "too short for an annualised Sharpe ratio: with 7 returns" in trained.stdout + trained.stderr
     assert "Test period, 2020-02-27" in cli("eval", run).stdout
     assert "Test period, 2020-03-02" in cli("eval", run, "env.test_start=2020-03-02").stdout
-    earlier = cli("eval", run, "env.test_start=2020-02-03").stdout
-    assert "Test period" not in earlier and "the dates before 2020-02-27 were used to train" in earlier
+    earlier = cli("eval", run, "env.test_start=2020-02-03")
+    assert earlier.returncode == 2 and "trained or selected on, 2020-01-02 to 2020-02-26" in earlier.stderr
+    assert json.loads((run / "run.json").read_text())["rank_by"] == "validation"
+
+
+def test_days_that_the_weights_have_seen_are_never_scored(train, cli, tmp_path):
+    closes = generate_prices(2, 101, 0.25, 0).closes
+    path = write_prices(tmp_path / "p.csv", closes)
+    own = [*SMALL, f"env.prices={path}", "eval.episodes=1"]
+    first = train(*own)
+    loose = shutil.copy(first.dir / "checkpoints" / "best.ckpt", tmp_path)
+    for source in (first.dir, loose):
+        with pytest.raises(rlrun.UsageError, match=r"test period, 2020-03-02 .* env\.test_start=2020-04-30"):
+            train(*own, f"init_from={source}", "env.test_start=2020-03-02")
+    with pytest.raises(rlrun.UsageError, match=r"validation period, 2020-02-03 .* env\.validation_start=2020-04-09"):
+        train(*own, f"init_from={loose}", "env.validation_start=2020-02-03", "env.test_start=2020-04-30")
+
+    # A run on a market of its own passes on what its source had seen.
+    second = train(*TINY, "env.policies=shared")
+    third = train(*own, "env.policies=shared", f"init_from={second.dir}")
+    assert cli("eval", third.dir, "env.prices=null", "env.num_assets=2", "env.days=200").returncode == 0
+    assert cli("eval", third.dir, "env.prices=null", "env.num_assets=2", "env.days=100").returncode == 2
+
+    write_prices(path, closes[:80])
+    resumed = cli("resume", first.dir, "total_steps=128")
+    assert resumed.returncode == 2 and "Give prices that go on after 2020-04-29" in resumed.stderr
+    write_prices(path, closes)
+    assert cli("resume", first.dir, "total_steps=128").returncode == 0
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_run_of_an_earlier_format_has_seen_its_days_too(train, tmp_path, format):
+    project = ROOT / "tests" / "runs" / "stored" / f"format{format}_project"
+    same = [*SMALL, f"env.prices={project}/prices.csv", "env.policies=shared", "model.hidden_sizes=[4]"]
+    with pytest.raises(rlrun.UsageError, match=r"env\.validation_start=2020-04-22 env\.test_start=2020-05-16"):
+        train(*same, f"init_from={project}/portfolio", "env.test_start=2020-05-01")
+    with pytest.raises(rlrun.UsageError, match="does not say which days"):
+        train(*same, f"init_from={shutil.copy(project / 'portfolio/checkpoints/best.ckpt', tmp_path)}")
+
+
+def test_odd_tickers_stay_text_and_stopped_prices_are_in_the_result(cli, tmp_path):
+    tickers = ["=1+2", "cash", "date", "\x1b[2Jred"]
+    closes = generate_prices(4, 200, 0.25, 0).closes
+    closes[180:, 0] = closes[197:, 1] = np.nan
+    pd.DataFrame(closes, pd.bdate_range("2020-01-01", periods=200, name="Date"), tickers).to_csv(tmp_path / "p.csv")
+    run = tmp_path / "run"
+    done = cli(*SMALL, f"env.prices={tmp_path}/p.csv", "env.policies=shared", "logger=none", f"hydra.run.dir={run}")
+    assert done.returncode == 0 and "\x1b" not in done.stdout + done.stderr + (run / "report.txt").read_text()
+    held = pd.read_csv(run / "positions.csv", index_col="date")
+    assert list(held) == ["\\x1b[2Jred", "'=1+2", "cash_asset", "date_asset", "cash"]
+
+    result = json.loads(cli("eval", run, "--json").stdout)
+    sold, valued = result["stopped_prices"]
+    assert sold == {
+        "asset": "=1+2",
+        "last_price": "2020-09-08",
+        "held": pytest.approx(held["'=1+2"]["2020-09-08"], abs=1e-6),
+    }
+    assert (valued["asset"], valued["last_price"]) == ("cash", "2020-10-01")
+    assert "sold at its last price" in result["notes"][-1] and result["notes"][-1] in done.stdout

@@ -1,0 +1,83 @@
+"""Which days the weights have seen, in all the runs that they come from, and the refusal to score them there."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlrun.domains.portfolio.market import Period, generated_dates, split_days
+from rlrun.domains.portfolio.prices import read_prices
+from rlrun.errors import UsageError
+from rlrun.runs.folder import RunFolder
+
+
+class SeenDays(NamedTuple):
+    """The days whose returns one run used, as ISO dates."""
+
+    market: str
+    first: str
+    last_trained: str
+    last_validated: str
+
+    @classmethod
+    def of(cls, env: Mapping[str, Any], dates: np.ndarray, periods: Mapping[Period, range]) -> "SeenDays":
+        """For a run with these `env` keys. All real prices count as one market, since assets move together."""
+        market = f"generated {env['market_seed']}" if env["prices"] is None else "real"
+        return cls(market, str(dates[1]), str(dates[periods["train"].stop]), str(dates[periods["validation"].stop]))
+
+
+def seen_by(checkpoint: Mapping[str, Any], run: Path, dates: np.ndarray) -> list[SeenDays]:
+    """What a checkpoint of `run` has seen. `dates` stand in for those of a price file that is gone."""
+    if "seen_data" in checkpoint:
+        return [SeenDays(*days) for days in checkpoint["seen_data"] or ()]
+    # Formats 1 and 2 left it to the run's config and record.
+    if run.is_file():
+        raise UsageError(
+            f"{run} does not say which days it was trained on, so the test period may hold them. "
+            "Name it where it lies in its run's checkpoints folder."
+        )
+    folder = RunFolder.open(run)
+    env = folder.read_config()["env"]
+    if env["kind"] != "portfolio":
+        return []
+    if env["prices"] is None:
+        dates = generated_dates(env["days"])
+    elif Path(env["prices"]).exists():
+        dates = read_prices(env["prices"], env["date_order"], env["decimal"]).dates
+    test_start = (folder.record["eval"] or {}).get("period", {}).get("start", env["test_start"])
+    return [SeenDays.of(env, dates, split_days(dates, env["validation_start"], test_start))]
+
+
+def refuse_overlap(seen: Sequence[SeenDays], own: SeenDays, dates: np.ndarray, source: str) -> None:
+    """Refuse `own` periods of `dates` that test on days in `seen`, or that validate on days that were trained on."""
+    seen = [days for days in seen if days.market == own.market]
+    validation_start = _day_after(own.last_trained, dates)
+    test_start = _day_after(own.last_validated, dates)
+    assert validation_start and test_start
+    for days in seen:
+        if test_start <= days.last_validated and days.first <= str(dates[-1]):
+            overlap = f"The test period, {test_start} to {dates[-1]}, overlaps the days that the weights of {source} "
+            overlap += f"were trained or selected on, {days.first} to {days.last_validated}."
+        elif validation_start <= days.last_trained and days.first <= own.last_validated:
+            overlap = f"The validation period, {validation_start} to {own.last_validated}, overlaps the days that the "
+            overlap += f"weights of {source} were trained on, {days.first} to {days.last_trained}."
+        else:
+            continue
+        raise UsageError(f"{overlap} {_fix(seen, dates)}")
+
+
+def _fix(seen: Sequence[SeenDays], dates: np.ndarray) -> str:
+    last = max(days.last_validated for days in seen)
+    validation_start = _day_after(max(days.last_trained for days in seen), dates)
+    if test_start := _day_after(last, dates):
+        return (
+            f"Use env.validation_start={validation_start} env.test_start={test_start}, or later dates. "
+            "To resume, the prices must give the run's own periods, or later ones."
+        )
+    return f"Give prices that go on after {last}."
+
+
+def _day_after(date: str, dates: np.ndarray) -> str | None:
+    later = dates[dates > np.datetime64(date)]
+    return str(later[0]) if len(later) else None
