@@ -129,7 +129,7 @@ class WandbTracker(Tracker):
             return
         init_seconds = _seconds("WANDB_INIT_TIMEOUT", INIT_SECONDS)
         finish_seconds = _seconds("WANDB_FINISH_TIMEOUT", FINISH_SECONDS)
-        self._patience = init_seconds + finish_seconds + SLACK_SECONDS
+        self._patience = (1 + resumed) * (init_seconds + finish_seconds) + SLACK_SECONDS
         try:
             self._sync = sync_command(directory)
             self._worker = _forked_workers.pop() if _forked_workers else _Worker(_spawn)
@@ -192,7 +192,7 @@ class WandbTracker(Tracker):
         if "error" in state:
             return f"{FAILED} ({state['error']}); the results on disk are not affected"
         if state.get("unsent"):
-            return f"{UNSENT}. Upload the rest: {self._sync} --include-online"
+            return f"{UNSENT}. Upload the rest: {self._sync}"
         if "offline" in state:
             reason = f" ({state['offline']})" if state["offline"] else ""
             line = f"wandb is offline{reason}. To upload: {self._sync}"

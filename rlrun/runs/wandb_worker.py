@@ -6,11 +6,13 @@ It imports nothing from rlrun, and sees neither the run's command line nor its c
 
 import contextlib
 import gc
+import glob
 import hashlib
 import json
 import os
 import re
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -118,6 +120,7 @@ class Session:
         self._wandb = wandb = _import_wandb(folder, init_seconds)
         if not os.path.samestat(os.fstat(made), folder.stat()):
             raise OSError(f"{folder} was replaced while wandb was loading")
+        self._step_file = folder / f"last-step-{run['id']}"
         run["tags"] = [str(tag)[:MAX_TAG_LENGTH] for tag in run["tags"] if str(tag)] or None
         run["group"] = run["group"] and shortened(run["group"], MAX_GROUP_LENGTH)
         settings = {
@@ -141,6 +144,8 @@ class Session:
             offline_reason = ""
         else:
             try:
+                if resumed:
+                    _upload_earlier_starts(wandb, folder, run["id"], init_seconds + finish_seconds)
                 self._run = init("online")  # with no terminal to prompt on, a missing key raises
             except Exception as error:
                 offline_reason = describe(error)
@@ -153,13 +158,15 @@ class Session:
             self.reply(url=self._run.url)
         else:
             self._run = init("offline")
+            if resumed and self._step_file.exists():
+                self._logged_before = int(self._step_file.read_text())
             self.reply(offline=offline_reason)
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
 
     def log(self, row: dict[str, float]) -> None:
         self._step = int(row["step"])
-        # After a kill, training repeats the steps since its checkpoint, and the server has those already.
+        # After a kill, training repeats the steps since its checkpoint, and wandb has those already.
         if self._step > self._logged_before:
             self._run.log(row)
 
@@ -190,10 +197,15 @@ class Session:
                 artifact = self._wandb.Artifact(f"model-{self._run.id}", type="model")
                 artifact.add_file(checkpoint, skip_cache=True)
                 self._run.log_artifact(artifact)
+        place = Path(self._run.settings.sync_dir)
+        with contextlib.suppress(OSError):
+            self._step_file.write_text(str(max(self._step, self._logged_before)))
         try:
             self._run.finish(exit_code)
         except TimeoutError:
-            self.reply(unsent=not self._run.offline)
+            if not self._run.offline:
+                place.rename(place.with_name(f"offline-{place.name}"))  # which is how `wandb sync` knows to send it
+                self.reply(unsent=True)
 
     def close(self) -> None:
         """Stop wandb's own service process, and wait for it."""
@@ -215,6 +227,22 @@ class Session:
         """The Stop button of wandb's page acts like Ctrl-C."""
         if os.getppid() == self._parent:
             os.kill(self._parent, signal.SIGINT)
+
+
+def _upload_earlier_starts(wandb: Any, folder: Path, run_id: str, seconds: float) -> None:
+    """Sync what the run logged offline. Synced after this start, it would overwrite its rows and its status."""
+
+    def unsynced() -> list[Path]:
+        files = folder.glob(f"offline-run-*/run-{glob.escape(run_id)}.wandb")
+        return [file for file in files if not file.with_suffix(".wandb.synced").exists()]
+
+    if files := unsynced():
+        wandb.login(verify=False)  # raises if there is no key
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            command = [sys.executable, "-P", "-m", "wandb", "sync", *map(str, files)]
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=False)
+    if unsynced():
+        raise wandb.errors.UsageError("An earlier start of the run, which must go first, could not be uploaded")
 
 
 def _import_wandb(folder: Path, init_seconds: float) -> Any:

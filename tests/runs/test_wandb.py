@@ -155,7 +155,7 @@ def test_one_printed_command_syncs_a_shared_folder_with_a_resumed_run(tmp_path, 
     one, two = start(folder, [1, 2]), start(folder, [7], run_id="run2")
     one.finish({}, 130, None)
     two.finish({}, 1, None)
-    start(folder, [3], resumed=True).finish({}, 0, None)
+    start(folder, [2, 3], resumed=True).finish({}, 0, None)
     assert server.traffic == b"" and one.note() == f"wandb is offline. To upload: {sync_command(folder)}"
 
     monkeypatch.delenv("WANDB_MODE")
@@ -163,6 +163,16 @@ def test_one_printed_command_syncs_a_shared_folder_with_a_resumed_run(tmp_path, 
     assert server.runs["run1"].column("train/return") == [(1, 0.5), (2, 1), (3, 1.5)]
     assert server.runs["run2"].column("train/return") == [(7, 3.5)]
     assert {name: run.exit_code for name, run in server.runs.items()} == {"run1": 0, "run2": 1}
+
+
+def test_an_offline_start_is_uploaded_before_an_online_resume(tmp_path, server, key):
+    first = start(tmp_path, [1, 2], mode="offline")
+    first.finish({"status": "interrupted"}, 130, None)
+    start(tmp_path, [3, 4], resumed=True).finish({"status": "finished"}, 0, None)
+    sync(first.note())
+    (run,) = server.runs.values()
+    assert run.column("train/return") == [(1, 0.5), (2, 1), (3, 1.5), (4, 2)]
+    assert (run.summary["status"], run.exit_code) == ("finished", 0)
 
 
 @pytest.mark.slow
