@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rlrun.config.resources import confine
+from rlrun.processes import stop_signals
 from rlrun.runs.forked import Forked
 from rlrun.runs.wandb_tracker import workers_of
 from rlrun.sweep import watchdog
-from rlrun.training.interrupts import stop_signals
 
 POLL_SECONDS = 0.02
 # How long a job has to save its checkpoint before it is killed.

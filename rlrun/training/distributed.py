@@ -5,12 +5,11 @@ import os
 import pickle
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -19,10 +18,13 @@ from torch import distributed
 from rlrun.algos.ranks import Ranks
 from rlrun.config.objects import for_another_process
 from rlrun.guards.records import Fault, Record
+from rlrun.processes import ChildProcess, describe_exit
 from rlrun.training.hardware import Hardware
 
 # Others wait while rank 0 evaluates. A rank that dies closes its sockets, which ends any wait at once.
 PATIENCE = timedelta(hours=12)
+# How long a rank has to close its envs once rank 0 has left.
+LEAVING_SECONDS = 10.0
 
 
 class Distributed(Ranks):
@@ -31,7 +33,7 @@ class Distributed(Ranks):
     def __init__(self, rank: int, size: int, rendezvous: Path, hardware: Hardware) -> None:
         self.rank, self.size = rank, size
         self.agreed: Fault | None = None
-        self.children: list[subprocess.Popen[bytes]] = []
+        self.children: list[ChildProcess] = []
         loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
         os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
         backend = "gloo" if hardware.accelerator == "cpu" else "cpu:gloo,cuda:nccl"
@@ -76,12 +78,9 @@ class Distributed(Ranks):
         raise self.agreed
 
     def _lost(self, error: RuntimeError) -> Fault:
-        for child in self.children:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(1)
-        dead = [(rank, child.returncode) for rank, child in enumerate(self.children, 1) if child.returncode]
-        rank, code = dead[0] if dead else (None, None)
-        message = f"rank {rank} died with exit code {code}." if dead else f"the ranks lost contact: {error}"
+        codes = {rank: child.wait(1) for rank, child in enumerate(self.children, 1)}
+        rank, code = next(((rank, code) for rank, code in codes.items() if code), (None, 0))
+        message = f"rank {rank} died: it {describe_exit(code)}." if code else f"the ranks lost contact: {error}"
         hint = "Look above for its last words: a crash in native code or a lack of memory is usual. Resume the run."
         return Fault(Record("rank_died", message, hint, "env", rank=rank))
 
@@ -95,43 +94,32 @@ def lead_ranks(size: int, hardware: Hardware, job: Any) -> Iterator[Ranks]:
     if size == 1:
         yield Ranks()
         return
-    children = []
-    with tempfile.TemporaryDirectory(prefix="rlrun-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="rlrun-") as scratch, contextlib.ExitStack() as stack:
         rendezvous = Path(scratch) / "rendezvous"
-        try:
-            handshakes = [_start(rank, size, rendezvous, job) for rank in range(1, size)]
-            children = [child for child, _ in handshakes]
-            for rank, (_, ready) in enumerate(handshakes, 1):
-                with open(ready, "rb") as pipe:
-                    if not pipe.read(1):
-                        raise RuntimeError(f"Rank {rank} could not start; its error is above.")
-            with contextlib.closing(Distributed(0, size, rendezvous, hardware)) as ranks:
-                ranks.children = children
-                yield ranks
-        finally:
-            for child in children:
-                assert child.stdin
-                child.stdin.close()  # which tells it to leave
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(10)
-                child.kill()
-                child.wait()
+        started = [stack.enter_context(_start(rank, size, rendezvous, job)) for rank in range(1, size)]
+        for rank, (_, ready) in enumerate(started, 1):
+            if not ready.read(1):
+                raise RuntimeError(f"Rank {rank} could not start; its error is above.")
+        with contextlib.closing(Distributed(0, size, rendezvous, hardware)) as ranks:
+            ranks.children = [child for child, _ in started]
+            yield ranks
 
 
-def _start(rank: int, size: int, rendezvous: Path, job: Any) -> tuple[subprocess.Popen[bytes], int]:
+@contextlib.contextmanager
+def _start(rank: int, size: int, rendezvous: Path, job: Any) -> Iterator[tuple[ChildProcess, IO[bytes]]]:
+    """A rank's process, and the pipe on which it says that it is ready."""
     ready, theirs = os.pipe()
     # As torchrun and Lightning set them, for envs that pick a port or a device by rank.
-    names = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(size)}
-    child = subprocess.Popen(
-        [sys.executable, "-m", "rlrun.training.rank", str(rank), str(rendezvous), str(theirs)],
-        stdin=subprocess.PIPE,
-        pass_fds=[theirs],
-        start_new_session=True,
-        env={**os.environ, **names, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-    )
+    env = os.environ | {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(size)}
+    options: dict[str, Any] = {"stdin": subprocess.PIPE, "pass_fds": [theirs], "grace": LEAVING_SECONDS}
+    child = ChildProcess.python("rlrun.training.rank", rank, rendezvous, theirs, env=env, **options)
     os.close(theirs)
-    assert child.stdin
-    # Through a pipe, since the config may hold secrets that no file or command line should.
-    pickle.dump((job, for_another_process(job)), child.stdin)
-    child.stdin.flush()
-    return child, ready
+    try:
+        assert child.stdin
+        with open(ready, "rb") as pipe:
+            # Through a pipe, since the config may hold secrets that no file or command line should.
+            pickle.dump((job, for_another_process(job)), child.stdin)
+            child.stdin.flush()
+            yield child, pipe
+    finally:
+        child.close(LEAVING_SECONDS)

@@ -9,19 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from rlrun.errors import to_stderr
+from rlrun.processes import stop_signals
 
 _ANSWER_SECONDS = 2.0
 _STUCK = (
     "The run did not answer, since it was inside machine code. If a compiled env may loop forever, "
     "set NUMBA_DISABLE_JIT=1: it then runs as plain Python, where a debugger can find the place."
 )
-
-
-def stop_signals() -> list[int]:
-    """Those that ask for a stop. A hangup does unless `nohup` has it ignored, and counts as SIGTERM."""
-    hangup = getattr(signal, "SIGHUP", None)
-    heeded = [hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else []
-    return [signal.SIGINT, signal.SIGTERM, *heeded]
 
 
 class Interrupts:

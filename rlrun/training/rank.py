@@ -4,8 +4,6 @@ import contextlib
 import os
 import pickle
 import sys
-import threading
-import time
 import warnings
 from pathlib import Path
 
@@ -19,14 +17,8 @@ from rlrun.training.interrupts import Interrupts
 from rlrun.training.reporter import Reporter
 
 
-def _follow_rank_zero() -> None:
-    """Standard input closes when rank 0 ends, however it ends."""
-    os.read(0, 1)
-    time.sleep(1)  # for the envs to close
-    os._exit(0)
-
-
 def main() -> None:
+    """Train as the rank that the command line names, on the job that standard input brings."""
     rank, rendezvous, ready = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
     survive_closed_output()
     warnings.simplefilter("ignore")
@@ -38,7 +30,6 @@ def main() -> None:
 
         (config, hardware, path), objects = pickle.load(sys.stdin.buffer)
         adopt(objects)
-        threading.Thread(target=_follow_rank_zero, daemon=True).start()
         os.write(ready, b"1")
         os.close(ready)
         ranks = Distributed(rank, config.trainer.devices, rendezvous, hardware)

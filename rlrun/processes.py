@@ -1,0 +1,241 @@
+"""Child processes: starting them, signalling them, and leaving none behind.
+
+Each child leads a session of its own. So a terminal's Ctrl-C reaches the parent alone, which decides when its children
+stop, and one signal to the child's process group ends all that the child has started.
+
+A killed parent cannot clean up, and a child that hangs in native code cannot notice that it is an orphan. So while a
+process has children, a small watchdog process watches it. The watchdog is this file, run as a script, which is why
+only the standard library is imported at the top.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import IO, Any, Protocol, Self
+
+POLL_SECONDS = 0.02
+WATCH_SECONDS = 0.2
+
+
+class Handle(Protocol):
+    """The part of `subprocess.Popen` that a ChildProcess needs."""
+
+    pid: int
+
+    def poll(self) -> int | None:
+        """The exit code, once there is one."""
+
+
+class ChildProcess:
+    """A child that cannot outlive this process. Exit codes are negative for a signal, as in `subprocess`.
+
+    If this process ends before it has called `close`, however it ends, the child gets `orphan_signal`. Its process
+    group is killed as soon as it has exited, or `grace` seconds later.
+    """
+
+    def __init__(self, handle: Handle, grace: float = 0.0, orphan_signal: int = signal.SIGTERM) -> None:
+        self.pid = handle.pid
+        self.stdin: IO[bytes] | None = getattr(handle, "stdin", None)
+        self.stdout: IO[bytes] | None = getattr(handle, "stdout", None)
+        self._handle = handle
+        self._owner = os.getpid()
+        self._closed = False
+        _watchdog.add(self.pid, grace, orphan_signal)
+
+    @classmethod
+    def start(
+        cls, command: Sequence[str], *, grace: float = 0.0, orphan_signal: int = signal.SIGTERM, **options: Any
+    ) -> Self:
+        """Start a program. `options` are those of `subprocess.Popen`, and its input is empty unless they give one."""
+        options.setdefault("stdin", subprocess.DEVNULL)
+        return cls(subprocess.Popen(command, start_new_session=True, **options), grace, orphan_signal)
+
+    @classmethod
+    def python(cls, module: str, *arguments: object, env: Mapping[str, str] | None = None, **options: Any) -> Self:
+        """Start `python -m module` in a new interpreter, which finds the same modules as this one."""
+        variables = {**(os.environ if env is None else env), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        return cls.start([sys.executable, "-m", module, *map(str, arguments)], env=variables, **options)
+
+    def poll(self) -> int | None:
+        """The exit code, or None while the child runs."""
+        return self._handle.poll()
+
+    def wait(self, timeout: float = float("inf")) -> int | None:
+        """The exit code, or None if the child still runs after `timeout` seconds."""
+        deadline = time.monotonic() + timeout
+        pause = POLL_SECONDS / 32
+        while (code := self.poll()) is None and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(2 * pause, POLL_SECONDS)
+        return code
+
+    def send_signal(self, number: int) -> None:
+        """Signal the child itself, unless it has exited."""
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def close(self, timeout: float = 0.0) -> int | None:
+        """Give the child `timeout` seconds to exit, kill what is left of its process group, and return its exit code.
+
+        It may be called again. In a fork of the process that started the child, it does nothing.
+        """
+        if os.getpid() != self._owner:
+            return None
+        if not self._closed:
+            try:
+                self.wait(timeout)
+            finally:
+                self._closed = True
+                self.send_signal(signal.SIGKILL)
+                _kill_group(self.pid)
+                self.wait()
+                _watchdog.remove(self.pid)
+                for pipe in filter(None, (self.stdin, self.stdout)):
+                    with contextlib.suppress(OSError):
+                        pipe.close()
+        return self.poll()
+
+
+def describe_exit(code: int) -> str:
+    """How a process ended, as in "exited with code 1" or "was killed by SIGSEGV"."""
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was killed by {next((known.name for known in signal.Signals if known == -code), f'signal {-code}')}"
+
+
+def stop_signals() -> list[int]:
+    """The signals that ask for a stop. A hangup does, unless `nohup` has it ignored."""
+    hangup = getattr(signal, "SIGHUP", None)
+    heeded = [hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else []
+    return [signal.SIGINT, signal.SIGTERM, *heeded]
+
+
+def ignore_stop_signals() -> None:
+    """For a child that its parent needs in order to save: a scheduler signals every process of a job at once."""
+    for number in stop_signals():
+        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, programs that the child starts do not inherit it
+
+
+def limit_thread_spinning() -> None:
+    """Have idle OpenMP threads sleep soon, unless the user has said how they wait. Call it before torch is imported.
+
+    By default they spin for milliseconds between operations, which on a shared core makes a run many times slower.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # GNU's runtime counts rounds
+        os.environ.setdefault("KMP_BLOCKTIME", "1")  # LLVM's and Intel's count milliseconds
+
+
+def wait_for_orphans(parents: Collection[int], timeout: float) -> bool:
+    """Wait until the children of the dead processes `parents` have ended too, and return whether they have."""
+    import psutil
+
+    wanted = {(__file__, str(pid)) for pid in parents}
+    found = psutil.process_iter(["cmdline"]) if wanted else ()
+    watchdogs = [process.pid for process in found if tuple(process.info["cmdline"] or ())[-2:] in wanted]
+    deadline = time.monotonic() + timeout
+    while any(map(_is_running, watchdogs)):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(POLL_SECONDS)
+    return True
+
+
+def _kill_group(leader: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def _is_running(pid: int) -> bool:
+    """An orphan that has exited stays a zombie in a container that has no init to collect it."""
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat") as stat:
+        return stat.read().rpartition(")")[2].split()[0] != "Z"
+    return True
+
+
+class _Watchdog:
+    """The parent's end of its watchdog, which runs from the first child's start until the last one is closed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._owner = os.getpid()
+        self._children: set[int] = set()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def add(self, pid: int, grace: float, orphan_signal: int) -> None:
+        with self._lock:
+            if self._process is None or self._owner != os.getpid():  # a fork needs a watchdog of its own
+                self._owner = os.getpid()
+                self._children = set()
+                self._process = subprocess.Popen(
+                    [sys.executable, "-I", "-S", __file__, str(self._owner)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    bufsize=0,
+                    start_new_session=True,
+                )
+            self._children.add(pid)
+            self._tell(f"{pid} {grace} {int(orphan_signal)}")
+
+    def remove(self, pid: int) -> None:
+        with self._lock:
+            self._children.discard(pid)
+            self._tell(str(pid))
+            if self._process and not self._children:
+                with self._process as process:
+                    self._process = None
+                    process.kill()
+
+    def _tell(self, line: str) -> None:
+        if self._process and self._process.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.write(f"{line}\n".encode())
+
+
+_watchdog = _Watchdog()
+
+
+def _watch(parent: int) -> None:
+    """The watchdog. A line `PID GRACE SIGNAL` on its input adds a child of `parent`, and a line `PID` removes it."""
+    for number in (*stop_signals(), signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    children: dict[int, list[bytes]] = {}
+    with open(0, "rb", buffering=0) as lines:
+        while True:
+            # A fork of the parent may keep the pipe open, so its end is not the only sign.
+            orphaned = os.getppid() != parent
+            if select.select([lines], [], [], 0 if orphaned else WATCH_SECONDS)[0]:
+                if not (words := lines.readline().split()):
+                    break
+                if words[1:]:
+                    children[int(words[0])] = words[1:]
+                else:
+                    children.pop(int(words[0]), None)
+            elif orphaned:
+                break
+    deadlines = {}
+    for pid, (grace, orphan_signal) in children.items():
+        deadlines[pid] = time.monotonic() + float(grace)
+        with contextlib.suppress(OSError):
+            os.kill(pid, int(orphan_signal))
+    while deadlines:
+        time.sleep(POLL_SECONDS)
+        for pid in [pid for pid, deadline in deadlines.items() if time.monotonic() > deadline or not _is_running(pid)]:
+            _kill_group(pid)
+            del deadlines[pid]
+
+
+if __name__ == "__main__":
+    _watch(int(sys.argv[1]))
