@@ -2,12 +2,12 @@
 
 from rlrun.cli.common import print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import compose_arguments, config_parser
+from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.job_settings import job_settings
 from rlrun.config.memory import check_memory
 from rlrun.config.pairings import pairing_hints
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import to_stderr
-from rlrun.training.imports import import_lightning, without_collection
 
 
 def main(argv: list[str]) -> int:
@@ -16,7 +16,7 @@ def main(argv: list[str]) -> int:
     composed = compose_arguments(args)
     check_memory(composed.config)
     with stdout_to_stderr(args.json), job_settings(composed.config.trainer):
-        with without_collection(freeze=False):
+        with without_collection():
             import_lightning()
             from rlrun.training.check import check
 

@@ -13,6 +13,7 @@ from rlrun.config.groups import GROUPS, options
 from rlrun.config.registry import Command, domains
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import Fault
+from rlrun.processes import limit_thread_spinning
 from rlrun.runs.lock import FolderLost
 from rlrun.streams import survive_closed_output
 
@@ -36,6 +37,7 @@ def run() -> None:
 
 def main(argv: Sequence[str]) -> int:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    limit_thread_spinning()
     try:
         return _dispatch(list(argv))
     except UsageError as error:

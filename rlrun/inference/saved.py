@@ -17,7 +17,6 @@ from rlrun.runs.chosen import choose, load_chosen
 from rlrun.runs.stored import stored_config
 from rlrun.training.hardware import no_gpu_error, usable_gpus
 from rlrun.training.policies import build_policy, load_weights
-from rlrun.training.spinning import sharing_cores
 
 CPU = torch.device("cpu")
 
@@ -72,7 +71,6 @@ class SavedRun:
         threads = torch.get_num_threads()
         torch.set_num_threads(self.folder.record.get("hardware", {}).get("threads", threads))
         try:
-            with sharing_cores(torch.get_num_threads()):
-                yield
+            yield
         finally:
             torch.set_num_threads(threads)

@@ -4,9 +4,9 @@ import contextlib
 import importlib
 import io
 
+from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.compose import compose
 from rlrun.errors import UsageError
-from rlrun.training.imports import import_lightning, without_collection
 
 MODULES = (
     "rlrun.cli.main",
@@ -20,8 +20,8 @@ MODULES = (
 
 
 def preload(tracked: bool) -> None:
-    with without_collection(freeze=True):
-        import_lightning(own_process=True)
+    with without_collection():
+        import_lightning()
         for name in (*MODULES, *["wandb"] * tracked):
             importlib.import_module(name)
         from rlrun.kernels import mirrored

@@ -7,12 +7,12 @@ import sys
 import warnings
 from pathlib import Path
 
+from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.objects import adopt
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.runs.folder import RunFolder
 from rlrun.streams import survive_closed_output
-from rlrun.training.imports import import_lightning, without_collection
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.reporter import Reporter
 
@@ -23,7 +23,7 @@ def main() -> None:
     survive_closed_output()
     warnings.simplefilter("ignore")
     with Interrupts() as interrupts:
-        with without_collection(freeze=True):
+        with without_collection():
             import_lightning()
             from rlrun.training.distributed import Distributed
             from rlrun.training.rank_runner import RankRunner

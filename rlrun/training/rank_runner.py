@@ -36,7 +36,6 @@ from rlrun.training.module import RLModule
 from rlrun.training.policies import load_weights
 from rlrun.training.preflight import preflight
 from rlrun.training.reporter import Reporter, RunReporter
-from rlrun.training.spinning import sharing_cores
 from rlrun.training.stopwatch import Stopwatch
 from rlrun.training.tasks.task import make_task
 from rlrun.training.tracking import loggers_of_other_ranks
@@ -72,7 +71,6 @@ class RankRunner:
                 own_globals(seed),
                 torch.enable_grad(),
                 working_directory(self.config.trainer, self.folder.path),
-                sharing_cores(self.hardware.threads, taking_turns=self.config.env.steps_on_other_cores),
             ):
                 try:
                     yield

@@ -11,17 +11,18 @@ import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.job_settings import job_settings
 from rlrun.config.memory import check_memory
 from rlrun.config.schema import Config
 from rlrun.config.user_code import describe
 from rlrun.guards.records import Fault
+from rlrun.processes import limit_thread_spinning
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.metrics import read_metrics
 from rlrun.runs.run import Run
 from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
-from rlrun.training.imports import import_lightning, without_collection
 from rlrun.training.interrupts import Interrupts, leaving_when_stuck
 from rlrun.training.memory import blame_sizes, naming_sizes
 from rlrun.training.reporter import RunReporter
@@ -39,6 +40,7 @@ ENV_DEATHS = ("external_crash", "env_raised", "worker_died")
 def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: bool) -> Run:
     """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
     check_memory(config)
+    limit_thread_spinning()
     reporter = RunReporter(folder, Display(), Tracker())
 
     def leave() -> None:
@@ -52,12 +54,11 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     watching = leaving_when_stuck(leave) if own_process else contextlib.nullcontext()
     with Interrupts(leave) as interrupts, watching, reporter.recording(), job_settings(config.trainer):
         try:
-            with without_collection(_may_freeze(config, own_process)):  # Lightning's loggers import torch
-                reporter.tracker = start_tracking(config, folder, reporter.alarm)
+            reporter.tracker = start_tracking(config, folder, reporter.alarm)
             for notice in notices:
                 reporter.say(notice)
             with naming_sizes(config):
-                status, evaluation = _train(config, reporter, interrupts, own_process)
+                status, evaluation = _train(config, reporter, interrupts)
             _draw(config, reporter, bool(evaluation))
             folder.update(status=status)
             exit_code = EXIT_CODES.get(status, 128 + (interrupts.received or signal.SIGTERM))
@@ -78,16 +79,11 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     return Run(folder, exit_code)
 
 
-def _may_freeze(config: Config, own_process: bool) -> bool:
-    """The user's loggers are built early, and their open files must not be frozen with the libraries."""
-    return own_process and not config.logger.parts()
-
-
-def _train(config: Config, reporter: RunReporter, interrupts: Interrupts, own_process: bool) -> tuple[str, list[str]]:
+def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tuple[str, list[str]]:
     """Train as rank 0, and evaluate. Returns the status, and the evaluation's lines for the summary."""
     # Only now, so that the folder can be resumed and a signal is noted while torch loads.
-    with without_collection(_may_freeze(config, own_process)):
-        import_lightning(own_process)
+    with without_collection():
+        import_lightning()
         from rlrun.training.distributed import lead_ranks
         from rlrun.training.hardware import choose_hardware
         from rlrun.training.rank_runner import RankRunner

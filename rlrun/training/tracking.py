@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rlrun.compat.light_import import import_lightning
 from rlrun.config.parts import Part
 from rlrun.config.schema import Config
 from rlrun.config.sections.logger import LoggerConfig
 from rlrun.errors import UsageError, require
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.tracker import Tracker, Trackers
-from rlrun.training.imports import import_lightning
 
 
 def start_tracking(config: Config, folder: RunFolder, alarm: Callable[[str], None]) -> Tracker:

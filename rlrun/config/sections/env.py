@@ -42,10 +42,6 @@ class EnvConfig(Option):
         return Path(given).name if given and self.name == self.kind else self.name
 
     @property
-    def steps_on_other_cores(self) -> bool:
-        return getattr(self, "vectorization", None) in ("async", "native")
-
-    @property
     def info_reductions(self) -> Mapping[str, str]:
         """The keys of an info that are taken over the whole episode, and how."""
         return {}

@@ -2,16 +2,15 @@
 
 Lightning imports all of torchmetrics for two base classes, and torch's compiler for two names. Those bring in
 SciPy, SymPy and, if installed, transformers, and take longer than torch does. Here Lightning gets just what it
-asks for, and whoever imports either library later gets the whole of it.
+asks for, and whoever imports either library later gets the whole of it. A Lightning that needs more is
+imported again in the ordinary way. tests/compat/test_light_import.py checks both.
 """
 
-import atexit
 import contextlib
 import functools
 import gc
 import importlib
 import importlib.util
-import io
 import logging
 import sys
 from collections.abc import Callable, Iterator
@@ -19,48 +18,29 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from rlrun.training.quick_end import end_quickly
-
 COMPILER = "torch._dynamo"
 
 
 @contextlib.contextmanager
-def without_collection(freeze: bool) -> Iterator[None]:
-    """Importing torch makes a million objects and no garbage; walking them costs a second or more."""
-    collecting, modules = gc.isenabled(), len(sys.modules)
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector. Importing torch makes a million objects and no garbage; walking them is slow."""
+    collecting = gc.isenabled()
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        if freeze:
-            gc.freeze()
-            atexit.unregister(_thaw_if_needed)
-            atexit.register(_thaw_if_needed)
-        elif collecting and len(sys.modules) > modules:
+        if collecting and len(sys.modules) > modules:
             gc.collect()  # the one full pass that they are due, here and not in the training loop
         if collecting:
             gc.enable()
 
 
-def _thaw_if_needed() -> None:
-    """What a frozen object refers to is never finalised, so a file that the user has left open would lose its end."""
-    if "ale_py" in sys.modules:  # whose bindings would report its objects as leaks, at length
-        return gc.unfreeze()
-    buffered = {io.BufferedWriter, io.BufferedRandom}
-    for file in [one for one in gc.get_objects() if type(one) in buffered]:
-        with contextlib.suppress(ValueError, OSError):  # it is closed, or has no descriptor
-            if file.fileno() > 2:
-                return gc.unfreeze()
-
-
-def import_lightning(own_process: bool = False) -> None:
-    """After this, `import lightning` costs nothing. A process of rlrun's own also ends sooner."""
+def import_lightning() -> None:
+    """After this, `import lightning` costs nothing."""
     if "lightning" in sys.modules:
         return
-    first = "torch" not in sys.modules
     importlib.import_module("torch")
-    if own_process and first:
-        end_quickly()
     try:
         with _without_compiler(), _only_base_metrics():
             importlib.import_module("lightning")
