@@ -13,6 +13,7 @@ from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, by_seed, sam
 from rlrun.analysis.results import Result, Unusable, own_metric, read_result, unknown_metric
 from rlrun.analysis.settings import Settings, differing, labels, short_labels
 from rlrun.analysis.stats import ALPHA, estimate, holm, p_value, same, seeds_needed, split_chance
+from rlrun.analysis.versions import Versions
 
 Lost = Mapping[object, Collection[int]]  # the seeds that have no result, by the identity of their settings
 
@@ -22,16 +23,27 @@ def compare(
 ) -> Comparison:
     """Without `metric`, the runs' own. With `timed_out`, runs that stopped at their time limit form groups."""
     found = discover(folders)
+    is_default = not metric
     metric, notes = (metric, []) if metric else own_metric(found.runs)
     excluded, results, unusable = list(found.excluded), [], []
     for folder in found.runs:
         try:
-            results.append(read_result(folder, metric, timed_out))
+            results.append(read_result(folder, metric, timed_out, is_default))
         except Unusable as error:
             unusable.append(error)
             excluded.append(Excluded(folder, str(error), found.jobs.get(folder, "")))
     if not results and (mistake := unknown_metric(metric, unusable)):
         raise mistake
+
+    known = [result.settings for result in results] + [run.settings for run in unusable if run.settings]
+    versions = Versions(known)
+    results = [replace(result, settings=versions.separate(result.settings)) for result in results]
+    failed = [(versions.separate(run.settings), run.seed) for run in unusable if run.settings]
+    for result in _cut_among_whole(results):
+        results.remove(result)
+        failed.append((result.settings, result.seed))
+        reason = f"{result.cut} of its evaluation's episodes were cut short, unlike those of other runs"
+        excluded.append(Excluded(result.folder, reason, found.jobs.get(result.folder, "")))
 
     by_settings: dict[object, dict[object, Result]] = defaultdict(dict)
     for result in results:
@@ -41,9 +53,9 @@ def compare(
             reason = f"repeats the settings and seed ({result.seed}) of {first.folder}{outcome}"
             excluded.append(Excluded(result.folder, reason, found.jobs.get(result.folder, "")))
     lost: dict[object, set[int]] = defaultdict(set)
-    for run in unusable:
-        if run.settings and run.seed is not None and run.seed not in by_settings.get(run.settings.identity, ()):
-            lost[run.settings.identity].add(run.seed)
+    for settings, seed in failed:
+        if seed is not None and seed not in by_settings.get(settings.identity, ()):
+            lost[settings.identity].add(seed)
 
     samples = [list(runs.values()) for runs in by_settings.values()]
     if by and samples:
@@ -53,7 +65,14 @@ def compare(
     else:
         rankings, remarks = rank(samples, lost), _advice(useful_keys(_settings(samples)))
     excluded.sort(key=lambda item: (item.run.parent, len(item.run.name), item.run.name))
-    return Comparison(metric, rankings, excluded, notes + _notes(rankings, found.repeats) + remarks, by)
+    notes += versions.notes() + _notes(rankings, found.repeats) + remarks
+    return Comparison(metric, rankings, excluded, notes, by)
+
+
+def _cut_among_whole(results: Sequence[Result]) -> list[Result]:
+    """The runs whose score holds cut episodes, on an env where other runs played all theirs out."""
+    whole = {result.settings.task().identity for result in results if not result.cut}
+    return [result for result in results if result.cut and result.settings.task().identity in whole]
 
 
 def rank(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Ranking]:
@@ -204,7 +223,7 @@ def _notes(rankings: list[Ranking], repeats: int) -> list[str]:
             notes.append(
                 f"{group.label}: {group.missing} of {total} {unit} have no result. The rest may flatter its mean."
             )
-        if len({run.code for run in group.runs}) > 1:
-            notes.append(f"{group.label}: its runs were made by different versions of the code.")
+        if len({run.libraries for run in group.runs}) > 1:
+            notes.append(f"{group.label}: its runs were made by different library versions or git commits.")
         notes += [f"{run.folder}: {run.remark}." for run in group.runs if run.remark]
     return notes

@@ -14,6 +14,7 @@ from rlrun.analysis import wording
 from rlrun.analysis.curves import align
 from rlrun.analysis.groups import Comparison, Group
 from rlrun.analysis.stats import half_width
+from rlrun.tables import printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -34,7 +35,9 @@ def plot_curves(comparison: Comparison, path: Path) -> None:
         left.set_title(_wrapped(ranking.env + cut, 70), loc="left", fontweight="bold")
         _curves(left, groups)
         _results(right, groups)
-        right.set_xlabel(_wrapped(f"{wording.metric_name(comparison.metric)}: seeds, mean and 95% interval", 32))
+        right.set_xlabel(
+            _wrapped(f"{wording.metric_name(comparison.metric, ranking)}: seeds, mean and 95% interval", 32)
+        )
         for axes in (left, right):
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
@@ -84,4 +87,4 @@ def _results(axes: Axes, groups: Sequence[Group]) -> None:
 
 
 def _wrapped(text: str, width: int) -> str:
-    return textwrap.fill(wording.printable(text), width, max_lines=3, placeholder=" …")
+    return textwrap.fill(printable(text), width, max_lines=3, placeholder=" …")

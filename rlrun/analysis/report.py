@@ -15,6 +15,7 @@ from rlrun.analysis import wording
 from rlrun.analysis.groups import Comparison, Group, Ranking
 from rlrun.analysis.stats import ENOUGH_SEEDS
 from rlrun.runs.wandb_tracker import WandbTracker
+from rlrun.tables import printable
 
 PLOT = "compare.png"
 _MARKUP = re.compile(
@@ -78,18 +79,18 @@ def show(comparison: Comparison) -> None:
         for heading in wording.HEADINGS[1:]:
             table.add_column(heading, justify="right", no_wrap=True)
         for row in wording.cells(ranking):
-            table.add_row(*map(wording.printable, row))
-        console.print(wording.printable(wording.title(comparison, ranking)), style="bold", soft_wrap=True)
+            table.add_row(*map(printable, row))
+        console.print(printable(wording.title(comparison, ranking)), style="bold", soft_wrap=True)
         console.print(table)
         if findings := wording.findings(ranking):
-            console.print("", *map(wording.printable, findings), sep="\n", soft_wrap=True)
+            console.print("", *map(printable, findings), sep="\n", soft_wrap=True)
         console.print()
     lines = wording.method(comparison) + comparison.notes
     if comparison.excluded:
         lines += [f"Excluded ({len(comparison.excluded)}):"]
         lines += [f"  {item}" for item in comparison.excluded]
     for line in lines:
-        console.print(wording.printable(line), soft_wrap=True)
+        console.print(printable(line), soft_wrap=True)
 
 
 def write_files(comparison: Comparison, out: Path) -> None:
@@ -166,7 +167,7 @@ def _row(ranking: Ranking, group: Group) -> dict[str, Any]:
 
 def _markdown(comparison: Comparison) -> str:
     def escaped(text: str) -> str:
-        return _MARKUP.sub(r"\\\g<0>", wording.printable(" ".join(text.split())))
+        return _MARKUP.sub(r"\\\g<0>", printable(" ".join(text.split())))
 
     def bullets(lines: list[str]) -> str:
         return "\n".join(f"- {escaped(line)}" for line in lines)

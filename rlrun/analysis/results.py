@@ -24,6 +24,8 @@ _LARGEST = 1e150
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """One finished run, as a comparison sees it."""
+
     folder: Path
     settings: Settings
     seed: int
@@ -35,7 +37,9 @@ class Result:
     area: float | None
     extremes: tuple[float, ...]  # of its curve, if that is in the metric's units
     budget: object  # equal for runs that were to train equally long
-    code: str  # equal for runs of the same code
+    libraries: str  # equal for runs of the same library versions and git commit
+    validated: bool  # its value is that of the validation period
+    cut: int  # episodes in its value that the evaluation stopped before their end
     logger: Mapping[str, Any]
     remark: str | None  # a flaw that does not rule the run out
 
@@ -48,7 +52,8 @@ class Unusable(Exception):
     metrics: Collection[str] = ()  # what the run has, if it lacks the metric
 
 
-def read_result(path: Path, metric: str, timed_out: bool) -> Result:
+def read_result(path: Path, metric: str, timed_out: bool, is_default: bool = False) -> Result:
+    """Raises Unusable. A metric that `is_default` comes from the validation period, where a run is ranked by one."""
     try:
         folder = RunFolder.open(path)
         record, config = folder.record, folder.read_config()
@@ -66,7 +71,7 @@ def read_result(path: Path, metric: str, timed_out: bool) -> Result:
             raise Unusable(_unfinished(folder))
         if record["status"] == "timed_out":
             settings = settings.stopped_at(_mapping(config.get("trainer")).get("max_time"))
-        return _result(path, record, config, settings, metric)
+        return _result(path, record, config, settings, metric, is_default)
     except Unusable as error:
         error.settings, error.seed = settings, seed
         raise
@@ -108,7 +113,12 @@ def unknown_metric(metric: str, unusable: Sequence[Unusable]) -> UsageError | No
 
 
 def _result(
-    folder: Path, record: Mapping[str, Any], config: Mapping[str, Any], settings: Settings, metric: str
+    folder: Path,
+    record: Mapping[str, Any],
+    config: Mapping[str, Any],
+    settings: Settings,
+    metric: str,
+    is_default: bool,
 ) -> Result:
     recorded = {key: float(value) for key, value in flatten(record).items() if _is_number(value)}
     if metric in ("eval/mean_return", "mean_return"):  # as wandb's summary and `rlrun eval` call it
@@ -125,7 +135,9 @@ def _result(
             break
     steps = recorded.get("steps") or (rows[-1]["step"] if rows else 0)
     area = curve.area(max(steps, curve.steps[-1])) if curve else None
-    value = area if metric == AREA else float(curve.values[-1]) if logged and curve else recorded.get(metric)
+    validation = _validation_key(metric, record, recorded) if is_default else None
+    source = validation or metric
+    value = area if metric == AREA else float(curve.values[-1]) if logged and curve else recorded.get(source)
     if value is None:
         error = Unusable(f"has no finite value of {metric}" + (f" ({remark})" if remark else ""))
         error.metrics = {*recorded, AREA, *(key for row in rows for key in row)} - {"step", "format"}
@@ -143,10 +155,20 @@ def _result(
         area=area,
         extremes=(curve.values.min(), curve.values.max()) if curve and follows_metric else (),
         budget=config.get("total_steps") if record["status"] == "finished" else folder,
-        code=str([record.get("versions"), record.get("git_commit")]),
+        validated=validation is not None,
+        cut=int(recorded.get(f"{source.partition('.')[0]}.cut_episodes", 0)),
+        libraries=str([record.get("versions"), record.get("git_commit")]),
         logger=_mapping(config.get("logger")),
         remark=remark,
     )
+
+
+def _validation_key(metric: str, record: Mapping[str, Any], recorded: Collection[str]) -> str | None:
+    """Where a run with one test period for all seeds keeps the figure that ranks it: tests must choose nothing."""
+    name = metric.removeprefix("eval.")
+    keys = [f"validation.{name}"] if record.get("rank_by") == "validation" else []
+    keys += [f"eval.validation.{name}", *(["eval.validation_return"] if metric == FINAL_RETURN else [])]
+    return next((key for key in keys if key in recorded), None)
 
 
 def _unfinished(folder: RunFolder) -> str:

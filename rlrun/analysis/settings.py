@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from rlrun.analysis.spelling import is_seeded, spelled, text
 
 CHOICES = ("env", "model", "algo", "optim")
 HASH = "@sha256"  # after a key that names a file: an edited env or model is another one
+CODE = "code:"  # before the name of a module that the run imported
 # Where, how often and on how many cores a run was recorded has no bearing on its result.
 _IGNORED = (
     "seed",
@@ -45,6 +46,8 @@ class Settings:
     values: Mapping[str, str]
     choices: Mapping[str, str]
     typed: frozenset[str] = frozenset()
+    code: Mapping[str, str] = field(default_factory=dict)  # the fingerprint of each of the user's modules
+    named: Mapping[str, str] = field(default_factory=dict)  # those that a key names, by that key
 
     @classmethod
     def of(cls, config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> Self:
@@ -59,11 +62,15 @@ class Settings:
         # A preset's compiled env steps as Gymnasium's does, on which the same command may have trained before.
         if values.get("env.vectorization") == "compiled" and "env.vectorization" not in typed:
             values["env.vectorization"] = "sync"
+        code = dict(record.get("code") or {})
+        named = {}
         # The file that a key tied to the seed names is one more seed, too.
         for file in record.get("files") or []:
             if not is_seeded(values.get(file["key"], "")):
                 key = file["key"] + HASH
                 values[key] = values.get(key, "") + file["sha256"][:8]
+                if copies := [name for name in code if PurePath(file.get("path", "")).as_posix().endswith(f"/{name}")]:
+                    named[file["key"]] = max(copies, key=len)
         earlier = _earlier_values(record, constant_rate=values.get("optim.schedule") == "constant")
         values |= earlier
         choices = record.get("choices") or {}
@@ -78,14 +85,17 @@ class Settings:
         values.pop("env.name", None)  # env=cartpole and env.id=CartPole-v1 are one env
         if choices.get("experiment"):
             names["experiment"] = f"experiment={choices['experiment']}"
-        return cls(values, names, frozenset([*typed, *earlier]))
+        return cls(values, names, frozenset([*typed, *earlier]), code, named)
 
     def stopped_at(self, max_time: float | None) -> "Settings":
         """These settings, for a run that its time limit cut short."""
-        return Settings({**self.values, "timed_out_at": text(max_time)}, self.choices, self.typed | {"timed_out_at"})
+        return replace(
+            self, values={**self.values, "timed_out_at": text(max_time)}, typed=self.typed | {"timed_out_at"}
+        )
 
     @property
     def identity(self) -> frozenset[tuple[str, str]]:
+        """Equal for the runs of one group."""
         return frozenset(self.values.items())
 
     def task(self) -> "Settings":
@@ -124,7 +134,7 @@ def labels(groups: Sequence[Settings]) -> list[str]:
     for head, group in zip(heads, groups, strict=True):
         in_head = {part.partition("=")[0] for part in head}
         typed = {key for key in group.values if under(key, group.typed)} - in_head
-        shown = within[head] | typed.intersection(anywhere)
+        shown = within[head] | typed.intersection(anywhere) | {key for key in anywhere if key.startswith(CODE)}
         # A hash is needed only where the name of its file does not tell the groups apart.
         keys = [key for key in anywhere if key in shown and not _hash_is_implied(key, families[head])]
         parts = [f"{key}={group.values[key]}" for key in keys if key in group.values]
@@ -143,6 +153,7 @@ def short_labels(groups: Sequence[Settings]) -> list[str]:
 
 
 def under(key: str, prefixes: Collection[str]) -> bool:
+    """Whether a dotted key is one of `prefixes`, or lies beneath one."""
     return key in prefixes or ("." in key and under(key.rpartition(".")[0], prefixes))
 
 
@@ -162,6 +173,8 @@ def _earlier_values(record: Mapping[str, Any], constant_rate: bool) -> dict[str,
             # An extended run has followed another learning-rate schedule than one planned at its length.
             if not under(key, harmless) and not (key == "total_steps" and constant_rate):
                 earlier[f"before_resume.{key}"].append(text(change["from"]))
+        for name, fingerprint in (resume.get("code") or {}).items() if resume["step"] else ():
+            earlier[f"before_resume.{CODE}{name}"].append(fingerprint[:8])
     return {key: ",".join(values) for key, values in earlier.items()}
 
 

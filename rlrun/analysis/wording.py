@@ -12,15 +12,21 @@ MAX_PAIRS = 15
 MAX_BLOCKS = 8
 
 
-def metric_name(metric: str) -> str:
-    """What headings call a metric."""
+def metric_name(metric: str, ranking: Ranking) -> str:
+    """What headings call the metric of one env."""
+    if _validated(ranking):
+        return "validation return" if metric == FINAL_RETURN else f"validation {metric.removeprefix('eval.')}"
     return {FINAL_RETURN: "final evaluation return", AREA: "area under the learning curve"}.get(metric, metric)
+
+
+def _validated(ranking: Ranking) -> bool:
+    return any(run.validated for group in ranking.groups for run in group.runs)
 
 
 def title(comparison: Comparison, ranking: Ranking) -> str:
     """The heading of one env's table."""
     by = f", by {comparison.by}" if comparison.by else ""
-    return f"{ranking.env}: {metric_name(comparison.metric)}{by}"
+    return f"{ranking.env}: {metric_name(comparison.metric, ranking)}{by}"
 
 
 def cells(ranking: Ranking) -> list[list[str]]:
@@ -56,6 +62,10 @@ def findings(ranking: Ranking) -> list[str]:
     if blocks := ranking.blocks:
         listed = "; ".join(blocks[:MAX_BLOCKS]) + ("; …" if len(blocks) > MAX_BLOCKS else "")
         lines.append(f"Each mean is over {len(blocks)} blocks: {listed}.")
+    if _validated(ranking):
+        lines.append(f"Ranked on the validation period. For the test period, add --metric {FINAL_RETURN}.")
+    if any(run.cut for group in ranking.groups for run in group.runs):
+        lines.append("The evaluations cut episodes short, so these are not the returns of whole episodes.")
     runs = sum(group.value.n for group in ranking.groups)
     capped = sum(map(ranking.at_ceiling, ranking.groups))
     if capped == runs:
@@ -142,8 +152,3 @@ def _format(groups: Sequence[Group]) -> str:
     if widths:
         decimals = min(max(decimals, 1 - math.floor(math.log10(min(widths)))), decimals + 3)
     return f".{max(decimals, 0)}f" if 1e-5 <= largest < 1e12 else ".3e"
-
-
-def printable(text: str) -> str:
-    """With control characters and undecodable bytes spelled out, since a terminal would obey or refuse them."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

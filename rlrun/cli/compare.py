@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
 
     from rlrun.analysis import report
     from rlrun.analysis.comparison import compare
-    from rlrun.analysis.wording import printable
+    from rlrun.tables import printable
 
     folders = [Path(os.path.expanduser(folder)) for folder in args.dirs]
     comparison = compare(folders, args.metric, args.timed_out, args.by)

@@ -223,6 +223,47 @@ def test_an_edited_file_or_a_change_on_resume_is_another_setting(tmp_path, compa
     assert len({group["env"] for group in result["groups"]}) == 2
 
 
+def test_versions_of_the_code_are_told_apart_by_fingerprint_and_named(tmp_path, compare):
+    def run(seed, env_bytes, resumes=(), **code):
+        files = [{"key": "env.id", "path": "/a/env.py", "sha256": env_bytes * 64}]
+        stored = {"code": {f"{name}.py": digit * 64 for name, digit in code.items()}} if code else {}
+        keys = {"env.id": "/a/env.py:Maze"}
+        write_run(tmp_path / str(seed), seed, seed, keys=keys, files=files, resumes=resumes, **stored)
+
+    run(0, "a", env="1", rules="2")
+    run(1, "b", env="1", rules="2", late="3")  # a comment was added, and it imported one more module
+    run(2, "b")  # of format 2
+    assert list(sizes(compare()).values()) == [3]
+    run(3, "a", env="1", rules="4")
+    run(4, "a", env="1", rules="4", resumes=[{"step": 9, "changes": {}, "code": {"rules.py": "2" * 64}}])
+    result = compare("0", "1", "3", "4")
+    assert sizes(result) == {
+        "code:rules.py=22222222": 2,
+        "code:rules.py=44444444": 1,
+        "code:rules.py=44444444 before_resume.code:rules.py=22222222": 1,
+    }
+    assert any("different versions of rules.py, and" in note for note in result["notes"])
+
+
+@pytest.mark.parametrize("format", [1, 3])
+def test_a_test_period_ranks_nothing_unless_asked(tmp_path, compare, format):
+    for optim, test, validation in (("adamw", 9, 1), ("lion", 5, 2)):
+        stored = {"rank_by": "validation", "validation": {"mean_return": validation}}
+        if format == 1:
+            stored = {"eval": {"mean_return": test, "validation_return": validation}}
+        write_run(tmp_path / optim, test, optim=optim, **stored)
+    assert [(group["label"], group["mean"]) for group in compare()["groups"]] == [("optim=lion", 2), ("optim=adamw", 1)]
+    assert [group["mean"] for group in compare(".", "--metric", "eval.mean_return")["groups"]] == [9, 5]
+
+
+def test_cut_episodes_are_never_ranked_as_whole_ones(tmp_path, compare):
+    write_run(tmp_path / "whole", -900)
+    write_run(tmp_path / "cut", 0, optim="lion", eval={"mean_return": -50, "cut_episodes": 2})
+    result = compare()
+    assert len(result["groups"]) == 1 and "2 of its evaluation's episodes were cut" in reasons(result)["cut"]
+    assert "not the returns of whole episodes" in compare("cut")["notes"][0]
+
+
 def test_real_runs_one_of_them_still_being_written(train, cli, tmp_path):
     tiny = ["total_steps=64", "env.num_envs=2", "algo.rollout_steps=32", "trainer.backend=torch"]
     runs = [train(*tiny, f"optim={optim}", f"seed={seed}") for optim in ("adamw", "lion") for seed in (0, 1)]

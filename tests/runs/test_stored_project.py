@@ -94,7 +94,8 @@ def test_all_of_it_is_compared(project, answer):
     result = answer("compare", project)
     values = {Path(run): v for group in result["groups"] for run, v in zip(group["runs"], group["values"], strict=True)}
     finished = [project / name for name in (*FINISHED, "grid/0", "search/0", "search/1")]
-    assert values == {run: record(run)["eval"]["mean_return"] for run in finished}
+    scores = {run: record(run)["eval"] for run in finished}
+    assert values == {run: score.get("validation_return", score["mean_return"]) for run, score in scores.items()}
     excluded = {Path(item["run"]) for item in result["excluded"]}
     assert excluded == {project / name for name in ("interrupted", "fault", "grid/1", "grid/2")}
 
