@@ -3,8 +3,15 @@
 import difflib
 import importlib
 import sys
+import warnings
 from collections.abc import Iterable
 from types import ModuleType
+
+# rlrun and the libraries that it calls, as a pattern for a warning's module.
+_LIBRARIES = (
+    r"(rlrun|lightning|torch|torchmetrics|numpy|scipy|numba|llvmlite|pandas|matplotlib|PIL|imageio|rich|hydra|omegaconf"
+    r"|gymnasium|pettingzoo|transformers|huggingface_hub|peft|tensorboard|onnx|onnxscript|onnxruntime)(\.|$)"
+)
 
 
 class UsageError(Exception):
@@ -36,3 +43,14 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise UsageError(f"{purpose} needs {module}, which is missing. {install_hint(extra)}") from error
+
+
+def tolerate_library_warnings() -> None:
+    """Call it after the user's code has run, which may have turned every warning of the process into an error.
+
+    That code's own warnings stay errors, since it may catch them. Deprecations and the libraries' warnings do not.
+    """
+    if any(action == "error" for action, *_ in warnings.filters):
+        warnings.filterwarnings("default", module=_LIBRARIES)
+        for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ImportWarning, ResourceWarning):
+            warnings.filterwarnings("ignore", category=category)

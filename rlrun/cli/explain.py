@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,8 @@ def _story(folder: RunFolder, result: dict[str, Any]) -> list[str]:
     elif result["error"]:
         parts = [f"The run ended in an unexpected error: {result['error']}. The traceback is in {folder.log_file}."]
     elif result["status"] == "running" and not folder.is_busy():
-        parts = [f"No fault: the run was killed. `rlrun resume {folder}` continues from step {result['steps']:,}."]
+        resume = f"rlrun resume {shlex.quote(str(folder))}"
+        parts = [f"No fault: the run was killed. `{resume}` continues from step {result['steps']:,}."]
     else:
         parts = [f"No fault: the run is {result['status'].replace('_', ' ')}, at step {result['steps']:,}."]
     told = {(item["code"], item["message"]) for item in result["evidence"]}

@@ -18,7 +18,7 @@ from typing import Any
 from rlrun.config import objects
 from rlrun.config.keys import Section, rules
 from rlrun.config.schema import Config
-from rlrun.errors import UsageError, did_you_mean, install_hint
+from rlrun.errors import UsageError, did_you_mean, install_hint, tolerate_library_warnings
 
 _EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d", "minigrid": "minigrid", "ale_py": "atari"}
 
@@ -46,6 +46,7 @@ def load_object(reference: str, key: str) -> Callable[..., Any]:
         missing = getattr(error, "name", None) if isinstance(error, ImportError) else None
         hint = f" {install_hint(_EXTRAS[missing])}" if missing in _EXTRAS else ""
         raise UsageError(f"{key}: importing {place} failed with {describe(error)}.{hint}") from error
+    tolerate_library_warnings()
     try:
         found = functools.reduce(getattr, name.split("."), module)
     except AttributeError as error:

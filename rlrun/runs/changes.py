@@ -23,7 +23,7 @@ CHANGEABLE = (
     "trainer.accelerator trainer.precision trainer.threads trainer.backend trainer.max_time",
     "trainer.checkpoint_seconds trainer.log_every trainer.verbose trainer.env_set.* guards.* eval.* logger.* sweep.*",
     "optim.lr optim.schedule optim.warmup_iterations optim.decay_start optim.max_grad_norm",
-    "trainer.stop_at trainer.keep_every env.log_info env.log_info.*",
+    "trainer.deterministic trainer.stop_at trainer.keep_every env.log_info env.log_info.*",
     "algo.rollout_steps algo.max_episode_steps algo.minibatch_size algo.epochs algo.gamma algo.gae_lambda",
     "algo.clip_range algo.target_kl algo.entropy_coef algo.value_coef algo.normalize_advantages",
     "per_policy.*.optim.lr per_policy.*.algo.entropy_coef",
@@ -54,7 +54,7 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
             earlier = "its default" if before is None else before
             raise UsageError(
                 folder.secrets.scrub(f"{key} cannot change from {earlier} to {value} on resume. ")
-                + f"For a new run that starts from these weights, train with init_from={folder}."
+                + f"For a new run that starts from these weights, train with init_from={shlex.quote(str(folder))}."
             )
         changes[key] = {"from": before, "to": value}
     steps = folder.record.get("steps", 0)

@@ -124,7 +124,7 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
 def load_newest(folder: RunFolder, notify: Callable[[str], None]) -> dict[str, Any]:
     content = load_last(folder, notify)
     if content is None:
-        raise UsageError(f"{folder} has no checkpoint yet. `rlrun resume {folder}` trains it.")
+        raise UsageError(f"{folder} has no checkpoint yet. `rlrun resume {shlex.quote(str(folder))}` trains it.")
     return content
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
@@ -63,7 +64,7 @@ class RunFolder:
             if not isinstance(record.get(name), kind):
                 raise UsageError(
                     f"{path / 'run.json'} is damaged: it has no valid {name!r}. Restore the file, or repeat the run "
-                    f"with `python -m rlrun --config {path / 'config.yaml'}`."
+                    f"with `python -m rlrun --config {shlex.quote(str(path / 'config.yaml'))}`."
                 )
         return cls(path, record)
 
@@ -92,7 +93,8 @@ class RunFolder:
     def _refuse_to_overwrite(self) -> None:
         if (self.path / "run.json").exists() or (self.path / "sweep.json").exists():
             raise UsageError(
-                f"{self} already holds a run. Continue it with `rlrun resume {self}`, or choose another hydra.run.dir."
+                f"{self} already holds a run. Continue it with `rlrun resume {shlex.quote(str(self))}`, "
+                "or choose another hydra.run.dir."
             )
         for name in _OURS:
             if (self.path / name).exists():

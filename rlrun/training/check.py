@@ -9,6 +9,7 @@ from typing import Any
 
 from rlrun.algos.ranks import Ranks
 from rlrun.config.schema import Config
+from rlrun.errors import tolerate_library_warnings
 from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault, Record
 from rlrun.runs.side_files import SideFiles
@@ -17,7 +18,7 @@ from rlrun.training.assembly import assemble
 from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
 from rlrun.training.experiments import compare_gradients
-from rlrun.training.hardware import choose_hardware
+from rlrun.training.hardware import choose_hardware, using
 from rlrun.training.preflight import TRAINING_STEPS, preflight
 from rlrun.training.rank_runner import SEAMS, start_from
 from rlrun.training.reporter import Reporter
@@ -39,10 +40,16 @@ def check(config: Config) -> Findings:
     findings = Findings(warnings=reporter.pending)
     hardware = dataclasses.replace(choose_hardware(config), backend="torch")  # which needs no compiling
     task = make_task(config, Ranks(), reporter.warn)
-    with contextlib.closing(task), own_globals(config.seed % 2**32), warnings.catch_warnings(action="ignore"):
+    with (
+        contextlib.closing(task),
+        using(hardware, 0, config.trainer.deterministic),
+        own_globals(config.seed % 2**32),
+        warnings.catch_warnings(action="ignore"),
+    ):
         try:
             task.check_memory()
             module = assemble(task, hardware, SideFiles(Path()))  # which only a checkpoint would use
+            tolerate_library_warnings()
             for name, learner in module.learners.items():
                 spec = learner.policy.spec
                 observations = ", ".join(

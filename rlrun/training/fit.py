@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from rlrun.compat.lightning_loop import leave_process_alone
+from rlrun.errors import tolerate_library_warnings
 from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop
 from rlrun.training.callbacks.evaluate import Evaluate
 from rlrun.training.callbacks.keep_weights import KeepWeights
@@ -42,6 +43,7 @@ def fit(
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             # Apart from rlrun's own last.ckpt and best.ckpt, and whatever the first logger is.
             callback.dirpath = str(folder / "checkpoints" / "lightning")
+    tolerate_library_warnings()
     with _quiet_lightning():
         trainer = lightning.Trainer(
             accelerator=hardware.accelerator,

@@ -1,7 +1,9 @@
 """The fixed rules that pick a run's device and threads. They never depend on a timing."""
 
+import contextlib
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -15,15 +17,19 @@ from rlrun.training.backends import choose_backend
 
 @dataclass(frozen=True)
 class Hardware:
+    """What a run computes on."""
+
     accelerator: str  # cpu or cuda
     threads: int
     backend: str
 
     def device(self, rank: int = 0) -> torch.device:
+        """The device of a rank."""
         return torch.device("cpu") if self.accelerator == "cpu" else torch.device("cuda", rank)
 
 
 def choose_hardware(config: Config) -> Hardware:
+    """Apply the rules to this machine. Refuses a GPU that was asked for and cannot be had."""
     trainer = config.trainer
     gpus = 0 if stays_on_cpu(config) else usable_gpus()
     if not (gpus or stays_on_cpu(config)):
@@ -41,22 +47,61 @@ def choose_hardware(config: Config) -> Hardware:
     return Hardware(accelerator, threads, choose_backend(config, torch.device(accelerator)))
 
 
+@contextlib.contextmanager
+def using(hardware: Hardware, rank: int, deterministic: bool) -> Iterator[None]:
+    """Have torch compute on a rank's device and threads, and put its settings back afterwards."""
+    from rlrun.compat.idle_cuda import leaving_cuda_idle  # it imports Lightning, which only training needs
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(hardware.threads)
+        if deterministic:
+            stack.enter_context(_deterministic_algorithms())
+        if hardware.accelerator == "cuda":
+            torch.cuda.set_device(hardware.device(rank))
+        else:
+            stack.enter_context(leaving_cuda_idle())
+        yield
+
+
+@contextlib.contextmanager
+def _deterministic_algorithms() -> Iterator[None]:
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    benchmark = torch.backends.cudnn.benchmark
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats its results only with a fixed one
+    torch.use_deterministic_algorithms(True)
+    torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+        torch.backends.cudnn.benchmark = benchmark
+
+
 def usable_gpus() -> int:
-    with warnings.catch_warnings(action="ignore"):  # about the driver, which why_no_cuda words
-        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """The GPUs on which CUDA starts. `is_available` may only have counted them, whatever the driver's version."""
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(RuntimeError):  # why_no_cuda words these
+        if torch.cuda.is_available():
+            torch.cuda.init()
+            return torch.cuda.device_count()
+    return 0
 
 
 def why_no_cuda() -> str:
+    """Why `usable_gpus` is 0, as a clause."""
     if torch.version.cuda is None and torch.version.hip is None:
         return f"torch {torch.__version__} is built without CUDA"
     try:
-        torch.cuda.init()
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.init()
     except RuntimeError as error:
         return str(error).partition(". ")[0].rstrip(".")
     return "torch sees no device"
 
 
 def no_gpu_error(accelerator: str) -> UsageError:
+    """The refusal of `trainer.accelerator` where no GPU is usable."""
     return UsageError(
         f"trainer.accelerator={accelerator} needs a GPU, but torch sees 0: {why_no_cuda()}. {CUDA_BUILD_HINT}"
     )

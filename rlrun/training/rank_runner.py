@@ -14,6 +14,7 @@ from rlrun.algos.ranks import Ranks
 from rlrun.config.job_settings import working_directory
 from rlrun.config.memory import size_text
 from rlrun.config.schema import Config
+from rlrun.errors import tolerate_library_warnings
 from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
@@ -30,7 +31,7 @@ from rlrun.training.callbacks.keep_weights import KeepWeights
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.callbacks.users import UserCallbacks, build_callbacks
 from rlrun.training.fit import fit
-from rlrun.training.hardware import Hardware
+from rlrun.training.hardware import Hardware, using
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.module import RLModule
 from rlrun.training.policies import load_weights
@@ -61,13 +62,10 @@ class RankRunner:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Holds the threads, the global random streams and the envs. A Fault leaves it agreed and saved."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(self.hardware.threads)
-        if self.hardware.accelerator == "cuda":
-            torch.cuda.set_device(self.hardware.device(self.ranks.rank))
         seed = derive_seed(self.config.seed, "globals", self.ranks.rank)
         try:
             with (
+                using(self.hardware, self.ranks.rank, self.config.trainer.deterministic),
                 own_globals(seed),
                 torch.enable_grad(),
                 working_directory(self.config.trainer, self.folder.path),
@@ -82,7 +80,6 @@ class RankRunner:
                     raise
         finally:
             self.task.close()
-            torch.set_num_threads(threads)
 
     def train(self, interrupts: Interrupts) -> Stop:
         self._prepare()
@@ -117,6 +114,7 @@ class RankRunner:
         self.task.check_memory()
         self._settle_backend(leading)
         self.module = module = assemble(self.task, self.hardware, self.files)
+        tolerate_library_warnings()
         for need in next(iter(module.learners.values())).setup.reserve.needs:  # the policies share one list
             self.reporter.say(f"{need.what} takes up to {size_text(need.size)} of memory.")
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+import torch
+
 from rlrun.config.gpus import CUDA_BUILD_HINT, offered_gpus
 from rlrun.config.resources import stays_on_cpu
 from rlrun.config.schema import Config
@@ -18,7 +20,9 @@ LAUNCHERS = (
 
 
 def surroundings_records(config: Config, hardware: Hardware) -> Iterator[Record]:
-    if hardware.accelerator == "cpu" and not stays_on_cpu(config) and (gpus := offered_gpus()):
+    """The warnings that apply to this run."""
+    wanted_gpu = hardware.accelerator == "cpu" and not stays_on_cpu(config)
+    if wanted_gpu and (gpus := offered_gpus() or tuple(map(str, range(torch.cuda.device_count())))):
         message = f"torch cannot use GPU {','.join(gpus)}, so the CPU trains: {why_no_cuda()}."
         yield Record("gpu_unusable", message, CUDA_BUILD_HINT, "machine")
     for launcher, number, counters in LAUNCHERS:

@@ -25,6 +25,9 @@ class TrainerConfig(Section):
     precision: str = key(
         "32-true", "`bf16-mixed` runs the network in bfloat16.", choices=("32-true", "32", "bf16-mixed")
     )
+    deterministic: bool = key(
+        False, "Use only torch's deterministic algorithms, which an exact resume on a GPU needs. They may be slower."
+    )
     threads: int | None = key(
         None, "Torch threads per rank; null is 1 for small MLPs, else the rank's cores, at most 8.", low=1, high=1_024
     )
