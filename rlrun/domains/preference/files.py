@@ -8,22 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from rlrun.domains.preference.game import Game
+from rlrun.domains.preference.layouts import AUTO
 from rlrun.domains.preference.rows import read_data
-from rlrun.domains.preference.sheets import inert, write_sheet
+from rlrun.domains.preference.sheets import write_sheet
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
-from rlrun.tables import read_records
+from rlrun.tables import inert, read_records
 
 LEAST_PROBABILITY = 1e-30
 # From this many prompts, and this share of them with one comparison, a file is no table of a game.
 MANY_PROMPTS, MOSTLY = 10, 0.9
 
 
-def read_game(path: Path, smoothing: float = 1.0) -> Game:
+def read_game(path: Path, smoothing: float = 1.0, count: str | None = AUTO) -> Game:
     """P(a is preferred to b) = (a's wins + smoothing) / (their comparisons + 2 × smoothing)."""
     numbers: dict[str, dict[str, int]] = defaultdict(dict)  # prompt, response: order of first appearance
     counts: dict[tuple[str, int, int], float] = defaultdict(float)
-    data = read_data(path)
+    data = read_data(path, count=count)
     for row in data.comparisons:
         prompt, known = str(row.prompt), numbers[str(row.prompt)]
         chosen, rejected = known.setdefault(row.chosen, len(known)), known.setdefault(row.rejected, len(known))
@@ -75,7 +76,9 @@ def _lookalike_texts(responses: dict[str, dict[str, int]]) -> Iterator[Record]:
             f"{first} and {second} differ only in case, spacing, a full stop or Unicode form, "
             f"and are kept apart ({len(pairs):,} such in all)."
         )
-        yield Record("lookalike_texts", message, "If they are one text, spell them alike.", "env", "env.data")
+        public = f"{len(pairs):,} pairs of texts differ only in case, spacing, a full stop or Unicode form."
+        hint = "If they are one text, spell them alike."
+        yield Record("lookalike_texts", message, hint, "env", "env.data", public=public)
 
 
 def _single_comparisons(comparisons: Counter[str]) -> Iterator[Record]:

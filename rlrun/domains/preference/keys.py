@@ -20,6 +20,10 @@ class JudgedEnv(EnvConfig):
     default_algo = "nash_md"
     stepwise = False
 
+    count: str | None = key(
+        "auto", "The column of `data` that says how often a row's verdict was given; null counts each row once."
+    )
+
 
 @dataclass(frozen=True)
 class PreferenceEnv(JudgedEnv):
@@ -35,7 +39,7 @@ class PreferenceEnv(JudgedEnv):
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         if self.data is None:
-            yield "env.smoothing", "without env.data"
+            yield "env.smoothing env.count", "without env.data"
         else:
             yield "env.num_prompts env.num_responses env.game_seed", "with env.data, which is the game"
         env = f"with env={self.name}"

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlrun.domains.preference.layouts import AUTO, RANKED, UNRANKED, Layout, find_layout
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards import records
-from rlrun.tables import Record, read_records, to_number
+from rlrun.tables import Record, read_records, read_text, split_lines
 
-MAX_COUNT = 1e15
-COUNT_SYNONYMS = {"counts", "cnt", "n", "num", "weight", "votes", "times", "frequency"}
 PROMPT_FIELDS = ("prompt", "question", "instruction", "messages", "conversations", "input")
-ANSWER_FIELDS = ("chosen", "rejected")
 ROLES = {"human": "user", "gpt": "assistant"}  # ShareGPT's names
 LAST_TURN = "\n\nAssistant:"  # of a transcript in the style of Anthropic's hh-rlhf
-YES, NO = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+CELL_OR_LINE = re.compile(r'"((?:[^"]|"")*+)"[ \t]*(?:\r\n?|\n|\Z)|[^\r\n]*(?:\r\n?|\n)|[^\r\n]+')
 WRITTEN_MESSAGES = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content|from|value)\1\s*:""")
 QUOTED_OR_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|\}\s*\{""")
 
@@ -62,31 +61,94 @@ class Data:
     warnings: list[records.Record]
 
 
-def read_data(path: Path, prompts_alone: bool = False) -> Data:
-    """With `prompts_alone`, rows need no answers, and a .txt file may have one prompt on each line."""
-    headers = [ANSWER_FIELDS, *((name,) for name in PROMPT_FIELDS if prompts_alone)]
+def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO) -> Data:
+    """With `prompts_alone`, rows need no answers, and a file may have one prompt on each line. `count` is env.count."""
+    headers = [*RANKED, *UNRANKED, *((name,) for name in PROMPT_FIELDS if prompts_alone)]
+    rows = (prompts_alone and _prompt_lines(path)) or list(read_records(path, *headers))
+    layout = find_layout(rows, count)
+    if not rows:
+        raise UsageError(f"{path} has no {'prompts' if prompts_alone else 'comparisons'}.")
+    if layout is None and prompts_alone:
+        _check_header(rows[0])
+        counts = {"rows": len(rows), "ties": 0, "empty_answers": 0}
+        return Data(list(dict.fromkeys(map(_prompt_alone, rows))), [], counts, [])
+    if layout is None and any(set(pair) <= rows[0].fields.keys() for pair in UNRANKED):
+        raise UsageError(f"{path} does not say which answer is better. Add a 'winner', or 'votes_a' and 'votes_b'.")
+    data = _read_comparisons(rows, layout or Layout())
+    if not (data.prompts if prompts_alone else data.comparisons):
+        raise UsageError(f"{path} has no {'prompts' if prompts_alone else 'comparisons of two different answers'}.")
+    return data
+
+
+def _prompt_lines(path: Path) -> list[Record]:
+    """The lines of a .txt file or of a table with one column, in which a comma is text. Nothing for other files."""
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    if suffixes & {".json", ".jsonl", ".ndjson"}:
+        return []
+    text = read_text(path, "Save it as plain text, CSV or JSON Lines, in UTF-8.", exact=True)
+    top = next(split_lines(text.lstrip()), "").strip()
+    if top.strip('"').lower() in PROMPT_FIELDS:
+        return [row for row in _single_column(path, text) if row.fields["prompt"].strip('"') != top.strip('"')]
+    is_json = JSON_START.match(text) and text.rstrip()[-1] in "]}"
+    if ".txt" not in suffixes or is_json or _is_header(top):
+        return []
+    lines = enumerate(split_lines(text), 1)
+    return [Record(path, number, {"prompt": line.rstrip()}) for number, line in lines if line.strip()]
+
+
+def _single_column(path: Path, text: str) -> Iterator[Record]:
+    """A cell that is quoted as a whole may span lines. Any other line is taken as it stands."""
+    line = 1
+    for found in CELL_OR_LINE.finditer(text):
+        cell = found[0].rstrip() if found[1] is None else found[1].replace('""', '"')
+        if cell.strip():
+            yield Record(path, line, {"prompt": cell})
+        line += len(list(split_lines(found[0])))
+
+
+def _is_header(line: str) -> bool:
+    """A sentence may hold a column's name too, but it has spaces after its commas."""
+    names = {cell.strip(' "').lower() for cell in re.split(r"[,;|\t]", line)}
+    has_prompt = not names.isdisjoint(PROMPT_FIELDS)
+    has_answers = any(set(pair) <= names for pair in (*RANKED, *UNRANKED))
+    is_prose = re.search(r"[,;|] |[.?!]$", line)
+    return (has_prompt and has_answers) or ((has_prompt or has_answers) and not is_prose)
+
+
+def _check_header(row: Record) -> None:
+    """In a table without a header, a prompt such as "Question, answer and reason: ..." would pass for one."""
+    sentences = [name for name in row.fields if name.count(" ") > 1 and name.endswith((".", "?", "!"))]
+    if sentences and "prompt" not in row.fields:
+        raise UsageError(
+            f"{row.path} has the sentence {sentences[0][:40]!r} in its header. "
+            "Call the column of prompts 'prompt', or name a file with one prompt on each line .txt."
+        )
+
+
+def _read_comparisons(rows: Sequence[Record], layout: Layout) -> Data:
     prompts: dict[Prompt, None] = {}
     comparisons: list[Comparison] = []
     lines: dict[str, list[int]] = {"rows": [], "ties": [], "empty_answers": []}
-    names: set[str] = set()
-    for row in read_records(path, *headers, each_line="prompt" if prompts_alone else None):
-        names.update(row.fields)
+    for row in rows:
+        prompt, first, second = _texts(row, layout.answers)
+        votes = layout.votes(row, first, second)
         lines["rows"].append(row.line)
-        if prompts_alone and names.isdisjoint(ANSWER_FIELDS):  # among comparisons, a bare prompt is a broken row
-            prompts.setdefault(_prompt_alone(row))
-            continue
-        comparison = _comparison(row)
-        lines["ties"] += [row.line] * comparison.tie
-        lines["empty_answers"] += [row.line] * (not comparison.chosen.strip() or not comparison.rejected.strip())
-        if comparison.prompt:
-            prompts.setdefault(comparison.prompt)
-        if comparison.chosen != comparison.rejected:
-            comparisons.append(comparison)
-    if not (prompts if prompts_alone else comparisons):
-        ties = " of two different answers" * bool(lines["ties"])
-        raise UsageError(f"{path} has no {'prompts' if prompts_alone else f'comparisons{ties}'}.")
+        if votes.ties:
+            lines["ties"].append(row.line)
+        if not first.strip() or not second.strip():
+            lines["empty_answers"].append(row.line)
+        if prompt:
+            prompts.setdefault(prompt)
+        if first != second:
+            outcomes = [
+                Comparison(prompt, first, second, votes.first),
+                Comparison(prompt, second, first, votes.second),
+                Comparison(prompt, first, second, votes.ties, tie=True),
+            ]
+            # A pair without votes still names two responses.
+            comparisons += [outcome for outcome in outcomes if outcome.count] or outcomes[:1]
     counts = {name: len(found) for name, found in lines.items()}
-    return Data(list(prompts), comparisons, counts, list(_warnings(path, lines, names if comparisons else set())))
+    return Data(list(prompts), comparisons, counts, list(_warnings(rows[0].path, lines, layout)))
 
 
 def _prompt_alone(row: Record) -> Prompt:
@@ -100,9 +162,10 @@ def _prompt_alone(row: Record) -> Prompt:
     return _with_system(row, messages)
 
 
-def _comparison(row: Record) -> Comparison:
+def _texts(row: Record, answers: tuple[str, str]) -> tuple[Prompt, str, str]:
+    """The row's prompt and its two answers."""
     prompt = _given_prompt(row)
-    chosen, rejected = (_field(row, name) for name in ANSWER_FIELDS)
+    chosen, rejected = (_field(row, name) for name in answers)
     if isinstance(chosen, list) and isinstance(rejected, list):
         shared = _alike(chosen[:-1], rejected[:-1])
         prompt = _continued(prompt, chosen[:shared])
@@ -114,12 +177,9 @@ def _comparison(row: Record) -> Comparison:
     if not prompt and first != second:
         lack = "'prompt' is empty" if "prompt" in row.fields else "there is no 'prompt'"
         near = "".join(did_you_mean(name, ["prompt"]) for name in row.fields if name != "prompt")
-        raise row.error(f"{lack}, and 'chosen' and 'rejected' do not begin with the same words or messages.{near}")
-    count = row.number("count", default=1.0)
-    if count > MAX_COUNT:
-        raise row.error(f"'count' is {count:g}, above the limit of {MAX_COUNT:g}.")
-    tie = _is_tie(row) or first == second
-    return Comparison(_with_system(row, prompt) if prompt else Prompt(), first, second, count, tie)
+        both = " and ".join(map(repr, answers))
+        raise row.error(f"{lack}, and {both} do not begin with the same words or messages.{near}")
+    return _with_system(row, prompt) if prompt else Prompt(), first, second
 
 
 def _continued(prompt: str | list[Message], shared: list[Message]) -> str | list[Message]:
@@ -213,22 +273,14 @@ def _alike(first: Sequence[Any], second: Sequence[Any]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
-def _is_tie(row: Record) -> bool:
-    flag = str(row.fields.get("tie") or "").strip().lower()
-    if flag not in YES + NO:
-        raise row.error(f"'tie' must be true or false, not {flag[:40]!r}.")
-    scores = [to_number(str(row.fields.get(f"score_{name}", ""))) for name in ANSWER_FIELDS]
-    return flag in YES or (scores[0] is not None and scores[0] == scores[1])
-
-
-def _warnings(path: Path, lines: Mapping[str, list[int]], names: set[str]) -> Iterator[records.Record]:
+def _warnings(path: Path, lines: Mapping[str, list[int]], layout: Layout) -> Iterator[records.Record]:
     def some(kind: str) -> str:
         found = lines[kind]
         return f"{len(found):,} of {len(lines['rows']):,} rows of {path.name}, first at line {found[0]:,},"
 
-    if "count" not in names and (synonyms := sorted(names & COUNT_SYNONYMS)):
-        message = f"the field {synonyms[0]!r} of env.data is ignored, so each row counts once."
-        yield records.Record("count_ignored", message, "If it holds counts, name it 'count'.", "env", "env.data")
+    if layout.ignored:
+        message = f"env.count=count leaves out the column {layout.ignored[0]!r}, so each row counts once."
+        yield records.Record("count_ignored", message, "Train with env.count=auto.", "env", "env.count")
     if lines["ties"]:
         message = f"{some('ties')} are ties. Each counts half for either answer, or not at all if the two are the same."
         yield records.Record("ties", message, "Nothing, if they are meant.", "env", "env.data")

@@ -40,7 +40,7 @@ class PreferenceTask(Task):
             self._check_size(env.num_prompts, env.num_responses)
             self.game = cyclic_game(env.num_prompts, env.num_responses, env.game_seed)
         else:
-            self.game = read_game(Path(env.data), env.smoothing)
+            self.game = read_game(Path(env.data), env.smoothing, env.count)
             self._check_size(len(self.game.prompts), int(self.game.sizes.max()))
         self.nash = config.algo if isinstance(config.algo, NashAlgo) else None
         self.log_reference = reference_policy(self.game, self.nash.reference if self.nash else "uniform")

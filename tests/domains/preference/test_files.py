@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from rlrun.domains.preference.files import read_game, reference_policy, write_probabilities
 from rlrun.errors import UsageError
+from rlrun.runs.migrations import migrate_config
 from tests.domains.preference import truth
 
 HEADER = "prompt,chosen,rejected,count\n"
@@ -54,6 +55,73 @@ def test_every_form_gives_the_hand_worked_preferences(tmp_path, form):
     game = read_game(saved(tmp_path, FORMS[form], "data"))
     assert (game.prompts, game.responses, game.warnings) == (["q"], ["café", "tea", "milk"], ())
     assert truth.matrices(game)[0] == pytest.approx(MATRIX)
+
+
+VOTES = {
+    **{
+        name: f"prompt,chosen,rejected,{name}\np,A,B,100\np,B,A,1\np,B,A,1\np,B,A,1"
+        for name in ("votes", "Weight", "n", "n_votes", "Vote count", "# of votes", "frequency", "wins", "times chosen")
+    },
+    **{
+        columns: f"prompt,chosen,rejected,{columns}\np,A,B,100,3"
+        for columns in ("votes_chosen,votes_rejected", "n_chosen,n_rejected", "wins,losses", "votes for,votes against")
+    },
+    "a total": "prompt,chosen,rejected,total votes,chosen_votes,rejected_votes\np,A,B,103,100,3",
+    "ties": "prompt,response_a,response_b,a_wins,b_wins,ties\np,A,B,99,2,2",
+    "the second leads": "Question,Option 1,Option 2,Votes for 1,Votes for 2\np,A,B,40,1\np,B,A,2,60",
+    "winner and loser": "prompt,winner,loser,count\np,A,B,100\np,B,A,3",
+    "a winner": "prompt,answer_a,answer_b,winner,n\np,A,B,model_a,90\np,B,A,A,9\np,A,B,b,2\np,A,B,tie (bothbad),2",
+    "json": '{"prompt": "p", "response_a": "A", "response_b": "B", "votes_a": 100, "votes_b": 3}',
+}
+
+
+@pytest.mark.parametrize("layout", VOTES)
+def test_votes_are_counted_in_every_layout(tmp_path, layout):
+    game = read_game(saved(tmp_path, VOTES[layout], "votes"))
+    assert game.responses == ["A", "B"]
+    assert truth.matrices(game)[0][0, 1] == pytest.approx(101 / 105)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("Stimmen", ["100", "1", "2"]),
+        ("n", ["1", "2", "3"]),
+        ("count,weight", ["100,1", "1,2", "2,1"]),
+        ("wins,total votes", ["100,101", "1,2", "2,2"]),
+        ("losses", ["1", "5", "2"]),
+    ],
+)
+def test_numbers_that_may_be_counts_are_refused_until_the_column_is_named(tmp_path, columns, cells):
+    rows = [f"p,{pair},{cell}" for pair, cell in zip(("A,B", "B,A", "B,A"), cells, strict=True)]
+    path = saved(tmp_path, "\n".join([f"prompt,chosen,rejected,{columns}", *rows]))
+    with pytest.raises(UsageError, match=r"may be counts.*env\.count=null"):
+        read_game(path)
+    with pytest.raises(UsageError, match="no column"):
+        read_game(path, count="vots")
+    wins, *losses = (float(cell.split(",")[0]) for cell in cells)
+    for count, chance in ((columns.split(",")[0], wins / (wins + sum(losses))), (None, 1 / 3)):
+        assert truth.matrices(read_game(path, 0.0, count))[0][0, 1] == pytest.approx(chance)
+
+
+def test_a_run_that_was_trained_without_its_votes_keeps_its_game_and_is_told(tmp_path):
+    env = migrate_config({"env": {"kind": "preference", "data": "votes.csv"}}, format=2)["env"]
+    game = read_game(saved(tmp_path, VOTES["votes"]), 0.0, env["count"])
+    assert truth.matrices(game)[0][0, 1] == pytest.approx(1 / 4)
+    assert [warning.code for warning in game.warnings] == ["count_ignored"]
+
+
+def test_numbers_that_are_no_counts_are_left_alone(tmp_path):
+    header = ",prompt,chosen,rejected,Nr,user_id,word_count,chosen_rating,safe,confidence"
+    rows = ["0,p,A,B,1,77,9,5,1,0.5", "4,p,B,A,2,12,30,4,0,2.5", "9,p,B,A,3,40,7,2,1,1"]
+    game = read_game(saved(tmp_path, "\n".join([header, *rows])), smoothing=0.0)
+    assert truth.matrices(game)[0][0, 1] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(("rest", "cause"), [("\np,A,B", "which answer is better"), (",winner\np,A,B,1", "line 2")])
+def test_two_answers_need_a_clear_verdict(tmp_path, rest, cause):
+    with pytest.raises(UsageError, match=cause):
+        read_game(saved(tmp_path, "prompt,response_a,response_b" + rest))
 
 
 def test_without_smoothing_a_count_of_zero_is_even(tmp_path):
@@ -103,8 +171,8 @@ def test_a_file_without_comparisons_is_refused(tmp_path, content, cause):
 def test_likely_slips_are_kept_as_written_and_pointed_out(tmp_path):
     game = read_game(saved(tmp_path, "prompt,chosen,rejected,votes\nq,Tea,milk,3\nq,tea ,milk,4\n"))
     assert game.responses == ["Tea", "milk", "tea "]
-    assert "'votes' of env.data is ignored" in game.warnings[0].message
-    assert "'Tea' and 'tea '" in game.warnings[1].message
+    (warning,) = game.warnings
+    assert "'Tea' and 'tea '" in warning.message and "tea" not in str(warning.for_loggers()).lower()
 
 
 def test_text_stays_text(tmp_path):

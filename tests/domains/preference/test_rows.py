@@ -105,6 +105,40 @@ def test_prompts_alone(tmp_path, name, rows):
         read_game(path)
 
 
+LINES = [
+    "Question, answer and reason: give all three for 2+2.",
+    "Input; output",
+    "Which is it: picked, chosen, rejected, or lost?",
+    '"Hello," she said. Go on',
+    '{"a": 1} is what',
+    "Tell me about the winter, please.",
+]
+
+
+@pytest.mark.parametrize("first", range(len(LINES)))
+@pytest.mark.parametrize(("name", "header"), [("a.txt", []), ("a.txt", ["Prompt"]), ("a.csv", ["question"])])
+def test_each_line_is_a_prompt_whatever_its_punctuation(tmp_path, name, header, first):
+    lines = LINES[first:] + LINES[:first]
+    assert read_data(saved(tmp_path, *header, *lines, name=name), prompts_alone=True).prompts == lines
+
+
+def test_a_column_that_a_spreadsheet_quoted_is_read_back(tmp_path):
+    prompts = [*LINES, 'two\n"lines"']
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([text] for text in ["prompt", *prompts])
+    assert read_data(tmp_path / "a.csv", prompts_alone=True).prompts == prompts
+
+
+@pytest.mark.parametrize("rows", [["id\tprompt", "1\tq"], ["prompt, chosen, rejected", "q, a, b"], [{"prompt": "q"}]])
+def test_a_table_may_be_called_txt(tmp_path, rows):
+    assert read_data(saved(tmp_path, *rows, name="a.txt"), prompts_alone=True).prompts == ["q"]
+
+
+def test_a_prompt_never_passes_for_a_header(tmp_path):
+    with pytest.raises(UsageError, match=r"sentence .* in its header"):
+        read_data(saved(tmp_path, LINES[0], LINES[-1], name="a.csv"), prompts_alone=True)
+
+
 def test_ties_and_empty_answers_are_counted_and_used(tmp_path):
     pair = {"prompt": "q", "chosen": "a", "rejected": "b"}
     ties = [pair | {"tie": True}, pair | {"score_chosen": 7, "score_rejected": 7.0}, pair | {"rejected": "a"}]
@@ -133,7 +167,8 @@ def test_ties_and_empty_answers_are_counted_and_used(tmp_path):
 )
 def test_a_bad_row_is_named_by_its_line(tmp_path, row, cause):
     with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
-        read_data(saved(tmp_path, {"prompt": "fine"}, row), prompts_alone=True)
+        fine = {"prompt": "fine"} | ({"chosen": "a", "rejected": "b"} if "chosen" in row else {})
+        read_data(saved(tmp_path, fine, row), prompts_alone=True)
 
 
 def test_a_stray_line_among_comparisons_is_not_taken_for_a_prompt(tmp_path):

@@ -82,7 +82,7 @@ class TextEnv(JudgedEnv):
         if not self.classifier:
             yield "env.judge_label env.judge_input", "unless env.judge is a classifier"
         if self.judge is not None:
-            yield "env.judge_encoder", "with env.judge, since no judge is fitted"
+            yield "env.judge_encoder env.count", "with env.judge, since no judge is fitted"
             if not self.classifier:
                 yield "env.judge_max_tokens env.trust_remote_code", "with a judge of your own"
         if self.eval_data:

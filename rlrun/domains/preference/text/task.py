@@ -52,7 +52,7 @@ class TextTask(Task):
         assert isinstance(config.env, TextEnv) and isinstance(config.model, LanguageModel)
         self.env = env = config.env
         self.model = config.model
-        self.data = read_data(Path(env.data or OPENINGS), prompts_alone=True)
+        self.data = read_data(Path(env.data or OPENINGS), prompts_alone=True, count=None if env.judge else env.count)
         if env.judge is None and not self.data.comparisons:
             raise UsageError(
                 f"{env.data} has prompts but no comparisons to fit a judge to. "
@@ -125,7 +125,7 @@ class TextTask(Task):
         if not self.env.eval_data:
             return _divided(self.data.prompts, self.env.held_out)
         prompts = _divided(self.data.prompts, 0)[0]
-        held_out = read_data(Path(self.env.eval_data), prompts_alone=True).prompts
+        held_out = read_data(Path(self.env.eval_data), prompts_alone=True, count=None).prompts
         if shared := len(set(held_out).intersection(prompts)):
             message = f"{shared:,} of the {len(held_out):,} prompts of env.eval_data are also in env.data."
             hint = "Remove them from one file, or the evaluation may flatter the policy."
@@ -141,7 +141,7 @@ class TextTask(Task):
             prompts = self.data.prompts
         else:
             try:
-                prompts = read_data(path, prompts_alone=True).prompts
+                prompts = read_data(path, prompts_alone=True, count=None).prompts
             except UsageError:
                 return  # an evaluation on other prompts does not need that file
         if seen := len(set(_divided(prompts, share)[0]).intersection(self.held_out)):
