@@ -1,5 +1,6 @@
 """Which days the weights have seen, in all the runs that they come from, and the refusal to score them there."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,31 +23,38 @@ class SeenDays(NamedTuple):
 
     @classmethod
     def of(cls, env: Mapping[str, Any], dates: np.ndarray, periods: Mapping[Period, range]) -> "SeenDays":
-        """For a run with these `env` keys. All real prices count as one market, since assets move together."""
-        market = f"generated {env['market_seed']}" if env["prices"] is None else "real"
-        return cls(market, str(dates[1]), str(dates[periods["train"].stop]), str(dates[periods["validation"].stop]))
+        """For a run with these `env` keys."""
+        ends = (str(dates[periods[name].stop]) for name in ("train", "validation"))
+        return cls(_market(env), str(dates[1]), *ends)
 
 
 def seen_by(checkpoint: Mapping[str, Any], run: Path, dates: np.ndarray) -> list[SeenDays]:
     """What a checkpoint of `run` has seen. `dates` stand in for those of a price file that is gone."""
     if "seen_data" in checkpoint:
         return [SeenDays(*days) for days in checkpoint["seen_data"] or ()]
-    # Formats 1 and 2 left it to the run's config and record.
+    # Formats 1 and 2 left it to the run's report, or before there is one, to its config.
     if run.is_file():
         raise UsageError(
             f"{run} does not say which days it was trained on, so the test period may hold them. "
             "Name it where it lies in its run's checkpoints folder."
         )
-    folder = RunFolder.open(run)
-    env = folder.read_config()["env"]
+    env = RunFolder.open(run).read_config()["env"]
     if env["kind"] != "portfolio":
         return []
+    if (run / "report.txt").exists():
+        text = (run / "report.txt").read_text(encoding="utf-8")
+        if match := re.search(r"^Train: (\S+) to (\S+)\.\nValidation: \S+ to (\S+)\.$", text, re.MULTILINE):
+            return [SeenDays(_market(env), *match.groups())]
     if env["prices"] is None:
         dates = generated_dates(env["days"])
     elif Path(env["prices"]).exists():
         dates = read_prices(env["prices"], env["date_order"], env["decimal"]).dates
-    test_start = (folder.record["eval"] or {}).get("period", {}).get("start", env["test_start"])
-    return [SeenDays.of(env, dates, split_days(dates, env["validation_start"], test_start))]
+    return [SeenDays.of(env, dates, split_days(dates, env["validation_start"], env["test_start"]))]
+
+
+def _market(env: Mapping[str, Any]) -> str:
+    """All real prices count as one market, since assets move together."""
+    return f"generated {env['market_seed']}" if env["prices"] is None else "real"
 
 
 def refuse_overlap(seen: Sequence[SeenDays], own: SeenDays, dates: np.ndarray, source: str) -> None:
@@ -71,11 +79,9 @@ def _fix(seen: Sequence[SeenDays], dates: np.ndarray) -> str:
     last = max(days.last_validated for days in seen)
     validation_start = _day_after(max(days.last_trained for days in seen), dates)
     if test_start := _day_after(last, dates):
-        return (
-            f"Use env.validation_start={validation_start} env.test_start={test_start}, or later dates. "
-            "To resume, the prices must give the run's own periods, or later ones."
-        )
-    return f"Give prices that go on after {last}."
+        keys = f"env.validation_start={validation_start} env.test_start={test_start}"
+        return f"Use {keys} or later dates, or the prices that the weights were trained on."
+    return f"Give prices that go on after {last}, or those that the weights were trained on."
 
 
 def _day_after(date: str, dates: np.ndarray) -> str | None:

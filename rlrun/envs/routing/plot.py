@@ -20,6 +20,7 @@ MAX_COLUMNS = 3
 MAX_LABELS = 200  # more would hide the tour
 LABEL_LENGTH = 28
 LABEL_DISTANCES = (5, 14, 26, 40, 56, 75, 100, 130)  # from the node, in points; the nearest free one is taken
+COLOURS = 10  # of Matplotlib's cycle
 DPI = 110
 SOFTWARE = "rlrun"
 
@@ -54,7 +55,7 @@ def draw_tours(
     side = 7.0 if count == 1 else 3.6
     labels = labels if len(labels) <= MAX_LABELS else ()
     # Many long names need more room.
-    side = max(side, min(0.35 * math.sqrt(sum(min(len(label), LABEL_LENGTH) for label in labels)), 16.0))
+    side = max(side, min(0.45 * math.sqrt(sum(min(len(label), LABEL_LENGTH) for label in labels)), 16.0))
     # A bare Figure needs no display and leaves pyplot's state alone.
     figure = Figure(figsize=(side * columns, side * rows), dpi=DPI, layout="constrained")
     for index, (xy, tour, title) in enumerate(zip(points, tours, titles, strict=True)):
@@ -67,6 +68,8 @@ def draw_tours(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         if labels:
+            if count == 1 and 1 < len(figure.axes[0].get_legend_handles_labels()[1]) <= COLOURS:
+                figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=8)
             figure.draw_without_rendering()  # which settles the layout
             figure.set_layout_engine("none")
             for axes, xy in zip(figure.axes, points, strict=True):
@@ -79,19 +82,22 @@ def _label_nodes(axes: Axes, xy: np.ndarray, labels: Sequence[str]) -> None:
     scale = DPI / 72
     centres = axes.transData.transform(xy)
     taken = np.concatenate([centres - 3 * scale, centres + 3 * scale], axis=1)  # boxes: left, bottom, right, top
+    surroundings = np.concatenate([centres - 9 * scale, centres + 9 * scale], axis=1)
     angles = np.radians([90, 270, 0, 180, 45, 135, 315, 225, 67, 113, 293, 247, 22, 158, 338, 202])
     ways = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     crowding = (np.linalg.norm(centres[:, None] - centres, axis=-1) < 40 * scale).sum(1)
     style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8 if len(xy) <= 60 else 7, "parse_math": False}
     backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
-    for node in np.argsort(-crowding, kind="stable"):
+    for node in np.argsort(crowding, kind="stable"):
         text = axes.text(*xy[node], _shortened(labels[node]), bbox=backing, zorder=5, **style)
         half = text.get_window_extent().size / 2 + scale
         # From the middle of a label to its rim, in each direction.
         reach = (half / np.maximum(np.abs(ways), 1e-9)).min(1, keepdims=True)
         middles = np.concatenate([centres[node] + ways * (reach + gap * scale) for gap in LABEL_DISTANCES])
         boxes = np.concatenate([middles - half, middles + half], axis=1)
-        best = int(_conflicts(boxes, taken, axes.bbox).argmin())
+        # A label right beside another node would seem to be that node's.
+        beside = _conflicts(boxes, np.delete(surroundings, node, axis=0), axes.bbox)
+        best = int((10 * _conflicts(boxes, taken, axes.bbox) + beside).argmin())
         taken = np.concatenate([taken, boxes[best : best + 1]])
         to_data = axes.transData.inverted().transform
         text.set_position(tuple(to_data(middles[best])))
@@ -134,10 +140,12 @@ def _draw_tour(axes: Axes, xy: np.ndarray, tour: list[int], depot: bool) -> None
         visits = [place for place, node in enumerate(stops) if node == 0]
         routes = [stops[start : end + 1] for start, end in pairwise(visits) if end > start + 1]
         for number, route in enumerate(routes):
-            colour = f"C{number % 10}"
+            colour = f"C{number % COLOURS}"
             # Faint legs to and from the depot keep many routes readable.
             axes.plot(*xy[route].T, color=colour, linewidth=0.7, linestyle="--", alpha=0.6)
-            axes.plot(*xy[route[1:-1]].T, "o-", color=colour, linewidth=1.3, markersize=size)
+            axes.plot(
+                *xy[route[1:-1]].T, "o-", color=colour, linewidth=1.3, markersize=size, label=f"Route {number + 1}"
+            )
         axes.plot(*xy[0], "ks", markersize=8)
     else:
         axes.plot(*xy[[*tour, tour[0]]].T, "o-", color="C0", linewidth=1.1, markersize=size)

@@ -163,13 +163,18 @@ def test_days_that_the_weights_have_seen_are_never_scored(train, cli, tmp_path):
 
 
 @pytest.mark.parametrize("format", [1, 2])
-def test_a_run_of_an_earlier_format_has_seen_its_days_too(train, tmp_path, format):
+def test_a_run_of_an_earlier_format_has_seen_its_days_too(train, cli, tmp_path, format):
     project = ROOT / "tests" / "runs" / "stored" / f"format{format}_project"
     same = [*SMALL, f"env.prices={project}/prices.csv", "env.policies=shared", "model.hidden_sizes=[4]"]
     with pytest.raises(rlrun.UsageError, match=r"env\.validation_start=2020-04-22 env\.test_start=2020-05-16"):
         train(*same, f"init_from={project}/portfolio", "env.test_start=2020-05-01")
     with pytest.raises(rlrun.UsageError, match="does not say which days"):
         train(*same, f"init_from={shutil.copy(project / 'portfolio/checkpoints/best.ckpt', tmp_path)}")
+    run = shutil.copytree(project / "portfolio", tmp_path / "portfolio")
+    before = json.loads((run / "run.json").read_text())
+    pd.read_csv(project / "prices.csv")[:100].to_csv(tmp_path / "short.csv", index=False)
+    assert cli("resume", run, f"env.prices={tmp_path}/short.csv", "total_steps=256").returncode == 2
+    assert json.loads((run / "run.json").read_text())["eval"] == before["eval"]
 
 
 def test_odd_tickers_stay_text_and_stopped_prices_are_in_the_result(cli, tmp_path):
