@@ -14,8 +14,8 @@ from rlrun.domains.portfolio import report
 from rlrun.domains.portfolio.accounts import Day, Holdings, equal_weights
 from rlrun.domains.portfolio.env import CONTROLLER, TradingEnv, agent_names
 from rlrun.domains.portfolio.keys import PortfolioEnv
-from rlrun.domains.portfolio.leakage import SeenDays, refuse_overlap, seen_by
-from rlrun.domains.portfolio.market import Market, Period, generate_prices, split_days
+from rlrun.domains.portfolio.market import Market, generate_prices
+from rlrun.domains.portfolio.periods import Period, SeenDays, refuse_overlap, seen_by, split_days
 from rlrun.domains.portfolio.prices import Prices, read_prices
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.parallel_group import ParallelGroup

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rlrun.domains.portfolio.bars import find_bar
 from rlrun.domains.portfolio.market import generate_prices
 from rlrun.domains.portfolio.prices import read_prices
+from rlrun.domains.portfolio.prices.layouts import find_bar
 from rlrun.errors import UsageError
 
 

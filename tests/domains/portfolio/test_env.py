@@ -8,7 +8,8 @@ from pettingzoo.test import parallel_api_test
 
 from rlrun.domains.portfolio.accounts import Accounts, Day, equal_weights
 from rlrun.domains.portfolio.env import CONTROLLER, TradingEnv
-from rlrun.domains.portfolio.market import FEATURES, STALE_DAYS, Market, generate_prices, split_days
+from rlrun.domains.portfolio.market import FEATURES, STALE_DAYS, Market, generate_prices
+from rlrun.domains.portfolio.periods import split_days
 from rlrun.domains.portfolio.prices import Prices
 from rlrun.domains.portfolio.report import periods_per_year, summarise
 from rlrun.errors import UsageError

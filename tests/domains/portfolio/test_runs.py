@@ -9,7 +9,8 @@ import torch
 
 import rlrun
 from rlrun.domains.portfolio.env import TradingEnv
-from rlrun.domains.portfolio.market import Market, generate_prices, split_days
+from rlrun.domains.portfolio.market import Market, generate_prices
+from rlrun.domains.portfolio.periods import split_days
 from tests.conftest import ROOT
 from tests.envs.test_agents import record, rows, weights
 

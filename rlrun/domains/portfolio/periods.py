@@ -1,16 +1,66 @@
-"""Which days the weights have seen, in all the runs that they come from, and the refusal to score them there."""
+"""The split into training, validation and test periods, and the check that stored weights have not seen them."""
 
+import datetime
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rlrun.domains.portfolio.market import Period, generated_dates, split_days
+from rlrun.domains.portfolio.market import generated_dates
 from rlrun.domains.portfolio.prices import read_prices
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
+
+Period = Literal["train", "validation", "test"]
+
+MIN_PERIOD_DAYS = 2
+
+
+def split_days(
+    dates: np.ndarray, validation_start: str | None = None, test_start: str | None = None
+) -> dict[Period, range]:
+    """The days on whose close each period decides: by default 70%, 15% and 15% of them.
+
+    A decision earns the next day's return, so a period that starts on a date first decides the day
+    before, and no return from that date on reaches an earlier period.
+    """
+    decisions = len(dates) - 1
+    first = _day_before(dates, validation_start, "validation_start")
+    second = _day_before(dates, test_start, "test_start")
+    if second is None:
+        second = decisions - _share(decisions, 0.15) if first is None else (first + decisions) // 2
+    if first is None:
+        first = second - _share(second, 0.15 / 0.85)
+    periods: dict[Period, range] = {
+        "train": range(first),
+        "validation": range(first, second),
+        "test": range(second, decisions),
+    }
+    for name, days in periods.items():
+        if len(days) < MIN_PERIOD_DAYS:
+            fix = f"At least {3 * MIN_PERIOD_DAYS + 1} days of prices are needed."
+            if validation_start or test_start:
+                fix = "Put env.validation_start before env.test_start, and both well inside these dates."
+            raise UsageError(
+                f"The {name} period is too short: the prices cover {len(dates)} days, {dates[0]} to {dates[-1]}. {fix}"
+            )
+    return periods
+
+
+def _share(days: int, fraction: float) -> int:
+    return max(MIN_PERIOD_DAYS, round(fraction * days))
+
+
+def _day_before(dates: np.ndarray, date: str | None, key: str) -> int | None:
+    if date is None:
+        return None
+    try:
+        day = datetime.datetime.strptime(date, "%Y-%m-%d").date()
+    except ValueError as error:
+        raise UsageError(f"env.{key}={date} is not a date like 2024-01-31.") from error
+    return int(np.searchsorted(dates, np.datetime64(day))) - 1
 
 
 class SeenDays(NamedTuple):

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rlrun.domains.portfolio.dates import parse_dates
-from rlrun.domains.portfolio.layouts import Series, find_series
-from rlrun.domains.portfolio.numbers import parse_prices
-from rlrun.domains.portfolio.table import DatedTable, read_dated_table
+from rlrun.domains.portfolio.prices.dates import parse_dates
+from rlrun.domains.portfolio.prices.layouts import Series, find_series
+from rlrun.domains.portfolio.prices.table import DatedTable, parse_prices, read_dated_table
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.tables import MARKS, check_legible, decimal_mark, printable
 
