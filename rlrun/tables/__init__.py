@@ -9,7 +9,7 @@ from rlrun.tables.cells import Row, Table, read_table, split_table
 from rlrun.tables.numbers import MARKS, decimal_mark, is_ambiguous, is_number, to_number
 from rlrun.tables.output import inert, printable, write_csv
 from rlrun.tables.records import Record, read_records
-from rlrun.tables.text import bad_file, check_legible, read_text, split_lines
+from rlrun.tables.text import bad_file, read_text, split_lines
 
 __all__ = [
     "MARKS",
@@ -17,7 +17,6 @@ __all__ = [
     "Row",
     "Table",
     "bad_file",
-    "check_legible",
     "decimal_mark",
     "inert",
     "is_ambiguous",

@@ -1,4 +1,4 @@
-"""A table of numbers as rows of cells, whatever its delimiter."""
+"""Splits CSV text into rows of cells, whatever its delimiter."""
 
 import csv
 import re
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from rlrun.tables.text import bad_file, read_text
+from rlrun.tables.text import bad_file, read_text, split_lines
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 100
 _SAMPLE_WIDTH = 79
 _TWO_NUMBERS = re.compile(r"(?!# )\D*\d[^\s,;|]*[\s,;|]\D*\d")  # a row of data, not a title or a comment
-_OPEN_QUOTE = re.compile(r'(?:^|[,;\t|])\s*"[^",;\t|][^"]*$')
+_MAX_CELL_LINES = 6  # in a table of numbers, so that a stray quote swallows no rows
 
 Row = tuple[int, list[str]]  # the line in the file, counted from 1, and its cells
 
@@ -28,15 +28,50 @@ class Table:
 
 
 def read_table(path: Path, advice: str = "Save it as CSV.", max_rows: int | None = None) -> Table:
-    """Reading stops after `max_rows`, so that a caller can refuse an oversized table quickly."""
+    """A file of numbers. Reading stops after `max_rows`, so that a caller can refuse an oversized table quickly."""
     return split_table(path, read_text(path, advice), max_rows)
 
 
 def split_table(path: Path, text: str, max_rows: int | None = None) -> Table:
-    lines = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    numeric = (line for _, line in _join_quoted(lines) if _TWO_NUMBERS.match(line))
-    delimiter = find_delimiter(list(islice(numeric, _SAMPLE_ROWS)))
-    return Table(path, delimiter, list(islice(_rows(path, lines, delimiter), max_rows)))
+    """The table in a file's text. Its delimiter is that of the lines that hold numbers."""
+    lines = list(split_lines(text.replace("\ufeff", "")))
+    numeric = (line for line in lines if _TWO_NUMBERS.match(line) and line.count('"') % 2 == 0)
+    sample = list(islice(numeric, _SAMPLE_ROWS)) or list(filter(_TWO_NUMBERS.match, lines[:_SAMPLE_ROWS]))
+    delimiter = find_delimiter(sample)
+    if delimiter == " ":
+        lines = [" ".join(line.split()) + "\n" for line in lines]
+    rows = ((line, list(map(str.strip, cells))) for line, cells in split_rows(path, lines, delimiter))
+    return Table(path, delimiter, list(islice((row for row in rows if any(row[1])), max_rows)))
+
+
+def split_rows(
+    path: Path, lines: Sequence[str], delimiter: str, start: int = 0, exact: bool = False, spaced: bool = True
+) -> Iterator[Row]:
+    """The CSV rows of `lines[start:]`. `spaced` skips the spaces after a delimiter.
+
+    Broken quoting is refused where the text must be `exact`. Otherwise such a row ends with its line.
+    """
+    index = start
+    while index < len(lines):
+        if '"' not in lines[index]:  # the same as the csv module's cells, and faster
+            cells = lines[index].rstrip("\r\n").split(delimiter)
+            yield index + 1, [cell.lstrip(" ") for cell in cells] if spaced and exact else cells
+            index += 1
+            continue
+        end = len(lines) if exact else min(index + _MAX_CELL_LINES, len(lines))
+        rest = map(lines.__getitem__, range(index, end))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        try:
+            cells = next(reader)
+            length = reader.line_num
+        except csv.Error as error:
+            if exact or len(lines[index]) > csv.field_size_limit():
+                fix = 'Close each quoted field, and write " inside it as "".'
+                raise bad_file(path, f"the quoting is broken ({error}). {fix}", index + 1) from None
+            cells = next(csv.reader([lines[index]], delimiter=delimiter, skipinitialspace=spaced))
+            length = 1
+        yield index + 1, cells if exact else [" ".join(cell.splitlines()) for cell in cells]
+        index += length
 
 
 def find_delimiter(lines: Sequence[str]) -> str:
@@ -56,34 +91,3 @@ def _shape(line: str) -> str:
         line = re.sub(r"(?<![^;\t|])[^,;\t|]+,[^,;\t|]+(?![^;\t|])", "0", line)
     line = re.sub(r"(?<!\S)-?\d+,\d+(?: +-?\d+,\d+)+(?!\S)", "0", line)
     return re.sub(r"[^,;\t|]+", "0", line)[:_SAMPLE_WIDTH]
-
-
-def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
-    for number, line in _join_quoted(lines):
-        if delimiter == " ":
-            line = " ".join(line.split())
-        try:
-            quoted = '"' in line  # otherwise splitting is the same, and faster
-            cells = (
-                next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                if quoted
-                else line.split(delimiter)
-            )
-        except csv.Error as error:
-            raise bad_file(path, f"this is not a CSV file: {error}.", number) from error
-        cells = list(map(str.strip, cells))
-        if any(cells):
-            yield number, cells
-
-
-def _join_quoted(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Numbered records. A quoted cell may span a few lines, but a stray quote swallows no rows."""
-    index = 0
-    while index < len(lines):
-        end = index + 1
-        if lines[index].count('"') % 2 and _OPEN_QUOTE.search(lines[index]):
-            closing = (at for at in range(end, min(end + 5, len(lines))) if lines[at].count('"') % 2)
-            last = next(closing, index)
-            end = end if _OPEN_QUOTE.search(lines[last]) else last + 1
-        yield index + 1, " ".join(lines[index:end])
-        index = end

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.tables.cells import DELIMITERS, find_delimiter
+from rlrun.tables.cells import DELIMITERS, find_delimiter, split_rows
 from rlrun.tables.numbers import is_ambiguous, to_number
 from rlrun.tables.text import bad_file, read_text, split_lines
 
@@ -137,26 +137,18 @@ def _csv_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Record
     above, header = found_header
     delimiter = find_delimiter([header]).replace(" ", ",")  # the free text below it would only mislead
     spaced = all(cell.startswith(" ") for cell in header.rstrip().split(delimiter)[1:] if cell) and delimiter in header
-    lines = islice(split_lines(text), above, None)
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    line = above + 1
-    try:
-        names = [_name(cell) for cell in next(reader)]
-        if repeated := [name for name in names if name and names.count(name) > 1]:
-            raise bad_file(path, f"two columns are called {repeated[0]!r}.", line)
-        line = above + reader.line_num + 1
-        for cells in reader:
-            row = Record(path, line, dict(zip(names, cells, strict=False)), delimiter == ",")
-            if any(cell.strip() for cell in cells[len(names) :]):
-                raise row.error(
-                    f"there are {len(cells)} fields under a header of {len(names)}. "
-                    f"Text that holds {delimiter!r} must be in double quotes."
-                )
-            repeats_header = all(_name(row.fields.get(name, "")) == name for name in required)
-            if any(cell.strip() for cell in cells) and not repeats_header:
-                yield row
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        fix = 'Close each quoted field, and write " inside it as "".'
-        raise bad_file(path, f"the quoting is broken ({error}). {fix}", line) from None
+    rows = split_rows(path, list(split_lines(text)), delimiter, above, exact=True, spaced=spaced)
+    names = [_name(cell) for cell in next(rows)[1]]
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise bad_file(path, f"two columns are called {repeated[0]!r}.", above + 1)
+    for line, cells in rows:
+        row = Record(path, line, dict(zip(names, cells, strict=False)), delimiter == ",")
+        if any(cell.strip() for cell in cells[len(names) :]):
+            raise row.error(
+                f"there are {len(cells)} fields under a header of {len(names)}. "
+                f"Text that holds {delimiter!r} must be in double quotes."
+            )
+        repeats_header = all(_name(row.fields.get(name, "")) == name for name in required)
+        if any(cell.strip() for cell in cells) and not repeats_header:
+            yield row

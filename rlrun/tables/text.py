@@ -2,18 +2,18 @@
 
 import functools
 import gzip
-import json
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from rlrun.errors import UsageError, to_stderr
 from rlrun.tables.output import printable
-from rlrun.tables.western import western_words
 
 MAX_BYTES = 1_000_000_000
-_NOT_READ = "is neither Unicode nor Windows-1252. Save the file as UTF-8"
+# A table has too few letters to tell further code pages apart: detectors read Bodø as Bodř.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _OTHER_FORMATS = {b"PK\x03\x04": "a workbook or zip", b"\xd0\xcf\x11\xe0": "a workbook", b"PAR1": "a Parquet file"}
 
 
@@ -23,42 +23,49 @@ def bad_file(path: Path, reason: str, line: int | None = None) -> UsageError:
 
 
 def read_text(path: Path, advice: str = "Save it as CSV.", max_bytes: int = MAX_BYTES, exact: bool = False) -> str:
-    """If the file is no text, the error ends with `advice`. Letters that cannot be read are refused if `exact`.
-    Otherwise they are replaced, since a title or an unused column may hold them: see `check_legible`."""
+    """The file's text, unpacked and decoded. If it is no text file, the error ends with `advice`.
+
+    Text that must be `exact` may hold no zero byte anywhere; otherwise only its beginning is looked at.
+    """
     data = _read_bytes(path, max_bytes)
     if data[:4] in _OTHER_FORMATS:
         raise UsageError(f"{path} is {_OTHER_FORMATS[data[:4]]}, not a text file. {advice}")
-    encoding: str = json.detect_encoding(data)  # any form of Unicode, with or without a byte-order mark
-    if encoding == "utf-8" and (words := western_words(data)):
-        encoding, shown = "cp1252", ", ".join(word[:30] for word in words[:3])
-        _say_once(f"{path} is taken as Windows-1252, which gives {shown}. If that is misspelt, save it as UTF-8.")
     try:
-        text = data.decode(encoding, "strict" if exact else "replace")
+        text = data.decode()  # first, since charset_normalizer takes the € of a short UTF-8 table for â‚¬
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise bad_file(path, f"this is not valid text: it {_NOT_READ}.", line) from None
+        text = _decode_other(path, data, data.count(b"\n", 0, error.start) + 1)
     if (zero := text.find("\0", 0, None if exact else 4096)) >= 0:
-        raise bad_file(path, f"it has a zero byte, so it is not a text file. {advice}", text.count("\n", 0, zero) + 1)
-    if not exact and (lost := text.find("\ufffd")) >= 0:
-        line = text.count("\n", 0, lost) + 1
-        _say_once(f"{path}, line {line}: some letters are lost, since their text {_NOT_READ} if you need them.")
+        reason = f"it has a zero byte, so it is not a text file in UTF-8. {advice}"
+        raise bad_file(path, reason, text.count("\n", 0, zero) + 1)
     return text.removeprefix("\ufeff").rstrip("\x1a")
-
-
-def check_legible(path: Path, name: str, line: int | None = None) -> None:
-    """Refuse a name that is to be used, if `read_text` had to replace letters of it."""
-    if "\ufffd" in name:
-        raise bad_file(path, f"the name {name[:40]!r} {_NOT_READ}.", line)
-
-
-@functools.cache
-def _say_once(text: str) -> None:
-    to_stderr(text)
 
 
 def split_lines(text: str) -> Iterator[str]:
     """Lines with their endings, as an editor counts them. `str.splitlines` also breaks at other characters."""
     return (match[0] for match in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+
+
+def _decode_other(path: Path, data: bytes, line: int) -> str:
+    """The text of a file that stops being UTF-8 on `line`."""
+    from charset_normalizer import from_bytes
+
+    decoded = from_bytes(data, cp_isolation=_ENCODINGS).best()
+    if decoded is None:
+        raise bad_file(path, "this is not text in Unicode or Windows-1252. Save the file as UTF-8.", line)
+    if decoded.encoding == "cp1252":
+        words = ", ".join(_first_accented_words(str(decoded)))
+        _say_once(f"{path} is read as Windows-1252, which gives {words}. If that is misspelt, save it as UTF-8.")
+    return str(decoded)
+
+
+def _first_accented_words(text: str) -> list[str]:
+    words = (match[0][:30] for match in re.finditer(r"[A-Za-z\x80-\uffff]+", text) if not match[0].isascii())
+    return list(dict.fromkeys(islice(words, 100)))[:3]
+
+
+@functools.cache
+def _say_once(text: str) -> None:
+    to_stderr(printable(text))
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:

@@ -1,10 +1,12 @@
+import csv
 import gzip
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from rlrun.domains.portfolio.prices import read_prices
 from rlrun.errors import UsageError
-from rlrun.tables import decimal_mark, read_records, read_table, read_text, to_number
+from rlrun.tables import decimal_mark, read_records, read_table, read_text, to_number, write_csv
 
 
 @pytest.mark.parametrize(
@@ -12,7 +14,7 @@ from rlrun.tables import decimal_mark, read_records, read_table, read_text, to_n
     [
         *((word, "cp1252") for word in ("Köln", "à", "Þór", "20 €", "São João", "Straße")),
         *((word, "cp1252") for word in ("Bodø", "A Coruña", "Forlì", "(£m)", "«\xa0été\xa0»", "Fuß…,Köln", "µg/m³")),
-        *(("Köln 東京", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        *(("Köln 東京", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
         ("\x1b[32mKöln", "utf-8"),
     ],
 )
@@ -25,32 +27,25 @@ def test_one_word_among_many_numbers_is_decoded(tmp_path, word, encoding):
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [
-        *((word, "cp1251") for word in ("Москва", "да", "СБЕР", "Её чай", "Київ")),
-        *((words, "cp1250") for words in ("Łódź", "Kraków Gdańsk Wrocław", "Plzeň Budějovice", "Timişoara")),
-        *((word, "cp932") for word in ("東京", "トヨタ")),
-        ("北京", "gbk"),
-        ("台積電", "big5"),
+        ("Москва", "cp1251"),
+        ("Łódź", "cp1250"),
+        ("トヨタ", "cp932"),
         ("서울", "cp949"),
         ("Αθήνα", "cp1253"),
-        ("Eskişehir", "cp1254"),
+        ("A", "utf-16-le"),
     ],
 )
-def test_another_code_page_is_refused_where_its_text_is_used(tmp_path, words, encoding):
-    file = tmp_path / "a.csv"
-    file.write_text(f"date,symbol,name,close\n2024-01-31,A,{words},1\n2024-02-01,A,{words},2\n", encoding)
-    with pytest.raises(UsageError, match=r"line 2: .*Save the file as UTF-8"):
-        read_text(file, exact=True)
-    assert read_prices(file).tickers == ("A",)
-    file.write_text(f"date,A,{words}\n2024-01-31,1,5\n2024-02-01,2,6\n", encoding)
-    with pytest.raises(UsageError, match=r"the name .*Save the file as UTF-8"):
-        read_prices(file)
+def test_another_encoding_is_refused(tmp_path, words, encoding):
+    (tmp_path / "a.csv").write_text("name,x,y\n" + f"{words},1.5,20\n" * 40, encoding)
+    with pytest.raises(UsageError, match="UTF-8"):
+        read_text(tmp_path / "a.csv")
 
 
 def test_a_code_page_that_passes_for_windows_1252_is_shown_once(tmp_path, capsys):
-    (tmp_path / "a.csv").write_text("Győr,1,2\n", "cp1250")
+    (tmp_path / "a.csv").write_text("name,x,y\nGyőr,1,2\n", "cp1250")
     for _ in range(2):
         read_text(tmp_path / "a.csv")
-    assert capsys.readouterr().err.count("taken as Windows-1252, which gives Gyõr") == 1
+    assert capsys.readouterr().err.count("read as Windows-1252, which gives Gyõr") == 1
 
 
 @pytest.mark.parametrize(
@@ -122,3 +117,12 @@ def test_the_limit_is_on_the_unpacked_size(tmp_path):
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"1,2\n" * 500_000))
     with pytest.raises(UsageError, match="larger than the limit of 1 MB"):
         read_text(tmp_path / "a.gz", max_bytes=10**6)
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=8), min_size=1, max_size=4))
+def test_written_text_is_no_formula_and_reads_back(tmp_path_factory, cells):
+    path = write_csv(tmp_path_factory.getbasetemp() / "a.csv", ["text", "number"], [[cell, -1.5] for cell in cells])
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file))[1:]
+    for cell, (text, number) in zip(cells, rows, strict=True):
+        assert text in (cell, f"'{cell}") and not text.lstrip().startswith(tuple("=+-@")) and number == "-1.5"

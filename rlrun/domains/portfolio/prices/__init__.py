@@ -12,7 +12,7 @@ from rlrun.domains.portfolio.prices.dates import parse_dates
 from rlrun.domains.portfolio.prices.layouts import Series, find_series
 from rlrun.domains.portfolio.prices.table import DatedTable, parse_prices, read_dated_table
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.tables import MARKS, check_legible, decimal_mark, printable
+from rlrun.tables import MARKS, decimal_mark, printable
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz")
 _SAME_PRICE = 1e-6  # relative; one export may round what another keeps
@@ -54,7 +54,6 @@ def _read(path: Path, date_order: str, decimal: str) -> Prices:
         written_days.append(days)
         for part in _quotes(table, series, days.astype(np.int64), decimal, notes):
             for ticker in part["ticker"].unique():
-                check_legible(file, ticker)
                 spellings.setdefault(_identity(ticker), unicodedata.normalize("NFKC", ticker))
             parts.append(part.assign(file=number))
     if not spellings:

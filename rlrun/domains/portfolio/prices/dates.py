@@ -14,40 +14,27 @@ from rlrun.errors import UsageError
 ORDERS = ("dmy", "mdy", "ymd")
 
 # The day is taken as written: converting zones would move a midnight stamp to the day before.
-_TIME = re.compile(r"(?:(?:,?\s+|T)\d{1,2}:\d\d|(?<=\d)T\d{4}).*$")
-_TIME_BEFORE_YEAR = re.compile(r"(?<=[A-Za-z]{3} )( ?\d{1,2}) \d\d:\d\d:\d\d(?: [A-Z]{3,4})?(?= \d{4}$)")
-_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+", re.IGNORECASE)
-_THREE_NUMBERS = re.compile(r"(\d{1,4})\s*[-/.年\s]\s*(\d{1,2})\s*[-/.月\s]\s*(\d{1,4})[.日]?")
-_YEAR_MONTH = re.compile(r"(\d{4})[-/](\d\d)")
+_THREE_NUMBERS = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+)?"
+    r"(\d{1,4})\s*[-/.年\s]\s*(\d{1,2})\s*[-/.月\s]\s*(\d{1,4})[.日]?"
+    r"(?:(?:,?\s+|T)\d{1,2}:?\d\d.*)?",
+    re.IGNORECASE,
+)
+_SHORT_ISO = re.compile(r"\d{4}[-/]\d\d|\d{8}[T ]\d\d.*")
 _PLAIN_NUMBER = re.compile(r"(\d+)(?:[.,]\d+)?")
 _SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
 _UNIX_EPOCH = datetime.date(1970, 1, 1)
+_NO_YEAR = datetime.datetime(4, 1, 1)  # a leap year
 
 
-class _MonthNames(parser.parserinfo):
-    """English, German, French, Spanish, Italian, Dutch and Portuguese month names."""
-
-    MONTHS = [  # noqa: RUF012
-        tuple(names.split())
-        for names in (
-            "jan january januar jän janv janvier ene enero gen gennaio januari janeiro",
-            "feb february februar févr février febrero febbraio februari fev fevereiro",
-            "mar march mär märz mrz mars marzo mrt maart março",
-            "apr april avr avril abr abril aprile",
-            "may mai mayo mag maggio mei maio",
-            "jun june juni juin junio giu giugno junho",
-            "jul july juli juil juillet julio lug luglio julho",
-            "aug august août ago agosto augustus",
-            "sep sept september septembre septiembre set settembre setembro",
-            "oct october okt oktober octobre octubre ott ottobre out outubro",
-            "nov november novembre noviembre novembro",
-            "dec december dez dezember déc décembre dic diciembre dicembre dezembro",
-        )
-    ]
-    JUMP = [*parser.parserinfo.JUMP, "de"]  # noqa: RUF012
+class _PastYears(parser.parserinfo):
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        """Prices lie in the past, so a two-digit year is the latest one that is not in the future."""
+        latest = datetime.date.today().year + 1
+        return year if year >= 100 else latest - (latest - year) % 100
 
 
-_MONTH_NAMES = _MonthNames()
+_CALENDAR = _PastYears()
 
 
 def is_written_date(text: str) -> bool:
@@ -67,6 +54,8 @@ def parse_dates(cells: Sequence[str], order: str, where: Callable[[int], str]) -
         best = max(readings, key=lambda name: len(readings[name]))
         text = texts[len(readings[best])]
         problem = "is not a date. Write it like 2024-01-31"
+        if re.search(r"[^\W\d]{3}", text):
+            problem += ", or with an English name for the month"
         if is_written_date(text):
             source = "the rows above" if order == "auto" else "env.date_order"
             problem = f"does not fit the order {best} of {source}. Write all dates in one order"
@@ -101,37 +90,30 @@ def _distance(days: Sequence[datetime.date]) -> int:
     return int(np.abs(np.diff([day.toordinal() for day in days])).sum())
 
 
-def _without_time(text: str) -> str:
-    """Also without a weekday, or the apostrophe that marks text in a spreadsheet."""
-    text = _WEEKDAY.sub("", unicodedata.normalize("NFKC", text).strip().strip("'"))
-    return _TIME.sub("", _TIME_BEFORE_YEAR.sub(r"\1", text))
+def _bare(text: str) -> str:
+    """Without the apostrophe that marks text in a spreadsheet."""
+    return unicodedata.normalize("NFKC", text).strip().strip("'")
 
 
 def _depends_on_order(text: str) -> bool:
-    match = _THREE_NUMBERS.fullmatch(_without_time(text))
+    match = _THREE_NUMBERS.fullmatch(_bare(text))
     return match is not None and len(match[1]) <= 2
 
 
 def _read(text: str, order: str) -> datetime.date | None:
-    text = _without_time(text)
+    text = _bare(text)
     with contextlib.suppress(ValueError, OverflowError):
+        # dateutil would swap a day and a month that do not fit the order, so it gets only what has no doubt.
         if match := _THREE_NUMBERS.fullmatch(text):
             parts = dict(zip("ymd" if len(match[1]) > 2 else order, match.groups(), strict=True))
-            if len(parts["y"]) not in (2, 4):
-                return None
-            return datetime.date(_full_year(int(parts["y"])), int(parts["m"]), int(parts["d"]))
-        if match := _YEAR_MONTH.fullmatch(text):
-            return datetime.date(int(match[1]), int(match[2]), 1)
-        if match := _PLAIN_NUMBER.fullmatch(text):
+            if len(parts["y"]) in (2, 4):
+                return datetime.date(_CALENDAR.convertyear(int(parts["y"])), int(parts["m"]), int(parts["d"]))
+        elif match := _PLAIN_NUMBER.fullmatch(text):
             return _from_digits(match[1])
-        return _from_month_name(text, order)
+        elif _SHORT_ISO.fullmatch(text) or any(map(_CALENDAR.month, re.findall(r"[^\W\d]+", text))):
+            moment = parser.parse(text, _CALENDAR, default=_NO_YEAR, ignoretz=True, yearfirst=order == "ymd")
+            return moment.date() if moment.year != _NO_YEAR.year else None
     return None
-
-
-def _full_year(year: int) -> int:
-    """Prices lie in the past, so a two-digit year is the latest one that is not in the future."""
-    latest = datetime.date.today().year + 1
-    return year if year >= 100 else latest - (latest - year) % 100
 
 
 def _from_digits(digits: str) -> datetime.date | None:
@@ -144,18 +126,3 @@ def _from_digits(digits: str) -> datetime.date | None:
         per_day = 86_400 if len(digits) <= 10 else 86_400_000
         return _UNIX_EPOCH + datetime.timedelta(days=int(digits) // per_day)
     return None
-
-
-def _from_month_name(text: str, order: str) -> datetime.date | None:
-    words, numbers = re.findall(r"[^\W\d]+", text), re.findall(r"\d+", text)
-    months = [month for word in words if (month := _MONTH_NAMES.month(word))]
-    known = (_MONTH_NAMES.month(w) or _MONTH_NAMES.jump(w) or _MONTH_NAMES.weekday(w) is not None for w in words)
-    if len(months) != 1 or not all(known):
-        return None
-    if len(numbers) == 1 and len(numbers[0]) == 4:
-        numbers = ["1", *numbers]
-    if len(numbers) != 2:
-        return None
-    year_first = len(numbers[0]) == 4 or (order == "ymd" and len(numbers[1]) != 4)
-    day, year = reversed(numbers) if year_first else numbers
-    return datetime.date(_full_year(int(year)), months[0], int(day))

@@ -12,7 +12,7 @@ import numpy as np
 
 from rlrun.domains.portfolio.prices.table import DatedTable, holds_numbers, plain_name, to_values
 from rlrun.errors import UsageError
-from rlrun.tables import check_legible, to_number
+from rlrun.tables import to_number
 
 # Best first. Adjusted closes include splits and dividends.
 _CLOSES = (
@@ -68,8 +68,6 @@ def find_series(table: DatedTable) -> tuple[list[Series], list[str]]:
             return [Series(table.columns[ticker_column], closes)], []
     if closes:
         return [Series(_file_ticker(table), closes)], []
-    for column in numeric:
-        check_legible(table.path, names[column])
     if has_bars or not assets or (ticker_column is not None and _dates_repeat(table)):
         listed = ", ".join(name for name in names if name)
         raise UsageError(f"{table.path} has no column of closing prices among: {listed}. Name one Close.")

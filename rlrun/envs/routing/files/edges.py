@@ -9,7 +9,7 @@ import numpy as np
 from rlrun.envs.routing.files.columns import CsvOptions, read_numbers
 from rlrun.envs.routing.files.constraints import check_unused_columns
 from rlrun.envs.routing.instance import MAX_DIRECTED_NODES, Instance
-from rlrun.tables import Row, Table, bad_file, check_legible, is_number, to_number
+from rlrun.tables import Row, Table, bad_file, is_number, to_number
 
 MAX_EDGES = MAX_DIRECTED_NODES**2
 _ORIGINS = {"from", "origin", "source", "src", "start", "tail", "i", "u"}
@@ -66,8 +66,6 @@ def read_edges(table: Table, columns: EdgeColumns, options: CsvOptions) -> Insta
     if len(nodes) > MAX_DIRECTED_NODES:
         raise bad_file(path, f"an edge list may have {MAX_DIRECTED_NODES:,} nodes, and this has more.")
     names = tuple(nodes)
-    for name in names:
-        check_legible(path, name)
     lines = [line for line, *_ in edges]
     costs = read_numbers(table, [cell for *_, cell in edges], lines, "an edge's cost", options.decimal)
     matrix = np.full((len(names), len(names)), np.nan)

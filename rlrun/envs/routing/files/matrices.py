@@ -10,7 +10,7 @@ from rlrun.envs.routing.files.columns import CsvOptions, harmless_loads, load_co
 from rlrun.envs.routing.files.constraints import check_unused_columns, how_to_ignore
 from rlrun.envs.routing.files.text import quoted
 from rlrun.envs.routing.instance import MAX_DIRECTED_NODES, Instance
-from rlrun.tables import Row, Table, bad_file, check_legible, is_number, to_number
+from rlrun.tables import Row, Table, bad_file, is_number, to_number
 
 HEADER_SEARCH_ROWS = 30
 OR_POINTS = "If these are points, name the columns x and y, or lat and lon, in a header."
@@ -87,8 +87,6 @@ def read_matrix(table: Table, options: CsvOptions) -> Instance:
     if len(rows) > MAX_DIRECTED_NODES:
         raise bad_file(path, f"a CSV matrix may have {MAX_DIRECTED_NODES:,} rows, and this has more. {OR_POINTS}")
     names = [cells[0] for _, cells in rows] if named_rows else [title for title in titles if title]
-    for name in names:
-        check_legible(path, name)
     if named_rows and titles:
         if titles[0].casefold() == names[0].casefold() and titles[0] not in titles[1:]:
             titles = ["", *titles]  # as R writes it, without a corner

@@ -11,7 +11,7 @@ from rlrun.envs.routing.files.columns import CsvOptions, harmless_loads, load_co
 from rlrun.envs.routing.files.constraints import check_unused_columns, holds_times, names_constraint
 from rlrun.envs.routing.files.text import checked, quoted, to_float, too_large
 from rlrun.envs.routing.instance import MAX_NODES, Instance
-from rlrun.tables import Row, Table, bad_file, check_legible, is_ambiguous, is_number, to_number
+from rlrun.tables import Row, Table, bad_file, is_ambiguous, is_number, to_number
 
 ROLES = {
     **{axis: axis for axis in "xyz"},
@@ -77,9 +77,6 @@ def read_points(table: Table, options: CsvOptions) -> Instance:
     points = _coordinates(table, rows, columns, options.decimal, notes)
     ids = _ids(path, rows, columns.id)
     name = columns.name if columns.name is not None or ids else columns.id
-    if name is not None:
-        for line, cells in rows:
-            check_legible(path, cells[name], line)
     loads = load_columns(titles) if options.demands else {}
     if set(loads.values()) & set(columns.axes):
         raise bad_file(path, f"beside its demands, it needs two columns of coordinates. {ASK_FOR_HEADER}")
