@@ -8,7 +8,7 @@ import numpy as np
 
 from rlrun.guards.records import Fault, Record, Warn
 from rlrun.guards.values import spell
-from rlrun.optim.parameters import FlatParameters, quick_view
+from rlrun.optim.parameters import FlatParameters, norm_of, quick_view
 
 # An iteration that moves the average weight by this much, and by this many times its size, has destroyed it.
 EXPLODED = 100.0
@@ -84,9 +84,8 @@ class UpdateGuard:
     @np.errstate(all="ignore")  # an overflow gets a message of its own
     def movement(self, evidence: Callable[[], dict[str, Any]]) -> float:
         """How far the weights have moved since `begin`, relative to their size. Stops if they are ruined."""
-        change = self.weights - self.good_weights
-        distance = math.sqrt(change.dot(change))
-        ratio = distance / max(math.sqrt(self.good_weights.dot(self.good_weights)), 1.0)
+        distance = norm_of(self.weights - self.good_weights)
+        ratio = distance / max(norm_of(self.good_weights), 1.0)
         typical = distance / math.sqrt(len(self.weights))
         if not (typical < EXPLODED or ratio < EXPLODED):
             parameter = self.flat.first_not_finite(gradients=False)

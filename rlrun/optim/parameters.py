@@ -1,6 +1,7 @@
 """Checking what an optimizer is given, and laying parameters out in one buffer."""
 
 import inspect
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,7 @@ ALL_FROZEN = (
     "Every parameter of the model is frozen (requires_grad is False). Call requires_grad_(True) on the "
     "layers that should learn."
 )
+DOT_LIMIT = 2**30  # torch's dot on a GPU refuses 2**31 elements or more
 
 
 def listed(params: Iterable[Any]) -> list[Any]:
@@ -54,6 +56,13 @@ def check_settings(lr: float, weight_decay: float, *betas: tuple[float, float]) 
 def quick_view(buffer: torch.Tensor) -> Any:
     """A CPU tensor as an array, since NumPy's calls take a quarter of the time of torch's. Any other as it is."""
     return buffer.detach().numpy() if buffer.is_cpu else buffer.detach()
+
+
+def norm_of(vector: Any) -> float:
+    """The Euclidean norm of a flat array or tensor of any length."""
+    if len(vector) <= DOT_LIMIT:
+        return math.sqrt(vector.dot(vector))
+    return math.hypot(*(norm_of(vector[start : start + DOT_LIMIT]) for start in range(0, len(vector), DOT_LIMIT)))
 
 
 class FlatParameters:

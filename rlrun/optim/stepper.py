@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from rlrun.optim.adamw import can_step_directly, step_directly
-from rlrun.optim.parameters import FlatParameters, quick_view
+from rlrun.optim.parameters import FlatParameters, norm_of, quick_view
 
 
 class Stepper:
@@ -45,7 +45,7 @@ class Stepper:
     def clip(self) -> float:
         """Scale the gradients down to the limit. Returns their norm before, not finite if they are unusable."""
         gradients = self.gradients
-        norm = math.sqrt(gradients.dot(gradients))
+        norm = norm_of(gradients)
         if self.max_grad_norm is None:
             return norm
         if math.isinf(norm):

@@ -9,7 +9,7 @@ from torch import nn
 
 from rlrun.config.sections.optim import AdaptiveOptim
 from rlrun.optim import Hybrid, Lion
-from rlrun.optim.parameters import FlatParameters
+from rlrun.optim.parameters import FlatParameters, norm_of
 from rlrun.optim.schedules import Schedule
 from rlrun.optim.stepper import Stepper
 from rlrun.training.optimizers import _optimizer
@@ -119,3 +119,14 @@ def test_schedules():
         [1, 1, 0.5, 0]
     )
     assert [Schedule("cosine", 300).factor(5, steps) for steps in (0, 100, 300)] == pytest.approx([1, 0.75, 0])
+
+
+def test_a_norm_is_taken_in_pieces_that_a_gpus_dot_accepts(monkeypatch):
+    class Limited(torch.Tensor):
+        def dot(self, other):
+            assert len(self) <= 4
+            return super().dot(other)
+
+    monkeypatch.setattr("rlrun.optim.parameters.DOT_LIMIT", 4)
+    vector = torch.arange(11.0)
+    assert norm_of(vector.as_subclass(Limited)) == pytest.approx(385**0.5)
