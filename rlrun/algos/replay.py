@@ -1,5 +1,6 @@
 """A replay buffer that holds each observation once, and is saved a piece at a time."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -223,7 +224,9 @@ class ReplayBuffer:
 
     def state_dict(self) -> dict[str, Any]:
         oldest = max(self.count - self.size, 0)
-        self._pieces = [piece for piece in self._pieces if piece[2] > oldest]
+        needed = (piece for piece in self._pieces if piece[2] > oldest)
+        # From the first file that is lost, all is written again.
+        self._pieces = list(itertools.takewhile(lambda piece: self.setup.files.holds(piece[0]), needed))
         first = self._pieces[-1][2] if self._pieces else oldest
         while first < self.count:
             slot = first % self.size

@@ -18,6 +18,9 @@ class Files(Protocol):
 
     def read(self, name: str) -> dict[str, np.ndarray]: ...
 
+    def holds(self, name: str) -> bool:
+        """False once the file has been deleted or changed. The state should then write its arrays again."""
+
     def keep(self, names: Iterable[str]) -> None:
         """Name, in every `state_dict`, each file that this state needs."""
 

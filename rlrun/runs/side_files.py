@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ class SideFiles:
     def __init__(self, checkpoints: Path) -> None:
         self.folder = checkpoints / FOLDER
         self._kept: list[str] = []
+        self._stamps: dict[str, tuple[int, int] | None] = {}  # of each file, when it was written or read
 
     def write(self, arrays: Mapping[str, np.ndarray]) -> str:
         name = f"{secrets.token_hex(8)}.npz"
@@ -35,14 +37,35 @@ class SideFiles:
         except OSError as error:
             path.unlink(missing_ok=True)
             raise OSError(error.errno, error.strerror, str(path)) from error
+        self._stamps[name] = self._stamp(name)
         return name
 
     def read(self, name: str) -> dict[str, np.ndarray]:
+        self._stamps[name] = self._stamp(name)
         with np.load(self.folder / name, allow_pickle=False) as archive:
             return dict(archive)
 
+    def holds(self, name: str) -> bool:
+        """Whether the file is still as this process wrote or read it."""
+        stamp = self._stamp(name)
+        return stamp is not None and stamp == self._stamps.get(name, stamp)
+
+    def _stamp(self, name: str) -> tuple[int, int] | None:
+        try:
+            status = (self.folder / name).stat()
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
     def keep(self, names: Iterable[str]) -> None:
-        self._kept += names
+        for name in names:
+            self._kept.append(name)
+            if not self.holds(name):
+                warnings.warn(
+                    f"{self.folder / name} was deleted or changed, so no checkpoint that needs it can resume. "
+                    "In state_dict, write the arrays again where setup.files.holds(name) is false.",
+                    stacklevel=2,
+                )
 
     def take_kept(self) -> list[str]:
         """The files that the checkpoint now being made needs."""

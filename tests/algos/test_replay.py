@@ -1,5 +1,7 @@
 """The replay buffer, against an env whose observations say what must follow them."""
 
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -78,3 +80,22 @@ def test_each_save_writes_only_what_is_new_and_loads_to_the_same_buffer(tmp_path
             setup.rng.bit_generator.state = rng
             np.testing.assert_equal(loaded.sample_arrays(50, 3), expected)
     assert sum(len(np.load(file)["reward"]) for file in tmp_path.rglob("*.npz")) == buffer.count
+
+
+@pytest.mark.parametrize("lose", ["the folder", "one file", "a file's end"])
+def test_what_is_lost_under_a_live_run_is_written_again(tmp_path, lose):
+    with assembled(*DQN, "algo.rollout_steps=5", "algo.buffer_size=40", folder=tmp_path) as module:
+        buffer, setup = module.algorithm().buffer, module.algorithm().setup
+        for _ in range(9):
+            fill(module, buffer, 1)
+            file = tmp_path / "arrays" / buffer.state_dict()["pieces"][-1][0]
+        if lose == "the folder":
+            shutil.rmtree(file.parent)
+        elif lose == "one file":
+            file.unlink()
+        else:
+            file.write_bytes(file.read_bytes()[:-9])
+        fill(module, buffer, 1)
+        loaded = rlrun.ReplayBuffer(setup, 40)
+        loaded.load_state_dict(buffer.state_dict())
+    np.testing.assert_equal(loaded.columns, buffer.columns)
