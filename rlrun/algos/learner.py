@@ -9,6 +9,11 @@ from rlrun.collect.rollout import Rollout
 from rlrun.guards.records import Fault, Record
 from rlrun.optim.schedules import Schedule
 
+UNSAVED_HINT = (
+    "Keep state in attributes of the part, as objects that pickle, or define state_dict and load_state_dict. "
+    "Name an attribute that holds no state in the class's `transient`."
+)
+
 
 class Learner:
     """Schedules the algorithm's optimizers, undoes an iteration that fails, and keeps its state."""
@@ -17,7 +22,9 @@ class Learner:
         self.algorithm, self.setup, self.schedule = algorithm, setup, schedule
         self.policy, self.updaters = setup.policy, setup.updaters
         lent = [*vars(setup).values(), setup, setup.spec, algorithm.actor, *self.updaters]
-        self.state = PartState(algorithm, setup.device, lent)
+        lent += [item for updater in self.updaters for item in (updater.stepper.optimizer, *updater.stepper.optimizers)]
+        self.state = PartState(algorithm, setup.device, lent, [updater.module for updater in self.updaters])
+        self._check_state()
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
         """Returns this iteration's metrics."""
@@ -35,7 +42,12 @@ class Learner:
             # An optimizer's fault is replayed from the weights that it went on to ruin.
             if isinstance(error, Fault) and (not error.evidence or error.record.source == "optimizer"):
                 error.evidence = self.algorithm.evidence()
+            if isinstance(error, Fault) and error.record.source == "optimizer":
+                for updater in self.updaters:
+                    self.state.forget(updater.stepper.optimizer)
             raise
+        if self.setup.progress.iterations == 0:  # much state is made only now
+            self._check_state()
         # Only now, so that every update scored the very policy that had acted.
         if self.policy.normalizers:
             self.policy.observe(rollout.observations(), self.setup.ranks.total)
@@ -69,19 +81,23 @@ class Learner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.state.load_state_dict(state["algorithm"])
-        self._warn_of_unsaved()
+        if names := ", ".join(sorted(self.state.unsaved)):
+            message = f"the checkpoint does not bring back {names}, so this run will differ from an uninterrupted one."
+            self.setup.warn(
+                Record("state_not_restored", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who)
+            )
         self.setup.rng.bit_generator.state = state["rng"]
         for updater, (updates, skipped) in zip(self.updaters, state["updaters"], strict=True):
             updater.updates = updates
             if updater.guard:
                 updater.guard.skipped = skipped
 
+    def _check_state(self) -> None:
+        self.state.check()
+        self._warn_of_unsaved()
+
     def _warn_of_unsaved(self) -> None:
         if self.state.unsaved:
             names = ", ".join(sorted(self.state.unsaved))
             message = f"checkpoints cannot bring back {names}, so a resumed run will differ from an uninterrupted one."
-            hint = (
-                "Keep records as plain tuples, dicts or arrays, and build other objects in __init__. "
-                "Or define state_dict and load_state_dict, or name it in the class's `transient`."
-            )
-            self.setup.warn(Record("state_not_saved", message, hint, "algorithm", names, self.setup.spec.who))
+            self.setup.warn(Record("state_not_saved", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who))

@@ -1,154 +1,488 @@
-"""Checkpointing a part that has no state_dict of its own, so that it resumes exactly without asking."""
+"""Checkpointing a part that has no state_dict of its own, so that it resumes exactly without asking.
 
+The objects that a part was built with are its *anchors*. A resumed run builds them again and refills them in place,
+so that whatever refers to them still does. All else is saved by value: as plain data if it can be, or else in one
+pickle, which refers to the anchors by their paths.
+"""
+
+import contextlib
+import functools
+import inspect
+import io
+import logging
+import numbers
 import random
-from collections import deque
+import sys
+import threading
+import zlib
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
+from torch import nn
+
+from rlrun.config.user_code import describe, is_library_file
+from rlrun.envs.access import unpacked
+from rlrun.errors import UsageError
 
 Path = tuple[Any, ...]  # attribute names, keys and positions, from the part down
-_SCALARS = (type(None), bool, int, float, str, bytes, np.generic)
+# "data", "state" and "generator" refill the anchor at the path. "new" and "deleted" change an attribute.
+Entry = tuple[Path, tuple[str, Any]]
+
+_SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
-_COLLECTIONS = (list, tuple, deque, set, frozenset)
-_HOLDER = object()
+_CONTAINERS = (list, deque, set, dict, defaultdict, OrderedDict, Counter)
+_STATELESS = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__, torch.default_generator)  # type: ignore[attr-defined]
+_TORCHS_ATTRIBUTES = {*vars(nn.Module()), "defaults", "state", "param_groups"} - {"training"}
 _SCALAR, _ON_DEVICE = "__scalar__", "__on_device__"
+_ABSENT = object()
 
 
 class PartState:
-    """Saves a part's attributes: numbers, arrays, tensors, lists, sets and dicts of these, random generators,
-    whatever has a `state_dict`, and the same inside the objects that it was built with.
+    """Saves and restores a part's attributes, and names in `unsaved` whatever it cannot.
 
-    A number that is still as it was built is left out, so that a setting changed on resume takes effect. So are
-    the attributes that a class lists in `transient`.
+    A setting that is still as it was built is left out, so that a change on resume takes effect and no key is stored.
+    So are the attributes that a class lists in `transient`.
     """
 
-    def __init__(self, part: Any, device: torch.device, shared: Iterable[Any] = ()) -> None:
-        """`shared` are objects that the part refers to, and that others save."""
-        self.part, self.device = part, device
-        self._shared = [*shared]
-        found = list(self._walk())
-        self._built = {path: value for path, value in found if isinstance(value, _SCALARS)}
-        self._holders = {path for path, value in found if value is _HOLDER}
-        self._objects = {path for path, value in found if _is_whole(value)}
-        self.unsaved: set[str] = set()  # attributes that came later, and hold what no checkpoint can
+    def __init__(
+        self, part: Any, device: torch.device, shared: Iterable[Any] = (), networks: Iterable[nn.Module] = ()
+    ) -> None:
+        """`shared` are objects that others save; of a user's model or optimizer among them, only the `state_dict`.
+
+        `networks` are saved even if no attribute of the part leads to them.
+        """
+        self.part = part
+        self.device = device
+        self.unsaved: set[str] = set()
+        self._built: dict[Path, Any] = {}
+        self._paths: dict[int, Path] = {}  # of each anchor, by its id
+        self._refilled: dict[Path, Any] = {}  # arrays, containers, generators and objects with a state_dict
+        self._members: dict[Path, dict[Any, Any]] = {}  # the attributes or items that each anchor was built with
+        self._holders: dict[Path, Callable[[], dict[str, Any]]] = {}  # reads an anchor's attributes
+        self._code: list[Any] = []
+        self._opaque: dict[Path, Any] = {}  # objects that hide their state, and are anchors only while unchanged
+        others = _by_class_name([device, *_GLOBAL_GENERATORS, *shared])
+        for path, other in others.items():
+            self._anchor(path, other)
+        self._anchor_layers(others)
+        self._visit((), part)
+        for path, network in _by_class_name(networks, "trained ").items():
+            self._visit(path, network)
+        for path, other in others.items():
+            self._visit_users_attributes(path, other)
+        self._checksums = {path: self._checksum(value) for path, value in self._opaque.items()}
+        self._outside = {name: (read, self._checksum(read())) for name, read in _outside_variables(self._code)}
+
+    def check(self) -> None:
+        """Bring `unsaved` up to date, without asking any object for its `state_dict`."""
+        self._encoded(self._entries(trial=True))
 
     def state_dict(self) -> dict[str, Any]:
-        entries = []
-        for path, value in self._walk():
-            if value is _HOLDER or (isinstance(value, _SCALARS) and self._built.get(path, _HOLDER) == value):
-                continue
-            if path and path[:-1] not in self._holders:
-                self.unsaved.add(str(next(step for end, step in enumerate(path, 1) if path[:end] not in self._holders)))
-            elif _is_whole(value) and path not in self._objects:
-                self.unsaved.add(str(path[-1]))  # a resumed run has nothing there to load it into
-            else:
-                entries.append((path, _saved(value)))
-        return {"entries": entries}
+        """Plain data, with a pickle's bytes among it only if the part holds other objects."""
+        return self._encoded(self._entries(trial=False)) | {"unsaved": sorted(self.unsaved)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for path, (kind, stored) in state["entries"]:
-            holder, present = None, self.part
-            for step in path:
-                holder, present = present, _children(present).get(step)
-            if kind == "data":
-                self._put(holder, path[-1], present, _mapped(self._unpacked, stored))
-            elif present is None:
-                self.unsaved.add(str(path[-1]))
-            elif isinstance(present, np.random.Generator):
-                present.bit_generator.state = stored
-            elif isinstance(present, torch.Generator | np.random.RandomState):
-                present.set_state(stored)
-            elif isinstance(present, random.Random):
-                present.setstate(stored)
+        """Afterwards `unsaved` also names what this state lacks, and what the part no longer has a place for."""
+        self.unsaved.update(state.get("unsaved", ()))
+        for path, (kind, stored) in self._decoded(state):
+            present = self._built.get(path)
+            if kind == "data" and _refill(present, stored):
+                continue
+            if kind in ("state", "generator") and _is_stateful(present):
+                _load_state(present, stored)
+            elif kind in ("data", "new", "deleted") and path[:-1] in self._members:
+                _assign(self._built[path[:-1]], path[-1], _ABSENT if kind == "deleted" else stored)
             else:
-                present.load_state_dict(stored)
+                self.unsaved.add(_name(path))
 
-    def _put(self, holder: Any, name: Any, present: Any, value: Any) -> None:
-        # In place where it fits, since an optimizer or a view may refer to it.
-        fits = hasattr(value, "shape") and getattr(present, "shape", None) == value.shape
-        if fits and isinstance(present, torch.Tensor) and present.dtype == value.dtype:
-            present.detach().copy_(value)
-        elif fits and isinstance(present, np.ndarray) and present.dtype == value.dtype and present.flags.writeable:
-            present[...] = value
+    def forget(self, shared: Any) -> None:
+        """Leave a shared object's attributes out of later states, so that it resumes as it is built."""
+        root = self._paths[id(shared)]
+        for table in (self._refilled, self._holders):
+            for path in [path for path in table if path[: len(root)] == root]:
+                del table[path]
+
+    def _anchor(self, path: Path, value: Any) -> None:
+        self._built[path] = value
+        self._paths.setdefault(id(value), path)
+
+    def _anchor_layers(self, modules: Mapping[Path, Any]) -> None:
+        """What a module's `state_dict` restores in place."""
+        for path, module in modules.items():
+            if isinstance(module, nn.Module):
+                for name, inner in (*module.named_modules(), *module.named_parameters()):
+                    self._anchor((*path, f".{name}"), inner)
+
+    def _visit(self, path: Path, value: Any) -> None:
+        """Make anchors of `value` and of all within it."""
+        self._built[path] = value
+        if self._is_known(value):
+            return
+        if _is_stateful(value):
+            self._anchor(path, value)
+            self._refilled[path] = value
+            self._anchor_layers({path: value})
+            self._visit_users_attributes(path, value)
+        elif _is_array(value):
+            self._anchor(path, value)
+            if isinstance(value, torch.Tensor) or value.flags.writeable:
+                self._refilled[path] = value
+        elif type(value) in _CONTAINERS:
+            self._refilled[path] = value
+            self._visit_members(path, value, _items(value))
+        elif (parts := _fixed_parts(value)) is not None:
+            self._visit_members(path, value, parts)
+            if not all(map(self._is_known, parts.values())):
+                del self._paths[id(value)]
+                self._opaque[path] = value
+        elif not path or (_is_plain_object(value) and (not _is_foreign(value) or self._can_pickle(value))):
+            self._visit_attributes(path, value, functools.partial(_attributes, value))
+        elif _is_constant(value):
+            self._anchor(path, value)
+            self._code.append(value)
         else:
-            (holder if isinstance(holder, list | deque | dict) else vars(holder))[name] = value
+            self._opaque[path] = value
+
+    def _visit_members(self, path: Path, value: Any, members: dict[Any, Any]) -> None:
+        self._anchor(path, value)
+        self._members[path] = members
+        for step, member in members.items():
+            if not isinstance(member, _SCALARS):
+                self._visit((*path, step), member)
+
+    def _visit_attributes(self, path: Path, value: Any, read: Callable[[], dict[str, Any]]) -> None:
+        self._holders[path] = read
+        self._code.append(type(value))
+        self._visit_members(path, value, read())
+
+    def _visit_users_attributes(self, path: Path, value: Any) -> None:
+        """The `state_dict` that a user's module or optimizer inherits from torch leaves out its plain attributes."""
+        if _is_users(getattr(type(value), "state_dict", None)):
+            return
+        for name, layer in value.named_modules() if isinstance(value, nn.Module) else [("", value)]:
+            is_torchs = isinstance(layer, nn.Module | torch.optim.Optimizer)
+            if _is_users(type(layer)) and (is_torchs or not _is_stateful(layer)):
+                read = functools.partial(_attributes_beyond_torchs if is_torchs else _attributes, layer)
+                self._visit_attributes((*path, f".{name}") if name else path, layer, read)
+
+    def _is_known(self, value: Any) -> bool:
+        # There is only one empty tuple, and it is also the part's own path.
+        return isinstance(value, _SCALARS) or id(value) in self._paths or (type(value) is tuple and not value)
+
+    def _is_as_built(self, built: Any, value: Any) -> bool:
+        if isinstance(value, _SCALARS):
+            return type(built) is type(value) and bool(built == value)
+        return built is value and self._is_known(value)
+
+    def _compare_with_built(self) -> None:
+        for value in self._opaque.values():
+            self._paths.pop(id(value), None)
+        self.unsaved.update(name for name, (read, built) in self._outside.items() if self._checksum(read()) != built)
+        checksums = {path: self._checksum(value) for path, value in self._opaque.items()}
+        for path, value in self._opaque.items():
+            if checksums[path] is not None and checksums[path] == self._checksums[path]:
+                self._anchor(path, value)
+
+    def _entries(self, trial: bool) -> list[Entry]:
+        self._compare_with_built()
+        entries: list[Entry] = []
+        for path, value in self._refilled.items():
+            if type(value) in _CONTAINERS:
+                if not self._can_leave_out(path, value):
+                    entries.append((path, ("data", dict(value) if isinstance(value, dict) else list(value))))
+            elif not trial or (isinstance(value, np.ndarray) and value.dtype.hasobject):
+                entries.append((path, _contents(value)))
+        for path, read in self._holders.items():
+            built, present = self._members[path], read()
+            changed = [name for name in present if not self._is_as_built(built.get(name, _ABSENT), present[name])]
+            entries += [((*path, name), ("new", present[name])) for name in changed]
+            entries += [((*path, name), ("deleted", None)) for name in built if name not in present]
+        return entries
+
+    def _can_leave_out(self, path: Path, container: Any) -> bool:
+        """If it is as it was built. Numbers alone may have been drawn at random, and are always saved."""
+        built, present = self._members[path], _items(container)
+        if isinstance(container, dict) and not all(map(_is_plain_key, container)):
+            return False
+        if list(built) != list(present) or all(isinstance(item, numbers.Number) for item in present.values()):
+            return False
+        return all(map(self._is_as_built, built.values(), present.values()))
+
+    def _encoded(self, entries: list[Entry]) -> dict[str, Any]:
+        seen = set(self._paths)
+        if all(_is_plain_data(stored, seen) for _, (_, stored) in entries):
+            return {"entries": [(path, (kind, _mapped(_packed, stored))) for path, (kind, stored) in entries]}
+        try:
+            data = self._pickled(entries)
+        except Exception:  # An object's own __reduce__ can raise anything.
+            lost = {path for path, (_, stored) in entries if not self._can_pickle(stored)}
+            if not lost:
+                raise
+            self.unsaved.update(map(_name, lost))
+            return self._encoded([entry for entry in entries if entry[0] not in lost])
+        return {"pickle": np.frombuffer(data, np.uint8)}
+
+    def _decoded(self, state: Mapping[str, Any]) -> list[Entry]:
+        if "pickle" not in state:
+            return [(path, (kind, _mapped(self._unpacked, stored))) for path, (kind, stored) in state["entries"]]
+        try:
+            entries: list[Entry] = unpacked(state["pickle"].tobytes(), self._anchor_at)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"The saved state of {type(self.part).__name__} no longer fits its code: {describe(error)}. "
+                "Put back what was renamed or removed, or start a new run from these weights with init_from."
+            ) from error
+        return entries
+
+    def _anchor_at(self, path: Path) -> Any:
+        if path not in self._built:
+            raise AttributeError(f"it is built without {_name(path)}")
+        return self._built[path]
 
     def _unpacked(self, value: Any) -> Any:
         if isinstance(value, dict) and _SCALAR in value:
             return value[_SCALAR][()]
         return value[_ON_DEVICE].to(self.device) if isinstance(value, dict) else value
 
-    def _walk(self) -> Iterator[tuple[Path, Any]]:
-        """Each thing to save, and as _HOLDER each object that is searched for more."""
-        seen = {id(item) for item in self._shared}
+    def _pickled(self, value: Any, memoize: bool = True) -> bytes:
+        file = io.BytesIO()
+        pickler = _Pickler(file, self._paths, self.device)
+        pickler.fast = not memoize
+        pickler.dump(value)
+        return file.getvalue()
 
-        def walk(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
-            if _is_data(value):
-                yield path, value
-            elif id(value) not in seen:
-                seen.add(id(value))
-                whole = _is_whole(value)
-                transient = _transient(value)
-                yield path, value if whole else _HOLDER
-                for step, child in () if whole else _children(value).items():
-                    if step not in transient:
-                        yield from walk((*path, step), child)
+    def _can_pickle(self, value: Any) -> bool:
+        with contextlib.suppress(Exception):
+            return bool(self._pickled(value))
+        return False
 
-        return walk((), self.part)
+    def _checksum(self, value: Any) -> int | None:
+        """Without the memo, so that equal values give equal bytes."""
+        with contextlib.suppress(Exception):
+            return zlib.crc32(self._pickled(value, memoize=False))
+        return None
 
 
-def _is_whole(value: Any) -> bool:
-    return (hasattr(value, "state_dict") and hasattr(value, "load_state_dict")) or isinstance(value, _GENERATORS)
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, paths: Mapping[int, Path], device: torch.device) -> None:
+        super().__init__(file)
+        self.paths = paths
+        self.device = device
+
+    def persistent_id(self, value: Any) -> Path | None:
+        return self.paths.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) in (torch.Tensor, nn.Parameter) and value.layout == torch.strided:
+            # torch's own pickle holds all of a view's storage, and names the GPU that the tensor was on.
+            data = value.detach().cpu().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+            device = "cpu" if value.is_cpu else self.device
+            learns = value.requires_grad and value.is_leaf
+            return rebuild_tensor, (type(value), data.numpy(), value.dtype, tuple(value.shape), device, learns)
+        if type(value) is np.ndarray and id(value.base) in self.paths and not value.dtype.hasobject:
+            base: Any = value.base
+            if isinstance(base, np.ndarray) and base.flags.c_contiguous and value.size:  # a view stays one
+                return np.ndarray, (value.shape, value.dtype, base, value.ctypes.data - base.ctypes.data, value.strides)
+        return super().reducer_override(value)
+
+
+def rebuild_tensor(
+    kind: type, data: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...], device: Any, learns: bool
+) -> torch.Tensor:
+    """Checkpoints call this function by its name."""
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    tensor.view(-1).view(torch.uint8).numpy()[:] = data
+    return nn.Parameter(tensor.to(device), learns) if kind is nn.Parameter else tensor.to(device).requires_grad_(learns)
+
+
+def _name(path: Path) -> str:
+    return ".".join(str(step).removeprefix(".") for step in path) or "its state_dict"
+
+
+def _by_class_name(objects: Iterable[Any], prefix: str = "") -> dict[Path, Any]:
+    """Paths that do not depend on the order of objects of different classes."""
+    counts: Counter[str] = Counter()
+    named: dict[Path, Any] = {}
+    for item in objects:
+        if not isinstance(item, _SCALARS):
+            name = type(item).__name__
+            named[f"{prefix}{name}{counts[name] or ''}",] = item
+            counts[name] += 1
+    return named
+
+
+def _is_users(code: Any) -> bool:
+    """Whether a class or a function is defined outside rlrun and the installed packages."""
+    module = getattr(code, "__module__", None)
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    return module == "__main__" or (file is not None and not is_library_file(file))
+
+
+def _is_foreign(value: Any) -> bool:
+    """Such as a log writer, whose threads and queues must not be restored piece by piece."""
+    return not any(_is_users(kind) or kind.__module__.startswith("rlrun.") for kind in type(value).__mro__)
+
+
+def _is_stateful(value: Any) -> bool:
+    if isinstance(value, type | random.SystemRandom):
+        return False
+    return isinstance(value, _GENERATORS) or (hasattr(value, "state_dict") and hasattr(value, "load_state_dict"))
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.layout == torch.strided
+    return isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray)
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Whether its attributes are all of its state."""
+    kind = type(value)
+    if any(getattr(kind, name) is not getattr(object, name) for name in ("__reduce_ex__", "__reduce__")):
+        return kind is SimpleNamespace
+    if kind.__getstate__ is not object.__getstate__ and _is_foreign(value):
+        return False
+    try:
+        _, arguments, _, list_items, dict_items = value.__reduce_ex__(2)
+    except Exception:  # It has state in C, or refuses to be copied.
+        return False
+    return len(arguments) == 1 and list_items is None and dict_items is None
+
+
+def _is_constant(value: Any) -> bool:
+    """Code, and what is hashed by its value, such as a path."""
+    hashed_by_value = type(value).__hash__ not in (None, object.__hash__)
+    return callable(value) or inspect.ismodule(value) or hashed_by_value or isinstance(value, _STATELESS)
+
+
+def _fixed_parts(value: Any) -> dict[Any, Any] | None:
+    """What a tuple, a partial or a bound method holds."""
+    if isinstance(value, tuple):
+        return dict(enumerate(value))
+    if isinstance(value, functools.partial):
+        return {"func": value.func, **dict(enumerate(value.args)), **value.keywords}
+    return {"__self__": value.__self__} if inspect.isroutine(value) and hasattr(value, "__self__") else None
+
+
+def _items(container: Any) -> dict[Any, Any]:
+    if not isinstance(container, dict):
+        return {} if isinstance(container, set) else dict(enumerate(container))
+    return {key if _is_plain_key(key) else f"#{at}": item for at, (key, item) in enumerate(container.items())}
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    transient = _transient(value)
+    return {name: item for name, item in ((in_dict or {}) | (in_slots or {})).items() if name not in transient}
+
+
+def _attributes_beyond_torchs(value: Any) -> dict[str, Any]:
+    left_out = _TORCHS_ATTRIBUTES | _transient(value)
+    attributes = dict(vars(value))
+    if isinstance(value, nn.Module):
+        attributes |= {name: getattr(value, name) for name in value._non_persistent_buffers_set}
+    return {name: item for name, item in attributes.items() if not (name in left_out or name.startswith("_optimizer_"))}
 
 
 def _transient(value: Any) -> set[str]:
     """A subclass adds to the names of its bases."""
     lists = [vars(kind).get("transient") for kind in type(value).__mro__] + [getattr(value, "transient", None)]
-    names = [[one] if isinstance(one, str) else one for one in lists if isinstance(one, (str, *_COLLECTIONS))]
+    names = [[one] if isinstance(one, str) else one for one in lists if isinstance(one, str | tuple | list | set)]
     return {name for one in names for name in one}
 
 
-def _children(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, _COLLECTIONS):
-        return dict(enumerate(value))
-    if isinstance(value, Mapping):
-        return value
-    is_code = isinstance(value, type | type(np) | type(_children))
-    return {} if is_code else getattr(value, "__dict__", {})
-
-
-def _is_data(value: Any) -> bool:
-    if type(value) in _COLLECTIONS:
-        # Weights are restored one by one, in place: a list of copies would no longer be the network's.
-        return all(_is_data(item) and not _is_weight(item) for item in value)
-    if type(value) is dict:
-        return all(map(_is_data, value.items()))
-    return isinstance(value, (*_SCALARS, torch.Tensor)) or (
-        isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-    )
-
-
-def _is_weight(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and (
-        isinstance(value, torch.nn.Parameter) or (value.is_leaf and value.requires_grad)
-    )
-
-
-def _saved(value: Any) -> tuple[str, Any]:
+def _contents(value: Any) -> tuple[str, Any]:
     if isinstance(value, random.Random):
         return "generator", value.getstate()
     if isinstance(value, np.random.Generator):
         return "generator", value.bit_generator.state
     if isinstance(value, torch.Generator | np.random.RandomState):
         return "generator", value.get_state()
-    return ("data", _mapped(_packed, value)) if _is_data(value) else ("state", value.state_dict())
+    if _is_array(value):
+        return "data", value.detach() if isinstance(value, torch.Tensor) else np.array(value)
+    return "state", value.state_dict()
+
+
+def _load_state(present: Any, stored: Any) -> None:
+    if isinstance(present, np.random.Generator):
+        present.bit_generator.state = stored
+    elif isinstance(present, torch.Generator | np.random.RandomState):
+        present.set_state(stored)
+    elif isinstance(present, random.Random):
+        present.setstate(stored)
+    else:
+        present.load_state_dict(stored)
+
+
+def _refill(present: Any, stored: Any) -> bool:
+    """In place, since an optimizer or a view may refer to it. Returns whether `stored` fits."""
+    if type(present) in _CONTAINERS and isinstance(stored, _CONTAINERS):
+        present.clear()
+        (present.extend if isinstance(present, list | deque) else present.update)(stored)
+        return True
+    if not (_is_array(present) and _is_array(stored) and present.shape == stored.shape):
+        return False
+    if present.dtype != stored.dtype:
+        return False
+    if isinstance(present, torch.Tensor):
+        present.detach().copy_(stored)
+    elif present.flags.writeable:
+        present[...] = stored
+    return True
+
+
+def _assign(holder: Any, name: Any, value: Any) -> None:
+    if isinstance(holder, _CONTAINERS):
+        holder[name] = value  # type: ignore[index]
+    elif value is _ABSENT:
+        object.__delattr__(holder, name)
+    elif isinstance(holder, nn.Module):
+        setattr(holder, name, value)
+    else:
+        object.__setattr__(holder, name, value)  # which a frozen dataclass allows too
+
+
+def _is_plain_data(value: Any, seen: set[int]) -> bool:
+    """Whether a checkpoint gives it back as it is. `seen` are the objects that a second copy would be cut off from."""
+    kind = type(value)
+    if kind in _SCALARS or isinstance(value, np.generic):
+        return kind in _SCALARS or _is_numeric(value.dtype)
+    if kind is tuple:
+        return all(_is_plain_data(item, seen) for item in value)
+    if id(value) in seen:
+        return False
+    seen.add(id(value))
+    if kind is dict or (kind is OrderedDict and hasattr(value, "_metadata")):  # as torch's state_dict is
+        return all(_is_plain_key(key) and _is_plain_data(item, seen) for key, item in value.items())
+    if kind in (list, deque):
+        return all(_is_plain_data(item, seen) for item in value)
+    if kind in (set, frozenset):
+        return all(map(_is_plain_key, value))
+    if kind is np.ndarray:
+        return _is_numeric(value.dtype) and id(value.base) not in seen
+    return isinstance(value, torch.Tensor) and _is_array(value) and not (value.is_leaf and value.requires_grad)
+
+
+def _is_plain_key(key: Any) -> bool:
+    return all(map(_is_plain_key, key)) if type(key) is tuple else type(key) in _SCALARS
+
+
+def _is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8
 
 
 def _packed(value: Any) -> Any:
     """Marks what a checkpoint would forget: a NumPy scalar's precision, and that a tensor was on the GPU."""
-    if isinstance(value, np.number):
+    if isinstance(value, np.generic):
         return {_SCALAR: np.asarray(value)}
     return {_ON_DEVICE: value} if isinstance(value, torch.Tensor) and not value.is_cpu else value
 
@@ -160,3 +494,39 @@ def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
         return function(value)
     items = [_mapped(function, item) for item in value]
     return deque(items, value.maxlen) if type(value) is deque else type(value)(items)
+
+
+def _outside_variables(code: Iterable[Any]) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Where the user's classes and functions can keep state that is no attribute: a name, and a function to read it."""
+    pending, seen = list(code), set()
+    while pending:
+        item = pending.pop()
+        if id(item) in seen or not (isinstance(item, type | FunctionType) and _is_users(item)):
+            continue
+        seen.add(id(item))
+        pending += item.__bases__ if isinstance(item, type) else ()
+        for name, read in _variables_of(item).items():
+            with contextlib.suppress(ValueError):  # an empty cell
+                value = getattr(read(), "__func__", read())
+                if isinstance(value, type | FunctionType):
+                    pending.append(value)
+                elif not (inspect.ismodule(value) or inspect.isdatadescriptor(value) or isinstance(value, nn.Module)):
+                    yield name, read
+
+
+def _variables_of(code: type | FunctionType) -> dict[str, Callable[[], Any]]:
+    own = [name for name in vars(code) if name in ("__call__", "__init__") or not name.startswith(("__", "_abc_"))]
+    variables: dict[str, Callable[[], Any]] = {
+        f"{code.__name__}.{name}": functools.partial(vars(code).get, name) for name in own
+    }
+    if isinstance(code, FunctionType):
+        variables[f"a default argument of {code.__qualname__}()"] = lambda: (code.__defaults__, code.__kwdefaults__)
+        for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
+            variables[f"the variable {name}"] = functools.partial(getattr, cell, "cell_contents")
+        for name in _names_in(code.__code__) & code.__globals__.keys():
+            variables[f"the global {name}"] = functools.partial(code.__globals__.get, name)
+    return variables
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if inspect.iscode(inner)))

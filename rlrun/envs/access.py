@@ -165,8 +165,12 @@ def packed(value: Any, what: str) -> bytes:
     return data
 
 
-def unpacked(data: bytes) -> Any:
-    return _Unpickler(io.BytesIO(data)).load()
+def unpacked(data: bytes, persistent_load: Callable[[Any], Any] | None = None) -> Any:
+    """`persistent_load` finds the objects that the pickle only refers to."""
+    unpickler = _Unpickler(io.BytesIO(data))
+    if persistent_load:
+        unpickler.persistent_load = persistent_load  # type: ignore[method-assign,assignment]
+    return unpickler.load()
 
 
 class _Unpickler(pickle.Unpickler):

@@ -1,6 +1,7 @@
 """Parts as users write them, with public names only."""
 
 import copy
+import dataclasses
 from collections import deque
 
 import numpy as np
@@ -98,5 +99,28 @@ class QLearning(rlrun.Algorithm):
         if self.flaw == "raises":
             raise IndexError("too far")
         if self.flaw == "unsaved":
-            self.later = Memory()
+            self.later = (row for row in self.memory.rows)
         return {"rounds": self.rounds}
+
+
+class Imitator(rlrun.Algorithm):
+    """Imitates earlier steps, which it keeps as records in an array of objects."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.optimizer, self.count, self.steps = setup.optimizer(self.policy), 0, np.zeros(1_000, object)
+
+    def learn(self, rollout):
+        for step in map(Step, rollout.flattened(rollout.obs["obs"]), rollout.flattened(rollout.actions)):
+            self.steps[self.count] = step
+            self.count += 1
+        drawn = self.steps[self.setup.rng.integers(self.count, size=32)]
+        decision = self.policy(self.tensors({"obs": np.array([step.obs for step in drawn])}), None)
+        actions = self.tensor(np.array([step.action for step in drawn]))
+        self.optimizer.minimize(-decision.distribution.log_prob(actions).mean())
+
+
+@dataclasses.dataclass(slots=True)
+class Step:
+    obs: np.ndarray
+    action: np.ndarray

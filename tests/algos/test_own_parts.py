@@ -41,8 +41,9 @@ def test_the_auxiliary_loss_changes_the_shared_weights_and_falls(train):
         [f"algo.estimator={PARTS}:Centred", "algo.normalize_returns=true", "algo.epochs=2"],
         Q_LEARNING,
         ["algo=custom", "algo.id=rlrun:PolicyGradient"],
+        ["algo=custom", f"algo.id={ROOT}/tests/algos/own_parts.py:Imitator"],
     ],
-    ids=["objective", "estimator", "algorithm", "ppo"],
+    ids=["objective", "estimator", "algorithm", "ppo", "records"],
 )
 def test_it_resumes_bit_for_bit_and_is_evaluated(train, cli, part):
     whole, half = train(*SMALL, *part), train(*SMALL, *part, "total_steps=256")
