@@ -34,13 +34,12 @@ class Memory:
         """What a rollout holds."""
         return {**obs, MEMORY: obs[MEMORY] if MEMORY in obs else self.states.copy(), PLACE: self.places.copy()}
 
-    def advance(self, acted: Acted) -> None:
-        """Call it before the envs step, while the buffer still says which rows have acted."""
+    def advance(self, acted: Acted, live: np.ndarray) -> None:
+        """Move the `live` rows on to the states that the policy has returned."""
         if len(acted) < 4:
             message = "the policy has a memory, but the algorithm's act() did not return its next state."
             hint = "Return all four arrays of super().act(obs, mask, noise); the last is the state."
             raise Fault(Record("memory_missing", message, hint, "algorithm", MEMORY, self.buffer.spec.who))
-        live = self.buffer.live
         np.copyto(self.states, acted[3], where=live[:, None])
         self._lengths += live
         full = self._lengths >= self.sequence_length

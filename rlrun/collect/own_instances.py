@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from rlrun.errors import UsageError
 
 # Each size is solved apart, so a draw keeps to a few.
 SIZES_PER_DRAW = 4
+DIGEST_BYTES = 8
 
 
 class OwnInstances(InstanceSource):
@@ -37,21 +38,35 @@ class OwnInstances(InstanceSource):
         held = _held(held_out, len(self.all))
         self.training = self._grouped(self.all[held:])
         # One half picks the best checkpoint, so that the final figure comes from instances that chose nothing.
-        self.validation, self.test = self.all[held // 2 : held], self.all[: held // 2 or held]
-        self.path, self.held_out = path, held_out
+        # A single one is kept for that figure, and training's own instances then pick.
+        tested = held // 2 or held
+        self.test = self.all[:tested]
+        self.validation = self.all[tested:held] or self.all[held:]
+        self.path = path
+        self.held_out = held_out
+
+    def used(self) -> set[bytes]:
+        """The digests of the instances that train the policy or choose its checkpoint."""
+        held = _held(self.held_out, len(self.all))
+        return set(list(self.by_digest)[held // 2 or held :])
+
+    def exclude(self, seen: Collection[bytes], everything_else: bool) -> None:
+        """Keep instances that stored weights have `seen` out of the test set, which may take in `everything_else`."""
+        tested = {id(each) for each in (self.all if everything_else else self.test)}
+        self.test = [each for digest, each in self.by_digest.items() if id(each) in tested and digest not in seen]
+        if not self.test:
+            which = "instance" if everything_else else "held-out instance"
+            raise UsageError(f"The run was trained on every {which} of env.instances={self.path}. Give other files.")
 
     def after_training_on(self, path: str | None, held_out: float) -> None:
-        """Test on every instance that a stored run, which may have had other files, did not train or choose on."""
+        """Test on every instance that a run on these files did not use. For checkpoints that list no digests."""
         if (path, held_out) == (str(self.path), self.held_out):
             return
         # Files that have moved may be these very ones.
         found = [] if not path else self._read(Path(path))[0] if os.path.exists(path) else self.all
         theirs = sorted({_digest(each.instance) for each in found})
         held = _held(held_out, len(theirs))
-        seen = set(theirs[held // 2 or held :])
-        self.test = [each for digest, each in self.by_digest.items() if digest not in seen]
-        if not self.test:
-            raise UsageError(f"The run was trained on every instance of env.instances={self.path}. Give other files.")
+        self.exclude(set(theirs[held // 2 or held :]), everything_else=True)
 
     def describe(self) -> str:
         sizes = sorted({_size(each.instance) for each in self.all})
@@ -106,4 +121,6 @@ def _size(single: Instances) -> int:
 
 
 def _digest(single: Instances) -> bytes:
-    return hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(by_key(single).items()))).digest()
+    return hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(by_key(single).items()))).digest()[
+        :DIGEST_BYTES
+    ]

@@ -83,7 +83,7 @@ class StepCollector(Collector):
                     self.rivals.play(name, obs, mask, noise[name][time % horizon.steps], acted, live)
                 if memory:
                     obs = memory.recorded(obs)
-                    memory.advance(acted)
+                    memory.advance(acted, buffer.live)
                     acted = acted[:3]
                 builder.add(obs, mask, live, *acted)
                 actions[name] = acted[0]

@@ -67,5 +67,7 @@ def _still_exploring(case: Case) -> str | None:
 
 
 def _far_below(low: Mapping[str, float], high: Mapping[str, float], margin: float) -> bool:
+    if min(low["episodes"], high["episodes"]) < 2:
+        return False
     error = math.sqrt(sum(side["std_return"] ** 2 / side["episodes"] for side in (low, high)))
     return high["mean_return"] - low["mean_return"] > max(margin, ERRORS * error, high["std_return"] / 2)

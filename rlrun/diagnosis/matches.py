@@ -10,6 +10,7 @@ import numpy as np
 
 from rlrun.diagnosis.deadline import Deadline, OutOfTime
 from rlrun.envs.group import Episode
+from rlrun.runs.eval_metric import return_figures
 
 # Standard errors that make a gain real: once all episodes are in, and at any look before that.
 REAL, CLEAR = 2.3, 4.0
@@ -110,12 +111,11 @@ class Matches:
 
     def figures(self, side: Side) -> Mapping[str, float] | None:
         """As run.json holds an evaluation."""
-        returns = np.array(self.returns(side))
-        if not returns.size:
+        episodes = self.played.get(side)
+        if not episodes:
             return None
-        return {
-            "mean_return": float(returns.mean()),
-            "std_return": float(returns.std()),
-            "episodes": len(returns),
-            "mean_episode_length": float(np.mean([episode.length for episode in self.played[side]])),
-        }
+        figures = return_figures(self.returns(side))
+        figures["mean_episode_length"] = float(np.mean([episode.length for episode in episodes]))
+        if cut := sum(episode.cut for episode in episodes):
+            figures["cut_episodes"] = cut
+        return figures

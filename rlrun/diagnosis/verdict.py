@@ -9,6 +9,7 @@ from rlrun.diagnosis.evidence.case import Case
 from rlrun.diagnosis.evidence.ranking import ranked
 from rlrun.diagnosis.matches import CLEAR, EVALUATED, FEW_EPISODES, RANDOM, REAL, SAMPLED, Gain, Matches, Side
 from rlrun.guards.records import Record
+from rlrun.runs.eval_metric import return_text
 
 CODES = ("not_learning", "eval_gap")
 # A shorter run is a trial of the setup, and nobody expects it to have learnt.
@@ -105,7 +106,7 @@ def verdict_records(case: Case) -> Iterator[Record]:
         who = f"the agents ({', '.join(agents[:MOST_AGENTS])}) are" if len(agents) > 1 else "the policy is"
         result = (
             f"after {case.steps:,} steps {who} no better than random play: return {ours:.4g}{sampled} against "
-            f"{random['mean_return']:.4g} ± {random['std_return']:.3g} over {random['episodes']:,} episodes."
+            f"{return_text(random, digits=4)}."
         )
         yield _not_learning(case, result, None)
     for agent, own in found.get("agents", {}).items():

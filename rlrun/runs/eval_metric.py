@@ -1,13 +1,32 @@
 """An evaluation's numbers under their names as metrics, and the one that a run is judged by."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rlrun.errors import UsageError, did_you_mean
 
 RETURN = "eval/return"
+
+
+def return_figures(returns: Sequence[float]) -> dict[str, Any]:
+    """Their mean, standard deviation and count, as run.json holds them. One episode has no deviation."""
+    import numpy as np  # late, since commands that only read runs import this module
+
+    values = np.asarray(returns, np.float64)
+    deviation = float(values.std()) if len(values) > 1 else None
+    return {"mean_return": float(values.mean()), "std_return": deviation, "episodes": len(values)}
+
+
+def return_text(result: Mapping[str, Any], digits: int = 6) -> str:
+    """An evaluation's mean return with its spread, and what kind of episodes it is from."""
+    count = result["episodes"]
+    mean = f"{result['mean_return']:.{digits}g}"
+    if count == 1:
+        return f"{mean} over 1 episode" + ", cut short" * bool(result.get("cut_episodes"))
+    cut = f", {result['cut_episodes']:,} of them cut short" if result.get("cut_episodes") else ""
+    return f"{mean} ± {result['std_return']:.3g} over {count:,} episodes{cut}"
 
 
 def eval_metrics(result: Mapping[str, Any]) -> dict[str, float]:
@@ -31,17 +50,29 @@ class EvalMetric:
     def reaches(self, value: float, goal: float) -> bool:
         return value >= goal if self.mode == "max" else value <= goal
 
+    def cut_episodes(self, result: Mapping[str, Any]) -> int:
+        """The cut episodes that make its value no figure to rank by. A lower bound of the return is one."""
+        return 0 if self == EvalMetric() and result.get("lower_bound") else int(result.get("cut_episodes", 0))
+
+    def rank(self, result: Mapping[str, Any]) -> tuple[int, float] | None:
+        """A key by which better evaluations sort higher: fewer cut episodes come first, and then the value."""
+        value = self.value(result)
+        return None if value is None else self._rank(self.cut_episodes(result), value)
+
+    def _rank(self, cut: int, value: float) -> tuple[int, float]:
+        return -cut, value if self.mode == "max" else -value
+
     def as_best(self, step: int, result: Mapping[str, Any]) -> dict[str, Any]:
         """The record of a best evaluation, for best.ckpt and run.json."""
         own = {"metric": self.name, "mode": self.mode, "value": self.value(result)} if self != EvalMetric() else {}
-        return {"step": step, "mean_return": result["mean_return"], **own}
+        marks = {key: result[key] for key in ("cut_episodes", "lower_bound") if key in result}
+        return {"step": step, "mean_return": result["mean_return"], **own, **marks}
 
-    def of_best(self, best: Mapping[str, Any] | None) -> float | None:
-        """The value to beat. There is none if a resumed run has changed its metric."""
+    def of_best(self, best: Mapping[str, Any] | None) -> tuple[int, float] | None:
+        """The rank to beat. There is none if a resumed run has changed its metric."""
         if not best or self != EvalMetric(best.get("metric", RETURN), best.get("mode", "max")):
             return None
-        value: float = best.get("value", best["mean_return"])
-        return value
+        return self._rank(self.cut_episodes(best), best.get("value", best["mean_return"]))
 
     def as_final(self, result: Mapping[str, Any]) -> dict[str, Any]:
         """What a search ranks the run by. It must not tune on a held-out test period."""

@@ -38,6 +38,7 @@ def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Ru
         "steps": 0,
         "train_seconds": 0.0,
         "eval": None,
+        "validation": None,
         "warnings": [],
         "fault": None,
         "resumes": [],
@@ -81,6 +82,7 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
         entry |= {"after_fault": before["fault"]} if before.get("fault") else {}
         folder.write_config(config)
         resumes = [*before["resumes"], entry]
+        folder.record["validation"] = None
         folder.update(format=FORMAT, status="running", eval=None, fault=None, error=None, resumes=resumes)
         try:
             return run(_on_same_hardware(config, folder, changes), folder, notices, own_process)

@@ -67,6 +67,7 @@ class RLModule(lightning.LightningModule):
         self.latest = None  # so that two rollouts are never held at once
         collected = self.latest = self.collector.collect()
         self.window.add_episodes(collected)
+        self.task.note_rollouts(collected.rollouts, progress.steps)
         for name, learner in self.learners.items():
             rollout = collected.rollouts[name]
             self.learnt[name] = learner.learn(rollout)

@@ -5,7 +5,7 @@ import pytest
 
 from rlrun.algos.estimators import Gae
 from rlrun.collect.actor import TorchActor
-from rlrun.collect.episodes import play_episodes
+from rlrun.collect.episodes import EpisodeLimit, play_episodes
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.gym_group import GymGroup
@@ -65,5 +65,6 @@ def test_a_faulty_step_is_dropped_and_with_it_a_whole_episode(whole, lost):
 def test_ten_episodes_on_four_copies_follow_quotas_not_speed():
     lengths = itertools.cycle([1, 20, 3, 50])
     envs, actors = setup(lambda: toys.Constant(next(lengths)), 4)
-    episodes, cut = play_episodes(envs, actors, 10, 40, None)
+    episodes = play_episodes(envs, actors, 10, EpisodeLimit(40))
+    cut = sum(episode.cut for episode in episodes)
     assert ([episode.length for episode in episodes], cut) == ([1, 20, 3, 40, 1, 20, 3, 40, 1, 20], 2)

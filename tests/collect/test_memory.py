@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rlrun.collect.actor import TorchActor
-from rlrun.collect.episodes import play_episodes
+from rlrun.collect.episodes import EpisodeLimit, play_episodes
 from rlrun.collect.rivals import Match
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.batched.group import BatchGroup
@@ -116,8 +116,16 @@ class Watched(TorchActor):
 def test_each_evaluation_episode_begins_from_nothing_also_after_a_cut(cut, expected):
     envs = cues(delay=2)
     actor = Watched(counting(envs)["policy"].policy)
-    play_episodes(envs, {"policy": actor}, 2, cut, None)
+    play_episodes(envs, {"policy": actor}, 2, EpisodeLimit(cut))
     assert np.ravel(actor.states).tolist() == expected
+
+
+def test_a_copy_that_pauses_for_another_keeps_its_state():
+    envs = cues(2, delay=3)
+    actor = Watched(counting(envs)["policy"].policy)
+    episodes = play_episodes(envs, {"policy": actor}, 2, EpisodeLimit(2, patience=9))
+    assert [(episode.length, episode.cut) for episode in episodes] == [(4, False)] * 2
+    assert [states[1] for states in actor.states] == [0, 1, 2, 2, 2, 3]
 
 
 def test_in_a_match_each_seat_keeps_its_own_players_state():
@@ -127,5 +135,5 @@ def test_in_a_match_each_seat_keeps_its_own_players_state():
     def rival(obs, mask, rows):
         return np.zeros((rows, 1), np.int64), np.zeros(rows), np.zeros(rows), obs[MEMORY] + 10
 
-    play_episodes(envs, {"shared": Match(actor, "a", rival)}, 1, 99, None)
+    play_episodes(envs, {"shared": Match(actor, "a", rival)}, 1, EpisodeLimit(99))
     assert actor.states == [[0, 0], [1, 0], [1, 10], [1, 20], [2, 20], [3, 20]]

@@ -116,6 +116,14 @@ def test_held_out_instances_are_never_trained_on(files):
     assert len(seen(source.fixed(99, True))) == 8 + 3
 
 
+@pytest.mark.parametrize("count", range(2, 9))
+def test_the_test_instances_never_choose_the_checkpoint(tmp_path, count):
+    np.save(tmp_path / "few.npy", np.random.default_rng(0).random((count, 4, 1)))
+    source = OwnInstances(PickTwo, 6, tmp_path / "few.npy", 0.2)
+    validation, test = ({one.tobytes() for one in source.fixed(99, final)[0].instances} for final in (False, True))
+    assert validation and test and validation.isdisjoint(test)
+
+
 def test_a_run_on_files_resumes_exactly(train, cli, files):
     settings = graph_toys.problem("OnlyFiles", f"env.instances={files}", "optim.schedule=constant", *GREEDY)
     whole, half = (train(*settings, f"total_steps={steps}") for steps in (192, 96))

@@ -151,9 +151,9 @@ def test_the_pool_spans_the_run_evenly():
 
 
 def test_losing_to_earlier_checkpoints_lowers_the_score_and_beating_them_does_not_raise_it():
-    random = Games([], [1, 1, 1, 0], 0)
-    assert figures({"random": random, "earlier": Games([], [1, 1], 0)})["score"] == 0.75
-    assert figures({"random": random, "earlier": Games([], [-1, 0], 0)})["score"] == 0.25
+    random = Games([], [1, 1, 1, 0])
+    assert figures({"random": random, "earlier": Games([], [1, 1])})["score"] == 0.75
+    assert figures({"random": random, "earlier": Games([], [-1, 0])})["score"] == 0.25
     assert [outcome(returns, "a", 2) for returns in ({"a": 1}, {"b": 1}, {"a": 0.5, "b": 0.5}, {})] == [1, -1, 0, 0]
 
 

@@ -102,8 +102,7 @@ class EvalConfig(Section):
     deterministic: bool = key(True, "Take the most likely action instead of sampling one.")
     max_episode_steps: int | None = key(
         None,
-        "Longer episodes are cut and reported; null is the env's time limit (up to 200,000), or else 5,000 "
-        "(at least `algo.max_episode_steps` where rewards come at an episode's end).",
+        "Longer episodes are cut and counted; null [plays episodes out](policies.md#episodes-that-do-not-end).",
         low=1,
     )
     metric: str = key("eval/return", "What picks `best.ckpt` and ranks a search, such as `eval/info/is_success`.")

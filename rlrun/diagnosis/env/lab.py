@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.collect.episodes import play
 from rlrun.diagnosis.deadline import Deadline
 from rlrun.diagnosis.env.attributes import freeze_statistics
 from rlrun.diagnosis.env.trace import Step, Trace
 from rlrun.diagnosis.random_actions import random_actions
 from rlrun.envs import access
 from rlrun.envs.group import EnvGroup
+from rlrun.envs.observations import Arrays
+from rlrun.envs.step_buffer import StepBuffer
 from rlrun.seeding import derive_seed, generator, seed_globals
 
 LEAST_STEPS = 48
@@ -109,29 +112,37 @@ class Lab:
     def play(self, envs: EnvGroup, conditions: Conditions = SAME, steps: int | None = None) -> Trace:
         return list(itertools.islice(self.steps(envs, conditions), steps or len(self.base)))
 
-    def reset(self, envs: EnvGroup, conditions: Conditions = SAME, keep_globals: bool = False) -> None:
-        self.deadline.check()
-        if not keep_globals:
-            seed_globals(derive_seed(self.seed, "globals", conditions.globals))
-        envs.seeds = lambda copy, episode: derive_seed(self.seed, conditions.seeds, copy, episode)
+    def reset(self, envs: EnvGroup, conditions: Conditions = SAME) -> None:
+        """Begin the first episode of a play under these conditions."""
+        self._seed(envs, conditions, keep_globals=False)
         for copy in envs.copies:
             copy.episodes = 0
         envs.start()
 
+    def _seed(self, envs: EnvGroup, conditions: Conditions, keep_globals: bool) -> None:
+        self.deadline.check()
+        if not keep_globals:
+            seed_globals(derive_seed(self.seed, "globals", conditions.globals))
+        envs.seeds = lambda copy, episode: derive_seed(self.seed, conditions.seeds, copy, episode)
+
     def steps(self, envs: EnvGroup, conditions: Conditions = SAME, keep_globals: bool = False) -> Iterator[Step]:
         """Random legal actions without end, over as many episodes as it takes."""
-        self.reset(envs, conditions, keep_globals)
+        self._seed(envs, conditions, keep_globals)
         streams = [generator(self.seed, "actions", stream) for stream in sorted({0, conditions.actions})]
         earned: dict[str, list[np.ndarray]] = {name: [] for name in envs.buffers}
-        for count in itertools.count():
-            self.deadline.check()
-            live = {name: buffer.live.copy() for name, buffer in envs.buffers.items()}
-            obs, actions = {}, {}
-            for name, buffer in envs.buffers.items():
-                obs[name] = {leaf: array[live[name]] for leaf, array in buffer.obs.items()}
-                drawn = [random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask) for rng in streams]
-                actions[name] = drawn[-1] if conditions.where(name, count) else drawn[0]
-            envs.step(actions, range(len(envs.copies)))
+        live: Arrays = {}
+        obs: dict[str, Arrays] = {}
+        taken: Arrays = {}
+
+        def act(name: str, buffer: StepBuffer) -> np.ndarray:
+            drawn = [random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask) for rng in streams]
+            actions = drawn[-1] if conditions.where(name, len(earned[name])) else drawn[0]
+            live[name] = buffer.live.copy()
+            obs[name] = {leaf: array[buffer.live] for leaf, array in buffer.obs.items()}
+            taken[name] = actions[buffer.live]
+            return actions
+
+        for ended in play(envs, act, range(len(envs.copies)), self.deadline.check):
             for name, buffer in envs.buffers.items():
                 earned[name].append(buffer.reward[live[name]])
                 for ending in buffer.endings:
@@ -139,13 +150,9 @@ class Lab:
                     delayed = () if ending.rewards is None else ending.rewards[::-1]
                     for rewards, late in zip(reversed(earned[name]), delayed, strict=False):
                         rewards += late
-                buffer.endings.clear()
-            ended = bool(envs.finished)
-            returns = [value for episode in envs.finished for value in (episode.total, *episode.by_agent.values())]
-            envs.finished.clear()
-            taken = {name: rows[live[name]] for name, rows in actions.items()}
+            returns = [value for episode in ended for value in (episode.total, *episode.by_agent.values())]
             latest = {name: rewards[-1] for name, rewards in earned.items()}
-            yield Step(obs, taken, latest, ended, np.array(returns, np.float64))
+            yield Step(dict(obs), dict(taken), latest, bool(ended), np.array(returns, np.float64))
 
     def close(self) -> None:
         while self.built:

@@ -1,6 +1,7 @@
 """A run's result and evidence, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rlrun.diagnosis.evidence.case import Case, Evidence
 
@@ -16,15 +17,20 @@ def title(case: Case) -> str:
 
 def result_lines(case: Case) -> list[str]:
     trained, episodes = case.late_return()
-    figures = [f"{case.evaluation['mean_return']:.4g} in evaluation"] if "mean_return" in case.evaluation else []
+    figures = [_mean(case.evaluation, "in evaluation")] if "mean_return" in case.evaluation else []
     figures += [f"{trained:.4g} late in training"] if episodes else []
     for side, words in _SIDES.items():
         if played := case.diagnosis.get(side):
-            figures.append(f"{played['mean_return']:.4g} {words}")
+            figures.append(_mean(played, words))
     lines = [f"Return: {', '.join(figures)}."] if figures else []
     for agent, own in case.diagnosis.get("agents", {}).items():
         lines.append(f"Agent {agent}: {own['return']:.4g}, and {own['at_random']:.4g} with random play in its place.")
     return lines
+
+
+def _mean(result: Mapping[str, Any], whose: str) -> str:
+    cut = f" ({result['cut_episodes']:,} of {result['episodes']:,} cut short)" if result.get("cut_episodes") else ""
+    return f"{result['mean_return']:.4g} {whose}{cut}"
 
 
 def nothing_found(case: Case) -> str:

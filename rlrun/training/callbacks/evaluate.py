@@ -7,7 +7,7 @@ from typing import Any
 
 import lightning
 
-from rlrun.guards.records import Fault
+from rlrun.guards.records import Fault, Record
 from rlrun.runs import checkpoints
 from rlrun.runs.eval_metric import RETURN, EvalMetric, eval_metrics
 from rlrun.seeding import derive_seed, own_globals
@@ -42,7 +42,6 @@ class Evaluate(lightning.Callback):
     def __init__(self, task: Task, module: RLModule, stopwatch: Stopwatch, best_file: Path) -> None:
         self.task, self.module, self.stopwatch, self.best_file = task, module, stopwatch, best_file
         self.metric = EvalMetric(task.eval_metric, task.config.eval.mode)
-        self.latest: float | None = None  # the metric at the latest evaluation
         self._result: dict[str, Any] | None = None  # of the latest evaluation
         self.best: dict[str, Any] | None = None
         self.last_step = -1
@@ -54,9 +53,21 @@ class Evaluate(lightning.Callback):
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         if self.module.steps >= self.next_step:
             self.validate()
-            goal = self.task.config.trainer.stop_at
-            if goal is not None and self.latest is not None and self.metric.reaches(self.latest, goal):
+            if self._reached_goal():
                 trainer.should_stop = True
+
+    def _reached_goal(self) -> bool:
+        goal = self.task.config.trainer.stop_at
+        if goal is None or self._result is None:
+            return False
+        value = self.metric.value(self._result)
+        if value is None or not self.metric.reaches(value, goal):
+            return False
+        if cut := self.metric.cut_episodes(self._result):
+            message = f"an evaluation reached trainer.stop_at={goal:g} with {cut:,} cut episodes, so training goes on."
+            hint = "Raise eval.max_episode_steps, or give the env a time limit, at which an episode counts as whole."
+            self.task.warn(Record("stop_at_cut_episodes", message, hint, "env", "trainer.stop_at"))
+        return not cut
 
     def _plan(self) -> None:
         config = self.task.config
@@ -71,9 +82,9 @@ class Evaluate(lightning.Callback):
         if module.ranks.rank or not self.task.eval_request(final=False).episodes:
             return
         result = self._result = self.evaluate(final=False)
-        self.latest = self.metric.value(result)
+        rank = self.metric.rank(result)
         best = self.metric.of_best(self.best)
-        if self.latest is not None and (best is None or self.metric.reaches(self.latest, best)):
+        if rank is not None and (best is None or rank >= best):
             self.best = self.metric.as_best(module.steps, result)
             self.save_best()
         module.window.add("", eval_metrics(result))

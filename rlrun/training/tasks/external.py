@@ -11,6 +11,8 @@ from rlrun.training.tasks.stepwise import StepTask
 
 
 class ExternalTask(StepTask):
+    held_out_hint = "Start the program on other data, with `rlrun eval RUN env.command=...`."
+
     def maker(self, purpose: str) -> Callable[[], Any]:
         env = self.config.env
         assert isinstance(env, external.ExternalEnv)

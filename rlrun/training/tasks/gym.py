@@ -75,11 +75,11 @@ class GymTask(StepTask):
         envs = self.envs(evaluation=False)
         return None if isinstance(envs, BatchGroup) and envs.ignores_seeds else super().spare_copies()
 
-    def evaluation(self, episodes: list[Episode], cut: int, request: EvalRequest) -> Evaluation:
-        envs = self._open.get("test" if request.final else "validation")
+    def evaluation(self, episodes: list[Episode], request: EvalRequest) -> Evaluation:
+        envs = self._open.get(request.purpose)
         if not isinstance(envs, WrappedGroup):
-            return super().evaluation(episodes, cut, request)
-        evaluation = super().evaluation(envs.reported(episodes), cut, request)
+            return super().evaluation(episodes, request)
+        evaluation = super().evaluation(envs.reported(episodes), request)
         note = {"score_note": f"these returns are {envs.caveat}"} if envs.caveat else {}
         return dataclasses.replace(evaluation, figures=evaluation.figures | note)
 

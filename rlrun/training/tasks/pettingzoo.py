@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from rlrun.training.tasks.agents import AgentsTask
 from rlrun.training.tasks.gym import GymTask
 from rlrun.training.tasks.self_play import (
     DEFAULT_GAMES,
+    GAME_STEPS,
     SCORE,
     SelfPlay,
     against_random_play,
@@ -33,7 +34,13 @@ from rlrun.training.tasks.self_play import (
     outcome_lines,
 )
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation
-from rlrun.training.tasks.zero_sum import fitting_entropy, is_zero_sum_game
+from rlrun.training.tasks.zero_sum import fitting_entropy, is_zero_sum_game, opposed_game_length
+
+
+class _Game(NamedTuple):
+    self_play: bool
+    # Default episodes against random play, during training and at the end. None if the agents are not opponents.
+    episodes: tuple[int, int] | None
 
 
 class PettingZooTask(AgentsTask, GymTask):
@@ -45,14 +52,30 @@ class PettingZooTask(AgentsTask, GymTask):
         return self.config.env
 
     @cached_property
-    def self_play(self) -> SelfPlay | None:
+    def _game(self) -> _Game:
         wanted = self.settings.self_play
-        if wanted is None:
-            with own_globals(0), self.scratch_group() as envs:
-                wanted = is_zero_sum_game(envs)
-        elif wanted and sum(spec.slots for spec in self.specs.values()) < 2:
+        if wanted and sum(spec.slots for spec in self.specs.values()) < 2:
             raise UsageError("env.self_play=true needs at least two agents, and this env has one. Leave it out.")
-        return SelfPlay(self.config, Pool(self.settings.pool_size)) if wanted else None
+        if wanted is not None:
+            return _Game(wanted, DEFAULT_GAMES if wanted else None)
+        with own_globals(0), self.scratch_group() as envs:
+            if is_zero_sum_game(envs):
+                return _Game(True, DEFAULT_GAMES)
+            length = opposed_game_length(envs)
+        if length is None:
+            return _Game(False, None)
+        fitting = np.clip(np.divide(GAME_STEPS, length), self.default_episodes, DEFAULT_GAMES)
+        return _Game(False, (int(fitting[0]), int(fitting[1])))
+
+    @cached_property
+    def matches(self) -> SelfPlay:
+        """Plays the evaluations of a game. Outside self-play its pool stays empty."""
+        return SelfPlay(self.config, Pool(self.settings.pool_size))
+
+    @property
+    def self_play(self) -> SelfPlay | None:
+        """What training needs, if it plays against past checkpoints."""
+        return self.matches if self._game.self_play else None
 
     @property
     def eval_metric(self) -> str:
@@ -90,7 +113,13 @@ class PettingZooTask(AgentsTask, GymTask):
             to_stderr(
                 f"This is a zero-sum game of turns, so it trains by self-play{bonus}. env.self_play=false ends that."
             )
-        elif changed:
+            return
+        if self._game.episodes:
+            to_stderr(
+                "What one agent wins the others lose, so each is evaluated against random play. "
+                "env.self_play=true also trains them against past checkpoints."
+            )
+        if changed:
             to_stderr(
                 f"env.{changed[0]} has no effect, since random play showed no zero-sum game of turns. "
                 "Set env.self_play=true to play it as one."
@@ -99,25 +128,26 @@ class PettingZooTask(AgentsTask, GymTask):
     def eval_request(self, final: bool, step: int = 0) -> EvalRequest:
         request = super().eval_request(final, step)
         wanted = self.config.eval.final_episodes if final else self.config.eval.episodes
-        is_default = wanted is None and self.self_play
-        return dataclasses.replace(request, episodes=DEFAULT_GAMES[final]) if is_default else request
+        if wanted is None and self._game.episodes:
+            return dataclasses.replace(request, episodes=self._game.episodes[final])
+        return request
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
-        if not self.self_play:
+        if not self._game.episodes:
             return super().evaluate(actors, request)
 
-        def play(players: Actors, count: int, stream: str) -> tuple[list[Episode], int]:
+        def play(players: Actors, count: int, stream: str) -> list[Episode]:
             return self.play(players, request, count, f", {stream}")
 
-        games = {"random": self.self_play.against_random(actors, request.episodes, play, request.step)}
-        if self.self_play.pool.members or not request.final:
+        games = {"random": self.matches.against_random(actors, request.episodes, play, request.step)}
+        if self.self_play and (self.self_play.pool.members or not request.final):
             games["earlier"] = self.self_play.against_earlier(actors, -(-request.episodes // 2), play, request.step)
-        evaluation = self.evaluation(games["random"].episodes, games["random"].cut, request)
+        evaluation = self.evaluation(games["random"].episodes, request)
         return Evaluation(evaluation.returns, evaluation.figures | figures(games))
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
         """In a game, each agent is tried against random play: against a strong rival, even perfect play may lose."""
-        if not self.self_play:
+        if not self._game.episodes:
             return super().play_round(actors, side, match)
         agents = [agent for spec in self.specs.values() for agent in spec.agents]
         # A game's result says little, so a round is as long as a seat's part of the final evaluation.

@@ -13,7 +13,7 @@ from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
 from rlrun.collect.decoding import best_returns, best_solutions
 from rlrun.collect.instance_sources import Generated, InstanceSource
-from rlrun.collect.own_instances import OwnInstances
+from rlrun.collect.own_instances import DIGEST_BYTES, OwnInstances
 from rlrun.collect.problem_calls import calling, problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.collect.rollout import Rollout
@@ -60,6 +60,8 @@ class ProblemTask(Task):
             with calling("__init__"):
                 return factory(num_nodes, **instantiated(self.env.kwargs, "env.kwargs"))
 
+        self._seen: set[bytes] = set()  # digests of the instances that stored weights were trained or chosen on
+        self._trained_with: Mapping[str, Any] | None = None  # the env's keys, of a stored run that is being evaluated
         self.problem_of = problem_of
         self.problem = problem_of(self.env.sizes[-1])
 
@@ -96,9 +98,26 @@ class ProblemTask(Task):
         return super().estimator(algo, policy)
 
     def trained_in(self, folder: RunFolder) -> None:
-        if isinstance(self.source, OwnInstances):
-            then = folder.read_config()["env"]
+        self._trained_with = folder.read_config()["env"]
+
+    def seen_data(self) -> Any:
+        used = self.source.used() if isinstance(self.source, OwnInstances) else set()
+        return {"instances": np.frombuffer(b"".join(sorted(used | self._seen)), np.uint8).reshape(-1, DIGEST_BYTES)}
+
+    def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
+        """Files may have been added, moved or split anew since, so the test set goes by the instances' digests."""
+        digests = (checkpoint.get("seen_data") or {}).get("instances")
+        self._seen = set() if digests is None else {row.tobytes() for row in np.asarray(digests)}
+        if not isinstance(self.source, OwnInstances):
+            return
+        then = self._trained_with
+        if then is None:  # training goes on, on all that is not held out
+            if self._seen:
+                self.source.exclude(self._seen, everything_else=False)
+        elif digests is None:
             self.source.after_training_on(then.get("instances"), then.get("held_out", self.env.held_out))
+        else:
+            self.source.exclude(self._seen, everything_else=True)
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
         groups = self.source.fixed(request.episodes, request.final)

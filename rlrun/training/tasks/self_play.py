@@ -18,17 +18,18 @@ from rlrun.training.tasks.task import Actors
 
 SCORE = "eval/score"
 DEFAULT_GAMES = (200, 1_000)  # against random play, during training and at the end
+# Outside self-play, long games are fewer: as many as fit in these steps.
+GAME_STEPS = (4_000, 20_000)
 OUTCOMES = {"wins": 1, "draws": 0, "losses": -1}
 OPPONENTS = {"random": "random play", "earlier": "earlier checkpoints"}
 
-# Plays so many episodes on the random streams of that name, and also returns how many were cut short.
-PlayEpisodes = Callable[[Actors, int, str], tuple[list[Episode], int]]
+# Plays so many episodes on the random streams of that name.
+PlayEpisodes = Callable[[Actors, int, str], list[Episode]]
 
 
 class Games(NamedTuple):
     episodes: list[Episode]  # with the return of the policy's agent alone
     outcomes: list[int]
-    cut: int
 
 
 class SelfPlay:
@@ -63,7 +64,8 @@ class SelfPlay:
     def _games(self, actors: Actors, members: Sequence[int | None], count: int, play: PlayEpisodes, step: int) -> Games:
         agents = [agent for actor in actors.values() for agent in actor.policy.spec.agents]
         pairings = [(member, agent) for member in members for agent in agents]
-        episodes, outcomes, cut = [], [], 0
+        episodes = []
+        outcomes = []
         for (member, agent), games in collections.Counter(pairings[i % len(pairings)] for i in range(count)).items():
             stream = f"{agent} against {member}"
             rng = generator(self.config.seed, "rival", stream, step)
@@ -74,13 +76,11 @@ class SelfPlay:
                 load_member(frozen, self.pool.members[member])
                 # They sample, since two deterministic players would repeat one game.
                 players = {name: Match(actors[name], agent, sampled_play(frozen[name], rng)) for name in actors}
-            played, short = play(players, games, stream)
-            cut += short
-            for episode in played:
+            for episode in play(players, games, stream):
                 own = episode.by_agent.get(agent, 0.0)
                 episodes.append(episode._replace(total=own, by_agent={agent: own}))
                 outcomes.append(outcome(episode.by_agent, agent, len(agents)))
-        return Games(episodes, outcomes, cut)
+        return Games(episodes, outcomes)
 
 
 def against_random_play(actors: Actors, agent: str, rng: np.random.Generator) -> Actors:

@@ -6,13 +6,14 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
-from rlrun.collect.episodes import play_episodes
+from rlrun.collect.episodes import EpisodeLimit, play_episodes
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.memory import check_memory
@@ -24,6 +25,7 @@ from rlrun.diagnosis.env.distinct import refuse_one_instance
 from rlrun.diagnosis.env.lab import SpareCopies
 from rlrun.diagnosis.env.sharing import can_share_a_process
 from rlrun.diagnosis.matches import Round, Side
+from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_in_order
 from rlrun.diagnosis.random_actions import RandomActor
 from rlrun.envs.copies import Make
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
@@ -32,14 +34,18 @@ from rlrun.envs.info import InfoReader, by_key
 from rlrun.envs.remote import Workers
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, install_hint
-from rlrun.guards.records import Fault, Warn
+from rlrun.guards.records import Fault, Record, Warn
 from rlrun.seeding import derive_seed, generator
 from rlrun.training.memory import check_memory_for
 from rlrun.training.tasks.eval_spaces import check_spaces
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
-# Evaluation cuts an episode here if the env has no time limit, or one too far off to wait for.
-UNLIMITED_EPISODE_CUT, LONGEST_TIME_LIMIT = 5_000, 200_000
+# A time limit up to this is the length of an evaluation's episodes. A longer one may stand for "never".
+LONGEST_TIME_LIMIT = 200_000
+# Without such a limit, an episode that does not end counts this many steps. An evaluation first waits for the end of
+# one: for as long as a copy trains, within these bounds, and briefly once an episode has not ended.
+ENDLESS_STEPS = 5_000
+LEAST_PATIENCE, MOST_PATIENCE, SHORT_PATIENCE = 200_000, 1_000_000, 20_000
 MANY_COPIES = 256
 MAX_FRAMES = 1_000
 EVALUATING = ("validation", "test", "video")
@@ -49,11 +55,15 @@ Seeds = Callable[[int, int], int]
 class StepTask(Task):
     """A `purpose` is train, check, validation (during training), test (at the end) or video."""
 
+    held_out_hint = "Give the evaluation's env other data through eval.env.kwargs, such as eval.env.kwargs.split=test."
+
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
         self._open: dict[str, EnvGroup] = {}
         self._build_seconds = 0.0  # of one training copy
         self._workers = 0  # for env.workers=null, once it is known
+        self._limits: dict[str, EpisodeLimit] = {}  # by purpose, as its latest evaluation left it
+        self._observations = SeenObservations()
         self._infos = InfoReader(config.env.info_reductions, warn)
 
     @abstractmethod
@@ -116,11 +126,25 @@ class StepTask(Task):
 
     def state_dict(self) -> dict[str, Any]:
         kept = self._open["validation"].between_episodes() if "validation" in self._open else []
-        return {"envs": kept} if any(kept) else {}
+        limits = {"limit": dataclasses.astuple(self._limits["validation"])} if "validation" in self._limits else {}
+        return limits | ({"envs": kept} if any(kept) else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if "envs" in state:
             self.envs(evaluation=True).load_between_episodes(state["envs"])
+        if "limit" in state:
+            self._limits["validation"] = EpisodeLimit(*state["limit"])
+
+    def note_rollouts(self, rollouts: Mapping[str, Rollout], steps: int) -> None:
+        if steps * sum(spec.slots for spec in self.specs.values()) < REMEMBERED:
+            for name, rollout in rollouts.items():
+                self._observations.add_rollout(rollout, self.specs[name])
+
+    def seen_data(self) -> Any:
+        return {"observations": self._observations.state_dict()}
+
+    def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
+        self._observations.update((checkpoint.get("seen_data") or {}).get("observations", {}))
 
     def _seeds(self, stream: str, count: int) -> Seeds:
         seed, rank, stream = self.config.seed, self.ranks.rank, "test" if stream == "video" else stream
@@ -154,18 +178,54 @@ class StepTask(Task):
                 return collector.collect().rollouts
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
-        return self.evaluation(*self.play(actors, request, request.episodes), request)
+        episodes, starts = self._play_noting_starts(actors, request)
+        if not request.final:
+            self._observations.add_validation(starts)
+            return self.evaluation(episodes, request)
+        in_order = walks_in_order(starts, len(self._open["test"].copies))
+        if in_order:  # the copies have repeated each other's episodes, and one alone gets to as many different ones
+            self._open.pop("test").close()
+            self.group("test", 1)
+            episodes, starts = self._play_noting_starts(actors, request)
+        evaluation = self.evaluation(episodes, request)
+        figures = evaluation.figures | self._observations.overlap(starts, episodes, in_order)
+        if "training_episodes" in figures:
+            message = f"{_replayed(figures['training_episodes'], len(episodes))}."
+            self.warn(Record("eval_on_training_episodes", message, self.held_out_hint, "env", "eval.env.kwargs"))
+        return Evaluation(evaluation.returns, figures)
 
-    def play(self, actors: Actors, request: EvalRequest, count: int, part: str = "") -> tuple[list[Episode], int]:
-        """`count` episodes, and how many were cut short. Each `part` of an evaluation has random streams of its own."""
-        purpose = "test" if request.final else "validation"
+    def _play_noting_starts(self, actors: Actors, request: EvalRequest) -> tuple[list[Episode], list[Start]]:
+        starts: dict[int, Start] = {}
+
+        def note(place: int, index: int) -> None:
+            starts[place] = Start.of(self._open[request.purpose], index)
+
+        episodes = self.play(actors, request, request.episodes, on_start=note)
+        return episodes, [starts[place] for place in sorted(starts)]
+
+    def play(
+        self,
+        actors: Actors,
+        request: EvalRequest,
+        count: int,
+        part: str = "",
+        on_start: Callable[[int, int], None] | None = None,
+    ) -> list[Episode]:
+        """`count` episodes of an evaluation. Each `part` of it has random streams of its own."""
+        purpose = request.purpose
         envs = self.group(purpose, min(request.episodes, self.config.env.num_envs))
         stream = (f"{purpose} at {request.step}" if request.step else purpose) + part
         envs.seeds = self._seeds(stream, len(envs.copies))
+        limit = self._limit(envs)
+        if limit.patience and (known := self._limits.get(purpose)):
+            limit.patience = known.patience or (0 if request.final else SHORT_PATIENCE)
+            limit.longest = known.longest
+        self._limits[purpose] = limit
         with _purpose(purpose):
-            return play_episodes(envs, actors, count, self._cut(envs), self._noise(stream))
+            return play_episodes(envs, actors, count, limit, self._noise(stream), on_start=on_start)
 
-    def evaluation(self, episodes: list[Episode], cut: int, request: EvalRequest) -> Evaluation:
+    def evaluation(self, episodes: list[Episode], request: EvalRequest) -> Evaluation:
+        """The figures of the episodes that an evaluation has played."""
         figures: dict[str, Any] = {"mean_episode_length": float(np.mean([episode.length for episode in episodes]))}
         for agent, returns in by_key(episode.by_agent for episode in episodes).items():
             figures[f"return/{agent}"] = float(np.mean(returns))
@@ -173,7 +233,27 @@ class StepTask(Task):
             figures["info"] = {key: float(np.mean(values)) for key, values in infos.items()}
         if request.final:
             self._infos.warn_of_unseen()
-        return Evaluation([episode.total for episode in episodes], figures | ({"cut_episodes": cut} if cut else {}))
+        if cut := [episode for episode in episodes if episode.cut]:
+            figures["cut_episodes"] = len(cut)
+            # As in a balancing task: they earn for as long as they are left to play.
+            endless = not self.config.eval.max_episode_steps and all(one.length >= ENDLESS_STEPS for one in cut)
+            if endless and all(episode.total > 0 for episode in cut):
+                figures["lower_bound"] = True
+        return Evaluation([episode.total for episode in episodes], figures)
+
+    def summary(self, result: Mapping[str, Any]) -> list[str]:
+        first, *rest = super().summary(result)
+        notes = []
+        if result.get("cut_episodes"):
+            notes += [
+                "A cut episode counts only its first steps, so this is not the return of whole episodes.",
+                "If they end later, raise eval.max_episode_steps. If they never do, give the env a time limit.",
+            ]
+        if count := result.get("training_episodes"):
+            notes += [f"This is no test: {_replayed(count, result['episodes'])}.", self.held_out_hint]
+        if count := result.get("validation_episodes"):
+            notes.append(f"{count:,} of these episodes also chose best.ckpt, and flatter it: the env repeats its data.")
+        return [first, *notes, *rest]
 
     def spare_copies(self) -> SpareCopies | None:
         return SpareCopies(self._spare_copy, self.envs(evaluation=False).parallel, self._build_seconds)
@@ -189,7 +269,9 @@ class StepTask(Task):
             actors = {name: RandomActor(actor, rng, replaced) for name, actor in actors.items()}
         noise = generator(self.config.seed, stream, "actions") if side.sampled else None
         count = min(len(envs.copies), 2 * 8**match.number)
-        return play_episodes(envs, actors, count, self._cut(envs), noise, match.before_step)[0]
+        final = self._limits.get("test") or self._limit(envs)
+        limit = dataclasses.replace(final, patience=min(final.patience, SHORT_PATIENCE))
+        return play_episodes(envs, actors, count, limit, noise, match.before_step)
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
         envs, frames = self.group("video", 1), []
@@ -205,14 +287,20 @@ class StepTask(Task):
                 raise UsageError("--video needs an env whose render() returns an image under render_mode='rgb_array'.")
             frames.append(frame.copy())
 
-        play_episodes(envs, actors, 1, min(self._cut(envs), MAX_FRAMES), self._noise("test"), capture)
+        limit = EpisodeLimit(min(self._limit(envs).steps, MAX_FRAMES))
+        play_episodes(envs, actors, 1, limit, self._noise("test"), capture)
         return frames, float(getattr(env, "metadata", {}).get("render_fps") or 30)
 
-    def _cut(self, envs: EnvGroup) -> int:
+    def _limit(self, envs: EnvGroup) -> EpisodeLimit:
+        config = self.config
+        declared = envs.time_limit or 0
+        if config.eval.max_episode_steps or 0 < declared <= LONGEST_TIME_LIMIT:
+            return EpisodeLimit(config.eval.max_episode_steps or declared)
+        trained = min(config.total_steps // config.env.num_envs, MOST_PATIENCE)
+        patience = max(LEAST_PATIENCE, trained, declared if declared <= MOST_PATIENCE else 0)
         # A cut would lose all of a delayed reward, so such episodes may be as long as in training.
-        longest = self.config.algo.max_episode_steps if envs.delayed_rewards else 0
-        limit = envs.time_limit if (envs.time_limit or 0) <= LONGEST_TIME_LIMIT else None
-        return self.config.eval.max_episode_steps or limit or max(UNLIMITED_EPISODE_CUT, longest)
+        steps = max(ENDLESS_STEPS, config.algo.max_episode_steps if envs.delayed_rewards else 0)
+        return EpisodeLimit(steps, patience)
 
     def _noise(self, purpose: str) -> np.random.Generator | None:
         return None if self.config.eval.deterministic else generator(self.config.seed, purpose, "actions")
@@ -220,6 +308,11 @@ class StepTask(Task):
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
+
+
+def _replayed(count: int, episodes: int) -> str:
+    which = "the evaluation's episode is one" if episodes == 1 else f"{count:,} of the {episodes:,} episodes are ones"
+    return f"{which} that training saw, so the policy may have learnt the answers by heart"
 
 
 @contextlib.contextmanager

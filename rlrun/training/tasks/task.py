@@ -23,6 +23,7 @@ from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy
+from rlrun.runs.eval_metric import return_figures, return_text
 from rlrun.runs.folder import RunFolder
 from rlrun.training.memory import check_memory_for
 
@@ -39,6 +40,11 @@ class EvalRequest:
     decode: str | None = None
     step: int = 0  # of an evaluation during training, which gives each of them its own episodes
 
+    @property
+    def purpose(self) -> str:
+        """The name of its set of episodes."""
+        return "test" if self.final else "validation"
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -47,13 +53,7 @@ class Evaluation:
     figures: dict[str, Any] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
-        returns = np.asarray(self.returns, np.float64)
-        summary = {
-            "mean_return": float(returns.mean()),
-            "std_return": float(returns.std()),
-            "episodes": len(returns),
-        }
-        return summary | self.figures
+        return return_figures(self.returns) | self.figures
 
 
 class Task(ABC):
@@ -114,6 +114,9 @@ class Task(ABC):
     def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
         """Called before a stored run is evaluated, perhaps with other settings, to learn what training has seen."""
 
+    def note_rollouts(self, rollouts: Mapping[str, Rollout], steps: int) -> None:  # noqa: B027 - optional
+        """Called with each iteration's experience, and the run's steps before it."""
+
     def seen_data(self) -> Any:
         """Which data the weights were trained and selected on, as plain values. Checkpoints store it by this name."""
         return None
@@ -148,11 +151,9 @@ class Task(ABC):
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         """An evaluation's `as_dict`, in lines for the terminal."""
-        cut = f", {result['cut_episodes']} of them cut short" if result.get("cut_episodes") else ""
-        mean = f"return {result['mean_return']:.6g} ± {result['std_return']:.3g}"
         infos = [f"{key} {value:.4g}" for key, value in result.get("info", {}).items()]
         more = [f"and {len(infos) - SHOWN_INFOS} more"] * (len(infos) > SHOWN_INFOS)
-        lines = [f"{mean} over {result['episodes']:,} episodes{cut}"]
+        lines = [f"return {return_text(result)}"]
         return lines + ([f"info: {', '.join(infos[:SHOWN_INFOS] + more)}"] if infos else [])
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:

@@ -1,13 +1,16 @@
-"""Telling from random play whether an env is a zero-sum game of turns, and how much to explore in it."""
+"""Telling from random play whether an env's agents are opponents, and how much to explore in such a game."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from rlrun.collect.episodes import play
 from rlrun.diagnosis.random_actions import random_actions
 from rlrun.envs.group import Episode
 from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import Fault
 
 # Random chess is drawn five times in six, after some 300 moves.
@@ -18,6 +21,10 @@ OPENING_STEPS = 8
 UNBALANCED_STEPS = 200
 # Fitted to tic-tac-toe, which needs about 0.2 over its 8 moves, and Connect Four, which does well at 0.08 over 21.
 ENTROPY_PER_GAME, MOST_ENTROPY, MEASURED_GAMES = 1.6, 0.2, 40
+# The deviation of the returns' sum, over what independent returns would give: opponents stay below the first, and a
+# few games above the second end the look.
+OPPOSED_BELOW, UNOPPOSED_ABOVE, FEW_GAMES = 0.2, 0.7, 5
+OPPOSITION_STEPS = 4_000
 
 
 def is_zero_sum_game(envs: ParallelGroup) -> bool:
@@ -27,7 +34,7 @@ def is_zero_sum_game(envs: ParallelGroup) -> bool:
     takes_turns = False
     decided = 0
     balanced_at = 0
-    for step, ended in enumerate(_random_play(envs), 1):
+    for step, ended in enumerate(_random_play(envs, MAX_STEPS), 1):
         if not all(_add_up_to_zero(episode.by_agent) for episode in ended):
             return False
         if _add_up_to_zero(envs.returns[0]):
@@ -42,31 +49,58 @@ def is_zero_sum_game(envs: ParallelGroup) -> bool:
     return takes_turns and decided > 0
 
 
+def opposed_game_length(envs: ParallelGroup) -> float | None:
+    """The mean length of a random game, if what one agent wins the others lose. Otherwise None.
+
+    The sum of the returns may be any constant, or nearly one, and the agents may act together or in turns.
+    """
+    if len(envs.seats[0]) < 2:
+        return None
+    games: list[Episode] = []
+    for ended in _random_play(envs, OPPOSITION_STEPS):
+        games += ended
+        if ended and len(games) >= FEW_GAMES and _sum_deviation(games) > UNOPPOSED_ABOVE:
+            return None
+        too_long = envs.copies[0].length > OPPOSITION_STEPS // DECIDED_GAMES and not _add_up_to_zero(envs.returns[0])
+        if len(games) >= MEASURED_GAMES or too_long:
+            break
+    games = games or [envs.episode_so_far(0)]
+    paid = any(any(game.by_agent.values()) for game in games)
+    zero_sum = paid and all(_add_up_to_zero(game.by_agent) for game in games)
+    if zero_sum or (len(games) >= DECIDED_GAMES and _sum_deviation(games) < OPPOSED_BELOW):
+        return float(np.mean([game.length for game in games]))
+    return None
+
+
 def fitting_entropy(envs: ParallelGroup) -> float:
     """The bonus is paid at every move and the result once, so a longer game gets a smaller one."""
     lengths: list[int] = []
-    for ended in _random_play(envs):
+    for ended in _random_play(envs, MAX_STEPS):
         lengths += [episode.length for episode in ended]
         if len(lengths) >= MEASURED_GAMES:
             break
     return min(ENTROPY_PER_GAME / float(np.mean(lengths or [MAX_STEPS])), MOST_ENTROPY)
 
 
-def _random_play(envs: ParallelGroup) -> Iterator[list[Episode]]:
+def _random_play(envs: ParallelGroup, steps: int) -> Iterator[list[Episode]]:
     """Steps the one copy, and yields the episodes that each step ended. A fault is left for training to report."""
     rng = np.random.default_rng(0)
+
+    def act(name: str, buffer: StepBuffer) -> np.ndarray:
+        return random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask)
+
     with contextlib.suppress(Fault):
-        envs.start()
-        for _ in range(MAX_STEPS):
-            actions = {}
-            for name, buffer in envs.buffers.items():
-                actions[name] = random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask)
-                buffer.endings.clear()
-            envs.step(actions, [0])
-            ended, envs.finished = envs.finished, []
-            yield ended
+        yield from itertools.islice(play(envs, act, [0]), steps)
 
 
 def _add_up_to_zero(by_agent: Mapping[str, float]) -> bool:
     returns = by_agent.values()
     return abs(sum(returns)) <= 1e-5 * sum(map(abs, returns))
+
+
+def _sum_deviation(games: Sequence[Episode]) -> float:
+    """0 for a constant sum of returns, 1 for independent returns, and NaN if no agent's return varies."""
+    agents = sorted({agent for game in games for agent in game.by_agent})
+    returns = np.array([[game.by_agent.get(agent, 0.0) for agent in agents] for game in games])
+    apart = np.sqrt(returns.var(0).sum())
+    return float(returns.sum(1).std() / apart) if apart > 1e-6 * np.abs(returns).max() else np.nan

@@ -3,7 +3,7 @@ import types
 import numpy as np
 import pytest
 
-from rlrun.collect.episodes import play_episodes
+from rlrun.collect.episodes import EpisodeLimit, play_episodes
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.batched import group
 from rlrun.envs.batched.group import BatchGroup
@@ -82,9 +82,11 @@ def test_whole_episodes_begin_and_end_within_a_rollout(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_evaluation_favours_no_short_episodes_and_cuts_endless_ones(mode):
+@pytest.mark.parametrize("patience", [0, 50])
+def test_evaluation_favours_no_short_episodes_and_cuts_endless_ones(mode, patience):
     envs = batch(lambda: walks(3, mode, lengths=[1, 9, 99]))
-    episodes, cut = play_episodes(envs, {"policy": Reader()}, 8, 20, None)
+    episodes = play_episodes(envs, {"policy": Reader()}, 8, EpisodeLimit(20, patience))
+    cut = sum(episode.cut for episode in episodes)
     assert [episode.length for episode in episodes] == [1, 9, 20, 1, 9, 20, 1, 9]
     assert (cut, episodes[2].total, episodes[2].info["time"]) == (2, 210, 20)
 
