@@ -1,6 +1,7 @@
 """A sequence classifier or reward model as a judge."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from rlrun.domains.preference.rows import Prompt
 from rlrun.domains.preference.text.judges import Judge
 from rlrun.domains.preference.text.pretrained import Source
 from rlrun.domains.preference.text.reader import Reader
-from rlrun.domains.preference.text.tokens import in_chat_template
+from rlrun.domains.preference.text.tokens import ChatTemplate
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault, Record, Warn
 
@@ -23,7 +24,14 @@ class ClassifierJudge(Judge):
     """P(a, b) is the sigmoid of the difference of their scores: the only output, or one label's log-odds."""
 
     def __init__(
-        self, source: Source, label: str | None, layout: str, max_tokens: int, device: torch.device, warn: Warn
+        self,
+        source: Source,
+        label: str | None,
+        layout: str,
+        max_tokens: int,
+        device: torch.device,
+        warn: Warn,
+        today: datetime | None = None,
     ) -> None:
         self.source, self.warn = source, warn
         self.reader = Reader(source, "AutoModelForSequenceClassification", "a classifier", max_tokens, device)
@@ -32,6 +40,7 @@ class ClassifierJudge(Judge):
         self.layout = layout if layout != "auto" else "chat" if tokenizer.chat_template else "joined"
         if self.layout == "chat" and not tokenizer.chat_template:
             raise UsageError(f"{source} has no chat template, so env.judge_input cannot be chat.")
+        self.chat = ChatTemplate(source, tokenizer, today, {}) if self.layout == "chat" else None
         tokenizer.truncation_side = "right" if self.layout == "completion" else "left"  # the prompt goes first
 
     def __call__(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
@@ -49,9 +58,9 @@ class ClassifierJudge(Judge):
         return expit(np.array([score[first] - score[second] for first, second in zip(*sides, strict=True)]))
 
     def _shown(self, prompt: Prompt, completion: str) -> tuple[str, ...]:
-        if self.layout == "chat":
+        if self.chat:
             messages = [*prompt.conversation(), {"role": "assistant", "content": completion}]
-            return (in_chat_template(self.source, self.reader.tokenizer, messages),)
+            return (self.chat.render(messages, add_generation_prompt=False),)
         if self.layout == "joined":
             return (prompt + " " * (prompt[-1:].strip() != "" and completion[:1].isalnum()) + completion,)
         return (str(prompt), completion) if self.layout == "pair" else (completion,)

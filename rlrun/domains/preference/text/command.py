@@ -21,6 +21,8 @@ CHANGEABLE = (
     "model.revision",
     "model.dtype",
     "model.temperature",
+    "model.chat_template_kwargs",
+    "model.chat_template_date",
     "model.batch_size",
     "trainer.accelerator",
 )
@@ -38,7 +40,7 @@ def main(argv: list[str]) -> int:
     overrides = [word for word in args.words if SETTING.match(word)]
     prompts = [word for word in args.words if not SETTING.match(word)]
     for line in overrides:
-        if line.lstrip("+").partition("=")[0] not in CHANGEABLE:
+        if ".".join(line.lstrip("+").partition("=")[0].split(".")[:2]) not in CHANGEABLE:
             raise UsageError(f"generate cannot apply {line}. It takes {', '.join(CHANGEABLE)}.")
     if not 0 < len(prompts) * args.samples <= MAX_COMPLETIONS:
         raise UsageError(f"Give at least one prompt, and ask for at most {MAX_COMPLETIONS:,} completions in all.")

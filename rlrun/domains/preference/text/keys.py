@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,6 +120,11 @@ class LanguageModel(ModelConfig):
         [], "Names of the layers to adapt, or `[all-linear]`; empty is peft's choice for the architecture."
     )
     chat_template: bool | None = key(None, "Put prompts in the chat template; null does so if the model has one.")
+    chat_template_kwargs: dict[str, Any] = key({}, "Variables for the chat template, such as `enable_thinking`.")
+    chat_template_date: str | None = key(
+        "2024-07-26",
+        "What a chat template takes for today, so that tokens never depend on the day; null is the clock's.",
+    )
     temperature: float = key(1.0, "Divides the logits of both the policy and the reference.", low=0.01, high=100)
     batch_size: int = key(64, "The most completions that go through the model at once.", low=1, high=65_536)
 
@@ -129,6 +135,16 @@ class LanguageModel(ModelConfig):
     def check(self) -> None:
         if self.lora_rank is None and self.dtype != "float32":
             raise UsageError("Small updates vanish in bfloat16. With model.lora_rank=null, set model.dtype=float32.")
+        try:
+            self.today()
+        except ValueError:
+            raise UsageError(
+                f"model.chat_template_date must be like 2025-01-31, not {self.chat_template_date!r}."
+            ) from None
+
+    def today(self) -> datetime | None:
+        """`chat_template_date`, parsed."""
+        return None if self.chat_template_date is None else datetime.fromisoformat(self.chat_template_date)
 
     def check_pairing(self, config: "Config") -> None:
         super().check_pairing(config)

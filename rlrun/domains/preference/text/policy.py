@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
+from torch.nn import functional as F
 
 from rlrun.domains.preference.text.keys import LanguageModel
 from rlrun.domains.preference.text.pretrained import Source, fingerprint_of, quietly
@@ -25,6 +26,7 @@ PROMPT, PREVIOUS = "obs.prompt", "obs.previous"
 ALL_LINEAR = "all-linear"
 ADAPTER, NO_ADAPTER = "default", "__base__"  # peft's names
 CAUSAL = "a causal language model"
+TRIAL_PADDING = 4
 FULL_COPIES = 5  # the weights, the reference, gradients, a momentum, and the guard's last good weights
 # What one backward pass may hold: tokens, with those of the prompts, and on a GPU logits, 256 MB for each copy.
 BACKWARD_TOKENS, GPU_LOGITS = 2_048, 64_000_000
@@ -57,6 +59,8 @@ class LanguagePolicy(Policy):
         self._takes = takes
         self._cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers has renamed it
         self.register_buffer("fingerprint", fingerprint)
+        self.left_pads = True  # on trial
+        self.left_pads = self._can_left_pad()
         # Writing a token costs little more than reading the weights once, however many rows there are.
         self.shares_passes = frozen is None and self._can_share_passes()
         self.caches = self._can_cache()
@@ -74,6 +78,7 @@ class LanguagePolicy(Policy):
     ) -> tuple[Tensor, Any]:
         """The logits [B, last, V] that follow each of the `last` columns of `tokens` [B, L], and the key-value cache.
 
+        Only a policy that `left_pads` may be given padding before a row's tokens.
         `reference` marks the reference's rows: all or none, unless the policy `shares_passes`.
         A `cache`, which a call with `caching` gave, holds all columns but the last.
         """
@@ -81,10 +86,11 @@ class LanguagePolicy(Policy):
         fresh = slice(None) if cache is None else slice(-1, None)
         inputs = {"input_ids": tokens.clamp(min=0)[:, fresh], "attention_mask": real.long(), "use_cache": caching}
         optional = {
-            "position_ids": (real.cumsum(1) - 1).clamp(min=0)[:, fresh],
             self._cache_name: cache,
             "logits_to_keep": last,  # the vocabulary's layer is half of a small model's work
         }
+        if self.left_pads:
+            optional["position_ids"] = (real.cumsum(1) - 1).clamp(min=0)[:, fresh]
         with self._network(reference) as network, self.autocast(tokens):
             outputs = network(**inputs, **{name: value for name, value in optional.items() if name in self._takes})
         logits = outputs.logits[:, -last:].float()
@@ -99,7 +105,7 @@ class LanguagePolicy(Policy):
         prompts, previous = memory[PROMPT], obs[PREVIOUS]
         longest = int((prompts != PAD).sum(1).max())
         tokens = torch.cat([prompts[:, -longest:], previous[:, 1:]], 1)
-        return Decision(self.head(self.logits(tokens, previous.shape[1])[0], mask), None)
+        return Decision(self.head(self._padded_logits(tokens, previous.shape[1]), mask), None)
 
     def backward_passes(self, instances: int, decisions: int, static: Mapping[str, np.ndarray]) -> int:
         logits = instances * decisions * self.spec.actions.num_choices
@@ -109,7 +115,15 @@ class LanguagePolicy(Policy):
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
         """The token that follows each prompt [B, L]."""
-        return Decision(self.head(self.logits(obs[PROMPT], 1)[0][:, 0], mask), None)
+        return Decision(self.head(self._padded_logits(obs[PROMPT], 1)[:, 0], mask), None)
+
+    def _padded_logits(self, tokens: Tensor, last: int) -> Tensor:
+        """The policy's logits. A model that padding would disturb takes one pass for each length of prompt."""
+        if self.left_pads:
+            return self.logits(tokens, last)[0]
+        starts = (tokens != PAD).long().argmax(1)
+        parts = [self.logits(tokens[starts == start, start:], last)[0] for start in starts.unique().tolist()]
+        return torch.cat(parts)[starts.argsort(stable=True).argsort()]
 
     @contextlib.contextmanager
     def _network(self, reference: Sequence[bool]) -> Iterator[Any]:
@@ -124,24 +138,44 @@ class LanguagePolicy(Policy):
         else:
             yield functools.partial(network, adapter_names=[NO_ADAPTER if row else ADAPTER for row in reference])
 
+    def _trial_tokens(self) -> Tensor:
+        """[2, 3], from the middle of the vocabulary, where no token is special."""
+        return (self.codec.vocabulary // 2 + torch.tensor([[0, 1, 2], [2, 0, 1]])) % self.codec.vocabulary
+
+    @torch.no_grad()
+    def _can_left_pad(self) -> bool:
+        """Whether padding leaves the logits as they are. RWKV ignores the mask, and BART counts positions itself."""
+        tokens = self._trial_tokens()
+        try:
+            padded = self.logits(F.pad(tokens, (TRIAL_PADDING, 0), value=PAD), tokens.shape[1])[0]
+        except Exception:  # a model's own code may raise anything
+            return False
+        plain = self.network(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
+        return _agree(padded, plain.float() / self.temperature, self.network)
+
     @torch.no_grad()
     def _can_share_passes(self) -> bool:
         """peft can turn the adapter off for single rows, except in layers that see a batch as one list of tokens."""
+        # A failed pass leaves peft's hooks on every layer, so a copy that shares the weights is tried.
+        weights = {id(tensor): tensor for tensor in (*self.network.parameters(), *self.network.buffers())}
         try:
-            self.logits(torch.zeros(2, 2, dtype=torch.long), 1, [False, True])
-        except (ValueError, TypeError):
+            trial = copy.deepcopy(self.network, weights)
+            trial(input_ids=self._trial_tokens(), use_cache=False, adapter_names=[ADAPTER, NO_ADAPTER])
+        except Exception:  # as above
             return False
         return True
 
     @torch.no_grad()
     def _can_cache(self) -> bool:
         """Whether a cache gives the same logits. That of a recurrent model has other rules for padding."""
-        tokens = torch.tensor([[PAD, 1, 0], [1, 0, 1]])
+        tokens = self._trial_tokens()
+        if self.left_pads:
+            tokens[0, 0] = PAD
         try:
             cache = self.logits(tokens[:, :2], 1, caching=True)[1]
             cache.reorder_cache(torch.tensor([1, 0]))
             cached = self.logits(tokens.flip(0), 1, cache=cache, caching=True)[0]
-        except Exception:  # a model's own code may raise anything
+        except Exception:  # as above
             return False
         return _agree(cached.flip(0), self.logits(tokens, 1)[0], self.network)
 
@@ -155,7 +189,7 @@ def language_policy(model: LanguageModel, spec: PolicySpec, critic: bool) -> Lan
         head.register_forward_pre_hook(lambda _, inputs: tuple(states.contiguous() for states in inputs))
     _check_causal(pretrained, source)
     with quietly():
-        policy = LanguagePolicy(spec, pretrained, Codec(source, pretrained, model.chat_template), model)
+        policy = LanguagePolicy(spec, pretrained, Codec(source, pretrained, model), model)
     if not policy.caches:
         to_stderr(f"{source} has no key-value cache that rlrun can use, so it samples more slowly.")
     return policy

@@ -1,6 +1,7 @@
 """Sampling completions from the policy, its reference, or their token-level geometric mixture."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -57,12 +58,20 @@ def sample(
     weights, measured = np.broadcast_to(weights, shape[:1]), np.broadcast_to(measured, shape[:1])
     noise = rng.random(shape)
     result = Completions(np.full(shape, PAD, np.int64), *np.zeros((3, *shape), np.float32))
-    # Prompts of one length share a batch, which spares padding.
-    order = np.array(sorted(range(len(prompts)), key=lambda row: len(prompts[row])))
-    for rows in np.array_split(order, -(-len(order) // policy.batch_size)):
+    for rows in _batches(policy, np.array([len(prompt) for prompt in prompts])):
         padded = left_padded([prompts[row] for row in rows])
         _decode(policy, padded, rows, weights[rows], measured[rows], noise[rows], result)
     return result
+
+
+def _batches(policy: LanguagePolicy, lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """Prompts of like length share a batch, which spares padding. They are of one length if the policy allows none."""
+    if policy.left_pads:
+        groups = [np.argsort(lengths, kind="stable")]
+    else:
+        groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+    for rows in groups:
+        yield from np.array_split(rows, math.ceil(len(rows) / policy.batch_size))
 
 
 def _decode(

@@ -174,7 +174,13 @@ class TextTask(Task):
             if env.classifier:
                 source = Source(env.classifier, "env.judge", env.trust_remote_code)
                 return ClassifierJudge(
-                    source, env.judge_label, env.judge_input, env.judge_max_tokens, device, self.warn
+                    source,
+                    env.judge_label,
+                    env.judge_input,
+                    env.judge_max_tokens,
+                    device,
+                    self.warn,
+                    self.model.today(),
                 )
             if env.judge is not None:
                 return OwnJudge(Part.read(env.judge, "env.judge"), self.warn)

@@ -1,30 +1,84 @@
 """Between text and tokens: chat templates, over-long prompts, padding and end tokens."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from rlrun.domains.preference.rows import LAST_TURN, Prompt, transcript
+from rlrun.domains.preference.rows import LAST_TURN, Message, Prompt, transcript
+from rlrun.domains.preference.text.keys import LanguageModel
 from rlrun.domains.preference.text.pretrained import Source, context_length, encodable
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, did_you_mean
+from rlrun.tables import printable
 
 PAD = -1  # no token's number, so that a model needs no padding token and may use its end token as one
 CONTEXT_TOKENS = 4  # of the prompt, which decide whether a completion begins with a space
+RESERVED = ("messages", "add_generation_prompt")  # the variables of a chat template that rlrun sets
+# A macro that hides transformers' function of the same name, since a template can be given no function.
+FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{% set text = namespace(value=format) %}"
+    "{% for code, field in rlrun_today.items() %}{% set text.value = text.value.replace(code, field) %}{% endfor %}"
+    "{{ text.value }}{% endmacro +%}"
+)
 
 Tokens = Sequence[int]
+
+
+class ChatTemplate:
+    """A tokenizer's chat template, with the user's variables, on a day that does not change."""
+
+    def __init__(self, source: Source, tokenizer: Any, today: datetime | None, variables: Mapping[str, Any]) -> None:
+        self.source = source
+        self.tokenizer = tokenizer
+        self.variables = dict(variables)
+        with source.loading():
+            self.template: str = tokenizer.get_chat_template(tools=variables.get("tools"))
+        words = set(re.findall(r"\w+", self.template)) - set(RESERVED)
+        for name in variables:
+            if name not in words:
+                raise UsageError(
+                    f"model.chat_template_kwargs.{name} is no variable that the chat template of {source} takes."
+                    + did_you_mean(str(name), words)
+                )
+        if today and "strftime_now" in words:
+            self.template = FIXED_CLOCK + self.template
+            codes = [f"%{flag}{letter}" for flag in ("", "-") for letter in "aAbBcdDeFHIjmMpRSTuwxXyYzZ"]
+            self.variables["rlrun_today"] = {code: today.strftime(code) for code in codes}
+
+    def render(self, messages: list[Message], add_generation_prompt: bool) -> str:
+        """The conversation as text, with its special tokens."""
+        try:
+            text: str = self.tokenizer.apply_chat_template(
+                messages,
+                chat_template=self.template,
+                add_generation_prompt=add_generation_prompt,
+                tokenize=False,
+                **self.variables,
+            )
+        except Exception as error:  # a template may raise anything, as over the order of roles
+            refused = f"{transcript(messages)[:80]!r}: {printable(str(error))}"
+            raise UsageError(f"The chat template of {self.source} refuses {refused}") from error
+        return text
 
 
 class Codec:
     """A model's tokenizer, with what rlrun must know of the model to use it."""
 
-    def __init__(self, source: Source, model: Any, chat_template: bool | None) -> None:
-        self.source, self.tokenizer = source, source.tokenizer()
+    def __init__(self, source: Source, model: Any, keys: LanguageModel) -> None:
+        self.source = source
+        self.tokenizer = source.tokenizer()
         self.context = context_length(model.config)
         self.vocabulary = model.get_input_embeddings().weight.shape[0]
-        if chat_template and not self.tokenizer.chat_template:
+        if keys.chat_template and not self.tokenizer.chat_template:
             raise UsageError(f"{source} has no chat template, so model.chat_template cannot be true.")
-        self.chat = bool(self.tokenizer.chat_template) and chat_template is not False
+        self.chat: ChatTemplate | None = None
+        if self.tokenizer.chat_template and keys.chat_template is not False:
+            self.chat = ChatTemplate(source, self.tokenizer, keys.today(), keys.chat_template_kwargs)
+        elif keys.chat_template_kwargs:
+            why = "model.chat_template is false" if self.tokenizer.chat_template else f"{source} has none"
+            raise UsageError(f"model.chat_template_kwargs needs a chat template, and {why}.")
         ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self.ends = sorted(ends - {None})
@@ -69,14 +123,7 @@ class Codec:
     def _rendered(self, prompt: Prompt) -> str:
         if not self.chat:
             return transcript(prompt.messages) + LAST_TURN if prompt.messages else str(prompt)
-        return in_chat_template(self.source, self.tokenizer, prompt.conversation(), add_generation_prompt=True)
-
-
-def in_chat_template(source: Source, tokenizer: Any, messages: list[dict[str, str]], **options: bool) -> str:
-    try:
-        return str(tokenizer.apply_chat_template(messages, tokenize=False, **options))
-    except Exception as error:  # a template may raise anything, as over the order of roles
-        raise UsageError(f"The chat template of {source} refuses {transcript(messages)[:80]!r}: {error}") from error
+        return self.chat.render(prompt.conversation(), add_generation_prompt=True)
 
 
 def left_padded(prompts: Sequence[Tokens]) -> np.ndarray:

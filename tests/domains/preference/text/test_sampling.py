@@ -13,9 +13,11 @@ from rlrun.collect.rollout import make_batch
 from rlrun.domains.preference.rows import Prompt
 from rlrun.domains.preference.text.keys import LanguageModel
 from rlrun.domains.preference.text.nash import LeaveOneOut, text_rollout
-from rlrun.domains.preference.text.policy import PROMPT, LanguagePolicy, language_policy, text_spec
+from rlrun.domains.preference.text.policy import PREVIOUS, PROMPT, LanguagePolicy, language_policy, text_spec
+from rlrun.domains.preference.text.pretrained import Source
 from rlrun.domains.preference.text.sampling import Completions, geometric_mixture, sample
-from rlrun.domains.preference.text.tokens import PAD, left_padded
+from rlrun.domains.preference.text.tokens import PAD, ChatTemplate, left_padded
+from rlrun.errors import UsageError
 from rlrun.optim.parameters import FlatParameters
 from tests.domains.preference.text import tiny
 
@@ -44,6 +46,11 @@ def pretrained(kind):
     return transformers.AutoModelForCausalLM.from_pretrained(tiny.folder(kind))
 
 
+def by_row(array):
+    """A rollout's [T, N, 1, ...] as [N, T, ...]."""
+    return torch.tensor(array[:, :, 0]).transpose(0, 1)
+
+
 def test_the_mixture_by_hand():
     policy, reference = torch.tensor([[0.8, 0.2]] * 3).log(), torch.tensor([[0.1, 0.9]] * 3).log()
     mixed = geometric_mixture(policy, reference, torch.tensor([0.0, 0.5, 1.0])).exp()
@@ -58,6 +65,12 @@ def test_the_mixture_by_hand():
         ("llama", {"batch_size": 5}),
         ("llama", {"lora_rank": None}),
         ("mamba", {"lora_targets": ["x_proj"]}),
+        ("rwkv", {}),
+        ("bart", {}),
+        ("opt", {"lora_targets": ["all-linear"]}),
+        ("olmoe", {"lora_targets": ["all-linear"]}),
+        ("qwen3_moe", {"lora_targets": ["all-linear"]}),
+        ("qwen3_moe", {}),
     ],
 )
 def test_padding_the_cache_and_ended_rows_change_no_probability(kind, keys):
@@ -76,6 +89,16 @@ def test_padding_the_cache_and_ended_rows_change_no_probability(kind, keys):
         expected = [own[range(length), tokens], theirs[range(length), tokens], (np.exp(own) * (own - theirs)).sum(1)]
         for found, values in zip((drawn.log_probs, drawn.reference_log_probs, drawn.kl), expected, strict=True):
             assert found[row, :length] == pytest.approx(values * measured[row], abs=1e-4)
+
+    # An update sees the probabilities that were sampled with, and has a gradient.
+    rollout = text_rollout(left_padded(prompts), drawn, np.linspace(0, 1, 12), kl_coef=0.0)
+    decision = policy.decide(
+        {PROMPT: torch.tensor(rollout.static[PROMPT])}, {PREVIOUS: by_row(rollout.obs[PREVIOUS])}, None
+    )
+    log_probs = decision.distribution.log_prob(by_row(rollout.actions)) * by_row(rollout.valid)
+    torch.testing.assert_close(log_probs[measured], by_row(rollout.log_probs)[measured], atol=1e-4, rtol=0)
+    log_probs.sum().backward()
+    assert any(weight.grad is not None and weight.grad.any() for weight in policy.parameters())
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
@@ -136,6 +159,25 @@ def test_prompts_go_through_the_chat_template_and_long_ones_keep_their_end():
     assert bare.encode([Prompt("ask tell \ud83d")], room=5) == ([[4, 5, 9]], 0)
     assert (chat.decode([7, 4, 8], [1, 2, 0, PAD]), bare.decode([4], [1, 2, 0])) == ("rock paper", " rock paper")
     assert chat.room(512, 4) == 20
+
+
+def test_a_chat_template_gets_its_variables_and_the_stored_date():
+    def rendered(**keys):
+        tokenizer, model = tiny.tokenizer(), LanguageModel(**keys)
+        tokenizer.chat_template = (
+            "\n{% set style = '%-d %b %Y' %}{% if strftime_now is defined %}{{ strftime_now(style) + '.' }}{% endif %}"
+            "{% if enable_thinking is defined and enable_thinking is false %} No thinking.{% endif %}"
+        )
+        template = ChatTemplate(Source("a/b", "model.id"), tokenizer, model.today(), model.chat_template_kwargs)
+        return template.render(Prompt("ask").conversation(), add_generation_prompt=True)
+
+    assert rendered() == "\n26 Jul 2024."
+    keys = {"chat_template_date": "2031-02-03", "chat_template_kwargs": {"enable_thinking": False}}
+    assert rendered(**keys) == "\n3 Feb 2031. No thinking."
+    with pytest.raises(UsageError, match="Did you mean enable_thinking"):
+        rendered(chat_template_kwargs={"enable_thinkng": False})
+    with pytest.raises(UsageError, match="needs a chat template"):
+        moved_policy(chat_template_kwargs={"enable_thinking": False})
 
 
 def test_the_batch_size_bounds_an_update_and_leaves_its_gradient():

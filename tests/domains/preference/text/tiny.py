@@ -34,17 +34,35 @@ def place(kind="gpt2", seed=0):
 
 @functools.cache
 def folder(kind="gpt2", seed=0):
-    """A saved model: `gpt2`, `llama` (which chats), `mamba`, `bert`, `masked` or `classifier`."""
+    """A saved model: `gpt2`, `llama` (which chats), or another of the `builders`."""
     import transformers as t
 
     small = {"vocab_size": len(WORDS), "hidden_size": 16, "num_hidden_layers": 1, "initializer_range": 0.2}
     attending = small | {"num_attention_heads": 2, "max_position_embeddings": 24}
     ends = {"bos_token_id": None, "eos_token_id": 0}
     bert = functools.partial(t.BertConfig, **attending, intermediate_size=16)
+    experts = (
+        attending
+        | ends
+        | {"intermediate_size": 8, "num_key_value_heads": 2, "num_experts": 4, "num_experts_per_tok": 2}
+    )
+    bart = {
+        "vocab_size": len(WORDS),
+        "d_model": 16,
+        "decoder_layers": 1,
+        "decoder_attention_heads": 2,
+        "decoder_ffn_dim": 16,
+    }
+    bart |= {"encoder_layers": 1, "init_std": 0.2, "forced_eos_token_id": None}
     builders = {
         "gpt2": lambda: t.GPT2LMHeadModel(t.GPT2Config(**attending, **ends)),
         "llama": lambda: t.LlamaForCausalLM(t.LlamaConfig(**attending, **ends, intermediate_size=16)),
         "mamba": lambda: t.MambaForCausalLM(t.MambaConfig(**small, **ends)),
+        "rwkv": lambda: t.RwkvForCausalLM(t.RwkvConfig(**small | {"num_hidden_layers": 2}, **ends)),
+        "bart": lambda: t.BartForCausalLM(t.BartConfig(**ends, **bart)),
+        "opt": lambda: t.OPTForCausalLM(t.OPTConfig(**attending, **ends, ffn_dim=16, init_std=0.2)),
+        "olmoe": lambda: t.OlmoeForCausalLM(t.OlmoeConfig(**experts)),
+        "qwen3_moe": lambda: t.Qwen3MoeForCausalLM(t.Qwen3MoeConfig(**experts, moe_intermediate_size=8)),
         "bert": lambda: t.BertModel(bert()),
         "masked": lambda: t.BertForMaskedLM(bert()),
         "classifier": lambda: t.BertForSequenceClassification(bert(id2label={0: "POSITIVE", 1: "NEGATIVE"})),
