@@ -1,5 +1,6 @@
 """Reading what earlier formats stored as the present one. Imports no torch."""
 
+import hashlib
 from typing import Any
 
 FORMAT = 3  # docs/runs.md describes each
@@ -20,6 +21,9 @@ def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
         env["id"] = env["id"].replace("rlrun.domains.routing.", "rlrun.envs.routing.")
     if format < 3 and isinstance(env, dict) and env.get("kind") in ("preference", "text") and env.get("data"):
         env.setdefault("count", "count")
+    if format < 3 and isinstance(env, dict) and isinstance(model, dict) and env.get("kind") == "text":
+        env.setdefault("validation", None)
+        model.setdefault("chat_template_date", None)
     return config
 
 
@@ -36,7 +40,19 @@ def migrate_checkpoint(checkpoint: dict[str, Any], config: dict[str, Any]) -> di
             for learner in rank["learners"].values():
                 learner["updaters"] = [(learner.pop("updates"), learner.pop("skipped"))]
                 learner["algorithm"] = {"entries": _estimator_entries(("estimator",), learner.pop("estimator"))}
+    if checkpoint["format"] < 3 and config["env"]["kind"] == "text":
+        for rank in checkpoint.get("ranks", ()):
+            _migrate_judge(rank["collector"]["judge"])
     return checkpoint
+
+
+def _migrate_judge(state: dict[str, Any]) -> None:
+    """A fitted judge held the text of its prompts, where it now holds their digests."""
+    if basis := state.get("model", {}).get("basis"):
+        basis["anchors"] = {
+            hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:16]: points
+            for prompt, points in basis["anchors"].items()
+        }
 
 
 def _estimator_entries(path: tuple[str, ...], state: dict[str, Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """The one reader of prompts and comparisons, in the layouts that preference data sets use."""
 
 import ast
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +39,11 @@ class Prompt(str):
 
     def conversation(self) -> list[Message]:
         return list(self.messages) or [{"role": "user", "content": str(self)}]
+
+
+def digest(text: str) -> str:
+    """What stands for a text in a checkpoint, which may be shared where the text may not."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def transcript(messages: Sequence[Message]) -> str:

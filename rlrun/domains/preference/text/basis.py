@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from rlrun.domains.preference.rows import digest
 from rlrun.domains.preference.text.features import Features
 
 COMPONENTS, PROMPT_COMPONENTS = 24, 8
@@ -38,7 +39,7 @@ class Basis:
     axes: np.ndarray  # [D, components]
     prompt_center: np.ndarray
     prompt_axes: np.ndarray
-    anchors: dict[str, np.ndarray]  # by prompt, the points [m, D + S] of its answers
+    anchors: dict[str, np.ndarray]  # by a prompt's digest, the points [m, D + S] of its answers
 
     @classmethod
     def of(cls, features: Features) -> "Basis":
@@ -92,7 +93,7 @@ class Basis:
 def _by_prompt(features: Features) -> dict[str, list[int]]:
     groups = defaultdict(list)
     for row, prompt in enumerate(features.prompts):
-        groups[prompt].append(row)
+        groups[digest(prompt)].append(row)
     return groups
 
 

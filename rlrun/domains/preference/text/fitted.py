@@ -67,9 +67,6 @@ class FittedJudge(Judge):
             )
             self.warn(Record("judge_no_better", message, hint, "env", "env.data"))
 
-    def figures(self) -> dict[str, Any]:
-        return self.quality
-
     def state_dict(self) -> dict[str, Any]:
         if self.model is None:
             return {}
@@ -99,7 +96,9 @@ def numbered(
 def as_pairs(comparisons: Sequence[Comparison]) -> tuple[list[Answer], Pairs]:
     counted = [row for row in comparisons if row.count]
     if not counted:
-        raise UsageError("Every 'count' of env.data is 0, so there is nothing to fit a judge to.")
+        raise UsageError(
+            "No comparison of the training prompts has a count above 0, so there is nothing to fit a judge to."
+        )
     answers, first, second = numbered(*zip(*((row.prompt, row.chosen, row.rejected) for row in counted), strict=True))
     targets = np.array([0.5 if row.tie else 1.0 for row in counted])
     return answers, Pairs(first, second, targets, np.array([row.count for row in counted]))

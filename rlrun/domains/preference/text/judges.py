@@ -1,5 +1,6 @@
 """What a judge is, and the user's own function as one."""
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from rlrun.domains.preference.rows import Prompt
 from rlrun.errors import UsageError
 from rlrun.guards.exceptions import raised
 from rlrun.guards.records import Fault, Record, Warn
+from rlrun.tables import printable
 
 ORDER_BIAS, LEAST_PAIRS = 0.1, 8
 
@@ -28,9 +30,13 @@ class Judge(ABC):
     def prepare(self) -> None:  # noqa: B027 - optional
         """Called before a run that has no state to load."""
 
-    def figures(self) -> dict[str, Any]:
-        """What is known of its quality, for run.json."""
-        return {}
+    def in_both_orders(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
+        """As a call, without any favour for the first or the second place. rlrun's own judges have none."""
+        return self(prompts, firsts, seconds)
+
+    def aside(self) -> contextlib.AbstractContextManager[None]:
+        """A block, such as an evaluation, that leaves the random numbers of training alone."""
+        return contextlib.nullcontext()
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -63,12 +69,15 @@ class OwnJudge(Judge):
             self._review_order(preferences + self._checked(prompts, seconds, firsts))
         return preferences
 
+    def in_both_orders(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
+        return (self(prompts, firsts, seconds) + 1 - self._checked(prompts, seconds, firsts)) / 2
+
     def _checked(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
         try:
             with torch.no_grad():
                 result = self.function(list(prompts), list(firsts), list(seconds))
         except (Exception, SystemExit) as error:
-            raise raised(error, "judge", "the judge") from error
+            raise _judge_raised(error) from error
         try:
             plain = result.detach().double().cpu() if isinstance(result, torch.Tensor) else result
             preferences = np.asarray(plain, np.float64)
@@ -110,6 +119,17 @@ def _takes(function: Any, positional: int, kwargs: Mapping[str, Any]) -> bool:
     return callable(function)
 
 
+def _judge_raised(error: BaseException) -> Fault:
+    """Its message may quote a prompt or a completion."""
+    fault = raised(error, "judge", "the judge")
+    record = fault.record
+    record.public = f"the judge raised {type(error).__name__}."
+    record.message = printable(record.message)
+    record.details = "\n".join(map(printable, (record.details or "").split("\n")))
+    return fault
+
+
 def _bad_answer(what: str) -> Fault:
     hint = "Return one probability from 0 to 1 for each pair. For scores, that is the sigmoid of their difference."
-    return Fault(Record("judge_output", f"the judge returned {what}.", hint, "judge", "env.judge"))
+    public = "the judge did not return one probability for each pair."
+    return Fault(Record("judge_output", f"the judge returned {what}.", hint, "judge", "env.judge", public=public))

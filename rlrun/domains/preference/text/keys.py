@@ -27,8 +27,17 @@ class TextEnv(JudgedEnv):
     data: str | None = key(
         None, "A file of prompts or comparisons; null is rlrun's openings of reviews and stories.", path=True
     )
-    held_out: float = key(0.2, "Share of the prompts, at most 1,000, that only evaluation sees.", low=0, below=1)
-    eval_data: str | None = key(None, "A file of prompts to evaluate on, in place of `held_out`.", path=True)
+    held_out: float = key(
+        0.2, "Share of the prompts, at most 1,000, that only the final evaluation sees.", low=0, below=1
+    )
+    validation: float | None = key(
+        0.1,
+        "Share of the prompts, at most 1,000, on which `best.ckpt` and a search's best trial are chosen. "
+        "Runs before format 3 have null, and choose on the final evaluation's.",
+        low=0,
+        below=1,
+    )
+    eval_data: str | None = key(None, "A file of prompts for the final evaluation, in place of `held_out`.", path=True)
     max_prompt_tokens: int = key(512, "A longer prompt loses its beginning.", low=1, high=1_000_000)
     max_new_tokens: int = key(24, "A completion ends here, if no end token came before.", low=1, high=100_000)
     samples: int = key(4, "The policy's completions of each prompt in an iteration.", low=1, high=4_096)
@@ -61,6 +70,13 @@ class TextEnv(JudgedEnv):
         if not isinstance(judge, str) or ":" in judge or judge.endswith(".py"):
             return None
         return judge if "/" in judge or not all(name.isidentifier() for name in judge.split(".")) else None
+
+    def check(self) -> None:
+        super().check()
+        if not self.eval_data and self.held_out + (self.validation or 0) >= 1:
+            raise UsageError(
+                f"env.held_out={self.held_out:g} and env.validation={self.validation:g} leave no prompts to train on."
+            )
 
     def check_pairing(self, config: "Config") -> None:
         if not isinstance(config.model, LanguageModel):

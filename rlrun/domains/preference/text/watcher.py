@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.domains.preference.rows import digest
 from rlrun.domains.preference.text.sampling import Completions
 from rlrun.guards.records import Record, Warn
 
@@ -22,11 +23,13 @@ class TextWatcher:
 
     def __init__(self, kl_coef: float, warn: Warn) -> None:
         self.kl_coef, self.warn = kl_coef, warn
-        self.completions: deque[tuple[str, float, int]] = deque(maxlen=COMPLETIONS)  # text, KL and tokens
+        self.completions: deque[tuple[str, float, int]] = deque(maxlen=COMPLETIONS)  # digest, KL and tokens
         self.longer_won: deque[bool] = deque(maxlen=COMPARISONS)
 
     def see_completions(self, texts: Sequence[str], completions: Completions) -> None:
-        self.completions.extend(zip(texts, completions.kl.sum(1).tolist(), completions.lengths.tolist(), strict=True))
+        by_digest = {digest(text.strip()): text.strip() for text in texts}
+        digests = [digest(text.strip()) for text in texts]
+        self.completions.extend(zip(digests, completions.kl.sum(1).tolist(), completions.lengths.tolist(), strict=True))
         if len(self.completions) < LEAST_COMPLETIONS:
             return
         recent, kls, lengths = zip(*self.completions, strict=True)
@@ -39,10 +42,12 @@ class TextWatcher:
                 "so the texts may no longer be language."
             )
             self.warn(Record("reference_kl_runaway", message, hint, "model", "algo.kl_coef"))
-        text, count = Counter(text.strip() for text in recent).most_common(1)[0]
+        commonest = max(by_digest, key=Counter(recent).__getitem__)
+        count = recent.count(commonest)
         if count >= SAME_TEXT * len(recent) and kl > MOVED:
-            message = f"the policy has collapsed: {count} of its last {len(recent)} completions are {text[:60]!r}."
-            self.warn(Record("text_collapsed", message, hint, "model", "algo.kl_coef"))
+            public = f"the policy has collapsed: {count} of its last {len(recent)} completions are one text."
+            message = public.replace("one text", repr(by_digest[commonest][:60]))
+            self.warn(Record("text_collapsed", message, hint, "model", "algo.kl_coef", public=public))
 
     def see_comparisons(self, firsts: Sequence[str], seconds: Sequence[str], preferences: np.ndarray) -> None:
         self.longer_won.extend(longer_won(firsts, seconds, preferences))

@@ -1,5 +1,6 @@
 """The judges that rlrun builds: a fitted pairwise model, and a classifier."""
 
+import itertools
 import json
 
 import numpy as np
@@ -14,6 +15,7 @@ from rlrun.domains.preference.text.fitted import FittedJudge, as_pairs
 from rlrun.domains.preference.text.pairwise import CYCLE
 from rlrun.domains.preference.text.pretrained import Source
 from rlrun.domains.preference.text.validation import GRID
+from rlrun.runs.migrations import migrate_checkpoint
 from tests.domains.preference.text import tiny
 
 CPU = torch.device("cpu")
@@ -33,8 +35,12 @@ def cyclic_comparisons(count):
     return [Comparison(Prompt(" ".join(words(6))), *map(answer, WINS[row % 3])) for row in range(count)]
 
 
-def fitted(comparisons, warnings):
-    return FittedJudge(comparisons, Source(str(tiny.folder("bert")), "env.judge_encoder"), 16, CPU, warnings.append)
+def fitted(comparisons, warnings, prepared=False):
+    encoder = Source(str(tiny.folder("bert")), "env.judge_encoder")
+    judge = FittedJudge(comparisons, encoder, 16, CPU, warnings.append)
+    if prepared:
+        judge.prepare()
+    return judge
 
 
 def test_it_learns_a_cycle_that_a_bradley_terry_fit_cannot_and_is_antisymmetric():
@@ -63,23 +69,37 @@ def test_many_votes_show_the_cycle_of_a_single_prompt():
     assert [warning.code for warning in warnings] == ["judge_untested"]
 
 
-def test_a_run_reports_its_judge_beside_length_and_keeps_it(train, cli, tmp_path, monkeypatch):
+def test_a_run_says_what_its_judge_was_measured_on_and_keeps_it(train, cli, tmp_path, monkeypatch):
     """The longer answer always wins, so no judge can do better than that rule."""
-    monkeypatch.setattr("rlrun.training.run._draw", lambda *_: None)
     monkeypatch.setattr(validation, "FOLDS", 2)
-    rows = [{"prompt": f"ask {n}", "chosen": "say " * (2 + n % 3), "rejected": "rock"} for n in range(12)]
-    rows += [rows[0] | {"tie": True}, rows[1] | {"chosen": "say " * 40}]
+    rows = [{"prompt": f"ask {n}", "chosen": "say " * (2 + n % 3), "rejected": "rock"} for n in range(20)]
+    rows += [row | {"chosen": "say " * 40} for row in rows]
     (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
     data = [f"env.data={tmp_path}/pairs.jsonl", f"env.judge_encoder={tiny.folder('bert')}"]
     run = train(*tiny.settings(judge=None), *data)
-    quality = run.record["eval"]["judge"]
-    assert quality["held_out_prompts"] == {"accuracy": 1.0, "length_accuracy": 1.0, "pairs": 13}
-    assert (quality["long_texts"], run.record["eval"]["data"]["ties"]) == (1, 1)
-    assert {"judge_no_better", "ties", "long_answers"} <= {warning["code"] for warning in run.record["warnings"]}
+    result = run.record["eval"]
+    assert [result["data"][f"{job}_prompts"] for job in ("training", "validation", "held_out")] == [14, 2, 4]
+    assert result["judge"]["held_out_prompts"] == {"accuracy": 1.0, "length_accuracy": 1.0, "pairs": 28}
+    assert (result["judge"]["comparisons"], result["judge"]["long_texts"]) == (28, 1)
+    assert {"judge_no_better", "long_answers"} <= {warning["code"] for warning in run.record["warnings"]}
 
     monkeypatch.setattr("rlrun.domains.preference.text.fitted.train", None)  # it is not fitted again
-    assert json.loads(cli("eval", run.dir, "--json").stdout)["win_rate"] == run.record["eval"]["win_rate"]
-    assert "fitted judge: 100.0% right on held-out prompts" in cli("resume", run.dir, "total_steps=12").stdout
+    assert json.loads(cli("eval", run.dir, "--json").stdout)["win_rate"] == result["win_rate"]
+    summary = cli("resume", run.dir, "total_steps=12").stdout
+    assert "fitted judge: 100.0% right on held-out prompts" in summary and "no clear gain" in summary
+    assert "measured on 28 comparisons of env.data's answers, and not on the model's texts" in summary
+
+
+def test_a_judge_of_an_earlier_format_keeps_its_scores_and_no_checkpoint_holds_a_prompt():
+    answers = ["rock", "paper", "scissors", "say", "tell"]
+    rows = [Comparison(Prompt("ask tell"), *pair, 50) for pair in itertools.combinations(answers, 2)]
+    state = fitted(rows, [], prepared=True).state_dict()
+    assert "ask tell" not in str(state)
+    anchors = state["model"]["basis"]["anchors"]
+    (points,) = anchors.values()
+    earlier = {"model": {"basis": {"anchors": {"ask tell": points}}}}
+    migrate_checkpoint({"format": 2, "ranks": [{"collector": {"judge": earlier}}]}, {"env": {"kind": "text"}})
+    assert earlier["model"]["basis"]["anchors"].keys() == anchors.keys()
 
 
 @pytest.mark.parametrize(("label", "layout", "sign"), [(None, "auto", 1), ("negative", "completion", -1)])

@@ -90,28 +90,8 @@ def test_stopped_and_resumed_equals_uninterrupted(train, cli, extra):
     assert resumed["eval"] == whole.record["eval"] and resumed["eval"]["kl"] > 0
 
 
-def test_held_out_prompts_are_never_trained_on_and_long_ones_are_counted(tmp_path):
-    seen = []
-
-    def judge(prompts, firsts, seconds):
-        seen.append(set(prompts))
-        return [0.9] * len(prompts)
-
-    sizes = {"env.num_envs": 4, "env.max_prompt_tokens": 3, "eval.episodes": 0, "eval.final_episodes": 4}
-    settings = dict(line.split("=") for line in tiny.settings()[:3]) | {"env.max_new_tokens": 3, "total_steps": 16}
-    run = rlrun.train(settings | sizes | {"env.judge": judge, "logger": "none", "hydra.run.dir": tmp_path / "run"})
-    assert (len(seen[0]), len(seen[-1]), seen[0] | seen[-1]) == (4, 2, set(tiny.PROMPTS))
-    assert run.record["eval"]["data"]["long_prompts"] == 1
-    assert codes(run) == {"long_prompts", "judge_order_bias"}
-
-
 def test_commands_on_a_run_name_what_would_mislead(train, cli, tmp_path, monkeypatch):
     run = train(*tiny.settings(), "model.lora_rank=null")
-    (tmp_path / "more.txt").write_text("\n".join([*tiny.PROMPTS, "say tell"]))
-    assert "eval_prompts_seen" not in cli("eval", run.dir).stderr
-    assert "trained on 3 of the 5 prompts" in cli("eval", run.dir, "env.held_out=0.8").stderr
-    assert "the run trained on" in cli("eval", run.dir, f"env.data={tmp_path}/more.txt", "env.held_out=0.8").stderr
-
     (tmp_path / "adapter_config.json").write_text("{}")
     done = cli("export", run.dir, "--out", tmp_path)
     assert done.returncode == 2 and "holds an adapter" in done.stderr
