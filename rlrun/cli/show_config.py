@@ -16,7 +16,7 @@ from rlrun.cli.config_arguments import config_parser, primary_config
 from rlrun.config.compose import Composed, finish
 from rlrun.config.draft import Draft, Drafter, as_usage_errors
 from rlrun.config.loader import hide_optuna_plugin
-from rlrun.config.secrets import Secrets, find_secrets
+from rlrun.config.secrets import find_secrets
 from rlrun.config.trees import merged, select
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError, did_you_mean, to_stderr
@@ -68,7 +68,7 @@ def _shown(composed: Composed, draft: Draft, args: argparse.Namespace) -> Any:
                 OmegaConf.resolve(tree.hydra)
                 hydra = OmegaConf.to_container(tree.hydra)  # type: ignore[assignment]
         shown["hydra"] = hydra
-    secrets = Secrets({**find_secrets(shown, {}).stand_ins, **composed.secrets.stand_ins})
+    secrets = composed.secrets | find_secrets({"hydra": shown.get("hydra")}, {})
     shown = secrets.hide(shown)
     if args.package in (None, "_global_"):
         return shown

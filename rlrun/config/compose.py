@@ -15,10 +15,10 @@ from rlrun.config.draft import Draft, Drafter
 from rlrun.config.groups import GROUPS, REQUIRED, options
 from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, check_hydra_keys, logger_names
 from rlrun.config.schema import KINDS, Config
-from rlrun.config.secrets import Secrets, find_secrets
+from rlrun.config.secrets import Secrets, find_secrets, keeping_environment, refuse_unstored
 from rlrun.config.sections.logger import wandb_defaults
 from rlrun.config.targets import default_kind, from_target
-from rlrun.config.trees import Tree, assign, merged, remove, select, texts
+from rlrun.config.trees import Tree, assign, map_leaves, merged, remove, select, texts
 from rlrun.config.unused import unused_settings
 from rlrun.config.validate import defaults, flatten, validate
 from rlrun.config.variables import is_used, references, references_in, unknown_keys
@@ -56,15 +56,29 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     values, base = _with_defaults(draft)
     variables = _variables(draft, values, base, used, drafter.folders)
     with_hydra = any(key.startswith("hydra.") for key in given.keys() - {"hydra.mode"} | used)
+    _take_job_settings(values, draft)
+    has_dir = draft.hydra["run"]["dir"] != DEFAULT_RUN_DIR or bool(used & _RUN_DIR)
     with draft.tree(values, with_hydra) as tree:
-        has_dir = draft.hydra["run"]["dir"] != DEFAULT_RUN_DIR or bool(used & _RUN_DIR)
         run_dir = _run_dir(tree) if has_dir else None
-        raw = _resolved(tree, values, variables)
-        _take_job_settings(raw, draft, tree)
-        unseeded = _unseeded(tree, values, variables) if any(key.lstrip(".") == "seed" for key in used) else {}
-    for sections, group in itertools.product([raw, unseeded], KINDS):
+        raw = written = _resolved(tree, values, variables)
+        is_seeded = any(key.lstrip(".") == "seed" for key in used)
+        unseeded = _unseeded(tree, values, variables) if is_seeded else {}
+    if "oc.env" in repr(values):
+        kept = map_leaves(values, lambda _, value: keeping_environment(value) if isinstance(value, str) else value)
+        with draft.tree(kept, with_hydra) as tree:
+            if has_dir:
+                _run_dir(tree)
+            written = _resolved(tree, values, variables)
+            unseeded = _unseeded(tree, values, variables) if is_seeded else {}
+    for sections, group in itertools.product([raw, written, unseeded], KINDS):
         if isinstance(sections.get(group), dict) and "_target_" in sections[group]:
             sections[group] = _from_target(group, sections[group], draft, given)
+    unlisted = {"variables": variables, "hydra": {key: given[key] for key in given if key.startswith("hydra.")}}
+    secrets = find_secrets(raw | unlisted, written | unlisted, draft.hydra["overrides"]["task"])
+    for key, value in flatten(raw).items() if is_stored else ():
+        if not key.startswith("trainer.env_set."):  # the environment may bring those
+            refuse_unstored(key, value)
+    unseeded = secrets.hide(unseeded)
     seeded = {key: value for key, value in flatten(unseeded).items() if key != "seed" and "${seed}" in str(value)}
     config = validate(raw)
     notices = [*drafter.notices, *_overruled(draft), *_idle_variables(draft, variables, used)]
@@ -76,7 +90,6 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     notices += [*gave_way, *unused_settings(config, asked)]
     if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:
         notices.append(f"{key} has no effect, since optim.lr is set.")
-    secrets = find_secrets({**raw, "variables": variables}, {**values, "hydra": own_hydra})
     return Composed(config, choices, run_dir, secrets, notices, variables, seeded)
 
 
@@ -172,13 +185,13 @@ def _run_dir(tree: DictConfig) -> Path:
     return run_dir
 
 
-def _take_job_settings(raw: Tree, draft: Draft, tree: DictConfig) -> None:
+def _take_job_settings(raw: Tree, draft: Draft) -> None:
     """Hydra's job settings become keys of the run, which so has them when it is resumed."""
     job = draft.hydra["job"]
     if job["env_set"]:
-        assign(raw, "trainer.env_set", {name: str(value) for name, value in tree.hydra.job.env_set.items()})
+        assign(raw, "trainer.env_set", {name: str(value) for name, value in job["env_set"].items()})
     if job["chdir"] is not None:
-        assign(raw, "trainer.chdir", tree.hydra.job.chdir)
+        assign(raw, "trainer.chdir", job["chdir"])
     if names := logger_names(draft.hydra["verbose"]):
         assign(raw, "trainer.verbose", names)
 

@@ -23,6 +23,7 @@ from rlrun.config.hydra_keys import PARAMS, RUN_DIR
 from rlrun.config.loader import Loaded, Loader
 from rlrun.config.overrides import first_line, parse_single
 from rlrun.config.schema import KINDS
+from rlrun.config.secrets import find_secrets
 from rlrun.config.settings_file import SettingsFile
 from rlrun.config.trees import Tree, assign, merged, remove, select
 from rlrun.config.validate import flatten
@@ -184,8 +185,9 @@ def _with_overrides(hydra: Tree, overrides: Sequence[str]) -> Tree:
     """Hydra saw only some of the overrides, and its record of them is to have all."""
     job = copy.copy(hydra["job"])
     style = job["config"]["override_dirname"]
+    job["env_set"] = job["env_set"] | {name: f"${{oc.env:{name}}}" for name in job["env_copy"]}
     task = [line for line in overrides if not line.lstrip("+~").startswith("hydra")]
-    pairs = sorted(line.lstrip("+").partition("=") for line in task)
+    pairs = sorted(line.lstrip("+").partition("=") for line in task if not find_secrets({}, {}, [line]).stand_ins)
     kept = (f"{key}{style['kv_sep']}{value}" for key, _, value in pairs if key not in style["exclude_keys"])
     job["override_dirname"] = style["item_sep"].join(kept)
     job["name"] = "rlrun" if job["name"] == "UNKNOWN_NAME" else job["name"]

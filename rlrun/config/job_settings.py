@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hydra.core.utils import env_override
 
-from rlrun.config.secrets import REDACTED
+from rlrun.config.secrets import FROM_ENVIRONMENT, REDACTED
 from rlrun.config.sections.run import TrainerConfig
 from rlrun.errors import UsageError
 
@@ -31,10 +31,10 @@ def working_directory(trainer: TrainerConfig, run_dir: Path) -> contextlib.Abstr
 
 def _variables(values: Mapping[str, object]) -> dict[str, str]:
     """A secret was not stored with the run, so the environment must bring it."""
-    for name, value in values.items():
-        if REDACTED in str(value) and name not in os.environ:
-            raise UsageError(f"This run sets {name}, a secret that it did not store. Export {name} and try again.")
-    return {str(name): str(value) for name, value in values.items() if REDACTED not in str(value)}
+    unstored = {name for name, value in values.items() if REDACTED in str(value) or FROM_ENVIRONMENT.search(str(value))}
+    for name in sorted(unstored - os.environ.keys()):
+        raise UsageError(f"This run sets {name} to a value that it did not store. Export {name} and try again.")
+    return {str(name): str(value) for name, value in values.items() if name not in unstored}
 
 
 @contextlib.contextmanager

@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import psutil
 
+from rlrun.compat.cgroups import memory_limit
 from rlrun.config.keys import Need, Section
-from rlrun.config.resources import CGROUP
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError
 
@@ -16,8 +15,16 @@ WEIGHT_BYTES = 12  # a float32, its gradient and its momentum
 
 
 def check_memory(config: Config, observation_bytes: int = 0, inputs: Sequence[int] = (0,)) -> None:
-    """Once the env is built, `observation_bytes` is what a copy's agents see at a step, and `inputs` is how many
-    numbers each policy reads."""
+    """Refuse a config whose `memory_needs` this machine cannot meet."""
+    refuse_beyond_memory(memory_needs(config, observation_bytes, inputs), config.trainer.devices)
+
+
+def memory_needs(config: Config, observation_bytes: int = 0, inputs: Sequence[int] = (0,)) -> list[Need]:
+    """What each of the config's sizes takes on one rank.
+
+    Once the env is built, `observation_bytes` is what a copy's agents see at a step, and `inputs` is how many
+    numbers each policy reads.
+    """
     sections = [part for part in vars(config).values() if isinstance(part, Section)]
     needs = [need for section in sections for need in section.memory_needs(config)]
     count = sum(config.model.least_weights(width) for width in inputs)
@@ -28,7 +35,7 @@ def check_memory(config: Config, observation_bytes: int = 0, inputs: Sequence[in
         what = f"A rollout of env.num_envs={copies:,} × algo.rollout_steps={steps:,} steps"
         what += f", with observations of {size_text(observation_bytes)}," * bool(observation_bytes)
         needs.append(Need(what, copies * steps * (observation_bytes + STEP_BYTES)))
-    refuse_beyond_memory(needs, config.trainer.devices)
+    return needs
 
 
 def refuse_beyond_memory(needs: Iterable[Need], ranks: int = 1) -> None:
@@ -47,23 +54,11 @@ def refuse_beyond_memory(needs: Iterable[Need], ranks: int = 1) -> None:
 
 @functools.cache
 def total_memory() -> int:
-    return min(int(psutil.virtual_memory().total), memory_limit() or 2**63)
-
-
-def memory_limit(root: Path = CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int | None:
-    """The least limit of this process's control group and those above it, as a container or a Slurm job has."""
-    try:
-        groups = [line.split(":", 2)[1:] for line in membership.read_text().splitlines()]
-    except OSError:
-        return None
-    limits = []
-    for controllers, group in groups:
-        if controllers == "" or "memory" in controllers.split(","):
-            base, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
-            place = Path(group.lstrip("/"))
-            files = (base / folder / name for folder in (place, *place.parents))
-            limits += [text for file in files if file.is_file() and (text := file.read_text().strip()).isdecimal()]
-    return min(map(int, limits), default=None)
+    """The machine's memory, or less under a container's, a Slurm job's or `ulimit`'s limit."""
+    limits = [psutil.virtual_memory().total, memory_limit()]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits += [psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    return min(limit for limit in limits if limit and limit > 0)
 
 
 def size_text(size: float) -> str:

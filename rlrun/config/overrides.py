@@ -15,8 +15,9 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.schema import KINDS, Config
+from rlrun.config.secrets import Secrets, find_secrets, keeping_environment
 from rlrun.config.sections.logger import switched_loggers
-from rlrun.config.trees import assign
+from rlrun.config.trees import assign, map_leaves
 from rlrun.errors import UsageError
 
 _HYDRA_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.name", "hydra.job.env_set.")
@@ -88,7 +89,27 @@ def parse_single(line: str) -> Override:
 
 
 def apply_overrides(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, Any]:
-    """A stored config with some values replaced and its interpolations resolved."""
+    """A stored config with some values replaced, resolved but for references to variables that are not set."""
+    return _resolved(_overridden(raw, lines), only_unset=True)
+
+
+def stored_secrets(raw: Mapping[str, Any], lines: Sequence[str]) -> Secrets:
+    """The secrets of the config that `apply_overrides` gives."""
+    tree = _overridden(raw, lines)
+    return find_secrets(_resolved(tree, only_unset=True), _resolved(tree, only_unset=False), lines)
+
+
+def _resolved(tree: Mapping[str, Any], only_unset: bool) -> dict[str, Any]:
+    kept = map_leaves(tree, lambda _, text: keeping_environment(text, only_unset) if isinstance(text, str) else text)
+    if "${" not in repr(kept):
+        return dict(kept)
+    try:
+        return as_dict(OmegaConf.create(kept), resolve=True)
+    except OmegaConfBaseException as error:
+        raise UsageError(first_line(error)) from error
+
+
+def _overridden(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, Any]:
     tree = copy.deepcopy(dict(raw))
     try:
         for override in map(parse_single, lines):
@@ -106,7 +127,7 @@ def apply_overrides(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, A
             if override.is_delete():
                 raise UsageError(f"A stored run keeps its keys. Instead of ~{name}, give it a value.")
             assign(tree, name, value)
-        return as_dict(OmegaConf.create(tree), resolve=True)
+        return tree
     except OmegaConfBaseException as error:
         raise UsageError(first_line(error)) from error
 

@@ -1,17 +1,16 @@
 """The fixed rules for a run's threads and device, which single runs and sweeps share. Imports no torch."""
 
 import contextlib
-import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from rlrun.compat.cgroups import cpu_quota
 
 if TYPE_CHECKING:
     from rlrun.config.schema import Config
 
 MAX_THREADS = 8
-CGROUP = Path("/sys/fs/cgroup")
 
 
 def threads_per_rank(config: "Config", cores: int) -> int:
@@ -43,15 +42,3 @@ def usable_cores() -> int:
     """A container may see many cores and have time on fewer."""
     allowed = len(allowed_cores())
     return min(allowed, cpu_quota() or allowed)
-
-
-def cpu_quota(root: Path = CGROUP) -> int | None:
-    """The cores' worth of time that the container allows (cgroup v2 or v1), or None without a limit."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None

@@ -1,9 +1,11 @@
 """The whole config, and which dataclass each kind of each group uses."""
 
+import functools
+import typing
 from dataclasses import dataclass
 from typing import Any
 
-from rlrun.config.keys import Option, Section, key
+from rlrun.config.keys import Option, Section, key, rules
 from rlrun.config.registry import domains
 from rlrun.config.sections.algo import AlgoConfig, CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig, GymEnv
@@ -55,3 +57,18 @@ class Config(Section):
     per_policy: dict[str, Any] = key(
         {}, "Keys of `optim` and `algo` for single policies, as in `per_policy.controller.optim.lr=1e-4`."
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def takes_any_text(key: str) -> bool:
+    """False for rlrun's own keys that take a number, a truth value or one of some choices."""
+    group, name, *_ = [*key.split("."), ""]
+    hints = typing.get_type_hints(Config)
+    if group in rules(Config) or group not in hints:
+        return hints.get(group) is not int
+    for section in KINDS[group].values() if group in KINDS else [hints[group]]:
+        if rule := rules(section).get(name):
+            is_label = name == "kind" or (name == "name" and group != "logger")
+            hint = str(typing.get_type_hints(section)[name])
+            return not (rule.choices or is_label) and ("str" in hint or "Any" in hint)
+    return True

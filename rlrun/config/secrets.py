@@ -1,86 +1,263 @@
-"""Keeping passwords and tokens out of everything that a run writes."""
+"""Keeping secrets, and values from the environment, out of everything that a run writes or prints."""
 
+import contextlib
+import functools
+import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TextIO
+
+from rlrun.config.credentials import Suspicion, is_plain_word, is_secret, names_a_file, secrets_inside, suspicion
+from rlrun.config.schema import takes_any_text
+from rlrun.config.trees import KeyPath, leaves, map_leaves
+from rlrun.errors import UsageError
 
 REDACTED = "<redacted>"
-_NAME = (
-    r"(?:password|passwd|passphrase|secret|token|credentials?|authorization|auth|bearer|cookie"
-    r"|(?:db|user|admin|login)[_-]?(?:pass|pwd)"
-    r"|(?:api|access|secret|private|licen[sc]e|wandb|auth|session|service|subscription)[_-]?key)"
-)
-_SECRET_NAME = re.compile(
-    rf"(?:^|[_.-]|(?-i:(?<=[a-z])(?=[A-Z])))(?:{_NAME}|api_keys|secrets|passwords)(?:[_-]?(?:\d+|value|string))?$",
-    re.IGNORECASE,
-)
-# A URL's password, or `--token abc` and `api_key=abc` inside a longer value.
-_EMBEDDED = re.compile(rf"://[^/\s:@]*:([^/\s@]+)@|{_NAME}=([^\s&'\",]+)|--[\w-]*{_NAME} ([^\s'\"]+)", re.IGNORECASE)
-_FROM_ENVIRONMENT = re.compile(r"\$\{oc\.env:(\w+)[^}]*\}")
+FROM_ENVIRONMENT = re.compile(r"\$\{\s*oc\.env:\s*(?P<variable>\w+)\s*(?:,\s*(?P<default>[^}]*))?\}")
 # Replacing a shorter value wherever it occurs would garble unrelated text.
-_MIN_SCRUBBED = 6
+_MIN_ANYWHERE = 6
 
 
 @dataclass(frozen=True)
 class Secrets:
-    """Each secret value with what is stored in its place: its `${oc.env:NAME}`, or else REDACTED."""
+    """What must not be published, each with its stand-in: its `${oc.env:NAME}`, or else REDACTED."""
 
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # by secret text, wherever that occurs
+    settings: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by a setting's dotted key and value
+    origins: Mapping[str, str] = field(default_factory=dict)  # for each secret text, where the config has it
+
+    def __or__(self, other: "Secrets") -> "Secrets":
+        return Secrets(*({**theirs, **ours} for ours, theirs in zip(self._tables, other._tables, strict=True)))
 
     def scrub(self, text: str) -> str:
-        for value in sorted(self.stand_ins, key=len, reverse=True):
-            if len(value) >= _MIN_SCRUBBED:
-                text = text.replace(value, self.stand_ins[value])
-            else:
-                pattern = rf"({_NAME}[=:] ?['\"]?){re.escape(value)}"
-                text = re.sub(pattern, rf"\g<1>{REDACTED}", text, flags=re.IGNORECASE)
+        """The text without the secrets, also where they are escaped, quoted or percent-encoded."""
+        for pattern, stand_in in self._patterns:
+            text = pattern.sub(stand_in.replace("\\", r"\\"), text)
+        if any(len(secret) < _MIN_ANYWHERE for secret in self.stand_ins):
+            for start, end in sorted(secrets_inside(text), reverse=True):
+                text = text[:start] + self.stand_ins.get(text[start:end], text[start:end]) + text[end:]
         return text
 
-    def hide(self, tree: Any, name: str = "") -> Any:
-        """A copy of nested lists and mappings without the secrets."""
-        if not self.stand_ins:
-            return tree
-        if isinstance(tree, Mapping):
-            return {key: self.hide(value, _inherited(name, key)) for key, value in tree.items()}
-        if isinstance(tree, list | tuple):
-            return [self.hide(item, name) for item in tree]
-        if _SECRET_NAME.search(name) and str(tree) in self.stand_ins:
-            return self.stand_ins[str(tree)]
-        return self.scrub(tree) if isinstance(tree, str) else tree
+    def hide(self, tree: Any) -> Any:
+        """A copy of nested lists and mappings, such as a config, without the secrets."""
+        return map_leaves(tree, self._hidden) if self.stand_ins or self.settings else tree
+
+    def mask(self, state: Any) -> Any:
+        """A checkpoint's content, with a filler of each secret's length in its place, so that pickles stay valid."""
+        return _replaced(state, self._fillers())
+
+    def unmask(self, state: Any) -> Any:
+        """The inverse of `mask`, with the secrets as they were given this time."""
+        return _replaced(state, {filler: secret for secret, filler in self._fillers().items()})
+
+    @property
+    def _tables(self) -> tuple[Mapping[Any, str], ...]:
+        return self.stand_ins, self.settings, self.origins
+
+    @functools.cached_property
+    def _patterns(self) -> list[tuple[re.Pattern[str], str]]:
+        patterns = []
+        for secret in sorted(self.stand_ins, key=len, reverse=True):
+            spelled = "".join(map(_spellings, secret))
+            if len(secret) >= _MIN_ANYWHERE:
+                patterns.append((re.compile(spelled), self.stand_ins[secret]))
+            elif len(secret) >= 4 and not is_plain_word(secret):
+                patterns.append((re.compile(rf"(?<![^\W_]){spelled}(?![^\W_])"), self.stand_ins[secret]))
+        return patterns
+
+    def _hidden(self, path: KeyPath, value: Any) -> Any:
+        key = ".".join(map(str, path))
+        name = str(path[-1]) if path else ""  # a sweep's record has mappings by dotted key
+        if stand_in := self.settings.get((key, str(value))) or self.settings.get((name, str(value))):
+            return self.scrub(stand_in)
+        return self.scrub(value) if isinstance(value, str) and takes_any_text(key) else value
+
+    def _fillers(self) -> dict[str, str]:
+        long = sorted((secret for secret in self.origins if len(secret) >= _MIN_ANYWHERE), key=len, reverse=True)
+        return {secret: _filler(self.origins[secret], len(secret.encode())) for secret in long}
 
 
-def find_secrets(resolved: Mapping[str, Any], unresolved: Mapping[str, Any]) -> Secrets:
-    """Values under secret-sounding keys or from secret-sounding environment variables."""
-    stand_ins = {}
-    for name, value in _leaves(resolved):
-        # A short number, as in pad_token=0, is a setting.
-        number = type(value) is int and ("passw" in name.lower() or len(str(value)) >= _MIN_SCRUBBED)
-        if _SECRET_NAME.search(name) and (isinstance(value, str) or number):
-            stand_ins[str(value)] = REDACTED
-        elif isinstance(value, str):
-            stand_ins.update({"".join(groups): REDACTED for groups in _EMBEDDED.findall(value)})
-    for _, value in _leaves(unresolved):
-        for match in _FROM_ENVIRONMENT.finditer(str(value)):
-            content = os.environ.get(match[1], "")
-            if content in stand_ins or _SECRET_NAME.search(match[1]) or match[1].upper().endswith("_KEY"):
-                stand_ins[content] = f"${{oc.env:{match[1]}}}"
-    return Secrets({value: text for value, text in stand_ins.items() if value not in ("", "None", REDACTED)})
+def find_secrets(resolved: Mapping[str, Any], written: Mapping[str, Any], arguments: Iterable[str] = ()) -> Secrets:
+    """The secrets of a config, and of the `arguments` that gave it.
+
+    `written` is the same config with its references to the environment unresolved.
+    """
+    values, templates = dict(leaves(resolved)), dict(leaves(written))
+    templates = {path: text for path, text in templates.items() if FROM_ENVIRONMENT.search(str(text))}
+    public = [os.getcwd(), *(str(value) for path, value in values.items() if path not in templates)]
+    stand_ins: dict[str, str] = {}
+    origins: dict[str, str] = {}
+    settings: dict[tuple[str, str], str] = {}
+    for path, value in (values | dict.fromkeys(templates.keys() - values.keys())).items():
+        key = ".".join(map(str, path))
+        names = _names(path, values)
+        text = str(templates.get(path, value))
+        if path not in templates and REDACTED not in text and is_secret(names, value):
+            literal = [text]
+        else:
+            literal = [*_inside(text), *_secret_defaults(text, names)]
+        found = dict.fromkeys(literal, REDACTED) | _from_environment(text, names, public)
+        for number, secret in enumerate(found):
+            origins.setdefault(secret, f"{key} {number}")
+        stand_ins = found | {secret: old for secret, old in stand_ins.items() if old != REDACTED or secret not in found}
+        # A number or a choice of rlrun's own is no secret, and a resumed run must keep it.
+        if literal or (path in templates and takes_any_text(key)):
+            settings[key, str(value)] = _without(text, literal)
+    for argument in arguments:
+        for secret in [*_inside(argument), *_secret_defaults(argument, argument.partition("=")[0].split("."))]:
+            stand_ins.setdefault(secret, REDACTED)
+    secrets = Secrets(stand_ins, settings, origins)
+    for guard in _guards:
+        guard.secrets |= secrets
+    return secrets
 
 
-def _inherited(parent: str, key: Any) -> str:
-    """The name that judges a value: all that lies under `credentials` is secret, whatever it is called."""
-    return parent if _SECRET_NAME.search(parent) and not _SECRET_NAME.search(str(key)) else str(key)
+def keeping_environment(text: str, only_unset: bool = False) -> str:
+    """A value in which the interpolations that read the environment are escaped, so that resolving leaves them."""
+    reads = [match for match in FROM_ENVIRONMENT.finditer(text) if not only_unset or _is_unset(match)]
+    opened: list[int] = []
+    kept = set()
+    for brace in re.finditer(r"(?<!\\)\$\{|\{|\}", text) if reads else ():
+        if brace[0] == "}":
+            opened = opened[:-1]
+        else:
+            opened.append(brace.start())
+            if any(match.start() == brace.start() for match in reads):
+                kept |= {start for start in opened if text[start] == "$"}
+    return "".join("\\" * (place in kept) + character for place, character in enumerate(text))
 
 
-def _leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, Mapping):
-        for key, value in tree.items():
-            yield from _leaves(value, _inherited(name, key))
-    elif isinstance(tree, list):
-        # In an argument list, a value is named by the flag before it.
-        for before, item in zip([None, *tree], tree, strict=False):
-            yield from _leaves(item, before if isinstance(before, str) and before.startswith("--") else name)
-    else:
-        yield name, tree
+def refuse_unstored(key: str, value: Any) -> None:
+    """Raise if a stored value lacks its secret, or still has a reference to a variable that is not set."""
+    if REDACTED in str(value):
+        raise UsageError(
+            f"{key} holds a secret, which the run did not store. Give it again as {key}=VALUE; "
+            f"as '{key}=${{oc.env:NAME}}' it is read from the environment each time."
+        )
+    if match := next(filter(_is_unset, FROM_ENVIRONMENT.finditer(str(value))), None):
+        name = match["variable"]
+        raise UsageError(
+            f"{key} is read from the variable {name}, which is not set. Export {name}, or give {key}=VALUE."
+        )
+
+
+@dataclass
+class _Guard:
+    secrets: Secrets
+
+
+_guards: list[_Guard] = []
+
+
+@contextlib.contextmanager
+def keeping_secret(secrets: Secrets) -> Iterator[None]:
+    """Keep `secrets`, and those found meanwhile, out of what the block prints and out of the errors that leave it."""
+    guard = _Guard(secrets)
+    _guards.append(guard)
+    stdout: Any = sys.stdout and _ScrubbedStream(sys.stdout, guard)
+    stderr: Any = sys.stderr and _ScrubbedStream(sys.stderr, guard)
+    try:
+        with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+            yield
+    except Exception as error:
+        told = "".join(traceback.format_exception(error)) if guard.secrets.stand_ins else ""
+        if guard.secrets.scrub(told) == told:
+            raise
+        if isinstance(error, UsageError):
+            raise UsageError(guard.secrets.scrub(str(error))) from None
+        raise RuntimeError(f"This error named a secret, which is left out:\n{guard.secrets.scrub(told)}") from None
+    finally:
+        _guards.remove(guard)
+
+
+class _ScrubbedStream:
+    def __init__(self, stream: TextIO, guard: _Guard) -> None:
+        self._stream = stream
+        self._guard = guard
+
+    def write(self, text: str) -> int:
+        self._stream.write(self._guard.secrets.scrub(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _names(path: KeyPath, values: Mapping[KeyPath, Any]) -> list[str]:
+    """What a value is called. In a list, that may be the item before it: `--token`, or a header's name."""
+    names = [part for part in path if isinstance(part, str)]
+    if isinstance(position := path[-1], int):
+        before = values.get((*path[:-1], position - 1))
+        is_pair = position == 1 and (*path[:-1], 2) not in values and len(path) > 1 and isinstance(path[-2], int)
+        if isinstance(before, str) and "=" not in before and (before.startswith("--") or is_pair):
+            names.append(before)
+    return names or ["item"]
+
+
+def _inside(text: str) -> list[str]:
+    """The secrets that are spelled out within a text. A reference hides itself."""
+    references = [match.span() for match in re.finditer(r"\$\{[^}]*\}?|" + REDACTED, text)]
+    spans = (span for span in secrets_inside(text) if not any(a < span[1] and span[0] < b for a, b in references))
+    return [text[start:end] for start, end in spans]
+
+
+def _secret_defaults(text: str, names: list[str]) -> Iterator[str]:
+    for match in FROM_ENVIRONMENT.finditer(text):
+        default = (match["default"] or "").strip("'\" ")
+        if "${" not in default and REDACTED not in default:
+            is_whole = is_secret(names, default) or is_secret([match["variable"]], default)
+            yield from [default] if is_whole else _inside(default)
+
+
+def _from_environment(text: str, names: list[str], public: list[str]) -> dict[str, str]:
+    """The variables' values that are hidden wherever they occur. A word, a number or a folder would garble the logs."""
+    found = {}
+    for match in FROM_ENVIRONMENT.finditer(text):
+        variable = match["variable"]
+        value = os.environ.get(variable, "")
+        is_whole = match[0] == text
+        is_named = is_secret([variable], value) or (is_whole and suspicion(names) == Suspicion.CERTAIN)
+        is_harmless = is_plain_word(value) or any(value in other for other in public)
+        # The name of a run's env or model is in its title, and in its folder's name.
+        is_free = len(names) > 2 or names[0] not in ("env", "model", "logger") or names[-1] == "command"
+        if value and not names_a_file(value) and (is_named or (is_free and not is_harmless)):
+            found[value] = f"${{oc.env:{variable}}}"
+        found |= {secret: REDACTED for secret in _inside(value) if secret != value}
+    return found
+
+
+def _is_unset(reference: re.Match[str]) -> bool:
+    return reference["default"] is None and reference["variable"] not in os.environ
+
+
+def _without(text: str, secrets: list[str]) -> str:
+    if not secrets:
+        return text
+    longest_first = "|".join(map(re.escape, sorted(secrets, key=len, reverse=True)))
+    return re.sub(rf"(?<![^\W_])(?:{longest_first})(?![^\W_])", REDACTED, text)
+
+
+def _spellings(character: str) -> str:
+    """A pattern for one character of a secret, as Python, JSON, Hydra, a shell or a URL may write it."""
+    if character.isascii() and character.isalnum():
+        return character
+    percent = "".join(f"%{byte:02x}" for byte in character.encode(errors="replace"))
+    others = {"'": "'\"'\"'", " ": r"\+", "\n": r"\\n"}.get(character, rf"\\u{ord(character):04x}")
+    return rf"(?:{others}|\\*{re.escape(character)}|(?i:{percent}))"
+
+
+def _filler(origin: str, length: int) -> str:
+    return ("*" + hashlib.shake_128(origin.encode()).hexdigest(length))[:length]
+
+
+def _replaced(state: Any, replacements: Mapping[str, str]) -> Any:
+    def replace(_: KeyPath, value: Any) -> Any:
+        for old, new in replacements.items() if isinstance(value, str | bytes) else ():
+            value = value.replace(old, new) if isinstance(value, str) else value.replace(old.encode(), new.encode())
+        return value
+
+    return map_leaves(state, replace) if replacements else state

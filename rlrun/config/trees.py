@@ -1,7 +1,7 @@
 """Nested plain mappings, which are far quicker to merge than OmegaConf's."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from rlrun.errors import UsageError
 
 Tree = dict[Any, Any]
+KeyPath = tuple[Any, ...]  # the keys and list positions that lead to a value
 
 
 def merged(base: Any, newer: Any) -> Any:
@@ -54,13 +55,27 @@ def select(tree: Any, key: str) -> Any:
     return None if parts else tree
 
 
+def leaves(tree: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Each value within nested mappings and lists, with its path."""
+    if isinstance(tree, Mapping | list | tuple):
+        for name, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from leaves(value, (*path, name))
+    else:
+        yield path, tree
+
+
+def map_leaves(tree: Any, change: Callable[[KeyPath, Any], Any], path: KeyPath = ()) -> Any:
+    """A copy of nested mappings and lists, with `change(path, value)` for each value."""
+    if isinstance(tree, Mapping):
+        return {name: map_leaves(value, change, (*path, name)) for name, value in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(map_leaves(item, change, (*path, place)) for place, item in enumerate(tree))
+    return change(path, tree)
+
+
 def texts(tree: Any) -> Iterator[str]:
     """Every string among the values."""
-    if isinstance(tree, Mapping | list):
-        for value in tree.values() if isinstance(tree, Mapping) else tree:
-            yield from texts(value)
-    elif isinstance(tree, str):
-        yield tree
+    return (value for _, value in leaves(tree) if isinstance(value, str))
 
 
 def _parent(tree: Tree, key: str) -> tuple[Any, Any]:

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from rlrun.config.memory import check_memory, size_text, total_memory
+from rlrun.config.memory import check_memory, memory_needs, size_text, total_memory
 from rlrun.config.schema import Config
+from rlrun.config.sections.run import RANK_BYTES
 from rlrun.config.user_code import describe
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
@@ -44,8 +45,13 @@ def _is_refusal(message: str) -> bool:
 
 
 def _out_of_memory(config: Config, cause: str, keys: str | None) -> UsageError:
-    if keys is None:
+    largest = max(memory_needs(config), key=lambda need: need.size)
+    if keys is None and largest.size > RANK_BYTES:
+        keys = f"the largest size first. {largest.what} needs at least {size_text(largest.size)}"
+    elif keys is None:
         batch = "model.batch_size" if hasattr(config.model, "batch_size") else "algo.minibatch_size"
         keys = f"env.num_envs={config.env.num_envs:,}, {batch} or the model's size"
         keys = f"algo.rollout_steps={config.algo.rollout_steps:,}, " * config.env.stepwise + keys
+        if buffer := getattr(config.algo, "buffer_size", None):
+            keys = f"algo.buffer_size={buffer:,}, {keys}"
     return UsageError(f"The run is out of memory: {cause}. This machine has {size_text(total_memory())}. Lower {keys}.")

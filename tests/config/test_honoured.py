@@ -175,6 +175,12 @@ def test_a_target_becomes_an_id_and_its_arguments(conf):
         ("env=preference env.smoothing=2", ["env.smoothing"]),
         ("env.timeout=5 sweep.devices=1", ["env.timeout", "sweep.devices"]),
         ("env=tsp algo=reinforce", []),
+        ("algo.max_episode_steps=5", ["algo.max_episode_steps"]),
+        ("algo=dqn algo.max_episode_steps=5", ["algo.max_episode_steps"]),
+        ("algo.max_episode_steps=5 algo.whole_episodes=true", []),
+        ("algo=reinforce algo.max_episode_steps=5", []),
+        ("model.hidden_sizes=[] model.activation=relu", ["model.activation"]),
+        ("model=custom model.id=a:B model.q_network=a:Q", ["model.q_network"]),
     ],
 )
 def test_a_key_that_the_user_sets_without_effect_is_named(overrides, idle):

@@ -1,7 +1,6 @@
 import pytest
 
 from rlrun.config.compose import compose
-from rlrun.config.secrets import REDACTED
 from rlrun.errors import UsageError
 
 SETTINGS = """
@@ -40,11 +39,3 @@ def test_a_bad_file_is_a_usage_error(tmp_path, content):
     (tmp_path / "mine.yaml").write_text(content)
     with pytest.raises(UsageError):
         compose([], primary=tmp_path / "mine.yaml")
-
-
-@pytest.mark.parametrize("setting", ["api_key=12345678", "credentials.pin=hunter22", "db_pass=hunter22", "token_2=abc"])
-def test_secrets_are_found_in_other_spellings(setting):
-    composed = compose([f"env.kwargs.{setting}", "env.kwargs.pad_token=0"])
-    hidden = composed.secrets.hide(composed.config.env.kwargs)
-    assert setting.partition("=")[2] not in str(hidden) and REDACTED in str(hidden)
-    assert hidden["pad_token"] == 0

@@ -68,18 +68,17 @@ def test_the_papers_recipes_fit():
 
 
 @pytest.mark.parametrize(
-    ("membership", "files", "limit"),
+    ("overrides", "blamed"),
     [
-        ("0::/", {"memory.max": "max"}, None),
-        ("0::/job/step", {"job/memory.max": "2000", "job/step/memory.max": "max"}, 2000),
-        ("5:cpu:/\n4:memory:/elsewhere", {"memory/memory.limit_in_bytes": "3000\n"}, 3000),
+        ("algo=dqn algo.buffer_size=3e8", "algo.buffer_size=300,000,000"),
+        ("algo=sac algo.buffer_size=1e6", "algo.buffer_size=1,000,000"),
+        ("model.memory=lstm model.memory_size=9000", "model.memory_size=9,000"),
+        ("env=tsp env.num_nodes=900", "env.num_nodes=900"),
     ],
 )
-def test_a_containers_or_a_jobs_limit_is_found(tmp_path, membership, files, limit):
-    for name, text in {"cgroup": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert memory.memory_limit(tmp_path, tmp_path / "cgroup") == limit
+def test_an_allocators_refusal_blames_the_size_at_fault(overrides, blamed):
+    with pytest.raises(UsageError, match=blamed), naming_sizes(compose(overrides.split()).config):
+        bytearray(2**62)
 
 
 def test_a_grid_reads_the_files_once_for_each_choice_of_options(monkeypatch):

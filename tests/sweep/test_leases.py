@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlrun.config.resources import cpu_quota
+from rlrun.compat.cgroups import cpu_quota
 from rlrun.errors import UsageError
 from rlrun.sweep.leases import Pool, select_devices
 from rlrun.sweep.machine import Machine, visible_gpus

@@ -60,8 +60,13 @@ class AlgoConfig(Option):
         return None
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
-        if self.whole_episodes is False:
-            yield "algo.max_episode_steps", "with algo.whole_episodes=false"
+        if config.env.stepwise and not self.needs_whole_episodes:
+            unless = ", unless the env has delayed_rewards" * (self.whole_episodes is None)
+            yield (
+                "algo.max_episode_steps",
+                f"with algo={self.name}, which does not wait for whole episodes{unless}. To cut episodes short, "
+                "give the env a time limit, as in env.kwargs.max_episode_steps=N",
+            )
 
 
 @dataclass(frozen=True)
@@ -178,6 +183,8 @@ class PolicyGradientAlgo(AlgoConfig):
         baseline = f"with algo.baseline={self.baseline}"
         if self.estimator:
             yield "algo.gae_lambda", "with algo.estimator"
+            if self.baseline == "none":
+                yield "algo.baseline", "with algo.estimator, which takes the baseline's place"
         elif not self.learns_values:
             yield "algo.gae_lambda", f"{baseline}, which has no critic"
         if not self.state_source:

@@ -84,6 +84,13 @@ class ModelConfig(Option):
         if not self.has_memory:
             yield "model.memory_size model.sequence_length", "without model.memory"
 
+    def unused_on(self, box_observations: bool, box_actions: bool) -> Iterator[str]:
+        """A notice for each key that is set for a kind of space which the env turns out not to have."""
+        if self.normalize_obs and not box_observations:
+            yield "model.normalize_obs has no effect, since this env's observations are images or discrete."
+        if self.init_log_std and not box_actions:
+            yield "model.init_log_std has no effect, since this env's actions are discrete."
+
     def memory_needs(self, config: "Config") -> Iterator[Need]:
         if self.has_memory:
             width, steps = self.memory_size, config.env.num_envs * config.algo.rollout_steps
@@ -110,6 +117,11 @@ class MlpModel(ModelConfig):
 
     def least_weights(self, inputs: int) -> int:
         return _between([inputs, *[self.memory_size] * self.has_memory, *self.hidden_sizes])
+
+    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        yield from super().unused(config)
+        if not self.hidden_sizes:
+            yield "model.activation", "with model.hidden_sizes=[]"
 
 
 @dataclass(frozen=True)
@@ -186,6 +198,8 @@ class CustomModel(ModelConfig):
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         yield "model.memory_size", "with model=custom, whose module has a `memory_size` of its own"
+        if config.algo.kind == "policy_gradient":
+            yield "model.q_network", f"with algo={config.algo.name}, which learns no action values"
 
 
 def _between(widths: list[int]) -> int:

@@ -102,3 +102,5 @@ class DqnAlgo(OffPolicyAlgo):
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         yield "model.init_log_std model.q_network", "with algo=dqn, whose actions are choices"
+        if self.epsilon_start == self.epsilon_end:
+            yield "algo.epsilon_steps", "while algo.epsilon_start equals algo.epsilon_end"
