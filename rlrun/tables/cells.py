@@ -12,7 +12,8 @@ from rlrun.tables.text import bad_file, read_text, split_lines
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 100
 _SAMPLE_WIDTH = 79
-_TWO_NUMBERS = re.compile(r"(?!# )\D*\d[^\s,;|]*[\s,;|]\D*\d")  # a row of data, not a title or a comment
+_NUMBER = re.compile(r"(?!# )\D*\d")
+_TWO_NUMBERS = re.compile(r"\D*\d[^\s,;|]*[\s,;|]\D*\d")  # a row of data, not a title
 _MAX_CELL_LINES = 6  # in a table of numbers, so that a stray quote swallows no rows
 
 Row = tuple[int, list[str]]  # the line in the file, counted from 1, and its cells
@@ -35,9 +36,9 @@ def read_table(path: Path, advice: str = "Save it as CSV.", max_rows: int | None
 def split_table(path: Path, text: str, max_rows: int | None = None) -> Table:
     """The table in a file's text. Its delimiter is that of the lines that hold numbers."""
     lines = list(split_lines(text.replace("\ufeff", "")))
-    numeric = (line for line in lines if _TWO_NUMBERS.match(line) and line.count('"') % 2 == 0)
-    sample = list(islice(numeric, _SAMPLE_ROWS)) or list(filter(_TWO_NUMBERS.match, lines[:_SAMPLE_ROWS]))
-    delimiter = find_delimiter(sample)
+    numeric = list(islice(filter(_NUMBER.match, lines), _SAMPLE_ROWS))
+    data = list(filter(_TWO_NUMBERS.match, numeric))
+    delimiter = find_delimiter(data if 2 * len(data) >= len(numeric) else numeric)  # an edge list has one in a row
     if delimiter == " ":
         lines = [" ".join(line.split()) + "\n" for line in lines]
     rows = ((line, list(map(str.strip, cells))) for line, cells in split_rows(path, lines, delimiter))

@@ -32,6 +32,7 @@ def to_number(cell: str, mark: str | None = None) -> float | None:
 
 
 def is_number(cell: str) -> bool:
+    """Whether the cell is a number with either decimal mark."""
     return to_number(cell) is not None
 
 

@@ -30,6 +30,7 @@ class Record:
     decimal_point_is_certain: bool = True
 
     def error(self, what: str) -> UsageError:
+        """The error for this record, with its file and line."""
         return bad_file(self.path, what, self.line)
 
     def text(self, name: str, empty: bool = False) -> str:
@@ -58,27 +59,19 @@ class Record:
         return number
 
 
-def read_records(
-    path: Path, required: Sequence[str], *others: Sequence[str], each_line: str | None = None
-) -> Iterator[Record]:
-    """The content, not the file's name, decides the format. Field names are matched without case.
+def read_records(path: Path, required: Sequence[str], *others: Sequence[str]) -> Iterator[Record]:
+    """The rows of a CSV or JSON Lines file, judging by its content. Field names are matched without case.
 
-    A CSV header names the `required` fields, or one of the `others` sets of them. If a .txt file has no header,
-    each of its lines is the field `each_line`.
+    A CSV header names the `required` fields, or one of the `others` sets of them.
     """
     text = read_text(path, "Save it as CSV or JSON Lines, in UTF-8.", exact=True)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
     named_json = any(suffix.lower() in (".json", ".jsonl", ".ndjson") for suffix in path.suffixes[-2:])
-    is_plain = each_line is not None and ".txt" in (suffix.lower() for suffix in path.suffixes[-2:])
-    top = next(split_lines(text.lstrip())) if is_plain else text  # further down, a line of prose is no header
-    named = next((names for names in (required, *others) if _find_header(top, names)), None)
-    if re.match(r"\s*(\[\s*)?\{" + r'\s*"' * is_plain, text) or (named_json and named is None):
+    named = next((names for names in (required, *others) if _find_header(text, names)), None)
+    if re.match(r"\s*(\[\s*)?\{", text) or (named_json and named is None):
         return _json_rows(path, text)
-    if each_line and is_plain and named is None:
-        lines = enumerate(split_lines(text), 1)
-        return (Record(path, number, {each_line: line.rstrip()}) for number, line in lines if line.strip())
-    return _csv_rows(path, text, named or ([each_line] if each_line else required))
+    return _csv_rows(path, text, named or required)
 
 
 def _name(cell: str) -> str:

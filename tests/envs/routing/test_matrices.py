@@ -23,6 +23,8 @@ EXPORTS = {
     "plain": lambda frame: frame.to_csv(),
     "no index": lambda frame: frame.to_csv(index=False),
     "no header": lambda frame: frame.to_csv(header=False, index=False),
+    "a title": lambda frame: "Minutes by van\n\n" + frame.to_csv(index=False),
+    "final commas": lambda frame: frame.to_csv(index=False, lineterminator=",\n"),
     "floats": lambda frame: frame.astype(float).to_csv(index=False, sep=";", decimal=","),
     "empty diagonal": lambda frame: frame.where(frame > 0).to_csv(index=False),
     "numbered rows": lambda frame: frame.reset_index(drop=True).to_csv(),
@@ -48,6 +50,16 @@ def test_what_pandas_writes_is_read(read, export, named, count):
 def test_an_edge_list_may_be_longer_than_any_list_of_points(read):
     frame = pd.DataFrame(times(150)).stack().rename_axis(["source", "target"])
     assert read(frame.to_csv()).distances.tolist() == times(150).tolist()
+
+
+@pytest.mark.parametrize("delimiter", ",;\t| ")
+def test_an_edge_list_has_any_delimiter(read, delimiter):
+    assert read("from,to,km\nA,B,1\nB,A,2\n".replace(",", delimiter)).distances.tolist() == [[0, 1], [2, 0]]
+
+
+def test_the_names_of_the_rows_need_not_come_first(read):
+    instance = read("C,B,A,stop\n2,1,0,A\n4,0,3,B\n0,6,5,C\n")
+    assert (instance.names, instance.distances.tolist()) == (["A", "B", "C"], [[0, 1, 2], [3, 0, 4], [5, 6, 0]])
 
 
 def test_edges_in_one_direction_stand_for_both(read):

@@ -1,4 +1,4 @@
-"""What CSV files of points and of travel times share: their numbers, and a CVRP's demands."""
+"""What CSV files of points, matrices and edges share: their numbers, and a CVRP's demands."""
 
 import dataclasses
 import re

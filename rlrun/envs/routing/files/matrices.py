@@ -18,6 +18,7 @@ OR_POINTS = "If these are points, name the columns x and y, or lat and lon, in a
 
 def is_matrix(rows: Sequence[Row], has_axes: bool) -> bool:
     """Whether the rows are a matrix and no points. `has_axes` says that a header names coordinates."""
+    rows = _tidied(rows)
     if _header_of_names(rows) is not None:
         return True
     return not has_axes and (_is_wide(rows) or _has_numbered_header(rows) or _has_empty_diagonal(rows[1:]))
@@ -31,13 +32,32 @@ def _has_numbered_header(rows: Sequence[Row]) -> bool:
     """Whether the first row numbers the columns, as pandas does, above rows whose diagonal is 0 or empty."""
     if len(rows) < 3 or len(titles := rows[0][1]) < 3:
         return False
-    if not all(map(str.isdecimal, titles)) or len(set(titles)) < len(titles):
+    if not all((to_number(title) or 0.0).is_integer() and is_number(title) for title in titles) or len(
+        set(titles)
+    ) < len(titles):
         return False
     if len(rows) == len(titles) + 1 > 4:
         return True
     below = [cells for _, cells in rows[1:]]
     fits = len(below) <= len(titles) and all(len(cells) == len(titles) for cells in below)
     return fits and not any(to_number(cells[place]) for place, cells in enumerate(below))
+
+
+def _tidied(rows: Sequence[Row]) -> Sequence[Row]:
+    """Without comments, a final empty column or titles above a numbered header, and with the names first."""
+    rows = [row for row in rows if not row[1][0].startswith("# ")] or rows
+    if not rows:
+        return rows
+    last = rows[-1][1]
+    if not any(any(cells[len(last) - 1 :]) for _, cells in rows):
+        rows = [(line, cells[: len(last) - 1]) for line, cells in rows]
+    first = next((index for index, (_, cells) in enumerate(rows) if sum(map(is_number, cells)) > 1), 0)
+    if _has_numbered_header(rows[first:]):
+        return rows[first:]
+    words = [place for place, cell in enumerate(last) if cell and not is_number(cell)]
+    if len(words) == 1 and (at := words[0]) and any(last[at] in cells for _, cells in rows[:first]):
+        return [(line, [*cells[at : at + 1], *cells[:at], *cells[at + 1 :]]) for line, cells in rows]
+    return rows
 
 
 def _without_index(rows: Sequence[Row]) -> Sequence[Row]:
@@ -67,7 +87,8 @@ def _header_of_names(rows: Sequence[Row]) -> int | None:
 def _is_wide(rows: Sequence[Row]) -> bool:
     """Whether the last row has more numbers than a point with an id, or the rows make a square with a 0 diagonal."""
     numbers = [[cell for cell in cells if is_number(cell)] for _, cells in rows[-3:]]
-    if len(rows) <= 4 and [len(row) for row in numbers] == [3] * 3:
+    numeric_rows = sum(any(map(is_number, cells)) for _, cells in rows[:HEADER_SEARCH_ROWS])
+    if numeric_rows == 3 and [len(row) for row in numbers] == [3] * 3:
         counted = {row[0] for row in numbers} == {"0", "1", "2"}
         return not counted and all(row[place].strip("0.,") == "" for place, row in enumerate(numbers))
     return any(len(row) > 3 for row in numbers)
@@ -76,9 +97,11 @@ def _is_wide(rows: Sequence[Row]) -> bool:
 def read_matrix(table: Table, options: CsvOptions) -> Instance:
     """Names may stand above the numbers, beside them, both or nowhere."""
     path = table.path
-    rows = _without_index([row for row in table.rows if not row[1][0].startswith("# ")] or table.rows)
+    rows = _without_index(_tidied(table.rows))
     header = _header_of_names(rows)
     named_rows = header is not None or not any(is_number(cells[0]) or not cells[0] for _, cells in rows[-2:])
+    while header is None and len(rows) > 1 and not any(map(is_number, rows[0][1] + rows[1][1])):
+        rows = rows[1:]  # a title above the names
     if header is None and (not any(map(is_number, rows[0][1])) or _has_numbered_header(rows)):
         header = 0
     titles, rows = ([], rows) if header is None else (rows[header][1], rows[header + 1 :])

@@ -54,12 +54,15 @@ Table = dict[int, tuple[int, list[float]]]
 
 @dataclass
 class Sections:
+    """A TSPLIB file as written: `KEY : value` lines, and sections of numbers."""
+
     path: Path
     values: dict[str, str] = field(default_factory=dict)
     rows: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # (line, text) by section
     lines: dict[str, int] = field(default_factory=dict)  # Where each keyword stands
 
     def error(self, reason: str, keyword: str = "") -> UsageError:
+        """The error for this file, at the line of `keyword`."""
         return bad_file(self.path, reason, self.lines.get(keyword))
 
     def word(self, keyword: str) -> str:
@@ -68,6 +71,7 @@ class Sections:
         return match[0].upper() if match else ""
 
     def dimension(self) -> int:
+        """The number of nodes, within the limit."""
         if "DIMENSION" not in self.values:
             raise self.error("DIMENSION is missing. Is this a whole TSPLIB or CVRPLIB file?")
         line = self.lines["DIMENSION"]
@@ -80,6 +84,7 @@ class Sections:
 
 
 def split_sections(path: Path, lines: Iterable[str]) -> Sections:
+    """Check a TSPLIB file's syntax, and sort its lines by keyword."""
     found = Sections(path)
     rows = None
     for line, raw in enumerate(lines, start=1):
