@@ -1,4 +1,4 @@
-"""How numba compiles the local search."""
+"""A private option of numba's, with which the routing local search is compiled."""
 
 import importlib
 from typing import Any

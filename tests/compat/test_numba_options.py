@@ -1,7 +1,7 @@
 from numba import njit
 from numba.core.cpu import CPUTargetOptions
 
-from rlrun.domains.routing.numba_options import search_options
+from rlrun.compat.numba_options import search_options
 
 
 def test_the_private_switch_is_left_out_once_numba_drops_it(monkeypatch):

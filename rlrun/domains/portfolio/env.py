@@ -36,7 +36,9 @@ class TradingEnv(ParallelEnv):
     def __init__(
         self, market: Market, days: range, cost: float, episode_days: int | None = None, sequential: bool = False
     ) -> None:
-        self.market, self.days, self.cost = market, days, cost
+        self.market = market
+        self.days = days
+        self.cost = cost
         self.sequential = sequential
         self.episode_days = min(episode_days or len(days), len(days))
         self.max_episode_steps = self.episode_days * (2 if sequential else 1)
@@ -53,22 +55,28 @@ class TradingEnv(ParallelEnv):
         self._rng = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Box:
+        """Market features, with the agent's own share and holding."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Box:
+        """The controller's scores, or an asset's fraction to hold."""
         return self.action_spaces[agent]
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observations, dict[str, dict[str, Any]]]:
+        """Start in cash, on the first day of a random window."""
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         self.day = self.days.start + int(self._rng.integers(len(self.days) - self.episode_days + 1))
         self._end = self.day + self.episode_days
-        self.last_history, self.history = self.history, []
-        self.last_holdings, self.holdings = self.holdings, []
+        self.last_history = self.history
+        self.history = []
+        self.last_holdings = self.holdings
+        self.holdings = []
         self._accounts = Accounts(self.market, self.cost)
-        self._shares, self._held = np.zeros((2, len(self._traders)))
+        self._shares = np.zeros(len(self._traders))
+        self._held = np.zeros(len(self._traders))
         self._present = np.zeros(len(self._traders), dtype=bool)
         self._admit()
         self.agents = [CONTROLLER] if self.sequential else self._everyone

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PortfolioEnv(EnvConfig):
+    """`env=portfolio`: the market, its periods and its costs."""
+
     task = "rlrun.domains.portfolio.task:PortfolioTask"
     may_give = ()
 
@@ -43,9 +45,11 @@ class PortfolioEnv(EnvConfig):
     timeout: float = key(30.0, "Seconds an async copy may take to answer before it counts as hung.", above=0)
 
     def check(self) -> None:
+        """Refuse a malformed `policies`."""
         check_policies(self.policies)
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        """The keys of generated prices have no effect on a price file, nor the reverse."""
         yield from super().unused(config)
         if self.prices is None:
             yield "env.date_order env.decimal", "without env.prices"
@@ -53,6 +57,7 @@ class PortfolioEnv(EnvConfig):
             yield "env.num_assets env.days env.signal env.market_seed", "with env.prices, which is the market"
 
     def memory_needs(self, config: "Config") -> Iterator[Need]:
+        """A generated market is held whole."""
         yield from super().memory_needs(config)
         if self.prices is None:
             sizes = f"env.num_assets={self.num_assets:,} × env.days={self.days:,}"

@@ -61,6 +61,7 @@ class Market:
 
     @classmethod
     def of(cls, prices: Prices) -> "Market":
+        """Compute the returns and the features of these prices."""
         closes = pd.DataFrame(prices.closes)
         tradable = closes.notna().to_numpy()
         recent = closes.ffill(limit=STALE_DAYS)

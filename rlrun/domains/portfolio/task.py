@@ -65,6 +65,7 @@ class PortfolioTask(AgentsTask):
 
     @functools.cached_property
     def market(self) -> Market:
+        """Generated or read once, and shared by all env copies."""
         env = self.settings
         if env.prices is None:
             return Market.of(generate_prices(env.num_assets, env.days, env.signal, env.market_seed))
@@ -78,9 +79,11 @@ class PortfolioTask(AgentsTask):
 
     @functools.cached_property
     def periods(self) -> dict[Period, range]:
+        """The days on which each period trades."""
         return split_days(self.market.prices.dates, self.settings.validation_start, self.settings.test_start)
 
     def maker(self, purpose: str) -> Callable[[], Any]:
+        """Evaluation trades its whole period, and training a random window of its own."""
         env = self.settings
         if purpose in ("validation", "test"):
             days = self.periods["test" if purpose == "test" else "validation"]
@@ -90,6 +93,7 @@ class PortfolioTask(AgentsTask):
         return make if env.vectorization == "sync" else self.in_workers(make, purpose, env.timeout, env.workers)
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> ParallelGroup:
+        """Also warns of assets that the training period lacks."""
         envs = super().make_group(purpose, count, seeds, faults)
         if purpose == "train":
             self._warn_of_untrained(envs)
@@ -106,12 +110,14 @@ class PortfolioTask(AgentsTask):
             self.warn(Record("agent_untrained", message, hint, "env", agent=who))
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        """Backtest on the validation period, or finally on the test period, beside equal weights."""
         # A search that ranked its trials by the test period would tune on it.
         validation = self.evaluate(actors, EvalRequest(False, 1)).as_dict() if request.final else None
         evaluation = super().evaluate(actors, request)
         period: Period = "test" if request.final else "validation"
         env = self.group(period, 1).copies[0].env
-        history, self._holdings = env.last_history, env.last_holdings
+        history = env.last_history
+        self._holdings = env.last_holdings
         days, dates = self.periods[period][: len(history)], self.market.prices.dates
         self._histories = {
             "policy": history,
@@ -135,11 +141,12 @@ class PortfolioTask(AgentsTask):
         return Evaluation(evaluation.returns, evaluation.figures | self._result)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """The table of the policy and equal weights, with its notes."""
         table = report.table(_title(result), {"policy": dict(result), "equal_weight": result["equal_weight"]})
         return [*table, *result.get("notes", []), *agent_lines(result, self.specs)]
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
-        """Of the final evaluation, which has just run."""
+        """Write the equity curves, the holdings and the summary of the final evaluation, which has just run."""
         prices, start = self.market.prices, self.periods["test"].start
         dates = prices.dates[start : start + len(self._histories["policy"]) + 1]
         plot, values, text = folder / "equity.png", folder / "equity.csv", folder / "report.txt"

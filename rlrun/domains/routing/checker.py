@@ -43,6 +43,7 @@ def score(instance: Instance, routes: Sequence[Sequence[int]]) -> float:
 
 
 def verify(instance: Instance, solution: Solution) -> None:
+    """Raise InvalidSolution unless the solution is feasible and has the cost that it states."""
     cost = score(instance, solution.routes)
     if not math.isclose(cost, solution.cost, rel_tol=1e-12):
         raise InvalidSolution(f"its cost is {cost:.15g}, not {solution.cost:.15g}")

@@ -29,6 +29,7 @@ RECIPES = {"tsp": "experiment=quick_tsp20", "atsp": "env=atsp", "cvrp": "experim
 
 
 def main(argv: list[str]) -> int:
+    """Read every file, then solve each and print it. Returns the exit code."""
     parser = Parser("solve", "Solve TSPLIB, CVRPLIB or CSV files of up to 5,000 nodes with a routing run.")
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="or trainer.accelerator=cpu|gpu")

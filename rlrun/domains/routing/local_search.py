@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from rlrun.domains.routing.numba_options import search_options
+from rlrun.compat.numba_options import search_options
 
 MAX_SEGMENT = 3
 MAX_RUIN = 15
@@ -21,6 +21,8 @@ _inlined = njit(forceinline=True, **_OPTIONS)
 
 
 class Search(NamedTuple):
+    """An instance, the current and the best tour, and the prefix sums that price a move."""
+
     distances: np.ndarray  # [N, N]
     neighbours: np.ndarray  # [N, K], nearest first, without node 0
     demands: np.ndarray  # [N]

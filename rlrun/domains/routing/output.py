@@ -30,6 +30,7 @@ class OutFolder:
             raise UsageError(f"Cannot write to the folder --out {path}: {error.strerror}.") from error
 
     def save(self, file: Path, instance: Instance, solved: Solved) -> list[Path]:
+        """Write the files of one solution, and return their paths."""
         from rlrun.envs.routing.plot import can_draw, draw_tours, is_own_picture
 
         stem = Path(file.name.removesuffix(".gz")).stem
@@ -84,10 +85,12 @@ def _is_own_list(path: Path) -> bool:
 
 
 def spell_cost(cost: float) -> str:
+    """Seven digits, and never an exponent for a large cost."""
     return f"{cost:.0f}" if abs(cost) >= 1e7 else f"{cost:.7g}"
 
 
 def as_dict(file: Path, instance: Instance, solved: Solved, written: list[Path]) -> dict[str, Any]:
+    """An entry of `solutions` in the JSON."""
     routes = solved.solution.routes
     result = {
         "name": instance.name,
@@ -109,6 +112,7 @@ def as_dict(file: Path, instance: Instance, solved: Solved, written: list[Path])
 
 
 def as_text(result: dict[str, Any], polished: bool) -> str:
+    """An `as_dict` result for the terminal."""
     cost = f"cost {spell_cost(result['cost'])}"
     if polished:
         cost += f" polished, {spell_cost(result['policy_cost'])} by the policy alone"

@@ -18,6 +18,7 @@ def _sol_offset(instance: Instance) -> int:
 
 
 def write_solution(path: Path, instance: Instance, solution: Solution) -> None:
+    """Write a TSP's `.tour` or a CVRP's `.sol` file."""
     if instance.demands is None:
         lines = [
             f"NAME : {printable(path.name)}",

@@ -33,6 +33,7 @@ class ATSP(RoutingProblem):
     file_kind = "atsp"
 
     def draw_instances(self, count: int, rng: Any) -> dict[str, np.ndarray]:
+        """`edges` [count, N, N, 1] that obey the triangle inequality."""
         costs = rng.uniform(size=(count, self.num_nodes, self.num_nodes)) * (1 - np.eye(self.num_nodes))
         for via in range(self.num_nodes):
             np.minimum(costs, costs[:, :, via, None] + costs[:, None, via], out=costs)
@@ -43,6 +44,7 @@ class ATSP(RoutingProblem):
         return self.draw_instances(count, rng)
 
     def from_file(self, instance: Instance) -> Stored:
+        """The file's matrix, scaled to the costs of training."""
         return _rescaled(instance.distances)
 
     def from_arrays(self, path: Path, arrays: Instances) -> list[Stored]:
@@ -54,20 +56,24 @@ class ATSP(RoutingProblem):
         return [_rescaled(each.instance["edges"][..., 0]) for each in found] if plain else found
 
     def draw(self, path: Path, nodes: Instances, solutions: list[list[int]], returns: np.ndarray) -> None:
+        """Plot the tours on points whose distances approximate the costs."""
         from rlrun.envs.routing.plot import draw_tours
 
         points = [embed((costs + costs.T).astype(float)) for costs in nodes["edges"][..., 0]]
         draw_tours(path, points, solutions, [f"length {-value:.3f}" for value in returns], False, directed=True)
 
     def start(self, instances: dict[str, Tensor], starts: int) -> AtspState:
+        """The state before the first decision, for `starts` solutions of each instance."""
         costs = instances["edges"][..., 0]
         none = torch.full((len(costs), starts), -1, device=costs.device)
         return AtspState(costs, costs.new_ones((len(costs), starts, costs.shape[1]), dtype=torch.bool), none, none, 0)
 
     def observe(self, state: AtspState) -> dict[str, Tensor]:
+        """Any unvisited node may come next."""
         return {"action_mask": state.unvisited, "current": state.current, "first": state.first}
 
     def step(self, state: AtspState, action: Tensor) -> tuple[AtspState, Tensor, Tensor]:
+        """Go to a node. The last step also pays for the way back to the first."""
         size, flat = state.costs.shape[1], state.costs.flatten(1)
         first = state.first if state.visited else action
         cost = flat.gather(1, state.current * size + action) if state.visited else flat.new_zeros(action.shape)

@@ -19,6 +19,8 @@ ROUNDING_ERRORS = 100
 
 
 class CvrpState(NamedTuple):
+    """Routes in progress."""
+
     nodes: Tensor  # [B, N, 4]: x, y, demand as a share of the capacity, 1 for the depot
     unserved: Tensor  # [B, S, N]
     current: Tensor  # [B, S]
@@ -33,6 +35,8 @@ def cvrp_nodes(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 class CVRP(PlaneProblem):
+    """Serve every customer at the least length, with any number of vehicles of one capacity."""
+
     file_kind = "cvrp"
     has_depot = True
 
@@ -44,23 +48,27 @@ class CVRP(PlaneProblem):
             raise UsageError(f"env.kwargs.capacity must be at least {MAX_DEMAND}, the largest demand, not {capacity}.")
 
     def draw_instances(self, count: int, rng: Any) -> np.ndarray:
+        """Uniform points, with whole demands from 1 to MAX_DEMAND."""
         depots, customers = rng.uniform(size=(count, 1, 2)), rng.uniform(size=(count, self.num_nodes, 2))
         integers = rng.integers if isinstance(rng, np.random.Generator) else rng.randint
         demands = integers(1, MAX_DEMAND + 1, size=(count, self.num_nodes))
         return cvrp_nodes(np.concatenate([depots, customers], 1), demands / self.capacity)
 
     def from_file(self, instance: Instance) -> Stored:
+        """The points scaled into the unit square, and the demands as shares of the capacity."""
         assert instance.demands is not None
         points, side = in_unit_square(plane_points(instance))
         return Stored(cvrp_nodes(points, instance.demands[1:] / instance.capacity), side)
 
     def start(self, nodes: Tensor, starts: int) -> CvrpState:
+        """The state before the first decision, for `starts` solutions of each instance."""
         unserved = nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool)
         unserved[..., 0] = False
         room = nodes.new_ones((len(nodes), starts))
         return CvrpState(nodes, unserved, torch.zeros_like(room, dtype=torch.long), room)
 
     def observe(self, state: CvrpState) -> dict[str, Tensor]:
+        """A customer must fit the remaining capacity, and the depot may not follow itself."""
         room = state.room.unsqueeze(-1)
         slack = ROUNDING_ERRORS * torch.finfo(room.dtype).eps
         mask = state.unserved & (state.nodes[:, None, :, 2] <= room + slack)
@@ -68,6 +76,7 @@ class CVRP(PlaneProblem):
         return {"action_mask": mask, "current": state.current, "context": room}
 
     def step(self, state: CvrpState, action: Tensor) -> tuple[CvrpState, Tensor, Tensor]:
+        """Go to a customer, or to the depot, which starts a new route."""
         points = state.nodes[..., :2]
         unserved = state.unserved.scatter(-1, action.unsqueeze(-1), False)
         done = ~unserved.any(-1)

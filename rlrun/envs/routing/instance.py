@@ -42,10 +42,12 @@ class Instance:
 
     @property
     def kind(self) -> str:
+        """`tsp`, `atsp` or `cvrp`."""
         return "cvrp" if self.demands is not None else "atsp" if self.directed else "tsp"
 
     @cached_property
     def directed(self) -> bool:
+        """Whether some edge costs more in one direction."""
         return self.matrix is not None and bool((self.matrix != self.matrix.T).any())
 
     @property

@@ -15,6 +15,8 @@ MEAN_EARTH_RADIUS_KM = 6371.0088
 
 @dataclass(frozen=True)
 class Metric:
+    """A rule for edge lengths, and the points that it takes."""
+
     length: Length
     dimensions: int = 2
     geographic: bool = False  # Points are (latitude, longitude)

@@ -36,6 +36,7 @@ class Orienteering(PlaneProblem):
             raise UsageError(f"env.kwargs.max_length must be a number above 0 and below a million, not {max_length}.")
 
     def draw_instances(self, count: int, rng: Any) -> np.ndarray:
+        """Uniform points, with prizes from 0.01 to 1."""
         nodes = np.zeros((count, self.num_nodes + 1, 4))
         nodes[:, :1, :2] = rng.uniform(size=(count, 1, 2))
         nodes[:, 1:, :2] = rng.uniform(size=(count, self.num_nodes, 2))
@@ -45,6 +46,7 @@ class Orienteering(PlaneProblem):
         return nodes
 
     def start(self, nodes: Tensor, starts: int) -> OrienteeringState:
+        """The state before the first decision, for `starts` solutions of each instance."""
         distances = (nodes[:, :, None, :2] - nodes[:, None, :, :2]).norm(dim=-1)
         near = (2 * distances[:, :1] <= self.max_length).repeat(1, starts, 1)
         near[..., 0] = False
@@ -55,6 +57,7 @@ class Orienteering(PlaneProblem):
         )
 
     def observe(self, state: OrienteeringState) -> dict[str, Tensor]:
+        """A node is allowed if the depot stays in reach from it."""
         # Going on never loses a prize, so the way home is no decision.
         mask = state.open.clone()
         mask[..., 0] = ~state.open.any(-1)
@@ -62,6 +65,7 @@ class Orienteering(PlaneProblem):
         return obs | {"context": state.left.unsqueeze(-1), "node_context": _outlook(state)}
 
     def step(self, state: OrienteeringState, action: Tensor) -> tuple[OrienteeringState, Tensor, Tensor]:
+        """Go to a node and collect its prize. The route ends when no other is in reach."""
         distances, size = state.distances, state.distances.shape[1]
         left = state.left - distances.flatten(1).gather(1, state.current * size + action)
         onward = distances.gather(1, action.unsqueeze(-1).expand(-1, -1, size))
@@ -70,9 +74,11 @@ class Orienteering(PlaneProblem):
         return state._replace(open=still, current=action, left=left), prize, ~still.any(-1)
 
     def figures(self, returns: np.ndarray) -> dict[str, Any]:
+        """Returns are prizes."""
         return {"mean_prize": float(returns.mean()), "prizes": returns.tolist()}
 
     def title(self, value: float) -> str:
+        """The title of the picture of a route with this prize."""
         return f"prize {value:.2f}"
 
 

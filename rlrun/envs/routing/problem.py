@@ -1,4 +1,4 @@
-"""What all routing problems share."""
+"""The base classes of routing problems: their standard sets and files, and points in the unit square."""
 
 from abc import abstractmethod
 from pathlib import Path
@@ -28,18 +28,22 @@ class RoutingProblem(Problem):
 
     @abstractmethod
     def draw_instances(self, count: int, rng: Any) -> Instances:
-        """From a Generator or a RandomState."""
+        """`count` random instances, from a Generator or a RandomState."""
 
     def generate(self, count: int, rng: np.random.Generator) -> Instances:
+        """Random instances for training."""
         return self.draw_instances(count, rng)
 
     def test_set(self, count: int) -> Instances:
+        """The first `count` instances of the standard test set."""
         return self._fixed(count, TEST_SEED)
 
     def validation_set(self, count: int) -> Instances:
+        """The first `count` instances of the standard validation set."""
         return self._fixed(count, VALIDATION_SEED)
 
     def standard(self, count: int, rng: np.random.RandomState) -> Instances:
+        """The beginning of a standard set, which is drawn whole so that it matches the published one."""
         return taken(self.draw_instances(STANDARD_SIZE, rng), slice(count))
 
     def _fixed(self, count: int, seed: int) -> Instances:
@@ -55,9 +59,11 @@ class RoutingProblem(Problem):
         raise NotImplementedError
 
     def from_arrays(self, path: Path, arrays: Instances) -> list[Stored]:
+        """The instances in a NumPy file's arrays."""
         return [Stored(single) for single in singles(path, arrays)]
 
     def read(self, path: Path) -> list[Stored]:
+        """The instances in a NumPy, TSPLIB, CVRPLIB or CSV file."""
         if self.file_kind is None or path.suffix.lower() in NUMPY_SUFFIXES:
             return self.from_arrays(path, load_arrays(path))
         from rlrun.envs.routing.files import read_instance
@@ -68,6 +74,7 @@ class RoutingProblem(Problem):
         return [self.from_file(instance)]
 
     def figures(self, returns: np.ndarray) -> dict[str, Any]:
+        """Returns are negated lengths."""
         return {"mean_length": float(-returns.mean()), "lengths": (-returns).tolist()}
 
 
@@ -93,16 +100,18 @@ class PlaneProblem(RoutingProblem):
         return [torch.cat([*pair, rest], -1) for a, b in flips for pair in ((a, b), (b, a))]
 
     def title(self, value: float) -> str:
-        """Of the picture of a solution with this return."""
+        """The title of the picture of a solution with this return."""
         return f"length {-value:.3f}"
 
     def draw(self, path: Path, nodes: np.ndarray, solutions: list[list[int]], returns: np.ndarray) -> None:
+        """Plot the solutions, one to a panel."""
         from rlrun.envs.routing.plot import draw_tours
 
         tours = [[0, *tour, 0] if self.has_depot else [*tour, tour[0]] for tour in solutions]
         draw_tours(path, list(by_key(nodes)["nodes"][..., :2]), tours, list(map(self.title, returns)), self.has_depot)
 
     def node_space(self, nodes: np.ndarray) -> spaces.Box:
+        """All features lie between 0 and 1."""
         return spaces.Box(0, 1, nodes.shape[1:], np.float32)
 
 

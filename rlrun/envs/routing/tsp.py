@@ -13,6 +13,8 @@ from rlrun.envs.routing.problem import PlaneProblem, distance
 
 
 class TspState(NamedTuple):
+    """Tours in progress."""
+
     points: Tensor  # [B, N, 2]
     unvisited: Tensor  # [B, S, N]
     first: Tensor  # [B, S]
@@ -21,24 +23,31 @@ class TspState(NamedTuple):
 
 
 class TSP(PlaneProblem):
+    """The shortest tour through points in the unit square."""
+
     file_kind = "tsp"
 
     def draw_instances(self, count: int, rng: Any) -> np.ndarray:
+        """Uniform points [count, N, 2]."""
         return rng.uniform(size=(count, self.num_nodes, 2))
 
     def from_file(self, instance: Instance) -> Stored:
+        """The points scaled into the unit square."""
         return Stored(*in_unit_square(plane_points(instance)))
 
     def start(self, nodes: Tensor, starts: int) -> TspState:
+        """The state before the first decision, for `starts` solutions of each instance."""
         none = torch.full((len(nodes), starts), -1, device=nodes.device)
         return TspState(
             nodes[..., :2], nodes.new_ones((len(nodes), starts, nodes.shape[1]), dtype=torch.bool), none, none, 0
         )
 
     def observe(self, state: TspState) -> dict[str, Tensor]:
+        """Any unvisited node may come next."""
         return {"action_mask": state.unvisited, "current": state.current, "first": state.first}
 
     def step(self, state: TspState, action: Tensor) -> tuple[TspState, Tensor, Tensor]:
+        """Go to a node. The last step also pays for the way back to the first."""
         first, current = (state.first, state.current) if state.visited else (action, action)
         length = distance(state.points, current, action)
         done = state.visited + 1 == state.points.shape[1]

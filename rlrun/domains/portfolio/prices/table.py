@@ -37,6 +37,7 @@ class DatedTable:
     notes: list[str]
 
     def where(self, index: int) -> str:
+        """The file and the row of a column's cell, for a message."""
         return f"{self.path}, row {self.lines[index]}"
 
 
@@ -46,6 +47,7 @@ def plain_name(text: str) -> str:
 
 
 def read_dated_table(path: Path) -> DatedTable:
+    """The rows of a price file that have a date, by column, with the headers above them."""
     table = read_table(path, "Save the prices as CSV.")
     rows = table.rows
     if len(rows) < 2:
