@@ -66,7 +66,7 @@ def write_stops(path: Path, instance: Instance, solution: Solution) -> None:
         details = dict(zip(("lat", "lon") if geographic else "xyz", instance.coordinates.T, strict=False))
     if instance.demands is not None:
         details["demand"] = instance.demands
-    rows = []
+    rows: list[list[str | float]] = []
     for number, route in enumerate(solution.routes, start=1):
         cycle = [0] * (instance.demands is not None) + [places[node] for node in route]
         legs = instance.lengths(np.array(cycle), np.roll(cycle, -1))

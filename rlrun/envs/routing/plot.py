@@ -89,8 +89,8 @@ def _label_nodes(axes: Axes, xy: np.ndarray, labels: Sequence[str]) -> None:
     style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8 if len(xy) <= 60 else 7, "parse_math": False}
     backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
     for node in np.argsort(crowding, kind="stable"):
-        text = axes.text(*xy[node], _shortened(labels[node]), bbox=backing, zorder=5, **style)
-        half = text.get_window_extent().size / 2 + scale
+        text = axes.text(xy[node, 0], xy[node, 1], _shortened(labels[node]), bbox=backing, zorder=5, **style)
+        half = np.array(text.get_window_extent().size) / 2 + scale
         # From the middle of a label to its rim, in each direction.
         reach = (half / np.maximum(np.abs(ways), 1e-9)).min(1, keepdims=True)
         middles = np.concatenate([centres[node] + ways * (reach + gap * scale) for gap in LABEL_DISTANCES])

@@ -18,7 +18,7 @@ OR_POINTS = "If these are points, name the columns x and y, or lat and lon, in a
 
 def is_matrix(rows: Sequence[Row], has_axes: bool) -> bool:
     """Whether the rows are a matrix and no points. `has_axes` says that a header names coordinates."""
-    rows = _tidied(rows)
+    rows = _without_index(_tidied(rows))
     if _header_of_names(rows) is not None:
         return True
     return not has_axes and (_is_wide(rows) or _has_numbered_header(rows) or _has_empty_diagonal(rows[1:]))
