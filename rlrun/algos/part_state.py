@@ -6,6 +6,7 @@ pickle, which refers to the anchors by their paths.
 """
 
 import contextlib
+import copy
 import functools
 import inspect
 import io
@@ -51,14 +52,21 @@ class PartState:
     """
 
     def __init__(
-        self, part: Any, device: torch.device, shared: Iterable[Any] = (), networks: Iterable[nn.Module] = ()
+        self,
+        part: Any,
+        device: torch.device,
+        shared: Iterable[Any] = (),
+        networks: Iterable[nn.Module] = (),
+        frozen: bool = False,
     ) -> None:
         """`shared` are objects that others save; of a user's model or optimizer among them, only the `state_dict`.
 
-        `networks` are saved even if no attribute of the part leads to them.
+        `networks` are saved even if no attribute of the part leads to them. A `frozen` part does not train its
+        modules, so their weights are never saved.
         """
         self.part = part
         self.device = device
+        self.frozen = frozen
         self.unsaved: set[str] = set()
         self._built: dict[Path, Any] = {}
         self._paths: dict[int, Path] = {}  # of each anchor, by its id
@@ -77,7 +85,11 @@ class PartState:
         for path, other in others.items():
             self._visit_users_attributes(path, other)
         self._checksums = {path: self._checksum(value) for path, value in self._opaque.items()}
-        self._outside = {name: (read, self._checksum(read())) for name, read in _outside_variables(self._code)}
+        self._outside: dict[str, tuple[Callable[[], Any], int | None]] = {}
+        for name, read in list(_outside_variables(self._code)):
+            if isinstance(read(), _GENERATORS) and (name,) not in self._built:
+                self._visit((name,), read())
+            self._outside[name] = (read, self._checksum(read()))
 
     def check(self) -> None:
         """Bring `unsaved` up to date, without asking any object for its `state_dict`."""
@@ -100,6 +112,16 @@ class PartState:
                 _assign(self._built[path[:-1]], path[-1], _ABSENT if kind == "deleted" else stored)
             else:
                 self.unsaved.add(_name(path))
+
+    def snapshot(self) -> dict[Path, Any]:
+        """A copy of the state of its generators and of its objects with a `state_dict`, for `rewind`."""
+        stateful = {path: value for path, value in self._refilled.items() if _is_stateful(value)}
+        return copy.deepcopy({path: _contents(value)[1] for path, value in stateful.items()})
+
+    def rewind(self, snapshot: Mapping[Path, Any]) -> None:
+        """Put a `snapshot` back."""
+        for path, stored in copy.deepcopy(snapshot).items():
+            _load_state(self._refilled[path], stored)
 
     def forget(self, shared: Any) -> None:
         """Leave a shared object's attributes out of later states, so that it resumes as it is built."""
@@ -126,7 +148,8 @@ class PartState:
             return
         if _is_stateful(value):
             self._anchor(path, value)
-            self._refilled[path] = value
+            if not (self.frozen and isinstance(value, nn.Module)) or _is_users(type(value).state_dict):
+                self._refilled[path] = value
             self._anchor_layers({path: value})
             self._visit_users_attributes(path, value)
         elif _is_array(value):
@@ -254,7 +277,7 @@ class PartState:
 
     def _pickled(self, value: Any, memoize: bool = True) -> bytes:
         file = io.BytesIO()
-        pickler = _Pickler(file, self._paths, self.device)
+        pickler = _Pickler(file, self._paths, self.device, self.frozen)
         pickler.fast = not memoize
         pickler.dump(value)
         return file.getvalue()
@@ -272,8 +295,9 @@ class PartState:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, paths: Mapping[int, Path], device: torch.device) -> None:
+    def __init__(self, file: io.BytesIO, paths: Mapping[int, Path], device: torch.device, frozen: bool) -> None:
         super().__init__(file)
+        self.frozen = frozen
         self.paths = paths
         self.device = device
 
@@ -281,6 +305,8 @@ class _Pickler(cloudpickle.Pickler):
         return self.paths.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
+        if self.frozen and isinstance(value, nn.Module):
+            raise TypeError("a pretrained network may be larger than the memory that is left")
         if type(value) in (torch.Tensor, nn.Parameter) and value.layout == torch.strided:
             # torch's own pickle holds all of a view's storage, and names the GPU that the tensor was on.
             data = value.detach().cpu().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
@@ -520,7 +546,8 @@ def _variables_of(code: type | FunctionType) -> dict[str, Callable[[], Any]]:
         f"{code.__name__}.{name}": functools.partial(vars(code).get, name) for name in own
     }
     if isinstance(code, FunctionType):
-        variables[f"a default argument of {code.__qualname__}()"] = lambda: (code.__defaults__, code.__kwdefaults__)
+        for name, parameter in inspect.signature(code, follow_wrapped=False).parameters.items():
+            variables[f"the default {name} of {code.__qualname__}()"] = functools.partial(getattr, parameter, "default")
         for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
             variables[f"the variable {name}"] = functools.partial(getattr, cell, "cell_contents")
         for name in _names_in(code.__code__) & code.__globals__.keys():

@@ -47,7 +47,9 @@ def migrate_checkpoint(checkpoint: dict[str, Any], config: dict[str, Any]) -> di
 
 
 def _migrate_judge(state: dict[str, Any]) -> None:
-    """A fitted judge held the text of its prompts, where it now holds their digests."""
+    """A user's judge kept only its `state_dict`. A fitted one held its prompts, where it now holds their digests."""
+    if "order_checked" in state:
+        state["part"] = {"entries": [((), ("state", state.pop("own")))] if "own" in state else []}
     if basis := state.get("model", {}).get("basis"):
         basis["anchors"] = {
             hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:16]: points

@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from rlrun.algos.learner import UNSAVED_HINT
+from rlrun.algos.part_state import PartState
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments
 from rlrun.domains.preference.rows import Prompt
@@ -34,9 +37,10 @@ class Judge(ABC):
         """As a call, without any favour for the first or the second place. rlrun's own judges have none."""
         return self(prompts, firsts, seconds)
 
-    def aside(self) -> contextlib.AbstractContextManager[None]:
-        """A block, such as an evaluation, that leaves the random numbers of training alone."""
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """A block, such as an evaluation, whose random numbers neither change those of training nor depend on them."""
+        yield
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -46,9 +50,9 @@ class Judge(ABC):
 
 
 class OwnJudge(Judge):
-    """A function, or what a class or a factory builds, with its answers checked. Its `state_dict` is checkpointed."""
+    """A function, or what a class or a factory builds, with its answers checked. Checkpoints hold its state."""
 
-    def __init__(self, part: Part, warn: Warn) -> None:
+    def __init__(self, part: Part, device: torch.device, warn: Warn) -> None:
         self.warn = warn
         factory = part.load()
         self.function: Callable[..., Any]
@@ -61,16 +65,29 @@ class OwnJudge(Judge):
             given = f", with {', '.join(part.kwargs)}" * bool(part.kwargs and not builds)
             raise UsageError(f"env.judge={part.id} cannot be called as judge(prompts, firsts, seconds){given}.")
         self.order_checked = False
+        holder = functools.partial(self.function) if inspect.isroutine(self.function) else self.function
+        self.state = PartState(holder, device, frozen=True)
+        self._as_built = self.state.snapshot()
 
     def __call__(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
         preferences = self._checked(prompts, firsts, seconds)
         if not self.order_checked and len(preferences) >= LEAST_PAIRS:
             self.order_checked = True
-            self._review_order(preferences + self._checked(prompts, seconds, firsts))
+            with self.aside():
+                self._review_order(preferences + self._checked(prompts, seconds, firsts))
         return preferences
 
     def in_both_orders(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
         return (self(prompts, firsts, seconds) + 1 - self._checked(prompts, seconds, firsts)) / 2
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        in_training = self.state.snapshot()
+        self.state.rewind(self._as_built)
+        try:
+            yield
+        finally:
+            self.state.rewind(in_training)
 
     def _checked(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
         try:
@@ -98,17 +115,17 @@ class OwnJudge(Judge):
             self.warn(Record("judge_order_bias", message, hint, "env", "env.judge"))
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"own": self.function.state_dict()} if self._has_state() else {}  # type: ignore[attr-defined]
-        return {"order_checked": self.order_checked, **own}
+        return {"order_checked": self.order_checked, "part": self.state.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.order_checked = state["order_checked"]
-        if "own" in state and self._has_state():
-            self.function.load_state_dict(state["own"])  # type: ignore[attr-defined]
-
-    def _has_state(self) -> bool:
-        """A module's would be a whole pretrained network."""
-        return hasattr(self.function, "load_state_dict") and not isinstance(self.function, torch.nn.Module)
+        self.state.load_state_dict(state["part"])
+        if names := ", ".join(sorted(self.state.unsaved)):
+            message = (
+                f"the checkpoint does not bring back the judge's {names}, so this run may differ from a whole one."
+            )
+            public = "the checkpoint does not bring back all of the judge's state."
+            self.warn(Record("state_not_restored", message, UNSAVED_HINT, "judge", "env.judge", public=public))
 
 
 def _takes(function: Any, positional: int, kwargs: Mapping[str, Any]) -> bool:

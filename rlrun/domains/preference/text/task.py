@@ -187,7 +187,7 @@ class TextTask(Task):
                     self.model.today(),
                 )
             if env.judge is not None:
-                return OwnJudge(Part.read(env.judge, "env.judge"), self.warn)
+                return OwnJudge(Part.read(env.judge, "env.judge"), device, self.warn)
             source = Source(env.judge_encoder, "env.judge_encoder", env.trust_remote_code)
             training = set(self.splits.training)
             comparisons = [row for row in self.data.comparisons if row.prompt in training]

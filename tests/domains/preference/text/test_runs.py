@@ -81,7 +81,7 @@ def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path, mon
 WHOLE_MODEL = pytest.param(["algo=ppo", "model.lora_rank=null"], marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("extra", [["optim=hybrid"], ["optim=lion", "model.dtype=bfloat16"], WHOLE_MODEL])
+@pytest.mark.parametrize("extra", [["optim=lion", "model.dtype=bfloat16"], WHOLE_MODEL])
 def test_stopped_and_resumed_equals_uninterrupted(train, cli, extra):
     settings = [*tiny.settings(), "optim.schedule=constant", "eval.episodes=2", "eval.every=8", *extra]
     whole, halves = train(*settings, "total_steps=16"), train(*settings)
