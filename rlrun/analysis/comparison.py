@@ -70,9 +70,16 @@ def compare(
 
 
 def _cut_among_whole(results: Sequence[Result]) -> list[Result]:
-    """The runs whose score holds cut episodes, on an env where other runs played all theirs out."""
+    """The runs whose score holds cut episodes, on an env where other runs played all theirs out.
+
+    Episodes that were still earning stay: to leave out the runs that survive longest would mislead more.
+    """
     whole = {result.settings.task().identity for result in results if not result.cut}
-    return [result for result in results if result.cut and result.settings.task().identity in whole]
+    return [
+        result
+        for result in results
+        if result.cut and not result.lower_bound and result.settings.task().identity in whole
+    ]
 
 
 def rank(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Ranking]:

@@ -40,6 +40,7 @@ class Result:
     libraries: str  # equal for runs of the same library versions and git commit
     validated: bool  # its value is that of the validation period
     cut: int  # episodes in its value that the evaluation stopped before their end
+    lower_bound: bool  # those were still earning, so the true value is higher
     logger: Mapping[str, Any]
     remark: str | None  # a flaw that does not rule the run out
 
@@ -84,7 +85,9 @@ def own_metric(runs: Sequence[Path]) -> tuple[str, list[str]]:
         with contextlib.suppress(UsageError, OSError):  # `read_result` gives the reason
             folder = RunFolder.open(path)
             if folder.record.get("eval"):
-                sections.append(_mapping(folder.read_config().get("eval")))
+                # A game between agents is judged by its score against fixed opponents, whatever the config says.
+                used = _mapping(folder.record.get("eval_metric")).get("name")
+                sections.append({**_mapping(folder.read_config().get("eval")), **({"metric": used} if used else {})})
     metrics = sorted({str(section.get("metric") or RETURN) for section in sections}) or [RETURN]
     if len(metrics) > 1:
         return FINAL_RETURN, [f"The runs differ in eval.metric ({', '.join(metrics)}), so this is their return."]
@@ -143,6 +146,8 @@ def _result(
         error.metrics = {*recorded, AREA, *(key for row in rows for key in row)} - {"step", "format"}
         raise error
     follows_metric = logged or own_curve or metric in (AREA, FINAL_RETURN)
+    evaluation = source.partition(".")[0]
+    follows_return = source.endswith(".mean_return")
     return Result(
         folder=folder,
         settings=settings,
@@ -156,7 +161,8 @@ def _result(
         extremes=(curve.values.min(), curve.values.max()) if curve and follows_metric else (),
         budget=config.get("total_steps") if record["status"] == "finished" else folder,
         validated=validation is not None,
-        cut=int(recorded.get(f"{source.partition('.')[0]}.cut_episodes", 0)),
+        cut=int(recorded.get(f"{evaluation}.cut_episodes", 0)),
+        lower_bound=follows_return and bool(_mapping(record.get(evaluation)).get("lower_bound")),
         libraries=str([record.get("versions"), record.get("git_commit")]),
         logger=_mapping(config.get("logger")),
         remark=remark,

@@ -64,8 +64,8 @@ def findings(ranking: Ranking) -> list[str]:
         lines.append(f"Each mean is over {len(blocks)} blocks: {listed}.")
     if _validated(ranking):
         lines.append(f"Ranked on the validation period. For the test period, add --metric {FINAL_RETURN}.")
-    if any(run.cut for group in ranking.groups for run in group.runs):
-        lines.append("The evaluations cut episodes short, so these are not the returns of whole episodes.")
+    if cut := [group.name for group in ranking.groups if any(run.cut for run in group.runs)]:
+        lines.append(f"{', '.join(cut)}: episodes were cut short, so these are not the returns of whole episodes.")
     runs = sum(group.value.n for group in ranking.groups)
     capped = sum(map(ranking.at_ceiling, ranking.groups))
     if capped == runs:

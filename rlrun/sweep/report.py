@@ -13,9 +13,11 @@ from rlrun.runs.wandb_tracker import sync_command
 from rlrun.sweep.display import tally, title
 from rlrun.sweep.outcome import logger_trouble
 from rlrun.sweep.record import Job, Sweep
+from rlrun.sweep.trials import Best
 
 
-def summary(sweep: Sweep, best: Job | None, can_resume: bool) -> Iterator[str]:
+def summary(sweep: Sweep, best: Best | None, can_resume: bool) -> Iterator[str]:
+    """The lines that end a sweep."""
     yield f"Jobs: {tally(sweep.jobs) or 'none'}."
     for job in sweep.jobs:
         if job.cause:
@@ -25,8 +27,7 @@ def summary(sweep: Sweep, best: Job | None, can_resume: bool) -> Iterator[str]:
             elif sweep.log(job).exists():
                 yield f"    Log: {shown(sweep.log(job))}"
     if best:
-        yield f"Best trial: job {best.number}, with an evaluation {best.score_name} of {best.score:.6g}."
-        yield f"Best overrides: {sweep.secrets.scrub(shlex.join(best.overrides))}"
+        yield from _verdict(sweep, best)
     yield f"Folder: {shown(sweep.folder)}"
     yield from (f"wandb has runs to upload: {command}" for command in sync_commands(sweep))
     yield from dict.fromkeys(line for job in sweep.jobs for line in logger_trouble(sweep.log(job)))
@@ -36,20 +37,46 @@ def summary(sweep: Sweep, best: Job | None, can_resume: bool) -> Iterator[str]:
         yield f"Next: rlrun compare {shown(sweep.folder)}"
 
 
-def as_json(sweep: Sweep, best: Job | None) -> dict[str, Any]:
+def as_json(sweep: Sweep, best: Best | None) -> dict[str, Any]:
+    """What `--json` prints."""
+
     def row(job: Job) -> dict[str, Any]:
         keys = ("overrides", "status", "steps", "mean_return", "score", "cause")
         return {"dir": str(sweep.run_dir(job)), **{key: getattr(job, key) for key in keys}}
 
-    result = {"dir": str(sweep.folder), "jobs": list(map(row, sweep.jobs)), "best": best and row(best)}
+    chosen = best and row(best.trial.job) | _scores(best)
+    result = {"dir": str(sweep.folder), "jobs": list(map(row, sweep.jobs)), "best": chosen}
     return dict(sweep.secrets.hide(result))
 
 
-def save_best(sweep: Sweep, best: Job) -> None:
+def save_best(sweep: Sweep, best: Best) -> None:
     """The file in which Hydra's own Optuna plugin leaves its result."""
-    params = {key: parse_single(f"x={value}").value() for key, value in best.params.items()}
-    result = {"name": "optuna", "best_params": params, "best_value": best.score, "best_run": best.dir}
+    job = best.trial.job
+    params = {key: parse_single(f"x={value}").value() for key, value in job.params.items()}
+    scores = _scores(best)
+    result = {"name": "optuna", "best_params": params, "best_value": scores.pop("score"), "best_run": job.dir, **scores}
     OmegaConf.save(sweep.secrets.hide(result), sweep.folder / "optimization_results.yaml")
+
+
+def _scores(best: Best) -> dict[str, Any]:
+    return {"score": best.trial.score, "validation_score": best.trial.value, "ties": [job.dir for job in best.ties]}
+
+
+def _verdict(sweep: Sweep, best: Best) -> Iterator[str]:
+    trial = best.trial
+    job = trial.job
+    if trial.score is None:
+        again = f"rlrun eval {shown(sweep.run_dir(job))} seed=1000"
+        yield f"Best trial: job {job.number}. Its final episodes chose it, so score it on others: {again}"
+    else:
+        score = f"{trial.metric.name.removeprefix('eval/')} of {trial.score:.6g}"
+        cut = ", some of them cut short" if trial.final.get("cut_episodes") else ""
+        yield f"Best trial: job {job.number}, with an evaluation {score} on episodes that chose nothing{cut}."
+    if best.ties:
+        yield f"It is a tie: its episodes do not show it to beat {len(best.ties)} of the other {best.others} trials."
+    elif best.others:
+        yield f"It beats the other {best.others} trials there. Each ran one seed, so confirm it on new seeds."
+    yield f"Best overrides: {sweep.secrets.scrub(shlex.join(job.overrides))}"
 
 
 def sync_commands(sweep: Sweep) -> list[str]:

@@ -24,6 +24,7 @@ from rlrun.sweep.plan import Plan, label, make_plan
 from rlrun.sweep.processes import catching_signals
 from rlrun.sweep.record import RECORD, Job, Sources, Sweep, locked
 from rlrun.sweep.search import Search, Space
+from rlrun.sweep.trials import Best
 
 # Trials at a time on a cluster, whose size is unknown. More at once means that fewer learn from the others.
 CLUSTER_TRIALS = 4
@@ -32,7 +33,7 @@ CLUSTER_TRIALS = 4
 @dataclass(frozen=True)
 class Result:
     sweep: Sweep
-    best: Job | None
+    best: Best | None
     exit_code: int
 
 

@@ -5,6 +5,7 @@ slots come free, with no batch to wait for.
 """
 
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from rlrun.config.sections.run import EvalConfig
 from rlrun.errors import UsageError, require
 from rlrun.sweep.plan import Plan, values
 from rlrun.sweep.record import Job, Sweep
+from rlrun.sweep.trials import Best, Trial, choose
 
 EXAMPLE = "'optim.lr=tag(log,interval(1e-4,1e-2))' algo.epochs=2,4,8"
 
@@ -37,7 +39,8 @@ class Space:
         if not (isinstance(rate := settings["max_failure_rate"], int | float) and 0 <= rate <= 1):
             raise UsageError(f"hydra.sweeper.max_failure_rate must be between 0 and 1, not {rate}.")
         self.distributions = {key: self._distribution(entry) for key, entry in plan.swept.items()}
-        self.sampler(0)
+        self._plan = plan
+        self._check_sampler()
 
     def corners(self) -> Iterator[dict[str, Any]]:
         """Points to validate: a middling one, and from there each key's choices or ends."""
@@ -52,16 +55,35 @@ class Space:
             raise UsageError("A search ranks all its trials by one measure, so eval.metric and eval.mode cannot vary.")
         if evaluations[0].mode == "min":
             self.settings["direction"] = "minimize"
+        if any(one.episodes == 0 for one in evaluations):
+            if "eval.episodes" in self.distributions:
+                raise UsageError("A search ranks its trials on eval.episodes validation episodes, so it cannot be 0.")
+            # One validation, after the last step.
+            self._plan.add("eval.episodes=null")
+            self._plan.add(f"eval.every={sys.maxsize}")
 
-    def sampler(self, trial: int) -> Any:
-        """Each trial seeds a sampler of its own, so that a resumed search does not repeat its first draws."""
+    def new_study(self) -> Any:
+        """An empty study in memory, with a new sampler."""
         arguments = dict(self.settings["sampler"])
+        with warnings.catch_warnings(action="ignore"):  # most samplers call themselves experimental
+            sampler = get_class(arguments.pop("_target_"))(**arguments)
+        return self.optuna.create_study(direction=self.settings["direction"], sampler=sampler)
+
+    def ask(self, study: Any) -> Any:
+        """The study's next trial."""
+        with warnings.catch_warnings(action="ignore"):
+            return study.ask(self.distributions)
+
+    def _check_sampler(self) -> None:
+        samplers = self.optuna.samplers
         try:
-            if arguments.get("seed") is not None:
-                arguments["seed"] = (arguments["seed"] * 1_000_003 + trial) % 2**32
-            return get_class(arguments.pop("_target_"))(**arguments)
+            study = self.new_study()
+            if isinstance(study.sampler, samplers.GridSampler | samplers.BruteForceSampler):
+                raise ValueError("it ends a study by itself. For a full grid, leave out hydra/sweeper=optuna")
+            for value in range(3):  # some import their packages only once there are results
+                study.tell(self.ask(study), value)
         except Exception as error:
-            raise UsageError(f"Cannot build hydra.sweeper.sampler: {error}") from error
+            raise UsageError(f"Cannot use hydra.sweeper.sampler: {error}") from error
 
     def stored_study(self, default_name: str) -> Any:
         """The study at `hydra.sweeper.storage`, if one is set."""
@@ -97,62 +119,76 @@ class Search:
         self._sweep = sweep
         self._unfinished = list(unfinished)
         self._new_job = new_job
-        self._taken: list[Job] = []
         self._stored = space.stored_study(sweep.group)
+        self._study = space.new_study()
+        self._open: dict[int, Any] = {}  # the study's trials that await a result, by their job's number
+        self._results: list[Trial] = []
+        self._failures = 0
+        self._imported: set[int] = set()  # the numbers of the stored trials that the study has
+        self._exported: set[int] = set()  # the numbers of the jobs that the storage has
+        self._read_storage()
+        for job in sweep.jobs:
+            self._replay(job)
 
     def take(self) -> Job | None:
-        settings, jobs = self._space.settings, self._sweep.jobs
-        self._taken = [job for job in self._taken if job.status in ("queued", "running")]
-        if len(self._taken) >= (settings["n_jobs"] or math.inf):
+        """The next job to run, if one may start now."""
+        settings = self._space.settings
+        self._tell_results()
+        if len(self._open) - len(self._unfinished) >= (settings["n_jobs"] or math.inf):
             return None
-        job = self._unfinished.pop(0) if self._unfinished else None
-        while job is None or job.status == "failed":  # an invalid point has failed without running
-            failures = sum(job.status == "failed" for job in jobs)
-            if len(jobs) >= settings["n_trials"] or failures > settings["max_failure_rate"] * settings["n_trials"]:
-                return None
-            job = self._new_job(self._propose())
-        self._taken.append(job)
-        return job
+        if self._unfinished:
+            return self._unfinished.pop(0)
+        allowed_failures = settings["max_failure_rate"] * settings["n_trials"]
+        while len(self._sweep.jobs) < settings["n_trials"] and self._failures <= allowed_failures:
+            self._read_storage()
+            asked = self._space.ask(self._study)
+            job = self._new_job(asked.params)
+            self._open[job.number] = asked
+            if job.status != "failed":  # an invalid point has failed without running
+                return job
+            self._tell_results()
+        return None
 
-    def best(self) -> Job | None:
-        self._store()
-        sign = 1 if self._space.settings["direction"] == "maximize" else -1
-        scored = [job for job in self._sweep.jobs if job.score is not None]
-        return max(scored, key=lambda job: sign * (job.score or 0.0), default=None)
+    def best(self) -> Best | None:
+        """The best trial so far."""
+        self._tell_results()
+        return choose(sorted(self._results, key=lambda trial: trial.job.number))
 
-    def _propose(self) -> dict[str, Any]:
-        space, optuna = self._space, self._space.optuna
-        study = optuna.create_study(direction=space.settings["direction"], sampler=space.sampler(len(self._sweep.jobs)))
-        others = self._store()
-        study.add_trials([*others, *map(self._trial, self._sweep.jobs)])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return dict(study.ask(space.distributions).params)
+    def _replay(self, job: Job) -> None:
+        """Put an earlier start's job into the study. Asking once moves the sampler on, so that it repeats no point."""
+        self._study.tell(self._space.ask(self._study), state=self._space.optuna.trial.TrialState.FAIL)
+        self._study.enqueue_trial(job.params)
+        self._open[job.number] = self._space.ask(self._study)
+        self._tell_results()
 
-    def _trial(self, job: Job) -> Any:
+    def _tell_results(self) -> None:
         states = self._space.optuna.trial.TrialState
-        # A sampler learns nothing from a FAIL trial and would keep returning there. PRUNED ranks last.
-        without_value = states.PRUNED if job.is_over else states.RUNNING
-        return self._space.optuna.trial.create_trial(
-            state=without_value if job.score is None else states.COMPLETE,
-            value=job.score,
-            params=job.params,
-            distributions=self._space.distributions,
-            user_attrs={"sweep": self._sweep.group, "job": job.number},
-        )
+        for job in [self._sweep.jobs[number] for number in self._open]:
+            if job.status in ("queued", "running") or (not job.is_over and job in self._unfinished):
+                continue
+            asked = self._open.pop(job.number)
+            asked.set_user_attr("sweep", self._sweep.group)
+            asked.set_user_attr("job", job.number)
+            result = Trial.read(self._sweep, job, self._space.settings["direction"][:3])
+            self._results += [result] if result else []
+            self._failures += job.status == "failed"
+            if result and not result.metric.cut_episodes(result.validation):
+                told = self._study.tell(asked, result.value)
+            else:
+                # A sampler learns nothing from a FAIL trial and would keep returning there. PRUNED ranks last.
+                told = self._study.tell(asked, state=states.PRUNED if job.is_over else states.FAIL)
+            if self._stored is not None and job.is_over and job.number not in self._exported:
+                self._stored.add_trial(told)
 
-    def _store(self) -> list[Any]:
-        """Copy ended trials to the user's storage, and give the trials that other sweeps left there."""
-        if self._stored is None:
-            return []
-        trials = self._stored.get_trials(deepcopy=False)
-        ours = {t.user_attrs["job"] for t in trials if t.user_attrs.get("sweep") == self._sweep.group}
-        self._stored.add_trials(self._trial(j) for j in self._sweep.jobs if j.is_over and j.number not in ours)
-        return [
-            trial
-            for trial in trials
-            if trial.user_attrs.get("sweep") != self._sweep.group and trial.distributions == self._space.distributions
-        ]
+    def _read_storage(self) -> None:
+        """Learn from the trials that other sweeps have left in the user's storage, and note which of ours it has."""
+        for trial in [] if self._stored is None else self._stored.get_trials(deepcopy=False):
+            if trial.user_attrs.get("sweep") == self._sweep.group:
+                self._exported.add(trial.user_attrs["job"])
+            elif trial.number not in self._imported and trial.state.is_finished():
+                self._imported.add(trial.number)
+                if trial.distributions == self._space.distributions:
+                    self._study.add_trial(trial)
 
 
 def _ends(distribution: Any) -> list[Any]:

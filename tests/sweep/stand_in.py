@@ -103,11 +103,10 @@ def play(argv):
         if script == "timeout":
             end("timed_out", 0, eval={"mean_return": 1.0})
         time.sleep({"wait": 60, "hang": 60, "kill_parent": 60, "slow": 0.6, "brief": 0.1}.get(script, 0))
-    result = {"mean_return": -abs(math.log10(rate) + 3)}
-    if settings.get("env") == "portfolio":
-        result["validation_return"] = rate
+    result = {"mean_return": -abs(math.log10(rate) + 3), "std_return": 0.01, "episodes": 20, "info": {"cost": rate}}
+    validation = {**result, "mean_return": rate} if settings.get("env") == "portfolio" else result
     metric = {"name": settings.get("eval.metric", "eval/return"), "value": rate}
-    end("finished", 0, total, eval=result, eval_metric=metric)
+    end("finished", 0, total, eval=result, eval_metric=metric, validation=validation)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,13 @@ import math
 import os
 import signal
 
+import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
 from rlrun.errors import UsageError
+from rlrun.runs.eval_metric import EvalMetric
+from rlrun.sweep.trials import Trial, choose
 
 optuna = pytest.importorskip("optuna", reason='needs pip install ".[optuna]"')
 
@@ -90,7 +93,32 @@ def test_a_portfolio_search_never_ranks_on_the_test_period(bench):
     space = ["env=portfolio", "optim.lr=interval(1e-3,1e-2)"]
     assert bench.run("hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", *space) == 0
     result = OmegaConf.load(bench.folder / "optimization_results.yaml")
-    assert result.best_value == result.best_params["optim.lr"] == max(rates(bench))
+    assert result.validation_score == result.best_params["optim.lr"] == max(rates(bench))
+    assert result.best_value == -abs(math.log10(max(rates(bench))) + 3) and len(result.ties) == 2
+
+
+def test_a_search_without_evaluations_still_validates_each_trial_once(bench):
+    assert bench.run(*SEARCH, "optim.lr=1e-3,1e-4", "hydra.sweeper.n_trials=1", "eval.episodes=0") == 0
+    assert bench.notes()[0]["settings"]["eval.episodes"] == "null"
+
+
+def test_a_sampler_with_a_state_of_its_own_repeats_no_point(bench):
+    sampler = ["hydra/sweeper/sampler=random", "hydra.sweeper.sampler._target_=optuna.samplers.QMCSampler"]
+    assert bench.run("hydra/sweeper=optuna", *sampler, "optim.lr=interval(1e-4,1e-2)", "hydra.sweeper.n_trials=5") == 0
+    assert bench.resume("hydra.sweeper.n_trials=8") == 0
+    assert len(set(rates(bench))) == 8
+
+
+def test_on_noise_the_reported_score_is_unbiased_and_the_trials_tie():
+    def evaluation():
+        returns = rng.normal(size=20)
+        return {"mean_return": returns.mean(), "std_return": returns.std(), "episodes": 20}
+
+    rng = np.random.default_rng(0)
+    chosen = [choose([Trial(job, EvalMetric(), evaluation(), evaluation()) for job in range(8)]) for _ in range(200)]
+    assert np.mean([best.trial.value for best in chosen]) == pytest.approx(1.42 / 20**0.5, abs=0.04)  # the best of 8
+    assert np.mean([best.trial.score for best in chosen]) == pytest.approx(0, abs=0.05)
+    assert np.mean([not best.ties for best in chosen]) <= 0.05
 
 
 @pytest.mark.parametrize(("mode", "pick"), [("max", max), ("min", min)])
