@@ -33,7 +33,7 @@ class SettingsFile:
             hydra = settings.get("hydra")
             return cls(has_defaults_list=True, searchpath=hydra.get("searchpath") if isinstance(hydra, dict) else None)
         if all(isinstance(settings.get(group), dict) and "kind" in settings[group] for group in (*REQUIRED, "logger")):
-            return cls(is_stored_run=True)
+            return cls(is_stored_run=True, values=_renamed_env(settings["env"]))
         return cls.of(settings, groups)
 
     @classmethod
@@ -55,3 +55,9 @@ class SettingsFile:
                 self.lines.append(f"{key}={value if '/' in key else literal(value)}")
         else:
             assign(self.values, key, value)
+
+
+def _renamed_env(env: Tree) -> Tree:
+    """The settings that mend a stored `env` section, if it names a built-in problem by its path in format 2."""
+    old, new = "rlrun.domains.routing.", "rlrun.envs.routing."
+    return {"env": {"id": env["id"].replace(old, new)}} if str(env.get("id")).startswith(old) else {}

@@ -81,7 +81,8 @@ class SeenDays(NamedTuple):
 def seen_by(checkpoint: Mapping[str, Any], run: Path, dates: np.ndarray) -> list[SeenDays]:
     """What a checkpoint of `run` has seen. `dates` stand in for those of a price file that is gone."""
     if "seen_data" in checkpoint:
-        return [SeenDays(*days) for days in checkpoint["seen_data"] or ()]
+        seen = checkpoint["seen_data"]  # which another kind of task may have written
+        return [SeenDays(*days) for days in seen.get("days", ())] if isinstance(seen, Mapping) else []
     # Formats 1 and 2 left it to the run's report, or before there is one, to its config.
     if run.is_file():
         raise UsageError(

@@ -50,9 +50,9 @@ class PortfolioTask(AgentsTask):
         self._result: dict[str, Any] = {}
         self._seen: list[SeenDays] = []  # by the stored weights that this task began with
 
-    def seen_data(self) -> list[list[str]]:
+    def seen_data(self) -> dict[str, list[list[str]]]:
         """The days of this run, after those of the runs that its weights come from."""
-        return [list(days) for days in dict.fromkeys([*self._seen, self._own_days])]
+        return {"days": [list(days) for days in dict.fromkeys([*self._seen, self._own_days])]}
 
     def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
         """Refuse weights that know this run's test period, or were trained on its validation period."""

@@ -202,3 +202,8 @@ def test_a_subclass_of_tsp_keeps_the_distance_bias_and_solves(train, cli, name, 
     assert (run.metrics["eval/mean_return"] > -0.9) == (name == "Clustered")  # it is judged on its own instances
     done = cli("solve", run.dir, ORDERS)
     assert done.returncode == code and ("from_file" in done.stderr if code else "tour: Depot" in done.stdout)
+
+
+def test_the_config_of_a_format_2_run_names_the_problem_where_it_now_lies(cli):
+    shown = cli("--config", ROOT / "tests/runs/stored/format2_project/atsp/config.yaml", "--cfg", "job")
+    assert "id: rlrun.envs.routing.atsp:ATSP" in shown.stdout
