@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards import records
 from rlrun.tables import Record, read_records, read_text, split_lines
 
+TITLE_LINES = 30
 PROMPT_FIELDS = ("prompt", "question", "instruction", "messages", "conversations", "input")
 ROLES = {"human": "user", "gpt": "assistant"}  # ShareGPT's names
 LAST_TURN = "\n\nAssistant:"  # of a transcript in the style of Anthropic's hh-rlhf
@@ -69,13 +71,15 @@ class Data:
 
 def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO) -> Data:
     """With `prompts_alone`, rows need no answers, and a file may have one prompt on each line. `count` is env.count."""
-    headers = [*RANKED, *UNRANKED, *((name,) for name in PROMPT_FIELDS if prompts_alone)]
+    headers: list[tuple[str, ...]] = [*RANKED, *UNRANKED]
+    if prompts_alone:  # a refusal asks for the first
+        headers = [PROMPT_FIELDS[:1], *headers, *((name,) for name in PROMPT_FIELDS[1:])]
     rows = (prompts_alone and _prompt_lines(path)) or list(read_records(path, *headers))
     layout = find_layout(rows, count)
     if not rows:
         raise UsageError(f"{path} has no {'prompts' if prompts_alone else 'comparisons'}.")
     if layout is None and prompts_alone:
-        _check_header(rows[0])
+        _check_columns(rows)
         counts = {"rows": len(rows), "ties": 0, "empty_answers": 0}
         return Data(list(dict.fromkeys(map(_prompt_alone, rows))), [], counts, [])
     if layout is None and any(set(pair) <= rows[0].fields.keys() for pair in UNRANKED):
@@ -92,37 +96,42 @@ def _prompt_lines(path: Path) -> list[Record]:
     if suffixes & {".json", ".jsonl", ".ndjson"}:
         return []
     text = read_text(path, "Save it as plain text, CSV or JSON Lines, in UTF-8.", exact=True)
-    top = next(split_lines(text.lstrip()), "").strip()
-    if top.strip('"').lower() in PROMPT_FIELDS:
-        return [row for row in _single_column(path, text) if row.fields["prompt"].strip('"') != top.strip('"')]
-    is_json = JSON_START.match(text) and text.rstrip()[-1] in "]}"
-    if ".txt" not in suffixes or is_json or _is_header(top):
+    is_plain = ".txt" in suffixes
+    filled = (line.strip() for line in split_lines(text) if line.strip())
+    top = list(itertools.islice(filled, 1 if is_plain else TITLE_LINES))
+    if any(map(_is_header, top)) or (JSON_START.match(text) and text.rstrip()[-1] in "]}"):
         return []
-    lines = enumerate(split_lines(text), 1)
-    return [Record(path, number, {"prompt": line.rstrip()}) for number, line in lines if line.strip()]
+    if header := next((line.strip('"') for line in top if line.strip('"').lower() in PROMPT_FIELDS), None):
+        below = itertools.dropwhile(lambda cell: cell[1].strip() != header, _single_column(text))
+        lines = [(number, cell) for number, cell in below if cell.strip() != header]
+    else:
+        lines = [(number, line.rstrip()) for number, line in enumerate(split_lines(text), 1)] if is_plain else []
+    return [Record(path, number, {"prompt": line}) for number, line in lines if line.strip()]
 
 
-def _single_column(path: Path, text: str) -> Iterator[Record]:
-    """A cell that is quoted as a whole may span lines. Any other line is taken as it stands."""
-    line = 1
+def _single_column(text: str) -> Iterator[tuple[int, str]]:
+    """Each cell with its line. One that is quoted as a whole may span lines, and any other is a line as it stands."""
+    number = 1
     for found in CELL_OR_LINE.finditer(text):
-        cell = found[0].rstrip() if found[1] is None else found[1].replace('""', '"')
-        if cell.strip():
-            yield Record(path, line, {"prompt": cell})
-        line += len(list(split_lines(found[0])))
+        yield number, found[0].rstrip() if found[1] is None else found[1].replace('""', '"')
+        number += len(list(split_lines(found[0])))
 
 
 def _is_header(line: str) -> bool:
-    """A sentence may hold a column's name too, but it has spaces after its commas."""
+    """Whether it names several columns. A sentence may hold such a name too, but has spaces after its commas."""
     names = {cell.strip(' "').lower() for cell in re.split(r"[,;|\t]", line)}
     has_prompt = not names.isdisjoint(PROMPT_FIELDS)
     has_answers = any(set(pair) <= names for pair in (*RANKED, *UNRANKED))
-    is_prose = re.search(r"[,;|] |[.?!]$", line)
+    is_prose = len(names) == 1 or re.search(r"[,;|] |[.?!]$", line)
     return (has_prompt and has_answers) or ((has_prompt or has_answers) and not is_prose)
 
 
-def _check_header(row: Record) -> None:
-    """In a table without a header, a prompt such as "Question, answer and reason: ..." would pass for one."""
+def _check_columns(rows: Sequence[Record]) -> None:
+    """Refuse a table of prompts in which one has passed for the header, or has been cut at a comma."""
+    for row in rows:
+        if list(row.fields)[1:] == [""] and str(row.fields[""]).strip():
+            raise row.error("the prompt runs into a column without a name. Put it in double quotes.")
+    row = rows[0]
     sentences = [name for name in row.fields if name.count(" ") > 1 and name.endswith((".", "?", "!"))]
     if sentences and "prompt" not in row.fields:
         raise UsageError(
@@ -138,6 +147,8 @@ def _read_comparisons(rows: Sequence[Record], layout: Layout) -> Data:
     for row in rows:
         prompt, first, second = _texts(row, layout.answers)
         votes = layout.votes(row, first, second)
+        if not (first + second).strip() and votes.ties > 1:
+            continue  # a spreadsheet's total
         lines["rows"].append(row.line)
         if votes.ties:
             lines["ties"].append(row.line)

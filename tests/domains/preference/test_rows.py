@@ -116,7 +116,10 @@ LINES = [
 
 
 @pytest.mark.parametrize("first", range(len(LINES)))
-@pytest.mark.parametrize(("name", "header"), [("a.txt", []), ("a.txt", ["Prompt"]), ("a.csv", ["question"])])
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [("a.txt", []), ("a.txt", ["Prompt"]), ("a.csv", ["question"]), ("a.csv", ["sep=,", "Survey", "", '"prompt"'])],
+)
 def test_each_line_is_a_prompt_whatever_its_punctuation(tmp_path, name, header, first):
     lines = LINES[first:] + LINES[:first]
     assert read_data(saved(tmp_path, *header, *lines, name=name), prompts_alone=True).prompts == lines
@@ -134,9 +137,23 @@ def test_a_table_may_be_called_txt(tmp_path, rows):
     assert read_data(saved(tmp_path, *rows, name="a.txt"), prompts_alone=True).prompts == ["q"]
 
 
-def test_a_prompt_never_passes_for_a_header(tmp_path):
-    with pytest.raises(UsageError, match=r"sentence .* in its header"):
-        read_data(saved(tmp_path, LINES[0], LINES[-1], name="a.csv"), prompts_alone=True)
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([LINES[0], LINES[-1]], "sentence .* in its header"),
+        (["prompt,", LINES[-1]], "line 2: .*double quotes"),
+        (["id,text", "1,q"], "must name prompt"),
+    ],
+)
+def test_a_table_of_prompts_that_would_be_misread_is_refused(tmp_path, rows, cause):
+    with pytest.raises(UsageError, match=cause):
+        read_data(saved(tmp_path, *rows, name="a.csv"), prompts_alone=True)
+
+
+def test_a_row_of_totals_is_no_prompt(tmp_path):
+    path = saved(tmp_path, "prompt,chosen,rejected,votes", "q,a,b,3", "Total,,,3", name="a.csv")
+    data = read_data(path, prompts_alone=True)
+    assert (data.prompts, data.warnings) == (["q"], [])
 
 
 def test_ties_and_empty_answers_are_counted_and_used(tmp_path):
