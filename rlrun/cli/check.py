@@ -5,7 +5,7 @@ from rlrun.cli.config_arguments import compose_arguments, config_parser
 from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.job_settings import job_settings
 from rlrun.config.memory import check_memory
-from rlrun.config.pairings import pairing_hints
+from rlrun.config.schema import pairing_hints
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import to_stderr
 

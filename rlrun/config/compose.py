@@ -14,12 +14,11 @@ from rlrun.config.compiled_envs import settle_env, stays_compiled
 from rlrun.config.draft import Draft, Drafter
 from rlrun.config.groups import GROUPS, REQUIRED, options
 from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, check_hydra_keys, logger_names
-from rlrun.config.schema import KINDS, Config
+from rlrun.config.schema import KINDS, Config, unused_settings
 from rlrun.config.secrets import Secrets, find_secrets, keeping_environment, refuse_unstored
 from rlrun.config.sections.logger import wandb_defaults
 from rlrun.config.targets import default_kind, from_target
 from rlrun.config.trees import Tree, assign, map_leaves, merged, remove, select, texts
-from rlrun.config.unused import unused_settings
 from rlrun.config.validate import defaults, flatten, validate
 from rlrun.config.variables import is_used, references, references_in, unknown_keys
 from rlrun.errors import UsageError, did_you_mean

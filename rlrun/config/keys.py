@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,7 +14,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Rule:
-    """`low` and `high` are inclusive, `above` and `below` exclusive. For a list they bind each item."""
+    """A key's meaning and its valid values.
+
+    `low` and `high` are inclusive, `above` and `below` exclusive. For a list they bind each item.
+    """
 
     doc: str
     low: float | None = None
@@ -23,15 +28,8 @@ class Rule:
     path: bool = False  # the value may name a user's file, as FILE or FILE.py:Name
     folder: bool = False  # with `path`: or a folder
 
-    def admits(self, value: float) -> bool:
-        return not (
-            (self.low is not None and value < self.low)
-            or (self.high is not None and value > self.high)
-            or (self.above is not None and value <= self.above)
-            or (self.below is not None and value >= self.below)
-        )
-
     def valid_values(self) -> str:
+        """The rule in words, as in `between 0 and 1`."""
         if self.choices:
             return "one of " + ", ".join(self.choices)
         if self.low is not None and self.high is not None:
@@ -53,6 +51,12 @@ def rules(section: Any) -> dict[str, Rule]:
     return {f.name: f.metadata["rule"] for f in dataclasses.fields(section) if "rule" in f.metadata}
 
 
+@functools.cache
+def types_of(section: type) -> dict[str, Any]:
+    """The annotation of each of a section's fields."""
+    return typing.get_type_hints(section)
+
+
 @dataclass(frozen=True)
 class Need:
     """The least memory that a part of one rank takes."""
@@ -63,6 +67,8 @@ class Need:
 
 @dataclass(frozen=True)
 class Section:
+    """A group of keys. A subclass declares each with `key`, and overrides the checks that it needs."""
+
     def check(self) -> None:
         """Raise UsageError for values that are valid alone but not together."""
 

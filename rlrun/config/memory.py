@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import psutil
 
 from rlrun.compat.cgroups import memory_limit
-from rlrun.config.keys import Need, Section
+from rlrun.config.keys import Need
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError
 
@@ -25,8 +25,7 @@ def memory_needs(config: Config, observation_bytes: int = 0, inputs: Sequence[in
     Once the env is built, `observation_bytes` is what a copy's agents see at a step, and `inputs` is how many
     numbers each policy reads.
     """
-    sections = [part for part in vars(config).values() if isinstance(part, Section)]
-    needs = [need for section in sections for need in section.memory_needs(config)]
+    needs = [need for section in config.sections for need in section.memory_needs(config)]
     count = sum(config.model.least_weights(width) for width in inputs)
     what = f"A model of {config.model.size_keys}, with {count:,} weights or more"
     needs.append(Need(what + f" in {len(inputs):,} policies" * (len(inputs) > 1) + ",", count * WEIGHT_BYTES))

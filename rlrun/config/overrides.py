@@ -1,10 +1,8 @@
 """Reading Hydra overrides."""
 
 import copy
-import dataclasses
 import functools
 import re
-import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,27 +12,11 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.config.schema import KINDS, Config
+from rlrun.config.schema import holds_text
 from rlrun.config.secrets import Secrets, find_secrets, keeping_environment
 from rlrun.config.sections.logger import switched_loggers
 from rlrun.config.trees import assign, map_leaves
 from rlrun.errors import UsageError
-
-_HYDRA_TEXT = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.name", "hydra.job.env_set.")
-
-
-@functools.cache
-def holds_text(key: str) -> bool:
-    """Whether the value is a name or a path, which stays as typed even if it looks like a number: 2026_01, 1.10."""
-    group, _, name = key.partition(".")
-    hints = typing.get_type_hints(Config)
-    if key.startswith((*_HYDRA_TEXT, "trainer.env_set.")) or key in (*KINDS, "experiment"):
-        return True
-    if not name or group not in hints:
-        return hints.get(key) in (str, str | None)
-    classes = KINDS[group].values() if group in KINDS else [hints[group]]
-    found = {typing.get_type_hints(cls).get(name) for cls in classes if dataclasses.is_dataclass(cls)} - {None}
-    return bool(found) and found <= {str, str | None, list[str]}
 
 
 def parse_override(line: str) -> Override:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlrun.config.keys import rules
-from rlrun.config.schema import KINDS, Config
+from rlrun.config.schema import KINDS, SECTIONS, Config
 from rlrun.config.validate import defaults
 
 INTRODUCTION = """\
@@ -51,7 +51,7 @@ def _section(name: str) -> Iterator[str]:
     for kind, cls in KINDS.get(name, {}).items():
         kinds.setdefault(cls, []).append(kind)
     if len(kinds) < 2:
-        cls = next(iter(kinds), None) or Config.__annotations__[name]
+        cls = next(iter(kinds), None) or SECTIONS[name]
         yield _table(f"{name}.", cls, vars(cls()))
         return
     first = next(iter(kinds))

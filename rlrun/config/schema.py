@@ -1,11 +1,12 @@
 """The whole config, and which dataclass each kind of each group uses."""
 
 import functools
-import typing
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from rlrun.config.keys import Option, Section, key, rules
+from rlrun.config.keys import Option, Rule, Section, key, rules, types_of
 from rlrun.config.registry import domains
 from rlrun.config.sections.algo import AlgoConfig, CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig, GymEnv
@@ -19,6 +20,8 @@ from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.sections.run import EvalConfig, GuardsConfig, TrainerConfig
 from rlrun.config.sections.sweep import SweepConfig
 
+_TEXT_KEYS: tuple[str, ...] = ("trainer.env_set.", "hydra.job.env_set.", "hydra.job.name", "hydra.run.dir")
+_TEXT_KEYS += ("hydra.sweep.dir", "hydra.sweep.subdir")
 # The first kind of each group is the one that a YAML file without `kind` gets.
 KINDS: dict[str, dict[str, type[Option]]] = {
     "env": {
@@ -40,6 +43,8 @@ for _domain in domains():
 
 @dataclass(frozen=True)
 class Config(Section):
+    """Every setting of a run, validated."""
+
     env: EnvConfig
     model: ModelConfig
     algo: AlgoConfig
@@ -58,17 +63,53 @@ class Config(Section):
         {}, "Keys of `optim` and `algo` for single policies, as in `per_policy.controller.optim.lr=1e-4`."
     )
 
+    @property
+    def sections(self) -> list[Section]:
+        """Those of `env`, `model`, `algo` and the rest."""
+        return [getattr(self, name) for name in SECTIONS]
+
+
+# Each section's name, with its class or the base class of its kinds.
+SECTIONS: dict[str, Any] = {name: cls for name, cls in types_of(Config).items() if name not in rules(Config)}
+
+
+def pairing_hints(config: Config) -> list[str]:
+    """Sentences on choices that work together, but badly."""
+    return [hint for section in config.sections for hint in section.hints(config)]
+
+
+def unused_settings(config: Config, asked: Collection[str]) -> list[str]:
+    """A notice for each of the `asked` keys that the rest of the config leaves without effect."""
+    unused = (entry for section in config.sections for entry in section.unused(config))
+    reasons = {key: why for keys, why in unused for key in keys.split()}
+    return [
+        f"{key} has no effect {why}."
+        for key, why in reasons.items()
+        if any(f"{name}.".startswith(f"{key}.") for name in asked)
+    ]
+
+
+@functools.lru_cache(maxsize=4096)
+def holds_text(key: str) -> bool:
+    """Whether the value is a name or a path, which stays as typed even if it looks like a number: 2026_01, 1.10."""
+    if key.startswith(_TEXT_KEYS) or key in (*KINDS, "experiment"):
+        return True
+    hints = {hint for hint, _ in _declarations(key)}
+    return bool(hints) and hints <= {str, str | None, list[str]}
+
 
 @functools.lru_cache(maxsize=4096)
 def takes_any_text(key: str) -> bool:
-    """False for rlrun's own keys that take a number, a truth value or one of some choices."""
+    """False for rlrun's own keys that take a number, a truth value or one of some choices, and for their items."""
     group, name, *_ = [*key.split("."), ""]
-    hints = typing.get_type_hints(Config)
-    if group in rules(Config) or group not in hints:
-        return hints.get(group) is not int
-    for section in KINDS[group].values() if group in KINDS else [hints[group]]:
-        if rule := rules(section).get(name):
-            is_label = name == "kind" or (name == "name" and group != "logger")
-            hint = str(typing.get_type_hints(section)[name])
-            return not (rule.choices or is_label) and ("str" in hint or "Any" in hint)
-    return True
+    if group in KINDS and (name == "kind" or (name == "name" and group != "logger")):
+        return False
+    declared = _declarations(f"{group}.{name}" if group in SECTIONS else group)
+    return not declared or any(not rule.choices and re.search("str|Any", str(hint)) for hint, rule in declared)
+
+
+def _declarations(key: str) -> list[tuple[Any, Rule]]:
+    """The type and the rule of a dotted key, in each kind of section that has it."""
+    group, _, name = key.rpartition(".")
+    classes = KINDS[group].values() if group in KINDS else [SECTIONS.get(group)] if group else [Config]
+    return [(types_of(cls)[name], rules(cls)[name]) for cls in classes if cls and name in rules(cls)]

@@ -1,22 +1,32 @@
-"""Turning a plain mapping into a Config, with a short message for whatever is wrong."""
+"""Turning a plain mapping into a Config. pydantic checks each value, and this module words what it finds."""
 
 import dataclasses
 import functools
-import math
+import operator
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from rlrun.config.keys import Rule, rules
-from rlrun.config.pairings import check_pairings
-from rlrun.config.schema import KINDS, Config
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+from rlrun.config.keys import Rule, rules, types_of
+from rlrun.config.schema import KINDS, SECTIONS, Config
 from rlrun.config.trees import flatten
 from rlrun.errors import UsageError, did_you_mean, nearest
 
 MAX_ITEMS = 1_000
 MAX_WHOLE = 2**64 - 1  # of a whole number without a limit of its own, such as a seed
-TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+# What a value must be, by the first word of pydantic's error type.
+_EXPECTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "finite",
+    "bool": "true or false",
+    "string": "text",
+    "list": "a list, as in '{key}=[{value}]'",
+    "dict": "a mapping, as in {key}.NAME=VALUE",
+}
 # What other libraries call our keys.
 ALIASES = {
     "optimizer": "optim",
@@ -37,17 +47,17 @@ ALIASES = {
 
 
 def validate(raw: Mapping[str, Any]) -> Config:
+    """The config that `raw` describes, with defaults for what it leaves out. Raises UsageError for a mistake."""
     classes = _section_classes(raw)
-    known = [*classes, *rules(Config), "experiment"]
-    known += [f"{name}.{key}" for name, cls in classes.items() for key in rules(cls)]
     values = dict(raw)
     for name, cls in classes.items():
         given = dict(raw.get(name) or {})
         if name in KINDS:
-            given["kind"] = given.get("kind") or next(iter(KINDS[name]))
-        values[name] = _build(cls, given, f"{name}.", known)
-    config: Config = _build(Config, values, "", known)
-    check_pairings(config)
+            given["kind"] = _kind(name, given)
+        values[name] = _build(cls, given, f"{name}.", classes)
+    config: Config = _build(Config, values, "", classes)
+    for section in config.sections:
+        section.check_pairing(config)
     return config
 
 
@@ -57,40 +67,86 @@ def defaults(raw: Mapping[str, Any]) -> dict[str, Any]:
     return dataclasses.asdict(Config(**sections))
 
 
-@functools.cache
-def _hints(cls: Any) -> dict[str, Any]:
-    return typing.get_type_hints(cls)
-
-
 def _section_classes(raw: Mapping[str, Any]) -> dict[str, Any]:
-    hints = _hints(Config)
-    return {name: _section_class(name, raw.get(name), hints[name]) for name in hints if name not in rules(Config)}
+    for name, cls in SECTIONS.items():
+        if not isinstance(raw.get(name), Mapping | None):
+            example = next(key for key in rules(cls) if key not in ("name", "kind"))
+            raise UsageError(f"{name} is a section, not a value. Set one of its keys, such as {name}.{example}.")
+    return SECTIONS | {group: kinds[_kind(group, raw.get(group) or {})] for group, kinds in KINDS.items()}
 
 
-def _section_class(name: str, given: Any, declared: Any) -> Any:
-    if given is not None and not isinstance(given, Mapping):
-        example = next(key for key in rules(declared) if key not in ("name", "kind"))
-        raise UsageError(f"{name} is a section, not a value. Set one of its keys, such as {name}.{example}.")
-    if name not in KINDS:
-        return declared
-    kind = (given or {}).get("kind") or next(iter(KINDS[name]))
-    if not isinstance(kind, str) or kind not in KINDS[name]:
-        raise UsageError(f"{name}.kind must be one of {', '.join(KINDS[name])}, not {kind!r}.")
-    return KINDS[name][kind]
+def _kind(group: str, section: Mapping[str, Any]) -> str:
+    kind = section.get("kind") or next(iter(KINDS[group]))
+    if not isinstance(kind, str) or kind not in KINDS[group]:
+        raise UsageError(f"{group}.kind must be one of {', '.join(KINDS[group])}, not {kind!r}.")
+    return kind
 
 
-def _build(cls: Any, given: Mapping[str, Any], prefix: str, known: list[str]) -> Any:
-    hints, declared = _hints(cls), rules(cls)
-    names = {field.name for field in dataclasses.fields(cls)}
-    values = {}
+def _build(cls: Any, given: Mapping[str, Any], prefix: str, classes: Mapping[str, Any]) -> Any:
+    hints, declared = types_of(cls), rules(cls)
+    values = dict(given)
     for name, value in given.items():
-        if name not in names:
-            leaf = next(iter(flatten({name: value})))
-            raise UsageError(_unknown_key(prefix + leaf, given.get("name"), known))
-        values[name] = _convert(value, hints[name], declared[name], prefix + name) if name in declared else value
+        if name in declared:
+            values[name] = _checked(value, hints[name], declared[name], prefix + name)
+        elif prefix or name not in classes:
+            known = [*classes, *rules(Config), "experiment"]
+            known += [f"{group}.{key}" for group, section in classes.items() for key in rules(section)]
+            raise UsageError(_unknown_key(prefix + next(iter(flatten({name: value}))), given.get("name"), known))
     section = cls(**values)
     section.check()
     return section
+
+
+def _checked(value: Any, hint: Any, rule: Rule, key: str) -> Any:
+    try:
+        return _adapter(hint, dataclasses.replace(rule, doc="")).validate_python(value, strict=True)
+    except ValidationError as error:
+        # Each member of a union has its error, and that of the member whose type fits says most.
+        found = max(error.errors(), key=lambda one: (len(one["loc"]), not one["type"].endswith("_type")))
+    kind, given = found["type"], found["input"]
+    if kind == "too_long":
+        raise UsageError(f"{key} has {len(given):,} items, and the limit is {MAX_ITEMS:,}.")
+    if kind == "less_than_equal" and given > MAX_WHOLE:
+        raise UsageError(f"{key} must be {rule.valid_values() if rule.high else f'at most {MAX_WHOLE:,}'}.")
+    expected = _EXPECTED.get(kind.partition("_")[0], "").format(key=key, value=given) or rule.valid_values()
+    advice = did_you_mean(given, rule.choices) if isinstance(given, str) else ""
+    raise UsageError(f"{key} must be {expected}, not {'null' if given is None else repr(given)}.{advice}")
+
+
+@functools.cache
+def _adapter(hint: Any, rule: Rule) -> TypeAdapter[Any]:
+    return TypeAdapter(_constrained(hint, rule))
+
+
+def _constrained(hint: Any, rule: Rule) -> Any:
+    """A key's type with its rule, as pydantic reads them. In a list, the rule binds each item."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is types.UnionType:
+        return functools.reduce(operator.or_, (_constrained(argument, rule) for argument in arguments))
+    if origin is list:
+        return Annotated[types.GenericAlias(list, _constrained(arguments[0], rule)), Field(max_length=MAX_ITEMS)]
+    if origin is dict:
+        return Annotated[dict[Any, Any], BeforeValidator(lambda value: {} if value is None else value)]
+    if hint is str:
+        text = Literal[rule.choices] if rule.choices else str
+        return Annotated[text, BeforeValidator(functools.partial(_as_text, choices=rule.choices))]
+    high = MAX_WHOLE if rule.high is None and hint is int else rule.high
+    limits = Field(ge=rule.low, le=high, gt=rule.above, lt=rule.below)
+    if hint is int:
+        return Annotated[int, limits, BeforeValidator(_as_whole)]
+    return Annotated[float, Field(allow_inf_nan=False), limits] if hint is float else hint
+
+
+def _as_whole(value: Any) -> Any:
+    """total_steps=1e6 arrives as a float."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _as_text(value: Any, choices: tuple[str, ...]) -> Any:
+    """trainer.precision=32 arrives as a number, and `null` stands for the choice `none`."""
+    if value is None and "none" in choices:
+        return "none"
+    return str(value) if type(value) in (int, float) else value
 
 
 def _unknown_key(path: str, option: str | None, known: list[str]) -> str:
@@ -115,45 +171,3 @@ def _unknown_key(path: str, option: str | None, known: list[str]) -> str:
     if "kwargs" in siblings:
         return f"Unknown key {path}. Your own arguments go under {group}.kwargs, as in {group}.kwargs.{rest}."
     return f"Unknown key {path}. Valid here: {', '.join(siblings or [k for k in known if '.' not in k])}."
-
-
-def _convert(value: Any, hint: Any, rule: Rule, path: str) -> Any:
-    if hint is Any:
-        return value
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin is types.UnionType:
-        lists = [arg for arg in args if typing.get_origin(arg) is list and isinstance(value, list)]
-        return None if value is None and types.NoneType in args else _convert(value, (lists or args)[0], rule, path)
-    if origin is dict:
-        if value is not None and not isinstance(value, Mapping):
-            raise UsageError(f"{path} must be a mapping, as in {path}.NAME=VALUE, not {value!r}.")
-        return dict(value or {})
-    if origin is list:
-        if not isinstance(value, list):
-            raise UsageError(f"{path} must be a list, as in '{path}=[{value}]', not {value!r}.")
-        if len(value) > MAX_ITEMS:
-            raise UsageError(f"{path} has {len(value):,} items, and the limit is {MAX_ITEMS:,}.")
-        return [_convert(item, args[0], rule, path) for item in value]
-    return _scalar(value, hint, rule, path)
-
-
-def _scalar(value: Any, hint: Any, rule: Rule, path: str) -> Any:
-    if value is None and "none" in rule.choices:
-        value = "none"
-    number = isinstance(value, int | float) and not isinstance(value, bool)
-    if number and hint in (int, float) and MAX_WHOLE < abs(value) < math.inf and (hint is int or type(value) is int):
-        limits = rule.valid_values() if rule.high else f"at most {MAX_WHOLE:,}"
-        raise UsageError(f"{path} must be {limits}.")
-    if number and not math.isfinite(value):
-        raise UsageError(f"{path} must be finite, not {value}.")
-    # total_steps=1e6 arrives as a float, and logger.project=2026 as a number.
-    if number and (hint in (float, str) or (hint is int and value == int(value))):
-        value = hint(value)
-    if type(value) is not hint:
-        expected = rule.valid_values() if rule.choices else TYPE_NAMES[hint]
-        raise UsageError(f"{path} must be {expected}, not {'null' if value is None else repr(value)}.")
-    if rule.choices and value not in rule.choices:
-        raise UsageError(f"{path} must be {rule.valid_values()}, not {value!r}.{did_you_mean(value, rule.choices)}")
-    if hint in (int, float) and not rule.admits(value):
-        raise UsageError(f"{path} must be {rule.valid_values()}, not {value}.")
-    return value

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.compose import Composed
-from rlrun.config.pairings import pairing_hints
 from rlrun.config.platforms import check_platform
 from rlrun.config.python_settings import objects_notice
-from rlrun.config.schema import Config
+from rlrun.config.schema import Config, pairing_hints
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
 from rlrun.runs.changes import resume_changes
