@@ -17,8 +17,8 @@ from pathlib import Path
 
 import rlrun
 from rlrun.cli.main import main
-from rlrun.diagnosis.evidence.case import Case
-from rlrun.diagnosis.evidence.ranking import ranked
+from rlrun.diagnosis.case import Case
+from rlrun.diagnosis.evidence import ranked
 from rlrun.runs.folder import RunFolder
 
 PLANTED = Path(__file__).with_name("planted.py")

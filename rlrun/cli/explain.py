@@ -10,9 +10,9 @@ import numpy as np
 
 from rlrun.cli.common import Parser, print_json, stdout_to_stderr
 from rlrun.config.job_settings import job_settings
-from rlrun.diagnosis.evidence import report
-from rlrun.diagnosis.evidence.case import Case, Evidence
-from rlrun.diagnosis.evidence.ranking import ranked
+from rlrun.diagnosis import report
+from rlrun.diagnosis.case import Case, Evidence
+from rlrun.diagnosis.evidence import ranked
 from rlrun.errors import UsageError, to_stderr
 from rlrun.guards.records import Record
 from rlrun.runs.files import short_path
@@ -57,14 +57,12 @@ def main(argv: list[str]) -> int:
 
 
 def _draw(folder: RunFolder, case: Case, found: list[Evidence]) -> str | None:
-    from rlrun.diagnosis.evidence.page import draw_page
-
     if not case.rows:
         return None
     path = folder.path / "explain.png"
     heading = [report.title(case), *report.result_lines(case), *([] if found else [report.nothing_found(case)])]
     try:
-        draw_page(case, found, heading, path)
+        report.draw_page(case, found, heading, path)
     except OSError as error:  # such as a colleague's folder
         to_stderr(f"Cannot write {path}: {error.strerror or error}.")
         return None

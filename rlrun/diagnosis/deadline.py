@@ -20,6 +20,7 @@ class Deadline:
         self.end = time.monotonic() + seconds
 
     def check(self) -> None:
+        """Raise OutOfTime once it has passed."""
         if time.monotonic() > self.end:
             raise OutOfTime
 

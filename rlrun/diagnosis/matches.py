@@ -53,6 +53,7 @@ class Gain(NamedTuple):
 
     @classmethod
     def between(cls, ours: Sequence[float], theirs: Sequence[float]) -> "Gain":
+        """Of paired returns, as far as both sides have played."""
         count = min(len(ours), len(theirs))
         pairs = np.array([ours[:count], theirs[:count]], np.float64)
         if count < 2:
@@ -62,14 +63,16 @@ class Gain(NamedTuple):
 
     @property
     def size(self) -> float:
+        """The difference of the means."""
         return self.ours - self.theirs
 
     def exceeds(self, errors: float) -> bool:
+        """Whether it is above so many standard errors."""
         return self.size > errors * self.error + 1e-9 * abs(self.theirs)
 
     @property
     def absent(self) -> bool:
-        """Not merely unproven: few episodes must show no gain at all."""
+        """Whether there is no gain, and not merely none proven."""
         slight = SLIGHT * self.spread * (self.episodes >= FEW_EPISODES) + 1e-9 * abs(self.theirs)
         return self.episodes >= LEAST_EPISODES and self.size <= slight and not self.exceeds(REAL)
 
@@ -78,7 +81,8 @@ class Matches:
     """The episodes that each side has played so far."""
 
     def __init__(self, play: Play, deadline: Deadline) -> None:
-        self.play, self.deadline = play, deadline
+        self.play = play
+        self.deadline = deadline
         self.played: dict[Side, list[Episode]] = {}
         self._rounds: dict[Side, int] = {}
 
@@ -103,14 +107,16 @@ class Matches:
                 self._rounds[side] = number + 1
 
     def returns(self, side: Side, agent: str | None = None) -> list[float]:
+        """A side's returns, or one agent's."""
         episodes = self.played.get(side, ())
         return [episode.by_agent.get(agent, 0.0) if agent else episode.total for episode in episodes]
 
     def gain(self, side: Side, over: Side, agent: str | None = None) -> Gain:
+        """What `side` gains `over` another."""
         return Gain.between(self.returns(side, agent), self.returns(over, agent))
 
     def figures(self, side: Side) -> Mapping[str, float] | None:
-        """As run.json holds an evaluation."""
+        """A side's result, as run.json holds an evaluation."""
         episodes = self.played.get(side)
         if not episodes:
             return None

@@ -9,7 +9,10 @@ MOST_DECISIONS = 8_192
 
 
 def rollout_signals(rollout: Rollout, targets: np.ndarray | None, layout: ActionLayout) -> dict[str, float]:
-    """`targets` are what the critic should have said, if there is one."""
+    """The share of unusual rewards and of clipped actions, and the critic's explained variance.
+
+    `targets` are what the critic should have said, if there is one.
+    """
     valid = np.flatnonzero(rollout.valid)
     if len(valid) < 2:
         return {}

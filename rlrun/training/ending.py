@@ -7,12 +7,11 @@ from typing import Any
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Targets, make_batch
 from rlrun.config.sections.model import CustomModel
+from rlrun.diagnosis.case import Case
 from rlrun.diagnosis.deadline import Deadline, harmless
-from rlrun.diagnosis.evidence.case import Case
-from rlrun.diagnosis.evidence.ranking import ranked
+from rlrun.diagnosis.evidence import ranked
 from rlrun.diagnosis.matches import Matches
-from rlrun.diagnosis.model.empty_rows import empty_rows
-from rlrun.diagnosis.model.raw_outputs import spread_rows
+from rlrun.diagnosis.model_checks import empty_rows, spread_rows
 from rlrun.diagnosis.verdict import CODES, is_trial, judge, verdict_records
 from rlrun.runs.metrics import read_metrics
 from rlrun.seeding import derive_seed, own_globals

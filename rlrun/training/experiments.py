@@ -13,11 +13,9 @@ from rlrun.collect.rollout import Rollout, Targets, make_batch
 from rlrun.config.schema import Config
 from rlrun.config.sections.model import CustomModel, MlpModel
 from rlrun.diagnosis.deadline import harmless
-from rlrun.diagnosis.env.action_bounds import action_bounds
-from rlrun.diagnosis.env.experiments import run_experiments
-from rlrun.diagnosis.env.lab import LEAST_STEPS, Lab
-from rlrun.diagnosis.model.raw_outputs import spread_rows
-from rlrun.diagnosis.model.shared_layers import RATIO_KEY, drowned, gradient_ratio
+from rlrun.diagnosis.env_checks import action_bounds, run_env_experiments
+from rlrun.diagnosis.lab import LEAST_STEPS, Lab
+from rlrun.diagnosis.model_checks import RATIO_KEY, drowned, gradient_ratio, spread_rows
 from rlrun.guards.records import Warn
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.policies import build_policy
@@ -54,7 +52,7 @@ def experiment_on_env(task: Task, thorough: bool) -> EnvNotes:
     steps = MOST_STEPS if thorough else int(np.clip(config.total_steps * SHARE_OF_RUN, LEAST_STEPS, MOST_STEPS))
     lab = Lab(source.build, derive_seed(config.seed, "experiments"), steps, seconds)
     with own_globals(lab.seed):
-        run_experiments(lab, task.warn)
+        run_env_experiments(lab, task.warn)
     for name, facts in lab.facts.items():
         notes.policies[name] |= {key: value for key, value in facts.items() if value}
     notes.step_seconds = lab.step_seconds

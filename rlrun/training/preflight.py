@@ -10,7 +10,7 @@ from gymnasium import spaces
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
 from rlrun.config.sections.model import CustomModel
-from rlrun.diagnosis.model.experiments import run_experiments
+from rlrun.diagnosis.model_checks import run_model_experiments
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
 from rlrun.guards.records import Fault, Record
@@ -47,7 +47,7 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
                 for record in _review(twins[name], rollout, thorough):
                     task.warn(record)
                 if isinstance(config.model, CustomModel) and rollout.valid.any():
-                    run_experiments(twins[name], make_batch(rollout, Targets(rollout.rewards)), task.warn)
+                    run_model_experiments(twins[name], make_batch(rollout, Targets(rollout.rewards)), task.warn)
     except Fault as fault:
         fault.record.phase = "check"
         raise

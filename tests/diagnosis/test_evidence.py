@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rlrun.diagnosis.eval_gap import eval_gap
-from rlrun.diagnosis.evidence.case import Case
-from rlrun.diagnosis.evidence.ranking import ranked
+from rlrun.diagnosis.case import Case
+from rlrun.diagnosis.evidence import ranked
+from rlrun.diagnosis.verdict import eval_gap
 
 T = np.linspace(0.02, 1, 50)
 NOISE = np.random.default_rng(0).normal(0, 1, 50)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import rlrun
-from rlrun.diagnosis.env.experiments import run_experiments
-from rlrun.diagnosis.env.lab import Lab
+from rlrun.diagnosis.env_checks import run_env_experiments
+from rlrun.diagnosis.lab import Lab
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.seeding import own_globals
@@ -18,7 +18,7 @@ def experiments(make, seconds=30.0):
     found = []
     lab = Lab(lambda: GymGroup(make, 1, lambda *_: 0, FaultPolicy()), 0, 100, seconds)
     with own_globals(0):
-        run_experiments(lab, found.append)
+        run_env_experiments(lab, found.append)
     return found
 
 
@@ -59,7 +59,7 @@ def test_sound_envs_pass(make):
 def test_immediate_rewards_are_told_from_late_ones(delay, immediate):
     lab = Lab(lambda: GymGroup(lambda: cases.PaidLate(delay), 1, lambda *_: 0, FaultPolicy()), 0, 48, 30.0)
     with own_globals(0):
-        run_experiments(lab, pytest.fail)
+        run_env_experiments(lab, pytest.fail)
     assert lab.facts["policy"]["rewards_immediate"] is immediate
 
 

@@ -13,8 +13,8 @@ from hypothesis.extra import numpy as arrays
 
 import rlrun
 from rlrun.config.resources import allowed_cores
-from rlrun.diagnosis.env.lab import Lab
-from rlrun.diagnosis.env.repeats import repeats
+from rlrun.diagnosis.determinism import repeats
+from rlrun.diagnosis.lab import Lab
 from rlrun.envs.copies import FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.remote import Workers

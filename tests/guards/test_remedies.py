@@ -5,8 +5,8 @@ import pytest
 
 from rlrun.config.sections.algo import CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.off_policy import DqnAlgo, SacAlgo
-from rlrun.diagnosis.evidence.case import Case
-from rlrun.diagnosis.evidence.rewards import rewards
+from rlrun.diagnosis.case import Case
+from rlrun.diagnosis.evidence import rewards
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlrun.collect.collector import Collector
 from rlrun.config.sections.env import GymEnv
-from rlrun.diagnosis.env.lab import SpareCopies
+from rlrun.diagnosis.lab import SpareCopies
 from rlrun.envs.batched.factory import BatchFactory
 from rlrun.envs.batched.group import BatchGroup
 from rlrun.envs.factory import EnvFactory, IsBatched

@@ -23,7 +23,7 @@ from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.user_code import check_arguments, load_object
 from rlrun.diagnosis.matches import Round, Side
-from rlrun.diagnosis.uniform_policy import UniformPolicy
+from rlrun.diagnosis.random_play import UniformPolicy
 from rlrun.envs.group import Episode
 from rlrun.envs.instances import extent
 from rlrun.envs.problem import Problem

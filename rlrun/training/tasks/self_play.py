@@ -9,7 +9,7 @@ import numpy as np
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.collect.rivals import Match, Play, Pool, load_member, sampled_play
 from rlrun.config.schema import Config
-from rlrun.diagnosis.random_actions import RandomActor
+from rlrun.diagnosis.random_play import RandomActor
 from rlrun.envs.group import Episode
 from rlrun.seeding import generator
 from rlrun.training.backends import make_actor

@@ -21,12 +21,11 @@ from rlrun.config.resources import usable_cores
 from rlrun.config.schema import Config
 from rlrun.config.sections.env import EnvConfig
 from rlrun.config.user_code import describe
-from rlrun.diagnosis.env.distinct import refuse_one_instance
-from rlrun.diagnosis.env.lab import SpareCopies
-from rlrun.diagnosis.env.sharing import can_share_a_process
+from rlrun.diagnosis.determinism import can_share_a_process, refuse_one_instance
+from rlrun.diagnosis.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_in_order
-from rlrun.diagnosis.random_actions import RandomActor
+from rlrun.diagnosis.random_play import RandomActor
 from rlrun.envs.copies import Make
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
 from rlrun.envs.gym_group import GymGroup

@@ -16,7 +16,7 @@ from rlrun.collect.collector import Collector
 from rlrun.collect.rollout import Rollout
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
-from rlrun.diagnosis.env.lab import SpareCopies
+from rlrun.diagnosis.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.spec import PolicySpec

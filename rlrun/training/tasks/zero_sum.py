@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rlrun.collect.episodes import play
-from rlrun.diagnosis.random_actions import random_actions
+from rlrun.diagnosis.random_play import random_actions
 from rlrun.envs.group import Episode
 from rlrun.envs.parallel_group import ParallelGroup
 from rlrun.envs.step_buffer import StepBuffer

@@ -11,7 +11,7 @@ import torch
 
 import rlrun
 from rlrun.config.compose import compose
-from rlrun.diagnosis.evidence.case import Case
+from rlrun.diagnosis.case import Case
 from rlrun.domains.preference.text.command import _legible
 from rlrun.domains.preference.text.sampling import Completions
 from rlrun.domains.preference.text.watcher import TextWatcher

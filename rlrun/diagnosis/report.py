@@ -1,14 +1,58 @@
-"""The evidence on one page: the findings in words, over the curves that they rest on."""
+"""What `rlrun explain` shows of a run's evidence: lines for the terminal, and a page with its curves."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from rlrun.diagnosis.case import Case, Evidence
 
-from rlrun.diagnosis.evidence.case import Case, Evidence
+_SIDES = {"sampled": "with sampled actions", "random": "for random play"}
+
+
+def title(case: Case) -> str:
+    """The run's algorithm, model, env and steps."""
+    env = str(case.setting("env.name"))
+    if env == case.setting("env.kind") and case.setting("env.id"):
+        env = str(case.setting("env.id")).rpartition("/")[2]
+    return f"{case.setting('algo.name')} with {case.setting('model.name')} on {env}, {case.steps:,} steps"
+
+
+def result_lines(case: Case) -> list[str]:
+    """Its returns, beside those of random play."""
+    trained, episodes = case.late_return()
+    figures = [_mean(case.evaluation, "in evaluation")] if "mean_return" in case.evaluation else []
+    figures += [f"{trained:.4g} late in training"] if episodes else []
+    for side, words in _SIDES.items():
+        if played := case.diagnosis.get(side):
+            figures.append(_mean(played, words))
+    lines = [f"Return: {', '.join(figures)}."] if figures else []
+    for agent, own in case.diagnosis.get("agents", {}).items():
+        lines.append(f"Agent {agent}: {own['return']:.4g}, and {own['at_random']:.4g} with random play in its place.")
+    return lines
+
+
+def _mean(result: Mapping[str, Any], whose: str) -> str:
+    cut = f" ({result['cut_episodes']:,} of {result['episodes']:,} cut short)" if result.get("cut_episodes") else ""
+    return f"{result['mean_return']:.4g} {whose}{cut}"
+
+
+def nothing_found(case: Case) -> str:
+    """What to say where there is no evidence."""
+    if len(case.rows) < 3:
+        return "Nothing found: the run has too few rows of metrics to judge its learning by."
+    looked = "the critic, entropy, updates, rewards, action bounds, discount and curve"
+    return f"Nothing found: {looked} give no sign of a problem with learning."
+
+
+def evidence_lines(found: Sequence[Evidence]) -> list[str]:
+    """The findings, numbered, each with what to try."""
+    lines = ["The evidence, weightiest first:"]
+    for rank, item in enumerate(found, 1):
+        whose = f" ({item.agent})" if item.agent else ""
+        lines += [f"{rank:>3}. {item.code}{whose}: {item.message}", f"     try  {item.hint}"]
+    return lines
+
 
 # Each metric's title, and a level to read it against.
 PANELS: dict[str, tuple[str, float | None]] = {
@@ -28,7 +72,9 @@ FLAGGED = "#b3261e"
 
 
 def draw_page(case: Case, found: Sequence[Evidence], heading: Sequence[str], path: Path) -> None:
-    """`heading` is a title, and lines to go before the findings."""
+    """Draw the findings over the curves that they rest on. `heading` is a title, and lines to go before them."""
+    from matplotlib.figure import Figure
+
     policies = case.policies()[:MOST_POLICIES]
     keys = [key for key in PANELS if any(_worth_drawing(policy, key) for policy in policies)]
     lines = _lines(found, heading)
@@ -68,6 +114,8 @@ def _lines(found: Sequence[Evidence], heading: Sequence[str]) -> list[tuple[str,
 
 
 def _draw_panel(axes: Any, case: Case, policies: Sequence[Case], key: str) -> None:
+    from matplotlib.ticker import EngFormatter, MaxNLocator
+
     whole_run = key in ("train/return", "train/episode_length")
     for policy in [case] if whole_run else policies:
         steps, values = policy.series(key)

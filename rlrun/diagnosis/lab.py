@@ -1,23 +1,111 @@
-"""Copies of the env to experiment on, and plays in which one thing at a time is changed."""
+"""Spare copies of the env to experiment on: plays in which one thing at a time is changed, and where two differ."""
 
 import itertools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlrun.collect.episodes import play
+from rlrun.diagnosis.attributes import freeze_statistics
 from rlrun.diagnosis.deadline import Deadline
-from rlrun.diagnosis.env.attributes import freeze_statistics
-from rlrun.diagnosis.env.trace import Step, Trace
-from rlrun.diagnosis.random_actions import random_actions
+from rlrun.diagnosis.random_play import random_actions
 from rlrun.envs import access
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.observations import Arrays
 from rlrun.envs.step_buffer import StepBuffer
+from rlrun.guards.values import element_name
 from rlrun.seeding import derive_seed, generator, seed_globals
+
+# Threads and warm-started solvers round differently from call to call, and that is no fault.
+ROUNDING = 1e-3
+
+
+class Step(NamedTuple):
+    """One step of a play: by policy, the observations, actions and rewards of its live rows."""
+
+    obs: dict[str, Arrays]
+    actions: Arrays
+    rewards: Arrays
+    ended: bool
+    returns: np.ndarray  # of the episode that it ended, which hold what agents earn between their turns
+
+
+Trace = list[Step]
+
+
+class Difference(NamedTuple):
+    """One value in which two plays differ."""
+
+    step: int  # how many steps had been taken
+    field: str
+    first: str
+    second: str
+    size: float = 1.0  # as a share of the largest value beside it; 1 for what is not a real number
+
+    def __str__(self) -> str:
+        when = f"after {self.step:,} step{'s' * (self.step > 1)}" if self.step else "straight after reset()"
+        return f"{when}, {self.field} was {self.first} and then {self.second}"
+
+
+def differences(first: Trace, second: Trace) -> Iterator[Difference]:
+    """Every difference between two plays, the earliest first."""
+    for count, (one, other) in enumerate(zip(first, second, strict=False)):
+        yield from step_differences(count, one, other)
+
+
+def step_differences(count: int, one: Step, other: Step) -> Iterator[Difference]:
+    """The differences at one step of two plays."""
+    for policy, leaves in one.obs.items():
+        for name, values in leaves.items():
+            yield from _compared(count, name, values, other.obs[policy][name])
+    for policy, rewards in one.rewards.items():
+        yield from _compared(count + 1, "the reward", rewards, other.rewards[policy])
+    if one.ended != other.ended:
+        states = ("over", "going on") if one.ended else ("going on", "over")
+        yield Difference(count + 1, "the episode", *states)
+    elif one.ended:
+        yield from _compared(count + 1, "the return", one.returns, other.returns)
+
+
+def real_difference(first: Trace, second: Trace) -> Difference | None:
+    """The first difference between two plays, if any.
+
+    None also if they part by rounding first, which chaotic dynamics then blow up.
+    """
+    found = next(differences(first, second), None)
+    return None if found is None or found.size <= ROUNDING else found
+
+
+def same_observations(first: Trace, second: Trace) -> bool:
+    """Whether two plays differ in their rewards at most."""
+    return all(found.field in ("the reward", "the return") for found in differences(first, second))
+
+
+def rewards_of(trace: Trace, policy: str) -> np.ndarray:
+    """A policy's reward at each step, summed over its agents."""
+    return np.array([step.rewards[policy].sum() for step in trace])
+
+
+def stands_still(trace: Trace, policy: str) -> bool:
+    """Whether episodes last some steps, in which the policy's observation does not change."""
+    pairs = [(one.obs[policy], other.obs[policy]) for one, other in itertools.pairwise(trace) if not one.ended]
+    still = all(np.array_equal(one[leaf], other[leaf]) for one, other in pairs for leaf in one)
+    return still and len(pairs) > len(trace) / 2
+
+
+def _compared(count: int, name: str, one: np.ndarray, other: np.ndarray) -> Iterator[Difference]:
+    if one.shape != other.shape:
+        yield Difference(count, "the number of agents", str(len(one)), str(len(other)))
+    elif one.tobytes() != other.tobytes():
+        gaps = np.abs(one.astype(np.float64) - other)
+        at = np.unravel_index(gaps.argmax(), gaps.shape)
+        if gaps[at]:
+            size = float(gaps[at] / max(np.abs(one).max(), np.abs(other).max())) if one.dtype.kind == "f" else 1.0
+            yield Difference(count, element_name(name, at[1:]), f"{one[at]:.4g}", f"{other[at]:.4g}", size)
+
 
 LEAST_STEPS = 48
 TRACE_BYTES = 8_000_000
@@ -29,7 +117,10 @@ OVERTIME = 4
 
 @dataclass(frozen=True)
 class Conditions:
-    """Each number picks a random stream. Plays under equal conditions should give equal traces."""
+    """The random streams of a play.
+
+    Each number picks a random stream. Plays under equal conditions should give equal traces.
+    """
 
     seeds: int = 0
     actions: int = 0
@@ -51,11 +142,17 @@ class SpareCopies:
 
 
 class Lab:
-    """`base` is the first play of a new copy. `facts` gathers, by policy, what only `rlrun explain` reports."""
+    """Builds copies of an env and plays them at random, within a time limit.
+
+    `base` is the first play of a new copy. `facts` gathers, by policy, what only `rlrun explain` reports.
+    """
 
     def __init__(self, build: Callable[[], EnvGroup], seed: int, most_steps: int, seconds: float) -> None:
         """`build` gives a group of one new copy. No play is longer than `most_steps`."""
-        self.build, self.seed, self.most_steps, self.seconds = build, seed, most_steps, seconds
+        self.build = build
+        self.seed = seed
+        self.most_steps = most_steps
+        self.seconds = seconds
         self.deadline = Deadline(float("inf"))
         self.built: list[EnvGroup] = []
         self.base: Trace = []
@@ -87,6 +184,7 @@ class Lab:
                 break
 
     def new_copy(self) -> EnvGroup:
+        """A newly built copy, which the lab closes."""
         self.deadline.check()
         seed_globals(self.seed)  # a constructor may draw from them
         self.built.append(self.build())
@@ -107,9 +205,11 @@ class Lab:
         return self.new_copy() if self.keeps_state else self.envs
 
     def apply(self, envs: EnvGroup, function: Callable[[Any], Any]) -> Any:
+        """Call a function on a copy's env, in whichever process that lives."""
         return access.apply(envs.copies[0].env, function)
 
     def play(self, envs: EnvGroup, conditions: Conditions = SAME, steps: int | None = None) -> Trace:
+        """A trace of so many `steps`, by default as long as `base`."""
         return list(itertools.islice(self.steps(envs, conditions), steps or len(self.base)))
 
     def reset(self, envs: EnvGroup, conditions: Conditions = SAME) -> None:
@@ -155,5 +255,6 @@ class Lab:
             yield Step(dict(obs), dict(taken), latest, bool(ended), np.array(returns, np.float64))
 
     def close(self) -> None:
+        """Close every copy that it has built."""
         while self.built:
             self.built.pop().close()

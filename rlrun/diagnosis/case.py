@@ -30,12 +30,16 @@ class Evidence:
     agent: str | None = None
 
     def concerns(self, agent: str | None) -> bool:
+        """Whether it bears on this agent, or on any for None."""
         return not agent or not self.agent or agent in self.agent.split(", ")
 
 
 @dataclass(frozen=True)
 class Case:
-    """With several policies, `policies()` gives a view of each, whose metrics are that policy's."""
+    """A run's record, metrics and settings.
+
+    With several policies, `policies()` gives a view of each, whose metrics are that policy's.
+    """
 
     record: Mapping[str, Any]
     rows: Sequence[Mapping[str, float]]
@@ -44,18 +48,22 @@ class Case:
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Case":
+        """Read a run folder."""
         return cls(folder.record, read_metrics(folder.metrics_file), folder.read_config(as_used=True))
 
     @property
     def steps(self) -> int:
+        """Env steps so far, also of a run that is still going."""
         return int(max(self.record["steps"], self.rows[-1]["step"] if self.rows else 0))
 
     @property
     def evaluation(self) -> Mapping[str, Any]:
+        """The final evaluation, or nothing."""
         return self.record.get("eval") or {}
 
     @property
     def diagnosis(self) -> Mapping[str, Any]:
+        """What the experiments and the verdict stored."""
         return self.record.get("diagnosis") or {}
 
     @property
@@ -66,6 +74,7 @@ class Case:
 
     @property
     def agents(self) -> list[str]:
+        """The agents that this policy plays."""
         return list(self.facts.get("agents") or filter(None, [self.policy]))
 
     @property
@@ -77,7 +86,7 @@ class Case:
 
     @property
     def struggling(self) -> bool:
-        """Signs that good runs show too count only for one that has not clearly gained."""
+        """Whether it has not clearly gained. Signs that good runs show too count only then."""
         if self.failed or self.diagnosis.get("better") is False:
             return True
         # Against an opponent that learns too, returns stay level, and only the evaluation's own yardstick can tell.
@@ -92,10 +101,12 @@ class Case:
         return not (rose or (self.diagnosis.get("better") and (decided or len(returns) < 6)))
 
     def policies(self) -> list["Case"]:
+        """A view for each policy."""
         names = {key.removeprefix("train/updates/") for row in self.rows[-1:] for key in row if "train/updates/" in key}
         return [dataclasses.replace(self, policy=name) for name in sorted(names)] or [self]
 
     def setting(self, key: str, default: Any = None) -> Any:
+        """A dotted key's value, or `default` where it is absent or null."""
         found: Any = self.config
         for part in key.split("."):
             found = found.get(part) if isinstance(found, Mapping) else None
@@ -116,6 +127,7 @@ class Case:
         return float(np.median(values[steps >= (1 - share) * steps[-1]])) if len(steps) else math.nan
 
     def first(self, key: str) -> float:
+        """A metric's first value, or NaN."""
         return float(next(iter(self.series(key)[1]), math.nan))
 
     def late_return(self) -> tuple[float, int]:

@@ -1,4 +1,4 @@
-"""Legal actions drawn at random, alone or in the place of some of a policy's agents."""
+"""Random legal actions, as the baseline that a policy should beat."""
 
 import math
 from collections.abc import Collection
@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rlrun.collect.actor import Acted, Actor
 from rlrun.envs.actions import ActionLayout
 from rlrun.envs.observations import Arrays
-from rlrun.models.distributions import ActionHead
+from rlrun.envs.spec import PolicySpec
+from rlrun.models.distributions import ActionHead, Categorical
+from rlrun.models.policy import Decision, Policy, Tensors
 from rlrun.models.sequences import MEMORY
 
 _erf = np.frompyfunc(math.erf, 1, 1)
@@ -40,7 +43,9 @@ class RandomActor:
     """An actor whose `agents`, or all of whose rows, play at random."""
 
     def __init__(self, actor: Actor, rng: np.random.Generator, agents: Collection[str] | None = None) -> None:
-        self.actor, self.policy, self.rng = actor, actor.policy, rng
+        self.actor = actor
+        self.policy = actor.policy
+        self.rng = rng
         names = actor.policy.spec.agents
         self.replaced = np.array([agents is None or name in agents for name in names] or [True])
 
@@ -48,9 +53,11 @@ class RandomActor:
         return getattr(self.actor, name)
 
     def refresh(self) -> None:
+        """Refresh the actor that plays the other agents."""
         self.actor.refresh()
 
     def act(self, obs: Arrays, mask: np.ndarray | None, *more: Any, **named: Any) -> Acted:
+        """The actor's result, with random actions in the replaced rows."""
         rows = len(next(iter(obs.values())))
         drawn = random_actions(self.policy.spec.actions, self.rng, rows, mask)
         if self.replaced.all():
@@ -58,3 +65,24 @@ class RandomActor:
             return drawn, np.zeros(rows, np.float32), np.zeros(rows, np.float32), *states
         actions, *rest = self.actor.act(obs, mask, *more, **named)
         return np.where(np.resize(self.replaced, rows)[:, None], drawn, actions), *rest
+
+
+class UniformPolicy(Policy):
+    """Random play for a batched problem, which asks a policy and not an actor."""
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec, nn.Identity(), 0.0, {})
+        self.anchor = nn.Parameter(torch.zeros(()))  # a policy's device is that of its parameters
+
+    def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
+        """Every legal choice is equally likely."""
+        assert mask is not None
+        return Decision(Categorical(self.anchor.expand(mask.shape), [mask.shape[-1]], mask), None)
+
+    def encode(self, static: Tensors) -> Tensors:
+        """Nothing, since it reads no instance."""
+        return {}
+
+    def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
+        """As `forward`."""
+        return self.forward(obs, mask)

@@ -19,6 +19,8 @@ _DEPTH, _ITEMS, _ARRAY_SIZE = 2, 200, 1_000_000
 
 
 class Value(NamedTuple):
+    """An attribute's value, in a form that can be compared and sent between processes."""
+
     text: str  # a number as it is written, or else a digest
     is_number: bool
     is_generator: bool
@@ -54,18 +56,19 @@ def shared_values(env: Any, other: Any) -> Values:
 
 
 def changed(before: Values, after: Values) -> list[str]:
+    """The names whose values differ."""
     return [name for name in before if name in after and before[name] != after[name]]
 
 
 def clearly_differ(one: Value, other: Value) -> bool:
-    """In plain data, and not by the little that an engine's solver passes on to a number."""
+    """Whether plain data differs by more than the little that an engine's solver passes on to a number."""
     if one.is_number and other.is_number and "." in one.text and "." in other.text:
         return not math.isclose(float(one.text), float(other.text), rel_tol=0.1)
     return one.is_data and one != other
 
 
 def freeze_statistics(env: Any) -> None:
-    """Gymnasium's normalising wrappers change with every step by design, which would hide all else."""
+    """Stop Gymnasium's normalising wrappers from updating, since that would hide every other change."""
     for layer in layers(env):
         if hasattr(type(layer), "update_running_mean"):
             layer.update_running_mean = False

@@ -1,17 +1,19 @@
-"""Does one seed with the same actions repeat? If not: a global generator, a leak, shared state or no seeding?"""
+"""Experiments on an env's randomness: does a seed repeat its episode, and are the copies independent?"""
 
+import contextlib
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from rlrun.diagnosis.env.attributes import Values, changed, clearly_differ, own_values, shared_values
-from rlrun.diagnosis.env.lab import SAME, Conditions, Lab
-from rlrun.diagnosis.env.trace import Difference, Trace, differences, real_difference
-from rlrun.envs.access import own_state
+from rlrun.diagnosis.attributes import Value, Values, changed, clearly_differ, own_values, shared_values
+from rlrun.diagnosis.deadline import OutOfTime
+from rlrun.diagnosis.lab import SAME, Conditions, Difference, Lab, Trace, differences, real_difference
+from rlrun.envs.access import own_state, refuse_same_object
 from rlrun.envs.group import EnvGroup
-from rlrun.guards.records import Record
-from rlrun.seeding import global_state, set_global_state
+from rlrun.errors import UsageError
+from rlrun.guards.records import Fault, Record
+from rlrun.seeding import global_state, own_globals, set_global_state
 
 TWO_RESULTS = "one seed and its actions gave two results"
 SEED_IT = "Call super().reset(seed=seed) first in reset(), and draw only from self.np_random."
@@ -22,7 +24,10 @@ _OTHER = Conditions(seeds=1, actions=1)
 
 
 def repeats(lab: Lab) -> Iterator[Record]:
-    """A sound env passes one play with every disturbance at once. Only a failure is taken apart."""
+    """Does one seed with the same actions repeat? If not: a global generator, a leak, shared state or no seeding?
+
+    A sound env passes one play with every disturbance at once. Only a failure is taken apart.
+    """
     neighbour = lab.neighbour()
     again = play_beside(lab, lab.envs, neighbour, Conditions(globals=1))
     if not real_difference(lab.base, again):
@@ -57,7 +62,10 @@ def repeats(lab: Lab) -> Iterator[Record]:
 def play_beside(
     lab: Lab, envs: EnvGroup, neighbour: EnvGroup | None, conditions: Conditions = SAME, apart: bool = False
 ) -> Trace:
-    """With `apart`, the neighbour leaves the global generators as it found them."""
+    """Play `envs`, with a step of `neighbour` after each of its own.
+
+    With `apart`, the neighbour leaves the global generators as it found them.
+    """
     theirs = lab.steps(neighbour, _OTHER, keep_globals=True) if neighbour else iter(())
     trace = []
     for _, step in zip(lab.base, lab.steps(envs, conditions), strict=False):
@@ -161,3 +169,50 @@ def _global_generator(name: str, found: Difference) -> Record:
         f"{NOT_EXACT}, and env.vectorization=async gives other weights than sync."
     )
     return Record("global_randomness", message, SEED_IT, "env", name)
+
+
+OTHER_SEEDS = Conditions(seeds=1, globals=1)
+
+
+def refuse_one_instance(groups: Iterable[EnvGroup], name: str) -> None:
+    """Raise UsageError if two copies are one object. `name` is what built them."""
+    refuse_same_object([env for envs in groups for env in envs.built()], name)
+
+
+def seeds_matter(lab: Lab) -> Iterator[Record]:
+    """Do other seeds give other episodes?
+
+    Many sound envs have no randomness. One is at fault only if it has a generator and fixes its seed.
+    """
+    other = lab.play(lab.clean() if lab.repeats else lab.envs, OTHER_SEEDS)
+    lab.seen.append(other)
+    if not lab.repeats or lab.keeps_state or lab.envs.parallel or any(differences(lab.base, other)):
+        return
+    first = _generators(lab, Conditions())
+    second = _generators(lab, OTHER_SEEDS)
+    fixed = [name for name, value in first.items() if value.is_generator and second.get(name) == value]
+    if fixed:  # one that only the constructor draws from is no fault
+        unused = lab.apply(lab.new_copy(), own_values)
+        fixed = [name for name in fixed if name not in unused or name in changed(unused, first)]
+    if fixed:
+        message = f"every episode is the same one: {fixed[0]} is given a fixed seed in place of reset()'s."
+        yield Record("seed_ignored", message, SEED_IT, "env", fixed[0])
+
+
+def _generators(lab: Lab, conditions: Conditions) -> Values:
+    lab.reset(lab.envs, conditions)
+    values = own_values(lab.envs.copies[0].env)
+    return values | {"np.random": Value(repr(np.random.random()), False, True)}
+
+
+SHARING_STEPS, SHARING_SECONDS = 16, 6.0
+
+
+def can_share_a_process(build: Callable[[], EnvGroup]) -> bool:
+    """Whether a copy plays the same beside another as alone. What goes wrong is left for training to report."""
+    with contextlib.closing(Lab(build, 0, SHARING_STEPS, SHARING_SECONDS)) as lab, own_globals(0):
+        try:
+            lab.begin()
+            return not real_difference(lab.base, play_beside(lab, lab.envs, lab.neighbour()))
+        except (Fault, OutOfTime, UsageError):
+            return False

@@ -1,1 +1,0 @@
-"""Experiments on copies of the env that training never uses."""

@@ -1,0 +1,239 @@
+"""Experiments on an env's actions, observations and rewards, on copies that training never uses."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlrun.diagnosis.deadline import harmless
+from rlrun.diagnosis.determinism import repeats, seeds_matter
+from rlrun.diagnosis.lab import (
+    LEAST_STEPS,
+    Conditions,
+    Lab,
+    Trace,
+    differences,
+    rewards_of,
+    same_observations,
+    stands_still,
+)
+from rlrun.envs.actions import MAX_SCALED_RANGE
+from rlrun.envs.observations import Leaf
+from rlrun.envs.spec import PolicySpec
+from rlrun.guards.records import Record, Warn
+from rlrun.guards.values import element_name
+from rlrun.seeding import generator
+
+# From here on a bound can only be meant as infinity.
+INFINITE = 1e15
+RESCALE = "'env.wrappers=[{id:RescaleAction,kwargs:{min_action:-1.0,max_action:1.0}}]'"
+
+
+def action_bounds(spec: PolicySpec) -> Iterator[Record]:
+    """Do the action space's bounds leave a choice, at a scale that a policy can reach?"""
+    for name, box in _boxes(spec.action_space, "action"):
+        low, high = box.low.astype(np.float64), box.high.astype(np.float64)
+        equal = np.argwhere(np.atleast_1d(low == high))
+        if len(equal):
+            at = tuple(equal[0])[: low.ndim]
+            field = element_name(name, at)
+            which = "every action is the same" if len(equal) == low.size and name == "action" else "it cannot change"
+            message = f"action_space has equal bounds for {field}: low and high are both {low[at]:g}, so {which}."
+            hint = "Correct low and high in action_space, or leave a fixed element out of it."
+            yield Record("action_bounds_equal", message, hint, "env", field, spec.who)
+        finite = np.maximum(np.abs(low), np.abs(high)) < INFINITE
+        wide = np.argwhere(np.atleast_1d(np.where(finite, high, 0) - np.where(finite, low, 0) > MAX_SCALED_RANGE))
+        if len(wide):
+            at = tuple(wide[0])[: low.ndim]
+            field = element_name(name, at)
+            message = (
+                f"action_space's bounds for {field}, {low[at]:g} to {high[at]:g}, are more than "
+                f"{MAX_SCALED_RANGE:,.0f} apart, so they count as no bounds: the policy explores in steps of about 1 "
+                f"around {np.clip(0, low[at], high[at]):g}."
+            )
+            wrapper = f", as {RESCALE} does" if name == "action" and not spec.agents else ""
+            hint = f"To use the range, take actions from -1 to 1 and scale them{wrapper}. For no bounds, use np.inf."
+            yield Record("action_bounds_wide", message, hint, "env", field, spec.who)
+
+
+def _boxes(space: Any, name: str) -> Iterator[tuple[str, spaces.Box]]:
+    if isinstance(space, spaces.Box):
+        yield name, space
+    elif isinstance(space, spaces.Dict):
+        for key, child in space.spaces.items():
+            yield from _boxes(child, f"{name}.{key}")
+    elif isinstance(space, spaces.Tuple):
+        for position, child in enumerate(space.spaces):
+            yield from _boxes(child, f"{name}[{position}]")
+
+
+# Before actions are called idle: how many must have differed, and the steps of the longer plays that confirm it.
+LEAST_CHANGED, CONFIRMING_STEPS = 30, 1_000
+MOST_POLICIES = 6
+LEAST_VARIED = 8
+
+
+def action_effect(lab: Lab) -> Iterator[Record]:
+    """Do actions change anything? Plays of one seed with other actions tell."""
+    if not lab.repeats:
+        return
+    for name in list(lab.specs)[:MOST_POLICIES]:
+        others = Conditions(actions=1, where=lambda policy, _, name=name: policy == name)  # type: ignore[misc]
+        other = lab.play(lab.clean(), others)
+        lab.seen.append(other)
+        if not any(differences(lab.base, other)):
+            yield from _confirm_idle(lab, name, others)
+        elif same_observations(lab.base, other):
+            lab.unmoved.append(name)
+        else:
+            lab.facts[name]["actions_move_state"] = True
+            ours, theirs = rewards_of(lab.base, name), rewards_of(other, name)
+            varied = len(np.unique(ours)) > 1 and (ours != np.median(ours)).sum() >= LEAST_VARIED
+            lab.facts[name]["rewards_ignore_actions"] = bool(varied and np.array_equal(ours, theirs))
+
+
+def _changed(lab: Lab, first: Trace, second: Trace, name: str) -> np.ndarray:
+    """For each step, whether the env got another action."""
+    for_env = lab.specs[name].actions.for_env
+    pairs = [(one.actions[name], other.actions[name]) for one, other in zip(first, second, strict=True)]
+    return np.array([bool(len(one)) and repr(for_env(one)) != repr(for_env(other)) for one, other in pairs])
+
+
+def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
+    """An effect may be rare, or come only at an episode's end."""
+    steps = max(min(CONFIRMING_STEPS, int(lab.seconds / lab.step_seconds), 8 * lab.most_steps), len(lab.base))
+    first = lab.play(lab.clean(), steps=steps)
+    second = lab.play(lab.clean(), others, steps)
+    episodes = sum(step.ended for step in first)
+    if any(differences(first, second)):
+        lab.unmoved += [name] if same_observations(first, second) else []
+        return
+    changed = int(_changed(lab, first, second, name).sum())
+    if not episodes or changed < LEAST_CHANGED:
+        return
+    who = lab.specs[name].who
+    lab.facts[name]["actions_ignored"] = True
+    # With no reward to be seen at all, a rare one may be waiting for the right action.
+    frozen = all(stands_still(first, policy) for policy in lab.specs)
+    if frozen or len(np.unique(rewards_of(first, name))) > 1:
+        message = (
+            f"{f'the actions of {who}' if who else 'actions'} change nothing: {changed:,} other actions in {steps:,} "
+            f"steps ({episodes:,} episode{'s' * (episodes > 1)}) gave the very same observations and rewards."
+        )
+        hint = "Check that step() uses its argument: its type, its scale, and any cast to int or comparison."
+        yield Record("actions_ignored", message, hint, "env", "action", who)
+
+
+# A suspicion is confirmed on this many further seeds, since an observation may change only between episodes.
+SEEDS, STEPS_EACH, LEAST_OBSERVATIONS = 20, 4, 60
+# Bytes up to DIM are codes, as MiniGrid's are, or a dark picture: worth a word only if the run fails.
+DIM = 16
+
+
+def observations(lab: Lab) -> Iterator[Record]:
+    """Does the observation vary, and use its declared range?"""
+    traces = [lab.base, *lab.seen]
+    suspects = [name for name in lab.specs if _suspect(lab, traces, name)]
+    if suspects:
+        for seeds in range(2, 2 + SEEDS):
+            traces.append(lab.play(lab.envs, Conditions(seeds, seeds, seeds), STEPS_EACH))
+    for name, spec in lab.specs.items():
+        count = sum(len(step.actions[name]) for trace in traces for step in trace)
+        if count < LEAST_OBSERVATIONS:
+            continue
+        ranges = _ranges(lab, traces, name)
+        still = [leaf for leaf, (low, high) in ranges.items() if (low == high).all()]
+        lab.facts[name]["constant"] = [leaf.name for leaf in still]
+        if ranges and len(still) == len(ranges):
+            lab.facts[name]["blind"] = True
+            yield from _never_varies(lab, name, ranges, count)
+            continue
+        lab.facts[name]["still_within_episodes"] = all(stands_still(trace, name) for trace in [lab.base, *lab.seen])
+        for leaf, (_, high) in ranges.items():
+            if leaf.is_bytes and leaf not in still and high.max() <= DIM:
+                lab.facts[name]["dim"] = {"field": leaf.name, "largest": float(high.max())}
+            if leaf.is_bytes and leaf not in still and high.max() <= 1:
+                message = (
+                    f"{leaf.name} is declared from 0 to 255, but its largest value in {count:,} observations was "
+                    f"{high.max():.3g}. It is divided by 255, so at that scale the policy sees almost nothing."
+                )
+                hint = "Declare it as Box(0, 1, dtype=np.float32), or multiply it by 255."
+                yield Record("obs_range_unused", message, hint, "env", leaf.name, spec.who)
+
+
+def _ranges(lab: Lab, traces: list[Trace], name: str) -> dict[Leaf, tuple[np.ndarray, np.ndarray]]:
+    """Each element's least and largest value. A mask says what is legal, not what is wise."""
+    ranges = {}
+    for leaf in lab.specs[name].observations.leaves.values():
+        values = np.concatenate([step.obs[name][leaf.name] for trace in traces for step in trace])
+        if values.size and not leaf.name.endswith("_mask"):
+            ranges[leaf] = values.min(0), values.max(0)
+    return ranges
+
+
+def _suspect(lab: Lab, traces: list[Trace], name: str) -> bool:
+    ranges = _ranges(lab, traces, name)
+    dark = any(leaf.is_bytes and high.max() <= 1 for leaf, (_, high) in ranges.items())
+    return dark or all((low == high).all() for low, high in ranges.values())
+
+
+def _never_varies(
+    lab: Lab, name: str, ranges: dict[Leaf, tuple[np.ndarray, np.ndarray]], count: int
+) -> Iterator[Record]:
+    """A bandit has nothing to show, and says so with a placeholder: one number, or one step to an episode."""
+    size = sum(low.size for low, _ in ranges.values())
+    pictures = any(len(leaf.shape) > 1 for leaf in ranges)
+    if size <= 1 or (all(step.ended for step in lab.base) and not pictures):
+        return
+    leaf, (low, _) = next(iter(ranges.items()))
+    value = f" {leaf.name} is always {low.flat[0]:g} everywhere." if low.min() == low.max() else ""
+    message = f"the observation has never varied, in {count:,} observations from over {SEEDS} seeds.{value}"
+    hint = "Check that reset() and step() return the present state."
+    if leaf.is_bytes:
+        hint = "Check that the frame is drawn, and that fractions are multiplied by 255 before a cast to uint8."
+    yield Record("obs_constant", message, hint, "env", leaf.name, lab.specs[name].who)
+
+
+# So many late rewards would all fall on changed steps once in 81 times.
+LEAST_PAID = 4
+MOST_DELAY_STEPS = 2_000
+
+
+def reward_delay(lab: Lab) -> Iterator[Record]:
+    """Does each reward follow from that step's action alone? Then no discount but 0 suits the env.
+
+    It gives no warning, only a fact. Where actions move the state, a later reward may always depend on them.
+    """
+    for name in lab.unmoved:
+        steps, most = len(lab.base), min(16 * (lab.most_steps - LEAST_STEPS), MOST_DELAY_STEPS)
+        while (immediate := _immediate(lab, name, steps)) is None and steps < most:
+            steps = min(4 * steps, most)
+        lab.facts[name]["rewards_immediate"] = bool(immediate)
+    yield from ()
+
+
+def _immediate(lab: Lab, name: str, steps: int) -> bool | None:
+    """With a third of the actions changed, only those very steps' rewards may differ. None if too few did."""
+    chosen = generator(lab.seed, "changed steps").random(steps) < 1 / 3
+    first = lab.base if steps == len(lab.base) else lab.play(lab.clean(), steps=steps)
+    some = Conditions(actions=1, where=lambda policy, step: policy == name and bool(chosen[step]))
+    second = lab.play(lab.clean(), some, steps)
+    differs = rewards_of(first, name) != rewards_of(second, name)
+    if differs[~chosen].any() or not same_observations(first, second):
+        return False
+    return True if differs.sum() >= LEAST_PAID and any(step.ended for step in first) else None
+
+
+# Each may use what those before it have left in the lab.
+EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, reward_delay)
+
+
+def run_env_experiments(lab: Lab, warn: Warn) -> None:
+    """Run them all, until the env's first fault or the end of the lab's time."""
+    with contextlib.closing(lab), harmless("The experiments on the env"):
+        lab.begin()
+        for experiment in EXPERIMENTS:
+            for record in experiment(lab):
+                warn(record)

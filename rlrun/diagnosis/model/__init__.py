@@ -1,1 +1,0 @@
-"""Experiments on a twin of the policy that training never uses."""
