@@ -60,10 +60,7 @@ class Returns(Estimator):
         self.gamma = gamma
 
     def estimate(self, rollout: Rollout) -> Targets:
-        returns = discounted_sums(rollout.rewards, rollout, self.gamma)
-        if rollout.static is not None:
-            # A problem's baselines are costs of whole solutions, so every decision is credited with the whole.
-            returns = np.broadcast_to(returns[0], returns.shape)
+        returns = rollout.credited(discounted_sums(rollout.rewards, rollout, self.gamma))
         return Targets((returns - self.baseline(returns, rollout)).astype(np.float32))
 
     def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray | float:
@@ -81,8 +78,7 @@ class MovingAverage(Returns):
 
     def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray | float:
         valid = rollout.valid
-        # In a problem, every decision is credited with the whole return.
-        positions = episode_positions(rollout) if rollout.static is None else np.zeros(valid.shape, np.int64)
+        positions = rollout.credit_positions()
         size = max(self.ranks.gather(int(positions.max()) + 1))
         sums = [np.bincount(positions[valid], weights, size) for weights in (returns[valid], None)]
         totals, counts = self.ranks.total(np.array(sums, np.float64))
@@ -92,14 +88,6 @@ class MovingAverage(Returns):
         averages[: len(means)] += (1 - self.decay) * (means - averages[: len(means)])
         self.averages = averages
         return averages[positions] if len(averages) else 0.0
-
-
-def episode_positions(rollout: Rollout) -> np.ndarray:
-    """How many steps of its episode came before each valid entry; 0 for the others."""
-    taken = rollout.valid.cumsum(0)
-    before_episode = np.maximum.accumulate(np.where(rollout.ends, taken, 0), 0)
-    before_episode = np.concatenate([np.zeros_like(taken[:1]), before_episode[:-1]])
-    return np.where(rollout.valid, taken - before_episode - 1, 0)
 
 
 class StartsMean(Returns):
@@ -120,7 +108,7 @@ class ScaledRewards(Estimator):
     def estimate(self, rollout: Rollout) -> Targets:
         returns = np.where(rollout.valid, rollout.rewards, 0).astype(np.float64)
         carried = (rollout.valid & ~rollout.ends) * float(self.gamma)
-        if rollout.sequel:
+        if rollout.final:
             carried[~rollout.valid & ~rollout.ends] = 1  # the padding before an agent's turns
         if self.running is not None:
             returns[0] += self.running

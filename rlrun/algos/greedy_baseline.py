@@ -10,9 +10,9 @@ import torch
 from rlrun.algos.estimators import MovingAverage, Returns
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.decoding import best_returns, unroll
-from rlrun.collect.instance_sources import InstanceSource
-from rlrun.collect.problem_calls import Group
-from rlrun.collect.problem_rollout import ProblemRollout
+from rlrun.collect.instances import InstanceSource
+from rlrun.collect.problem_calls import InstanceGroup
+from rlrun.collect.problem_collector import ProblemRollout
 from rlrun.collect.rollout import Rollout
 from rlrun.envs.instances import as_tensors
 from rlrun.models.policy import Policy
@@ -71,7 +71,7 @@ class GreedyRollout(Returns):
         assert isinstance(rollout, ProblemRollout)
         return np.concatenate([self._greedy_returns(self.frozen, group) for group in rollout.groups])
 
-    def _greedy_returns(self, policy: Policy, group: Group) -> np.ndarray:
+    def _greedy_returns(self, policy: Policy, group: InstanceGroup) -> np.ndarray:
         instances = as_tensors(group.instances, next(policy.parameters()).device)
         steps = unroll(policy, group.problem, instances, 1, None, None)
         return torch.stack([step.rewards * self.gamma**t for t, step in enumerate(steps)]).sum(0).cpu().numpy()

@@ -1,5 +1,6 @@
-"""What a collector asks for actions, and the version that runs a policy in torch."""
+"""Choosing actions: what a collector asks, the version that runs a policy in torch, and the check of its outputs."""
 
+import math
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -8,7 +9,10 @@ import torch
 from torch import Tensor
 
 from rlrun.collect.rollout import Batch
+from rlrun.envs.group import EnvGroup
 from rlrun.envs.observations import Arrays
+from rlrun.guards.outputs import output_record
+from rlrun.guards.records import Fault
 from rlrun.models.policy import Decision, Policy, Tensors
 from rlrun.models.sequences import MEMORY
 
@@ -17,6 +21,8 @@ Acted = tuple[np.ndarray, ...]
 
 
 class Actor(Protocol):
+    """What chooses actions for a collector or an evaluation."""
+
     policy: Policy
 
     def refresh(self) -> None:
@@ -27,22 +33,28 @@ class Actor(Protocol):
 
 
 class TorchActor:
+    """Runs a policy in torch, on NumPy arrays."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.device = next(policy.parameters(), torch.empty(0)).device
         self._encoded: tuple[Arrays, Tensors] | None = None
 
     def tensor(self, array: np.ndarray | None) -> Tensor | None:
+        """An array on the policy's device."""
         return None if array is None else torch.as_tensor(array, device=self.device)
 
     def tensors(self, arrays: Mapping[str, np.ndarray]) -> Tensors:
+        """Arrays by name, on the policy's device."""
         return {name: torch.as_tensor(array, device=self.device) for name, array in arrays.items()}
 
     def refresh(self) -> None:
+        """Forget the cached encodings."""
         self._encoded = None
 
     @torch.no_grad()
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """Actions, log-probabilities and values for a batch of rows, without gradients."""
         if self.policy.static_leaves:
             decision = self.policy.decide_once(self._memory(obs), self.tensors(obs), self.tensor(mask))
         else:
@@ -59,9 +71,9 @@ class TorchActor:
     def decide(self, batch: Batch) -> Decision:
         """The present policy on a batch's observations, with gradients."""
         obs, masks = self.tensors(batch.obs), self.tensor(batch.masks)
-        if batch.static is None:
-            return self.policy(obs, masks)
-        return self.policy.decide(self.policy.encode(self.tensors(batch.static)), obs, masks)
+        if batch.by_instance:
+            return self.policy.decide(self.policy.encode(self.tensors(batch.static or {})), obs, masks)
+        return self.policy(obs, masks)
 
     def _memory(self, obs: Arrays) -> Tensors:
         """Encodings, computed anew only for the rows whose static leaves have changed."""
@@ -78,3 +90,33 @@ class TorchActor:
                     memory[name][rows] = value
         self._encoded = static, memory
         return memory
+
+
+def checked_act(
+    actor: Actor,
+    envs: EnvGroup,
+    obs: Arrays,
+    mask: np.ndarray | None,
+    noise: np.ndarray | None,
+    live: np.ndarray,
+    rows: list[int] | None = None,
+) -> Acted:
+    """`actor.act`, which raises a Fault that names the env copy if an output is not finite.
+
+    Only `live` entries can be at fault. `rows` says which buffer row each entry is, if not its own.
+    """
+    try:
+        acted = actor.act(obs, mask, noise)
+    except Fault as fault:
+        fault.evidence = actor.policy.evidence(obs=obs, mask=mask)
+        raise
+    # A NaN or inf in either vector reaches their product. A bad action always has a bad log-probability.
+    if envs.faults.check and not math.isfinite(acted[1].dot(acted[2]) + (acted[3].sum() if len(acted) > 3 else 0)):
+        spec = actor.policy.spec
+        states = [(MEMORY, state.sum(1)) for state in acted[3:]]
+        for field, values in (("action", acted[1]), ("value", acted[2]), *states):
+            for entry in np.flatnonzero(live & ~np.isfinite(values))[:1].tolist():
+                copy, slot = divmod(rows[entry] if rows else entry, spec.slots)
+                record = output_record(actor.policy, field, values[entry], spec.agents[slot] if spec.agents else None)
+                raise Fault(envs.locate(copy, record).record, actor.policy.evidence(obs=obs, mask=mask, row=entry))
+    return acted

@@ -10,6 +10,8 @@ from rlrun.collect.rollout import Rollout
 
 @dataclass(frozen=True)
 class Collected:
+    """One iteration's experience, and the episodes that ended in it."""
+
     rollouts: dict[str, Rollout]  # by policy
     steps: int
     # Of the episodes that ended; `agent_returns` holds those that each agent took part in.
@@ -20,20 +22,28 @@ class Collected:
 
 
 class Collector(ABC):
-    @abstractmethod
-    def collect(self) -> Collected: ...
+    """Gathers the experience of each iteration. A Task builds it."""
 
     @abstractmethod
-    def state_dict(self) -> dict[str, Any]: ...
+    def collect(self) -> Collected:
+        """Play with the present policies. Called once in each iteration."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """What an exact resume needs, such as its generator's state, as arrays and plain values."""
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
-        """Returns the number of env copies that could not be brought back to mid-episode."""
+        """Go on from a stored state. `replay` is false after a fault, when episodes must not be repeated.
+
+        Returns the number of env copies that could not be brought back to mid-episode.
+        """
 
     def start(self) -> None:  # noqa: B027 - optional
         """Begin a run that has no state to load."""
 
     def counters(self) -> dict[str, float]:
+        """Running totals for the rows of metrics, which are summed over ranks."""
         return {}
 
     def steps_taken(self) -> int:

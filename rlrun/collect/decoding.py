@@ -8,8 +8,14 @@ import torch
 from torch import Tensor
 
 from rlrun.collect import problem_calls
-from rlrun.collect.problem_calls import Group, witnessed
-from rlrun.collect.problem_faults import MAX_STEPS_PER_NODE, check_observation, check_rewards, too_long
+from rlrun.collect.problem_calls import (
+    MAX_STEPS_PER_NODE,
+    InstanceGroup,
+    attach_replay_data,
+    check_observation,
+    check_rewards,
+    too_long,
+)
 from rlrun.envs.instances import Instances, as_tensors, by_key, by_leaf, extent, mapped, taken
 from rlrun.envs.problem import Problem
 from rlrun.errors import UsageError
@@ -57,7 +63,7 @@ def unroll(
         )
     static = {name: value.float() for name, value in by_leaf(instances).items()}
     chosen: list[Tensor] = []
-    with witnessed(problem, lambda: _evidence(instances, starts, chosen)):
+    with attach_replay_data(problem, lambda: _evidence(instances, starts, chosen)):
         memory = policy.encode(static | (known or {}))
         state = problem_calls.start(problem, instances, starts)
         valid = next(iter(static.values())).new_ones((count, starts), dtype=torch.bool)
@@ -101,7 +107,7 @@ def _evidence(instances: Instances, starts: int, chosen: Sequence[Tensor]) -> di
 
 def first_choices(problem: Problem, instances: Instances, starts: int | None, rng: torch.Generator | None) -> Tensor:
     """[B, S] different legal first nodes, at random with `rng`; all of them if `starts` is None."""
-    with witnessed(problem, lambda: _evidence(instances, 1, ())):
+    with attach_replay_data(problem, lambda: _evidence(instances, 1, ())):
         obs = _observe(problem, problem_calls.start(problem, instances, 1), instances, 1)
     legal = obs["obs.action_mask"][:, 0].bool()
     counts = legal.sum(-1, keepdim=True).clamp(min=1)
@@ -117,6 +123,7 @@ class Solutions(NamedTuple):
     actions: np.ndarray  # [B, K, T], padded with -1
 
     def best(self) -> tuple[np.ndarray, list[list[int]]]:
+        """The best solution of each instance."""
         chosen = self.returns.argmax(1)
         rows = self.actions[np.arange(len(chosen)), chosen]
         return self.returns.max(1), [row[row >= 0].tolist() for row in rows]
@@ -170,7 +177,7 @@ def best_solutions(
     return np.concatenate(returns), solutions
 
 
-def best_returns(policy: Policy, groups: Sequence[Group], mode: str, seed: int) -> np.ndarray:
+def best_returns(policy: Policy, groups: Sequence[InstanceGroup], mode: str, seed: int) -> np.ndarray:
     """The best return for each instance of any size, in the order of their places."""
     returns = [best_solutions(policy, group.problem, group.instances, mode, seed)[0] for group in groups]
     return np.concatenate(returns)[np.concatenate([group.places for group in groups]).argsort()]
@@ -192,7 +199,8 @@ def _fault(policy: Policy, static: Tensors, step: Step, time: int) -> Fault:
     instance, start = broken.nonzero()[0].tolist()
     field, values = ("value", step.values) if step.log_probs[instance, start].isfinite() else ("action", step.log_probs)
     record = output_record(policy, field, values[instance, start].item(), None)
-    record.env_index, record.env_step = instance, time
+    record.env_index = instance
+    record.env_step = time
     obs = {name: value[instance, start, None].cpu().numpy() for name, value in step.obs.items()}
     obs |= {name: value[instance, None].cpu().numpy() for name, value in static.items()}
     return Fault(record, policy.evidence(obs=obs, mask=obs["obs.action_mask"].astype(bool)))

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlrun.collect.acting import checked_act
-from rlrun.collect.actor import Actor
+from rlrun.collect.actor import Actor, checked_act
 from rlrun.collect.memory import memories_of
 from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.step_buffer import StepBuffer

@@ -16,8 +16,11 @@ from rlrun.models.sequences import MEMORY, PLACE
 _ROW_BITS = 40  # a row's places count up from its number, shifted by these
 
 
-class Memory:
-    """A row's state moves only when that row acts, and is zero at the start of its episode."""
+class RecurrentState:
+    """A recurrent policy's hidden state for each row of a buffer.
+
+    A row's state moves only when that row acts, and is zero at the start of its episode.
+    """
 
     def __init__(self, policy: Policy, buffer: StepBuffer) -> None:
         self.buffer = buffer
@@ -69,14 +72,16 @@ class Memory:
         self._lengths[rows] = 0
 
     def state_dict(self) -> dict[str, Any]:
+        """The states, and each row's place in its sequence."""
         return {"states": self.states, "places": self.places}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
         self.states[:] = state["states"]
         self.places[:] = state["places"]
 
 
-def memories_of(actors: Mapping[str, Actor], envs: EnvGroup) -> dict[str, Memory]:
-    """By policy, for those that have one."""
+def memories_of(actors: Mapping[str, Actor], envs: EnvGroup) -> dict[str, RecurrentState]:
+    """A fresh state for each recurrent policy, by name."""
     policies = {name: actors[name].policy for name in envs.buffers}
-    return {name: Memory(policy, envs.buffers[name]) for name, policy in policies.items() if policy.memory_size}
+    return {name: RecurrentState(policy, envs.buffers[name]) for name, policy in policies.items() if policy.memory_size}

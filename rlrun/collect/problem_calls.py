@@ -11,12 +11,13 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlrun.config.user_code import describe
+from rlrun.envs.actions import ActionLayout
 from rlrun.envs.instances import FLAGS, SHAPES, Instances, as_tensors, by_key, by_leaf, checked, extent, mapped, stacked
 from rlrun.envs.problem import Problem
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import EnvError, Fault
-from rlrun.guards.values import OBSERVATION_LIMIT, check_numbers
+from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT, check_numbers
 from rlrun.models.policy import Tensors
 
 OBSERVED = ("action_mask", "current", "first", "context", "node_context")
@@ -24,7 +25,7 @@ SIZES = "B is the number of instances, S of solutions for each, and N of nodes."
 EVIDENCE = "problem"  # the key of a fault's evidence, from which `rlrun explain` calls the problem again
 
 
-class Group(NamedTuple):
+class InstanceGroup(NamedTuple):
     """Instances of one size, and the problem that solves them."""
 
     problem: Problem
@@ -34,6 +35,7 @@ class Group(NamedTuple):
 
 @contextlib.contextmanager
 def calling(method: str) -> Iterator[None]:
+    """Turn whatever a problem's `method` raises into a Fault."""
     try:
         yield
     except (UsageError, Fault):
@@ -48,7 +50,7 @@ def calling(method: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def witnessed(problem: Problem, evidence: Callable[[], dict[str, Any]]) -> Iterator[None]:
+def attach_replay_data(problem: Problem, evidence: Callable[[], dict[str, Any]]) -> Iterator[None]:
     """Gives the problem's faults what replays them."""
     try:
         yield
@@ -58,10 +60,12 @@ def witnessed(problem: Problem, evidence: Callable[[], dict[str, Any]]) -> Itera
         raise
 
 
-def instances_from(problem: Problem, method: str, count: int, rng: np.random.Generator | None = None) -> list[Group]:
+def instances_from(
+    problem: Problem, method: str, count: int, rng: np.random.Generator | None = None
+) -> list[InstanceGroup]:
     """What `generate`, `validation_set` or `test_set` gives, by size."""
     state = rng and rng.bit_generator.state
-    with witnessed(problem, lambda: {"method": method, "count": count, "rng": state}), calling(method):
+    with attach_replay_data(problem, lambda: {"method": method, "count": count, "rng": state}), calling(method):
         given = getattr(problem, method)(count, *[rng] if rng else [])
         try:
             groups = by_size(problem, given) if isinstance(given, list | tuple) else [_whole(problem, given)]
@@ -75,18 +79,19 @@ def instances_from(problem: Problem, method: str, count: int, rng: np.random.Gen
     return groups
 
 
-def generate(problem: Problem, count: int, rng: np.random.Generator) -> list[Group]:
+def generate(problem: Problem, count: int, rng: np.random.Generator) -> list[InstanceGroup]:
+    """Random instances, checked and grouped by size."""
     return instances_from(problem, "generate", count, rng)
 
 
-def _whole(problem: Problem, given: Any) -> Group:
+def _whole(problem: Problem, given: Any) -> InstanceGroup:
     instances = checked(given)
     for name, values in by_leaf(instances).items():
         check_rows(values, name, OBSERVATION_LIMIT, "obs", 0)
-    return Group(problem, instances, np.arange(extent(instances)[0]))
+    return InstanceGroup(problem, instances, np.arange(extent(instances)[0]))
 
 
-def by_size(problem: Problem, singles: Sequence[Instances]) -> list[Group]:
+def by_size(problem: Problem, singles: Sequence[Instances]) -> list[InstanceGroup]:
     """Instances without a batch axis, stacked with those of their size."""
     places: dict[int, list[int]] = {}
     for place, single in enumerate(singles):
@@ -105,11 +110,13 @@ def check_rows(values: np.ndarray, name: str, limit: float, kind: str, time: int
             check_numbers(values[instance], name, limit, kind)
         except EnvError as error:
             record = error.record()
-            record.env_index, record.env_step = instance, time
+            record.env_index = instance
+            record.env_step = time
             raise Fault(record) from None
 
 
 def start(problem: Problem, instances: Instances, starts: int) -> Any:
+    """The problem's state before any choice."""
     with calling("start"):
         return problem.start(mapped(lambda value: value, instances), starts)
 
@@ -136,6 +143,7 @@ def observe(problem: Problem, state: Any, shape: tuple[int, int, int]) -> Tensor
 
 
 def step(problem: Problem, state: Any, action: Tensor) -> tuple[Any, Tensor, Tensor]:
+    """The next state, the rewards and which solutions are done, with their shapes checked."""
     with calling("step"):
         state, rewards, done = problem.step(state, action.clone())
         _expect("step", "reward", rewards, action.shape, "B, S")
@@ -154,7 +162,7 @@ def problem_spec(problem: Problem, example: Instances | None = None) -> PolicySp
         else:
             low, high = (0.0, 1.0) if key in FLAGS else (-np.inf, np.inf)
             declared[key] = spaces.Box(low, high, array.shape[1:], np.float32)
-    with witnessed(problem, lambda: {"instances": instances, "starts": 1, "actions": []}):
+    with attach_replay_data(problem, lambda: {"instances": instances, "starts": 1, "actions": []}):
         obs = observe(problem, start(problem, as_tensors(instances), 1), (1, 1, count))
     for leaf, value in obs.items():
         name = leaf.removeprefix("obs.")
@@ -175,3 +183,37 @@ def _expect(method: str, name: str, value: Any, shape: tuple[int, ...], letters:
 def _misshapen(method: str, name: str, value: Any, wanted: str) -> EnvError:
     given = f"{type(value).__name__} {list(value.shape)}" if hasattr(value, "shape") else repr(value)[:40]
     return EnvError("problem_contract", f"{method}() gave {name} as {given}, not {wanted}.", SIZES, field=name)
+
+
+# No solution needs more choices than this many for each node.
+MAX_STEPS_PER_NODE = 20
+
+
+def check_observation(obs: Tensors, valid: Tensor, time: int) -> None:
+    """Raises for a number that is not finite, or a solution in progress that has no legal action."""
+    for name, values in obs.items():
+        check_rows(values.float().cpu().numpy(), name, OBSERVATION_LIMIT, "obs", time)
+    mask = obs["obs.action_mask"].bool()
+    for instance, _ in (valid & ~mask.any(-1)).nonzero()[:1].tolist():
+        try:
+            ActionLayout(spaces.Discrete(mask.shape[-1])).read_mask(np.zeros(mask.shape[-1], bool))
+        except EnvError as error:
+            record = error.record()
+            record.env_index = instance
+            record.env_step = time
+            raise Fault(record) from None
+
+
+def check_rewards(rewards: Tensor, time: int) -> None:
+    """Raises for a reward that is not finite, or too large."""
+    check_rows(rewards.cpu().numpy(), "reward", REWARD_LIMIT, "reward", time + 1)
+
+
+def too_long() -> Fault:
+    """The fault of a solution that never completes."""
+    error = EnvError(
+        "episode_too_long",
+        f"a solution is not complete after {MAX_STEPS_PER_NODE} choices for each node.",
+        "Make the problem's step() report `done`, and mask nodes that bring no progress.",
+    )
+    return Fault(error.record())

@@ -12,7 +12,7 @@ from rlrun.envs.step_buffer import Ending
 
 
 @dataclass(frozen=True)
-class Sequel:
+class FinalObservations:
     """The states that a rollout's steps reached, where no later step shows them. Rows are instances × slots."""
 
     obs: Arrays  # [rows, ...], after the last step
@@ -39,54 +39,106 @@ class Rollout:
     rewards: np.ndarray
     ends: np.ndarray  # the next time step belongs to another episode
     valid: np.ndarray
-    # For batched problems: the leaves [instances, ...] that a whole episode shares, and that `obs` leaves out.
-    static: Arrays | None = None
-    sequel: Sequel | None = None  # for envs that are stepped one decision at a time
+    # The leaves [instances, ...] that a whole episode shares, and that `obs` leaves out. See InstanceRollout.
+    static: Arrays = field(default_factory=dict)
+    final: FinalObservations | None = None  # for envs that are stepped one decision at a time
     states: np.ndarray | None = None  # [..., size], what a central critic sees
 
     def terminated(self) -> np.ndarray:
         """Those of `ends` after which nothing follows, as against a time limit."""
         terminated = self.ends.copy()
-        for time, ending in self.sequel.endings if self.sequel else ():
+        for time, ending in self.final.endings if self.final else ():
             terminated.reshape(len(terminated), -1)[time, ending.row] = not ending.truncated
         return terminated
 
     def next_obs(self) -> Arrays:
         """The observation that each step led to. At an episode's end it is that episode's last."""
-        sequel = self._stepwise()
-        finals = [(time, ending.row, ending.final[0]) for time, ending in sequel.endings if ending.final]
+        last = self._stepwise()
+        finals = [(time, ending.row, ending.final[0]) for time, ending in last.endings if ending.final]
         return {
-            name: _shifted(array, sequel.obs[name], [(time, row, obs[name]) for time, row, obs in finals])
+            name: _shifted(array, last.obs[name], [(time, row, obs[name]) for time, row, obs in finals])
             for name, array in self.obs.items()
         }
 
     def next_masks(self) -> np.ndarray | None:
-        sequel = self._stepwise()
-        if self.masks is None or sequel.mask is None:
+        """The action mask that each step led to, if the env has masks."""
+        last = self._stepwise()
+        if self.masks is None or last.mask is None:
             return None
-        finals = [(time, ending.row, ending.final[1]) for time, ending in sequel.endings if ending.final]
-        return _shifted(self.masks, sequel.mask, [(t, row, True if mask is None else mask) for t, row, mask in finals])
+        finals = [(time, ending.row, ending.final[1]) for time, ending in last.endings if ending.final]
+        return _shifted(self.masks, last.mask, [(t, row, True if mask is None else mask) for t, row, mask in finals])
 
     def next_states(self) -> np.ndarray | None:
         """The state that each step led to. After a termination it may be anything."""
-        sequel = self._stepwise()
-        if self.states is None or sequel.state is None:
+        last = self._stepwise()
+        if self.states is None or last.state is None:
             return None
-        finals = [(time, ending.row, ending.state) for time, ending in sequel.endings if ending.state is not None]
-        return _shifted(self.states, sequel.state, finals)
+        finals = [(time, ending.row, ending.state) for time, ending in last.endings if ending.state is not None]
+        return _shifted(self.states, last.state, finals)
 
-    def _stepwise(self) -> Sequel:
-        if self.sequel is None:
+    def _stepwise(self) -> FinalObservations:
+        if self.final is None:
             raise ValueError("A batched problem's rollout has no next observations: use its returns")
-        return self.sequel
+        return self.final
 
     def observations(self) -> Arrays:
         """Every valid observation's leaves as [n, ...], with each static one counted once."""
-        return (self.static or {}) | {name: self.flattened(array) for name, array in self.obs.items()}
+        return self.static | {name: self.flattened(array) for name, array in self.obs.items()}
 
     def flattened(self, array: np.ndarray) -> np.ndarray:
         """The valid entries of a [time, instances, slots, ...] array, as [n, ...]."""
         return array.reshape(-1, *array.shape[3:]) if self.valid.all() else array[self.valid]
+
+    def as_samples(self, array: np.ndarray) -> np.ndarray:
+        """A [time, instances, slots, ...] array with the axis first along which minibatches are cut."""
+        return self.flattened(array)
+
+    def batch(self, targets: "Targets") -> "Batch":
+        """What a policy gradient learns from."""
+        samples = self.as_samples
+        return Batch(
+            {name: samples(array) for name, array in self.obs.items()},
+            None if self.masks is None else samples(self.masks),
+            samples(self.actions),
+            samples(self.log_probs),
+            samples(targets.advantages),
+            None if targets.values is None else samples(targets.values),
+        )
+
+    def credited(self, returns: np.ndarray) -> np.ndarray:
+        """What each decision is credited with, given the `returns` from it on."""
+        return returns
+
+    def credit_positions(self) -> np.ndarray:
+        """For each valid entry, the step of its episode at which the `credited` return begins; 0 for the others."""
+        taken = self.valid.cumsum(0)
+        before_episode = np.maximum.accumulate(np.where(self.ends, taken, 0), 0)
+        before_episode = np.concatenate([np.zeros_like(taken[:1]), before_episode[:-1]])
+        return np.where(self.valid, taken - before_episode - 1, 0)
+
+
+@dataclass(frozen=True)
+class InstanceRollout(Rollout):
+    """One whole episode in each slot, of an instance such as a graph or a prompt, which `static` holds.
+
+    A minibatch takes whole instances, so that the policy encodes each of them once.
+    """
+
+    def as_samples(self, array: np.ndarray) -> np.ndarray:
+        """As [instances, decisions, ...], with the padding."""
+        return array.swapaxes(0, 1).reshape(array.shape[1], -1, *array.shape[3:])
+
+    def batch(self, targets: "Targets") -> "Batch":
+        """With the instances, and with which of their decisions are real."""
+        return dataclasses.replace(super().batch(targets), static=self.static, valid=self.as_samples(self.valid))
+
+    def credited(self, returns: np.ndarray) -> np.ndarray:
+        """The whole episode's return, since the baselines are costs of whole solutions."""
+        return np.broadcast_to(returns[0], returns.shape)
+
+    def credit_positions(self) -> np.ndarray:
+        """All 0, since every decision is credited with the whole return."""
+        return np.zeros(self.valid.shape, np.int64)
 
 
 def _shifted(array: np.ndarray, last: np.ndarray, finals: Sequence[tuple[int, int, Any]]) -> np.ndarray:
@@ -129,7 +181,14 @@ class Batch:
     def __len__(self) -> int:
         return len(self.actions)
 
+    @property
+    def by_instance(self) -> bool:
+        """Whether it comes from an InstanceRollout."""
+        return self.valid is not None
+
     def take(self, index: np.ndarray) -> "Batch":
+        """The samples at `index`, as copies."""
+
         def taken(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: array[index] for name, array in value.items()}
@@ -138,34 +197,20 @@ class Batch:
         return Batch(*map(taken, vars(self).values()))
 
     def as_dict(self) -> dict[str, Any]:
+        """Its fields by name, for a fault's evidence."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
 def make_batch(rollout: Rollout, targets: Targets, complete: bool = False) -> Batch:
-    valid = rollout.valid
-    everything = bool(valid.all())
-
-    def arranged(array: np.ndarray) -> np.ndarray:
-        if rollout.static is not None:
-            return array.swapaxes(0, 1).reshape(array.shape[1], -1, *array.shape[3:])
-        return array.reshape(-1, *array.shape[3:]) if everything else array[valid]
-
-    batch = Batch(
-        {name: arranged(array) for name, array in rollout.obs.items()},
-        None if rollout.masks is None else arranged(rollout.masks),
-        arranged(rollout.actions),
-        arranged(rollout.log_probs),
-        arranged(targets.advantages),
-        None if targets.values is None else arranged(targets.values),
-        rollout.static,
-        None if rollout.static is None else arranged(valid),
-    )
+    """The rollout as samples. A `complete` batch also has what a user's objective may read."""
+    batch = rollout.batch(targets)
     if not complete:
         return batch
+    samples = rollout.as_samples
     return dataclasses.replace(
         batch,
-        rewards=arranged(rollout.rewards),
-        terminated=arranged(rollout.terminated()),
-        next_obs={name: arranged(array) for name, array in rollout.next_obs().items()} if rollout.sequel else None,
-        extras={name: arranged(array) for name, array in targets.extras.items()},
+        rewards=samples(rollout.rewards),
+        terminated=samples(rollout.terminated()),
+        next_obs={name: samples(array) for name, array in rollout.next_obs().items()} if rollout.final else None,
+        extras={name: samples(array) for name, array in targets.extras.items()},
     )

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.collect.memory import Memory
-from rlrun.collect.rollout import Rollout, Sequel
+from rlrun.collect.memory import RecurrentState
+from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.collect.turns import ACTIONS, LOG_PROBS, MASKS, STATES, VALUES, Steps
 from rlrun.envs.observations import Arrays
 from rlrun.envs.step_buffer import Ending, StepBuffer
@@ -22,6 +22,7 @@ class LargeObservations:
         self.count = 0
 
     def append(self, obs: Arrays) -> None:
+        """Add one time step."""
         for name, array in self.arrays.items():
             if self.count == len(array):  # whole episodes outlast the planned steps
                 array.resize((self.count + 1 + self.count // 8, *array.shape[1:]), refcheck=False)
@@ -29,11 +30,14 @@ class LargeObservations:
         self.count += 1
 
     def stacked(self) -> Arrays:
+        """The steps so far, without a copy."""
         return {name: array[: self.count] for name, array in self.arrays.items()}
 
 
 class RolloutBuilder:
-    def __init__(self, buffer: StepBuffer, steps: int, memory: Memory | None = None) -> None:
+    """Gathers one policy's steps, and turns them into a Rollout."""
+
+    def __init__(self, buffer: StepBuffer, steps: int, memory: RecurrentState | None = None) -> None:
         """`steps` is the least number that will be added."""
         self.buffer = buffer
         self.slots = buffer.spec.slots
@@ -49,6 +53,7 @@ class RolloutBuilder:
         self.endings: list[tuple[int, Ending]] = []
 
     def add(self, obs: Arrays, *columns: Any) -> None:
+        """Add one time step: `columns` are the mask, the live rows, actions, log-probabilities and values."""
         if self.large:
             self.large.append(obs)
             # Torch's small aligned blocks, if kept, each stop glibc from reusing the space of a freed step's frames.
@@ -104,12 +109,15 @@ class RolloutBuilder:
             columns.get(MASKS),
             *(columns[ACTIONS], columns[LOG_PROBS], columns[VALUES], shaped(next_values)),
             *(shaped(rewards), shaped(ends), shaped(valid)),
-            sequel=Sequel({name: last[name] for name in self.leaves}, last.get(MASKS), steps.endings, last.get(STATES)),
+            final=FinalObservations(
+                {name: last[name] for name in self.leaves}, last.get(MASKS), steps.endings, last.get(STATES)
+            ),
             states=columns.get(STATES),
         )
 
 
 def stacked_obs(obs: Any) -> Arrays:
+    """The observations of several steps, as one array for each leaf."""
     return {name: np.array([step[name] for step in obs]) for name in obs[0]}
 
 

@@ -6,8 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rlrun.collect.acting import checked_act
-from rlrun.collect.actor import Acted, Actor
+from rlrun.collect.actor import Acted, Actor, checked_act
 from rlrun.collect.collector import Collected, Collector
 from rlrun.collect.memory import memories_of
 from rlrun.collect.rollout import Rollout
@@ -22,12 +21,14 @@ from rlrun.models.sequences import single_steps
 
 @dataclass(frozen=True)
 class Horizon:
+    """How long a rollout is."""
+
     steps: int  # per copy; with whole episodes, a copy then plays its episode out
     whole_episodes: bool
     max_episode_steps: int
 
 
-class Rivals(Protocol):
+class Opponents(Protocol):
     """Plays some of the agents in the policies' place."""
 
     def refresh(self) -> None:
@@ -40,19 +41,26 @@ class Rivals(Protocol):
 
 
 class StepCollector(Collector):
-    rivals: Rivals | None = None
+    """Steps env copies with each policy's actor."""
+
+    opponents: Opponents | None = None
 
     def __init__(self, envs: EnvGroup, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator) -> None:
-        self.envs, self.actors, self.horizon, self.rng = envs, actors, horizon, rng
+        self.envs = envs
+        self.actors = actors
+        self.horizon = horizon
+        self.rng = rng
         self.turns = {name: Turns(buffer.rows) for name, buffer in envs.buffers.items() if buffer.spec.agents}
         self.memories = memories_of(actors, envs)
         self._episodes: list[int] = []  # each copy's when the last rollout ended
 
     def start(self) -> None:
+        """Begin every copy's first episode."""
         self.envs.start()
         self.envs.warn_of_unsaved_state()
 
     def collect(self) -> Collected:
+        """Act and step for one horizon, and bootstrap the values of unfinished episodes."""
         envs, horizon = self.envs, self.horizon
         memories = self.memories
         for own in memories.values():
@@ -61,8 +69,8 @@ class StepCollector(Collector):
         teams = [(name, buffer, self.actors[name], builders[name]) for name, buffer in envs.buffers.items()]
         for actor in self.actors.values():
             actor.refresh()
-        if self.rivals:
-            self.rivals.refresh()
+        if self.opponents:
+            self.opponents.refresh()
         self._forget_broken_turns()
         idle_before = envs.idle_steps
         active, lengths, time = list(range(len(envs.copies))), [horizon.steps] * len(envs.copies), 0
@@ -79,8 +87,8 @@ class StepCollector(Collector):
                     obs = memory.beside(obs)
                 acted = checked_act(actor, envs, obs, mask, noise[name][time % horizon.steps], buffer.live)
                 live = buffer.live.copy()
-                if self.rivals:
-                    self.rivals.play(name, obs, mask, noise[name][time % horizon.steps], acted, live)
+                if self.opponents:
+                    self.opponents.play(name, obs, mask, noise[name][time % horizon.steps], acted, live)
                 if memory:
                     obs = memory.recorded(obs)
                     memory.advance(acted, buffer.live)
@@ -101,7 +109,8 @@ class StepCollector(Collector):
             elif time == horizon.steps:
                 break
         rollouts = {name: self._rollout(name, builder, lengths) for name, builder in builders.items()}
-        episodes, envs.finished = envs.finished, []
+        episodes = envs.finished
+        envs.finished = []
         self._episodes = [copy.episodes for copy in envs.copies] if self.turns else []
         return Collected(
             rollouts,
@@ -157,15 +166,19 @@ class StepCollector(Collector):
         return builder.rollout(steps, final_values, whole)
 
     def counters(self) -> dict[str, float]:
+        """The restarts after faults, where they are allowed."""
         return {"guards/env_resets": self.envs.resets} if self.envs.faults.max_resets else {}
 
     def steps_taken(self) -> int:
+        """Over all copies, up to this moment."""
         return sum(copy.steps for copy in self.envs.copies)
 
     def longest_episode(self) -> int:
+        """Steps of the longest episode still going, if the env has no time limit."""
         return 0 if self.envs.time_limit else max(copy.length for copy in self.envs.copies)
 
     def state_dict(self) -> dict[str, Any]:
+        """The envs in mid-episode, the action noise, open turns and recurrent states."""
         turns = {name: turns.state_dict() for name, turns in self.turns.items()}
         return {
             "envs": self.envs.state_dict(),
@@ -175,6 +188,7 @@ class StepCollector(Collector):
         }
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
+        """Restore them. Returns the number of copies that had to begin a fresh episode."""
         self.rng.bit_generator.state = state["rng"]
         turns, self._episodes = state.get("turns", ({}, []))
         for name, own in turns.items():

@@ -83,9 +83,11 @@ class Turns:
         return picked
 
     def state_dict(self) -> dict[str, Any]:
+        """The open transitions."""
         return {"open": self.open, "columns": self.columns, "rewards": self.rewards} if self.open.any() else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
         if state:
             self.open = state["open"].copy()
             self.columns = state["columns"]

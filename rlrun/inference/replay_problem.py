@@ -8,7 +8,7 @@ import torch
 
 from rlrun.algos.ranks import Ranks
 from rlrun.collect import problem_calls
-from rlrun.collect.problem_faults import MAX_STEPS_PER_NODE, check_observation, check_rewards, too_long
+from rlrun.collect.problem_calls import MAX_STEPS_PER_NODE, check_observation, check_rewards, too_long
 from rlrun.config.schema import Config
 from rlrun.envs.instances import as_tensors, extent
 from rlrun.envs.problem import Problem

@@ -41,7 +41,7 @@ UPDATE = {
 # Only the kernel that plays a whole rollout on a compiled env repeats these.
 ROLLOUT = {
     "rlrun.algos.algorithm:Algorithm.act": "0fe4907ccfcb",
-    "rlrun.collect.step_collector:StepCollector.collect": "48b8a71a1d24",
+    "rlrun.collect.step_collector:StepCollector.collect": "133c210e5a08",
     "rlrun.envs.actions:ActionLayout.for_env": "3566b5e56cd3",
     "rlrun.envs.compiled.env:CompiledEnv.reset": "125c6eed7f23",
     "rlrun.envs.compiled.env:CompiledEnv.step": "13ad642f537f",

@@ -10,8 +10,8 @@ from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
 from rlrun.guards.records import Record
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
+from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.module import RLModule
-from rlrun.training.window import Window
 
 SAMPLED_DECISIONS = 256
 
@@ -27,9 +27,9 @@ class EarlyWarnings:
             self.policies[name] = PolicyWatcher(settings, specs[name].who)
         self.env = EnvWatcher(vars(config.algo))
 
-    def review(self, window: Window, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
-        """`signals` are each policy's metrics over the window."""
-        module, means = self.module, window.means("")
+    def review(self, accumulator: MetricAccumulator, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
+        """`signals` are each policy's metrics over the accumulator."""
+        module, means = self.module, accumulator.means("")
         assert module.latest
         for key in means.keys() & {"train/return", "train/episode_length"}:
             self.env.see(key, round(means[key], 9), round(means[key], 9))
@@ -42,7 +42,7 @@ class EarlyWarnings:
             if rollout.valid.any():
                 yield from self._review_policy(name, rollout, dict(signals[name]), improved)
         last = module.steps >= module.progress.total_steps
-        yield from self.env.review(module.steps, window.episodes, module.collector.longest_episode(), last)
+        yield from self.env.review(module.steps, accumulator.episodes, module.collector.longest_episode(), last)
 
     def _review_policy(
         self, name: str, rollout: Rollout, signals: dict[str, float], improved: bool
@@ -57,7 +57,7 @@ class EarlyWarnings:
             free = float(np.mean(legal > len(policy.spec.actions.sizes)))
             signals["loss/entropy"] = signals["loss/entropy"] / free if free else np.inf
         yield from watcher.review(signals, self.module.steps, improved, self.env.seen["largest_reward"])
-        static = rollout.static or {}
+        static = rollout.static
         scaled = {*policy.normalizers, *policy.scale_free_leaves}
         for leaf in policy.spec.observations.leaves.values():
             if leaf.kind == "real" and not leaf.is_bytes and leaf.name not in scaled:

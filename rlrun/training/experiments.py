@@ -76,7 +76,7 @@ def compare_gradients(config: Config, name: str, learner: Learner, rollout: Roll
     """On the rollout that `learner` has just learnt from. Returns the metric, if actor and critic share layers."""
     targets, value_coef = learner.algorithm.value_targets(rollout), getattr(config.algo, "value_coef", 0.0)
     # The built-in MLP shares no layer.
-    if isinstance(config.model, MlpModel) or targets is None or not value_coef or rollout.static is not None:
+    if isinstance(config.model, MlpModel) or targets is None or not value_coef or learner.policy.spec.batched:
         return {}
     with harmless("Comparing gradients"), own_globals(derive_seed(config.seed, "gradients")):
         advantages = targets - rollout.values

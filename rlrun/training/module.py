@@ -15,10 +15,10 @@ from rlrun.collect.collector import Collected, Collector
 from rlrun.envs.group import EnvGroup
 from rlrun.models.policy import Policy
 from rlrun.seeding import global_state, set_global_state
+from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.callbacks.logged import LoggedValues
 from rlrun.training.policies import load_weights
 from rlrun.training.tasks.task import Task
-from rlrun.training.window import Window
 
 # Lightning's work around a training step costs as much as a small iteration, so a step holds several.
 STEP_SECONDS = 0.05
@@ -47,7 +47,7 @@ class RLModule(lightning.LightningModule):
         self.actors = {name: learner.algorithm.actor for name, learner in learners.items()}
         self.updaters = [updater for learner in learners.values() for updater in learner.updaters]
         self.pause_at = 0  # the step from which the callbacks have work to do
-        self.window = Window()
+        self.accumulator = MetricAccumulator()
         self.logged = LoggedValues()
         self.latest: Collected | None = None
         self.learnt: dict[str, dict[str, float]] = {}  # each policy's metrics of the latest iteration
@@ -66,12 +66,12 @@ class RLModule(lightning.LightningModule):
         progress = self.progress
         self.latest = None  # so that two rollouts are never held at once
         collected = self.latest = self.collector.collect()
-        self.window.add_episodes(collected)
+        self.accumulator.add_episodes(collected)
         self.task.note_rollouts(collected.rollouts, progress.steps)
         for name, learner in self.learners.items():
             rollout = collected.rollouts[name]
             self.learnt[name] = learner.learn(rollout)
-            self.window.add(name, self.learnt[name])
+            self.accumulator.add(name, self.learnt[name])
             if rollout.masks is not None:
                 self.masked.add(name)
         progress.steps += collected.steps if self.ranks.size == 1 else int(self.ranks.total(np.array(collected.steps)))
@@ -163,7 +163,7 @@ class RLModule(lightning.LightningModule):
         local = {
             "collector": self.collector.state_dict(),
             "learners": {name: learner.state_dict() for name, learner in self.learners.items()},
-            "window": self.window.sums,
+            "window": self.accumulator.sums,
             "globals": global_state(),
             **own,
         }
@@ -180,7 +180,7 @@ class RLModule(lightning.LightningModule):
             learner.load_state_dict(local["learners"][name])
         self.progress.steps = checkpoint["steps"]
         self.progress.iterations = checkpoint["global_step"]
-        self.window = Window(local["window"])
+        self.accumulator = MetricAccumulator(local["window"])
         self.masked = {name for name, policy in checkpoint["policies"].items() if policy["masked"]}
         fresh = self.collector.load_state_dict(local["collector"], replay=not checkpoint.get("after_fault"))
         self._counted = self.collector.steps_taken()

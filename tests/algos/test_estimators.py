@@ -8,19 +8,19 @@ import torch
 from rlrun.algos.estimators import Gae, MovingAverage, Returns, ScaledRewards, StartsMean, standardized
 from rlrun.algos.objectives import OVERFLOWS, Minibatch, Objective
 from rlrun.algos.ranks import Ranks
-from rlrun.collect.rollout import Rollout
+from rlrun.collect.rollout import InstanceRollout, Rollout
 from rlrun.models.policy import Decision
 
 
-def rollout(rewards, ends, values=0, next_values=0, valid=True, static=None):
+def rollout(rewards, ends, values=0, next_values=0, valid=True, kind=Rollout):
     rewards = np.array(rewards, np.float32).reshape(len(rewards), 1, -1)
 
     def like(column, dtype):
         return np.broadcast_to(np.reshape(column, (-1, 1, 1)), rewards.shape).astype(dtype)
 
-    return Rollout(
+    return kind(
         {}, None, rewards, rewards, like(values, np.float32), like(next_values, np.float32), rewards,
-        like(ends, bool), like(valid, bool), static,
+        like(ends, bool), like(valid, bool),
     )  # fmt: skip
 
 
@@ -42,7 +42,7 @@ def test_returns_and_their_baselines_by_hand():
     moving = MovingAverage(0.5, 0.8, Ranks())
     assert moving.estimate(episodes).advantages.ravel().tolist() == [-2.5, 0, 0, 2.5]
     assert moving.estimate(rollout([10], [1])).advantages.item() == pytest.approx(10 - (0.8 * 5.5 + 0.2 * 10))
-    starts = rollout([[-1, -2, -3], [-1, -1, -4]], [0, 1], static={})
+    starts = rollout([[-1, -2, -3], [-1, -1, -4]], [0, 1], kind=InstanceRollout)
     assert StartsMean(1).estimate(starts).advantages[:, 0].tolist() == [[2, 1, -3]] * 2
 
 

@@ -9,7 +9,7 @@ from rlrun.algos.greedy_baseline import Challenge, GreedyRollout, p_value_of_gai
 from rlrun.algos.ranks import Ranks
 from rlrun.collect import decoding
 from rlrun.collect.decoding import best_solutions
-from rlrun.collect.instance_sources import Generated
+from rlrun.collect.instances import Generated
 from rlrun.collect.problem_calls import problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.envs.routing.cvrp import CVRP

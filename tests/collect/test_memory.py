@@ -8,7 +8,7 @@ import pytest
 
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.episodes import EpisodeLimit, play_episodes
-from rlrun.collect.rivals import Match
+from rlrun.collect.opponents import SeatedActor
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.batched.group import BatchGroup
 from rlrun.envs.group import FaultPolicy
@@ -135,5 +135,5 @@ def test_in_a_match_each_seat_keeps_its_own_players_state():
     def rival(obs, mask, rows):
         return np.zeros((rows, 1), np.int64), np.zeros(rows), np.zeros(rows), obs[MEMORY] + 10
 
-    play_episodes(envs, {"shared": Match(actor, "a", rival)}, 1, EpisodeLimit(99))
+    play_episodes(envs, {"shared": SeatedActor(actor, "a", rival)}, 1, EpisodeLimit(99))
     assert actor.states == [[0, 0], [1, 0], [1, 10], [1, 20], [2, 20], [3, 20]]

@@ -6,8 +6,7 @@ import torch
 
 import rlrun
 from rlrun.collect.actor import TorchActor
-from rlrun.collect.instance_sources import Generated
-from rlrun.collect.own_instances import OwnInstances
+from rlrun.collect.instances import Generated, OwnInstances
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.collect.rollout import Targets, make_batch
 from rlrun.envs.routing.atsp import ATSP

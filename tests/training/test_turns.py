@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.collect.rivals import Pool
+from rlrun.collect.opponents import OpponentPool
 from rlrun.envs.agents_factory import PettingZooFactory, RllibFactory
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.parallel_group import ParallelGroup
@@ -142,7 +142,7 @@ def test_a_longer_game_gets_a_smaller_entropy_bonus():
 
 
 def test_the_pool_spans_the_run_evenly():
-    pool, policy = Pool(4), torch.nn.Linear(1, 1)
+    pool, policy = OpponentPool(4), torch.nn.Linear(1, 1)
     for iteration in range(26):
         policy.bias.data[:] = iteration
         pool.offer({"policy": policy})

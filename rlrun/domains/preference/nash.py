@@ -8,7 +8,7 @@ import torch
 
 from rlrun.algos.estimators import Estimator
 from rlrun.collect.collector import Collected, Collector
-from rlrun.collect.rollout import Rollout, Targets
+from rlrun.collect.rollout import InstanceRollout, Rollout, Targets
 from rlrun.domains.preference.game import Game
 from rlrun.domains.preference.policy import PromptPolicy
 from rlrun.envs.spec import SOLE_POLICY
@@ -77,7 +77,7 @@ class PreferenceCollector(Collector):
         drawn = np.searchsorted(bounds, points[None], side="right")  # [1, P, draws]
         drawn = drawn.clip(game.starts[:, None], (game.starts + game.sizes - 1)[:, None])
         everywhere = np.ones(drawn.shape, bool)
-        rollout = Rollout(
+        rollout = InstanceRollout(
             obs={"obs": game.owner[drawn]},
             masks=None,
             actions=game.position[drawn][..., None],

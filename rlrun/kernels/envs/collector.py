@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rlrun.algos.algorithm import Algorithm
 from rlrun.collect.collector import Collected
-from rlrun.collect.rollout import Rollout, Sequel
+from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.collect.step_collector import StepCollector
 from rlrun.envs.compiled.memory import LENGTH, TERMINATED
 from rlrun.envs.copies import MAX_REPLAY_STEPS
@@ -63,7 +63,7 @@ class Played(NamedTuple):
 
 
 class _Endings(Sequence[tuple[int, Ending]]):
-    """The kernel's records as a Sequel's endings, made only when asked for, since most algorithms never do."""
+    """The kernel's records as a rollout's endings, made only when asked for, since most algorithms never do."""
 
     def __init__(self, records: np.ndarray, finals: np.ndarray) -> None:
         self._records, self._finals = records, finals
@@ -174,14 +174,14 @@ class CompiledCollector(StepCollector):
             rewards=played.rewards.reshape(shape),
             ends=ends.reshape(shape),
             valid=np.ones(shape, bool),
-            sequel=Sequel({"obs": obs[rows : rows + count]}, None, _Endings(endings, obs[finals])),
+            final=FinalObservations({"obs": obs[rows : rows + count]}, None, _Endings(endings, obs[finals])),
         )
 
     def _catch_up(self, rollout: Rollout, memories: np.ndarray) -> None:
         """Leave the envs and their records as single steps would have, for checkpoints, faults and callbacks."""
-        assert rollout.sequel
+        assert rollout.final
         buffer, steps = self._buffer, self.horizon.steps
-        buffer.obs["obs"][:] = rollout.sequel.obs["obs"]
+        buffer.obs["obs"][:] = rollout.final.obs["obs"]
         buffer.history.extend({"obs": obs} for obs in rollout.obs["obs"][-HISTORY:, :, 0].copy())
         columns = (self._copies[name].tolist() for name in ("episodes", "seed", "total"))
         lengths = memories[:, LENGTH].astype(int).tolist()

@@ -87,7 +87,7 @@ class Evaluate(lightning.Callback):
         if rank is not None and (best is None or rank >= best):
             self.best = self.metric.as_best(module.steps, result)
             self.save_best()
-        module.window.add("", eval_metrics(result))
+        module.accumulator.add("", eval_metrics(result))
 
     def last_validation(self) -> dict[str, Any] | None:
         """The present weights' result on the validation episodes, or None with `eval.episodes=0`."""

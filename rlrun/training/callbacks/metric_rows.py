@@ -5,13 +5,13 @@ from typing import Any
 import lightning
 
 from rlrun.config.schema import Config
+from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.callbacks.evaluate import Evaluate
 from rlrun.training.callbacks.logged import reduced
 from rlrun.training.early_warnings import EarlyWarnings
 from rlrun.training.module import RLModule
 from rlrun.training.reporter import Reporter
 from rlrun.training.row_signals import RowSignals
-from rlrun.training.window import Window
 
 MIN_ROW_STEPS = 512
 
@@ -60,24 +60,24 @@ class MetricRows(lightning.Callback):
 
     def _make_row(self) -> None:
         module, steps = self.module, self.module.steps
-        shared = module.ranks.gather((module.window, module.collector.counters(), self.reporter.pending))
-        windows, counters, pending = zip(*shared, strict=True)
-        window = Window.merged(windows)
-        module.window, self.reporter.pending = Window(), []
-        self.episodes += window.episodes
+        shared = module.ranks.gather((module.accumulator, module.collector.counters(), self.reporter.pending))
+        accumulators, counters, pending = zip(*shared, strict=True)
+        accumulator = MetricAccumulator.merged(accumulators)
+        module.accumulator, self.reporter.pending = MetricAccumulator(), []
+        self.episodes += accumulator.episodes
         seconds = self.stopwatch.read()
-        row: dict[str, float] = {"step": steps, **window.means(""), "train/episodes": self.episodes}
+        row: dict[str, float] = {"step": steps, **accumulator.means(""), "train/episodes": self.episodes}
         row |= {key: sum(part[key] for part in counters) for key in counters[0]}
         row["speed/steps_per_second"] = (steps - self._row_steps) / max(seconds - self._row_seconds, 1e-9)
         row["speed/train_seconds"] = seconds
         signals = {
-            name: self.signals.of(name, self.last_row) | window.means(name) | self._state_of(name)
+            name: self.signals.of(name, self.last_row) | accumulator.means(name) | self._state_of(name)
             for name in module.learners
         }
         for name, metrics in signals.items():
             row |= {module.metric_name(key, name): value for key, value in metrics.items()}
         if module.ranks.rank == 0:
-            found = list(self.warnings.review(window, signals)) if self.config.guards.enabled else []
+            found = list(self.warnings.review(accumulator, signals)) if self.config.guards.enabled else []
             for record in [*(record for part in pending for record in part), *found]:
                 self.reporter.warn(record)
         self.latest = row

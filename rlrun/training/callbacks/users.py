@@ -20,8 +20,8 @@ from rlrun.config.schema import Config
 from rlrun.envs.access import packed, unpacked
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
+from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.callbacks.metric_rows import MetricRows
-from rlrun.training.window import Window
 
 # The hooks that a run never calls, and what to use in their place.
 _IN_UPDATES = "To change an update, give algo.objective or an algorithm; to watch it, use on_train_batch_end"
@@ -133,7 +133,7 @@ class UserCallbacks(lightning.Callback):
         module.pause_at = 0
         self._align_logging(trainer)
         assert module.latest
-        episodes = Window()
+        episodes = MetricAccumulator()
         episodes.add_episodes(module.latest)
         metrics = {"step": module.steps, **episodes.means("")}
         for policy, learnt in module.learnt.items():

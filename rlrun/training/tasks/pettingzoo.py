@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlrun.collect.collector import Collector
-from rlrun.collect.rivals import Pool, PoolRivals
+from rlrun.collect.opponents import OpponentPool, PoolOpponents
 from rlrun.collect.step_collector import StepCollector
 from rlrun.config.sections.pettingzoo import SELF_PLAY_KEYS, PettingZooEnv
 from rlrun.diagnosis.matches import RANDOM, Round, Side
@@ -70,7 +70,7 @@ class PettingZooTask(AgentsTask, GymTask):
     @cached_property
     def matches(self) -> SelfPlay:
         """Plays the evaluations of a game. Outside self-play its pool stays empty."""
-        return SelfPlay(self.config, Pool(self.settings.pool_size))
+        return SelfPlay(self.config, OpponentPool(self.settings.pool_size))
 
     @property
     def self_play(self) -> SelfPlay | None:
@@ -98,9 +98,9 @@ class PettingZooTask(AgentsTask, GymTask):
             assert isinstance(collector, StepCollector) and isinstance(collector.envs, ParallelGroup)
             policies = {name: actor.policy for name, actor in actors.items()}
             frozen = self.self_play.frozen(actors)
-            rivals = PoolRivals(collector.envs, policies, frozen, self.self_play.pool, settings.pool_share)
-            collector.rivals = rivals
-            collector.envs.scored_agent = rivals.own_agent
+            opponents = PoolOpponents(collector.envs, policies, frozen, self.self_play.pool, settings.pool_share)
+            collector.opponents = opponents
+            collector.envs.scored_agent = opponents.own_agent
         if settings.self_play is None and self.ranks.rank == 0:
             self._say_what_was_found()
         return collector
@@ -146,7 +146,7 @@ class PettingZooTask(AgentsTask, GymTask):
         return Evaluation(evaluation.returns, evaluation.figures | figures(games))
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
-        """In a game, each agent is tried against random play: against a strong rival, even perfect play may lose."""
+        """In a game, each agent is tried against random play: against a strong opponent, even perfect play may lose."""
         if not self._game.episodes:
             return super().play_round(actors, side, match)
         agents = [agent for spec in self.specs.values() for agent in spec.agents]

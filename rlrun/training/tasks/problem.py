@@ -12,8 +12,7 @@ from rlrun.algos.greedy_baseline import Challenge, GreedyRollout
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
 from rlrun.collect.decoding import best_returns, best_solutions
-from rlrun.collect.instance_sources import Generated, InstanceSource
-from rlrun.collect.own_instances import DIGEST_BYTES, OwnInstances
+from rlrun.collect.instances import DIGEST_BYTES, Generated, InstanceSource, OwnInstances
 from rlrun.collect.problem_calls import calling, problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.collect.rollout import Rollout

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlrun.collect.actor import Actor, TorchActor
-from rlrun.collect.rivals import Match, Play, Pool, load_member, sampled_play
+from rlrun.collect.opponents import OpponentPool, Play, SeatedActor, load_member, sampled_play
 from rlrun.config.schema import Config
 from rlrun.diagnosis.random_play import RandomActor
 from rlrun.envs.group import Episode
@@ -35,7 +35,7 @@ class Games(NamedTuple):
 class SelfPlay:
     """A run's pool, and the matches of its evaluations. The policy takes each agent's seat equally often."""
 
-    def __init__(self, config: Config, pool: Pool) -> None:
+    def __init__(self, config: Config, pool: OpponentPool) -> None:
         self.config = config
         self.pool = pool
         self._frozen: dict[str, Actor] = {}
@@ -75,7 +75,7 @@ class SelfPlay:
                 frozen = self.frozen(actors)
                 load_member(frozen, self.pool.members[member])
                 # They sample, since two deterministic players would repeat one game.
-                players = {name: Match(actors[name], agent, sampled_play(frozen[name], rng)) for name in actors}
+                players = {name: SeatedActor(actors[name], agent, sampled_play(frozen[name], rng)) for name in actors}
             for episode in play(players, games, stream):
                 own = episode.by_agent.get(agent, 0.0)
                 episodes.append(episode._replace(total=own, by_agent={agent: own}))
@@ -87,7 +87,7 @@ def against_random_play(actors: Actors, agent: str, rng: np.random.Generator) ->
     def random_play(actor: Actor) -> Play:
         return lambda obs, mask, _: RandomActor(actor, rng).act(obs, mask)
 
-    return {name: Match(actor, agent, random_play(actor)) for name, actor in actors.items()}
+    return {name: SeatedActor(actor, agent, random_play(actor)) for name, actor in actors.items()}
 
 
 def by_seat(plays: Mapping[str, Sequence[Episode]]) -> list[Episode]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlrun.algos.estimators import Estimator, discounted_sums
 from rlrun.collect.collector import Collected, Collector
-from rlrun.collect.rollout import Rollout, Targets
+from rlrun.collect.rollout import InstanceRollout, Rollout, Targets
 from rlrun.domains.preference.rows import Prompt
 from rlrun.domains.preference.text.judges import Judge
 from rlrun.domains.preference.text.policy import PREVIOUS, PROMPT, LanguagePolicy
@@ -104,7 +104,7 @@ def text_rollout(prompts: np.ndarray, completions: Completions, wins: np.ndarray
         return np.ascontiguousarray(array.T)[..., None]  # [T, N, 1]
 
     zeros = np.zeros_like(by_time(kept.log_probs))
-    return Rollout(
+    return InstanceRollout(
         obs={PREVIOUS: by_time(previous)},
         masks=None,
         actions=by_time(kept.tokens.clip(min=0))[..., None],

@@ -14,7 +14,7 @@ from rlrun.models.policy import Policy
 Weights = dict[str, dict[str, Tensor]]  # by policy
 
 
-class Pool:
+class OpponentPool:
     """Earlier weights, evenly spaced from the run's start. When it is full, every other one goes."""
 
     def __init__(self, size: int) -> None:
@@ -33,9 +33,11 @@ class Pool:
         self.iterations += 1
 
     def state_dict(self) -> dict[str, Any]:
+        """The members and their spacing."""
         return {"members": self.members, "iterations": self.iterations, "interval": self.interval}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
         self.members = list(state["members"])
         self.iterations = state["iterations"]
         self.interval = state["interval"]
@@ -46,19 +48,25 @@ def _copied(policy: Policy) -> dict[str, Tensor]:
 
 
 def load_member(actors: Mapping[str, Actor], member: Weights) -> None:
+    """Give the actors the weights of one past checkpoint."""
     for name, actor in actors.items():
         actor.policy.load_state_dict(member[name])
         actor.refresh()
 
 
-class PoolRivals:
+class PoolOpponents:
     """In a `share` of the games, one agent is the policy's and the others are played from the pool.
 
     An episode's seed decides its seating, so that a resumed run seats it alike. The members play one rollout each.
     """
 
     def __init__(
-        self, envs: EnvGroup, policies: Mapping[str, Policy], frozen: Mapping[str, Actor], pool: Pool, share: float
+        self,
+        envs: EnvGroup,
+        policies: Mapping[str, Policy],
+        frozen: Mapping[str, Actor],
+        pool: OpponentPool,
+        share: float,
     ) -> None:
         self.envs = envs
         self.policies = policies
@@ -73,12 +81,14 @@ class PoolRivals:
         return self.agents[seed % len(self.agents)]
 
     def refresh(self) -> None:
+        """Offer the present weights to the pool, and load the next rollout's opponent."""
         self.pool.offer(self.policies)
         load_member(self.frozen, self.pool.members[self.pool.iterations % len(self.pool.members)])
 
     def play(
         self, name: str, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray, acted: Acted, live: np.ndarray
     ) -> None:
+        """Replace the actions of the pool's seats, and leave those rows out of learning."""
         seeds = np.array([copy.seed for copy in self.envs.copies])[:, None]
         # Seeds are hashes of 31 bits.
         theirs = ((seeds < self.share * 2**31) & (seeds % len(self.agents) != self._seats[name])).ravel() & live
@@ -93,25 +103,28 @@ Play = Callable[[Arrays, np.ndarray | None, int], Acted]  # from observations, m
 
 
 def sampled_play(actor: Actor, rng: np.random.Generator) -> Play:
+    """An opponent that samples from an actor's policy."""
     return lambda obs, mask, rows: actor.act(obs, mask, actor.policy.spec.actions.noise(rng, rows))
 
 
-class Match:
-    """An Actor for evaluation: `own` plays `agent`, and `rival` any other agents of its policy."""
+class SeatedActor:
+    """An Actor for evaluation: `own` plays `agent`, and `opponent` any other agents of its policy."""
 
-    def __init__(self, own: Actor, agent: str, rival: Play) -> None:
+    def __init__(self, own: Actor, agent: str, opponent: Play) -> None:
         self.policy = own.policy
         self.own = own
         self.agent = agent
-        self.rival = rival
+        self.opponent = opponent
 
     def refresh(self) -> None:
+        """Refresh the evaluated actor."""
         self.own.refresh()
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """Its own actions in its seat, and the opponent's in the others."""
         spec = self.policy.spec
         rows = len(next(iter(obs.values())))
-        actions, _, _, *states = self.rival(obs, mask, rows)
+        actions, _, _, *states = self.opponent(obs, mask, rows)
         if self.agent not in spec.agents:
             return actions, np.zeros(rows, np.float32), np.zeros(rows, np.float32), *states
         own, log_probs, values, *own_states = self.own.act(obs, mask, noise)

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from rlrun.collect.collector import Collected
 
 
-class Window:
-    """[sum, count] for each (policy, key). The policy is "" for metrics of the whole run."""
+class MetricAccumulator:
+    """Running means: [sum, count] for each policy and key. The policy is "" for metrics of the whole run."""
 
     def __init__(self, sums: dict[str, dict[str, list[float]]] | None = None) -> None:
         self.sums = sums or {}
 
     def add(self, policy: str, metrics: Mapping[str, float]) -> None:
+        """Count one value of each metric."""
         sums = self.sums.setdefault(policy, {})
         for key, value in metrics.items():
             entry = sums.get(key)
@@ -22,6 +23,7 @@ class Window:
                 entry[1] += 1
 
     def add_episodes(self, collected: Collected) -> None:
+        """Count the episodes that ended in an iteration."""
         self._add_all("train/return", collected.returns)
         self._add_all("train/episode_length", collected.lengths)
         for agent, returns in collected.agent_returns.items():
@@ -39,7 +41,8 @@ class Window:
         entry[1] += count
 
     @classmethod
-    def merged(cls, windows: Iterable["Window"]) -> "Window":
+    def merged(cls, windows: Iterable["MetricAccumulator"]) -> "MetricAccumulator":
+        """One that holds the sums of several, such as those of all ranks."""
         result = cls()
         for window in windows:
             for policy, sums in window.sums.items():
@@ -48,9 +51,10 @@ class Window:
         return result
 
     def means(self, policy: str) -> dict[str, float]:
-        """A mean over nothing is left out."""
+        """A policy's means by key. A mean over nothing is left out."""
         return {key: float(total / count) for key, (total, count) in self.sums.get(policy, {}).items()}
 
     @property
     def episodes(self) -> int:
+        """How many have ended."""
         return int(self.sums.get("", {}).get("train/return", (0, 0))[1])
