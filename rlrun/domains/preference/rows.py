@@ -147,7 +147,7 @@ def _read_comparisons(rows: Sequence[Record], layout: Layout) -> Data:
     for row in rows:
         prompt, first, second = _texts(row, layout.answers)
         votes = layout.votes(row, first, second)
-        if not (first + second).strip() and votes.ties > 1:
+        if not (first + second).strip() and sum(votes) > 1:
             continue  # a spreadsheet's total
         lines["rows"].append(row.line)
         if votes.ties:
