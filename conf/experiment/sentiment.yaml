@@ -8,6 +8,9 @@ defaults:
 
 total_steps: 400
 model: {id: distilbert/distilgpt2}
-env: {judge: distilbert/distilbert-base-uncased-finetuned-sst-2-english, max_new_tokens: 12}
+env:
+  judge: distilbert/distilbert-base-uncased-finetuned-sst-2-english
+  max_new_tokens: 12
+  validation: 0  # eval.episodes is 0, so nothing is chosen
 optim: {schedule: constant}
 eval: {episodes: 0, final_episodes: 120}
