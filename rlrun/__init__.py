@@ -48,12 +48,16 @@ def train(
 
 
 def load_policy(
-    run_dir: str | PathLike[str], checkpoint: str = "last", overrides: Sequence[str] = ()
+    run_dir: str | PathLike[str], checkpoint: str = "last", overrides: Sequence[str] = (), code: str = "current"
 ) -> "TrainedPolicy":
-    """A run's policy, from its `last` or `best` checkpoint. `overrides` can point to a model file that has moved."""
+    """A run's policy, from its `last` or `best` checkpoint.
+
+    `overrides` change the run's settings: with `env.kwargs.n=31`, the policy acts on that env's spaces.
+    `code` is "current" for your files as they are now, or "run" for the copy that the run kept.
+    """
     from rlrun.inference.trained import TrainedPolicy
 
-    return TrainedPolicy.load(run_dir, checkpoint, overrides)
+    return TrainedPolicy.load(run_dir, checkpoint, overrides, code)
 
 
 def __getattr__(name: str) -> Any:

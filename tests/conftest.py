@@ -21,6 +21,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_trust_store(tmp_path_factory):
+    """The secret that signs runs stays out of the real home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data_home")))
+        patch.delenv("RLRUN_TRUST", raising=False)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def blank_curves(request, monkeypatch):
     """A run still builds its curve's figure. Rendering it would take longer than most tests' training."""

@@ -15,18 +15,20 @@ def main(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     composed = compose_arguments(args)
     check_memory(composed.config)
-    with stdout_to_stderr(args.json), job_settings(composed.config.trainer):
+    config = with_absolute_paths(composed.config)
+    snapshot = args.code.snapshot(config)
+    with stdout_to_stderr(args.json), job_settings(config.trainer), snapshot.in_use():
         with without_collection():
             import_lightning()
             from rlrun.training.check import check
 
-        found = check(with_absolute_paths(composed.config))
+        found = check(config)
     if args.json:
         fault = found.fault and found.fault.as_dict()
         result = {"ok": not fault, "fault": fault, "warnings": [w.as_dict() for w in found.warnings]}
         print_json(composed.secrets.hide(result | {"policies": found.policies}))
     else:
-        lines = [*composed.notices, *pairing_hints(composed.config)]
+        lines = [*composed.notices, *args.code.notices(snapshot), *pairing_hints(composed.config)]
         for name, policy in found.policies.items():
             lines.append(
                 f"{name}: {policy['observations']} -> {policy['actions']}, {policy['parameters']:,} parameters"

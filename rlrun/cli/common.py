@@ -28,6 +28,12 @@ def add_checkpoint_flag(parser: Parser) -> None:
     parser.add_argument("--checkpoint", default="last", help="last (the default), best, step_N or a .ckpt file")
 
 
+def add_code_flag(parser: Parser) -> None:
+    """`--code`, for the commands that use a stored run's code."""
+    text = "your files as they are now (the default), or the copy that the run kept"
+    parser.add_argument("--code", choices=("current", "run"), help=text)
+
+
 def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")

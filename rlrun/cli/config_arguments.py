@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlrun.cli.common import Parser
+from rlrun.cli.common import Parser, add_code_flag
 from rlrun.config.compose import Composed, finish
 from rlrun.config.draft import Drafter
 from rlrun.config.groups import SUFFIXES
 from rlrun.config.hydra_keys import SWEEP_ONLY
 from rlrun.config.overrides import literal, parse_override
 from rlrun.errors import UsageError
+from rlrun.runs.code import CodeSource
 
 
 class ConfigParser(Parser):
@@ -27,6 +28,8 @@ class ConfigParser(Parser):
             self.error("--config names the whole file, so leave out --config-path and --config-name")
         if parsed.config_path and parsed.config_path.is_dir():
             parsed.config_dir = [*parsed.config_dir, parsed.config_path]  # its groups lie beside the file
+        # Before anything reads the file, which may be the config.yaml of a stranger's run.
+        parsed.code = CodeSource.of_config_file(primary_config(parsed), parsed.code)
         return parsed
 
     def _as_override(self, argument: str) -> str:
@@ -48,6 +51,7 @@ def config_parser(command: str, description: str) -> Parser:
     parser.add_argument("--config", type=Path, help="a YAML file of settings, or a run's config.yaml")
     parser.add_argument("--config-path", "-cp", type=Path, help="Hydra's spelling of --config: its folder")
     parser.add_argument("--config-name", "-cn", help="Hydra's spelling of --config: its name")
+    add_code_flag(parser)
     return parser
 
 

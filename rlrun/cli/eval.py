@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlrun.cli.common import Parser, add_checkpoint_flag, positive_int, print_json, stdout_to_stderr
+from rlrun.cli.common import Parser, add_checkpoint_flag, add_code_flag, positive_int, print_json, stdout_to_stderr
 from rlrun.config.job_settings import job_settings
 from rlrun.config.sections.problem import DECODE_MODES
 from rlrun.config.validate import flatten
@@ -31,6 +31,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", metavar="env.KEY=V", help="env.*, eval.*, seed or trainer.accelerator")
     parser.add_argument("--episodes", type=positive_int, metavar="N", help="for routing, the first N test instances")
     add_checkpoint_flag(parser)
+    add_code_flag(parser)
     parser.add_argument("--decode", choices=DECODE_MODES, help="how a routing run builds solutions")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also film one episode, as .gif or .mp4")
     args = parser.parse_intermixed_args(argv)
@@ -45,9 +46,9 @@ def main(argv: list[str]) -> int:
         from rlrun.inference.evaluate import evaluate
         from rlrun.inference.saved import SavedRun
 
-        saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "eval", "model"))
+        saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "eval", "model"), code=args.code)
         _refuse_shadowed(args.overrides, saved.config.eval.env)
-        with job_settings(saved.config.trainer):
+        with job_settings(saved.config.trainer), saved.code.in_use():
             result, lines = evaluate(saved, args.episodes, args.decode, args.video)
     steps = saved.checkpoint["steps"]
     if args.json:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.cli.common import Parser, print_json, stdout_to_stderr
+from rlrun.cli.common import Parser, add_code_flag, print_json, stdout_to_stderr
 from rlrun.config.job_settings import job_settings
 from rlrun.diagnosis import report
 from rlrun.diagnosis.case import Case, Evidence
@@ -34,6 +34,7 @@ def main(argv: list[str]) -> int:
     parser = Parser("explain", "Show why a run stopped and replay its fault, or rank why it may not have learnt.")
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as env.id=PLACE for a file that moved")
+    add_code_flag(parser)
     args = parser.parse_intermixed_args(argv)
     folder = RunFolder.open(args.run)
     result = {key: folder.record.get(key) for key in ("status", "steps", "fault", "warnings", "error")}
@@ -45,7 +46,7 @@ def main(argv: list[str]) -> int:
         print("\n\n".join([*_story(folder, result), *_findings(case, found, result)]), flush=True)
     if result["fault"]:
         with stdout_to_stderr(args.json):
-            result |= _replayed(folder, args.overrides)
+            result |= _replayed(folder, args.overrides, args.code)
     if args.json:
         print_json(result)
     elif result["fault"]:
@@ -77,7 +78,7 @@ def _findings(case: Case, found: list[Evidence], result: dict[str, Any]) -> list
     return ["\n".join(lines) for lines in parts if lines]
 
 
-def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
+def _replayed(folder: RunFolder, overrides: list[str], code: str | None) -> dict[str, Any]:
     from rlrun.inference.on_cpu import OnCpu
     from rlrun.inference.replay import replay
     from rlrun.inference.saved import SavedRun
@@ -87,9 +88,15 @@ def _replayed(folder: RunFolder, overrides: list[str]) -> dict[str, Any]:
         raise UsageError(f"{folder.bundle_file} is missing, so the fault cannot be replayed.")
     record, bundle = Record.from_dict(folder.record["fault"]), checkpoints.load(folder.bundle_file)
     needs = ("env",) if bundle.keys() & {"episode", "problem"} else ("model", "algo", "optim")
-    saved = SavedRun(folder.path, overrides=overrides, needs=needs)
+    saved = SavedRun(folder.path, overrides=overrides, needs=needs, code=code)
     place = OnCpu() if "model" in needs else contextlib.nullcontext()
-    with saved.same_threads(), job_settings(saved.config.trainer), place, np.errstate(all="ignore"):
+    with (
+        saved.code.in_use(),
+        saved.same_threads(),
+        job_settings(saved.config.trainer),
+        place,
+        np.errstate(all="ignore"),
+    ):
         found = replay(saved, record, bundle)
     finding = saved.folder.secrets.scrub(found.finding)
     return {

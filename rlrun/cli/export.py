@@ -3,7 +3,7 @@
 import pkgutil
 from pathlib import Path
 
-from rlrun.cli.common import Parser, add_checkpoint_flag, print_json, stdout_to_stderr
+from rlrun.cli.common import Parser, add_checkpoint_flag, add_code_flag, print_json, stdout_to_stderr
 from rlrun.runs.folder import RunFolder
 
 
@@ -17,6 +17,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", metavar="model.id=PLACE", help="where your model's file is now")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="or that folder")
     add_checkpoint_flag(parser)
+    add_code_flag(parser)
     parser.add_argument("--agent", help="with several agents, export only this one's policy")
     parser.add_argument("--probabilities", action="store_true", help="add the action distribution as a second output")
     args = parser.parse_intermixed_args(argv)
@@ -25,8 +26,8 @@ def main(argv: list[str]) -> int:
         from rlrun.inference.on_cpu import OnCpu
         from rlrun.inference.saved import SavedRun
 
-        with OnCpu():
-            saved = SavedRun(args.run, args.checkpoint, args.overrides)
+        saved = SavedRun(args.run, args.checkpoint, args.overrides, code=args.code)
+        with OnCpu(), saved.code.in_use():
             export = pkgutil.resolve_name(saved.config.model.exporter)
             files = export(saved, args.out, args.agent, args.probabilities)
     if args.json:

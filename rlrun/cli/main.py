@@ -24,6 +24,7 @@ COMMANDS = {
     "eval": Command("rlrun.cli.eval", "RUN", "evaluate a trained policy, or film it"),
     "compare": Command("rlrun.cli.compare", "DIR...", "compare runs, with honest intervals"),
     "export": Command("rlrun.cli.export", "RUN --out FILE.onnx", "write the policy as ONNX"),
+    "trust": Command("rlrun.cli.trust", "RUN...", "allow someone else's runs to run the code that they name"),
     **{name: command for domain in domains() for name, command in domain.commands.items()},
 }
 SHOW_FLAGS = ("--cfg", "-c", "--info", "-i", "--package", "-p", "--resolve")
@@ -111,6 +112,7 @@ def _help() -> str:
             "  --info             print which files the config comes from, and stop",
             "  --config-dir DIR   also look for configs in DIR",
             "  --config FILE      take settings from FILE: your own YAML, or a run's config.yaml",
+            "  --code run         with a run's config.yaml, use the code that the run kept",
             "  --json             print the run's record as JSON, and nothing else",
         ]
     )

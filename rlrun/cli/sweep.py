@@ -16,11 +16,11 @@ def main(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     primary = primary_config(args)
     sources = Sources([folder.absolute() for folder in args.config_dir], primary and primary.absolute())
-    return _conclude(lambda: runner.start(args.overrides, sources), args.json)
+    return _conclude(lambda: runner.start(args.overrides, sources, args.code), args.json)
 
 
-def resume(folder: Path, overrides: list[str], as_json: bool) -> int:
-    return _conclude(lambda: resume_sweep(folder, overrides), as_json)
+def resume(folder: Path, overrides: list[str], as_json: bool, code: str | None = None) -> int:
+    return _conclude(lambda: resume_sweep(folder, overrides, code), as_json)
 
 
 def _conclude(run: Callable[[], runner.Result], as_json: bool) -> int:

@@ -20,7 +20,7 @@ def main(argv: list[str]) -> int:
     from rlrun.training.launch import start
 
     with stdout_to_stderr(args.json):
-        run = start(composed, argv, own_process=True)
+        run = start(composed, argv, own_process=True, code=args.code)
     return report(run, args.json)
 
 
@@ -43,9 +43,12 @@ def train_in_process(given: Sequence[str] | Mapping[str, Any], objects: Mapping[
             raise UsageError(f"{key} is given twice: among the settings, and as an argument of rlrun.train.")
     lines = [f"{key}={literal(value)}" for key, value in further.items()]
     if isinstance(given, Mapping):
+        code = None
         drafter = Drafter(settings=settings)
         composed = finish(drafter, drafter.draft(lines))
         argv = [f"{key}={literal(value)}" for key, value in settings.items()]
     else:
-        composed = compose_arguments(config_parser("", "Train one run.").parse_intermixed_args([*argv, *lines]))
-    return start(composed, [*argv, *lines], own_process=False)
+        args = config_parser("", "Train one run.").parse_intermixed_args([*argv, *lines])
+        code = args.code
+        composed = compose_arguments(args)
+    return start(composed, [*argv, *lines], own_process=False, code=code)

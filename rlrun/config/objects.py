@@ -1,8 +1,12 @@
 """Python objects given to `rlrun.train`. A config holds a name for each, which only this process can look up."""
 
+import atexit
+import contextlib
 import hashlib
 import inspect
+import io
 import os
+import pickle
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.config.snapshot import active_snapshot
 from rlrun.errors import UsageError
 
 PLACE = "<object>"
@@ -84,12 +89,12 @@ def override_for(key: str, names: list[str]) -> str:
 
 
 def for_another_process(settings: Any) -> bytes:
-    """The objects that `settings` name, for `adopt`."""
+    """The snapshot of the user's code and the objects that `settings` name, for `adopt`."""
     import cloudpickle
 
     named = {name: thing for name, thing in GIVEN.items() if f"{PLACE}:{name}" in repr(settings)}
     try:
-        return cloudpickle.dumps(named)
+        return pickle.dumps(active_snapshot()) + bytes(cloudpickle.dumps(named))
     except Exception as error:
         raise UsageError(
             f"{', '.join(map(written_name, named))} cannot be sent to another process: {error}. "
@@ -98,9 +103,30 @@ def for_another_process(settings: Any) -> bytes:
 
 
 def adopt(pickled: bytes) -> None:
+    """Make this process use the code and the objects of the one that started it."""
+    stream = io.BytesIO(pickled)
+    snapshot = pickle.load(stream)  # first, since the objects may import from it
+    if snapshot and not active_snapshot():
+        for_life = contextlib.ExitStack()  # a worker or a rank serves one run
+        for_life.enter_context(snapshot.in_use())
+        atexit.register(for_life.close)
+    GIVEN.update(pickle.load(stream))
+
+
+def modules_of(name: str) -> list[str]:
+    """The modules that a given object refers to, as pickling it shows."""
     import cloudpickle
 
-    GIVEN.update(cloudpickle.loads(pickled))
+    found = set()
+
+    class Noting(cloudpickle.Pickler):
+        def reducer_override(self, thing: Any) -> Any:
+            found.add(thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None))
+            return super().reducer_override(thing)
+
+    with contextlib.suppress(Exception), open(os.devnull, "wb") as nowhere:  # it may hold a lock or a socket
+        Noting(nowhere).dump(GIVEN.get(name))
+    return sorted(module for module in found if isinstance(module, str))
 
 
 def _pickled(value: Any) -> bytes | None:

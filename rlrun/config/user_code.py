@@ -2,22 +2,24 @@
 
 import dataclasses
 import functools
-import hashlib
 import importlib
-import importlib.util
 import inspect
 import linecache
 import os
+import re
 import sys
 import traceback
+import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from rlrun.compat.frozen_imports import SourceFile, import_file
 from rlrun.config import objects
 from rlrun.config.keys import Section, rules
-from rlrun.config.schema import Config
+from rlrun.config.schema import KINDS, Config
+from rlrun.config.snapshot import Snapshot, active_snapshot, is_library_module
 from rlrun.errors import UsageError, did_you_mean, install_hint, tolerate_library_warnings
 
 _EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d", "minigrid": "minigrid", "ale_py": "atari"}
@@ -38,10 +40,9 @@ def load_object(reference: str, key: str) -> Callable[..., Any]:
         place, _, name = reference.rpartition(".")
     if not place or not name:
         raise UsageError(f"{key}={reference} must look like package.module:Name or ./file.py:Name.")
-    if place.endswith(".py") and not Path(place).is_file():
-        raise UsageError(f"{key}: there is no file {place}.")
+    file = _users_file(place, key) if place.endswith(".py") else None
     try:
-        module = _import_file(Path(place).resolve()) if place.endswith(".py") else import_module(place)
+        module = import_file(file) if file else import_module(place)
     except (Exception, SystemExit) as error:  # a script without a __main__ guard may exit
         missing = getattr(error, "name", None) if isinstance(error, ImportError) else None
         hint = f" {install_hint(_EXTRAS[missing])}" if missing in _EXTRAS else ""
@@ -58,7 +59,7 @@ def load_object(reference: str, key: str) -> Callable[..., Any]:
 
 def import_module(name: str) -> ModuleType:
     # `python -m rlrun` finds modules in the working directory, so the console script must too.
-    if os.getcwd() not in sys.path:
+    if not is_library_module(name) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     return importlib.import_module(name)
 
@@ -114,29 +115,76 @@ def _is_users_or_envs(frame: FrameType) -> bool:
     return built or (hasattr(owner, "step") and hasattr(owner, "reset"))
 
 
-def with_absolute_paths(section: Any) -> Any:
-    """A Config or section in which the user's files are named so that any working directory finds them."""
+def with_absolute_paths(section: Any, kept: Snapshot | None = None) -> Any:
+    """A Config or section in which the user's files are named so that any working directory finds them.
+
+    `kept` has copies of files that may be gone.
+    """
+
+    def is_file(path: str) -> bool:
+        return os.path.isfile(path) or bool(kept and kept.get(path))
+
     changes = {}
     for name, value in vars(section).items():
         if isinstance(value, Section):
-            changes[name] = with_absolute_paths(value)
+            changes[name] = with_absolute_paths(value, kept)
         else:
             rule = rules(section)[name]
             # A run folder called CartPole-v1 or uniform must not stand in for the name.
-            changes[name] = _absolute(value, rule.path, os.path.exists if rule.folder else os.path.isfile)
+            changes[name] = _absolute(
+                value, rule.path, os.path.exists if rule.folder and ".py:" not in str(value) else is_file
+            )
     return dataclasses.replace(section, **changes)
 
 
-def references(section: Section, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each (key, text) under a Config or section that may name the user's code or data."""
-    for name, value in vars(section).items():
-        if isinstance(value, Section):
-            yield from references(value, f"{prefix}{name}.")
-        elif prefix + name == "eval.env":  # under the keys that a user overrides to point to a file that has moved
-            for part, item in value.items():
-                yield from ((f"eval.env.{part}", text) for text in _references(item, part == "wrappers"))
-        elif name != "init_from":  # a run's folder, which only the first start reads
-            yield from ((prefix + name, text) for text in _references(value, rules(section)[name].path))
+def references(config: Config | Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each (key, text) that may name the user's code or data, in a Config or in a config as it is stored."""
+    for name, value in _entries(config):
+        if name in _path_keys() or not isinstance(value, Section | Mapping):
+            keys = [(name, value)]
+        else:
+            keys = [(f"{name}.{key}", item) for key, item in _entries(value)]
+        for key, item in keys:
+            if key == "eval.env" and isinstance(item, Mapping):  # by the keys that point to a file that has moved
+                for part, inner in item.items():
+                    yield from ((f"eval.env.{part}", text) for text in _references(inner, part != "kwargs"))
+            elif key != "init_from":  # a run's folder, which only the first start reads
+                yield from ((key, text) for text in _references(item, key in _path_keys() or key.endswith("_target_")))
+
+
+def imports_for(reference: str) -> list[str]:
+    """The modules, or the file's absolute path, that loading `reference` begins with."""
+    place, name = split_reference(reference)
+    if place == objects.PLACE:
+        return objects.modules_of(name)
+    if place.endswith(".py"):
+        return [os.path.abspath(place)]
+    if spec := getattr(sys.modules.get("gymnasium"), "registry", {}).get(reference):  # as a script may have done
+        entry = spec.entry_point or spec.vector_entry_point
+        return [entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", None) or "builtins"]
+    module = place if name else place.rpartition(".")[0]
+    return [module] if re.fullmatch(r"[\w-]+(\.[\w-]+)*", module) else []
+
+
+@functools.cache
+def section_keys() -> dict[str, list[type]]:
+    """Each key at the top of a config, with the classes that it can have if it is a section."""
+    hints = typing.get_type_hints(Config)
+    names = (field.name for field in dataclasses.fields(Config))
+    return {
+        name: list(KINDS[name].values()) if name in KINDS else [] if name in rules(Config) else [hints[name]]
+        for name in names
+    }
+
+
+@functools.cache
+def _path_keys() -> set[str]:
+    sections = [("", Config), *((f"{name}.", kind) for name, kinds in section_keys().items() for kind in kinds)]
+    return {prefix + key for prefix, kind in sections for key, rule in rules(kind).items() if rule.path}
+
+
+def _entries(section: Any) -> list[tuple[str, Any]]:
+    return [(str(name), value) for name, value in (section if isinstance(section, Mapping) else vars(section)).items()]
 
 
 def _references(value: Any, names_file: bool) -> Iterator[str]:
@@ -151,50 +199,30 @@ def _references(value: Any, names_file: bool) -> Iterator[str]:
 
 
 def _names_file(entry: Any, in_part: bool) -> bool:
-    return bool(entry == "_target_" or (in_part and entry in ("id", "wrappers")))
+    return bool(entry == "_target_" or (in_part and (entry in ("id", "wrappers") or str(entry).isdecimal())))
 
 
-def user_files(config: Config) -> Iterator[tuple[str, Path]]:
-    """Each (key, file) of the user's code and data, in a config with absolute paths."""
-    for key, text in references(config):
-        place = _place(text)
-        if place and place.is_absolute():
-            yield key, place
-
-
-def _place(value: Any) -> Path | None:
-    if not isinstance(value, str) or not value:
-        return None
-    place, _ = split_reference(value)
-    return Path(place if place.endswith(".py") else value).expanduser()
-
-
-def _absolute(value: Any, names_file: bool, exists: Callable[[Path], bool]) -> Any:
+def _absolute(value: Any, names_file: bool, exists: Callable[[str], bool]) -> Any:
     if isinstance(value, list):
         return [_absolute(item, names_file, exists) for item in value]
     if isinstance(value, dict):
         return {name: _absolute(item, _names_file(name, names_file), exists) for name, item in value.items()}
-    place = _place(value) if names_file else None
-    if place is None or not exists(place):
+    if not (names_file and isinstance(value, str) and value):
         return value
     file, name = split_reference(value)
-    return os.path.abspath(place) + (f":{name}" if name and file.endswith(".py") else "")
+    is_code = bool(name) and file.endswith(".py")
+    path = os.path.abspath(os.path.expanduser(file if is_code else value))
+    return path + f":{name}" * is_code if exists(path) else value
 
 
-def _import_file(path: Path) -> ModuleType:
-    source = path.read_bytes()
-    # Named by place and content: two files called env.py stay apart, and a notebook sees an edit.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
-    if name not in sys.modules:
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            # Cached bytecode would miss an edit made within the second.
-            exec(compile(source, str(path), "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+def _users_file(place: str, key: str) -> SourceFile:
+    """From the snapshot in use, if there is one."""
+    snapshot = active_snapshot()
+    if snapshot and (held := snapshot.get(os.path.abspath(place))):
+        return held
+    path = Path(place).resolve()
+    if not path.is_file():
+        raise UsageError(f"{key}: there is no file {place}.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    return SourceFile(str(path), path, path.read_bytes())

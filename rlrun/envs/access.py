@@ -167,6 +167,8 @@ def packed(value: Any, what: str) -> bytes:
 
 def unpacked(data: bytes, persistent_load: Callable[[Any], Any] | None = None) -> Any:
     """`persistent_load` finds the objects that the pickle only refers to."""
+    if not isinstance(data, bytes):  # the check of trust looks for pickles among a checkpoint's bytes
+        raise UsageError(f"The stored state is damaged: it has a {type(data).__name__} in place of a pickle.")
     unpickler = _Unpickler(io.BytesIO(data))
     if persistent_load:
         unpickler.persistent_load = persistent_load  # type: ignore[method-assign,assignment]

@@ -48,7 +48,7 @@ class RllibFactory(PettingZooFactory):
             return super()._source()
 
     def _build(self) -> Any:
-        source = self.resolved or self._source()
+        source = self._resolved_source()
         if callable(source) and self._takes_config(source):
             return source(EnvContext(instantiated(self.kwargs, "env.kwargs")))
         return super()._build()

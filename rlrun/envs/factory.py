@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
@@ -51,9 +52,10 @@ class EnvFactory:
     render: bool = False
     max_nodes: int | None = None  # to which a Graph observation is padded
     whole_episodes: bool = False  # a wrapper cannot end an episode that the env goes on with
-    # What `id` stood for in the main process, when a worker could not find it by name.
-    resolved: Any = None
-    objects: bytes = b""  # those of a notebook that the settings name
+    # What `id` stood for in the main process, when a worker could not find it by name. It stays pickled until
+    # the worker has adopted the run's code, which it may import.
+    resolved: bytes = b""
+    objects: bytes = b""  # the run's code, and the objects of a notebook that the settings name
 
     def portable(self) -> "EnvFactory":
         """A factory that also works in another process, for envs registered or defined in a script."""
@@ -63,7 +65,7 @@ class EnvFactory:
             source = self._source()
         if self.id.startswith("__main__:"):
             resolved = source
-        return dataclasses.replace(self, resolved=resolved, objects=for_another_process(self))
+        return dataclasses.replace(self, resolved=cloudpickle.dumps(resolved), objects=for_another_process(self))
 
     def __call__(self) -> Any:
         if self.objects:
@@ -94,7 +96,7 @@ class EnvFactory:
             raise UsageError(f"Building env.id={self.id} failed with {describe(error)}.{_extra(error)}") from error
 
     def _build(self) -> Any:
-        source = self.resolved or self._source()
+        source = self._resolved_source()
         if _is_batched(source, self.kwargs):
             raise self._batched()
         kwargs = instantiated(self.kwargs, "env.kwargs")
@@ -112,6 +114,9 @@ class EnvFactory:
             kwargs["render_mode"] = "rgb_array"
         check_arguments(source, 0, kwargs, "env")
         return source(**kwargs)
+
+    def _resolved_source(self) -> Any:
+        return (self.resolved and cloudpickle.loads(self.resolved)) or self._source()
 
     def _source(self) -> Callable[..., Any] | str:
         place, name = split_reference(self.id)

@@ -124,7 +124,8 @@ def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = 
         raise UsageError(f"--out must end in .onnx, not {out}.")
     require("onnxscript", "onnx", "Export")
     runtime = require("onnxruntime", "onnx", "Export")
-    policies = {name: p for name, p in saved.policies().items() if agent is None or agent in (name, *p.spec.agents)}
+    policies = saved.policies(saved.acting_specs())
+    policies = {name: p for name, p in policies.items() if agent is None or agent in (name, *p.spec.agents)}
     if not policies:
         agents = [agent for spec in saved.specs.values() for agent in spec.agents]
         raise UsageError(f"This run has no agent {agent}. Its agents: {', '.join(agents) or 'none'}.")

@@ -8,12 +8,15 @@ from typing import Any
 
 import torch
 
+from rlrun.algos.ranks import Ranks
+from rlrun.config.job_settings import job_settings
 from rlrun.config.overrides import parse_single
 from rlrun.config.resources import stays_on_cpu
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import to_stderr
 from rlrun.models.policy import Policy
 from rlrun.runs.chosen import choose, load_chosen
+from rlrun.runs.code import CodeSource
 from rlrun.runs.stored import stored_config
 from rlrun.training.hardware import no_gpu_error, usable_gpus
 from rlrun.training.policies import build_policy, load_weights
@@ -29,11 +32,17 @@ class SavedRun:
         overrides: Sequence[str] = (),
         needs: Sequence[str] = ("model",),
         notify: Callable[[str], None] = to_stderr,
+        code: str | None = None,
     ) -> None:
-        """`needs` names the config groups whose own files must be at hand."""
+        """`needs` names the config groups whose own files must be at hand, and `code` is the value of `--code`."""
         self.folder, self.file = choose(path, checkpoint)
         self.config = stored_config(self.folder, overrides, notify, [*needs, "algo.id"])
+        source = CodeSource.of_run(self.folder, code)
+        self.code = source.snapshot(self.config)  # the run's parts are built and used inside its `in_use`
+        for notice in source.notices(self.code, tell_gone="env" in needs):
+            notify(notice)
         self._notify = notify
+        self._overrides = overrides
         self._overridden = {parse_single(line).key_or_group for line in overrides}
 
     @cached_property
@@ -59,9 +68,24 @@ class SavedRun:
         """The spaces that it was trained on."""
         return {name: PolicySpec.from_state_dict(state) for name, state in self.checkpoint["policies"].items()}
 
+    def acting_specs(self) -> dict[str, PolicySpec]:
+        """The spaces of the env as the overrides have changed it. Only then is an env built."""
+        if not any(key.partition(".")[0] == "env" for key in self._overridden):
+            return self.specs
+        from rlrun.training.tasks.task import make_task
+
+        config = stored_config(self.folder, self._overrides, lambda _: None, ["env"])
+        with (
+            self.code.in_use(),
+            job_settings(config.trainer),
+            contextlib.closing(make_task(config, Ranks(), lambda _: None)) as task,
+        ):
+            return task.specs
+
     def policies(self, specs: Mapping[str, PolicySpec] | None = None, device: torch.device = CPU) -> dict[str, Policy]:
         """Other `specs` are for envs that the same weights fit, such as larger graphs."""
-        policies = {name: build_policy(self.config, name, spec) for name, spec in (specs or self.specs).items()}
+        with self.code.in_use():
+            policies = {name: build_policy(self.config, name, spec) for name, spec in (specs or self.specs).items()}
         load_weights(policies, self.checkpoint, str(self.folder))
         return {name: policy.to(device) for name, policy in policies.items()}
 

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rlrun.collect.actor import TorchActor
+from rlrun.config.snapshot import Snapshot
 from rlrun.envs.graph_space import padded
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
@@ -25,8 +26,11 @@ from rlrun.seeding import generator
 
 
 class TrainedPolicy:
-    def __init__(self, policies: Mapping[str, Policy], seed: int, masked: Collection[str] = ()) -> None:
-        """`masked` names the policies that were trained with action masks."""
+    def __init__(
+        self, policies: Mapping[str, Policy], seed: int, masked: Collection[str] = (), code: Snapshot | None = None
+    ) -> None:
+        """`masked` names the policies that were trained with action masks. `code` is what the models import."""
+        self._code = code or Snapshot()
         actors = [TorchActor(policy) for policy in policies.values()]
         self._by_agent = {agent: actor for actor in actors for agent in actor.policy.spec.agents}
         self._masked = {policies[name] for name in masked}
@@ -35,15 +39,17 @@ class TrainedPolicy:
         self._states = States()
 
     @classmethod
-    def load(cls, run_dir: str | PathLike[str], checkpoint: str, overrides: Sequence[str]) -> "TrainedPolicy":
+    def load(
+        cls, run_dir: str | PathLike[str], checkpoint: str, overrides: Sequence[str], code: str
+    ) -> "TrainedPolicy":
         def notify(text: str) -> None:
             warnings.warn(text.removeprefix("Warning: "), stacklevel=2)
 
-        saved = SavedRun(run_dir, checkpoint, overrides, notify=notify)
+        saved = SavedRun(run_dir, checkpoint, overrides, notify=notify, code=code)
         if saved.config.model.loader:
             return pkgutil.resolve_name(saved.config.model.loader)(saved)
         masked = [name for name, state in saved.checkpoint["policies"].items() if state["masked"]]
-        return cls(saved.policies(device=saved.device), saved.config.seed, masked)
+        return cls(saved.policies(saved.acting_specs(), saved.device), saved.config.seed, masked, saved.code)
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool | None = None) -> Any:
         """An action that the env accepts, for one raw observation. An `action_mask` inside `obs` is used too.
@@ -73,7 +79,7 @@ class TrainedPolicy:
         self._states.clear(rows, None if agent is None else str(agent))
 
     def _each_agent(self, act: Callable[[str, Any, Any], Any], obs: Any, mask: Any) -> Any:
-        with self._states.all_or_none():
+        with self._states.all_or_none(), self._code.in_use():
             return self._agents_actions(act, obs, mask) if self._by_agent else act("", obs, mask)
 
     def _actor(self, agent: str) -> TorchActor:

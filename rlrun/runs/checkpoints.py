@@ -14,14 +14,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlrun.config.signatures import signatures_of
 from rlrun.errors import UsageError
 from rlrun.runs.files import write_atomically
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.lock import check_ours
 from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 from rlrun.runs.side_files import SideFiles
+from rlrun.runs.trust import check_checkpoint, pickled_state, pickles_in
 
 _ARRAY, _DEQUE, _FROZEN, _NO_BYTES = "__ndarray__", "__deque__", "__frozenset__", "__no_bytes__"
+_WEIGHTS = ("state_dict", "policies")
 _STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, Set, torch.dtype, torch.device)
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
@@ -36,13 +39,24 @@ class LostArrays(DamagedFile):
 
 def save(path: Path, content: Mapping[str, Any]) -> None:
     buffer = io.BytesIO()
-    torch.save(_plain({**content, "format": FORMAT}), buffer)
+    signature = signatures_of(pickled_state(pickles_in(content)))
+    torch.save(_plain({**content, "format": FORMAT, "signature": signature}), buffer)
     check_ours(path)
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, buffer.getvalue())
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path, weights_only: bool = False) -> dict[str, Any]:
+    """A checkpoint or a bundle. Its pickles must be trusted, unless `weights_only` leaves them out."""
+    content = read(path)
+    if weights_only:
+        return {name: entry for name, entry in content.items() if name in _WEIGHTS or not pickles_in({name: entry})}
+    check_checkpoint(path, content)
+    return content
+
+
+def read(path: Path) -> dict[str, Any]:
+    """A file's content, whose pickles nobody has vouched for."""
     try:
         # torch itself does not verify the archive's checksums, and would load flipped bits as weights.
         with zipfile.ZipFile(path) as archive:
@@ -57,9 +71,9 @@ def load(path: Path) -> dict[str, Any]:
     return content
 
 
-def load_checkpoint(folder: RunFolder, path: Path) -> dict[str, Any]:
+def load_checkpoint(folder: RunFolder, path: Path, weights_only: bool = False) -> dict[str, Any]:
     """One of a run's checkpoints, in the present format."""
-    content = load(path)
+    content = load(path, weights_only)
     return content if content["format"] == FORMAT else migrate_checkpoint(content, folder.read_config())
 
 
@@ -78,7 +92,9 @@ def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
         spare.replace(folder.checkpoints / "previous.ckpt")
 
 
-def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool = False) -> dict[str, Any] | None:
+def load_last(
+    folder: RunFolder, notify: Callable[[str], None], set_aside: bool = False, weights_only: bool = False
+) -> dict[str, Any] | None:
     """The newest checkpoint that is whole, or None if none was ever written.
 
     `set_aside` is for resuming. It also wants the files beside a checkpoint whole, and renames a damaged last.ckpt,
@@ -86,7 +102,7 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
     """
 
     def whole(path: Path) -> dict[str, Any]:
-        content = load_checkpoint(folder, path)
+        content = load_checkpoint(folder, path, weights_only)
         if set_aside and (file := SideFiles(folder.checkpoints).first_damaged(content.get("side_files", ()))):
             raise LostArrays(f"{path.name} needs {file}, which is missing or damaged.")
         return content
@@ -121,8 +137,8 @@ def load_last(folder: RunFolder, notify: Callable[[str], None], set_aside: bool 
         raise DamagedFile(f"{damage} There is no whole previous checkpoint. {remedy(damage)}") from damage
 
 
-def load_newest(folder: RunFolder, notify: Callable[[str], None]) -> dict[str, Any]:
-    content = load_last(folder, notify)
+def load_newest(folder: RunFolder, notify: Callable[[str], None], weights_only: bool = False) -> dict[str, Any]:
+    content = load_last(folder, notify, weights_only=weights_only)
     if content is None:
         raise UsageError(f"{folder} has no checkpoint yet. `rlrun resume {shlex.quote(str(folder))}` trains it.")
     return content

@@ -58,7 +58,9 @@ def load_source(source: Path, notify: Callable[[str], None]) -> dict[str, Any]:
     """Weights to start from: a run's newest, or those of a checkpoint file wherever it lies."""
     from rlrun.runs import checkpoints
 
-    return checkpoints.load(source) if source.is_file() else load_chosen(*choose(source), notify)
+    if source.is_file():
+        return checkpoints.load(source, weights_only=True)
+    return checkpoints.load_newest(choose(source)[0], notify, weights_only=True)
 
 
 def _existing(folder: RunFolder, file: Path) -> Path:

@@ -15,6 +15,8 @@ import yaml
 
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
+from rlrun.config.signatures import SIGNATURES
+from rlrun.config.snapshot import CODE, ORIGINS
 from rlrun.errors import UsageError
 from rlrun.runs.files import despite_stale_handles, short_path, strict_json, write_atomically
 from rlrun.runs.lock import FolderLost, check_ours, is_locked, locking, lost_folder
@@ -23,7 +25,7 @@ from rlrun.runs.migrations import FORMAT, migrate_config
 OUTPUTS = Path("outputs")
 # config.yaml as the run last used it, against which a resume finds the edits made to that file.
 USED_CONFIG = ".config.used"
-_OURS = ("run.json", "config.yaml", "metrics.jsonl", "train.log", "curve.png", "checkpoints", "fault")
+_OURS = ("run.json", "config.yaml", "metrics.jsonl", "train.log", "curve.png", "checkpoints", "fault", CODE, ORIGINS)
 # The entries of run.json that commands rely on, with their types. The last two are null at times.
 _ENTRIES = {"status": str, "steps": int, "warnings": list, "resumes": list, "eval": dict | None, "fault": dict | None}
 
@@ -103,7 +105,8 @@ class RunFolder:
     def _discard(self, keep_folder: bool) -> None:
         if not keep_folder:
             shutil.rmtree(self.path, ignore_errors=True)
-        for path in (self.path / name for name in (*_OURS, USED_CONFIG, ".lock")):
+        shutil.rmtree(self.path / CODE, ignore_errors=True)
+        for path in (self.path / name for name in (*_OURS, USED_CONFIG, SIGNATURES, ".lock")):
             if path.is_file():
                 path.unlink()
 

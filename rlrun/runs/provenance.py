@@ -4,14 +4,14 @@ import hashlib
 import os
 import platform
 import subprocess
-import sys
-from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from rlrun.config.objects import PLACE
 from rlrun.config.schema import Config
-from rlrun.config.user_code import is_library_file, references, split_reference, user_files
+from rlrun.config.snapshot import Snapshot
+from rlrun.config.user_code import imports_for, references
 
 _PACKAGES = ("rlrun", "torch", "lightning", "gymnasium", "numpy", "numba", "hydra-core", "wandb")
 
@@ -46,28 +46,16 @@ def content_hash(path: Path) -> str:
     return digest.hexdigest()
 
 
-def file_records(config: Config, run_dir: Path) -> list[dict[str, Any]]:
-    """Where each of the user's files lies, also as seen from the run's folder, in case both move together."""
-    found = [(key, path, None) for key, path in user_files(config)] + list(_modules(config))
-    return [
-        {
-            "key": key,
-            "path": str(path),
-            "relative": os.path.relpath(path, run_dir),
-            "sha256": content_hash(path),
-        }
-        | ({"import_root": str(root)} if root else {})
-        for key, path, root in found
-        if path.exists()
-    ]
-
-
-def _modules(config: Config) -> Iterator[tuple[str, Path, Any]]:
-    """The user's imported `package.module:Name` files, each with the folder that makes it importable."""
+def file_records(config: Config, run_dir: Path, snapshot: Snapshot) -> list[dict[str, Any]]:
+    """Where each file that the config names lies, also as seen from the run's folder, in case both move together."""
+    records = []
     for key, text in references(config):
-        place, name = split_reference(text)
-        module = place if name else place.rpartition(".")[0]
-        file = getattr(sys.modules.get(module), "__file__", None)
-        if file and module != "__main__" and not is_library_file(file):
-            path = Path(file).absolute()
-            yield key, path, path.parents[module.count(".") + (path.name == "__init__.py")]
+        imports = [] if text.startswith(PLACE) else imports_for(text)
+        if file := next(filter(None, map(snapshot.get, imports)), None):
+            path, relative = str(file.path) if file.is_module else file.imported_as, os.path.relpath(file.path, run_dir)
+            record = {"path": path, "relative": relative, "sha256": hashlib.sha256(file.source).hexdigest()}
+            records.append({"key": key} | record | ({"import_root": str(file.root)} if file.is_module else {}))
+        elif os.path.isabs(text) and os.path.exists(text):
+            relative = os.path.relpath(text, run_dir)
+            records.append({"key": key, "path": text, "relative": relative, "sha256": content_hash(Path(text))})
+    return records

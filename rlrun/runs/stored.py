@@ -1,9 +1,11 @@
 """Reading a stored run's config back, and finding the user's files that it names."""
 
 import functools
-import json
+import os
 import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,12 @@ from rlrun.config.overrides import apply_overrides, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, find_secrets
 from rlrun.config.sections.logger import switched_loggers
-from rlrun.config.user_code import import_module, split_reference, with_absolute_paths
+from rlrun.config.user_code import imports_for, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten, validate
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import content_hash
+from rlrun.runs.trust import check_run, is_code
 
 ALL_GROUPS = ("env", "model", "algo", "optim", "trainer", "eval", "logger")
 
@@ -28,6 +31,7 @@ def stored_config(
     needs: Sequence[str] = ALL_GROUPS,
 ) -> Config:
     """The run's config with `overrides` applied. The groups or keys in `needs` must have their files and secrets."""
+    check_run(folder)
     stored = folder.read_config()
     for group in set(ALL_GROUPS) - set(needs):
         stored.get(group, {}).pop("kwargs", None)
@@ -35,7 +39,7 @@ def stored_config(
         needs = [*(name for name in needs if name != "logger"), *_logger_needs(stored, overrides)]
     given = {parse_single(line).key_or_group for line in overrides}
     for file in folder.record.get("files", []):
-        if file["key"] not in given:
+        if file["key"] not in given and not ("code" in folder.record and is_code(file)):
             _find(file, stored, folder, notify, needed=_among(file["key"], needs))
     env = stored.get("env", {})
     stands_in = env.get("vectorization") == "compiled" and env.get("id") in SHIPPED
@@ -74,16 +78,18 @@ def _find(
     notify: Callable[[str], None],
     needed: bool,
 ) -> None:
+    """Point `stored` to where a file is now: a file of data, or one of code that the run has no copy of."""
     key, recorded = file["key"], Path(file["path"])
     *sections, name = key.split(".")
     section = functools.reduce(dict.__getitem__, sections, stored)
-    nearby = [] if "import_root" in file else [folder.path / file["relative"], Path(recorded.name)]
+    is_module = "import_root" in file
+    nearby = [] if is_module else [folder.path / file["relative"], Path(recorded.name)]
     # Another file of the same name stands in only if it has the same content.
     moved = (path.resolve() for path in nearby if path.exists() and content_hash(path) == file["sha256"])
     path = recorded if recorded.exists() else next(moved, None)
     if path is None:
-        value, is_module = section[name], "import_root" in file
-        if needed and not (is_module and _importable(split_reference(value)[0])):
+        value = section[name]
+        if needed and not (is_module and _is_importable(value)):
             named = isinstance(value, str) and (is_module or ".py:" in value)
             suffix = f":{split_reference(value)[1]}" if named else ""
             raise UsageError(
@@ -91,21 +97,25 @@ def _find(
                 f"Point to it with {key}=NEW/PLACE/{recorded.name}{suffix}, "
                 "on the command line or in load_policy's `overrides`."
             )
-        return
-    if content_hash(path) != file["sha256"]:
+    elif content_hash(path) != file["sha256"]:
         notify(f"Warning: {path} has changed since this run used it, so results may differ.")
-    if "import_root" in file and file["import_root"] not in sys.path:
-        sys.path.append(file["import_root"])
-    elif path != recorded:
-        old, new = (json.dumps(str(place))[1:-1] for place in (recorded, path))
-        section[name] = json.loads(json.dumps(section[name]).replace(old, new))
+    elif path != recorded and recorded.is_absolute():
+        section[name] = _pointed(section[name], str(recorded), str(path), is_code(file))
 
 
-def _importable(module: str) -> bool:
-    try:
-        import_module(module)
-    except ModuleNotFoundError as error:
-        return not f"{module}.".startswith(f"{error.name}.")
-    except Exception:
-        return True  # it is there; building the run will say what is wrong with it
-    return True
+def _pointed(value: Any, old: str, new: str, to_code: bool) -> Any:
+    """`value` with the path `new` where it has `old`."""
+    if isinstance(value, dict):
+        return {name: _pointed(item, old, new, to_code) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_pointed(item, old, new, to_code) for item in value]
+    if isinstance(value, str) and (split_reference(value)[0] if to_code else value) == old:
+        return new + value.removeprefix(old)
+    return value
+
+
+def _is_importable(reference: Any) -> bool:
+    """Whether the module may be found elsewhere. If it is not, building the run will say so."""
+    modules = imports_for(reference) if isinstance(reference, str) else []
+    tops = [module.partition(".")[0] for module in modules]
+    return all(top in sys.modules or PathFinder.find_spec(top, [os.getcwd()]) or find_spec(top) for top in tops)

@@ -15,6 +15,7 @@ from rlrun.config.resources import stays_on_cpu, threads_per_rank
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.config.sections.env import GymEnv
+from rlrun.config.snapshot import active_snapshot
 from rlrun.config.user_code import load_object, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError, to_stderr
@@ -95,6 +96,9 @@ def check_names(configs: Iterable[Config]) -> None:
     for group, name in sorted(names):
         place, _ = split_reference(name)
         is_file = place.endswith(".py")
+        is_held = (snapshot := active_snapshot()) and snapshot.get(os.path.abspath(place) if is_file else place)
+        if is_held:
+            continue
         if (is_file and not Path(place).is_file()) or (not is_file and ":" in name and _lacks_package(place)):
             load_object(name, f"{group}.id")  # which words the error
         if group == "env" and name not in ("", GymEnv.id) and not set(name) & set(":."):

@@ -8,6 +8,7 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from rlrun.config.gpus import LEASED_VARIABLE, offered_gpus
+from rlrun.runs.code import SWEEP_VARIABLE
 from rlrun.runs.folder import USED_CONFIG, RunFolder
 from rlrun.sweep.leases import Lease
 from rlrun.sweep.outcome import has_run
@@ -30,6 +31,7 @@ class Launch:
     threads: int
     fresh_arguments: list[str]
     resume_arguments: list[str]
+    sweep_dir: str = ""  # whose copy of the code the job uses
 
     @classmethod
     def of(cls, sweep: Sweep, job: Job) -> "Launch":
@@ -49,11 +51,13 @@ class Launch:
             job.threads,
             fresh,
             ["resume", run_dir, *job.changes],
+            str(sweep.folder),
         )
 
     def environment(self, lease: Lease | None) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if name not in WITHHELD_VARIABLES}
         env.update(dict.fromkeys(THREAD_VARIABLES, str(self.threads)), PYTHONUNBUFFERED="1")
+        env[SWEEP_VARIABLE] = self.sweep_dir
         if lease and lease.gpus:
             env["CUDA_VISIBLE_DEVICES"] = env[LEASED_VARIABLE] = ",".join(lease.gpus)
         elif not lease and "CUDA_VISIBLE_DEVICES" in env:  # which is how Slurm and Ray grant GPUs

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.secrets import Secrets
+from rlrun.config.snapshot import CODE
 from rlrun.errors import UsageError
 from rlrun.runs.files import despite_stale_handles, write_atomically
 from rlrun.runs.lock import locking
@@ -17,7 +18,7 @@ from rlrun.runs.lock import locking
 FORMAT = 1
 RECORD = "sweep.json"
 # What the sweep itself keeps in its folder.
-RESERVED = (RECORD, "logs", "wandb")
+RESERVED = (RECORD, "logs", "wandb", CODE)
 
 
 @dataclass(frozen=True)

@@ -8,25 +8,32 @@ from pathlib import Path
 from rlrun.config.overrides import parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED
+from rlrun.config.snapshot import CODE
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
 from rlrun.runs.changes import resume_changes
+from rlrun.runs.code import CodeSource, keep_earlier_copy
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.trust import check_run
 from rlrun.sweep.cluster import withdraw_tickets
 from rlrun.sweep.jobs import merge_secrets
 from rlrun.sweep.outcome import has_run, read_run, take_result
 from rlrun.sweep.plan import STEERING, Plan, make_plan
 from rlrun.sweep.record import Job, Sweep, locked
-from rlrun.sweep.runner import Result, Runner, search_runner, warn
+from rlrun.sweep.runner import Result, Runner, search_runner, sweep_snapshot, warn
+from rlrun.sweep.trust import check_sweep
 
 # The jobs of a sweep that was just killed are still saving their checkpoints.
 PATIENCE_SECONDS = 15.0
 
 
-def resume(folder: Path, overrides: Sequence[str]) -> Result:
+def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> Result:
+    """`code` is the value of `--code`."""
     folder = folder.absolute()
     with locked(folder):
         sweep = Sweep.load(folder)
+        check_sweep(sweep)
+        source = CodeSource.of_folder(folder, code, {})
         _wait_for_strays(sweep)
         changes = [line for line in overrides if not _key(line).startswith((*STEERING, "sweep."))]
         fixed = {"hydra/sweeper", *(key for job in sweep.jobs for key in job.params)}
@@ -49,7 +56,16 @@ def resume(folder: Path, overrides: Sequence[str]) -> Result:
             else:
                 jobs = {_setting(job): job for job in unfinished or sweep.jobs[:1]}
                 runner = Runner(plan, [plan.compose(job.params) for job in jobs.values()], None)
+            snapshot = sweep_snapshot(source, runner.samples, "sweep")
+        if source.frozen and snapshot.files and not source.kept.files:
+            raise UsageError(f"{folder} has no copy of its code. Leave out --code run.")
+        for job in unfinished:
+            if has_run(sweep.run_dir(job)):
+                check_run(RunFolder.open(sweep.run_dir(job)))
         withdraw_tickets(sweep)
+        if source.changes(snapshot):
+            keep_earlier_copy(folder, len(list(folder.glob(f"{CODE}_before_resume_*"))) + 1)
+        snapshot.save(folder)
         return runner.run(sweep, unfinished)
 
 

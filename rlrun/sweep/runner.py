@@ -11,7 +11,10 @@ from rich.console import Console
 
 from rlrun.config.compose import Composed
 from rlrun.config.memory import check_memory
+from rlrun.config.snapshot import CODE, Snapshot
+from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
+from rlrun.runs.code import CodeSource
 from rlrun.runs.folder import fresh_folder
 from rlrun.sweep import grid, report
 from rlrun.sweep.cluster import Cluster, run_on_cluster
@@ -25,6 +28,7 @@ from rlrun.sweep.processes import catching_signals
 from rlrun.sweep.record import RECORD, Job, Sources, Sweep, locked
 from rlrun.sweep.search import Search, Space
 from rlrun.sweep.trials import Best
+from rlrun.sweep.trust import sign_sweep
 
 # Trials at a time on a cluster, whose size is unknown. More at once means that fewer learn from the others.
 CLUSTER_TRIALS = 4
@@ -57,6 +61,7 @@ class Runner:
     def run(self, sweep: Sweep, unfinished: list[Job]) -> Result:
         sweep.secrets = merge_secrets(sweep.secrets, self.plan.secrets, *(s.secrets for s in self.samples))
         sweep.save()
+        sign_sweep(sweep.folder)
         search = self.space and Search(self.space, sweep, unfinished, lambda point: self._trial(sweep, point))
         queue = search or grid.Grid(unfinished)
         console = Console(highlight=False)
@@ -92,6 +97,7 @@ class Runner:
             job.status, job.cause = "failed", str(error)
         sweep.jobs.append(job)
         sweep.save()
+        sign_sweep(sweep.folder)
         return job
 
     def _opening(self, sweep: Sweep, unfinished: list[Job]) -> str:
@@ -103,7 +109,7 @@ class Runner:
         return f"Running {what} {where}, in {report.shown(sweep.folder)}"
 
 
-def start(overrides: Sequence[str], sources: Sources) -> Result:
+def start(overrides: Sequence[str], sources: Sources, code: CodeSource | None = None) -> Result:
     plan = make_plan(overrides, sources)
     if plan.is_search:
         runner, jobs = search_runner(plan), []
@@ -115,7 +121,9 @@ def start(overrides: Sequence[str], sources: Sources) -> Result:
         jobs = [runner.job(number, *point, len(points)) for number, point in enumerate(points)]
         check_dirs(jobs)
         warn(grid.warnings(plan, points))
-    check_names(sample.config for sample in runner.samples)
+    snapshot = sweep_snapshot(code or CodeSource(), runner.samples, "run")
+    with snapshot.in_use():
+        check_names(sample.config for sample in runner.samples)
     warn(dict.fromkeys(notice for sample in runner.samples for notice in sample.notices))
     if any(line.lstrip("+").startswith("hydra.run.dir") for line in plan.steering):
         warn(["hydra.run.dir does not apply to a sweep. Its folder is hydra.sweep.dir."])
@@ -123,6 +131,7 @@ def start(overrides: Sequence[str], sources: Sources) -> Result:
     with locked(folder):
         _refuse_used(folder, jobs)
         group = f"{folder.name}-{secrets.token_hex(3)}"
+        snapshot.save(folder)
         return runner.run(Sweep(folder, Path.cwd(), sources, list(overrides), group, jobs), list(jobs))
 
 
@@ -131,6 +140,13 @@ def search_runner(plan: Plan) -> Runner:
     samples = [plan.compose(point) for point in space.corners()]
     space.follow([sample.config.eval for sample in samples])
     return Runner(plan, samples, space)
+
+
+def sweep_snapshot(code: CodeSource, samples: Sequence[Composed], kept_by: str) -> Snapshot:
+    """The code for all jobs. It warns of what differs from the copy that a "run" or a "sweep" has kept."""
+    snapshot = code.snapshot_for_all(with_absolute_paths(sample.config) for sample in samples)
+    warn(notice.removeprefix("Warning: ") for notice in code.notices(snapshot, kept_by))
+    return snapshot
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -151,6 +167,8 @@ def _refuse_used(folder: Path, jobs: list[Job]) -> None:
     other = "Choose another hydra.sweep.dir"
     if (folder / RECORD).exists():
         raise UsageError(f"{folder} holds a sweep. {other}, or continue it: rlrun resume {report.shown(folder)}")
+    if (folder / CODE).exists():
+        raise UsageError(f"A sweep would overwrite {folder / CODE}. {other}.")
     for place in (folder, *(folder / job.dir for job in jobs), *folder.iterdir()):
         if has_run(place):
             raise UsageError(f"{place} holds a run. {other}.")

@@ -1,9 +1,11 @@
 """Readying a new or a resumed run's folder. That is done before torch is imported, so even an early kill can resume."""
 
+import contextlib
 import dataclasses
 import re
 import secrets
 import shlex
+import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,22 +15,27 @@ from rlrun.config.compose import Composed
 from rlrun.config.platforms import check_platform
 from rlrun.config.python_settings import objects_notice
 from rlrun.config.schema import Config, pairing_hints
+from rlrun.config.snapshot import Snapshot
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
 from rlrun.runs.changes import resume_changes
+from rlrun.runs.code import CodeSource, code_files, keep_code, keep_earlier_copy, legacy_changes, record_code
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.migrations import FORMAT
-from rlrun.runs.provenance import file_records, git_commit, versions
+from rlrun.runs.provenance import git_commit, versions
 from rlrun.runs.run import Run
 from rlrun.runs.stored import stored_config
+from rlrun.runs.trust import sign_run
 from rlrun.training.display import Display
 from rlrun.training.run import run
 
 
-def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Run:
+def start(composed: Composed, arguments: Sequence[str], own_process: bool, code: CodeSource | None = None) -> Run:
     """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
-    config: Config = with_absolute_paths(composed.config)
+    code = (code or CodeSource()).for_this_job()
+    config: Config = with_absolute_paths(composed.config, code.kept)
     check_platform(config)
+    snapshot = code.snapshot(config)
     env = config.env.label.rpartition(":")[2]
     record = {
         "format": FORMAT,
@@ -50,13 +57,16 @@ def start(composed: Composed, arguments: Sequence[str], own_process: bool) -> Ru
     }
     with RunFolder.claim(composed.run_dir, re.sub(r"[^\w.-]", "-", f"{env}_{config.algo.name}")) as folder:
         folder.secrets = composed.secrets
-        record["files"] = file_records(config, folder.path)
         folder.write_config(config)
+        sign_run(folder)
         folder.update(**record)
-        return run(config, folder, [*composed.notices, *pairing_hints(config), *objects_notice(config)], own_process)
+        keep_code(folder, config, snapshot)
+        notices = [*composed.notices, *code.notices(snapshot), *pairing_hints(config), *objects_notice(config)]
+        return _run_with(snapshot, config, folder, notices, own_process)
 
 
-def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
+def resume(path: Path, overrides: Sequence[str], own_process: bool, code: str | None = None) -> Run:
+    """`code` is the value of `--code`."""
     with RunFolder.open(path).locked():
         folder, notices = RunFolder.open(path), list[str]()  # read again, now that no one else writes it
         config = stored_config(folder, overrides, notices.append)
@@ -76,21 +86,46 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool) -> Run:
                 f"{folder} is already finished, at {folder.record['steps']:,} steps. total_steps=N extends it."
             )
             return Run(folder, 0)
-        before, stored = dict(folder.record), {file: file.read_bytes() for file in folder.config_files()}
+        source = CodeSource.of_run(folder, code).for_this_job()
+        snapshot = source.snapshot(config)
+        notices += source.notices(snapshot)
+        before = dict(folder.record)
+        stored = {file: file.read_bytes() for file in [*folder.config_files(), *code_files(folder.path)]}
         entry = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "step": 0, "changes": changes}
         entry |= {"after_fault": before["fault"]} if before.get("fault") else {}
+        earlier_copy = None
+        if changed := source.changes(snapshot) | legacy_changes(folder, snapshot):
+            entry["code"] = changed
+            earlier_copy = keep_earlier_copy(folder.path, len(before["resumes"]) + 1)
         folder.write_config(config)
+        sign_run(folder)
+        keep_code(folder, config, snapshot)
         resumes = [*before["resumes"], entry]
         folder.record["validation"] = None
         folder.update(format=FORMAT, status="running", eval=None, fault=None, error=None, resumes=resumes)
         try:
-            return run(_on_same_hardware(config, folder, changes), folder, notices, own_process)
+            return _run_with(snapshot, _on_same_hardware(config, folder, changes), folder, notices, own_process)
         except UsageError:
             if folder.record["steps"] == before["steps"]:
+                for file in code_files(folder.path):
+                    file.unlink()
                 for file, content in stored.items():
                     file.write_bytes(content)
-                folder.update(**{"error": None} | before)
+                if earlier_copy:
+                    shutil.rmtree(earlier_copy, ignore_errors=True)
+                folder.record = {"error": None} | before
+                folder.update()
             raise
+
+
+def _run_with(snapshot: Snapshot, config: Config, folder: RunFolder, notices: list[str], own_process: bool) -> Run:
+    try:
+        with snapshot.in_use():
+            exit_code = run(config, folder, notices, own_process).exit_code
+    finally:
+        with contextlib.suppress(OSError):  # the run has reported a full disk or a lost folder
+            record_code(folder, snapshot)
+    return Run(folder, exit_code)
 
 
 def _described(key: str, change: dict[str, Any], config: Config) -> str:

@@ -20,7 +20,6 @@ from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
 from rlrun.runs.chosen import load_source
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.provenance import file_records
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly import assemble
@@ -124,8 +123,6 @@ class RankRunner:
         stored = self.ranks.gather(stored)[0]
         if stored and stored["steps"]:
             self.task.check_weights(stored, self.folder.path)
-        if leading:
-            self.folder.update(files=file_records(self.config, self.folder.path))
         if stored and stored["steps"]:
             self._restore(stored)
         elif self.config.init_from:

@@ -134,7 +134,7 @@ def test_act_samples_if_asked_and_refuses_a_wrong_observation(train):
         policy.act(obs[:3])
 
 
-def test_a_users_files_are_found_again_or_asked_for(cli, tmp_path, monkeypatch):
+def test_a_users_files_are_found_again_or_taken_from_the_runs_copy(cli, tmp_path, monkeypatch):
     project = tmp_path / "project"
     project.mkdir()
     shutil.copy(toys.__file__, project / "mine.py")
@@ -146,10 +146,49 @@ def test_a_users_files_are_found_again_or_asked_for(cli, tmp_path, monkeypatch):
     assert cli("eval", "renamed/run").stderr == ""
     (project / "mine.py").rename(tmp_path / "other.py")
     missing = cli("eval", "renamed/run")
-    assert missing.returncode == 2 and "env.id=NEW/PLACE/mine.py:Guess" in missing.stderr
+    assert missing.returncode == 0 and "mine.py is gone, so the run's own copy is used" in missing.stderr
     pointers = ["env.id=./other.py:Guess", "model.id=./other.py:Net"]
     assert cli("resume", "renamed/run", "total_steps=320", *pointers).returncode == 0
     with (tmp_path / "other.py").open("a") as file:
-        file.write("# edited\n")
+        file.write("EDITED = True\n")
     with pytest.warns(UserWarning, match="other.py has changed"):
         rlrun.load_policy("renamed/run")
+
+
+RING = """
+import gymnasium as gym
+import numpy as np
+import torch
+
+
+class Ring(gym.Env):
+    def __init__(self, n=5):
+        self.observation_space = gym.spaces.Dict({"nodes": gym.spaces.Box(0, 1, (n, 2))})
+        self.action_space = gym.spaces.Discrete(n)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return {"nodes": self.np_random.random((self.action_space.n, 2), np.float32)}, {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
+
+
+class Highest(torch.nn.Module):
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+
+    def forward(self, obs):
+        scores = self.layer(obs["nodes"]).squeeze(-1)
+        return scores + 100 * obs["nodes"][..., 0], scores.mean(-1)
+"""
+
+
+def test_a_graph_model_of_the_users_acts_on_the_env_that_the_overrides_describe(train, tmp_path):
+    (tmp_path / "ring.py").write_text(RING)
+    own = [f"env.id={tmp_path}/ring.py:Ring", "model=custom", f"model.id={tmp_path}/ring.py:Highest"]
+    run = train(*own, "model.normalize_obs=false", "total_steps=8", "algo=a2c", "guards.enabled=false")
+    nodes = np.zeros((31, 2), np.float32)
+    nodes[29, 0] = 1
+    assert rlrun.load_policy(run.dir, overrides=["env.kwargs.n=31"]).act({"nodes": nodes}) == 29

@@ -114,7 +114,8 @@ def test_a_resume_may_choose_other_loggers_and_needs_no_file_of_one_that_it_drop
     run = train(*TINY, "logger=custom", DIARY)
     (tmp_path / "mine.py").unlink()
     assert cli("eval", run.dir).returncode == 0
-    assert "mine.py, which is missing" in cli("resume", run.dir, "total_steps=320").stderr
+    (run.dir / "code" / "mine.py").unlink()
+    assert "there is no file" in cli("resume", run.dir, "total_steps=320").stderr
     assert cli("resume", run.dir, "total_steps=320", "logger=tensorboard").returncode == 0
     assert [step for step, _ in column(run.dir, "loss/entropy")] == [320]
 

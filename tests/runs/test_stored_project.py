@@ -18,7 +18,8 @@ FINISHED = [name for name in RUNS if name not in ("interrupted", "fault")]
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
-    """A moved copy of the project, used from another working directory."""
+    """A moved copy of the project, used from another working directory. Its runs are trusted."""
+    monkeypatch.setenv("RLRUN_TRUST", "1")
     monkeypatch.chdir(tmp_path)
     return shutil.copytree(STORED, tmp_path / "moved")
 

@@ -105,7 +105,7 @@ def test_a_moved_evaluation_wrapper_can_be_pointed_to(train, cli, tmp_path, monk
     (tmp_path / "old.py").write_text("import gymnasium\ndef cut(env): return gymnasium.wrappers.TimeLimit(env, 2)")
     run = train(*DRIFT, "eval.env.wrappers=[./old.py:cut]")
     (tmp_path / "old.py").rename(tmp_path / "new.py")
-    assert "Point to it with eval.env.wrappers=" in cli("eval", run.dir).stderr
+    assert "old.py is gone" in cli("eval", run.dir).stderr
     assert json.loads(cli("eval", run.dir, "eval.env.wrappers=[./new.py:cut]", "--json").stdout)["info"]["time"] == 2
 
 

@@ -52,13 +52,13 @@ def test_no_two_evaluations_share_a_seed(train, tmp_path):
     assert len(seeds) == len(set(seeds)) > 40
 
 
-def test_a_missing_module_says_how_to_point_to_it(train, cli, tmp_path, monkeypatch):
+def test_a_module_that_has_moved_can_be_pointed_to(train, cli, tmp_path, monkeypatch):
     (tmp_path / "my_worlds.py").write_text("from tests.toys import Guess")
     monkeypatch.syspath_prepend(tmp_path)
     run = train(*SMALL, "env.id=my_worlds:Guess")
     (tmp_path / "my_worlds.py").rename(tmp_path / "moved.py")
     del sys.modules["my_worlds"]
-    assert "env.id=NEW/PLACE/my_worlds.py:Guess" in cli("eval", run.dir).stderr
+    assert "my_worlds.py is gone" in cli("eval", run.dir).stderr
     assert cli("resume", run.dir, "total_steps=480", f"env.id={tmp_path}/moved.py:Guess").returncode == 0
 
 

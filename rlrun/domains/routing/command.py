@@ -1,5 +1,6 @@
 """`rlrun solve RUN FILE...`."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -7,11 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlrun.cli.common import Parser, add_checkpoint_flag, print_json, stdout_to_stderr
+from rlrun.cli.common import Parser, add_checkpoint_flag, add_code_flag, print_json, stdout_to_stderr
 from rlrun.config.schema import Config
 from rlrun.config.sections.problem import DECODE_MODES, ProblemEnv
 from rlrun.config.user_code import load_object
 from rlrun.errors import UsageError, to_stderr
+from rlrun.runs.code import CodeSource
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.stored import stored_config
 from rlrun.tables import printable
@@ -49,6 +51,7 @@ def main(argv: list[str]) -> int:
         help="columns or TSPLIB keys that the routes need not obey, as in opens,closes",
     )
     add_checkpoint_flag(parser)
+    add_code_flag(parser)
     args = parser.parse_intermixed_args(argv)
     overrides = [str(word) for word in args.files if str(word).startswith("trainer.accelerator=")]
     args.files = [file for file in args.files if str(file) not in overrides]
@@ -57,16 +60,19 @@ def main(argv: list[str]) -> int:
     if args.capacity is not None and not 0 < args.capacity < math.inf:
         raise UsageError(f"--capacity must be a finite number above 0, not {args.capacity:g}.")
     # Every file is judged before any is solved.
-    config = stored_config(RunFolder.open(args.run), (), lambda _: None, needs=("env",))
-    instances = _read_all(args.files, config, args.run, args.decimal, args.capacity, args.ignore)
+    folder = RunFolder.open(args.run)
+    config = stored_config(folder, (), lambda _: None, needs=("env",))
+    with CodeSource.of_run(folder, args.code).snapshot(config).in_use():
+        instances = _read_all(args.files, config, args.run, args.decimal, args.capacity, args.ignore)
     results = []
-    with stdout_to_stderr(args.json):
+    with stdout_to_stderr(args.json), contextlib.ExitStack() as stack:
         from rlrun.domains.routing.checker import InvalidSolution
         from rlrun.domains.routing.output import OutFolder, as_dict, as_text
         from rlrun.domains.routing.solve import solve
         from rlrun.inference.saved import SavedRun
 
-        saved = SavedRun(args.run, args.checkpoint, overrides)
+        saved = SavedRun(args.run, args.checkpoint, overrides, code=args.code)
+        stack.enter_context(saved.code.in_use())
         (policy,) = saved.policies(device=saved.device).values()
         assert isinstance(config.env, ProblemEnv)
         problem_of = functools.partial(load_object(config.env.id, "env.id"), **config.env.kwargs)
