@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 Rows = Sequence[Mapping[str, float]]
 
 FINAL = "final"  # no metric: the caller adds a row with the final evaluation's return
+CUT = "eval/cut_episodes"
 _STYLES: dict[str, dict[str, Any]] = {
     "train/return": {"label": "training episodes", "color": "tab:blue", "linewidth": 1.2},
     "eval/return": {"label": "evaluation", "color": "tab:orange", "marker": "o", "markersize": 4},
@@ -19,6 +20,9 @@ _STYLES: dict[str, dict[str, Any]] = {
 _OPPONENTS = {"random": "against random play", "earlier": "against earlier checkpoints"}
 _OUTCOMES = {"wins": "tab:green", "draws": "tab:gray", "losses": "tab:red"}
 MAX_PANELS, PANEL_COLUMNS = 24, 4
+# In inches.
+WIDTH, RIGHT_MARGIN = 7.0, 0.2
+MAIN_HEIGHT, OUTCOME_HEIGHT, PANEL_HEIGHT, TITLE_HEIGHT, CAPTION_HEIGHT = 4.0, 2.2, 1.7, 0.35, 0.3
 
 
 def draw_curve(rows: Rows, path: Path | IO[bytes], title: str) -> None:
@@ -28,29 +32,51 @@ def draw_curve(rows: Rows, path: Path | IO[bytes], title: str) -> None:
     agents = list(dict.fromkeys(k.split("/", 2)[2] for k in keys if k.startswith(("train/return/", "eval/return/"))))
     shown = agents if len(agents) <= MAX_PANELS else sorted(agents, key=lambda agent: _gain(rows, agent))[:MAX_PANELS]
     lines = [shown[start : start + PANEL_COLUMNS] for start in range(0, len(shown), PANEL_COLUMNS)]
-    heights = [4.0, *[2.2] * bool(opponents), *[1.7] * len(lines)]
-    figure = Figure(figsize=(7, sum(heights)), layout="constrained")
-    strips = iter(figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0])
+    is_selection = len(shown) < len(agents)
+    height = MAIN_HEIGHT + OUTCOME_HEIGHT * bool(opponents) + CAPTION_HEIGHT * is_selection + PANEL_HEIGHT * len(lines)
+    page = _Page(height)
 
-    axes = next(strips).subplots()
+    (axes,) = page.strip(MAIN_HEIGHT, 1, left=0.95, bottom=0.55)
     _draw_returns(axes, rows, "", title)
+    _mark_cut(axes, rows)
     axes.set(xlabel="env steps", ylabel="return")
+    axes.xaxis.set_label_coords(0.5, -0.1)
+    axes.yaxis.set_label_coords(-0.13, 0.5)
     if axes.lines:
         axes.legend(frameon=False)
     else:
         axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
     if opponents:
-        for axes, opponent in zip(next(strips).subplots(1, len(opponents), squeeze=False)[0], opponents, strict=True):
+        for axes, opponent in zip(page.strip(OUTCOME_HEIGHT, len(opponents)), opponents, strict=True):
             _draw_outcomes(axes, rows, opponent)
+    if is_selection:
+        page.caption(f"The {len(shown)} of {len(agents):,} agents whose return has risen least")
     for line in lines:
-        strip = next(strips)
-        if line is lines[0] and len(shown) < len(agents):
-            strip.suptitle(f"The {len(shown)} of {len(agents):,} agents whose return has risen least")
-        for column, agent in enumerate(line, 1):
-            axes = strip.add_subplot(1, len(lines[0]), column)
+        for axes, agent in zip(page.strip(PANEL_HEIGHT, len(line), len(lines[0])), line, strict=True):
             _draw_returns(axes, rows, f"/{agent}", agent)
             _shrink(axes)
-    figure.savefig(path, dpi=110)
+    page.figure.savefig(path, dpi=110, pil_kwargs={"compress_level": 2})
+
+
+class _Page:
+    """A figure that is filled from the top, in inches. Matplotlib's layout engines would draw it twice more."""
+
+    def __init__(self, height: float) -> None:
+        self.figure = Figure(figsize=(WIDTH, height))
+        self.height = height
+        self.top = height
+
+    def strip(self, height: float, count: int, columns: int = 0, left: float = 0.6, bottom: float = 0.3) -> list[Axes]:
+        """`count` axes side by side, in the first of `columns` places."""
+        self.top -= height
+        place = (WIDTH - RIGHT_MARGIN) / (columns or count)
+        size = (place - left) / WIDTH, (height - bottom - TITLE_HEIGHT) / self.height
+        corners = [((column * place + left) / WIDTH, (self.top + bottom) / self.height) for column in range(count)]
+        return [self.figure.add_axes((*corner, *size)) for corner in corners]
+
+    def caption(self, text: str) -> None:
+        self.top -= CAPTION_HEIGHT
+        self.figure.text(0.5, self.top / self.height, text, ha="center", size="large")
 
 
 def _points(rows: Rows, key: str) -> list[tuple[float, float]]:
@@ -70,21 +96,30 @@ def _draw_returns(axes: Axes, rows: Rows, suffix: str, title: str) -> None:
     _dress(axes, title)
 
 
+def _mark_cut(axes: Axes, rows: Rows) -> None:
+    """Cross out the evaluations whose return is not of whole episodes."""
+    cut = [row for row in rows if row.get(CUT)]
+    if points := _points(cut, "eval/return") + _points(cut, FINAL):
+        axes.plot(*zip(*points, strict=True), "kx", markersize=9, label="with episodes cut short")
+
+
 def _draw_outcomes(axes: Axes, rows: Rows, opponent: str) -> None:
     for outcome, color in _OUTCOMES.items():
         points = _points(rows, f"eval/{opponent}/{outcome}")
         axes.plot(*zip(*points, strict=True), label=outcome, color=color, marker=".")
     axes.set_ylim(-0.03, 1.03)
-    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
     axes.legend(frameon=False, fontsize="small")
     _dress(axes, _OPPONENTS[opponent])
+    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
     _shrink(axes)
 
 
 def _dress(axes: Axes, title: str) -> None:
     axes.set_xlim(0, None)
-    axes.set_title(title, parse_math=False)
+    axes.set_title(title, y=1, parse_math=False)  # with no `y`, it would measure every tick to find its place
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(nbins=5)
+    axes.ticklabel_format(axis="y", scilimits=(-3, 5))  # longer numbers would not fit the margin
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
 
@@ -92,3 +127,4 @@ def _dress(axes: Axes, title: str) -> None:
 def _shrink(axes: Axes) -> None:
     axes.title.set_fontsize("medium")
     axes.tick_params(labelsize="small")
+    axes.locator_params(nbins=3)

@@ -159,11 +159,11 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
 
 
 def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
-    from rlrun.runs.curve import FINAL, draw_curve
+    from rlrun.runs.curve import CUT, FINAL, draw_curve
 
     path, record = reporter.folder.path / "curve.png", reporter.folder.record
     rows = read_metrics(reporter.folder.metrics_file)
     if evaluated and (score := record["eval"].get("mean_return")) is not None:
-        rows.append({"step": record["steps"], FINAL: score})
+        rows.append({"step": record["steps"], FINAL: score, CUT: record["eval"].get("cut_episodes", 0)})
     draw_curve(rows, path, title(config))
     reporter.tracker.image("curve", path)
