@@ -6,7 +6,6 @@ from typing import Any
 
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Targets, make_batch
-from rlrun.config.sections.model import CustomModel
 from rlrun.diagnosis.case import Case
 from rlrun.diagnosis.deadline import Deadline, harmless
 from rlrun.diagnosis.evidence import ranked
@@ -38,7 +37,7 @@ def give_verdict(task: Task, module: RLModule, reporter: RunReporter, evaluation
     matches = Matches(functools.partial(task.play_round, module.actors), Deadline(seconds))
     agents = [agent for spec in task.specs.values() for agent in spec.agents]
     with own_globals(derive_seed(config.seed, "verdict")):
-        if isinstance(config.model, CustomModel):
+        if config.model.is_users:
             _review_last_rollouts(module, reporter)
         with harmless("The verdict"):
             folder.update(diagnosis=noted | judge(matches, case, agents))

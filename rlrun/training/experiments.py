@@ -11,7 +11,6 @@ from rlrun.algos.learner import Learner
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Rollout, Targets, make_batch
 from rlrun.config.schema import Config
-from rlrun.config.sections.model import CustomModel, MlpModel
 from rlrun.diagnosis.deadline import harmless
 from rlrun.diagnosis.env_checks import action_bounds, run_env_experiments
 from rlrun.diagnosis.lab import LEAST_STEPS, Lab
@@ -75,8 +74,7 @@ def comparison_due(before: int, now: int) -> bool:
 def compare_gradients(config: Config, name: str, learner: Learner, rollout: Rollout, warn: Warn) -> dict[str, float]:
     """On the rollout that `learner` has just learnt from. Returns the metric, if actor and critic share layers."""
     targets, value_coef = learner.algorithm.value_targets(rollout), getattr(config.algo, "value_coef", 0.0)
-    # The built-in MLP shares no layer.
-    if isinstance(config.model, MlpModel) or targets is None or not value_coef or learner.policy.spec.batched:
+    if not config.model.may_share_layers or targets is None or not value_coef or learner.policy.spec.batched:
         return {}
     with harmless("Comparing gradients"), own_globals(derive_seed(config.seed, "gradients")):
         advantages = targets - rollout.values
@@ -86,9 +84,7 @@ def compare_gradients(config: Config, name: str, learner: Learner, rollout: Roll
         ratio = gradient_ratio(twin_of(config, name, learner), batch, value_coef)
         if ratio is not None:
             # rlrun's own shared networks learn well at such ratios, so for them it is only evidence.
-            for record in (
-                drowned(ratio, batch, learner.policy.spec.who) if isinstance(config.model, CustomModel) else ()
-            ):
+            for record in drowned(ratio, batch, learner.policy.spec.who) if config.model.is_users else ():
                 warn(record)
             return {RATIO_KEY: ratio}
     return {}

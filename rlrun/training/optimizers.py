@@ -1,6 +1,7 @@
 """Building a policy's optimizer from its config."""
 
 import inspect
+import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,14 +21,15 @@ from rlrun.optim.stepper import Stepper
 
 
 def build_stepper(optim: OptimConfig, module: torch.nn.Module, label: str = "policy") -> Stepper:
-    """`label` is the name of the whole module in optim.part_lr."""
+    """The optimizer of the `optim` keys over a module's parameters, which optim.part_lr calls `label`."""
     parameters = list((module.network if isinstance(module, Policy) else module).parameters())
     if not parameters:
         raise _fault("no_parameters", NO_PARAMETERS, "model")
     if not any(parameter.requires_grad for parameter in parameters):
         raise _fault("all_frozen", ALL_FROZEN, "model")
     flat = FlatParameters(module)
-    return Stepper(flat, _optimizer(optim, flat, _groups(optim, flat, label)), optim.max_grad_norm)
+    optimizer = pkgutil.resolve_name(optim.builder)(optim, flat, _groups(optim, flat, label))
+    return Stepper(flat, optimizer, optim.max_grad_norm)
 
 
 def check_parts(optim: OptimConfig, steppers: Sequence[tuple[str, Stepper]]) -> None:
@@ -62,25 +64,32 @@ def _groups(optim: OptimConfig, flat: FlatParameters, label: str) -> list[dict[s
     return [{"params": held, "lr": float(rates.get(part, optim.lr))} for part, held in by_part.items() if held]
 
 
-def _optimizer(optim: OptimConfig, flat: FlatParameters, groups: Sequence[Any] = ()) -> torch.optim.Optimizer:
-    if isinstance(optim, CustomOptim):
-        return _users_optimizer(optim, list(groups or flat.named.values()))
-    assert isinstance(optim, MomentumOptim)
-    settings: dict[str, Any] = {
-        "lr": optim.lr,
-        "betas": tuple(optim.betas),
-        "weight_decay": optim.weight_decay,
-    }
-    # Elementwise optimizers take the whole buffer as one tensor; Hybrid needs each tensor's own norm.
-    if not isinstance(optim, AdaptiveOptim):
-        return Lion(groups or [flat.weights], **settings)
-    if isinstance(optim, HybridOptim):
-        settings["lion_betas"] = tuple(optim.lion_betas)
-        return Hybrid(groups or flat.named.values(), eps=optim.eps, **settings)
-    return adamw(groups or [flat.weights], eps=optim.eps, **settings)
+# Each OptimConfig names one of these as its builder. `groups` is empty if all parameters have one rate.
+# Elementwise optimizers then take the whole buffer as one tensor.
 
 
-def _users_optimizer(optim: CustomOptim, parameters: list[Any]) -> Any:
+def build_adamw(optim: AdaptiveOptim, flat: FlatParameters, groups: Sequence[Any]) -> torch.optim.Optimizer:
+    """That of `optim=adamw`."""
+    return adamw(groups or [flat.weights], eps=optim.eps, **_settings(optim))
+
+
+def build_lion(optim: MomentumOptim, flat: FlatParameters, groups: Sequence[Any]) -> torch.optim.Optimizer:
+    """That of `optim=lion`."""
+    return Lion(groups or [flat.weights], **_settings(optim))
+
+
+def build_hybrid(optim: HybridOptim, flat: FlatParameters, groups: Sequence[Any]) -> torch.optim.Optimizer:
+    """That of `optim=hybrid`, which needs each tensor's own norm."""
+    settings = _settings(optim) | {"lion_betas": tuple(optim.lion_betas)}
+    return Hybrid(groups or flat.named.values(), eps=optim.eps, **settings)
+
+
+def _settings(optim: MomentumOptim) -> dict[str, Any]:
+    return {"lr": optim.lr, "betas": tuple(optim.betas), "weight_decay": optim.weight_decay}
+
+
+def build_custom(optim: CustomOptim, flat: FlatParameters, groups: Sequence[Any]) -> Any:
+    """The user's optimizer, or one of torch's by its name."""
     factory = load_object(f"torch.optim:{optim.id}" if optim.id.isidentifier() else optim.id, "optim.id")
     kwargs = {"lr": optim.lr, **instantiated(optim.kwargs, "optim.kwargs")}
     if optim.weight_decay or "weight_decay" in inspect.signature(factory).parameters:
@@ -88,7 +97,7 @@ def _users_optimizer(optim: CustomOptim, parameters: list[Any]) -> Any:
     check_arguments(factory, 1, kwargs, "optim")
     try:
         # A list, which an optimizer built from several others can read more than once.
-        optimizer = factory(parameters, **kwargs)
+        optimizer = factory(list(groups or flat.named.values()), **kwargs)
     except Exception as error:
         if "empty parameter list" in str(error) or SPENT_GENERATOR in str(error):
             raise _fault("spent_generator", SPENT_GENERATOR, "optimizer") from error

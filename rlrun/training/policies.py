@@ -1,32 +1,29 @@
 """Building a policy from its config, and giving it stored weights."""
 
-import inspect
+import dataclasses
 import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from rlrun.algos.algorithm import Algorithm
-from rlrun.config.parts import Part
 from rlrun.config.schema import Config
-from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
+from rlrun.config.sections.model import GraphModel, ModelConfig
 from rlrun.config.user_code import load_object
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
-from rlrun.models.cnn import Cnn
 from rlrun.models.custom import CustomNetwork
-from rlrun.models.custom_recurrent import CustomRecurrentNetwork
 from rlrun.models.graph_convention import EDGES
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
-from rlrun.models.mlp import Mlp
 from rlrun.models.policy import FlatPolicy, Policy
-from rlrun.models.recurrence import RecurrentCnn, RecurrentMlp
+from rlrun.models.q_network import CustomQLayers, QNetwork
 from rlrun.models.recurrent_policy import RecurrentPolicy
 from rlrun.models.squashed import SquashedPolicy
 from rlrun.seeding import derive_seed, own_globals
-from rlrun.training.box_networks import check_squashable, q_network, with_deviations
 
 
 class ConfiguredModels:
@@ -36,6 +33,7 @@ class ConfiguredModels:
         self.config = config
 
     def policy(self, spec: PolicySpec, critic: bool | None = None) -> Policy:
+        """The policy of the `model` keys. It has a critic where the algorithm's keys call for one, by default."""
         config = self.config
         build = pkgutil.resolve_name(config.env.policy_builder or config.model.builder)
         policy: Policy = build(config.model, spec, config.algo.has_critic if critic is None else critic)
@@ -44,19 +42,30 @@ class ConfiguredModels:
         return self._materialized(policy)
 
     def squashed_policy(self, spec: PolicySpec) -> Policy:
+        """A tanh-Gaussian policy for bounded Box actions, as SAC has."""
         model = self.config.model
-        check_squashable(spec, model, self.config.algo.name)
-        means_only = isinstance(model, CustomModel)  # it is built for the env's own spaces, as for any algorithm
-        network = flat_network(model, spec if means_only else with_deviations(spec), False)
+        _check_squashable(spec, model, self.config.algo.name)
+        means_only = model.is_users  # it is built for the env's own spaces, as for any algorithm
+        network = flat_network(model, spec if means_only else _with_deviations(spec), False)
         if isinstance(network, CustomNetwork):
             # Read in the env's units, a fresh network's means would lie where tanh is flat, for most bounds.
             network.scaled = False
         return self._materialized(SquashedPolicy(spec, network, model.init_log_std, model.normalize_obs, means_only))
 
     def q_network(self, policy: Policy) -> nn.Module:
-        if not isinstance(policy, FlatPolicy) or policy.spec.actions.kind != "gaussian" or policy.memory_size:
+        """A new network that values the policy's observations and Box actions."""
+        model = self.config.model
+        spec = policy.spec
+        is_covered = spec.actions.kind == "gaussian" and not policy.memory_size
+        if not (model.q_builder and is_covered and isinstance(policy, FlatPolicy)):
             raise UsageError("models.q_network needs Box actions, and model=mlp, cnn or custom without memory.")
-        return q_network(self.config.model, policy)
+        device = next(policy.parameters()).device
+        network = QNetwork(policy, pkgutil.resolve_name(model.q_builder)(model, spec).to(device))
+        if isinstance(network.network, CustomQLayers):
+            # Now, so that lazy layers take their sizes and a wrong shape is named before training.
+            obs = {name: torch.as_tensor(zeros, device=device) for name, zeros in spec.observations.zeros(3).items()}
+            network(obs, torch.zeros(3, spec.actions.width, device=device))
+        return network
 
     def _materialized(self, policy: Policy) -> Policy:
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
@@ -67,7 +76,10 @@ class ConfiguredModels:
 
 
 def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
-    """Its first weights depend on the run's seed and `name` alone, so all ranks start equal."""
+    """The policy that the config's algorithm trains.
+
+    Its first weights depend on the run's seed and `name` alone, so all ranks start equal.
+    """
     reference, _ = config.algo.part
     algorithm = load_object(reference, "algo.id")
     if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
@@ -77,19 +89,15 @@ def build_policy(config: Config, name: str, spec: PolicySpec) -> Policy:
 
 
 def flat_policy(model: ModelConfig, spec: PolicySpec, critic: bool) -> Policy:
+    """A policy around one network, which may be recurrent."""
     network = _network(model, spec, critic)
     if hasattr(network, "memory_size"):
         return RecurrentPolicy(spec, network, model.init_log_std, model.normalize_obs, model.sequence_length)
-    if isinstance(model, CustomModel) and model.sequence_length != CustomModel.sequence_length:
-        raise UsageError(
-            f"model.sequence_length is for models with memory, and {model.id} has none. "
-            "Leave it out, or give the module a `memory_size` and a forward(obs, memory)."
-        )
     return FlatPolicy(spec, network, model.init_log_std, model.normalize_obs)
 
 
 def flat_network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Module:
-    """For a policy that keeps no state."""
+    """The model's network, for a policy that keeps no state."""
     network = _network(model, spec, critic)
     if hasattr(network, "memory_size"):
         raise UsageError(
@@ -100,21 +108,12 @@ def flat_network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Modul
 
 
 def _network(model: ModelConfig, spec: PolicySpec, critic: bool) -> nn.Module:
-    if isinstance(model, MlpModel):
-        layers = spec, model.hidden_sizes, model.activation, critic
-        return RecurrentMlp(*layers, model.memory, model.memory_size) if model.has_memory else Mlp(*layers)
-    if isinstance(model, CnnModel):
-        convolutions = spec, model.channels, model.hidden_sizes, critic
-        return RecurrentCnn(*convolutions, model.memory, model.memory_size) if model.has_memory else Cnn(*convolutions)
-    assert isinstance(model, CustomModel)
-    own = _users_model(model, spec)
-    # A module may use that name for something else, so it must also take the state.
-    if hasattr(own, "memory_size") and len(inspect.signature(own.forward).parameters) > 1:
-        return CustomRecurrentNetwork(spec, own, critic)
-    return CustomNetwork(spec, own, critic)
+    network: nn.Module = pkgutil.resolve_name(model.network_builder)(model, spec, critic)
+    return network
 
 
 def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:
+    """The attention policy of `model=graph_attn`."""
     nodes_alone = spec.batched and EDGES not in spec.observations.leaves
     size = GraphSize(
         width=model.embed_dim,
@@ -128,11 +127,27 @@ def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:
     return GraphPolicy(spec, size, critic, model.normalize_obs)
 
 
-def _users_model(model: CustomModel, spec: PolicySpec) -> nn.Module:
-    built = Part(model.id, model.kwargs, "model.id").build(spec.observation_space, spec.action_space)
-    if not isinstance(built, nn.Module):
-        raise UsageError(f"model.id={model.id} gave a {type(built).__name__}, not a torch.nn.Module.")
-    return built
+def _check_squashable(spec: PolicySpec, model: ModelConfig, algo: str) -> None:
+    space = spec.action_space
+    layout = spec.actions
+    whose = spec.who or "this env"
+    if not model.q_builder:
+        raise UsageError(f"algo={algo} takes model=mlp, cnn or custom. With model={model.name}, use algo=ppo.")
+    if not isinstance(space, spaces.Box):
+        others = "algo=dqn or algo=ppo" if isinstance(space, spaces.Discrete) else "algo=ppo or algo=a2c"
+        raise UsageError(f"algo={algo} needs Box actions, and those of {whose} are {space}. Use {others}.")
+    with np.errstate(over="ignore"):
+        ranges = layout.high - layout.low
+    if not ((ranges == 0) | np.isclose(ranges, 2 * layout.radius)).all():
+        raise UsageError(
+            f"algo={algo} spreads its actions between their bounds, and those of {whose} are open or too wide: "
+            f"{space}. Give action_space the bounds that make sense, or use algo=ppo."
+        )
+
+
+def _with_deviations(spec: PolicySpec) -> PolicySpec:
+    """The spec of a network that gives a log deviation after the means, one for each."""
+    return dataclasses.replace(spec, action_space=spaces.Box(-1, 1, (2 * spec.actions.width,)))
 
 
 def load_weights(

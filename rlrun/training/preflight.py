@@ -9,7 +9,6 @@ from gymnasium import spaces
 
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
-from rlrun.config.sections.model import CustomModel
 from rlrun.diagnosis.model_checks import run_model_experiments
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
@@ -46,7 +45,7 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
             for name, rollout in rollouts.items():
                 for record in _review(twins[name], rollout, thorough):
                     task.warn(record)
-                if isinstance(config.model, CustomModel) and rollout.valid.any():
+                if config.model.is_users and rollout.valid.any():
                     run_model_experiments(twins[name], make_batch(rollout, Targets(rollout.rewards)), task.warn)
     except Fault as fault:
         fault.record.phase = "check"

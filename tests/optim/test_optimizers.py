@@ -12,7 +12,7 @@ from rlrun.optim import Hybrid, Lion
 from rlrun.optim.parameters import FlatParameters, norm_of
 from rlrun.optim.schedules import Schedule
 from rlrun.optim.stepper import Stepper
-from rlrun.training.optimizers import _optimizer
+from rlrun.training.optimizers import build_adamw
 
 
 def stepped(make, start, gradients):
@@ -42,7 +42,7 @@ def test_adamw_by_hand():
     layer = nn.Linear(2, 1, bias=False)
     layer.weight.data = torch.tensor([[1.0, 2.0]])
     flat = FlatParameters(layer)
-    optimizer = _optimizer(AdaptiveOptim(kind="adamw", lr=0.1, weight_decay=0.5, eps=1e-12), flat)
+    optimizer = build_adamw(AdaptiveOptim(kind="adamw", lr=0.1, weight_decay=0.5, eps=1e-12), flat, [])
     stepper = Stepper(flat, optimizer, None)
     for gradient in ([2.0, 1.0], [2.0, -1.0]):
         flat.gradients.copy_(torch.tensor(gradient))

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 class ModelConfig(Option):
     # A `module:function` that takes this section, a PolicySpec and whether a critic is wanted, and gives a Policy.
     builder: ClassVar[str] = "rlrun.training.policies:flat_policy"
+    # For that builder: a `module:function` with the same arguments, which gives the policy's network.
+    network_builder: ClassVar[str]
+    # A `module:function` that takes this section and a PolicySpec, and gives the layers of a Q-network, as SAC needs.
+    q_builder: ClassVar[str | None] = None
+    is_users: ClassVar[bool] = False  # the user wrote it, so the experiments on the model apply
+    may_share_layers: ClassVar[bool] = True  # between the actor and the critic
     # A `module:function` that writes a SavedRun for `rlrun export`, as the ONNX one does.
     exporter: ClassVar[str] = "rlrun.inference.export:export"
     loader: ClassVar[str | None] = None  # a `module:Name` that turns a SavedRun into what `load_policy` returns
@@ -100,6 +106,9 @@ class ModelConfig(Option):
 
 @dataclass(frozen=True)
 class MlpModel(ModelConfig):
+    network_builder = "rlrun.training.networks:mlp"
+    q_builder = "rlrun.training.networks:mlp_q_layers"
+    may_share_layers = False
     takes_memory = True
 
     hidden_sizes: list[int] = key(
@@ -126,6 +135,8 @@ class MlpModel(ModelConfig):
 
 @dataclass(frozen=True)
 class CnnModel(ModelConfig):
+    network_builder = "rlrun.training.networks:cnn"
+    q_builder = "rlrun.training.networks:cnn_q_layers"
     needs = "images"
     takes_memory = True
 
@@ -186,6 +197,9 @@ class GraphModel(ModelConfig):
 
 @dataclass(frozen=True)
 class CustomModel(ModelConfig):
+    network_builder = "rlrun.training.networks:custom"
+    q_builder = "rlrun.training.networks:custom_q_layers"
+    is_users = True
     memory_advice = "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/memory.md shows."
 
     id: str = key("", "Your nn.Module, as `package.module:Name` or `./file.py:Name`.", path=True)

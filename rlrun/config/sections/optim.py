@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rlrun.config.keys import Option, key
 from rlrun.config.trees import flatten
@@ -17,6 +17,9 @@ SCHEDULES = ("constant", "linear", "cosine")
 
 @dataclass(frozen=True)
 class OptimConfig(Option):
+    # A `module:function` that takes this section, the FlatParameters and their groups, and gives the optimizer.
+    builder: ClassVar[str]
+
     lr: float = key(3e-4, "Peak learning rate.", low=0)
     part_lr: dict[str, Any] = key({}, "Peak rates of parts of the model, by name, as in `{critic: 1e-3}`.")
     weight_decay: float = key(0.0, "Decoupled weight decay.", low=0)
@@ -42,6 +45,8 @@ class OptimConfig(Option):
 
 @dataclass(frozen=True)
 class MomentumOptim(OptimConfig):
+    builder = "rlrun.training.optimizers:build_lion"
+
     betas: list[float] = key([0.9, 0.999], "The two momentum decays.", low=0, below=1)
 
     def check(self) -> None:
@@ -53,16 +58,22 @@ class MomentumOptim(OptimConfig):
 
 @dataclass(frozen=True)
 class AdaptiveOptim(MomentumOptim):
+    builder = "rlrun.training.optimizers:build_adamw"
+
     eps: float = key(1e-5, "Added to AdamW's denominator.", above=0)
 
 
 @dataclass(frozen=True)
 class HybridOptim(AdaptiveOptim):
+    builder = "rlrun.training.optimizers:build_hybrid"
+
     lion_betas: list[float] = key([0.9, 0.99], "The decays of the Lion direction.", low=0, below=1)
 
 
 @dataclass(frozen=True)
 class CustomOptim(OptimConfig):
+    builder = "rlrun.training.optimizers:build_custom"
+
     id: str = key("", "Any torch optimizer: `torch.optim:SGD`, `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Further arguments for it.")
 
