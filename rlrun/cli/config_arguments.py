@@ -16,6 +16,7 @@ from rlrun.config.hydra_keys import SWEEP_ONLY
 from rlrun.config.overrides import literal, parse_override
 from rlrun.errors import UsageError
 from rlrun.runs.code import CodeSource
+from rlrun.runs.migrations import migrate_config_file
 
 
 class ConfigParser(Parser):
@@ -56,6 +57,7 @@ def config_parser(command: str, description: str) -> Parser:
 
 
 def primary_config(args: argparse.Namespace) -> Path | None:
+    """The file that --config names, or --config-path and --config-name."""
     if args.config or not (args.config_path or args.config_name):
         return args.config
     name = args.config_name or "config"
@@ -65,9 +67,14 @@ def primary_config(args: argparse.Namespace) -> Path | None:
     return next((file for file in files if file.is_file()), files[0])
 
 
+def drafter_for(args: argparse.Namespace) -> Drafter:
+    """The drafter of the config folders and the file that the flags name."""
+    return Drafter(args.config_dir, primary_config(args), migrate=migrate_config_file)
+
+
 def compose_arguments(args: argparse.Namespace) -> Composed:
     """The config of one run."""
-    drafter = Drafter(args.config_dir, primary_config(args))
+    drafter = drafter_for(args)
     for key in (line.lstrip("+~").partition("=")[0] for line in args.overrides):
         if key.startswith(SWEEP_ONLY):
             raise UsageError(f"{key} applies to a sweep. Add -m, or leave it out; one run's folder is hydra.run.dir.")
@@ -91,6 +98,6 @@ def asks_for_sweep(argv: Sequence[str]) -> bool:
         args = config_parser("", "").parse_intermixed_args(argv)
         fixed = [line for line in args.overrides if not parse_override(line).is_sweep_override()]
         fixed = [line for line in fixed if not line.lstrip("+").startswith(SWEEP_ONLY)]
-        return bool(Drafter(args.config_dir, primary_config(args)).draft(fixed).hydra["mode"] == "MULTIRUN")
+        return bool(drafter_for(args).draft(fixed).hydra["mode"] == "MULTIRUN")
     except UsageError:
         return False  # the command itself reports it

@@ -1,24 +1,19 @@
 """`rlrun --cfg` and `rlrun --info`: Hydra's flags that print the config, or where it comes from."""
 
 import argparse
-import contextlib
 import dataclasses
-import io
-import logging
 from collections.abc import Sequence
 from typing import Any
 
-from hydra._internal.hydra import Hydra
 from omegaconf import OmegaConf
 
 from rlrun.cli.common import SWEEP_FLAGS, print_json
-from rlrun.cli.config_arguments import config_parser, primary_config
+from rlrun.cli.config_arguments import config_parser, drafter_for
+from rlrun.compat.hydra_loader import hide_optuna_plugin
 from rlrun.config.compose import Composed, finish
 from rlrun.config.draft import Draft, Drafter, as_usage_errors
-from rlrun.config.loader import hide_optuna_plugin
 from rlrun.config.secrets import find_secrets
-from rlrun.config.trees import merged, select
-from rlrun.config.validate import flatten
+from rlrun.config.trees import flatten, merged, select
 from rlrun.errors import UsageError, did_you_mean, to_stderr
 
 _ABOUT_CONFIG = ("searchpath", "defaults-tree", "defaults")
@@ -35,7 +30,7 @@ def main(argv: list[str]) -> int:
     if bool(args.cfg) == bool(args.info) or (args.info and (args.package or args.json)):
         parser.error("Give --cfg job, hydra or all, with --package and --resolve if you like; or else --info")
     hide_optuna_plugin()
-    drafter = Drafter(args.config_dir, primary_config(args))
+    drafter = drafter_for(args)
     draft = drafter.draft(args.overrides)
     composed = finish(drafter, draft)
     for notice in composed.notices:
@@ -62,7 +57,7 @@ def _shown(composed: Composed, draft: Draft, args: argparse.Namespace) -> Any:
     job = dataclasses.asdict(composed.config)
     shown = {} if args.cfg == "hydra" else dict(job)
     if args.cfg in ("hydra", "all"):
-        hydra = {name: node for name, node in draft.hydra.items() if not name.endswith(("help", "logging"))}
+        hydra = draft.hydra
         if args.resolve:
             with draft.tree(merged(draft.values, job)) as tree:
                 OmegaConf.resolve(tree.hydra)
@@ -88,15 +83,5 @@ def _print(shown: Any, args: argparse.Namespace) -> None:
 
 
 def _info(drafter: Drafter, draft: Draft, topics: Sequence[str]) -> str:
-    """Hydra's own tables, which it writes through the root logger."""
-    root, text = logging.getLogger(), io.StringIO()
-    handlers, level = root.handlers, root.level
-    try:
-        with as_usage_errors(), contextlib.redirect_stdout(text):
-            for topic in topics:
-                root.handlers = []
-                Hydra("rlrun", drafter.loader).show_info(topic, drafter.loader.config_name, draft.lines)
-    finally:
-        root.handlers = handlers
-        root.setLevel(level)
-    return text.getvalue()
+    with as_usage_errors():
+        return "".join(drafter.files.info(topic, draft.lines, draft.folders) for topic in topics)

@@ -8,13 +8,16 @@ from hydra.core.override_parser.types import Override
 
 from rlrun.config.groups import GROUPS, REQUIRED, SUFFIXES, options
 from rlrun.config.hydra_keys import OPEN, PARAMS, RUN_DIR
+from rlrun.config.keys import rules
 from rlrun.config.loader import Loaded
 from rlrun.config.registry import domains
 from rlrun.config.schema import KINDS
 from rlrun.config.sections.logger import chosen_loggers
-from rlrun.config.targets import default_kind, takes_target
-from rlrun.config.trees import Tree, select
+from rlrun.config.trees import Tree, merged, select
 from rlrun.errors import UsageError, did_you_mean
+
+# A section's class is always called later, with rlrun's leading arguments and plain values.
+_IMPLIED = ("_partial_", "_convert_")
 
 
 def for_hydra(override: Override, folders: Sequence[Path]) -> str | None:
@@ -61,7 +64,7 @@ def implied(lines: Sequence[str], keys: Collection[str]) -> list[str]:
 
 def wanted_option(group: str, values: Tree, loaded: Loaded, known: Callable[[], list[str]]) -> tuple[str, str] | None:
     """The (key, option) by which the user's `values` ask for another option than the loaded one."""
-    chosen, section = loaded.hydra["runtime"]["choices"].get(group), values.get(group)
+    chosen, section = loaded.choices.get(group), values.get(group)
     if not isinstance(section, Mapping):
         return None
     # An option's own file may call it what it likes.
@@ -94,9 +97,41 @@ def option_value(group: str, key: str, loaded: Loaded) -> Any:
     return next((value for value in reversed(list(found)) if value is not None), None)
 
 
+def takes_target(group: str, kind: str) -> bool:
+    """Whether a section of this kind has the `id` and `kwargs` that a `_target_` becomes."""
+    return kind in KINDS[group] and {"id", "kwargs"} <= rules(KINDS[group][kind]).keys()
+
+
+def default_kind(group: str) -> str:
+    """The kind that a `_target_` makes of a section which names none."""
+    return "custom" if "custom" in KINDS[group] else next(iter(KINDS[group]))
+
+
+def from_target(group: str, section: Tree, id_is_argument: bool) -> Tree:
+    """Keys that the section's kind has stay rlrun's, and the others are the target's arguments."""
+    target, kind = section["_target_"], section.get("kind") or default_kind(group)
+    if not isinstance(target, str) or not target:
+        raise UsageError(f"{group}._target_ must name a class or a function, as package.module.Name, not {target!r}.")
+    if not takes_target(group, kind):
+        kinds = " or ".join(f"{group}={name}" for name in KINDS[group] if takes_target(group, name))
+        raise UsageError(f"{group}._target_ does not apply to {group}={kind}." + f" Use {kinds}." * bool(kinds))
+    ours = rules(KINDS[group][kind]).keys() - {"id"}
+    arguments = {
+        name: value
+        for name, value in section.items()
+        if name not in (*ours, "_target_", *_IMPLIED) and (name, value) != ("_recursive_", True)
+    }
+    if target in ("gymnasium.make", "gymnasium:make") and "id" in arguments:
+        target = arguments.pop("id")
+    elif not id_is_argument:
+        arguments.pop("id", None)
+    kept = {name: value for name, value in section.items() if name in ours}
+    return kept | {"kind": kind, "id": target, "kwargs": merged(arguments, section.get("kwargs") or {})}
+
+
 def _names_own_code(group: str, section: Mapping[str, Any], loaded: Loaded) -> bool:
     """Whether the section runs a class or an id of the user's, which is theirs to name."""
-    generic = loaded.hydra["runtime"]["choices"].get(group) in KINDS[group]
+    generic = loaded.choices.get(group) in KINDS[group]
     default_id = getattr(KINDS[group].get(str(section.get("kind"))), "id", "")
     own = section.get("_target_") or section.get("command") or section.get("id", default_id) != default_id
     return generic and bool(own)

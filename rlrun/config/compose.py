@@ -1,39 +1,35 @@
 """Composing a config from conf/, the user's config folders and overrides."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.config.choices import option_value
+from rlrun.config.choices import default_kind, from_target, option_value
 from rlrun.config.compiled_envs import settle_env, stays_compiled
 from rlrun.config.draft import Draft, Drafter
-from rlrun.config.groups import GROUPS, REQUIRED, options
-from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, check_hydra_keys, logger_names
+from rlrun.config.groups import GROUPS, REQUIRED
+from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, RUN_DIR, check_hydra_keys, job_keys
 from rlrun.config.schema import KINDS, Config, unused_settings
 from rlrun.config.secrets import Secrets, find_secrets, keeping_environment, refuse_unstored
 from rlrun.config.sections.logger import wandb_defaults
-from rlrun.config.targets import default_kind, from_target
-from rlrun.config.trees import Tree, assign, map_leaves, merged, remove, select, texts
-from rlrun.config.validate import defaults, flatten, validate
-from rlrun.config.variables import is_used, references, references_in, unknown_keys
-from rlrun.errors import UsageError, did_you_mean
-
-_RUN_DIR = {"hydra.runtime.output_dir", "hydra.run.dir"}
+from rlrun.config.trees import Tree, flatten, merged, remove, select, texts
+from rlrun.config.validate import defaults, validate
+from rlrun.config.variables import helper_variables, idle_variables, references
+from rlrun.errors import UsageError
 
 
 @dataclass(frozen=True)
 class Composed:
+    """A validated config, with what a run must know of how it came about."""
+
     config: Config
     choices: dict[str, str] = field(default_factory=dict)  # the option of each config group
     run_dir: Path | None = None  # hydra.run.dir, if the user set it
     secrets: Secrets = field(default_factory=Secrets)
     notices: list[str] = field(default_factory=list)
-    variables: dict[str, Any] = field(default_factory=dict)  # the user's helper variables, as written
     seeded: dict[str, Any] = field(default_factory=dict)  # the keys that depend on the seed, with `${seed}` for it
 
 
@@ -45,68 +41,89 @@ def compose(overrides: Sequence[str], config_dirs: Sequence[Path] = (), primary:
 
 def finish(drafter: Drafter, draft: Draft) -> Composed:
     """Resolve and validate a draft."""
-    choices = {g: option for g, option in draft.hydra["runtime"]["choices"].items() if g in GROUPS and option}
-    in_files = _in_files(draft)
-    is_stored = drafter.file.is_stored_run
-    given = {key: value for key, value in in_files.items() if not is_stored or key.startswith("hydra.")} | draft.typed
-    own_hydra = [value for key, value in given.items() if key.startswith("hydra.")]
-    used = references(texts([draft.values, own_hydra]))
     check_hydra(draft)
+    is_stored = drafter.file.is_stored_run
+    given = {key: v for key, v in draft.in_files.items() if not is_stored or key.startswith("hydra.")} | draft.typed
+    own_hydra = {key: value for key, value in given.items() if key.startswith("hydra.")}
+    used = references(texts([draft.values, own_hydra]))
     values, base = _with_defaults(draft)
-    variables = _variables(draft, values, base, used, drafter.folders)
-    with_hydra = any(key.startswith("hydra.") for key in given.keys() - {"hydra.mode"} | used)
-    _take_job_settings(values, draft)
-    has_dir = draft.hydra["run"]["dir"] != DEFAULT_RUN_DIR or bool(used & _RUN_DIR)
-    with draft.tree(values, with_hydra) as tree:
-        run_dir = _run_dir(tree) if has_dir else None
-        raw = written = _resolved(tree, values, variables)
-        is_seeded = any(key.lstrip(".") == "seed" for key in used)
-        unseeded = _unseeded(tree, values, variables) if is_seeded else {}
-    if "oc.env" in repr(values):
-        kept = map_leaves(values, lambda _, value: keeping_environment(value) if isinstance(value, str) else value)
-        with draft.tree(kept, with_hydra) as tree:
-            if has_dir:
-                _run_dir(tree)
-            written = _resolved(tree, values, variables)
-            unseeded = _unseeded(tree, values, variables) if is_seeded else {}
-    for sections, group in itertools.product([raw, written, unseeded], KINDS):
-        if isinstance(sections.get(group), dict) and "_target_" in sections[group]:
-            sections[group] = _from_target(group, sections[group], draft, given)
-    unlisted = {"variables": variables, "hydra": {key: given[key] for key in given if key.startswith("hydra.")}}
-    secrets = find_secrets(raw | unlisted, written | unlisted, draft.hydra["overrides"]["task"])
+    resolver = _Resolver(draft, given, helper_variables(draft, values, base, used), used)
+
+    raw, run_dir = resolver.resolve(values)
+    unresolved = keeping_environment(values)
+    written = raw if unresolved == values else resolver.resolve(unresolved)[0]
+    beside = {"variables": resolver.variables, "hydra": own_hydra}
+    secrets = find_secrets(raw | beside, written | beside, draft.hydra["overrides"]["task"])
     for key, value in flatten(raw).items() if is_stored else ():
         if not key.startswith("trainer.env_set."):  # the environment may bring those
             refuse_unstored(key, value)
-    unseeded = secrets.hide(unseeded)
-    seeded = {key: value for key, value in flatten(unseeded).items() if key != "seed" and "${seed}" in str(value)}
     config = validate(raw)
-    notices = [*drafter.notices, *_overruled(draft), *_idle_variables(draft, variables, used)]
+
     asked = {key for key, value in given.items() if key in draft.typed or value != select(base, key)}
     if draft.hydra["mode"] == "RUN":  # a sweep's job, for which the sweep has used these
         asked = {key for key in asked if not key.startswith("sweep.")}
-    is_kept = is_stored and stays_compiled(in_files.get("env.id"), draft.typed)
+    is_kept = is_stored and stays_compiled(draft.in_files.get("env.id"), draft.typed)
     config, gave_way = settle_env(config, asked | ({"env.vectorization"} if is_kept else set()))
+    notices = [*drafter.notices, *_overruled(draft), *idle_variables(draft, resolver.variables, used)]
     notices += [*gave_way, *unused_settings(config, asked)]
     if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:
         notices.append(f"{key} has no effect, since optim.lr is set.")
-    return Composed(config, choices, run_dir, secrets, notices, variables, seeded)
-
-
-def _unseeded(tree: DictConfig, values: Tree, variables: dict[str, Any]) -> Tree:
-    """The values, resolved but for the seed."""
-    tree.seed = r"\${seed}"
-    try:
-        return _resolved(tree, values, variables)
-    except OmegaConfBaseException:  # some resolver needs a number
-        return {}
+    choices = {group: option for group, option in draft.loaded.choices.items() if group in GROUPS and option}
+    return Composed(config, choices, run_dir, secrets, notices, secrets.hide(resolver.tied_to_seed(unresolved)))
 
 
 def check_hydra(draft: Draft, swept: Sequence[str] = ()) -> None:
     """Refuse the keys under `hydra` that would be ignored. `swept` are overrides that the draft is without."""
-    given = _in_files(draft) | draft.typed
+    given = draft.in_files | draft.typed
     # A sweep's job does not see the sweep's own keys, and what those refer to.
     used = None if draft.hydra["mode"] == "RUN" else references(texts([draft.values, given, list(swept)]))
     check_hydra_keys(given, draft.hydra, used)
+
+
+@dataclass(frozen=True)
+class _Resolver:
+    draft: Draft
+    given: dict[str, Any]  # the user's settings, by dotted key
+    variables: dict[str, Any]
+    used: set[str]  # the keys that interpolations refer to
+
+    def resolve(self, values: Tree) -> tuple[Tree, Path | None]:
+        """The settings, without the variables, which need a value only where they are used; and the run's folder."""
+        folder = self.draft.hydra["run"]["dir"]
+        has_dir = folder != DEFAULT_RUN_DIR or bool(self.used & {RUN_DIR, "hydra.runtime.output_dir"})
+        if not any("${" in text or text == "???" for text in texts([values, folder if has_dir else ""])):
+            return self._settings(values, values), _run_dir(folder) if has_dir else None
+        with self.draft.tree(values, has_dir or any(key.startswith("hydra") for key in self.used)) as tree:
+            if run_dir := _run_dir(tree.hydra.run.dir) if has_dir else None:
+                tree.hydra.runtime.output_dir = str(run_dir.absolute()).replace("${", r"\${")
+            return self._settings(values, tree), run_dir
+
+    def tied_to_seed(self, values: Tree) -> dict[str, Any]:
+        """By dotted key, the settings that depend on the seed, resolved but for it."""
+        if not any(key.lstrip(".") == "seed" for key in self.used):
+            return {}
+        try:
+            unseeded = flatten(self.resolve(values | {"seed": r"\${seed}"})[0])
+        except UsageError:  # some resolver needs a number
+            return {}
+        return {key: value for key, value in unseeded.items() if key != "seed" and "${seed}" in str(value)}
+
+    def _settings(self, values: Tree, tree: Tree | DictConfig) -> Tree:
+        settings = {}
+        for name, value in values.items():
+            if any(key.startswith(f"{name}.") for key in self.variables):
+                settings[name] = {
+                    key: _plain(tree[name][key]) for key in value if f"{name}.{key}" not in self.variables
+                }
+            elif name not in (*self.variables, "tuned_lr"):
+                settings[str(name)] = _plain(tree[name])
+            if name in KINDS and isinstance(settings[name], dict) and "_target_" in settings[name]:
+                settings[name] = _from_target(name, settings[name], self.draft, self.given)
+        return settings
+
+
+def _plain(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
 
 
 def _with_defaults(draft: Draft) -> tuple[Tree, Tree]:
@@ -118,81 +135,24 @@ def _with_defaults(draft: Draft) -> tuple[Tree, Tree]:
     base = defaults(values)
     base["logger"] |= wandb_defaults()
     for group in REQUIRED:
-        base[group]["name"] = draft.hydra["runtime"]["choices"].get(group) or ""
-    rate = str(select(values, "optim.lr"))
-    if rate.startswith("${tuned_lr.") and select(values, rate[2:-1]) is None:  # the user's algorithm tunes none
-        remove(values, "optim.lr")
+        base[group]["name"] = draft.loaded.choices.get(group) or ""
+    # This is most runs' only interpolation, and without any they need no OmegaConf tree.
+    if (reference := str(select(values, "optim.lr"))).startswith("${tuned_lr."):
+        if (rate := select(values, reference[2:-1])) is None:  # the user's algorithm tunes none
+            remove(values, "optim.lr")
+        elif isinstance(rate, float):
+            values["optim"]["lr"] = rate
     # An empty section in a file, as in `optim:`, changes nothing.
-    return merged(base, {name: v for name, v in values.items() if v is not None or name not in KINDS}), base
+    values = merged(base, {name: value for name, value in values.items() if value is not None or name not in KINDS})
+    if job := job_keys(draft.hydra):
+        values["trainer"] = merged(values["trainer"], job)
+    return values, base
 
 
-def _in_files(draft: Draft) -> dict[str, Any]:
-    return {key: value for layer in draft.loaded.layers for key, value in flatten(layer.values).items()}
-
-
-def _variables(draft: Draft, values: Tree, base: Tree, used: set[str], folders: Sequence[Path]) -> dict[str, Any]:
-    """The helper variables. Any other unknown key is left for validation to refuse, as the typo that it may be."""
-    unknown = [
-        key
-        for key in unknown_keys(values, base | {"tuned_lr": {}})
-        if "." not in key or "_target_" not in values[key.partition(".")[0]]
-    ]
-    used = used - base.keys()  # a reference to a whole section makes no variable of a typo in it
-    if not all(is_used(key, used) for key in unknown):
-        used = (used | references_in(folders)) - base.keys()
-    variables = {key: select(values, key) for key in unknown if is_used(key, used)}
-    for layer in draft.loaded.layers:
-        group = layer.name.partition("/")[0]
-        if group in ("preset", "experiment") and group in unknown and group not in variables and group in layer.values:
-            raise UsageError(f"{layer.file} needs `# @package _global_` as its first line.")
-    in_files = flatten(draft.loaded.values)
-    for key in draft.typed:
-        if is_used(key, variables) and key not in in_files and not is_used(key, used):
-            raise UsageError(f"Unknown key {key}.{did_you_mean(key, in_files)}")
-    rates = values.get("tuned_lr") or {}
-    if not isinstance(rates, dict):
-        raise UsageError(f"tuned_lr maps optimizers to rates. For one rate, set optim.lr={rates}.")
-    for name in rates.keys() - KINDS["optim"].keys():
-        if name not in (known := options("optim", folders)) and not is_used(f"tuned_lr.{name}", used):
-            raise UsageError(f"tuned_lr.{name} names no optimizer.{did_you_mean(str(name), known)}")
-    return variables
-
-
-def _resolved(tree: DictConfig, values: Tree, variables: dict[str, Any]) -> Tree:
-    """Without the variables, which need a value only where they are used."""
-
-    def plain(node: Any, name: Any) -> Any:
-        value = node[name]
-        return (
-            OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
-        )
-
-    raw = {}
-    for name, value in values.items():
-        if any(key.startswith(f"{name}.") for key in variables):
-            raw[name] = {key: plain(tree[name], key) for key in value if f"{name}.{key}" not in variables}
-        elif name not in (*variables, "tuned_lr"):
-            raw[str(name)] = plain(tree, name)
-    return raw
-
-
-def _run_dir(tree: DictConfig) -> Path:
-    if not (folder := str(tree.hydra.run.dir or "")):
+def _run_dir(folder: Any) -> Path:
+    if not folder:
         raise UsageError("hydra.run.dir is empty. Name a folder, or leave it out for a new one under outputs/.")
-    run_dir = Path(folder).expanduser()
-    tree.hydra.runtime.output_dir = str(run_dir.absolute()).replace("${", r"\${")
-    return run_dir
-
-
-def _take_job_settings(raw: Tree, draft: Draft) -> None:
-    """Hydra's job settings become keys of the run, which so has them when it is resumed."""
-    job = draft.hydra["job"]
-    if job["env_set"]:
-        assign(raw, "trainer.env_set", {name: str(value) for name, value in job["env_set"].items()})
-    if job["chdir"] is not None:
-        assign(raw, "trainer.chdir", job["chdir"])
-    if names := logger_names(draft.hydra["verbose"]):
-        assign(raw, "trainer.verbose", names)
+    return Path(str(folder)).expanduser()
 
 
 def _from_target(group: str, section: Tree, draft: Draft, given: dict[str, Any]) -> Tree:
@@ -206,16 +166,9 @@ def _from_target(group: str, section: Tree, draft: Draft, given: dict[str, Any])
 def _overruled(draft: Draft) -> Iterator[str]:
     """A notice for each value in the user's files that a file of rlrun's replaces."""
     final = flatten(draft.loaded.values)
-    for key, value in _in_files(draft).items():
+    for key, value in draft.in_files.items():
         if key in final and final[key] != value and value != {} and key not in draft.typed:
             yield (
                 f"{key}={value} in your config files has no effect, since a later entry of the defaults list "
                 f"sets {final[key]}. Put `_self_` last in that list, or set it on the command line."
             )
-
-
-def _idle_variables(draft: Draft, variables: dict[str, Any], used: set[str]) -> Iterator[str]:
-    for key in draft.typed:
-        is_rate = key.startswith("tuned_lr.") and "optim.lr" not in draft.typed
-        if (is_rate or is_used(key, variables)) and not is_used(key, used):
-            yield f"{key} has no effect, since none of this run's settings refers to it."

@@ -61,11 +61,22 @@ def check_hydra_keys(given: Mapping[str, Any], hydra: Tree, used: Collection[str
         if group.endswith("_logging") and option not in (None, "default", "none", "disabled"):
             raise UsageError(f"rlrun does not use {group}={option}. {_LOGGING}")
     verbose = hydra["verbose"]
-    if not isinstance(verbose, bool) and not all(isinstance(name, str) for name in logger_names(verbose)):
+    if not isinstance(verbose, bool) and not all(isinstance(name, str) for name in _logger_names(verbose)):
         raise UsageError(f"hydra.verbose is true, false, a logger's name or a list of names, not {verbose!r}.")
 
 
-def logger_names(verbose: Any) -> list[str]:
+def job_keys(hydra: Tree) -> Tree:
+    """Hydra's job settings as keys of `trainer`, so that a run still has them when it is resumed."""
+    job = hydra["job"]
+    keys = {
+        "env_set": {name: str(value) for name, value in job["env_set"].items()} or None,
+        "chdir": job["chdir"],
+        "verbose": _logger_names(hydra["verbose"]) or None,
+    }
+    return {name: value for name, value in keys.items() if value is not None}
+
+
+def _logger_names(verbose: Any) -> list[str]:
     """The loggers that hydra.verbose names. The root logger's name is empty."""
     if isinstance(verbose, bool):
         return [""] if verbose else []

@@ -1,26 +1,31 @@
-"""Hydra's loader, which here also tells which files were the user's and completes their defaults list."""
+"""Having Hydra merge the config files that some overrides choose."""
 
-import dataclasses
+import contextlib
+import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.config_store import ConfigStore
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from rlrun.compat.hydra_loader import info_text, make_loader
+from rlrun.config.defaults_list import completed
 from rlrun.config.groups import CONF_DIR
-from rlrun.config.own_defaults import complete
-from rlrun.config.trees import Tree
-from rlrun.config.yaml_files import FolderSource
+from rlrun.config.trees import Tree, assign
+from rlrun.config.yaml_files import find_file, package_of, read_config, read_text, source_folder
 from rlrun.errors import UsageError
+
+# rlrun prints its own help and writes its own log, and merging Hydra's files for those takes a quarter of a load.
+_UNUSED_GROUPS = ("~hydra/help", "~hydra/hydra_help", "~hydra/job_logging", "~hydra/hydra_logging")
+# What stands in for a file's content during a load. Hydra builds its sources itself, from a path alone.
+_replaced: ContextVar[Mapping[Path, Tree]] = ContextVar("replaced")
 
 
 @dataclass(frozen=True)
@@ -34,68 +39,140 @@ class Layer:
 
 @dataclass(frozen=True)
 class Loaded:
-    """The merged files, with interpolations as written."""
+    """The merged files, with interpolations as written. It is shared, so nothing changes it."""
 
     values: Tree
     hydra: Tree
     layers: list[Layer]
 
+    @property
+    def choices(self) -> Mapping[str, str | None]:
+        """The option of each config group."""
+        choices: Mapping[str, str | None] = self.hydra["runtime"]["choices"]
+        return choices
 
-class Loader(ConfigLoaderImpl):
-    """Unlike hydra.initialize, a loader alone leaves the state of a caller's own Hydra app untouched."""
 
-    def __init__(self, config_dirs: Sequence[Path], primary: Path | None, completes: bool) -> None:
-        SourcesRegistry.instance().register(FolderSource)
-        folders = [*([primary.parent] if primary else []), CONF_DIR, *config_dirs]
-        search_path = create_config_search_path(f"folder://{folders[0].resolve()}")
-        for folder in folders[1:]:
+class FolderSource(ConfigSource):
+    """A folder of configs on Hydra's search path, whose files are read by the rules of `yaml_files`."""
+
+    @staticmethod
+    def scheme() -> str:
+        """The start of such a source's path."""
+        return "folder"
+
+    def available(self) -> bool:
+        """Whether the folder exists."""
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        """Whether there is such a subfolder."""
+        return Path(self.path, config_path).is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        """Whether there is such a file, with or without its suffix."""
+        return find_file(config_path, [Path(self.path)]) is not None
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        """One file, with its `@package` header."""
+        if (file := find_file(config_path, [Path(self.path)])) is None:
+            raise ConfigLoadError(f"Config not found: {config_path}")
+        values = _replaced.get({}).get(file) or read_config(file, config_path)
+        return ConfigResult(
+            self.provider, str(file), OmegaConf.create(values), {"package": package_of(read_text(file))}
+        )
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        """The options or the subgroups of a group."""
+        names: list[str] = []
+        for entry in Path(self.path, config_path).iterdir():
+            self._list_add_result(names, f"{config_path}/{entry.name}".lstrip("/"), entry.name, results_filter)
+        return sorted(set(names))
+
+
+class Loader:
+    """Reads conf/ and the user's folders once for each choice of options.
+
+    A `primary` file replaces conf/config.yaml, and `content` is what it is taken to hold.
+    """
+
+    def __init__(self, config_dirs: Sequence[Path] = (), primary: Path | None = None, content: Tree | None = None):
+        for folder in config_dirs:
             if not folder.is_dir():
                 raise UsageError(f"--config-dir {folder} is not a folder.")
-            provider = "rlrun" if folder == CONF_DIR else "command-line"
-            search_path.prepend(provider, f"folder://{folder.resolve()}", SearchPathQuery(provider="schema"))
-        super().__init__(search_path)
-        self.config_name = _name(primary) if primary else "config"
-        self._completes = completes
-        self._layers: list[Layer] = []
+        self._folders = [
+            folder.resolve() for folder in (*([primary.parent] if primary else []), CONF_DIR, *config_dirs)
+        ]
+        self._primary = {self._folders[0] / primary.name: content or {}} if primary else {}
+        self._config_name = _name(primary) if primary else "config"
+        self._loads: dict[tuple[str, ...], Loaded] = {}
 
-    def load(self, lines: Sequence[str]) -> Loaded:
-        self._layers = []
-        with warnings.catch_warnings():
-            # conf/hydra/launcher/ refines the plugins' configs under their own names, which Hydra remarks on.
-            warnings.filterwarnings("ignore", message=r"(?s).*validated against ConfigStore schema")
-            tree = self.load_configuration(self.config_name, list(lines), RunMode.RUN, False)
-        values: Any = OmegaConf.to_container(tree, enum_to_str=True)
-        hydra = values.pop("hydra")
-        return Loaded(values, hydra, self._layers)
+    @functools.cached_property
+    def hydra(self) -> ConfigLoader:
+        """Hydra's own loader, for this search path."""
+        Plugins.instance().register(FolderSource)
+        main, *further = self._folders
+        providers = ["rlrun" if folder == CONF_DIR else "command-line" for folder in further]
+        return make_loader(f"folder://{main}", [(p, f"folder://{f}") for p, f in zip(providers, further, strict=True)])
 
-    def _parse_overrides_and_create_caching_repo(self, config_name: str | None, overrides: list[str]) -> Any:
-        parsed, repository = super()._parse_overrides_and_create_caching_repo(config_name, overrides)
-        if self._completes and config_name:
-            chosen = {override.key_or_group for override in parsed}
-            primary = repository.load_config(config_name)
-            assert primary is not None
-            entries = complete(primary.defaults_list or [], repository, chosen)
-            repository.cache[f"config_path={config_name}"] = dataclasses.replace(primary, defaults_list=entries)
-        return parsed, repository
+    def load(self, lines: Sequence[str], searched: Sequence[Path] = ()) -> Loaded:
+        """The files that the overrides `lines` choose. `searched` are the folders of hydra.searchpath."""
+        sets_hydra = any(line.lstrip("+~").startswith("hydra") and "hydra.mode=" not in line for line in lines)
+        if self._folders == [CONF_DIR] and not self._primary and not sets_hydra:
+            return _load_shipped(tuple(lines))
+        if tuple(lines) not in self._loads:
+            with self._reading(lines, searched) as primary:
+                values, hydra = self._merged(lines)
+                self._loads[tuple(lines)] = Loaded(values, hydra, list(self._layers(lines, hydra, primary)))
+        return self._loads[tuple(lines)]
 
-    def _load_single_config(self, default: Any, repo: Any) -> Any:
-        result = super()._load_single_config(default, repo)
-        if result.provider != "hydra" and not result.path.startswith((str(CONF_DIR), "structured:")):
-            values: Any = OmegaConf.to_container(result.config)
-            values.pop("defaults", None)
-            self._layers.append(Layer(default.config_path, result.path, values))
-        return result
+    def info(self, topic: str, lines: Sequence[str], searched: Sequence[Path]) -> str:
+        """What `--info TOPIC` prints."""
+        with self._reading(lines, searched):
+            return info_text(self.hydra, topic, self._config_name, lines)
+
+    @contextlib.contextmanager
+    def _reading(self, lines: Sequence[str], searched: Sequence[Path]) -> Iterator[Mapping[Path, Tree]]:
+        chosen = {line.lstrip("+~").partition("=")[0] for line in lines}
+        primary = {file: completed(tree, [*self._folders, *searched], chosen) for file, tree in self._primary.items()}
+        token = _replaced.set(primary)
+        try:
+            with warnings.catch_warnings():
+                # conf/hydra/launcher/ refines the plugins' configs under their own names, which Hydra remarks on.
+                warnings.filterwarnings("ignore", message=r"(?s).*validated against ConfigStore schema")
+                yield primary
+        finally:
+            _replaced.reset(token)
+
+    def _merged(self, lines: Sequence[str]) -> tuple[Tree, Tree]:
+        tree = self.hydra.load_configuration(self._config_name, list(lines), RunMode.RUN, from_shell=False)
+        values = OmegaConf.to_container(tree, enum_to_str=True)
+        assert isinstance(values, dict)
+        hydra = {name: node for name, node in values.pop("hydra").items() if not name.endswith(("help", "logging"))}
+        return values, hydra
+
+    def _layers(self, lines: Sequence[str], hydra: Tree, primary: Mapping[Path, Tree]) -> Iterator[Layer]:
+        sources = [source for source in hydra["runtime"]["config_sources"] if source["provider"] != "hydra"]
+        folders = list(filter(None, (source_folder(source["schema"], source["path"]) for source in sources)))
+        if folders == [CONF_DIR]:
+            return
+        for entry in self.hydra.compute_defaults_list(self._config_name, list(lines), RunMode.RUN).defaults:
+            file = find_file(entry.config_path, folders)
+            if file and not file.is_relative_to(CONF_DIR):
+                content = primary.get(file) or read_config(file, entry.config_path)
+                values = content if isinstance(content, list) else {k: v for k, v in content.items() if k != "defaults"}
+                if entry.package:
+                    assign(placed := {}, entry.package, values)
+                    values = placed
+                yield Layer(entry.config_path, str(file), values)
+
+
+@functools.cache
+def _load_shipped(lines: tuple[str, ...]) -> Loaded:
+    """rlrun's own files do not change under a process."""
+    return Loaded(*Loader()._merged([*lines, *_UNUSED_GROUPS]), layers=[])
 
 
 def _name(primary: Path) -> str:
     """Without its suffix, unless that would name another file."""
     is_plain = primary.suffix == ".yaml" or (primary.suffix == ".yml" and not primary.with_suffix(".yaml").exists())
     return primary.stem if is_plain else primary.name
-
-
-def hide_optuna_plugin() -> None:
-    """Where hydra-optuna-sweeper is installed too, Hydra would hold our configs to its schemas."""
-    Plugins.instance()
-    sweepers = ConfigStore.instance().repo["hydra"]["sweeper"]
-    for name in ("optuna.yaml", "sampler"):
-        sweepers.pop(name, None)

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from rlrun.config.schema import holds_text
 from rlrun.config.secrets import Secrets, find_secrets, keeping_environment
 from rlrun.config.sections.logger import switched_loggers
-from rlrun.config.trees import assign, map_leaves
+from rlrun.config.trees import assign
 from rlrun.errors import UsageError
 
 
@@ -82,7 +82,7 @@ def stored_secrets(raw: Mapping[str, Any], lines: Sequence[str]) -> Secrets:
 
 
 def _resolved(tree: Mapping[str, Any], only_unset: bool) -> dict[str, Any]:
-    kept = map_leaves(tree, lambda _, text: keeping_environment(text, only_unset) if isinstance(text, str) else text)
+    kept = keeping_environment(tree, only_unset)
     if "${" not in repr(kept):
         return dict(kept)
     try:

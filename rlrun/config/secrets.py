@@ -116,8 +116,12 @@ def find_secrets(resolved: Mapping[str, Any], written: Mapping[str, Any], argume
     return secrets
 
 
-def keeping_environment(text: str, only_unset: bool = False) -> str:
-    """A value in which the interpolations that read the environment are escaped, so that resolving leaves them."""
+def keeping_environment(tree: Any, only_unset: bool = False) -> Any:
+    """A config in which the interpolations that read the environment are escaped, so that resolving leaves them."""
+    return map_leaves(tree, lambda _, value: _escaped(value, only_unset) if isinstance(value, str) else value)
+
+
+def _escaped(text: str, only_unset: bool) -> str:
     reads = [match for match in FROM_ENVIRONMENT.finditer(text) if not only_unset or _is_unset(match)]
     opened: list[int] = []
     kept = set()

@@ -1,5 +1,7 @@
 """The file that `--config` names: plain settings, a Hydra primary config, or a run's config.yaml."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,36 +10,37 @@ from rlrun.config.groups import GROUPS, REQUIRED
 from rlrun.config.hydra_keys import OPEN
 from rlrun.config.overrides import literal
 from rlrun.config.trees import Tree, assign
-from rlrun.config.yaml_files import parse, read_text
+from rlrun.config.yaml_files import read_config
 from rlrun.errors import UsageError
+
+Migration = Callable[[Tree, Path], Tree]
 
 
 @dataclass(frozen=True)
 class SettingsFile:
     """Plain settings change the defaults as the same overrides would. The other two kinds stand alone."""
 
-    has_defaults_list: bool = False
+    content: Tree | None = None  # of one that stands alone
     is_stored_run: bool = False
     lines: list[str] = field(default_factory=list)  # its choices of options, and its `hydra` keys
     values: Tree = field(default_factory=dict)
-    searchpath: Any = None
 
     @classmethod
-    def read(cls, path: Path, groups: frozenset[str] = frozenset(GROUPS)) -> "SettingsFile":
+    def read(cls, path: Path, groups: frozenset[str], migrate: Migration | None) -> "SettingsFile":
+        """`groups` are the config groups that there are, and `migrate` updates a run's config of an older format."""
         if not path.is_file():
             raise UsageError(f"There is no config file {path}.")
-        settings = parse(read_text(path), path)
+        settings = read_config(path)
         if not isinstance(settings, dict) or not any(value is not None for value in settings.values()):
             raise UsageError(f"{path} holds no settings, such as `seed: 1`.")
         if "defaults" in settings:
-            hydra = settings.get("hydra")
-            return cls(has_defaults_list=True, searchpath=hydra.get("searchpath") if isinstance(hydra, dict) else None)
+            return cls(settings)
         if all(isinstance(settings.get(group), dict) and "kind" in settings[group] for group in (*REQUIRED, "logger")):
-            return cls(is_stored_run=True, values=_renamed_env(settings["env"]))
+            return cls(migrate(copy.deepcopy(settings), path) if migrate else settings, is_stored_run=True)
         return cls.of(settings, groups)
 
     @classmethod
-    def of(cls, settings: Tree, groups: frozenset[str] = frozenset(GROUPS)) -> "SettingsFile":
+    def of(cls, settings: Tree, groups: frozenset[str]) -> "SettingsFile":
         """Plain settings."""
         file = cls()
         for name, value in settings.items():
@@ -55,9 +58,3 @@ class SettingsFile:
                 self.lines.append(f"{key}={value if '/' in key else literal(value)}")
         else:
             assign(self.values, key, value)
-
-
-def _renamed_env(env: Tree) -> Tree:
-    """The settings that mend a stored `env` section, if it names a built-in problem by its path in format 2."""
-    old, new = "rlrun.domains.routing.", "rlrun.envs.routing."
-    return {"env": {"id": env["id"].replace(old, new)}} if str(env.get("id")).startswith(old) else {}

@@ -1,23 +1,56 @@
 """Reading config files: .yaml or .yml, with or without a byte-order mark."""
 
+import contextlib
+import functools
+import importlib.resources
 import io
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra.plugins.config_source import ConfigLoadError, ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.groups import SUFFIXES
-from rlrun.config.overrides import first_line, holds_text
+from rlrun.config.overrides import first_line
+from rlrun.config.schema import holds_text
 from rlrun.errors import UsageError
 
 MAX_BYTES = 10_000_000
 
 
+def find_file(name: str, folders: Sequence[Path]) -> Path | None:
+    """The first of the folders' files that Hydra's name, such as env/maze, stands for."""
+    candidates = (folder / (name + suffix) for folder in folders for suffix in (*SUFFIXES, ""))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def source_folder(scheme: str, place: str) -> Path | None:
+    """The folder of an entry SCHEME://PLACE of Hydra's search path, if it has one."""
+    if scheme == "pkg":
+        package, *inside = place.replace("/", ".").split(".")
+        with contextlib.suppress(ImportError, TypeError):
+            return Path(str(importlib.resources.files(package)), *inside)
+    return Path(place) if scheme in ("", "file", "folder") else None
+
+
+def read_config(path: Path, name: str = "") -> Any:
+    """A file's plain values, with interpolations as written. They are shared and read-only. `name` is Hydra's."""
+    text = read_text(path)
+    package = package_of(text) or name.rpartition("/")[0].replace("/", ".")
+    return _parse(text, path, package.removeprefix("_global_").lstrip("."))
+
+
+def package_of(text: str) -> str | None:
+    """Where a file's `# @package` header puts its keys."""
+    header = re.match(r"(?:\s*#\s*@.*)*?\s*#\s*@package[ \t]+(\S+)", text)
+    return header[1] if header else None
+
+
 def read_text(path: Path) -> str:
+    """The text of a config file."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config file.")
     content = path.read_bytes()
@@ -27,8 +60,8 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is not text in UTF-8. Save it again in that encoding.") from error
 
 
-def parse(text: str, path: Path, package: str = "") -> Any:
-    """The file's plain values, with interpolations as written. `package` is where its keys lie in the config."""
+@functools.lru_cache(maxsize=256)
+def _parse(text: str, path: Path, package: str) -> Any:
     try:
         values = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
     except yaml.YAMLError as error:
@@ -46,27 +79,3 @@ def _with_text(value: Any, typed: Any, key: str) -> Any:
     if isinstance(value, list) and isinstance(typed, list):
         return [_with_text(item, text, key) for item, text in zip(value, typed, strict=True)]
     return typed if isinstance(value, int | float) and isinstance(typed, str) and holds_text(key) else value
-
-
-class FolderSource(FileConfigSource):
-    """A folder of configs on Hydra's search path, read by the rules of this module."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "folder"
-
-    def is_config(self, config_path: str) -> bool:
-        return self._file(config_path) is not None
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        if (file := self._file(config_path)) is None:
-            raise ConfigLoadError(f"Config not found: {config_path}")
-        text = read_text(file)
-        header = self._get_header_dict(text[:512])
-        package = header["package"] or config_path.rpartition("/")[0].replace("/", ".")
-        values = parse(text, file, package.removeprefix("_global_").lstrip("."))
-        return ConfigResult(self.provider, str(file), OmegaConf.create(values), header)
-
-    def _file(self, config_path: str) -> Path | None:
-        candidates = (Path(self.path, config_path + suffix) for suffix in (*SUFFIXES, ""))
-        return next((path for path in candidates if path.is_file()), None)

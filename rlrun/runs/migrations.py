@@ -1,6 +1,8 @@
 """Reading what earlier formats stored as the present one. Imports no torch."""
 
 import hashlib
+import json
+from pathlib import Path
 from typing import Any
 
 FORMAT = 3  # docs/runs.md describes each
@@ -25,6 +27,15 @@ def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
         env.setdefault("validation", None)
         model.setdefault("chat_template_date", None)
     return config
+
+
+def migrate_config_file(config: dict[str, Any], file: Path) -> dict[str, Any]:
+    """A run's config.yaml as `--config` names it. The run.json beside it tells its format."""
+    try:
+        format = int(json.loads(file.with_name("run.json").read_bytes())["format"])
+    except (OSError, ValueError, LookupError, TypeError):
+        format = 2 if str(config["env"].get("id")).startswith("rlrun.domains.routing.") else FORMAT
+    return migrate_config(config, format)
 
 
 def migrate_checkpoint(checkpoint: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:

@@ -14,16 +14,17 @@ from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
+from rlrun.compat.hydra_loader import hide_optuna_plugin
 from rlrun.config.compose import Composed, check_hydra, finish
 from rlrun.config.draft import Drafter
 from rlrun.config.hydra_keys import GRID_SWEEPER, LOCAL_LAUNCHER
-from rlrun.config.loader import hide_optuna_plugin
 from rlrun.config.overrides import as_dict, first_line, holds_text, parse_override
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets, find_secrets
 from rlrun.config.trees import merged
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.runs.migrations import migrate_config_file
 from rlrun.sweep.record import Sources
 
 SEARCH_SWEEPER = "rlrun.sweep.search.Search"
@@ -51,7 +52,7 @@ class Plan:
 
     @functools.cached_property
     def drafter(self) -> Drafter:
-        return Drafter(self.sources.config_dirs, self.sources.primary)
+        return Drafter(self.sources.config_dirs, self.sources.primary, migrate=migrate_config_file)
 
     @property
     def swept(self) -> dict[str, Override]:

@@ -81,10 +81,10 @@ def test_an_allocators_refusal_blames_the_size_at_fault(overrides, blamed):
         bytearray(2**62)
 
 
-def test_a_grid_reads_the_files_once_for_each_choice_of_options(monkeypatch):
-    loads, load = [], Loader.load
-    monkeypatch.setattr(Loader, "load", lambda self, lines: loads.append(lines) or load(self, lines))
-    plan = make_plan(["algo=ppo,a2c", "algo.epochs=range(1,11)", "logger.name=1.10"], Sources())
+def test_a_grid_reads_the_files_once_for_each_choice_of_options(monkeypatch, tmp_path):
+    loads, merge = [], Loader._merged
+    monkeypatch.setattr(Loader, "_merged", lambda self, lines: loads.append(lines) or merge(self, lines))
+    plan = make_plan(["algo=ppo,a2c", "algo.epochs=range(1,11)", "logger.name=1.10"], Sources([tmp_path]))
     jobs = grid.expand(plan)
-    assert len(jobs) == 20 and len(loads) <= 3
+    assert (len(jobs), len(loads)) == (20, 3)
     assert jobs[-1][1].config == compose(["algo=a2c", "algo.epochs=10", "logger.name='1.10'"]).config
