@@ -71,13 +71,6 @@ class TextEnv(JudgedEnv):
             return None
         return judge if "/" in judge or not all(name.isidentifier() for name in judge.split(".")) else None
 
-    def check(self) -> None:
-        super().check()
-        if not self.eval_data and self.held_out + (self.validation or 0) >= 1:
-            raise UsageError(
-                f"env.held_out={self.held_out:g} and env.validation={self.validation:g} leave no prompts to train on."
-            )
-
     def check_pairing(self, config: "Config") -> None:
         if not isinstance(config.model, LanguageModel):
             raise UsageError(f"env={self.name} needs model=lm and its model.id, not model={config.model.name}.")

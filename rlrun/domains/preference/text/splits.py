@@ -27,21 +27,20 @@ def split_prompts(
     prompts: Sequence[Prompt], held_out: float, validation: float | None, eval_data: str | None
 ) -> Splits:
     """A hash of the text decides, so that neither seed nor row order matters. The arguments are keys of `env`."""
+    def share_of(share: float) -> int:
+        return min(math.ceil(round(share * len(prompts), 6)), MOST_HELD_OUT)
+
     rest = sorted(prompts, key=digest)
-    total = len(rest)
-
-    def take(share: float) -> list[Prompt]:
-        count = min(math.ceil(round(share * total, 6)), MOST_HELD_OUT, max(len(rest) - 1, 0))
-        taken = rest[:count]
-        del rest[:count]
-        return taken
-
-    test = read_prompts(eval_data) if eval_data else take(held_out)
+    if eval_data:
+        test = read_prompts(eval_data)
+    else:
+        test = rest[: min(share_of(held_out), len(rest) - 1)]
+        rest = rest[len(test) :]
     if validation is None:
         return Splits(rest, [], test)
     rest = sorted(set(rest) - set(test), key=digest)
-    chosen_on = take(validation)
-    return Splits(rest, chosen_on, test)
+    count = min(share_of(validation), len(rest) // 2)
+    return Splits(rest[count:], rest[:count], test)
 
 
 def read_prompts(file: str | None) -> list[Prompt]:

@@ -83,7 +83,7 @@ def test_prompts_in_both_files_are_not_trained_on(train, tmp_path):
         train(*tiny.settings(), f"env.eval_data={tiny.prompts_file()}")
 
 
-@given(st.lists(st.text("abé", max_size=3), min_size=1, unique=True), st.floats(0, 0.6), st.floats(0, 0.39))
+@given(st.lists(st.text("abé", max_size=3), min_size=1, unique=True), st.floats(0, 0.99), st.floats(0, 0.99))
 def test_the_splits_are_a_partition_whatever_the_order_of_the_rows(texts, held_out, validation):
     splits = split_prompts(texts, held_out, validation, None)
     assert splits.training and sorted(splits.training + splits.validation + splits.test) == sorted(texts)
