@@ -11,13 +11,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rlrun.domains.preference.rows import Comparison, Prompt, read_data
+from rlrun.domains.preference.data import Comparison, Prompt, read_data
 from rlrun.domains.preference.text.features import Embedder
 from rlrun.domains.preference.text.fitted import as_pairs
 from rlrun.domains.preference.text.keys import TextEnv
-from rlrun.domains.preference.text.pairwise import CYCLE
-from rlrun.domains.preference.text.pretrained import Source
-from rlrun.domains.preference.text.validation import GRID, held_out_accuracy
+from rlrun.domains.preference.text.pairwise import CYCLE, GRID, held_out_accuracy
+from rlrun.domains.preference.text.pretrained import ModelSource
 
 # Each kind of answer is preferred to the next, and the last to the first.
 KINDS = (
@@ -46,10 +45,12 @@ def main() -> None:
     file = parser.parse_args().file
     torch.set_num_threads(1)
     env = TextEnv()
-    embedder = Embedder(Source(env.judge_encoder, "env.judge_encoder"), env.judge_max_tokens, torch.device("cpu"))
+    embedder = Embedder(ModelSource(env.judge_encoder, "env.judge_encoder"), env.judge_max_tokens, torch.device("cpu"))
     cases = [("generated cycles", cyclic_comparisons(), ["prompts"])]
     cases += [(file.name, read_data(file).comparisons, ["prompts", "pairs"])] if file else []
-    print("| Data | Held out | Pairs | Fitted judge | Bradley-Terry | Length alone |\n|---|---|---|---|---|---|")
+    print(
+        "| PreferenceData | Held out | Pairs | Fitted judge | Bradley-Terry | Length alone |\n|---|---|---|---|---|---|"
+    )
     for name, comparisons, splits in cases:
         answers, pairs = as_pairs(comparisons)
         features, lengths = embedder.features(answers)[0], np.array([len(text) for _, text in answers])

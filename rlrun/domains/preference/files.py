@@ -1,23 +1,24 @@
-"""Comparisons and reference policies from users' files, and the learnt probabilities back to them."""
+"""Games and reference policies from users' files, and results back to them."""
 
+import json
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from rlrun.domains.preference.data import read_data
 from rlrun.domains.preference.game import Game
 from rlrun.domains.preference.layouts import AUTO
-from rlrun.domains.preference.rows import read_data
-from rlrun.domains.preference.sheets import write_sheet
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
-from rlrun.tables import inert, read_records
+from rlrun.tables import inert, read_records, write_csv
 
 LEAST_PROBABILITY = 1e-30
 # From this many prompts, and this share of them with one comparison, a file is no table of a game.
-MANY_PROMPTS, MOSTLY = 10, 0.9
+MANY_PROMPTS = 10
+MOSTLY = 0.9
 
 
 def read_game(path: Path, smoothing: float = 1.0, count: str | None = AUTO) -> Game:
@@ -26,8 +27,10 @@ def read_game(path: Path, smoothing: float = 1.0, count: str | None = AUTO) -> G
     counts: dict[tuple[str, int, int], float] = defaultdict(float)
     data = read_data(path, count=count)
     for row in data.comparisons:
-        prompt, known = str(row.prompt), numbers[str(row.prompt)]
-        chosen, rejected = known.setdefault(row.chosen, len(known)), known.setdefault(row.rejected, len(known))
+        prompt = str(row.prompt)
+        known = numbers[str(row.prompt)]
+        chosen = known.setdefault(row.chosen, len(known))
+        rejected = known.setdefault(row.rejected, len(known))
         counts[prompt, chosen, rejected] += row.count / (1 + row.tie)
         if row.tie:
             counts[prompt, rejected, chosen] += row.count / 2
@@ -61,8 +64,8 @@ def reference_policy(game: Game, reference: str) -> np.ndarray:
 
 def write_probabilities(game: Game, policy: np.ndarray, folder: Path) -> Path:
     """Write probabilities.csv for spreadsheets and probabilities.jsonl, with the exact text, for programs."""
-    chances = np.maximum(policy, LEAST_PROBABILITY).tolist()  # never 0, so that it can serve as a reference
-    rows = list(zip((game.prompts[p] for p in game.owner), game.responses, chances, strict=True))
+    probabilities = np.maximum(policy, LEAST_PROBABILITY).tolist()  # never 0, so that it can serve as a reference
+    rows = list(zip((game.prompts[p] for p in game.owner), game.responses, probabilities, strict=True))
     names = ("prompt", "response", "probability")
     return write_sheet([dict(zip(names, row, strict=True)) for row in rows], folder / "probabilities.csv")
 
@@ -124,3 +127,10 @@ def _read_weights(game: Game, path: Path) -> np.ndarray:
             f"such as {response[:60]!r} to the prompt {prompt[:60]!r}."
         )
     return weights
+
+
+def write_sheet(rows: Sequence[Mapping[str, str | float]], path: Path) -> Path:
+    """Write a CSV file for spreadsheets, and beside it a .jsonl file with the exact text, for programs."""
+    path.with_suffix(".jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    rounded = ([cell if isinstance(cell, str) else float(f"{cell:.9g}") for cell in row.values()] for row in rows)
+    return write_csv(path, list(rows[0]), rounded)

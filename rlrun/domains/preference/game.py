@@ -67,11 +67,11 @@ class Game:
         return self.total(policy * self.preference(opponent))
 
     def exploitability(self, policy: np.ndarray) -> np.ndarray:
-        """[P]: the best reply's win rate against the policy, less 1/2. It is 0 at a Nash equilibrium."""
+        """[P]: the best response's win rate against the policy, less 1/2. It is 0 at a Nash equilibrium."""
         return np.maximum(np.maximum.reduceat(self.preference(policy), self.starts) - 0.5, 0.0)
 
     def worst_win_rate(self, policy: np.ndarray) -> np.ndarray:
-        """[P]: the policy's win rate against the best reply to it."""
+        """[P]: the policy's win rate against the best response to it."""
         return 0.5 - self.exploitability(policy)
 
     def kl(self, log_policy: np.ndarray, log_reference: np.ndarray) -> np.ndarray:

@@ -27,6 +27,8 @@ class JudgedEnv(EnvConfig):
 
 @dataclass(frozen=True)
 class PreferenceEnv(JudgedEnv):
+    """`env=preference`: a game among the given responses to each prompt."""
+
     task = "rlrun.domains.preference.task:PreferenceTask"
     policy_builder = "rlrun.domains.preference.policy:prompt_policy"
     may_give = ()
@@ -38,6 +40,7 @@ class PreferenceEnv(JudgedEnv):
     game_seed: int = key(0, "Fixes the generated game, whatever the run's `seed`.", low=0)
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        """Keys that have no effect beside these, each with the reason."""
         if self.data is None:
             yield "env.smoothing env.count", "without env.data"
         else:
@@ -48,21 +51,25 @@ class PreferenceEnv(JudgedEnv):
         yield "model.normalize_obs model.init_log_std", f"{env}, whose prompts and responses are only names"
 
     def memory_needs(self, config: "Config") -> Iterator[Need]:
+        """What a generated game takes."""
         if self.data is None:
             sizes = f"env.num_prompts={self.num_prompts:,} with env.num_responses={self.num_responses:,}"
             yield Need(f"A game of {sizes}", 8 * self.num_prompts * self.num_responses**2)
 
     def hints(self, config: "Config") -> list[str]:
+        """Other algorithms than Nash-MD learn an exploitable policy."""
         if isinstance(config.algo, NashAlgo):
             return []
         return [
-            f"algo={config.algo.name} learns the best reply to a uniform opponent, which can be exploited. "
+            f"algo={config.algo.name} learns the best response to a uniform opponent, which can be exploited. "
             "algo=nash_md learns the equilibrium."
         ]
 
 
 @dataclass(frozen=True)
 class NashAlgo(PolicyGradientAlgo):
+    """`algo=nash_md`: policy gradients against a mixture of the policy and its reference."""
+
     mixture: float = key(
         0.125, "The reference's weight in the opponent: 0 is self-play, 1 the reference alone.", low=0, high=1
     )
@@ -71,6 +78,7 @@ class NashAlgo(PolicyGradientAlgo):
     exploration: float = key(0.5, "Share of responses drawn uniformly; importance weights undo it.", low=0, high=1)
 
     def check(self) -> None:
+        """Refuse baselines and return scaling, since preferences bring their own."""
         super().check()
         if self.baseline != "none":
             raise UsageError(f"algo.baseline={self.baseline} does not apply to preferences, which have their own.")
@@ -78,6 +86,7 @@ class NashAlgo(PolicyGradientAlgo):
             raise UsageError("algo.normalize_returns does not apply to preferences, which lie in [0, 1].")
 
     def check_pairing(self, config: "Config") -> None:
+        """Refuse an env that gives no preferences."""
         if not isinstance(config.env, JudgedEnv):
             raise UsageError(
                 f"algo=nash_md learns from pairwise preferences, which env={config.env.name} does not give. "

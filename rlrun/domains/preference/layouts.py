@@ -9,9 +9,11 @@ from typing import NamedTuple
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.tables import Record, to_number
 
-AUTO, COUNT = "auto", "count"  # values of env.count
+AUTO = "auto"  # the default of env.count
+COUNT = "count"
 MAX_COUNT = 1e15
-YES, NO = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
+YES = ("true", "yes", "1", "1.0")
+NO = ("false", "no", "0", "0.0", "")
 
 NOUNS = ("response", "answer", "completion", "option")
 # In the first two the better answer comes first. The others need a `winner`, or votes for each answer.

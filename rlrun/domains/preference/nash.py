@@ -22,7 +22,7 @@ ITERATION_SHARE = 0.005  # of the steps taken so far
 
 
 @torch.no_grad()
-def whole_policy(policy: PromptPolicy, game: Game) -> tuple[np.ndarray, np.ndarray]:
+def policy_outputs(policy: PromptPolicy, game: Game) -> tuple[np.ndarray, np.ndarray]:
     """The log-probability of every response [R], and the value of every prompt [P], 0 without a critic."""
     if bytes(policy.fingerprint.tolist()) != game.fingerprint:
         raise UsageError(
@@ -40,13 +40,13 @@ def whole_policy(policy: PromptPolicy, game: Game) -> tuple[np.ndarray, np.ndarr
     return game.log_softmax(logits), values
 
 
-def explored(game: Game, chances: np.ndarray, exploration: float) -> np.ndarray:
+def behaviour_policy(game: Game, probabilities: np.ndarray, exploration: float) -> np.ndarray:
     """[R]: what responses are drawn from, the policy with a share of uniform choice."""
-    return (1 - exploration) * chances + exploration / game.sizes[game.owner]
+    return (1 - exploration) * probabilities + exploration / game.sizes[game.owner]
 
 
 class PreferenceCollector(Collector):
-    """Draws equally many responses to every prompt, up to `steps` in all.
+    """RepeatedCategorical equally many responses to every prompt, up to `steps` in all.
 
     Each earns its preference over the reference's.
     """
@@ -60,20 +60,26 @@ class PreferenceCollector(Collector):
         exploration: float,
         rng: np.random.Generator,
     ) -> None:
-        self.game, self.policy, self.exploration, self.rng = game, policy, exploration, rng
-        self.steps, self.taken = steps, 0
+        self.game = game
+        self.policy = policy
+        self.exploration = exploration
+        self.rng = rng
+        self.steps = steps
+        self.taken = 0
         self.rewards = game.preference(np.exp(log_reference)).astype(np.float32)
 
     def collect(self) -> Collected:
-        game, prompts = self.game, np.arange(len(self.game.prompts))
-        log_policy, values = whole_policy(self.policy, game)
-        chances = np.exp(log_policy)
+        """One rollout of shape [1, prompts, draws]."""
+        game = self.game
+        prompts = np.arange(len(game.prompts))
+        log_policy, values = policy_outputs(self.policy, game)
+        probabilities = np.exp(log_policy)
         steps = min(self.steps, max(FIRST_ITERATION_STEPS, int(ITERATION_SHARE * self.taken)))
         draws = -(-steps // len(prompts))
         self.taken += draws * len(prompts)
         # Systematic sampling: unbiased, and each response is drawn within one of its expected number of times.
         points = prompts[:, None] + (np.arange(draws) + self.rng.random((len(prompts), 1))) / draws
-        bounds = explored(game, chances, self.exploration).cumsum()
+        bounds = behaviour_policy(game, probabilities, self.exploration).cumsum()
         drawn = np.searchsorted(bounds, points[None], side="right")  # [1, P, draws]
         drawn = drawn.clip(game.starts[:, None], (game.starts + game.sizes - 1)[:, None])
         everywhere = np.ones(drawn.shape, bool)
@@ -89,14 +95,17 @@ class PreferenceCollector(Collector):
             valid=everywhere,
             static={"obs": prompts},
         )
-        returns = game.worst_win_rate(chances).tolist()
+        returns = game.worst_win_rate(probabilities).tolist()
         return Collected({SOLE_POLICY: rollout}, drawn.size, returns, [1] * len(returns))
 
     def state_dict(self) -> dict[str, Any]:
+        """The generator, and the steps that set the size of an iteration."""
         return {"rng": self.rng.bit_generator.state, "taken": self.taken}
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
-        self.rng.bit_generator.state, self.taken = state["rng"], state["taken"]
+        """No episode is ever in progress, so none is lost."""
+        self.rng.bit_generator.state = state["rng"]
+        self.taken = state["taken"]
         return 0
 
 
@@ -125,16 +134,21 @@ class NashMd(Estimator):
         return rewards - game.total(np.exp(log_policy) * rewards)[game.owner]
 
     def estimate(self, rollout: Rollout) -> Targets:
-        game, log_policy = self.game, whole_policy(self.policy, self.game)[0]
-        chances = np.exp(log_policy)
+        """The exact advantages of the drawn responses, with their importance weights."""
+        game = self.game
+        log_policy = policy_outputs(self.policy, self.game)[0]
+        probabilities = np.exp(log_policy)
         # Exploration lets a response come back from near 0; these weights take its bias out again.
-        weights = chances / np.maximum(explored(game, chances, self.exploration), np.finfo(float).tiny)
+        weights = probabilities / np.maximum(
+            behaviour_policy(game, probabilities, self.exploration), np.finfo(float).tiny
+        )
         drawn = game.starts[rollout.obs["obs"]] + rollout.actions[..., 0]
-        advantages, weights = self.advantages(log_policy)[drawn], weights[drawn]
+        advantages = self.advantages(log_policy)[drawn]
+        weights = weights[drawn]
         # The loss sums over prompts: in a mean over thousands, each gradient would sink under Adam's epsilon.
         return Targets((len(game.prompts) * weights * advantages).astype(np.float32))
 
     def residual(self, log_policy: np.ndarray) -> np.ndarray:
-        """[P]: the total variation from the policy to its penalised best reply, 0 only at the equilibrium."""
+        """[P]: the total variation from the policy to its penalised best response, 0 only at the equilibrium."""
         reply = self.game.log_softmax(log_policy + self.advantages(log_policy) / self.kl_coef)
         return self.game.total(np.abs(np.exp(reply) - np.exp(log_policy))) / 2

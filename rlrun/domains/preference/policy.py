@@ -20,7 +20,7 @@ def _filled(rows: int, columns: int, value: float) -> nn.Embedding:
     return nn.Embedding.from_pretrained(torch.full((rows, columns), value), freeze=False)
 
 
-class Table(nn.Module):
+class LogitTable(nn.Module):
     """The MLP without hidden layers, as a look-up: one-hot prompts would cost prompts² to multiply."""
 
     def __init__(self, spec: PolicySpec, critic: bool) -> None:
@@ -31,11 +31,12 @@ class Table(nn.Module):
         self.critic = _filled(prompts, 1, 0.0) if critic else None
 
     def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
+        """The logits [B, n] and the value [B] of each prompt."""
         value = None if self.critic is None else self.critic(obs["obs"]).squeeze(-1)
         return TABLE_GAIN * self.actor(obs["obs"]), value
 
 
-class Draws(Categorical):
+class RepeatedCategorical(Categorical):
     """Q draws from each of B distributions, scored without Q copies of the logits [B, 1, n]."""
 
     def __init__(self, logits: Tensor, sizes: Sequence[int], draws: int) -> None:
@@ -43,9 +44,11 @@ class Draws(Categorical):
         self.draws = draws
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """[B, Q, 1] to [B, Q]."""
         return self.log_probs.flatten(1).gather(1, actions.squeeze(-1))
 
     def entropy(self) -> Tensor:
+        """[B, Q], the same for each draw."""
         return super().entropy().expand(-1, self.draws)
 
 
@@ -63,10 +66,12 @@ class PromptPolicy(FlatPolicy):
         self.register_buffer("fingerprint", torch.zeros(FINGERPRINT_BYTES, dtype=torch.uint8))
 
     def bind(self, sizes: Sequence[int], fingerprint: bytes) -> None:
+        """Record the game that it plays: each prompt's number of responses, and its fingerprint."""
         self.sizes.copy_(torch.tensor(sizes))
         self.fingerprint.copy_(torch.tensor(list(fingerprint)))
 
     def outputs(self, obs: Tensors) -> Outputs:
+        """Logits in which the responses that a prompt lacks are masked."""
         logits, value, extras = super().outputs(obs)
         exists = torch.arange(logits.shape[-1], device=logits.device) < self.sizes[obs["obs"]].unsqueeze(-1)
         return Outputs(torch.where(exists, logits.float(), MASKED), value, extras)
@@ -75,10 +80,11 @@ class PromptPolicy(FlatPolicy):
         """`obs` [B, Q] only repeats the prompts [B] in `memory`, so the network runs once for each."""
         logits, value, extras = self.outputs(memory)
         draws = obs["obs"].shape[1]
-        distribution = Draws(logits.unsqueeze(1), self.spec.actions.sizes, draws)
+        distribution = RepeatedCategorical(logits.unsqueeze(1), self.spec.actions.sizes, draws)
         return Decision(distribution, None if value is None else value.unsqueeze(1).expand(-1, draws), extras)
 
 
 def prompt_policy(model: ModelConfig, spec: PolicySpec, critic: bool) -> PromptPolicy:
+    """Build the policy: a table for an MLP without hidden layers, and otherwise the network."""
     table = isinstance(model, MlpModel) and not model.hidden_sizes
-    return PromptPolicy(spec, Table(spec, critic) if table else flat_network(model, spec, critic))
+    return PromptPolicy(spec, LogitTable(spec, critic) if table else flat_network(model, spec, critic))

@@ -17,7 +17,7 @@ from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.domains.preference.files import read_game, reference_policy, write_probabilities
 from rlrun.domains.preference.game import cyclic_game
 from rlrun.domains.preference.keys import NashAlgo, PreferenceEnv
-from rlrun.domains.preference.nash import FIRST_ITERATION_STEPS, NashMd, PreferenceCollector, whole_policy
+from rlrun.domains.preference.nash import FIRST_ITERATION_STEPS, NashMd, PreferenceCollector, policy_outputs
 from rlrun.domains.preference.policy import PromptPolicy
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
@@ -32,6 +32,8 @@ SETTLED_RESIDUAL = 0.05
 
 
 class PreferenceTask(Task):
+    """The task of `env=preference`."""
+
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
         env = config.env
@@ -47,15 +49,20 @@ class PreferenceTask(Task):
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
-        prompts, responses = len(self.game.prompts), int(self.game.sizes.max())
+        """One policy, from a prompt's number to a response's."""
+        prompts = len(self.game.prompts)
+        responses = int(self.game.sizes.max())
         return {SOLE_POLICY: PolicySpec(spaces.Discrete(prompts), spaces.Discrete(responses))}
 
     def collector(self, actors: Actors) -> Collector:
-        config, policy = self.config, _policy(actors)
+        """Bind the policy to the game, warn of what looks unintended, and draw from it."""
+        config = self.config
+        policy = _policy(actors)
         policy.bind(self.game.sizes.tolist(), self.game.fingerprint)
         for record in self.game.warnings:
             self.warn(record)
-        steps, prompts = config.env.num_envs * config.algo.rollout_steps, len(self.game.prompts)
+        steps = config.env.num_envs * config.algo.rollout_steps
+        prompts = len(self.game.prompts)
         if prompts > min(steps, FIRST_ITERATION_STEPS) and config.total_steps < FEW_ITERATIONS * prompts:
             message = f"{prompts:,} prompts take a step each an iteration, which leaves too few iterations."
             hint = f"Raise total_steps to at least {FEW_ITERATIONS * prompts:,}."
@@ -65,11 +72,13 @@ class PreferenceTask(Task):
         return PreferenceCollector(self.game, policy, self.log_reference, steps, exploration, rng)
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
+        """One rollout without exploration, from a generator of its own."""
         rng = generator(self.config.seed, "check")
         collector = PreferenceCollector(self.game, _policy(actors), self.log_reference, steps, 0.0, rng)
         return collector.collect().rollouts
 
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
+        """Nash-MD's advantages, or those of the chosen algorithm."""
         return self._nash_md(policy) or super().estimator(algo, policy)
 
     def _nash_md(self, policy: Policy) -> NashMd | None:
@@ -80,21 +89,24 @@ class PreferenceTask(Task):
         return NashMd(self.game, policy, self.log_reference, nash.mixture, nash.kl_coef, nash.exploration)
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
-        """Exact, from the whole distribution. A prompt's return is its win rate against the best reply."""
-        game, policy = self.game, _policy(actors)
-        log_policy = whole_policy(policy, game)[0]
-        chances, estimator = np.exp(log_policy), self._nash_md(policy)
+        """Exact, from the whole distribution. A prompt's return is its win rate against the best response."""
+        game = self.game
+        policy = _policy(actors)
+        log_policy = policy_outputs(policy, game)[0]
+        probabilities = np.exp(log_policy)
+        estimator = self._nash_md(policy)
         figures = {
-            "exploitability": game.exploitability(chances),
-            "win_rate": game.win_rate(chances, np.exp(self.log_reference)),
+            "exploitability": game.exploitability(probabilities),
+            "win_rate": game.win_rate(probabilities, np.exp(self.log_reference)),
             "kl": game.kl(log_policy, self.log_reference),
         }
         if estimator and estimator.kl_coef:
             figures["residual"] = estimator.residual(log_policy)
         means = {name: float(values.mean()) for name, values in figures.items()}
-        return Evaluation(game.worst_win_rate(chances).tolist(), means)
+        return Evaluation(game.worst_win_rate(probabilities).tolist(), means)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """The exploitability, the win rate, and whether the policy has settled."""
         prompts = f"{result['episodes']:,} prompt{'s' * (result['episodes'] > 1)}"
         lines = [
             f"exploitability {result['exploitability']:.4f} over {prompts}",
@@ -107,7 +119,8 @@ class PreferenceTask(Task):
         return lines
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
-        return [write_probabilities(self.game, np.exp(whole_policy(_policy(actors), self.game)[0]), folder)]
+        """Write probabilities.csv and probabilities.jsonl."""
+        return [write_probabilities(self.game, np.exp(policy_outputs(_policy(actors), self.game)[0]), folder)]
 
     def _check_size(self, prompts: int, responses: int) -> None:
         if prompts * responses > MAX_CELLS:

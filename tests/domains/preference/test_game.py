@@ -18,7 +18,7 @@ def test_the_solvers_find_the_closed_form_of_a_ring():
     assert truth.equilibrium(RING, 1e-4, 0.0) == pytest.approx(RING_NASH, abs=1e-3)
 
 
-def test_a_full_mixture_gives_the_soft_best_reply_to_the_reference():
+def test_a_full_mixture_gives_the_soft_best_response_to_the_reference():
     reference = np.array([0.5, 0.3, 0.2])
     expected = softmax(np.log(reference) + RING @ reference / 0.1)
     assert truth.equilibrium(RING, 0.1, 1.0, reference) == pytest.approx(expected)

@@ -140,7 +140,7 @@ def test_even_preferences_leave_the_policy_at_the_reference(train, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["reinforce", "a2c", pytest.param("ppo", marks=pytest.mark.slow)])
-def test_other_algorithms_learn_the_best_reply_to_a_uniform_opponent(train, algo):
+def test_other_algorithms_learn_the_best_response_to_a_uniform_opponent(train, algo):
     run = train("env=preference", f"algo={algo}", "algo.rollout_steps=4", "optim.lr=1e-2", "total_steps=3200")
     best = np.mean([matrix.mean(axis=1).max() for matrix in truth.matrices(cyclic_game(4, 3, 0))])
     assert run.record["eval"]["win_rate"] == pytest.approx(best, abs=0.02)

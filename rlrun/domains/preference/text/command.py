@@ -30,6 +30,7 @@ SETTING = re.compile(r"\+*(seed|(env|model|trainer|algo|optim|eval)\.\w[\w.]*)="
 
 
 def main(argv: list[str]) -> int:
+    """Run the command, and return its exit code."""
     parser = Parser("generate", "Sample completions from a run's language model, and print them as JSON.")
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("words", nargs="+", metavar="PROMPT", help=f"or KEY=VALUE, for {', '.join(CHANGEABLE)}")
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
         raise UsageError(f"Give at least one prompt, and ask for at most {MAX_COMPLETIONS:,} completions in all.")
     choose(args.run, args.checkpoint)  # a wrong path need not wait for torch
     with stdout_to_stderr():
-        from rlrun.domains.preference.text.trained import TrainedModel
+        from rlrun.domains.preference.text.inference import TrainedLanguageModel
         from rlrun.inference.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, overrides)
@@ -54,7 +55,7 @@ def main(argv: list[str]) -> int:
             raise UsageError(f"generate is for runs of env=text, and {saved.folder} is of env={saved.config.env.name}.")
         sizes = "model.batch_size or env.max_new_tokens"
         with job_settings(saved.config.trainer), saved.same_threads(), naming_sizes(saved.config, sizes):
-            completions = TrainedModel(saved).generate(prompts, args.samples, args.reference)
+            completions = TrainedLanguageModel(saved).generate(prompts, args.samples, args.reference)
     result = {"prompts": prompts, "completions": completions}
     if args.json:
         print_json(result)

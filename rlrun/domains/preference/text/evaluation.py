@@ -1,18 +1,18 @@
-"""The policy against its reference, on prompts that training never saw."""
+"""The policy's win rate against its reference, and the summary of it."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rlrun.domains.preference.rows import Prompt
+from rlrun.domains.preference.data import Prompt
 from rlrun.domains.preference.text.judges import Judge
+from rlrun.domains.preference.text.monitor import longer_won
 from rlrun.domains.preference.text.policy import LanguagePolicy
 from rlrun.domains.preference.text.sampling import Completions, sample
 from rlrun.domains.preference.text.tokens import Tokens
-from rlrun.domains.preference.text.watcher import longer_won
 from rlrun.seeding import generator
 
 JUDGED_AT_ONCE = 64
@@ -22,11 +22,14 @@ LEAST_COMPARISONS = CLEAR**2  # so many coin flips must all agree to be as far f
 
 
 @dataclass(frozen=True)
-class Side:
+class Samples:
+    """What the policy or the reference wrote, as text and as tokens."""
+
     texts: list[str]
     completions: Completions
 
     def figures(self) -> dict[str, float]:
+        """Their mean length and their diversity."""
         words = [text.lower().split() for text in self.texts]
         bigrams = [pair for text in words for pair in itertools.pairwise(text)]
         return {
@@ -37,16 +40,18 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Match:
+class PairedSamples:
     """One completion of the policy and one of the reference for each entry of `prompts`."""
 
     prompts: list[Prompt]
-    own: Side
-    reference: Side
+    own: Samples
+    reference: Samples
     preferences: np.ndarray
 
     def figures(self) -> dict[str, Any]:
-        count, win_rate = len(self.preferences), float(self.preferences.mean())
+        """The metrics that docs/language-models.md lists."""
+        count = len(self.preferences)
+        win_rate = float(self.preferences.mean())
         error = _standard_error(self.preferences, self.prompts)
         figures: dict[str, Any] = {
             "win_rate": win_rate,
@@ -61,6 +66,7 @@ class Match:
         return figures | {"longer_wins": float(np.mean(by_length)) if by_length else 0.5}
 
     def rows(self) -> list[dict[str, Any]]:
+        """The rows of samples.csv."""
         kls = self.own.completions.kl.sum(1).tolist()
         columns = (map(str, self.prompts), self.own.texts, self.reference.texts, self.preferences.tolist(), kls)
         names = ("prompt", "completion", "reference", "preference", "kl")
@@ -75,24 +81,25 @@ class Evaluator:
         self.judge = judge
         self.max_new_tokens = max_new_tokens
         self.seed = seed
-        self._references: dict[tuple[bool, int], Side] = {}
+        self._references: dict[tuple[bool, int], Samples] = {}
 
-    def play(self, policy: LanguagePolicy, prompts: Sequence[Prompt], count: int, final: bool) -> Match:
+    def play(self, policy: LanguagePolicy, prompts: Sequence[Prompt], count: int, final: bool) -> PairedSamples:
         """`count` comparisons, going round `prompts`, which are the same whenever `final` is."""
         prompts = list(itertools.islice(itertools.cycle(prompts), count))
         tokens = [self.tokens[prompt] for prompt in prompts]
 
-        def side(weight: float) -> Side:
+        def side(weight: float) -> Samples:
             rng = generator(self.seed, "evaluation", int(final), int(weight))
             completions = sample(policy, tokens, weight, not weight, self.max_new_tokens, rng)
-            return Side(completions.texts(policy, tokens), completions)
+            return Samples(completions.texts(policy, tokens), completions)
 
         if (final, count) not in self._references:
             self._references[final, count] = side(1.0)
-        own, reference = side(0.0), self._references[final, count]
-        return Match(prompts, own, reference, self._preferences(prompts, own.texts, reference.texts))
+        own = side(0.0)
+        reference = self._references[final, count]
+        return PairedSamples(prompts, own, reference, self._preferences(prompts, own.texts, reference.texts))
 
-    def nonsense_win_rate(self, match: Match) -> float:
+    def nonsense_win_rate(self, match: PairedSamples) -> float:
         """A control: the win rate of the policy's own words, shuffled among its completions."""
         texts = [text.split() for text in match.own.texts]
         words = [word for text in texts for word in text]
@@ -111,3 +118,44 @@ def _standard_error(values: np.ndarray, prompts: Sequence[Prompt]) -> float:
     deviations = values - values.mean()
     sums = [np.bincount(groups, deviations), deviations]
     return max(float(np.sqrt(part.dot(part) * len(part) / max(len(part) - 1, 1))) for part in sums) / len(values)
+
+
+def summary_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    """The win rate, whether it is a clear gain, the texts' figures, and how far a fitted judge can be trusted."""
+    kind = "held-out" if result["data"]["held_out_prompts"] else "training"
+    error = "" if result["win_rate_error"] is None else f" ± {result['win_rate_error']:.3f}"
+    yield (
+        f"win rate {result['win_rate']:.3f}{error} against the reference, "
+        f"in {_counted(result['episodes'], 'comparison')} on {_counted(result['prompts'], f'{kind} prompt')}"
+    )
+    if result["clear_gain"]:
+        yield f"a clear gain as the judge sees it: over {CLEAR} standard errors above 0.5"
+    elif result["episodes"] < LEAST_COMPARISONS:
+        yield f"no clear gain: it takes at least {LEAST_COMPARISONS} comparisons to tell"
+    else:
+        yield f"no clear gain: not {CLEAR} standard errors above 0.5"
+    yield (
+        f"KL {result['kl']:.3g} nats; {result['length']:.1f} tokens (reference {result['reference_length']:.1f}); "
+        f"{result['distinct_bigrams']:.0%} distinct word pairs (reference {result['reference_distinct_bigrams']:.0%})"
+    )
+    if "judge" in result:
+        yield from _fitted_judge_lines(result)
+
+
+def _fitted_judge_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    # Held-out pairs flatter a judge wherever answers recur, so they are only the second choice.
+    split = "prompts" if result["judge"]["held_out_prompts"] else "pairs"
+    if found := result["judge"][f"held_out_{split}"]:
+        right = f"{found['accuracy']:.1%} right on held-out {split}"
+        yield f"fitted judge: {right}; length alone {found['length_accuracy']:.1%}"
+        yield f"it was measured on {found['pairs']:,} comparisons of env.data's answers, and not on the model's texts"
+    else:
+        yield "fitted judge: not measured, since env.data has too few comparisons"
+    if (nonsense := result.get("nonsense_win_rate")) is not None:
+        is_fooled = 0 < result["win_rate"] - 0.5 <= 2 * (nonsense - 0.5)
+        verdict = ", so nonsense gains too, and the texts may be no better: read samples.csv" if is_fooled else ""
+        yield f"the policy's words in random order have a win rate of {nonsense:.3f}{verdict}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

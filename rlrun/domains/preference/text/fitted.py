@@ -7,13 +7,11 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from rlrun.domains.preference.rows import Comparison, Prompt
-from rlrun.domains.preference.text.basis import Basis
-from rlrun.domains.preference.text.features import Answer, Embedder
+from rlrun.domains.preference.data import Comparison, Prompt
+from rlrun.domains.preference.text.features import Answer, Basis, Embedder
 from rlrun.domains.preference.text.judges import Judge
-from rlrun.domains.preference.text.pairwise import Pairs
-from rlrun.domains.preference.text.pretrained import Source
-from rlrun.domains.preference.text.validation import Model, held_out_accuracy, train
+from rlrun.domains.preference.text.pairwise import Pairs, PairwiseModel, held_out_accuracy, train
+from rlrun.domains.preference.text.pretrained import ModelSource
 from rlrun.errors import UsageError, to_stderr
 from rlrun.guards.records import Record, Warn
 
@@ -22,11 +20,12 @@ class FittedJudge(Judge):
     """Fitted once, at a run's first start. Checkpoints hold it, without its encoder."""
 
     def __init__(
-        self, comparisons: Sequence[Comparison], encoder: Source, max_tokens: int, device: torch.device, warn: Warn
+        self, comparisons: Sequence[Comparison], encoder: ModelSource, max_tokens: int, device: torch.device, warn: Warn
     ) -> None:
-        self.comparisons, self.warn = comparisons, warn
+        self.comparisons = comparisons
+        self.warn = warn
         self.embedder = Embedder(encoder, max_tokens, device)
-        self.model: Model | None = None
+        self.model: PairwiseModel | None = None
         self.quality: dict[str, Any] = {}
 
     def __call__(self, prompts: Sequence[Prompt], firsts: Sequence[str], seconds: Sequence[str]) -> np.ndarray:
@@ -36,6 +35,7 @@ class FittedJudge(Judge):
         return expit(self.model.logits(self.embedder.features(answers)[0], first, second))
 
     def prepare(self) -> None:
+        """Fit and cross-validate the model, unless a checkpoint has given it."""
         if self.model:
             return
         answers, pairs = as_pairs(self.comparisons)
@@ -68,6 +68,7 @@ class FittedJudge(Judge):
             self.warn(Record("judge_no_better", message, hint, "env", "env.data"))
 
     def state_dict(self) -> dict[str, Any]:
+        """The fitted model, its accuracy, and which encoder it reads."""
         if self.model is None:
             return {}
         model = vars(self.model) | {"basis": vars(self.model.basis)}
@@ -76,7 +77,7 @@ class FittedJudge(Judge):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Another encoder's judge is left, and this one fitted anew."""
         if state.get("encoder") == self._encoder():
-            self.model = Model(**state["model"] | {"basis": Basis(**state["model"]["basis"])})
+            self.model = PairwiseModel(**state["model"] | {"basis": Basis(**state["model"]["basis"])})
             self.quality = state["quality"]
 
     def _encoder(self) -> list[Any]:
@@ -94,6 +95,7 @@ def numbered(
 
 
 def as_pairs(comparisons: Sequence[Comparison]) -> tuple[list[Answer], Pairs]:
+    """The distinct answers of the comparisons, and the comparisons as pairs of their places."""
     counted = [row for row in comparisons if row.count]
     if not counted:
         raise UsageError(

@@ -20,6 +20,8 @@ TEXT = "text"
 
 @dataclass(frozen=True)
 class TextEnv(JudgedEnv):
+    """`env=text`: prompts to complete, and a judge of the completions."""
+
     task = "rlrun.domains.preference.text.task:TextTask"
     may_give = (TEXT,)
     suited_model = "lm"
@@ -72,6 +74,7 @@ class TextEnv(JudgedEnv):
         return judge if "/" in judge or not all(name.isidentifier() for name in judge.split(".")) else None
 
     def check_pairing(self, config: "Config") -> None:
+        """Refuse a run without a language model or a judge, or with an algorithm that needs a critic."""
         if not isinstance(config.model, LanguageModel):
             raise UsageError(f"env={self.name} needs model=lm and its model.id, not model={config.model.name}.")
         if self.judge is None and self.data is None:
@@ -88,6 +91,7 @@ class TextEnv(JudgedEnv):
             raise UsageError(f"algo={algo.name} plays the fixed reference. For algo.mixture, use algo=nash_md.")
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        """Keys that have no effect beside these, each with the reason."""
         env = f"with env={self.name}"
         if not self.classifier:
             yield "env.judge_label env.judge_input", "unless env.judge is a classifier"
@@ -104,6 +108,7 @@ class TextEnv(JudgedEnv):
         yield "eval.deterministic", f"{env}, which always samples; see model.temperature"
 
     def hints(self, config: "Config") -> list[str]:
+        """An algorithm without the KL penalty may degenerate."""
         if isinstance(config.algo, NashAlgo):
             return []
         return [f"algo={config.algo.name} plays the reference without a KL penalty, so its texts may degenerate."]
@@ -111,9 +116,11 @@ class TextEnv(JudgedEnv):
 
 @dataclass(frozen=True)
 class LanguageModel(ModelConfig):
+    """`model=lm`: a pretrained causal language model, by default with a LoRA adapter."""
+
     builder = "rlrun.domains.preference.text.policy:language_policy"
-    exporter = "rlrun.domains.preference.text.export:export_model"
-    loader = "rlrun.domains.preference.text.trained:TrainedModel"
+    exporter = "rlrun.domains.preference.text.inference:export_model"
+    loader = "rlrun.domains.preference.text.inference:TrainedLanguageModel"
     needs = TEXT
     has_twin = False
 
@@ -139,9 +146,11 @@ class LanguageModel(ModelConfig):
 
     @property
     def size_keys(self) -> str:
+        """The pretrained model decides the size."""
         return f"model.id={self.id}"
 
     def check(self) -> None:
+        """Refuse full training in bfloat16, and a date that is none."""
         if self.lora_rank is None and self.dtype != "float32":
             raise UsageError("Small updates vanish in bfloat16. With model.lora_rank=null, set model.dtype=float32.")
         try:
@@ -156,11 +165,13 @@ class LanguageModel(ModelConfig):
         return None if self.chat_template_date is None else datetime.fromisoformat(self.chat_template_date)
 
     def check_pairing(self, config: "Config") -> None:
+        """Refuse a missing `id`, once the env is known to give text."""
         super().check_pairing(config)
         if not self.id:
             raise UsageError("model=lm needs model.id: a folder, or a name such as model.id=distilbert/distilgpt2.")
 
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+        """Keys that have no effect beside these, each with the reason."""
         yield from super().unused(config)
         yield "model.normalize_obs model.init_log_std", "with model=lm"
         if Path(self.id).is_dir():

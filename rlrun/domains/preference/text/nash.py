@@ -9,84 +9,78 @@ import numpy as np
 from rlrun.algos.estimators import Estimator, discounted_sums
 from rlrun.collect.collector import Collected, Collector
 from rlrun.collect.rollout import InstanceRollout, Rollout, Targets
-from rlrun.domains.preference.rows import Prompt
+from rlrun.domains.preference.data import Prompt
 from rlrun.domains.preference.text.judges import Judge
+from rlrun.domains.preference.text.keys import TextEnv
+from rlrun.domains.preference.text.monitor import RewardHackingMonitor
 from rlrun.domains.preference.text.policy import PREVIOUS, PROMPT, LanguagePolicy
 from rlrun.domains.preference.text.sampling import Completions, sample
 from rlrun.domains.preference.text.tokens import PAD, Tokens, left_padded
-from rlrun.domains.preference.text.watcher import TextWatcher
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.seeding import generator
 
 
-@dataclass(frozen=True)
-class Rules:
-    """How an iteration is played. The fields are the keys of the same names under `env` and `algo`."""
-
-    num_envs: int
-    samples: int
-    opponents: int
-    max_new_tokens: int
-    mixture: float
-    kl_coef: float
-
-
+@dataclass
 class TextCollector(Collector):
     """A step is one completion of the policy. It goes through the prompts in a new order in each epoch."""
 
-    def __init__(
-        self,
-        policy: LanguagePolicy,
-        prompts: Sequence[tuple[Prompt, Tokens]],
-        judge: Judge,
-        rules: Rules,
-        watcher: TextWatcher,
-        seed: int,
-    ) -> None:
-        self.policy, self.prompts, self.judge, self.rules, self.watcher = policy, prompts, judge, rules, watcher
-        self.seed = seed
-        self.rng = generator(seed, "completions")
+    policy: LanguagePolicy
+    prompts: Sequence[tuple[Prompt, Tokens]]
+    judge: Judge
+    monitor: RewardHackingMonitor
+    env: TextEnv
+    mixture: float  # the reference's weight in the opponent
+    kl_coef: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.rng = generator(self.seed, "completions")
         self.position = 0  # prompts taken so far
 
     def start(self) -> None:
+        """Fit the judge, if it needs that."""
         self.judge.prepare()
 
     def collect(self) -> Collected:
-        rules, chosen = self.rules, self._next_prompts()
-        group = rules.samples + rules.opponents
-        texts_of, tokens_of = zip(*(prompt for prompt in chosen for _ in range(group)), strict=True)
-        is_own = np.arange(len(tokens_of)) % group < rules.samples
-        weights = np.where(is_own, 0.0, rules.mixture)
-        drawn = sample(self.policy, tokens_of, weights, is_own, rules.max_new_tokens, self.rng)
-        texts = drawn.texts(self.policy, tokens_of)
+        """Sample from the policy and from the opponent, and have each pair of a prompt's completions judged."""
+        env = self.env
+        group = env.samples + env.opponents  # rows of one prompt: the policy's, and then the opponent's
+        prompts, tokens = zip(*(prompt for prompt in self._next_prompts() for _ in range(group)), strict=True)
+        is_own = np.arange(len(tokens)) % group < env.samples
+        drawn = sample(self.policy, tokens, np.where(is_own, 0.0, self.mixture), is_own, env.max_new_tokens, self.rng)
+        texts = drawn.texts(self.policy, tokens)
 
         own = np.flatnonzero(is_own)
-        pairs = [(row, row - row % group + rules.samples + rival) for row in own for rival in range(rules.opponents)]
-        firsts, seconds = [texts[row] for row, _ in pairs], [texts[row] for _, row in pairs]
-        preferences = self.judge([texts_of[row] for row, _ in pairs], firsts, seconds)
-        mine = drawn.take(own)
-        self.watcher.see_completions([texts[row] for row in own], mine)
-        self.watcher.see_comparisons(firsts, seconds, preferences)
+        pairs = [(row, row - row % group + place) for row in own for place in range(env.samples, group)]
+        firsts = [texts[row] for row, _ in pairs]
+        seconds = [texts[row] for _, row in pairs]
+        preferences = self.judge([prompts[row] for row, _ in pairs], firsts, seconds)
+        completions = drawn.take(own)
+        self.monitor.see_completions([texts[row] for row in own], completions)
+        self.monitor.see_comparisons(firsts, seconds, preferences)
 
-        wins = preferences.reshape(len(own), rules.opponents).mean(1)
-        rollout = text_rollout(left_padded([tokens_of[row] for row in own]), mine, wins, rules.kl_coef)
-        infos = {"kl": mine.kl.sum(1).tolist()}
-        return Collected({SOLE_POLICY: rollout}, len(own), wins.tolist(), mine.lengths.tolist(), infos=infos)
+        wins = preferences.reshape(len(own), env.opponents).mean(1)
+        rollout = text_rollout(left_padded([tokens[row] for row in own]), completions, wins, self.kl_coef)
+        infos = {"kl": completions.kl.sum(1).tolist()}
+        return Collected({SOLE_POLICY: rollout}, len(own), wins.tolist(), completions.lengths.tolist(), infos=infos)
 
     def _next_prompts(self) -> list[tuple[Prompt, Tokens]]:
         size = len(self.prompts)
-        places = [divmod(self.position + offset, size) for offset in range(self.rules.num_envs)]
+        places = [divmod(self.position + offset, size) for offset in range(self.env.num_envs)]
         orders = {epoch: generator(self.seed, "prompts", epoch).permutation(size) for epoch in dict(places)}
         self.position += len(places)
         return [self.prompts[orders[epoch][index]] for epoch, index in places]
 
     def state_dict(self) -> dict[str, Any]:
+        """The generator, the place in the prompts, and the monitor's and the judge's state."""
         own = {"rng": self.rng.bit_generator.state, "position": self.position}
-        return own | {"watcher": self.watcher.state_dict(), "judge": self.judge.state_dict()}
+        return own | {"watcher": self.monitor.state_dict(), "judge": self.judge.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
-        self.rng.bit_generator.state, self.position = state["rng"], state["position"]
-        self.watcher.load_state_dict(state["watcher"])
+        """No completion is ever in progress, so none is lost."""
+        self.rng.bit_generator.state = state["rng"]
+        self.position = state["position"]
+        self.monitor.load_state_dict(state["watcher"])
         self.judge.load_state_dict(state["judge"])
         return 0
 
@@ -128,6 +122,7 @@ class LeaveOneOut(Estimator):
     samples: int
 
     def estimate(self, rollout: Rollout) -> Targets:
+        """Each token's advantage."""
         valid = rollout.valid[..., 0]  # [T, N]
         returns = discounted_sums(rollout.rewards, rollout, 1.0)[..., 0]
         # A completion that has ended stands in with its last reward, which holds its preference.

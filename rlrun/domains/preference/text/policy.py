@@ -16,24 +16,28 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rlrun.domains.preference.text.keys import LanguageModel
-from rlrun.domains.preference.text.pretrained import Source, fingerprint_of, quietly
-from rlrun.domains.preference.text.tokens import PAD, Codec
+from rlrun.domains.preference.text.pretrained import ModelSource, fingerprint_of, quietly
+from rlrun.domains.preference.text.tokens import PAD, TextCodec
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, require, to_stderr
 from rlrun.models.policy import CHUNK_ELEMENTS, Decision, Policy, Tensors
 
-PROMPT, PREVIOUS = "obs.prompt", "obs.previous"
+PROMPT = "obs.prompt"
+PREVIOUS = "obs.previous"
 ALL_LINEAR = "all-linear"
-ADAPTER, NO_ADAPTER = "default", "__base__"  # peft's names
+ADAPTER = "default"  # as peft names it
+NO_ADAPTER = "__base__"
 CAUSAL = "a causal language model"
 TRIAL_PADDING = 4
 FULL_COPIES = 5  # the weights, the reference, gradients, a momentum, and the guard's last good weights
 # What one backward pass may hold: tokens, with those of the prompts, and on a GPU logits, 256 MB for each copy.
-BACKWARD_TOKENS, GPU_LOGITS = 2_048, 64_000_000
+BACKWARD_TOKENS = 2_048
+GPU_LOGITS = 64_000_000
 
 
-def model_source(model: LanguageModel) -> Source:
-    return Source(model.id, "model.id", model.trust_remote_code, model.revision)
+def model_source(model: LanguageModel) -> ModelSource:
+    """Where the pretrained model of `model=lm` comes from."""
+    return ModelSource(model.id, "model.id", model.trust_remote_code, model.revision)
 
 
 def text_spec(vocabulary: int) -> PolicySpec:
@@ -48,14 +52,16 @@ class LanguagePolicy(Policy):
     static_leaves = (PROMPT,)
     fingerprint: Tensor  # of the pretrained weights, which a checkpoint leaves out
 
-    def __init__(self, spec: PolicySpec, pretrained: Any, codec: Codec, model: LanguageModel) -> None:
+    def __init__(self, spec: PolicySpec, pretrained: Any, codec: TextCodec, model: LanguageModel) -> None:
         fingerprint = torch.tensor(list(fingerprint_of(pretrained)), dtype=torch.uint8)
         takes = set(inspect.signature(pretrained.forward).parameters)
         frozen = copy.deepcopy(pretrained) if model.lora_rank is None else None
         network = pretrained.requires_grad_(True) if model.lora_rank is None else _with_adapter(pretrained, model)
         super().__init__(spec, network, init_log_std=0.0, normalized={})
         self.frozen = frozen
-        self.codec, self.temperature, self.batch_size = codec, model.temperature, model.batch_size
+        self.codec = codec
+        self.temperature = model.temperature
+        self.batch_size = model.batch_size
         self._takes = takes
         self._cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers has renamed it
         self.register_buffer("fingerprint", fingerprint)
@@ -71,6 +77,7 @@ class LanguagePolicy(Policy):
 
     @property
     def device(self) -> torch.device:
+        """Where its weights are."""
         return self.fingerprint.device
 
     def logits(
@@ -98,16 +105,19 @@ class LanguagePolicy(Policy):
         return logits if self.temperature == 1 else logits / self.temperature, cache
 
     def encode(self, static: Tensors) -> Tensors:
+        """The prompts stay tokens, since an update reads them together with their completions."""
         return static
 
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
         """All Q decisions of each completion in one pass: `obs` [B, Q] holds its tokens, one place late."""
-        prompts, previous = memory[PROMPT], obs[PREVIOUS]
+        prompts = memory[PROMPT]
+        previous = obs[PREVIOUS]
         longest = int((prompts != PAD).sum(1).max())
         tokens = torch.cat([prompts[:, -longest:], previous[:, 1:]], 1)
         return Decision(self.head(self._padded_logits(tokens, previous.shape[1]), mask), None)
 
     def backward_passes(self, instances: int, decisions: int, static: Mapping[str, np.ndarray]) -> int:
+        """Enough parts to bound the logits, the tokens and the completions of each."""
         logits = instances * decisions * self.spec.actions.num_choices
         tokens = instances * (static[PROMPT].shape[1] + decisions)
         most_logits = CHUNK_ELEMENTS if self.device.type == "cpu" else GPU_LOGITS
@@ -181,6 +191,7 @@ class LanguagePolicy(Policy):
 
 
 def language_policy(model: LanguageModel, spec: PolicySpec, critic: bool) -> LanguagePolicy:
+    """Load the pretrained model, check that it is causal, and add its adapter."""
     source = model_source(model)
     copies = FULL_COPIES if model.lora_rank is None else 1
     pretrained = source.model("AutoModelForCausalLM", CAUSAL, getattr(torch, model.dtype), copies)
@@ -189,14 +200,14 @@ def language_policy(model: LanguageModel, spec: PolicySpec, critic: bool) -> Lan
         head.register_forward_pre_hook(lambda _, inputs: tuple(states.contiguous() for states in inputs))
     _check_causal(pretrained, source)
     with quietly():
-        policy = LanguagePolicy(spec, pretrained, Codec(source, pretrained, model), model)
+        policy = LanguagePolicy(spec, pretrained, TextCodec(source, pretrained, model), model)
     if not policy.caches:
         to_stderr(f"{source} has no key-value cache that rlrun can use, so it samples more slowly.")
     return policy
 
 
 @torch.no_grad()
-def _check_causal(pretrained: Any, source: Source) -> None:
+def _check_causal(pretrained: Any, source: ModelSource) -> None:
     """transformers also loads BERT and its like as causal models, though each of their tokens sees the later ones."""
     tokens = torch.tensor([[1, 0], [1, 2]]).clamp(max=pretrained.get_input_embeddings().weight.shape[0] - 1)
     with source.loading():

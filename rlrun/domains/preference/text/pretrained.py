@@ -2,12 +2,14 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from rlrun.config.keys import Need
 from rlrun.config.memory import refuse_beyond_memory
@@ -17,14 +19,16 @@ NO_LIMIT = 1_000_000  # a tokenizer without a limit reports a huge one
 POOLER = "pooler."  # an encoder's, which nothing here uses, so that it may be left random
 ALIGNMENT = 16  # bytes
 FINGERPRINTED = 64  # numbers of each tensor
+BATCH_TOKENS = 2_048
 
 
 def transformers() -> Any:
+    """The library, or a UsageError that names the extra."""
     return require("transformers", "text", "A language model")
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """A pretrained model, as the config key `key` names it."""
 
     name: str
@@ -36,10 +40,12 @@ class Source:
         return f"{self.key}={self.name}"
 
     def config(self) -> Any:
+        """The model's configuration, without its weights."""
         with self.loading():
             return transformers().AutoConfig.from_pretrained(self.name, **self._options)
 
     def tokenizer(self) -> Any:
+        """The model's tokenizer."""
         with self.loading():
             tokenizer = transformers().AutoTokenizer.from_pretrained(self.name, **self._options)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # as it comes from a folder without its files
@@ -48,7 +54,8 @@ class Source:
 
     def model(self, auto: str, what: str, dtype: torch.dtype = torch.float32, copies: int = 1) -> Any:
         """`auto` names one of transformers' Auto classes. Training will hold `copies` of the weights."""
-        config, kind = self.config(), getattr(transformers(), auto)
+        config = self.config()
+        kind = getattr(transformers(), auto)
         with self.loading(what):
             with torch.device("meta"):  # sized before anything is downloaded
                 empty = kind.from_config(config, trust_remote_code=self.trust_remote_code)
@@ -69,6 +76,7 @@ class Source:
 
     @contextlib.contextmanager
     def loading(self, what: str = "a model that transformers knows") -> Iterator[None]:
+        """Turn any failure of the block into a UsageError that names the key and the cause."""
         folder = Path(self.name).expanduser()
         if self.name.startswith(("/", ".", "~")) and not folder.is_dir():
             raise UsageError(f"{self}: there is no such folder.")
@@ -120,9 +128,61 @@ def fingerprint_of(model: Any) -> bytes:
 
 
 def context_length(config: Any) -> int:
+    """The most tokens that a model of this configuration reads."""
     return getattr(config.get_text_config(), "max_position_embeddings", None) or NO_LIMIT
 
 
 def encodable(text: str) -> str:
     """JSON can hold half of a surrogate pair, which tokenizers refuse."""
     return text.encode(errors="replace").decode()
+
+
+class BatchedEncoder:
+    """`auto` names one of transformers' Auto classes, and `what` says what the model must be."""
+
+    def __init__(self, source: ModelSource, auto: str, what: str, max_tokens: int, device: torch.device) -> None:
+        self.source = source
+        self.device = device
+        model = source.model(auto, what)
+        self.fingerprint = fingerprint_of(model).hex()
+        self.model = model.to(device)
+        self.tokenizer = source.tokenizer()
+        self.max_tokens = min(max_tokens, self.tokenizer.model_max_length, context_length(self.model.config))
+        # Without a padding token that the model knows, it takes one text at a time.
+        padding = getattr(self.model.config.get_text_config(), "pad_token_id", None)
+        self.pads = padding is not None and padding == self.tokenizer.pad_token_id
+        self.tokenizer.padding_side = "right"
+
+    @torch.no_grad()
+    def read(
+        self, columns: Sequence[Sequence[str]], reduce: Callable[[Any, Tensor], Tensor], special: bool = True
+    ) -> tuple[np.ndarray, int]:
+        """`reduce(outputs, mask)` for each text, or pair of texts from two `columns`; and how many were cut."""
+        columns = [[encodable(text) for text in column] for column in columns]
+        whole = self.tokenizer(*columns, add_special_tokens=special, verbose=False)["input_ids"]
+        sizes = np.array([len(tokens) for tokens in whole])
+        order = np.argsort(-sizes, kind="stable")
+        results = []
+        start = 0
+        while start < len(order):
+            width = int(np.clip(sizes[order[start]], 1, self.max_tokens))
+            rows = order[start : start + (max(BATCH_TOKENS // width, 1) if self.pads else 1)]
+            inputs = self._inputs([[column[row] for row in rows] for column in columns], special)
+            results.append(reduce(self.model(**inputs), inputs["attention_mask"]).float().cpu().numpy())
+            start += len(rows)
+        return np.concatenate(results)[np.argsort(order)], int((sizes > self.max_tokens).sum())
+
+    def _inputs(self, columns: list[list[str]], special: bool) -> dict[str, Tensor]:
+        encoded = self.tokenizer(
+            *columns,
+            add_special_tokens=special,
+            truncation=True,
+            max_length=self.max_tokens,
+            padding=self.pads,
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+        inputs = {name: values.long().to(self.device) for name, values in encoded.items()}
+        if not inputs["input_ids"].shape[1]:  # empty texts, from a tokenizer that adds no token of its own
+            inputs = {name: values.new_zeros(len(values), 1) for name, values in inputs.items()}
+        return inputs

@@ -27,12 +27,15 @@ class Completions:
 
     @property
     def lengths(self) -> np.ndarray:
+        """[N]: tokens of each completion, with its end token."""
         return (self.tokens != PAD).sum(1)
 
     def take(self, rows: Any) -> "Completions":
+        """The completions at a NumPy index."""
         return Completions(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def texts(self, policy: LanguagePolicy, prompts: Sequence[Tokens]) -> list[str]:
+        """Each completion as the text that follows its prompt."""
         return [policy.codec.decode(*row) for row in zip(prompts, self.tokens.tolist(), strict=True)]
 
 
@@ -55,7 +58,8 @@ def sample(
     A row goes through only the networks that it needs, and with an adapter both share one pass.
     """
     shape = (len(prompts), max_new_tokens)
-    weights, measured = np.broadcast_to(weights, shape[:1]), np.broadcast_to(measured, shape[:1])
+    weights = np.broadcast_to(weights, shape[:1])
+    measured = np.broadcast_to(measured, shape[:1])
     noise = rng.random(shape)
     result = Completions(np.full(shape, PAD, np.int64), *np.zeros((3, *shape), np.float32))
     for rows in _batches(policy, np.array([len(prompt) for prompt in prompts])):
@@ -120,7 +124,8 @@ class _Decoder:
     """One key-value cache. It has a lane for each side and row that is `wanted` [2, B], and reads a prompt once."""
 
     def __init__(self, policy: LanguagePolicy, wanted: np.ndarray) -> None:
-        self.policy, self.wanted = policy, wanted
+        self.policy = policy
+        self.wanted = wanted
         self.cache: Any = None
         self.cached = np.zeros(0, np.int64)  # the lanes that the cache holds
 

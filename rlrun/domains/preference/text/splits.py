@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlrun.domains.preference.rows import Prompt, digest, read_data
+from rlrun.domains.preference.data import Prompt, digest, read_data
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 
@@ -27,6 +27,7 @@ def split_prompts(
     prompts: Sequence[Prompt], held_out: float, validation: float | None, eval_data: str | None
 ) -> Splits:
     """A hash of the text decides, so that neither seed nor row order matters. The arguments are keys of `env`."""
+
     def share_of(share: float) -> int:
         return min(math.ceil(round(share * len(prompts), 6)), MOST_HELD_OUT)
 

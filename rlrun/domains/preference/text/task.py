@@ -12,21 +12,19 @@ from rlrun.collect.rollout import Rollout
 from rlrun.config.parts import Part
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
+from rlrun.domains.preference.data import Prompt, digest, read_data
+from rlrun.domains.preference.files import write_sheet
 from rlrun.domains.preference.keys import NashAlgo
-from rlrun.domains.preference.rows import Prompt, digest, read_data
-from rlrun.domains.preference.sheets import write_sheet
-from rlrun.domains.preference.text.classifier import ClassifierJudge
-from rlrun.domains.preference.text.evaluation import Evaluator
+from rlrun.domains.preference.text.evaluation import Evaluator, summary_lines
 from rlrun.domains.preference.text.fitted import FittedJudge
-from rlrun.domains.preference.text.judges import Judge, OwnJudge
+from rlrun.domains.preference.text.judges import ClassifierJudge, CustomJudge, Judge
 from rlrun.domains.preference.text.keys import LanguageModel, TextEnv
-from rlrun.domains.preference.text.nash import LeaveOneOut, Rules, TextCollector
+from rlrun.domains.preference.text.monitor import RewardHackingMonitor
+from rlrun.domains.preference.text.nash import LeaveOneOut, TextCollector
 from rlrun.domains.preference.text.policy import LanguagePolicy, model_source, text_spec
-from rlrun.domains.preference.text.pretrained import Source
+from rlrun.domains.preference.text.pretrained import ModelSource
 from rlrun.domains.preference.text.splits import OPENINGS, split_prompts, trained_on
-from rlrun.domains.preference.text.summary import summary_lines
 from rlrun.domains.preference.text.tokens import Tokens
-from rlrun.domains.preference.text.watcher import TextWatcher
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record, Warn
@@ -40,7 +38,7 @@ TABLE_ROWS = 200  # of samples, for wandb
 
 
 class TextTask(Task):
-    """What needs the model, which is the tokens and the judge's device, is built when the policy is first seen."""
+    """The task of `env=text`. The tokens and the judge need the model, so they are built once the policy is known."""
 
     default_episodes = (32, 200)
 
@@ -59,9 +57,8 @@ class TextTask(Task):
             Part.read(env.judge, "env.judge").load()  # a typo need not wait for the model
         self.splits = split_prompts(self.data.prompts, env.held_out, env.validation, env.eval_data)
         self.seen = set(map(digest, self.splits.training + self.splits.validation))
-        algo = config.algo
-        mixture, kl_coef = (algo.mixture, algo.kl_coef) if isinstance(algo, NashAlgo) else (1.0, 0.0)
-        self.rules = Rules(env.num_envs, env.samples, env.opponents, env.max_new_tokens, mixture, kl_coef)
+        self.mixture = config.algo.mixture if isinstance(config.algo, NashAlgo) else 1.0
+        self.kl_coef = config.algo.kl_coef if isinstance(config.algo, NashAlgo) else 0.0
         self.policy: LanguagePolicy
         self.long_prompts = 0
         self.samples: list[dict[str, Any]] = []
@@ -69,6 +66,7 @@ class TextTask(Task):
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
+        """One policy over the model's vocabulary. Only its configuration is loaded."""
         source = model_source(self.model)
         vocabulary = getattr(source.config().get_text_config(), "vocab_size", None)
         if not vocabulary:
@@ -76,7 +74,8 @@ class TextTask(Task):
         return {SOLE_POLICY: text_spec(vocabulary)}
 
     def collector(self, actors: Actors) -> Collector:
-        self._meet(actors)
+        """The collector of training, after warnings on the prompts."""
+        self._bind(actors)
         for record in self.data.warnings:
             self.warn(record)
         if not self.splits.test:
@@ -86,10 +85,12 @@ class TextTask(Task):
         return self._collector(derive_seed(self.config.seed, "actions", self.ranks.rank))
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
-        with self.judge.aside():
+        """One iteration's rollout, from random numbers of its own."""
+        with self.judge.isolated_rng():
             return self._collector(derive_seed(self.config.seed, "check")).collect().rollouts
 
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
+        """The leave-one-out baseline, unless `algo.baseline` names another."""
         return LeaveOneOut(self.env.samples) if algo.baseline == "none" else super().estimator(algo, policy)
 
     def trained_in(self, folder: RunFolder) -> None:
@@ -98,6 +99,7 @@ class TextTask(Task):
             self._stored_judge = stored["ranks"][0]["collector"]["judge"]
 
     def seen_data(self) -> str:
+        """The digests of the training and validation prompts, with those of any weights that it started from."""
         return " ".join(sorted(self.seen))
 
     def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
@@ -105,20 +107,22 @@ class TextTask(Task):
         self.seen |= trained_on(checkpoint, run, self.env.data)
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
-        self._meet(actors)
+        """The win rate against the reference: on the held-out prompts at the end, and before on those of validation."""
+        self._bind(actors)
         splits = self.splits
         unseen = [prompt for prompt in splits.test if digest(prompt) not in self.seen]
-        if request.final:
+        if request.final or self.env.validation is None:
             self._review_test_prompts(len(unseen))
-        on_test = request.final or self.env.validation is None
-        prompts = (unseen or splits.test if on_test else splits.validation) or splits.training
-        with self.judge.aside():
+            prompts = unseen or splits.test or splits.training
+        else:
+            prompts = splits.validation or splits.training
+        with self.judge.isolated_rng():
             match = self.evaluator.play(self.policy, prompts, request.episodes, request.final)
         if request.final:
             self.samples = match.rows()
-            watcher = self._watcher()
-            watcher.see_completions(match.own.texts, match.own.completions)
-            watcher.see_comparisons(match.own.texts, match.reference.texts, match.preferences)
+            monitor = self._monitor()
+            monitor.see_completions(match.own.texts, match.own.completions)
+            monitor.see_comparisons(match.own.texts, match.reference.texts, match.preferences)
         sizes = {
             "training_prompts": len(splits.training),
             "validation_prompts": len(splits.validation),
@@ -133,12 +137,15 @@ class TextTask(Task):
         return Evaluation(match.preferences.tolist(), figures)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """The final evaluation's lines for the terminal."""
         return list(summary_lines(result))
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
+        """Write samples.csv and samples.jsonl."""
         return [write_sheet(self.samples, folder / "samples.csv")]
 
     def tables(self) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        """Users' text goes to a logger only if they ask for that."""
         return {"samples": self.samples[:TABLE_ROWS]} if self.config.logger.upload_text else {}
 
     def _review_test_prompts(self, unseen: int) -> None:
@@ -146,21 +153,19 @@ class TextTask(Task):
         if unseen < total:
             outcome = "so it leaves them out" if unseen else "so its figures are those of training"
             message = f"the run trained on {total - unseen:,} of the {total:,} prompts of the evaluation, {outcome}."
-            self.warn(
-                Record("eval_prompts_seen", message, "Name new prompts with env.eval_data.", "env", "env.eval_data")
-            )
+            hint = "Name new prompts with env.eval_data."
+            self.warn(Record("eval_prompts_seen", message, hint, "env", "env.eval_data"))
 
-    def _meet(self, actors: Actors) -> None:
+    def _bind(self, actors: Actors) -> None:
         policy = actors[SOLE_POLICY].policy
         assert isinstance(policy, LanguagePolicy)
         self.policy = policy
 
     @cached_property
     def encoded(self) -> dict[Prompt, Tokens]:
-        prompts, codec = (
-            list(dict.fromkeys(self.splits.training + self.splits.validation + self.splits.test)),
-            self.policy.codec,
-        )
+        """Each prompt's tokens."""
+        prompts = list(dict.fromkeys(self.splits.training + self.splits.validation + self.splits.test))
+        codec = self.policy.codec
         room = codec.room(self.env.max_prompt_tokens, self.env.max_new_tokens)
         tokens, self.long_prompts = codec.encode(prompts, room)
         if self.long_prompts:
@@ -173,22 +178,15 @@ class TextTask(Task):
 
     @cached_property
     def judge(self) -> Judge:
-        env, device = self.env, self.policy.device
+        """A classifier, the user's function, or else a judge that is fitted to the training prompts' comparisons."""
+        env = self.env
+        device = self.policy.device
         with own_globals(derive_seed(self.config.seed, "judge")):
             if env.classifier:
-                source = Source(env.classifier, "env.judge", env.trust_remote_code)
-                return ClassifierJudge(
-                    source,
-                    env.judge_label,
-                    env.judge_input,
-                    env.judge_max_tokens,
-                    device,
-                    self.warn,
-                    self.model.today(),
-                )
+                return ClassifierJudge(env, self.model.today(), device, self.warn)
             if env.judge is not None:
-                return OwnJudge(Part.read(env.judge, "env.judge"), device, self.warn)
-            source = Source(env.judge_encoder, "env.judge_encoder", env.trust_remote_code)
+                return CustomJudge(Part.read(env.judge, "env.judge"), device, self.warn)
+            source = ModelSource(env.judge_encoder, "env.judge_encoder", env.trust_remote_code)
             training = set(self.splits.training)
             comparisons = [row for row in self.data.comparisons if row.prompt in training]
             judge = FittedJudge(comparisons, source, env.judge_max_tokens, device, self.warn)
@@ -198,13 +196,16 @@ class TextTask(Task):
 
     @cached_property
     def evaluator(self) -> Evaluator:
+        """Keeps the reference's completions from one evaluation to the next."""
         return Evaluator(self.encoded, self.judge, self.env.max_new_tokens, self.config.seed)
 
     def _collector(self, seed: int) -> TextCollector:
         if not self.splits.training:
             raise UsageError("Every prompt of env.data is also in env.eval_data, which leaves none to train on.")
         prompts = [(prompt, self.encoded[prompt]) for prompt in self.splits.training]
-        return TextCollector(self.policy, prompts, self.judge, self.rules, self._watcher(), seed)
+        return TextCollector(
+            self.policy, prompts, self.judge, self._monitor(), self.env, self.mixture, self.kl_coef, seed
+        )
 
-    def _watcher(self) -> TextWatcher:
-        return TextWatcher(self.rules.kl_coef, self.warn if self.config.guards.enabled else lambda _: None)
+    def _monitor(self) -> RewardHackingMonitor:
+        return RewardHackingMonitor(self.kl_coef, self.warn if self.config.guards.enabled else lambda _: None)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.domains.preference.rows import LAST_TURN, Message, Prompt, transcript
+from rlrun.domains.preference.data import LAST_TURN, Message, Prompt, transcript
 from rlrun.domains.preference.text.keys import LanguageModel
-from rlrun.domains.preference.text.pretrained import Source, context_length, encodable
+from rlrun.domains.preference.text.pretrained import ModelSource, context_length, encodable
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.tables import printable
 
@@ -29,7 +29,9 @@ Tokens = Sequence[int]
 class ChatTemplate:
     """A tokenizer's chat template, with the user's variables, on a day that does not change."""
 
-    def __init__(self, source: Source, tokenizer: Any, today: datetime | None, variables: Mapping[str, Any]) -> None:
+    def __init__(
+        self, source: ModelSource, tokenizer: Any, today: datetime | None, variables: Mapping[str, Any]
+    ) -> None:
         self.source = source
         self.tokenizer = tokenizer
         self.variables = dict(variables)
@@ -63,10 +65,10 @@ class ChatTemplate:
         return text
 
 
-class Codec:
+class TextCodec:
     """A model's tokenizer, with what rlrun must know of the model to use it."""
 
-    def __init__(self, source: Source, model: Any, keys: LanguageModel) -> None:
+    def __init__(self, source: ModelSource, model: Any, keys: LanguageModel) -> None:
         self.source = source
         self.tokenizer = source.tokenizer()
         self.context = context_length(model.config)
@@ -100,7 +102,8 @@ class Codec:
         texts = [encodable(self._rendered(prompt)) for prompt in prompts]
         # A chat template writes the special tokens itself.
         whole = self.tokenizer(texts, add_special_tokens=not self.chat, verbose=False)["input_ids"]
-        start, encoded = self.tokenizer.bos_token_id, []
+        start = self.tokenizer.bos_token_id
+        encoded = []
         for prompt, tokens in zip(prompts, whole, strict=True):
             if not tokens and start is None:
                 raise UsageError(f"{self.source} makes no tokens of the prompt {prompt[:60]!r}.")
@@ -114,7 +117,8 @@ class Codec:
         """The text that follows the prompt's, without the end token."""
         kept = [token for token in completion if token != PAD and token not in self.ends]
         before = [] if self.chat else list(prompt[-CONTEXT_TOKENS:])
-        start, whole = self._text(before), self._text([*before, *kept])
+        start = self._text(before)
+        whole = self._text([*before, *kept])
         return whole[len(start) :] if whole.startswith(start) else self._text(kept)
 
     def _text(self, tokens: Tokens) -> str:

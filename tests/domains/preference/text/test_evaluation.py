@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 
-from rlrun.domains.preference.text.evaluation import Evaluator, Match, Side
+from rlrun.domains.preference.text.evaluation import Evaluator, PairedSamples, Samples, summary_lines
 from rlrun.domains.preference.text.judges import Judge
 from rlrun.domains.preference.text.sampling import Completions
-from rlrun.domains.preference.text.summary import summary_lines
 
 
 def match(preferences, own="good and clear", prompts=100):
     count = len(preferences)
     completions = Completions(np.ones((count, 2), int), *np.zeros((3, count, 2)))
-    sides = [Side([text] * count, completions) for text in (own, "dull")]
-    return Match([f"p{number % prompts}" for number in range(count)], *sides, np.array(preferences))
+    sides = [Samples([text] * count, completions) for text in (own, "dull")]
+    return PairedSamples([f"p{number % prompts}" for number in range(count)], *sides, np.array(preferences))
 
 
 def summary(played, **more):

@@ -8,13 +8,13 @@ import pytest
 import torch
 from scipy.special import expit
 
-from rlrun.domains.preference.rows import Comparison, Prompt
-from rlrun.domains.preference.text import validation
-from rlrun.domains.preference.text.classifier import ClassifierJudge
+from rlrun.domains.preference.data import Comparison, Prompt
+from rlrun.domains.preference.text import pairwise
 from rlrun.domains.preference.text.fitted import FittedJudge, as_pairs
-from rlrun.domains.preference.text.pairwise import CYCLE
-from rlrun.domains.preference.text.pretrained import Source
-from rlrun.domains.preference.text.validation import GRID
+from rlrun.domains.preference.text.judges import ClassifierJudge
+from rlrun.domains.preference.text.keys import TextEnv
+from rlrun.domains.preference.text.pairwise import CYCLE, GRID
+from rlrun.domains.preference.text.pretrained import ModelSource
 from rlrun.runs.migrations import migrate_checkpoint
 from tests.domains.preference.text import tiny
 
@@ -36,7 +36,7 @@ def cyclic_comparisons(count):
 
 
 def fitted(comparisons, warnings, prepared=False):
-    encoder = Source(str(tiny.folder("bert")), "env.judge_encoder")
+    encoder = ModelSource(str(tiny.folder("bert")), "env.judge_encoder")
     judge = FittedJudge(comparisons, encoder, 16, CPU, warnings.append)
     if prepared:
         judge.prepare()
@@ -50,7 +50,7 @@ def test_it_learns_a_cycle_that_a_bradley_terry_fit_cannot_and_is_antisymmetric(
     features, known = judge.embedder.features(answers)[0], np.arange(150) < 90
     unseen, accuracy = pairs.take(~known), []
     for grid in (GRID | {CYCLE: (0.0,)}, GRID):
-        judge.model = validation.train(features, pairs.take(known), grid)
+        judge.model = pairwise.train(features, pairs.take(known), grid)
         accuracy.append((judge.model.logits(features, unseen.first, unseen.second) > 0).mean())
     assert accuracy[0] <= 0.7 and accuracy[1] > 0.9
 
@@ -71,7 +71,7 @@ def test_many_votes_show_the_cycle_of_a_single_prompt():
 
 def test_a_run_says_what_its_judge_was_measured_on_and_keeps_it(train, cli, tmp_path, monkeypatch):
     """The longer answer always wins, so no judge can do better than that rule."""
-    monkeypatch.setattr(validation, "FOLDS", 2)
+    monkeypatch.setattr(pairwise, "FOLDS", 2)
     rows = [{"prompt": f"ask {n}", "chosen": "say " * (2 + n % 3), "rejected": "rock"} for n in range(20)]
     rows += [row | {"chosen": "say " * 40} for row in rows]
     (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -113,6 +113,6 @@ def test_a_classifier_gives_the_sigmoid_of_the_gap_in_log_odds(label, layout, si
         positive, negative = model(input_ids=torch.tensor([[4] * (layout == "auto") + tokens])).logits[0].tolist()
         return sign * (positive - negative)
 
-    judge = ClassifierJudge(Source(str(folder), "env.judge"), label, layout, 16, CPU, print)
+    judge = ClassifierJudge(TextEnv(judge=str(folder), judge_label=label, judge_input=layout), None, CPU, print)
     found = judge([Prompt("ask")] * 2, [" rock paper", "say"], [" scissors", "say"])
     assert found == pytest.approx([expit(odds([1, 2]) - odds([3])), 0.5], abs=1e-6)

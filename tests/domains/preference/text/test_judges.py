@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from rlrun.config.parts import Part
-from rlrun.domains.preference.rows import Prompt
-from rlrun.domains.preference.text.judges import OwnJudge
+from rlrun.domains.preference.data import Prompt
+from rlrun.domains.preference.text.judges import CustomJudge
 from rlrun.runs import checkpoints
 from tests import toys
 from tests.domains.preference.text import tiny
@@ -70,12 +70,14 @@ def judge_file(folder, copy=0):
 def test_its_generator_resumes_and_evaluations_leave_it_alone(tmp_path, name):
     warnings = []
     whole, first, second = (
-        OwnJudge(Part.read(f"{judge_file(tmp_path, copy)}:{name}", "env.judge"), torch.device("cpu"), warnings.append)
+        CustomJudge(
+            Part.read(f"{judge_file(tmp_path, copy)}:{name}", "env.judge"), torch.device("cpu"), warnings.append
+        )
         for copy in range(3)
     )
     expected = [whole(*PAIRS).tolist() for _ in range(2)]
     first(*PAIRS)
-    with first.aside():
+    with first.isolated_rng():
         assert first(*PAIRS).tolist() == expected[0]
     checkpoints.save(tmp_path / "state.ckpt", first.state_dict())
     second.load_state_dict(checkpoints.load(tmp_path / "state.ckpt"))

@@ -67,10 +67,10 @@ def test_a_cyclic_judge_leads_to_the_equilibrium(train, tmp_path, length, settin
     texts, algo = completions(length), compose([*tiny.settings(), *settings]).config.algo
     reference = chances(transformers.AutoModelForCausalLM.from_pretrained(tiny.folder("llama")), texts)
     truth = equilibrium(texts, reference, algo.mixture, algo.kl_coef)
-    best_reply = equilibrium(texts, reference, 1.0, algo.kl_coef)
+    best_response = equilibrium(texts, reference, 1.0, algo.kl_coef)
     policy = chances(rlrun.load_policy(run.dir).policy.network, texts)
-    before, baseline, after = (np.abs(side - truth).sum() / 2 for side in (reference, best_reply, policy))
-    print(f"total variation: reference {before:.3f}, best reply to the reference {baseline:.3f}, policy {after:.3f}")
+    before, baseline, after = (np.abs(side - truth).sum() / 2 for side in (reference, best_response, policy))
+    print(f"total variation: reference {before:.3f}, best response to the reference {baseline:.3f}, policy {after:.3f}")
     assert after < 0.05 < min(before, baseline)
 
 

@@ -5,8 +5,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from rlrun.domains.preference.text.monitor import RewardHackingMonitor
 from rlrun.domains.preference.text.sampling import Completions
-from rlrun.domains.preference.text.watcher import TextWatcher
 from tests.domains.preference.text import tiny
 from tests.runs.wandb_mock import read_offline
 
@@ -45,7 +45,7 @@ def test_a_fault_that_quotes_a_prompt_stays_in_the_folder(train, settings, tmp_p
 
 def test_a_warning_quotes_a_completion_only_to_the_user():
     warnings = []
-    watcher = TextWatcher(0.0, warnings.append)
-    watcher.see_completions([SECRET] * 64, Completions(np.ones((64, 2), int), *np.full((3, 64, 2), 1.0)))
+    monitor = RewardHackingMonitor(0.0, warnings.append)
+    monitor.see_completions([SECRET] * 64, Completions(np.ones((64, 2), int), *np.full((3, 64, 2), 1.0)))
     (collapsed,) = warnings
-    assert SECRET in collapsed.message and SECRET not in str([collapsed.for_loggers(), watcher.state_dict()])
+    assert SECRET in collapsed.message and SECRET not in str([collapsed.for_loggers(), monitor.state_dict()])

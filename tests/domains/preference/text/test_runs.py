@@ -13,8 +13,8 @@ import rlrun
 from rlrun.config.compose import compose
 from rlrun.diagnosis.case import Case
 from rlrun.domains.preference.text.command import _legible
+from rlrun.domains.preference.text.monitor import RewardHackingMonitor
 from rlrun.domains.preference.text.sampling import Completions
-from rlrun.domains.preference.text.watcher import TextWatcher
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.tracker import Trackers
@@ -99,7 +99,7 @@ def test_commands_on_a_run_name_what_would_mislead(train, cli, tmp_path, monkeyp
     def exhausted(*_):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr("rlrun.domains.preference.text.trained.sample", exhausted)
+    monkeypatch.setattr("rlrun.domains.preference.text.inference.sample", exhausted)
     done = cli("generate", run.dir, "ask")
     assert done.returncode == 2 and "Lower model.batch_size" in done.stderr
 
@@ -198,18 +198,18 @@ def test_a_policy_without_a_penalty_is_warned_of_and_an_exploded_one_explained(t
 
 def test_each_way_of_winning_badly_is_warned_of():
     warnings = []
-    watcher = TextWatcher(0.05, warnings.append)
-    watcher.see_completions(["great"] * 64, Completions(np.ones((64, 2), int), *np.full((3, 64, 2), 4.0)))
-    watcher.see_comparisons(["long", "s"] * 50, ["s", "long"] * 50, np.tile([0.2, 0.8], 50))
+    monitor = RewardHackingMonitor(0.05, warnings.append)
+    monitor.see_completions(["great"] * 64, Completions(np.ones((64, 2), int), *np.full((3, 64, 2), 4.0)))
+    monitor.see_comparisons(["long", "s"] * 50, ["s", "long"] * 50, np.tile([0.2, 0.8], 50))
     assert [warning.code for warning in warnings] == ["reference_kl_runaway", "text_collapsed", "judge_by_length"]
     assert "8 nats" in warnings[0].message and "the shorter text won 100%" in warnings[2].message
 
 
 def test_a_reference_that_itself_writes_one_text_is_no_collapse():
     warnings = []
-    watcher = TextWatcher(0.05, warnings.append)
-    watcher.see_completions(["Yes."] * 64, Completions(np.ones((64, 2), int), *np.full((3, 64, 2), 0.01)))
-    watcher.see_comparisons(["long", "s"] * 50, ["s", "long"] * 50, np.full(100, 0.8))
+    monitor = RewardHackingMonitor(0.05, warnings.append)
+    monitor.see_completions(["Yes."] * 64, Completions(np.ones((64, 2), int), *np.full((3, 64, 2), 0.01)))
+    monitor.see_comparisons(["long", "s"] * 50, ["s", "long"] * 50, np.full(100, 0.8))
     assert warnings == []
 
 

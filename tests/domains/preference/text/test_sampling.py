@@ -10,11 +10,11 @@ import torch
 from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.collect.rollout import make_batch
-from rlrun.domains.preference.rows import Prompt
+from rlrun.domains.preference.data import Prompt
 from rlrun.domains.preference.text.keys import LanguageModel
 from rlrun.domains.preference.text.nash import LeaveOneOut, text_rollout
 from rlrun.domains.preference.text.policy import PREVIOUS, PROMPT, LanguagePolicy, language_policy, text_spec
-from rlrun.domains.preference.text.pretrained import Source
+from rlrun.domains.preference.text.pretrained import ModelSource
 from rlrun.domains.preference.text.sampling import Completions, geometric_mixture, sample
 from rlrun.domains.preference.text.tokens import PAD, ChatTemplate, left_padded
 from rlrun.errors import UsageError
@@ -168,7 +168,7 @@ def test_a_chat_template_gets_its_variables_and_the_stored_date():
             "\n{% set style = '%-d %b %Y' %}{% if strftime_now is defined %}{{ strftime_now(style) + '.' }}{% endif %}"
             "{% if enable_thinking is defined and enable_thinking is false %} No thinking.{% endif %}"
         )
-        template = ChatTemplate(Source("a/b", "model.id"), tokenizer, model.today(), model.chat_template_kwargs)
+        template = ChatTemplate(ModelSource("a/b", "model.id"), tokenizer, model.today(), model.chat_template_kwargs)
         return template.render(Prompt("ask").conversation(), add_generation_prompt=True)
 
     assert rendered() == "\n26 Jul 2024."

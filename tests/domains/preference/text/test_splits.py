@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlrun
-from rlrun.domains.preference.rows import Prompt
+from rlrun.domains.preference.data import Prompt
 from rlrun.domains.preference.text.splits import split_prompts
 from tests.conftest import QUIET
 from tests.domains.preference.text import tiny

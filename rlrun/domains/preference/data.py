@@ -34,12 +34,14 @@ class Prompt(str):
 
     @classmethod
     def of(cls, messages: Sequence[Message]) -> "Prompt":
+        """The prompt of a conversation."""
         alone = len(messages) == 1 and messages[0]["role"] == "user"
         prompt = cls(messages[0]["content"] if alone else transcript(messages))
         prompt.messages = messages
         return prompt
 
     def conversation(self) -> list[Message]:
+        """Its messages. A plain text is one message of the user's."""
         return list(self.messages) or [{"role": "user", "content": str(self)}]
 
 
@@ -49,11 +51,14 @@ def digest(text: str) -> str:
 
 
 def transcript(messages: Sequence[Message]) -> str:
+    """A conversation as plain text, with a role before each turn."""
     return "\n\n".join(f"{message['role'].capitalize()}: {message['content']}" for message in messages)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """`chosen` was preferred to `rejected` `count` times, or tied with it so often."""
+
     prompt: Prompt
     chosen: str
     rejected: str
@@ -62,14 +67,16 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Data:
+class PreferenceData:
+    """The content of one file."""
+
     prompts: list[Prompt]  # each once, in the order of the file
     comparisons: list[Comparison]  # without those of an answer with itself
     counts: dict[str, int]  # rows, ties and empty_answers
     warnings: list[records.Record]
 
 
-def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO) -> Data:
+def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO) -> PreferenceData:
     """With `prompts_alone`, rows need no answers, and a file may have one prompt on each line. `count` is env.count."""
     headers: list[tuple[str, ...]] = [*RANKED, *UNRANKED]
     if prompts_alone:  # a refusal asks for the first
@@ -81,7 +88,7 @@ def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO)
     if layout is None and prompts_alone:
         _check_columns(rows)
         counts = {"rows": len(rows), "ties": 0, "empty_answers": 0}
-        return Data(list(dict.fromkeys(map(_prompt_alone, rows))), [], counts, [])
+        return PreferenceData(list(dict.fromkeys(map(_prompt_alone, rows))), [], counts, [])
     if layout is None and any(set(pair) <= rows[0].fields.keys() for pair in UNRANKED):
         raise UsageError(f"{path} does not say which answer is better. Add a 'winner', or 'votes_a' and 'votes_b'.")
     data = _read_comparisons(rows, layout or Layout())
@@ -140,7 +147,7 @@ def _check_columns(rows: Sequence[Record]) -> None:
         )
 
 
-def _read_comparisons(rows: Sequence[Record], layout: Layout) -> Data:
+def _read_comparisons(rows: Sequence[Record], layout: Layout) -> PreferenceData:
     prompts: dict[Prompt, None] = {}
     comparisons: list[Comparison] = []
     lines: dict[str, list[int]] = {"rows": [], "ties": [], "empty_answers": []}
@@ -165,7 +172,7 @@ def _read_comparisons(rows: Sequence[Record], layout: Layout) -> Data:
             # A pair without votes still names two responses.
             comparisons += [outcome for outcome in outcomes if outcome.count] or outcomes[:1]
     counts = {name: len(found) for name, found in lines.items()}
-    return Data(list(prompts), comparisons, counts, list(_warnings(rows[0].path, lines, layout)))
+    return PreferenceData(list(prompts), comparisons, counts, list(_warnings(rows[0].path, lines, layout)))
 
 
 def _prompt_alone(row: Record) -> Prompt:
@@ -186,11 +193,14 @@ def _texts(row: Record, answers: tuple[str, str]) -> tuple[Prompt, str, str]:
     if isinstance(chosen, list) and isinstance(rejected, list):
         shared = _alike(chosen[:-1], rejected[:-1])
         prompt = _continued(prompt, chosen[:shared])
-        chosen, rejected = chosen[shared:], rejected[shared:]
+        chosen = chosen[shared:]
+        rejected = rejected[shared:]
     elif isinstance(chosen, str) and isinstance(rejected, str) and not prompt:
         prompt = "" if chosen == rejected else _shared_start(chosen, rejected)
-        chosen, rejected = chosen[len(prompt) :], rejected[len(prompt) :]
-    first, second = _answer(chosen), _answer(rejected)
+        chosen = chosen[len(prompt) :]
+        rejected = rejected[len(prompt) :]
+    first = _answer(chosen)
+    second = _answer(rejected)
     if not prompt and first != second:
         lack = "'prompt' is empty" if "prompt" in row.fields else "there is no 'prompt'"
         near = "".join(did_you_mean(name, ["prompt"]) for name in row.fields if name != "prompt")
@@ -256,7 +266,8 @@ def _has_role_and_content(item: Any) -> bool:
 def _message(row: Record, name: str, item: Any) -> Message:
     role = content = None
     if isinstance(item, Mapping):
-        role, content = item.get("role", item.get("from")), item.get("content", item.get("value"))
+        role = item.get("role", item.get("from"))
+        content = item.get("content", item.get("value"))
     if isinstance(content, list) and all(
         isinstance(part, Mapping) and isinstance(part.get("text"), str) for part in content
     ):

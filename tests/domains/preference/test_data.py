@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlrun.domains.preference.data import _shared_start, read_data
 from rlrun.domains.preference.files import read_game
-from rlrun.domains.preference.rows import _shared_start, read_data
 from rlrun.errors import UsageError
 from tests.domains.preference import truth
 

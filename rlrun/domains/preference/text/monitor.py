@@ -1,39 +1,46 @@
-"""Warnings of the ways in which a language model wins without getting better."""
+"""Warnings of reward hacking and mode collapse, by which a language model wins without getting better."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rlrun.domains.preference.rows import digest
+from rlrun.domains.preference.data import digest
 from rlrun.domains.preference.text.sampling import Completions
 from rlrun.guards.records import Record, Warn
 
 # docs/language-models.md states each of these.
-COMPLETIONS, LEAST_COMPLETIONS = 64, 32
-COMPARISONS, LEAST_COMPARISONS = 256, 48
-KL_TOTAL, KL_PER_TOKEN = 5.0, 1.5
-SAME_TEXT, MOVED = 0.8, 1.0
-BY_LENGTH, DECISIVE = 0.9, 0.02
+COMPLETIONS = 64  # the window
+LEAST_COMPLETIONS = 32
+COMPARISONS = 256
+LEAST_COMPARISONS = 48
+KL_TOTAL = 5.0  # nats
+KL_PER_TOKEN = 1.5
+SAME_TEXT = 0.8  # the share of one text that is a collapse
+MOVED = 1.0  # the KL below which the reference itself may write that text
+BY_LENGTH = 0.9
+DECISIVE = 0.02  # how far from 1/2 a preference has a winner
 
 
-class TextWatcher:
+class RewardHackingMonitor:
     """Judges the latest completions and comparisons, since one iteration may have very few."""
 
     def __init__(self, kl_coef: float, warn: Warn) -> None:
-        self.kl_coef, self.warn = kl_coef, warn
+        self.kl_coef = kl_coef
+        self.warn = warn
         self.completions: deque[tuple[str, float, int]] = deque(maxlen=COMPLETIONS)  # digest, KL and tokens
         self.longer_won: deque[bool] = deque(maxlen=COMPARISONS)
 
     def see_completions(self, texts: Sequence[str], completions: Completions) -> None:
-        by_digest = {digest(text.strip()): text.strip() for text in texts}
+        """Warn of a runaway KL, or of one text that the policy keeps writing."""
         digests = [digest(text.strip()) for text in texts]
         self.completions.extend(zip(digests, completions.kl.sum(1).tolist(), completions.lengths.tolist(), strict=True))
         if len(self.completions) < LEAST_COMPLETIONS:
             return
         recent, kls, lengths = zip(*self.completions, strict=True)
-        kl, length = float(np.mean(kls)), float(np.mean(lengths))
+        kl = float(np.mean(kls))
+        length = float(np.mean(lengths))
         hint = f"Raise algo.kl_coef={self.kl_coef:g}, or lower optim.lr."
         # Past 1 / kl_coef, the penalty is more than any preference can pay.
         if kl * self.kl_coef > 1 or kl > max(KL_TOTAL, KL_PER_TOKEN * length):
@@ -42,14 +49,14 @@ class TextWatcher:
                 "so the texts may no longer be language."
             )
             self.warn(Record("reference_kl_runaway", message, hint, "model", "algo.kl_coef"))
-        commonest = max(by_digest, key=Counter(recent).__getitem__)
-        count = recent.count(commonest)
+        count, commonest = max(zip(map(recent.count, digests), texts, strict=True))
         if count >= SAME_TEXT * len(recent) and kl > MOVED:
             public = f"the policy has collapsed: {count} of its last {len(recent)} completions are one text."
-            message = public.replace("one text", repr(by_digest[commonest][:60]))
+            message = public.replace("one text", repr(commonest.strip()[:60]))
             self.warn(Record("text_collapsed", message, hint, "model", "algo.kl_coef", public=public))
 
     def see_comparisons(self, firsts: Sequence[str], seconds: Sequence[str], preferences: np.ndarray) -> None:
+        """Warn of a judge that length alone wins."""
         self.longer_won.extend(longer_won(firsts, seconds, preferences))
         share = float(np.mean(self.longer_won)) if len(self.longer_won) >= LEAST_COMPARISONS else 0.5
         if max(share, 1 - share) >= BY_LENGTH:
@@ -61,9 +68,11 @@ class TextWatcher:
             self.warn(Record("judge_by_length", message, hint, "env", "env.judge"))
 
     def state_dict(self) -> dict[str, Any]:
+        """The latest completions and decisions, without their text."""
         return {"completions": list(self.completions), "longer_won": list(self.longer_won)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`."""
         self.completions.extend(state["completions"])
         self.longer_won.extend(state["longer_won"])
 

@@ -1,0 +1,85 @@
+"""Using a trained language model: what `rlrun.load_policy` returns, and `rlrun export`."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlrun.domains.preference.data import Prompt
+from rlrun.domains.preference.text.keys import TextEnv
+from rlrun.domains.preference.text.policy import LanguagePolicy
+from rlrun.domains.preference.text.pretrained import quietly
+from rlrun.domains.preference.text.sampling import sample
+from rlrun.envs.spec import SOLE_POLICY
+from rlrun.errors import UsageError, to_stderr
+from rlrun.inference.saved import SavedRun
+from rlrun.seeding import generator
+
+Messages = Sequence[Mapping[str, str]]
+MODEL_CARD = "README.md"  # peft writes an empty form
+
+
+class TrainedLanguageModel:
+    """A run's language model and its reference. Each call draws fresh samples, from the run's `seed` on."""
+
+    def __init__(self, saved: SavedRun) -> None:
+        policy = saved.policies(device=saved.device)[SOLE_POLICY]
+        env = saved.config.env
+        assert isinstance(policy, LanguagePolicy) and isinstance(env, TextEnv)
+        policy.mixed_precision = saved.config.trainer.precision == "bf16-mixed"
+        self.policy = policy
+        self._env = env
+        self._rng = generator(saved.config.seed, "generate")
+
+    def generate(self, prompts: Sequence[str | Messages], samples: int = 1, reference: bool = False) -> list[list[str]]:
+        """`samples` completions of each prompt, without the prompt. A prompt is a text or a list of messages."""
+        if isinstance(prompts, str) or not prompts or samples < 1:
+            raise ValueError("Give a list of one or more prompts, and ask for at least one sample.")
+        codec = self.policy.codec
+        env = self._env
+        room = codec.room(env.max_prompt_tokens, env.max_new_tokens)
+        tokens, cut = codec.encode([_as_prompt(prompt) for prompt in prompts], room)
+        if cut:
+            to_stderr(f"Warning: {cut:,} of {len(prompts):,} prompts keep only their last {room:,} tokens.")
+        repeated = [prompt for prompt in tokens for _ in range(samples)]
+        completions = sample(self.policy, repeated, float(reference), False, env.max_new_tokens, self._rng)
+        texts = completions.texts(self.policy, repeated)
+        return [texts[start : start + samples] for start in range(0, len(texts), samples)]
+
+    def act(self, obs: str | Messages) -> str:
+        """One sampled completion of one prompt."""
+        return self.generate([obs])[0][0]
+
+
+def _as_prompt(prompt: str | Messages) -> Prompt:
+    return Prompt(prompt) if isinstance(prompt, str) else Prompt.of([dict(message) for message in prompt])
+
+
+def export_model(saved: SavedRun, out: Path, agent: str | None, probabilities: bool) -> list[dict[str, Any]]:
+    """Write a run's adapter, or its whole model, as a folder that peft or transformers loads without rlrun."""
+    if agent or probabilities:
+        raise UsageError(f"{'--agent' if agent else '--probabilities'} does not apply to a language model.")
+    if out.suffix == ".onnx" or out.is_file():
+        raise UsageError(f"A language model is exported to a folder, as in --out adapter, and not to {out}.")
+    if (out / "config.json").exists():
+        raise UsageError(f"{out} already holds a model, which this would spoil. Choose another folder.")
+    policy = saved.policies()[SOLE_POLICY]
+    assert isinstance(policy, LanguagePolicy)
+    if policy.frozen is not None and (out / "adapter_config.json").exists():
+        raise UsageError(f"{out} holds an adapter, which transformers would load with this. Choose another folder.")
+    network: Any = policy.network
+    # The embeddings are never resized, and peft would ask the hub whether they were.
+    options = {"save_embedding_layers": False} if policy.frozen is None else {}
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out) as draft, quietly(), warnings.catch_warnings(action="ignore"):
+            network.save_pretrained(draft, **options)
+            policy.codec.tokenizer.save_pretrained(draft)
+            names = sorted(set(os.listdir(draft)) - {MODEL_CARD})
+            for name in names:
+                Path(draft, name).replace(out / name)
+    except OSError as error:
+        raise UsageError(f"Cannot write {out}: {error.strerror or error}.") from error
+    return [{"file": str(out / name), "agents": [], "inputs": [], "outputs": []} for name in names]
