@@ -7,6 +7,7 @@ import inspect
 import io
 import os
 import pickle
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ def as_reference(thing: Any) -> str:
     value = thing.value if isinstance(thing, Ready) else thing
     name = getattr(value, "__name__", type(value).__name__).strip("<>")
     # Equal objects get equal names, so that `compare` groups their runs.
-    name = f"{name}_{hashlib.sha256(_pickled(value) or str(id(value)).encode()).hexdigest()[:6]}"
+    name = f"{name}_{_describe(value)[0][:6]}"
     GIVEN[name] = thing
     return f"{PLACE}:{name}"
 
@@ -69,6 +70,7 @@ def as_value(thing: Any) -> Any:
 
 
 def look_up(name: str, key: str) -> Any:
+    """The object that `key` names, or an error that says how to do without it."""
     if name not in GIVEN:
         raise UsageError(
             f"{key} was given to rlrun.train as the Python object {written_name(name)}, which this process does not "
@@ -78,10 +80,12 @@ def look_up(name: str, key: str) -> Any:
 
 
 def written_name(name: str) -> str:
+    """An object's name without its hash."""
     return name.rpartition("_")[0]
 
 
 def override_for(key: str, names: list[str]) -> str:
+    """An example of the override that takes these objects from a file."""
     parts = ",".join(f"./file.py:{written_name(name).replace('lambda', 'make')}" for name in names)
     if key.endswith("kwargs"):
         return f"'{key}.NAME={{_target_:./file.py:make}}'"
@@ -114,25 +118,34 @@ def adopt(pickled: bytes) -> None:
 
 
 def modules_of(name: str) -> list[str]:
-    """The modules that a given object refers to, as pickling it shows."""
+    """The modules that a given object refers to."""
+    return sorted(_describe(GIVEN.get(name))[1])
+
+
+def _describe(value: Any) -> tuple[str, set[str]]:
+    """A hash of its pickle that is the same in every process and wherever its lines stand; and the modules in it."""
     import cloudpickle
 
-    found = set()
+    modules: set[str] = set()
+    incidental = set()
 
-    class Noting(cloudpickle.Pickler):
+    class Describer(cloudpickle.Pickler):
         def reducer_override(self, thing: Any) -> Any:
-            found.add(thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None))
-            return super().reducer_override(thing)
+            module = thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None)
+            modules.update([module] if isinstance(module, str) else [])
+            if inspect.iscode(thing):
+                return self.dispatch_table[type(thing)](thing.replace(co_firstlineno=1, co_linetable=b""))
+            reduced = super().reducer_override(thing)
+            if inspect.isclass(thing) and isinstance(reduced, tuple):  # cloudpickle gives it a random id
+                incidental.update(item for item in reduced[1] if re.fullmatch("[0-9a-f]{32}", str(item)))
+            return reduced
 
-    with contextlib.suppress(Exception), open(os.devnull, "wb") as nowhere:  # it may hold a lock or a socket
-        Noting(nowhere).dump(GIVEN.get(name))
-    return sorted(module for module in found if isinstance(module, str))
+        def persistent_id(self, thing: Any) -> int | None:
+            return 0 if type(thing) is str and thing in incidental else None
 
-
-def _pickled(value: Any) -> bytes | None:
-    import cloudpickle
-
+    stream = io.BytesIO()
     try:
-        return bytes(cloudpickle.dumps(value))
+        Describer(stream).dump(value)
     except Exception:  # it holds a lock, a socket or the like
-        return None
+        stream.write(str(id(value)).encode())
+    return hashlib.sha256(stream.getbuffer()).hexdigest(), modules

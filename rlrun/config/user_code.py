@@ -22,6 +22,7 @@ from rlrun.config.schema import KINDS, Config
 from rlrun.config.snapshot import Snapshot, active_snapshot, is_library_module
 from rlrun.errors import UsageError, did_you_mean, install_hint, tolerate_library_warnings
 
+COMMAND = "env.command"  # a program, which runs from where it lies
 _EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d", "minigrid": "minigrid", "ale_py": "atari"}
 
 
@@ -58,6 +59,7 @@ def load_object(reference: str, key: str) -> Callable[..., Any]:
 
 
 def import_module(name: str) -> ModuleType:
+    """An installed module, or one in the working directory."""
     # `python -m rlrun` finds modules in the working directory, so the console script must too.
     if not is_library_module(name) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -80,6 +82,7 @@ def check_arguments(factory: Callable[..., Any], positional: int, kwargs: Mappin
 
 
 def is_library_file(file: str) -> bool:
+    """Whether a file in a traceback is Python's, rlrun's or an installed package's."""
     ours = str(Path(__file__).parent.parent) + os.sep
     return "site-packages" in file or file.startswith((ours, "<", os.path.dirname(os.__file__)))
 
@@ -152,9 +155,11 @@ def references(config: Config | Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 yield from ((key, text) for text in _references(item, key in _path_keys() or key.endswith("_target_")))
 
 
-def imports_for(reference: str) -> list[str]:
-    """The modules, or the file's absolute path, that loading `reference` begins with."""
+def imports_for(key: str, reference: str) -> list[str]:
+    """The modules, or the file's absolute path, that loading the value of `key` begins with."""
     place, name = split_reference(reference)
+    if key == COMMAND:
+        return []
     if place == objects.PLACE:
         return objects.modules_of(name)
     if place.endswith(".py"):

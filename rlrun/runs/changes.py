@@ -12,7 +12,7 @@ from rlrun.config.objects import PLACE
 from rlrun.config.overrides import parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED
-from rlrun.config.user_code import split_reference
+from rlrun.config.user_code import COMMAND, split_reference
 from rlrun.config.validate import flatten
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
@@ -37,8 +37,9 @@ CHANGEABLE = (
 def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) -> dict[str, dict[str, Any]]:
     """What `overrides` and edits of config.yaml change, as {key: {"from": ..., "to": ...}}. Refuses what cannot."""
     given = [parse_single(line).key_or_group for line in overrides]
-    files = {file["key"] for file in folder.record.get("files", [])}
     old, new = flatten(folder.read_config(as_used=True)), flatten(dataclasses.asdict(config))
+    entries = folder.record.get("files", [])
+    files = {file["key"] for file in entries if file["key"] != COMMAND or file["path"] == old.get(COMMAND)}
     edited = flatten(folder.read_config())
     given += [key for key in old | edited if old.get(key) != edited.get(key)]
     changes: dict[str, dict[str, Any]] = {}

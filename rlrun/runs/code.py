@@ -16,7 +16,7 @@ from rlrun.config.user_code import imports_for, references, split_reference
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import file_records
-from rlrun.runs.trust import check_run, code_list, is_code
+from rlrun.runs.trust import check_run, code_list, executed_files, is_code
 
 CHOICES = ("run", "current")
 SWEEP_VARIABLE = "RLRUN_SWEEP"  # in a job's environment, the folder of the sweep whose code it uses
@@ -78,7 +78,7 @@ class CodeSource:
     def snapshot(self, config: Config) -> Snapshot:
         """The code that a config with absolute paths leads to."""
         named = list(references(config))
-        imports = list(dict.fromkeys(name for _, text in named for name in imports_for(text)))
+        imports = list(dict.fromkeys(name for key, text in named for name in imports_for(key, text)))
         # Where an override points to a file in another folder, its helpers come from there too.
         left = {file.root for file in self.used if not file.is_module and file.imported_as not in imports}
         roots = [file.root for file in self.used if file.root not in left and (self.frozen or file.path.exists())]
@@ -138,7 +138,9 @@ def keep_code(folder: RunFolder, config: Config, snapshot: Snapshot) -> None:
     """Copy the code into the run's folder, and record it."""
     folder.check()
     snapshot.save(folder.path)
-    record_code(folder, snapshot, files=file_records(config, folder.path, snapshot))
+    files = file_records(config, folder.path, snapshot)
+    sign(folder.path, executed_files(folder.read_config(), folder.secrets.hide(files)))
+    record_code(folder, snapshot, files=files)
 
 
 def record_code(folder: RunFolder, snapshot: Snapshot, **fields: Any) -> None:

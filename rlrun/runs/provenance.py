@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import shlex
 import subprocess
 from importlib import metadata
 from pathlib import Path
@@ -11,9 +12,10 @@ from typing import Any
 from rlrun.config.objects import PLACE
 from rlrun.config.schema import Config
 from rlrun.config.snapshot import Snapshot
-from rlrun.config.user_code import imports_for, references
+from rlrun.config.user_code import COMMAND, imports_for, references
 
 _PACKAGES = ("rlrun", "torch", "lightning", "gymnasium", "numpy", "numba", "hydra-core", "wandb")
+_SCRIPTS = (".py", ".js", ".jl", ".lua", ".rb", ".sh", ".R", ".jar")
 
 
 def versions() -> dict[str, str]:
@@ -50,12 +52,20 @@ def file_records(config: Config, run_dir: Path, snapshot: Snapshot) -> list[dict
     """Where each file that the config names lies, also as seen from the run's folder, in case both move together."""
     records = []
     for key, text in references(config):
-        imports = [] if text.startswith(PLACE) else imports_for(text)
+        imports = [] if text.startswith(PLACE) else imports_for(key, text)
         if file := next(filter(None, map(snapshot.get, imports)), None):
             path, relative = str(file.path) if file.is_module else file.imported_as, os.path.relpath(file.path, run_dir)
             record = {"path": path, "relative": relative, "sha256": hashlib.sha256(file.source).hexdigest()}
             records.append({"key": key} | record | ({"import_root": str(file.root)} if file.is_module else {}))
-        elif os.path.isabs(text) and os.path.exists(text):
-            relative = os.path.relpath(text, run_dir)
-            records.append({"key": key, "path": text, "relative": relative, "sha256": content_hash(Path(text))})
+        else:
+            for place in _program_files(text) if key == COMMAND else [text]:
+                if os.path.isabs(place) and os.path.exists(place):
+                    record = {"path": place, "relative": os.path.relpath(place, run_dir)}
+                    records.append({"key": key} | record | {"sha256": content_hash(Path(place))})
     return records
+
+
+def _program_files(command: str) -> list[str]:
+    """The script that an interpreter is given, or else the program. Other words may be files that it writes."""
+    words = [command] if os.path.isfile(command) else shlex.split(command)
+    return [word for word in words if word.endswith(_SCRIPTS)][:1] or words[:1]

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
@@ -14,7 +15,7 @@ from rlrun.config.overrides import apply_overrides, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, find_secrets
 from rlrun.config.sections.logger import switched_loggers
-from rlrun.config.user_code import imports_for, split_reference, with_absolute_paths
+from rlrun.config.user_code import COMMAND, imports_for, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten, validate
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
@@ -89,7 +90,7 @@ def _find(
     path = recorded if recorded.exists() else next(moved, None)
     if path is None:
         value = section[name]
-        if needed and not (is_module and _is_importable(value)):
+        if needed and not (is_module and _is_importable(key, value)):
             named = isinstance(value, str) and (is_module or ".py:" in value)
             suffix = f":{split_reference(value)[1]}" if named else ""
             raise UsageError(
@@ -99,6 +100,8 @@ def _find(
             )
     elif content_hash(path) != file["sha256"]:
         notify(f"Warning: {path} has changed since this run used it, so results may differ.")
+    elif path != recorded and key == COMMAND and section[name] != str(recorded):
+        section[name] = _pointed(shlex.split(str(section[name])), str(recorded), str(path), to_code=False)
     elif path != recorded and recorded.is_absolute():
         section[name] = _pointed(section[name], str(recorded), str(path), is_code(file))
 
@@ -114,8 +117,8 @@ def _pointed(value: Any, old: str, new: str, to_code: bool) -> Any:
     return value
 
 
-def _is_importable(reference: Any) -> bool:
+def _is_importable(key: str, reference: Any) -> bool:
     """Whether the module may be found elsewhere. If it is not, building the run will say so."""
-    modules = imports_for(reference) if isinstance(reference, str) else []
+    modules = imports_for(key, reference) if isinstance(reference, str) else []
     tops = [module.partition(".")[0] for module in modules]
     return all(top in sys.modules or PathFinder.find_spec(top, [os.getcwd()]) or find_spec(top) for top in tops)

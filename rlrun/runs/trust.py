@@ -20,7 +20,7 @@ from rlrun.config.schema import KINDS
 from rlrun.config.signatures import Executable, not_allowed, read_signatures, sign, unsigned
 from rlrun.config.snapshot import executable, fingerprint, stored_files
 from rlrun.config.trees import flatten, texts
-from rlrun.config.user_code import references, section_keys, split_reference
+from rlrun.config.user_code import COMMAND, references, section_keys, split_reference
 from rlrun.errors import UsageError
 from rlrun.runs.files import short_path
 from rlrun.runs.folder import RunFolder
@@ -96,10 +96,19 @@ def run_executables(folder: RunFolder) -> tuple[list[Executable], list[Path]]:
         items.append(code_list(folder.record.get("code")))
     places = (split_reference(text)[0] for _, text in references(config))
     files = [*(file.path for file in kept), *(Path(place) for place in places if place.endswith(".py"))]
+    items += executed_files(config, folder.record.get("files", []))
+    files += [Path(str(entry.get("path"))) for entry in folder.record.get("files", []) if entry.get("key") == COMMAND]
     for entry in [] if "code" in folder.record else filter(is_code, folder.record.get("files", [])):
         items.append(Executable(str(entry.get("path")), ["recorded", entry]))
         files += [Path(str(entry.get("path"))), folder.path / str(entry.get("relative"))]
     return items, files
+
+
+def executed_files(config: Mapping[str, Any], entries: list[dict[str, Any]]) -> list[Executable]:
+    """The recorded hashes of programs and of models with remote code. They decide which moved file stands in."""
+    remote = any(value for key, value in flatten(config).items() if key.endswith(".trust_remote_code"))
+    executed = (entry for entry in entries if remote or entry.get("key") == COMMAND)
+    return [Executable(str(entry.get("path")), ["hash", entry.get("path"), entry.get("sha256")]) for entry in executed]
 
 
 def code_list(fingerprints: Any) -> Executable:
@@ -109,8 +118,8 @@ def code_list(fingerprints: Any) -> Executable:
 
 
 def is_code(entry: Mapping[str, Any]) -> bool:
-    """Whether an entry of a record's `files` is for a Python file, and not for data."""
-    return "import_root" in entry or str(entry.get("path")).endswith(".py")
+    """Whether an entry of a record's `files` is for a module, and not for data or a program."""
+    return entry.get("key") != COMMAND and ("import_root" in entry or str(entry.get("path")).endswith(".py"))
 
 
 def files_of_others(files: Iterable[Path], folder: Path) -> list[Executable]:
@@ -145,7 +154,7 @@ def config_executables(config: Mapping[str, Any]) -> list[Executable]:
 def _names_code(key: str, text: str) -> bool:
     """A bare name is a registered id or one of a library's classes, and a path without `.py` is data."""
     place, name = split_reference(text)
-    if key == "env.command" or place == PLACE or _BUILT_IN.fullmatch(text):
+    if key == COMMAND or place == PLACE or _BUILT_IN.fullmatch(text):
         return False
     is_import_path = bool(name or "." in text) and not re.search(r"[/\\]", place.partition(".")[0])
     return place.endswith(".py") or (is_import_path and text not in _shipped_parts())

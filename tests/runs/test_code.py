@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import rlrun
+from rlrun.config.objects import as_reference
 from rlrun.config.resources import usable_cores
+from tests.envs.external.programs import program
 from tests.runs.project import ENV, IMPORTED, TINY, record, score, write
 
 EDITOR = """
@@ -206,3 +208,26 @@ def test_the_runs_own_code_is_refused_where_there_is_none(tiny, cli):
     assert done.returncode == 2 and "prices.py is missing" in done.stderr
     assert score(cli("eval", run, "--json")) == 11
     assert "needs a run" in cli("--code", "run").stderr
+
+
+def test_a_scripts_class_has_one_name_until_its_meaning_changes():
+    def named(script):
+        scope = {"__name__": "__main__"}
+        exec(script, scope)
+        return as_reference(scope["Maze"])
+
+    script = "SIZE = 3\nclass Maze:\n    def step(self):\n        return [SIZE * k for k in (1, 2)]"
+    assert named(script) == named("# A maze.\n\n" + script.replace("):", "):  # one step\n"))
+    assert len({named(script), named(script.replace("3", "4")), named(script.replace("*", "+"))}) == 3
+
+
+def test_a_program_is_followed_and_an_edit_of_it_is_noticed(project, cli, tmp_path, monkeypatch):
+    shutil.copy(program("good")[3], "program.py")
+    command = f"env.command=[{sys.executable},-I,-S,program.py,good]"
+    assert cli("env=external", *TINY, command, "hydra.run.dir=run").returncode == 0
+    monkeypatch.chdir(tmp_path)
+    moved = project.rename(tmp_path / "moved")
+    assert cli("resume", moved / "run", "total_steps=16").returncode == 0
+    assert "cannot change" in cli("resume", moved / "run", "total_steps=24", "env.command=other").stderr
+    (moved / "program.py").write_text((moved / "program.py").read_text() + "EDITED = True\n")
+    assert "program.py has changed" in cli("eval", moved / "run").stderr

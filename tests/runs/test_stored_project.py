@@ -40,7 +40,7 @@ def record(run):
 
 
 def pointers(project, name):
-    """A run follows the files that its keys name, but not those among the words of a command."""
+    """A run of this format follows the files that its keys name, but not those among the words of a command."""
     return [f"env.command=[python3,'{project}/program.py']"] if name == "external" else []
 
 
