@@ -9,6 +9,7 @@ only the standard library is imported at the top.
 """
 
 import contextlib
+import importlib
 import os
 import select
 import signal
@@ -21,6 +22,7 @@ from typing import IO, Any, Protocol, Self
 
 POLL_SECONDS = 0.02
 WATCH_SECONDS = 0.2
+_PRELOAD_VARIABLE = "RLRUN_FORK_SERVER_PRELOAD"
 
 
 class Handle(Protocol):
@@ -59,8 +61,7 @@ class ChildProcess:
     @classmethod
     def python(cls, module: str, *arguments: object, env: Mapping[str, str] | None = None, **options: Any) -> Self:
         """Start `python -m module` in a new interpreter, which finds the same modules as this one."""
-        variables = {**(os.environ if env is None else env), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        return cls.start([sys.executable, "-m", module, *map(str, arguments)], env=variables, **options)
+        return cls.start([sys.executable, "-m", module, *map(str, arguments)], env=_with_module_path(env), **options)
 
     def poll(self) -> int | None:
         """The exit code, or None while the child runs."""
@@ -101,6 +102,142 @@ class ChildProcess:
                     with contextlib.suppress(OSError):
                         pipe.close()
         return self.poll()
+
+
+class ForkServer:
+    """multiprocessing's fork server, which starts Python modules without repeating their slow imports. For Linux.
+
+    `preload` is a `module:function` that it calls once, with the variables `env`, in the folder `cwd`. If that fails or
+    the server dies, `python` gives None. A process can have one at a time.
+    """
+
+    def __init__(self, preload: str, env: Mapping[str, str], cwd: str) -> None:
+        from multiprocessing import forkserver
+        from unittest import mock
+
+        self._server: Any = forkserver._forkserver  # the module offers no way to stop its server
+        self._server.set_forkserver_preload([__name__])
+        with (
+            contextlib.suppress(OSError),
+            contextlib.chdir(cwd),
+            mock.patch.dict(os.environ, _with_module_path(env), clear=True),
+        ):
+            os.environ[_PRELOAD_VARIABLE] = preload
+            self._server.ensure_running()
+        self._pid: int | None = self._server._forkserver_pid
+        # A request is answered only once the server has loaded.
+        self._first_request = threading.Thread(target=self._fork, args=[int], daemon=True)
+        self._first_request.start()
+
+    @property
+    def is_loading(self) -> bool:
+        """Whether `python` would have to wait."""
+        return self._first_request.is_alive()
+
+    def python(
+        self,
+        module: str,
+        *arguments: object,
+        name: str,
+        env: Mapping[str, str],
+        cwd: str,
+        stdout: IO[bytes],
+        stderr: IO[bytes],
+        grace: float = 0.0,
+    ) -> ChildProcess | None:
+        """Start what `ChildProcess.python` would. `top` and `pgrep` know it by `name`."""
+        from multiprocessing.connection import Connection
+
+        argv = [module, *map(str, arguments)]
+        # multiprocessing passes on a descriptor only as a Connection.
+        with Connection(os.dup(stdout.fileno())) as output, Connection(os.dup(stderr.fileno())) as errors:
+            process = self._fork(_run_module, argv, name, _with_module_path(env), cwd, {1: output, 2: errors})
+        return process and ChildProcess(_Forked(process), grace)
+
+    def close(self) -> None:
+        """End the server. Close its children first, since it is the one that learns their exit codes."""
+        import multiprocessing
+
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            self._first_request.join()
+            self._server._stop()
+        multiprocessing.active_children()  # which lets go of the ended ones' pipes
+
+    def _fork(self, target: Any, *arguments: Any) -> Any:
+        import multiprocessing
+
+        process = multiprocessing.get_context("forkserver").Process(target=target, args=arguments)
+        with contextlib.suppress(OSError, EOFError):
+            if self._pid and _is_running(self._pid):
+                process.start()
+                return process
+        return None
+
+
+class _Forked:
+    """A multiprocessing process as a Handle."""
+
+    def __init__(self, process: Any) -> None:
+        self.pid: int = process.pid
+        self._process = process
+
+    def poll(self) -> int | None:
+        code: int | None = self._process.exitcode
+        return None if code == 255 and _is_running(self.pid) else code  # 255 also says that the server has died
+
+
+def _become_fork_server(preload: str) -> None:
+    """The server must outlive a signal to stop, to report how its children end, and hold none of the user's pipes."""
+    os.setsid()
+    signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals())
+    with open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), 1)
+        os.dup2(null.fileno(), 2)
+    module, _, function = preload.partition(":")
+    try:
+        getattr(importlib.import_module(module), function)()
+    except ImportError as error:  # which multiprocessing would overlook
+        raise SystemExit(1) from error
+    if threading.active_count() > 1:
+        os._exit(1)  # a copy could inherit a lock that nobody will release
+
+
+def _run_module(argv: list[str], name: str, env: dict[str, str], cwd: str, files: dict[int, Any]) -> None:
+    """Make this copy of the server what a new interpreter would be, run the module, and end as an interpreter does."""
+    import ctypes
+    import multiprocessing
+    import runpy
+    import traceback
+
+    os.setsid()
+    for number, file in files.items():
+        os.dup2(file.fileno(), number)
+        file.close()
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
+        comm.write(name)
+    sys.path.insert(0, cwd)
+    sys.argv = argv
+    importlib.invalidate_caches()
+    multiprocessing.set_start_method(None, force=True)
+    code = 0
+    try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
+        runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+    except SystemExit as request:
+        code = request.code if isinstance(request.code, int) else int(request.code is not None)
+    except BaseException as error:
+        traceback.print_exc()
+        code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    # multiprocessing would leave by os._exit, which skips exit handlers and loses the ends of open files.
+    ctypes.pythonapi.Py_Exit(code)
+
+
+def _with_module_path(env: Mapping[str, str] | None) -> dict[str, str]:
+    return {**(os.environ if env is None else env), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
 def describe_exit(code: int) -> str:
@@ -239,3 +376,5 @@ def _watch(parent: int) -> None:
 
 if __name__ == "__main__":
     _watch(int(sys.argv[1]))
+elif _PRELOAD_VARIABLE in os.environ:  # importing a module is all that multiprocessing's server does for us
+    _become_fork_server(os.environ.pop(_PRELOAD_VARIABLE))

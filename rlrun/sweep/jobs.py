@@ -1,8 +1,11 @@
-"""From configs to jobs: the devices they share, their threads, their folders and their names."""
+"""From a plan to jobs: a grid's points, each validated before any starts, and a job's threads, folder and name."""
 
+import itertools
+import math
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -10,39 +13,90 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from rlrun.config.compose import Composed
-from rlrun.config.gpus import CUDA_BUILD_HINT, offered_gpus
-from rlrun.config.resources import stays_on_cpu, threads_per_rank
+from rlrun.config.resources import threads_per_rank
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets
 from rlrun.config.sections.env import GymEnv
 from rlrun.config.snapshot import active_snapshot
 from rlrun.config.user_code import load_object, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten
-from rlrun.errors import UsageError, to_stderr
-from rlrun.sweep.leases import Pool, select_devices
-from rlrun.sweep.machine import Machine
-from rlrun.sweep.plan import Plan, label
+from rlrun.errors import UsageError
+from rlrun.sweep.plan import MAX_JOBS, Plan, count, label, values
 from rlrun.sweep.record import RESERVED, Job
 
 DATA_KEYS = ("env.prices", "env.data", "init_from")
+Point = Mapping[str, str]
 
 
-def make_pool(configs: Sequence[Config], is_local: bool) -> Pool:
-    """This machine's slots. Jobs that would leave a GPU idle get cores, of which there are more."""
-    settings, machine = configs[0].sweep, Machine.detect()
-    accelerators = {config.trainer.accelerator for config in configs}
-    wanted = settings.devices != "auto" or not all(map(stays_on_cpu, configs))
-    if accelerators == {"cpu"} or not wanted or not is_local:
-        machine = replace(machine, gpus=())
-    machine = select_devices(machine, settings.devices)
-    ranks = max((c.trainer.devices for c in configs if not stays_on_cpu(c)), default=0)
-    if is_local and accelerators & {"gpu", "cuda"} and not machine.gpus:
-        raise UsageError("trainer.accelerator asks for a GPU, and none is visible. Use auto or cpu.")
-    if is_local and ranks and not machine.gpus and offered_gpus():
-        to_stderr(f"warning: There is a GPU, but torch is built without CUDA, so the CPU trains. {CUDA_BUILD_HINT}")
-    if machine.gpus and ranks > len(machine.gpus):
-        raise UsageError(f"trainer.devices={ranks} needs as many GPUs, and the sweep has {len(machine.gpus)}.")
-    return Pool(machine, settings.jobs_per_device)
+class Grid:
+    """Hands out jobs in order."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._jobs = iter(list(jobs))
+
+    def take(self) -> Job | None:
+        """The next job, if there is one."""
+        return next(self._jobs, None)
+
+
+def expand(plan: Plan) -> list[tuple[Point, Composed]]:
+    """Every combination of the swept values, with its validated config."""
+    for entry in plan.swept.values():
+        if not entry.is_discrete_sweep():
+            raise UsageError(
+                f"A grid cannot list {entry.input_line}. Give its values, or search it with hydra/sweeper=optuna."
+            )
+    counts = {key: count(entry) for key, entry in plan.swept.items()}
+    if (size := math.prod(counts.values())) > MAX_JOBS:
+        sizes = " × ".join(f"{number:,} of {key}" for key, number in counts.items())
+        raise UsageError(
+            f"This grid has {size:,} jobs ({sizes}), and the limit is {MAX_JOBS:,}. "
+            "Make it smaller, or add hydra/sweeper=optuna."
+        )
+    axes = {key: values(entry) for key, entry in plan.swept.items()}
+    points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+    return list(zip(points, _compose_all(plan, points), strict=True))
+
+
+def grid_warnings(plan: Plan, jobs: list[tuple[Point, Composed]]) -> Iterator[str]:
+    """What the user may not have meant: jobs that repeat others, or an env that changes unasked."""
+    for key, entry in plan.swept.items():
+        if len(set(listed := values(entry))) < len(listed):
+            yield f"{key} lists a value twice, so some jobs repeat others exactly."
+    envs: dict[tuple[str, ...], dict[str, Point]] = defaultdict(dict)
+    for point, composed in jobs:
+        asked = tuple(value for key, value in point.items() if key.split(".")[0] in ("env", "experiment"))
+        envs[asked].setdefault(composed.config.env.label, point)
+    for found in envs.values():
+        if len(found) > 1:
+            cases = ", ".join(f"{_difference(point, found.values())} uses {env}" for env, point in found.items())
+            yield f"The env changes within this sweep: {cases}. Add env=NAME to compare them on one env."
+            return
+
+
+def _compose_all(plan: Plan, points: list[dict[str, str]]) -> Iterator[Composed]:
+    """Composing is slow, so once two seeds show that no other key follows the seed, the rest are copies."""
+    first: dict[tuple[str, ...], Composed] = {}
+    copyable = set()
+    for point in points:
+        setting = tuple(value for key, value in point.items() if key != "seed")
+        if setting in copyable and point["seed"].isdecimal():
+            yield _with_seed(first[setting], int(point["seed"]))
+            continue
+        composed = plan.compose(point)
+        earlier = first.setdefault(setting, composed)
+        if earlier.config.seed != composed.config.seed and _with_seed(earlier, composed.config.seed) == composed:
+            copyable.add(setting)
+        yield composed
+
+
+def _with_seed(composed: Composed, seed: int) -> Composed:
+    return replace(composed, config=replace(composed.config, seed=seed))
+
+
+def _difference(point: Point, others: Iterable[Point]) -> str:
+    others = list(others)
+    return " ".join(f"{k}={v}" for k, v in point.items() if any(other[k] != v for other in others))
 
 
 def make_job(plan: Plan, number: int, point: Mapping[str, Any], composed: Composed, cores: int) -> Job:
@@ -75,7 +129,7 @@ def check_dirs(jobs: Sequence[Job]) -> None:
         if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] in RESERVED:
             raise UsageError(
                 f"hydra.sweep.subdir gives job {job.number} the folder {job.dir!r}. It must lie inside the "
-                f"sweep's folder, and not in {' or '.join(RESERVED[1:])}."
+                f"sweep's folder, and not in {' or '.join(RESERVED[3:])}."
             )
         if (other := owners.setdefault(path, job)) is not job:
             raise UsageError(

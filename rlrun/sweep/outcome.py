@@ -6,11 +6,13 @@ import json
 import os
 import re
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
+from rlrun.processes import describe_exit
 from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.files import despite_stale_handles
 from rlrun.runs.folder import RunFolder
@@ -23,6 +25,7 @@ STOP_CODES = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGINT, -signal
 
 
 def has_run(run_dir: Path) -> bool:
+    """Whether a job has got as far as its run.json."""
     return despite_stale_handles((run_dir / "run.json").exists)
 
 
@@ -76,8 +79,13 @@ def latest_metrics(run_dir: Path) -> dict[str, Any]:
 
 
 def last_error(log: Path) -> str:
-    """The line of a log that best says what went wrong: its last error, or else its last line."""
-    lines = [re.sub(r"\x1b\[[\d;]*m", "", line).strip() for line in _tail(log) if line.strip()]
+    """The `error_line` of a log's end."""
+    return error_line(_tail(log))
+
+
+def error_line(output: Sequence[str]) -> str:
+    """The line of a program's output that best says what went wrong: its last error, or else its last line."""
+    lines = [re.sub(r"\x1b\[[\d;]*m", "", line).strip() for line in output if line.strip()]
     errors = [line for line in lines if re.match(r"([\w.]*(Error|Exception)|sbatch: error):", line)]
     return _sentence((errors or lines or ["it printed nothing"])[-1].removeprefix("Error: ")[:600])
 
@@ -98,9 +106,8 @@ def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:
     if code == 1 and run.get("error"):
         return _sentence(run["error"])
     if code is not None and code < 0:
-        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        hint = " The system does that when memory runs out." if name == "SIGKILL" else ""
-        return f"Its process was killed by {name}.{hint}"
+        hint = " The system does that when memory runs out." if code == -signal.SIGKILL else ""
+        return f"Its process {describe_exit(code)}.{hint}"
     if code == 2 or (code == 1 and run.get("status") != "running"):
         return last_error(log)
     return f"Its process exited with code {code} before the run had ended."

@@ -1,8 +1,12 @@
-"""The start-up work that is the same for every job."""
+"""The start-up work that is the same for every job, which a sweep's fork server does once.
+
+It imports none of the user's code, touches no GPU and starts none of torch's threads, which a copy would lack.
+"""
 
 import contextlib
 import importlib
 import io
+import os
 
 from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.compose import compose
@@ -11,6 +15,7 @@ from rlrun.errors import UsageError
 MODULES = (
     "rlrun.cli.main",
     "rlrun.cli.train",
+    "rlrun.compat.idle_cuda",
     "rlrun.training.launch",
     "rlrun.training.distributed",
     "rlrun.training.rank_runner",
@@ -19,10 +24,12 @@ MODULES = (
 )
 
 
-def preload(tracked: bool) -> None:
+def preload() -> None:
+    """Import what a run imports, and do what is far slower the first time."""
+    os.register_at_fork(after_in_child=_reseed)
     with without_collection():
         import_lightning()
-        for name in (*MODULES, *["wandb"] * tracked):
+        for name in MODULES:
             importlib.import_module(name)
         from rlrun.kernels import mirrored
         from rlrun.kernels.support import missing_support
@@ -36,7 +43,7 @@ def preload(tracked: bool) -> None:
         draw_curve([{"step": 1, "train/return": 0}], io.BytesIO(), "")
 
 
-def reseed() -> None:
+def _reseed() -> None:
     """In a fresh process these generators start from the system's entropy. Python sees to its own."""
     import numpy as np
     import torch

@@ -11,20 +11,21 @@ from rich.console import Console
 
 from rlrun.config.compose import Composed
 from rlrun.config.memory import check_memory
+from rlrun.config.pinned import PinnedFiles
 from rlrun.config.snapshot import CODE, Snapshot
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
 from rlrun.runs.code import CodeSource
 from rlrun.runs.folder import fresh_folder
-from rlrun.sweep import grid, report
+from rlrun.sweep import report
 from rlrun.sweep.cluster import Cluster, run_on_cluster
+from rlrun.sweep.devices import Pool, make_pool
 from rlrun.sweep.display import showing
-from rlrun.sweep.jobs import check_dirs, check_names, make_job, make_pool, merge_secrets
-from rlrun.sweep.leases import Pool
+from rlrun.sweep.jobs import Grid, check_dirs, check_names, expand, grid_warnings, make_job, merge_secrets
+from rlrun.sweep.launch import Stop
 from rlrun.sweep.local import run_here
 from rlrun.sweep.outcome import has_run
 from rlrun.sweep.plan import Plan, label, make_plan
-from rlrun.sweep.processes import catching_signals
 from rlrun.sweep.record import RECORD, Job, Sources, Sweep, locked
 from rlrun.sweep.search import Search, Space
 from rlrun.sweep.trials import Best
@@ -36,6 +37,8 @@ CLUSTER_TRIALS = 4
 
 @dataclass(frozen=True)
 class Result:
+    """How a sweep ended. Only a search has a `best`."""
+
     sweep: Sweep
     best: Best | None
     exit_code: int
@@ -45,7 +48,9 @@ class Runner:
     """Building one validates the plan and touches no file. `samples` are the configs to check it by."""
 
     def __init__(self, plan: Plan, samples: Sequence[Composed], space: Space | None) -> None:
-        self.plan, self.samples, self.space = plan, samples, space
+        self.plan = plan
+        self.samples = samples
+        self.space = space
         self.cluster = None if plan.is_local else Cluster(plan.launcher(Path.cwd()))
         self.pool: Pool = make_pool([sample.config for sample in samples], plan.is_local)
         for sample in samples if plan.is_local else ():
@@ -54,20 +59,23 @@ class Runner:
             space.settings["n_jobs"] = CLUSTER_TRIALS
 
     def job(self, number: int, point: Mapping[str, Any], composed: Composed, at_once: int) -> Job:
+        """The job for a point, with its share of the cores if `at_once` jobs are to run."""
         ranks = composed.config.trainer.devices
         cores = (self.cluster.cores or 1) if self.cluster else self.pool.share(at_once, ranks)
         return make_job(self.plan, number, point, composed, cores)
 
     def run(self, sweep: Sweep, unfinished: list[Job]) -> Result:
+        """Run the unfinished jobs and a search's new ones, then print the summary."""
         sweep.secrets = merge_secrets(sweep.secrets, self.plan.secrets, *(s.secrets for s in self.samples))
+        sweep.save_configs()
         sweep.save()
         sign_sweep(sweep.folder)
         search = self.space and Search(self.space, sweep, unfinished, lambda point: self._trial(sweep, point))
-        queue = search or grid.Grid(unfinished)
+        queue = search or Grid(unfinished)
         console = Console(highlight=False)
         console.out(self._opening(sweep, unfinished))
         # Slurm's jobs go on without a terminal, and the sweep with them, since a search has more to submit.
-        with catching_signals(outlive_terminal=bool(self.cluster and self.cluster.is_slurm)) as stop:
+        with Stop(outlive_terminal=bool(self.cluster and self.cluster.is_slurm)) as stop:
             with showing(sweep, stop, console) as show:
                 if self.cluster:
                     cluster = Cluster(self.plan.launcher(sweep.folder))
@@ -81,7 +89,7 @@ class Runner:
             complete = all(job.is_over if search else job.status == "finished" for job in sweep.jobs)
             console.out("\n".join(report.summary(sweep, best, stop.requested or not complete)))
         failed = not all(job.succeeded for job in sweep.jobs)
-        return Result(sweep, best, int(failed) if stop.signal is None else 128 + stop.signal)
+        return Result(sweep, best, 128 + stop.received if stop.requested else int(failed))
 
     def _trial(self, sweep: Sweep, point: Mapping[str, Any]) -> Job:
         """Add the job for a proposed point. One that is invalid only in combination fails at once."""
@@ -95,8 +103,7 @@ class Runner:
         except UsageError as error:
             job = Job(number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point))
             job.status, job.cause = "failed", str(error)
-        sweep.jobs.append(job)
-        sweep.save()
+        sweep.add(job)
         sign_sweep(sweep.folder)
         return job
 
@@ -110,17 +117,23 @@ class Runner:
 
 
 def start(overrides: Sequence[str], sources: Sources, code: CodeSource | None = None) -> Result:
+    """Validate a new sweep, and run it."""
+    with PinnedFiles().in_use() as configs:
+        return _start(overrides, sources, code, configs)
+
+
+def _start(overrides: Sequence[str], sources: Sources, code: CodeSource | None, configs: PinnedFiles) -> Result:
     plan = make_plan(overrides, sources)
     if plan.is_search:
         runner, jobs = search_runner(plan), []
         if "seed" in plan.swept:
             warn(["The search treats seed as a setting to tune, so its best trial may only be the luckiest."])
     else:
-        points = grid.expand(plan)
+        points = expand(plan)
         runner = Runner(plan, [composed for _, composed in points], None)
         jobs = [runner.job(number, *point, len(points)) for number, point in enumerate(points)]
         check_dirs(jobs)
-        warn(grid.warnings(plan, points))
+        warn(grid_warnings(plan, points))
     snapshot = sweep_snapshot(code or CodeSource(), runner.samples, "run")
     with snapshot.in_use():
         check_names(sample.config for sample in runner.samples)
@@ -132,10 +145,11 @@ def start(overrides: Sequence[str], sources: Sources, code: CodeSource | None = 
         _refuse_used(folder, jobs)
         group = f"{folder.name}-{secrets.token_hex(3)}"
         snapshot.save(folder)
-        return runner.run(Sweep(folder, Path.cwd(), sources, list(overrides), group, jobs), list(jobs))
+        return runner.run(Sweep(folder, Path.cwd(), sources, list(overrides), group, jobs, configs), list(jobs))
 
 
 def search_runner(plan: Plan) -> Runner:
+    """A runner that has validated the corners of the search space."""
     space = Space(plan)
     samples = [plan.compose(point) for point in space.corners()]
     space.follow([sample.config.eval for sample in samples])
@@ -150,6 +164,7 @@ def sweep_snapshot(code: CodeSource, samples: Sequence[Composed], kept_by: str) 
 
 
 def warn(messages: Iterable[str]) -> None:
+    """Print warnings."""
     for message in messages:
         print(f"warning: {message}", file=sys.stderr)
 

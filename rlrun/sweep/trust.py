@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any
 
-from rlrun.config.groups import GROUPS
+from rlrun.config.groups import CONF_DIR, GROUPS
 from rlrun.config.overrides import parse_override, parse_single
+from rlrun.config.pinned import same_settings
 from rlrun.config.signatures import Executable, sign
 from rlrun.config.snapshot import executable, stored_files
 from rlrun.config.trees import Tree, assign, texts
 from rlrun.errors import UsageError
+from rlrun.runs.files import despite_stale_handles
 from rlrun.runs.trust import check, config_executables
 from rlrun.sweep.plan import values
 from rlrun.sweep.record import Sweep
@@ -31,7 +33,8 @@ def check_sweep(sweep: Sweep) -> None:
 def sign_sweep(folder: Path) -> None:
     """Mark the record that this process has just saved as the user's own."""
     sweep = Sweep.load(folder)  # as it is stored, without its secrets
-    sign(folder, [*_settings(sweep), _working_directory(sweep)])
+    items = [*_settings(sweep), *_config_files(sweep, shipped_too=True), _working_directory(sweep)]
+    despite_stale_handles(lambda: sign(folder, items))
 
 
 def sweep_scope(sweep: Sweep) -> str:
@@ -42,7 +45,7 @@ def sweep_scope(sweep: Sweep) -> str:
 def sweep_executables(sweep: Sweep) -> tuple[list[Executable], list[Path]]:
     """All that sweep.json and the sweep's copy of the code name; and the files that it may import or compose."""
     kept = [file for file, _ in stored_files(sweep.folder)]
-    items = [*_settings(sweep), *map(executable, kept)]
+    items = [*_settings(sweep), *_config_files(sweep, shipped_too=False), *map(executable, kept)]
     cwd = sweep.working_dir
     if not cwd.samefile(".") and any(any(cwd.glob(pattern)) for pattern in ("*.py*", "*.so", "*/__init__.*")):
         items.append(_working_directory(sweep))
@@ -52,6 +55,15 @@ def sweep_executables(sweep: Sweep) -> tuple[list[Executable], list[Path]]:
 
 def _working_directory(sweep: Sweep) -> Executable:
     return Executable(f"modules in {sweep.cwd}, where its jobs start", ["cwd", str(sweep.cwd)])
+
+
+def _config_files(sweep: Sweep, shipped_too: bool) -> Iterator[Executable]:
+    """The sweep's copies of its config files. One that equals rlrun's file of that name runs nothing else."""
+    for path, text in sweep.configs.texts.items():
+        shipped = CONF_DIR / path.rpartition(f"/{CONF_DIR.name}/")[2]
+        is_ours = CONF_DIR in shipped.resolve().parents and shipped.is_file()
+        if text and (shipped_too or not (is_ours and same_settings(text, shipped.read_text("utf-8")))):
+            yield Executable(f"the settings that it kept of {path}", ["config", path, text])
 
 
 def _settings(sweep: Sweep) -> list[Executable]:

@@ -8,7 +8,7 @@ from rlrun.config.compose import compose
 from rlrun.config.groups import options
 from rlrun.config.loader import Loader
 from rlrun.errors import UsageError
-from rlrun.sweep import grid
+from rlrun.sweep.jobs import expand
 from rlrun.sweep.plan import make_plan
 from rlrun.sweep.record import Sources
 from rlrun.training.memory import naming_sizes
@@ -85,6 +85,6 @@ def test_a_grid_reads_the_files_once_for_each_choice_of_options(monkeypatch, tmp
     loads, merge = [], Loader._merged
     monkeypatch.setattr(Loader, "_merged", lambda self, lines: loads.append(lines) or merge(self, lines))
     plan = make_plan(["algo=ppo,a2c", "algo.epochs=range(1,11)", "logger.name=1.10"], Sources([tmp_path]))
-    jobs = grid.expand(plan)
+    jobs = expand(plan)
     assert (len(jobs), len(loads)) == (20, 3)
     assert jobs[-1][1].config == compose(["algo=a2c", "algo.epochs=10", "logger.name='1.10'"]).config

@@ -13,6 +13,11 @@ import rlrun
 from rlrun.cli import sweep as command
 
 
+def is_tracker(process):
+    """multiprocessing's resource tracker lasts as long as the process that began a sweep, which may be pytest."""
+    return "resource_tracker" in "".join(process.cmdline()) and process.ppid() == psutil.Process().pid
+
+
 class Bench:
     """Runs sweeps into ./s, in this process or in one of their own, and reads what they leave."""
 
@@ -50,7 +55,7 @@ class Bench:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.pid != psutil.Process().pid and Path(process.cwd()) == self.root:
+                if process.pid != psutil.Process().pid and Path(process.cwd()) == self.root and not is_tracker(process):
                     found.append(process)
         return found
 
@@ -85,5 +90,5 @@ def bench(real):
     shutil.copy(Path(__file__).with_name("stand_in.py"), package / "__main__.py")
     (package / "sweep").mkdir()
     (package / "sweep/__init__.py").write_text(f"__path__.append({str(Path(rlrun.__file__).parent / 'sweep')!r})\n")
-    (package / "sweep/preload.py").write_text("preload = reseed = lambda *_: None\n")
+    (package / "sweep/preload.py").write_text("preload = lambda: None\n")
     return real

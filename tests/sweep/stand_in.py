@@ -28,7 +28,20 @@ def read_settings(argv):
     return settings, resumed
 
 
+def note_config(argv):
+    """Compose as a real job does, and then do to the config files what after.sh says."""
+    from rlrun.cli.config_arguments import compose_arguments, config_parser
+    from rlrun.config.pinned import job_files
+
+    with job_files():
+        config = compose_arguments(config_parser("", "").parse_intermixed_args(argv)).config
+    note("configs.jsonl", lr=config.optim.lr, api_key=config.env.kwargs["api_key"])
+    subprocess.run(["sh", "after.sh"], check=True)
+
+
 def play(argv):
+    if Path("after.sh").exists():
+        note_config(argv)
     settings, resumed = read_settings(argv)
     folder, script = Path(settings["hydra.run.dir"]), settings.get("env.kwargs.do", "finish")
     total = int(settings.get("total_steps", 200_000))
@@ -66,7 +79,7 @@ def play(argv):
         settings=settings,
         pids=[os.getpid(), helper.pid],
         parent=os.getppid(),
-        forked="rlrun.sweep.template" in sys.orig_argv,
+        forked="forkserver" in sys.orig_argv[-1],
         cores=sorted(os.sched_getaffinity(0)),
         gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         threads=os.environ["OMP_NUM_THREADS"],

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -39,6 +40,22 @@ done
 echo Submitted batch job 77
 """
 SACCT_ARRAY = "#!/bin/bash\necho 'JobID|State|NodeList'; cat states; echo asked >>asked\n"
+# Any number of arrays of up to MAX_ARRAY_SIZE jobs, each under a new id.
+SBATCH_LIMITED = """#!/bin/bash
+last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")
+if [ "${last:-0}" -ge "${MAX_ARRAY_SIZE:-1001}" ]; then
+  echo 'sbatch: error: Batch job submission failed: Invalid job array specification' >&2; exit 1
+fi
+echo "$(grep -o -- '--array=.*' "$1")" >>submissions
+id=$(wc -l <submissions)
+cp "$1" $id.sh
+export SLURM_NTASKS=1 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_JOB_NUM_NODES=1
+for task in $(seq 0 ${last:-0}); do
+  array=${last:+SLURM_ARRAY_JOB_ID=$id SLURM_ARRAY_TASK_ID=$task}
+  env $array SLURM_JOB_ID=$id setsid bash $id.sh >>slurm.log 2>&1 &
+done
+echo Submitted batch job $id
+"""
 
 
 @pytest.fixture
@@ -76,7 +93,8 @@ def test_a_slurm_job_that_is_requeued_saves_and_resumes(bench, slurm):
 
 
 @needs_submitit
-@pytest.mark.parametrize("state", ["CANCELLED by 1000", pytest.param("SUSPENDED", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("state", ["CANCELLED by 1000", "SUSPENDED"])
+@pytest.mark.slow
 def test_a_cancelled_or_suspended_job_does_not_cost_its_requeued_sibling(bench, slurm, state):
     (bench.root / "bin/sbatch").write_text(SBATCH_ARRAY)
     (bench.root / "bin/sacct").write_text(SACCT_ARRAY)
@@ -109,7 +127,41 @@ def test_a_cancelled_or_suspended_job_does_not_cost_its_requeued_sibling(bench, 
 
 
 @needs_submitit
-@pytest.mark.slow
+def test_a_grid_over_max_array_size_is_several_arrays_that_share_the_parallelism(bench, slurm, monkeypatch):
+    (bench.root / "bin/sbatch").write_text(SBATCH_LIMITED)
+    monkeypatch.setenv("MAX_ARRAY_SIZE", "2")
+    secret = "env.kwargs.api_key=hunter2hunter2"
+    assert (
+        bench.run("hydra/launcher=submitit_slurm", "seed=range(4)", "hydra.launcher.array_parallelism=2", secret) == 0
+    )
+    assert bench.statuses() == ["finished"] * 4
+    assert (bench.root / "submissions").read_text().split() == ["--array=0-1%1"] * 2
+    assert {start["settings"]["env.kwargs.api_key"] for start in bench.notes()} == {"hunter2hunter2"}
+
+
+@needs_submitit
+def test_a_job_that_slurm_ends_as_preempted_is_submitted_again_and_resumes(bench, slurm, monkeypatch):
+    (bench.root / "bin/sbatch").write_text(SBATCH_LIMITED)
+    (bench.root / "bin/sacct").write_text(SACCT_ARRAY)
+    (bench.root / "states").write_text("1|RUNNING|a\n")
+    monkeypatch.setattr("rlrun.sweep.cluster.PREEMPTED_SECONDS", 0.5)
+    stored = []
+
+    def preempt():
+        bench.wait_until(bench.notes)
+        files = [path for path in bench.folder.rglob("*") if path.is_file() and path.name not in ("run.json", "draft")]
+        stored.extend(path.read_bytes() for path in files if path.suffix not in (".draft", ".partial"))
+        os.kill(bench.notes()[0]["parent"], signal.SIGKILL)
+        (bench.root / "states").write_text("1|PREEMPTED|a\n2|RUNNING|a\n")
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(preempt)
+        assert bench.run("hydra/launcher=submitit_slurm", "env.kwargs.do=wait", "env.kwargs.token=hunter2hunter2") == 0
+    assert [start["resumed"] for start in bench.notes()] == [False, True] and bench.statuses() == ["finished"]
+    assert stored and b"hunter2" not in b"".join(stored)  # in no ticket or pickle, while they existed
+
+
+@needs_submitit
 def test_what_sbatch_refuses_is_reported(bench, slurm, capsys):
     (bench.root / "bin/sbatch").write_text("#!/bin/sh\necho 'sbatch: error: invalid partition' >&2\nexit 1\n")
     assert bench.run("hydra/launcher=submitit_slurm") == 1
@@ -119,7 +171,7 @@ def test_what_sbatch_refuses_is_reported(bench, slurm, capsys):
 @needs_submitit
 @pytest.mark.slow
 def test_a_lost_worker_fails_its_own_job_only(bench, monkeypatch):
-    monkeypatch.setattr("rlrun.sweep.tickets.SILENCE_SECONDS", 5.0)
+    monkeypatch.setattr("rlrun.sweep.worker.SILENCE_SECONDS", 5.0)
     assert bench.run(LOCAL, "env.kwargs.do=kill_parent,slow,finish") == 1
     assert bench.statuses() == ["failed", "finished", "finished"]
 

@@ -11,7 +11,7 @@ import pytest
 
 from rlrun.runs import files
 from rlrun.sweep.launch import Launch
-from rlrun.sweep.tickets import Ticket
+from rlrun.sweep.worker import NEWS, Ticket
 
 
 def test_a_sweep_finishes_after_its_reader_has_left(bench):
@@ -68,14 +68,15 @@ def test_stale_handles_on_its_files_do_not_end_a_sweep(bench, monkeypatch, launc
 
 def test_a_ticket_that_cannot_be_read_is_not_withdrawn(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "STALE_PAUSES", ())
-    ticket, launch = Ticket(tmp_path, 0), Launch("run", "log", ".", 1, [], [])
-    ticket.issue(launch)
+    ticket, launch = Ticket(tmp_path, 0), Launch("job", "run", "log", ".", [], [])
+    (tmp_path / NEWS).mkdir()
+    ticket.issue(launch, {})
     ticket.beat()
-    assert ticket.launch() == launch and ticket.is_alive()
+    assert ticket.launch({}) == launch and ticket.is_alive()
 
     def stale(*_, **__):
         raise OSError(errno.ESTALE, "")
 
     monkeypatch.setattr(Path, "open", stale)
     ticket.beat()
-    assert ticket.launch() == launch and ticket.is_alive() and ticket.exit_code() is None
+    assert ticket.launch({}) == launch and ticket.is_alive() and ticket.exit_code() is None

@@ -12,9 +12,9 @@ from rich.console import Console
 from rlrun.cli import sweep as command
 from rlrun.errors import UsageError
 from rlrun.runs.folder import USED_CONFIG
-from rlrun.sweep.display import table
-from rlrun.sweep.machine import Machine
-from rlrun.sweep.processes import ECHO_SECONDS
+from rlrun.sweep.devices import Machine
+from rlrun.sweep.display import Board, table
+from rlrun.sweep.launch import ECHO_SECONDS
 from rlrun.sweep.record import Sweep, locked
 
 TWO_AT_ONCE = ("sweep.devices=1", "sweep.jobs_per_device=2")
@@ -209,7 +209,7 @@ def test_the_table_shows_progress_and_keeps_running_jobs_on_a_short_terminal(ben
     for job, status in zip(sweep.jobs, ["finished", "failed", "queued", "running", "finished"], strict=True):
         job.status, job.device = status, "gpu 1"
     console = Console(file=io.StringIO(), width=100)
-    console.print(table(sweep, rows=3))
+    console.print(table(sweep, Board(sweep).first(3)))
     rows = [line.split() for line in console.file.getvalue().splitlines()[1:]]
     assert [row[2] for row in rows] == ["failed", "queued", "running"]
     assert rows[2] == ["3", "3", "running", "gpu", "1", "1,234/200,000", "56.5"]

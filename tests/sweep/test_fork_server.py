@@ -1,7 +1,6 @@
-"""Jobs that begin as copies of a template must be as good as fresh processes."""
+"""Jobs that begin as copies of the fork server must be as good as fresh processes."""
 
 import json
-import os
 import sys
 
 import psutil
@@ -11,15 +10,16 @@ import rlrun
 from tests.runs.wandb_mock import read_offline
 from tests.sweep.test_real_jobs import TINY, same_weights
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has templates")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the fork server")
 
 # It notes what it finds as it is imported, and leaves a file unflushed in Python and another in C.
 WITNESS = """
-import atexit, ctypes, json, os, sys
+import atexit, ctypes, json, multiprocessing, os, sys
 import gymnasium, psutil
 
-facts = {"cmdline": psutil.Process().cmdline(), "pid": os.getpid(), "parent": os.getppid(), "session": os.getsid(0)}
+facts = {"cmdline": psutil.Process().cmdline(), "pid": os.getpid(), "session": os.getsid(0)}
 facts |= {"leak": os.environ.get("LEAK"), "argv": sys.argv, "name": psutil.Process().name()}
+facts["start"] = multiprocessing.get_start_method(allow_none=True)
 os.environ["LEAK"] = "1"
 file = open("python.jsonl", "a")
 file.write(json.dumps(facts) + "\\n")
@@ -37,10 +37,10 @@ def test_jobs_share_one_import_and_nothing_else(real):
     (real.root / "witness.py").write_text(WITNESS)
     assert real.run("env.id=./witness.py:make", "seed=0,1", "sweep.devices=1", "trainer.backend=torch", *TINY) == 0
     first, second = notes = real.notes("python")
-    assert first["cmdline"] == second["cmdline"] and "rlrun.sweep.template" in first["cmdline"]
+    assert first["cmdline"] == second["cmdline"] and "forkserver" in first["cmdline"][-1]
     assert first["pid"] != second["pid"]
     for number, note in enumerate(notes):
-        assert (note["parent"], note["session"], note["leak"]) == (os.getpid(), note["pid"], None)
+        assert (note["session"], note["leak"], note["start"]) == (note["pid"], None, None)
         assert f"seed={number}" in note["argv"] and note["name"] == f"rlrun-job-{number}"
         assert (real.folder / f"logs/{number}.log").read_text().endswith("atexit ran\n")
     assert real.notes("c") == [1, 1]
@@ -49,7 +49,7 @@ def test_jobs_share_one_import_and_nothing_else(real):
 
 
 def preload_with(bench, code):
-    (bench.root / "rlrun/sweep/preload.py").write_text(f"reseed = lambda: None\ndef preload(tracked):\n    {code}\n")
+    (bench.root / "rlrun/sweep/preload.py").write_text(f"def preload():\n    {code}\n")
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def preload_with(bench, code):
         "import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()",
     ],
 )
-def test_without_a_sound_template_jobs_start_afresh(bench, code):
+def test_without_a_sound_server_jobs_start_afresh(bench, code):
     preload_with(bench, code)
     assert bench.run("seed=0,1") == 0
     assert [note["forked"] for note in bench.notes()] == [False, False]
@@ -71,23 +71,23 @@ def test_jobs_with_variables_of_their_own_start_afresh(bench):
     assert [note["forked"] for note in bench.notes()] == [False]
 
 
-def test_a_job_outlives_its_template_and_later_ones_start_afresh(bench):
+def test_a_job_outlives_its_server_and_later_ones_start_afresh(bench):
     sweep = bench.spawn("seed=0,1", "sweep.devices=1", "env.kwargs.do=slow", "logger=none")
     bench.wait_until(bench.notes)
     children = psutil.Process(sweep.pid).children()
-    (template,) = [p for p in children if "rlrun.sweep.template" in p.cmdline() and "job" not in p.name()]
-    template.kill()
+    (server,) = [process for process in children if "forkserver" in process.cmdline()[-1]]
+    server.kill()
     assert sweep.wait() == 0
-    assert bench.notes()[0]["forked"] and bench.statuses() == ["finished", "finished"]
+    assert [note["forked"] for note in bench.notes()] == [True, False] and bench.statuses() == ["finished", "finished"]
 
 
-def test_a_stop_while_the_template_loads_leaves_the_jobs_queued(bench):
+def test_a_stop_while_the_server_loads_leaves_the_jobs_queued(bench):
     preload_with(bench, "import time; open('loading', 'w').close(); time.sleep(60)")
     sweep = bench.spawn("seed=0,1")
     bench.wait_until((bench.root / "loading").exists)
     sweep.terminate()
     assert (sweep.wait(), bench.statuses()) == (143, ["queued", "queued"])
-    assert not bench.survivors()
+    bench.wait_until(lambda: not bench.survivors(), 10)
 
 
 @pytest.mark.slow

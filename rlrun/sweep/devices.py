@@ -1,11 +1,39 @@
-"""Divides a machine into slots, and leases each to one job at a time."""
+"""Divides a machine into slots, and leases each to one job at a time. Imports no torch."""
 
+import os
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import metadata
 
-from rlrun.errors import UsageError
-from rlrun.sweep.machine import Machine
+from rlrun.config.gpus import CUDA_BUILD_HINT, offered_gpus
+from rlrun.config.resources import allowed_cores, stays_on_cpu, usable_cores
+from rlrun.config.schema import Config
+from rlrun.errors import UsageError, to_stderr
+from rlrun.sweep.outcome import error_line
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`cores` is the CPU affinity, and `usable` is how many of them the CPU quota allows at once."""
+
+    cores: tuple[int, ...]
+    usable: int
+    gpus: tuple[str, ...] = ()
+
+    @classmethod
+    def detect(cls) -> "Machine":
+        """The cores and GPUs that this process may use."""
+        return cls(allowed_cores(), usable_cores(), visible_gpus())
+
+
+def visible_gpus() -> tuple[str, ...]:
+    """The GPUs to lease. With a CPU build of torch, those are only the ones that the user lists."""
+    if "CUDA_VISIBLE_DEVICES" not in os.environ and metadata.version("torch").endswith("+cpu"):
+        return ()
+    return offered_gpus()
 
 
 @dataclass(frozen=True)
@@ -20,14 +48,18 @@ class Slot:
 
 @dataclass(frozen=True)
 class Lease:
+    """The slots that one job holds."""
+
     slots: tuple[Slot, ...]
 
     @property
     def cores(self) -> list[int]:
+        """Those that the job is pinned to."""
         return sorted({core for slot in self.slots for core in slot.cores})
 
     @property
     def gpus(self) -> list[str]:
+        """By their names in CUDA_VISIBLE_DEVICES."""
         return [slot.gpu for slot in self.slots if slot.gpu is not None]
 
     def __str__(self) -> str:
@@ -58,6 +90,7 @@ class Pool:
 
     @property
     def has_room(self) -> bool:
+        """Whether any slot is free."""
         return bool(self._free)
 
     def share(self, jobs: int, ranks: int) -> int:
@@ -81,7 +114,34 @@ class Pool:
         return Lease(slots)
 
     def release(self, lease: Lease) -> None:
+        """Free a lease's slots."""
         self._free += lease.slots
+
+
+def make_pool(configs: Sequence[Config], is_local: bool) -> Pool:
+    """This machine's slots for jobs with these configs. Jobs that would leave a GPU idle get cores, which are more."""
+    settings = configs[0].sweep
+    machine = Machine.detect()
+    accelerators = {config.trainer.accelerator for config in configs}
+    insists = bool(accelerators & {"gpu", "cuda"})
+    ranks = max((config.trainer.devices for config in configs if not stays_on_cpu(config)), default=0)
+    if accelerators == {"cpu"} or not (ranks or settings.devices != "auto") or not is_local:
+        machine = replace(machine, gpus=())
+    elif insists and not machine.gpus:
+        raise UsageError("trainer.accelerator asks for a GPU, and none is visible. Use auto or cpu.")
+    elif ranks and not insists and offered_gpus() and (error := _cuda_error()):
+        to_stderr(f"warning: torch cannot use the GPU, so the CPU trains: {error} {CUDA_BUILD_HINT}")
+        machine = replace(machine, gpus=())
+    machine = select_devices(machine, settings.devices)
+    if machine.gpus and ranks > len(machine.gpus):
+        raise UsageError(f"trainer.devices={ranks} needs as many GPUs, and the sweep has {len(machine.gpus)}.")
+    return Pool(machine, settings.jobs_per_device)
+
+
+def _cuda_error() -> str:
+    """Why CUDA does not start, if it does not. Another process tries, so that the sweep's own holds no GPU."""
+    trial = subprocess.run([sys.executable, "-c", "import torch; torch.cuda.init()"], capture_output=True, text=True)
+    return error_line(trial.stderr.splitlines()) if trial.returncode else ""
 
 
 def select_devices(machine: Machine, devices: str | int | Sequence[int]) -> Machine:

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from rlrun.compat.cgroups import cpu_quota
 from rlrun.errors import UsageError
-from rlrun.sweep.leases import Pool, select_devices
-from rlrun.sweep.machine import Machine, visible_gpus
+from rlrun.sweep.devices import Machine, Pool, select_devices, visible_gpus
 
 CORES = Machine(tuple(range(8)), 8)
 GPUS = Machine(tuple(range(8)), 8, ("3", "5"))
