@@ -34,6 +34,9 @@ def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) 
     ):
         flat["model.coordinates"] = 0
     values = {key: text(value) for key, value in flat.items() if value != {}}
+    for key, fingerprint in (record.get("hidden") or {}).items():
+        if key in values:  # runs that differ only in a hidden value are not seeds of one method
+            values[key] += f"#{fingerprint}"
     for file in record.get("files") or []:
         if "relative" in file and file["key"] in values and not os.path.exists(file["path"]):
             place = os.path.normpath(folder.absolute() / file["relative"])

@@ -13,7 +13,8 @@ from typing import Any, TextIO
 
 from rlrun.config.credentials import Suspicion, is_plain_word, is_secret, names_a_file, secrets_inside, suspicion
 from rlrun.config.schema import takes_any_text
-from rlrun.config.trees import KeyPath, leaves, map_leaves
+from rlrun.config.signatures import Executable, signatures_of
+from rlrun.config.trees import KeyPath, flatten, leaves, map_leaves
 from rlrun.errors import UsageError
 
 REDACTED = "<redacted>"
@@ -45,6 +46,22 @@ class Secrets:
     def hide(self, tree: Any) -> Any:
         """A copy of nested lists and mappings, such as a config, without the secrets."""
         return map_leaves(tree, self._hidden) if self.stand_ins or self.settings else tree
+
+    def fingerprints(self, config: Mapping[str, Any]) -> dict[str, str]:
+        """By dotted key, a code for each hidden value of a config, which is equal where the values are.
+
+        It is keyed with the user's signing secret, so it tells nothing of the value. It reads SIGNER-VALUE.
+        """
+        public = flatten(self.hide(config))
+        hidden = {key: value for key, value in flatten(config).items() if repr(public[key]) != repr(value)}
+        items = [Executable("", ["hidden", *item]) for item in [(), *hidden.items()]] if hidden else []
+        signer, *codes = signatures_of(items) or [os.urandom(8).hex() for _ in range(len(hidden) + 1)]
+        return {key: f"{signer[:4]}-{code[:8]}" for key, code in zip(hidden, codes, strict=True)}
+
+    def changed_since(self, recorded: Mapping[str, str], config: Mapping[str, Any]) -> list[str]:
+        """The keys whose hidden value is not the one that `recorded` has the fingerprint of, as far as that tells."""
+        now = self.fingerprints(config)
+        return [key for key, code in recorded.items() if now.get(key, code) != code and now[key][:4] == code[:4]]
 
     def mask(self, state: Any) -> Any:
         """A checkpoint's content, with a filler of each secret's length in its place, so that pickles stay valid."""
@@ -259,7 +276,11 @@ def _filler(origin: str, length: int) -> str:
 
 
 def _replaced(state: Any, replacements: Mapping[str, str]) -> Any:
-    def replace(_: KeyPath, value: Any) -> Any:
+    def replace(path: KeyPath, value: Any) -> Any:
+        if path[-1:] == ("pickle",) and hasattr(value, "tobytes"):  # a large pickle is stored as an array
+            array = value.copy()
+            memoryview(array)[:] = replace((), value.tobytes())
+            return array
         for old, new in replacements.items() if isinstance(value, str | bytes) else ():
             value = value.replace(old, new) if isinstance(value, str) else value.replace(old.encode(), new.encode())
         return value

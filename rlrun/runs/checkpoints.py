@@ -73,7 +73,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def load_checkpoint(folder: RunFolder, path: Path, weights_only: bool = False) -> dict[str, Any]:
     """One of a run's checkpoints, in the present format."""
-    content = load(path, weights_only)
+    content = folder.secrets.unmask(load(path, weights_only))
     return content if content["format"] == FORMAT else migrate_checkpoint(content, folder.read_config())
 
 
@@ -87,7 +87,7 @@ def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
             spare.hardlink_to(last)
         except OSError:
             shutil.copyfile(last, spare)
-    save(last, content)
+    save(last, folder.secrets.mask(content))
     if spare.exists():
         spare.replace(folder.checkpoints / "previous.ckpt")
 

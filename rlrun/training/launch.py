@@ -15,6 +15,7 @@ from rlrun.config.compose import Composed
 from rlrun.config.platforms import check_platform
 from rlrun.config.python_settings import objects_notice
 from rlrun.config.schema import Config, pairing_hints
+from rlrun.config.secrets import keeping_secret
 from rlrun.config.snapshot import Snapshot
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
@@ -37,6 +38,7 @@ def start(composed: Composed, arguments: Sequence[str], own_process: bool, code:
     check_platform(config)
     snapshot = code.snapshot(config)
     env = config.env.label.rpartition(":")[2]
+    hidden = composed.secrets.fingerprints(dataclasses.asdict(config))
     record = {
         "format": FORMAT,
         "id": secrets.token_hex(6),
@@ -50,6 +52,7 @@ def start(composed: Composed, arguments: Sequence[str], own_process: bool, code:
         "resumes": [],
         "choices": composed.choices,
         "seeded": composed.seeded,
+        "hidden": {key: code for key, code in hidden.items() if key not in composed.seeded},
         "command": shlex.join(["python", "-m", "rlrun", *map(composed.secrets.scrub, arguments)]),
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "versions": versions(),
@@ -120,7 +123,7 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool, code: str | 
 
 def _run_with(snapshot: Snapshot, config: Config, folder: RunFolder, notices: list[str], own_process: bool) -> Run:
     try:
-        with snapshot.in_use():
+        with snapshot.in_use(), keeping_secret(folder.secrets):
             exit_code = run(config, folder, notices, own_process).exit_code
     finally:
         with contextlib.suppress(OSError):  # the run has reported a full disk or a lost folder

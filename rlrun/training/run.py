@@ -154,7 +154,7 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
     record = folder.secrets.hide(fault.record.as_dict())
     reporter.alarm(f"{fault}\n  next   rlrun explain {shlex.quote(str(folder))}")
     folder.update(status="failed", fault=record)
-    checkpoints.save(folder.bundle_file, {"record": record, **fault.evidence})
+    checkpoints.save(folder.bundle_file, {"record": record, **folder.secrets.mask(fault.evidence)})
     reporter.tracker.alert(folder.secrets.hide(fault.record.for_loggers()), stop=True)
 
 
