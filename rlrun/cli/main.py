@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from rlrun.cli.common import SWEEP_FLAGS
 from rlrun.config.groups import GROUPS, options
 from rlrun.config.registry import Command, domains
+from rlrun.config.secrets import find_secrets, keeping_secret
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import Fault
 from rlrun.processes import limit_thread_spinning
@@ -37,6 +38,12 @@ def run() -> None:
 
 
 def main(argv: Sequence[str]) -> int:
+    """Run one command, and return its exit code."""
+    with keeping_secret(find_secrets({}, {}, argv)):
+        return _exit_code(argv)
+
+
+def _exit_code(argv: Sequence[str]) -> int:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     limit_thread_spinning()
     try:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -155,6 +156,8 @@ def as_usage_errors() -> Iterator[None]:
             raise UsageError(f"Cannot compose the config. {first_line(error)}") from error
         raise UsageError(f"Cannot compose the config: {error} is not set. Is it in hydra.job.env_copy?") from error
     except (HydraException, OmegaConfBaseException, OSError, ValueError, AssertionError, RecursionError) as error:
+        if unset := re.search(r"Environment variable '(\w+)' not found", str(error)):
+            raise UsageError(f"The config reads the variable {unset[1]}, which is not set. Export it.") from error
         cause = f": {first_line(error.__cause__)}" if isinstance(error.__cause__, Exception) else ""
         raise UsageError(f"Cannot compose the config. {first_line(error)}{cause}") from error
 

@@ -1,5 +1,6 @@
 """Reading a stored run's config back, and finding the user's files that it names."""
 
+import dataclasses
 import functools
 import os
 import shlex
@@ -11,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.compiled_envs import SHIPPED
-from rlrun.config.overrides import apply_overrides, parse_single
+from rlrun.config.overrides import apply_overrides, parse_single, stored_secrets
 from rlrun.config.schema import Config
-from rlrun.config.secrets import REDACTED, find_secrets
+from rlrun.config.secrets import refuse_unstored
 from rlrun.config.sections.logger import switched_loggers
 from rlrun.config.user_code import COMMAND, imports_for, split_reference, with_absolute_paths
 from rlrun.config.validate import flatten, validate
@@ -47,14 +48,14 @@ def stored_config(
     raw = apply_overrides(stored, overrides)
     if stands_in and "env.id" in given and "env.vectorization" not in given:
         raw["env"]["vectorization"] = "compiled" if str(raw["env"].get("id")) in SHIPPED else "sync"
+    folder.secrets = stored_secrets(stored, overrides)
     for key, value in flatten(raw).items():
-        if REDACTED in str(value) and _among(key, needs):
-            raise UsageError(
-                f"{key} holds a secret, which the run did not store. Give it again as {key}=VALUE; "
-                f"as '{key}=${{oc.env:NAME}}' it is read from the environment each time."
-            )
-    folder.secrets = find_secrets(raw, {"stored": stored, "given": list(overrides)})
+        if _among(key, needs) and not key.startswith("trainer.env_set."):  # the environment may bring those
+            refuse_unstored(key, value)
     config: Config = with_absolute_paths(validate(raw))
+    for key in folder.secrets.changed_since(folder.record.get("hidden") or {}, dataclasses.asdict(config)):
+        if _among(key, needs):
+            notify(f"Warning: {key} has another value than when this run started, so results may differ.")
     return config
 
 

@@ -46,7 +46,8 @@ def test_a_run_is_trained_resumed_and_evaluated_without_a_leak(cli, monkeypatch)
     assert "env.kwargs.login has another value" in cli("eval", "run", "--episodes=1", *LITERAL).stderr
     monkeypatch.delenv("PW")
     assert "Export PW" in cli("eval", "run", *LITERAL).stderr
-    assert "holds a secret" in cli("--config", "run/config.yaml").stderr
+    assert "PW, which is not set" in cli("--config", "run/config.yaml").stderr
+    assert "holds a secret" in cli("--config", "run/config.yaml", "env.kwargs.login=me").stderr
     assert rlrun.load_policy("run").act([0, 0, 0, 0]) in (0, 1)
     assert not leaks(*results)
 
