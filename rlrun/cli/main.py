@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from rlrun.cli.common import SWEEP_FLAGS
 from rlrun.config.groups import GROUPS, options
+from rlrun.config.pinned import job_files
 from rlrun.config.registry import Command, domains
 from rlrun.config.secrets import find_secrets, keeping_secret
 from rlrun.errors import UsageError, did_you_mean
@@ -47,7 +48,8 @@ def _exit_code(argv: Sequence[str]) -> int:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     limit_thread_spinning()
     try:
-        return _dispatch(list(argv))
+        with job_files():
+            return _dispatch(list(argv))
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlrun.config import pinned
 from rlrun.errors import nearest
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -38,5 +39,5 @@ def unread_files(config_dirs: Sequence[Path], winning: Path | None = None) -> li
 
 def _files(folder: Path) -> list[tuple[str, Path]]:
     """Each (option, file) of a group."""
-    paths = sorted(path for path in folder.rglob("*") if path.suffix in SUFFIXES)
+    paths = sorted(path for path in {*folder.rglob("*"), *pinned.files_under(folder)} if path.suffix in SUFFIXES)
     return [(path.relative_to(folder).with_suffix("").as_posix(), path) for path in paths]

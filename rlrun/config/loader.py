@@ -16,6 +16,7 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from rlrun.compat.hydra_loader import info_text, make_loader
+from rlrun.config import pinned
 from rlrun.config.defaults_list import completed
 from rlrun.config.groups import CONF_DIR
 from rlrun.config.trees import Tree, assign
@@ -118,7 +119,13 @@ class Loader:
         """The files that the overrides `lines` choose. `searched` are the folders of hydra.searchpath."""
         sets_hydra = any(line.lstrip("+~").startswith("hydra") and "hydra.mode=" not in line for line in lines)
         if self._folders == [CONF_DIR] and not self._primary and not sets_hydra:
-            return _load_shipped(tuple(lines))
+            self._loads[tuple(lines)] = self._loads.get(tuple(lines)) or _load_shipped(tuple(lines), pinned.contents())
+        # Hydra would read the folders of hydra.searchpath itself, as they are now.
+        if pinned.contents() is not None and (
+            new := [f.resolve() for f in searched if f.resolve() not in self._folders]
+        ):
+            self._folders += new
+            vars(self).pop("hydra", None)
         if tuple(lines) not in self._loads:
             with self._reading(lines, searched) as primary:
                 values, hydra = self._merged(lines)
@@ -167,8 +174,8 @@ class Loader:
 
 
 @functools.cache
-def _load_shipped(lines: tuple[str, ...]) -> Loaded:
-    """rlrun's own files do not change under a process."""
+def _load_shipped(lines: tuple[str, ...], _pinned: object) -> Loaded:
+    """rlrun's own files do not change under a process, but a sweep may have kept others."""
     return Loaded(*Loader()._merged([*lines, *_UNUSED_GROUPS]), layers=[])
 
 

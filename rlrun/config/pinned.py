@@ -12,6 +12,7 @@ from typing import Any, Self
 import yaml
 
 from rlrun.config.secrets import REDACTED, Secrets, find_secrets
+from rlrun.config.trees import KeyPath, leaves
 from rlrun.errors import UsageError
 
 # A sweep sets these for a job: where the stored files are, and the texts of those that have secrets.
@@ -97,6 +98,11 @@ def job_files() -> contextlib.AbstractContextManager[object]:
     return files.in_use()
 
 
+def contents() -> frozenset[tuple[str, str | None]] | None:
+    """All that is pinned, as a cache's key. It is None outside a sweep."""
+    return frozenset(files.texts.items()) if (files := _active.get()) else None
+
+
 def is_file(path: Path) -> bool:
     """Whether there is such a config file, or was when the sweep first looked."""
     files, name = _active.get(), os.path.abspath(path)
@@ -128,33 +134,28 @@ def same_settings(stored: str, text: str) -> bool:
     return stored == _rewritten(text, {})
 
 
-Key = tuple[str | int, ...]
-
-
-def _leaves(tree: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """The leaves of plain values or of YAML nodes, each with the way to it."""
-    if isinstance(tree, yaml.MappingNode):
-        tree = {str(name.value): node for name, node in tree.value}
-    elif isinstance(tree, yaml.SequenceNode):
-        tree = tree.value
-    if isinstance(tree, dict | list):
-        for name, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _leaves(item, (*key, name))
+def _scalars(node: yaml.Node, key: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    if isinstance(node, yaml.MappingNode):
+        for name, item in node.value:
+            yield from _scalars(item, (*key, name.value))
+    elif isinstance(node, yaml.SequenceNode):
+        for place, item in enumerate(node.value):
+            yield from _scalars(item, (*key, place))
     else:
-        yield key, tree
+        yield key, node
 
 
-def _values(text: str) -> dict[Key, str]:
-    return dict(_leaves(yaml.load(text, yaml.BaseLoader) or {}))
+def _values(text: str) -> dict[KeyPath, str]:
+    return dict(leaves(yaml.load(text, yaml.BaseLoader) or {}))
 
 
-def _hidden_values(text: str, secrets: Secrets) -> dict[Key, str]:
+def _hidden_values(text: str, secrets: Secrets) -> dict[KeyPath, str]:
     """What to store in place of each secret. One that an override replaces is in the file, though in no job."""
     # Wherever the file's keys belong, they are judged as the user's own arguments are, which may hold anything.
     tree = {"env": {"kwargs": yaml.load(text, yaml.BaseLoader) or {}}}
     hidden = (secrets | find_secrets(tree, tree)).hide(tree)
-    plain = dict(_leaves(tree))
-    return {key[2:]: value for key, value in _leaves(hidden) if value != plain[key]}
+    plain = dict(leaves(tree))
+    return {key[2:]: value for key, value in leaves(hidden) if value != plain[key]}
 
 
 def _hides(stored: str, value: str) -> bool:
@@ -162,14 +163,16 @@ def _hides(stored: str, value: str) -> bool:
     return REDACTED in stored and bool(re.fullmatch(".*".join(map(re.escape, stored.split(REDACTED))), value, re.S))
 
 
-def _rewritten(text: str, values: Mapping[Key, str]) -> str:
+def _rewritten(text: str, values: Mapping[KeyPath, str]) -> str:
     """The file with some values replaced and all others as they were typed. Of its comments, only Hydra's stay."""
     header = re.findall(r"(?m)^\s*#\s*@package.*\n", re.split(r"(?m)^\s*[^#\s]", text, maxsplit=1)[0] + "\n")
     if (root := yaml.compose(text)) is None:
         return "".join(header)
-    for key, node in _leaves(root):
+    for key, node in _scalars(root):
         if key in values:
-            node.tag, node.value, node.style = "tag:yaml.org,2002:str", values[key], '"'
+            node.tag = "tag:yaml.org,2002:str"
+            node.value = values[key]
+            node.style = '"'
         elif not (node.value or node.style):
             node.value = "null"
     return "".join([*header, yaml.serialize(root, allow_unicode=True, width=1 << 30)])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlrun.config import pinned
 from rlrun.config.groups import GROUPS, REQUIRED
 from rlrun.config.hydra_keys import OPEN
 from rlrun.config.overrides import literal
@@ -28,7 +29,7 @@ class SettingsFile:
     @classmethod
     def read(cls, path: Path, groups: frozenset[str], migrate: Migration | None) -> "SettingsFile":
         """`groups` are the config groups that there are, and `migrate` updates a run's config of an older format."""
-        if not path.is_file():
+        if not pinned.is_file(path):
             raise UsageError(f"There is no config file {path}.")
         settings = read_config(path)
         if not isinstance(settings, dict) or not any(value is not None for value in settings.values()):

@@ -13,6 +13,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlrun.config import pinned
 from rlrun.config.groups import SUFFIXES
 from rlrun.config.overrides import first_line
 from rlrun.config.schema import holds_text
@@ -24,7 +25,7 @@ MAX_BYTES = 10_000_000
 def find_file(name: str, folders: Sequence[Path]) -> Path | None:
     """The first of the folders' files that Hydra's name, such as env/maze, stands for."""
     candidates = (folder / (name + suffix) for folder in folders for suffix in (*SUFFIXES, ""))
-    return next((path for path in candidates if path.is_file()), None)
+    return next((path for path in candidates if pinned.is_file(path)), None)
 
 
 def source_folder(scheme: str, place: str) -> Path | None:
@@ -50,7 +51,12 @@ def package_of(text: str) -> str | None:
 
 
 def read_text(path: Path) -> str:
-    """The text of a config file."""
+    """The text of a config file: within a sweep, as the sweep first read it."""
+    return pinned.text_of(path, read_from_disk)
+
+
+def read_from_disk(path: Path) -> str:
+    """The text of a config file as it is now."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config file.")
     content = path.read_bytes()

@@ -15,7 +15,6 @@ from typing import Any
 from rlrun.config.compose import Composed
 from rlrun.config.resources import threads_per_rank
 from rlrun.config.schema import Config
-from rlrun.config.secrets import Secrets
 from rlrun.config.sections.env import GymEnv
 from rlrun.config.snapshot import active_snapshot
 from rlrun.config.user_code import load_object, split_reference, with_absolute_paths
@@ -157,10 +156,6 @@ def check_names(configs: Iterable[Config]) -> None:
             load_object(name, f"{group}.id")  # which words the error
         if group == "env" and name not in ("", GymEnv.id) and not set(name) & set(":."):
             _check_registered(name)
-
-
-def merge_secrets(*found: Secrets) -> Secrets:
-    return Secrets({value: text for secrets in found for value, text in secrets.stand_ins.items()})
 
 
 def _lacks_package(module: str) -> bool:

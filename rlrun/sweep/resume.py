@@ -1,22 +1,24 @@
 """Continuing a sweep: each run's own folder says whether it is done."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from rlrun.config.overrides import parse_single
 from rlrun.config.schema import Config
-from rlrun.config.secrets import REDACTED
+from rlrun.config.secrets import REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
+from rlrun.config.trees import flatten
 from rlrun.config.user_code import with_absolute_paths
+from rlrun.config.yaml_files import read_from_disk
 from rlrun.errors import UsageError
 from rlrun.runs.changes import resume_changes
 from rlrun.runs.code import CodeSource, keep_earlier_copy
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.trust import check_run
 from rlrun.sweep.cluster import withdraw_tickets
-from rlrun.sweep.jobs import merge_secrets
 from rlrun.sweep.outcome import has_run, read_run, take_result
 from rlrun.sweep.plan import STEERING, Plan, make_plan
 from rlrun.sweep.record import Job, Sweep, locked
@@ -25,14 +27,18 @@ from rlrun.sweep.trust import check_sweep
 
 # The jobs of a sweep that was just killed are still saving their checkpoints.
 PATIENCE_SECONDS = 15.0
+HOW = "Give any change as KEY=VALUE, or start a new sweep."
 
 
 def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> Result:
     """`code` is the value of `--code`."""
     folder = folder.absolute()
-    with locked(folder):
+    with locked(folder), contextlib.ExitStack() as stack:
         sweep = Sweep.load(folder)
         check_sweep(sweep)
+        edited = sweep.configs.recover(read_from_disk)
+        warn(f"{path} has changed, and the sweep keeps the settings that it began with. {HOW}" for path in edited)
+        stack.enter_context(sweep.configs.in_use())
         source = CodeSource.of_folder(folder, code, {})
         _wait_for_strays(sweep)
         changes = [line for line in overrides if not _key(line).startswith((*STEERING, "sweep."))]
@@ -56,6 +62,9 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
             else:
                 jobs = {_setting(job): job for job in unfinished or sweep.jobs[:1]}
                 runner = Runner(plan, [plan.compose(job.params) for job in jobs.values()], None)
+            for sample in runner.samples:
+                for key, value in flatten(dataclasses.asdict(sample.config)).items():
+                    refuse_unstored(key, value)
             snapshot = sweep_snapshot(source, runner.samples, "sweep")
         if source.frozen and snapshot.files and not source.kept.files:
             raise UsageError(f"{folder} has no copy of its code. Leave out --code run.")
@@ -95,7 +104,7 @@ def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
             continue
         if changes:
             composed = plan.compose(job.params)
-            sweep.secrets = merge_secrets(sweep.secrets, composed.secrets)
+            sweep.secrets |= composed.secrets
             if done and not (extends and composed.config.total_steps > job.steps):
                 too_late |= _missed_changes(sweep, job, composed.config, changes)
                 continue

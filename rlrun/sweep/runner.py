@@ -21,7 +21,7 @@ from rlrun.sweep import report
 from rlrun.sweep.cluster import Cluster, run_on_cluster
 from rlrun.sweep.devices import Pool, make_pool
 from rlrun.sweep.display import showing
-from rlrun.sweep.jobs import Grid, check_dirs, check_names, expand, grid_warnings, make_job, merge_secrets
+from rlrun.sweep.jobs import Grid, check_dirs, check_names, expand, grid_warnings, make_job
 from rlrun.sweep.launch import Stop
 from rlrun.sweep.local import run_here
 from rlrun.sweep.outcome import has_run
@@ -66,7 +66,8 @@ class Runner:
 
     def run(self, sweep: Sweep, unfinished: list[Job]) -> Result:
         """Run the unfinished jobs and a search's new ones, then print the summary."""
-        sweep.secrets = merge_secrets(sweep.secrets, self.plan.secrets, *(s.secrets for s in self.samples))
+        for found in (self.plan.secrets, *(sample.secrets for sample in self.samples)):
+            sweep.secrets |= found
         sweep.save_configs()
         sweep.save()
         sign_sweep(sweep.folder)
@@ -97,7 +98,7 @@ class Runner:
         number, settings = len(sweep.jobs), self.space.settings
         try:
             composed = self.plan.compose(point)
-            sweep.secrets = merge_secrets(sweep.secrets, composed.secrets)
+            sweep.secrets |= composed.secrets
             job = self.job(number, point, composed, min(settings["n_trials"], settings["n_jobs"] or sys.maxsize))
             check_dirs([*sweep.jobs, job])
         except UsageError as error:

@@ -1,10 +1,33 @@
 """What a sweep keeps in its folder, and what keeping it costs."""
 
 import json
+import shutil
+from pathlib import Path
 
+import pytest
+from omegaconf import OmegaConf
+
+from rlrun.config.compose import compose
+from rlrun.config.groups import CONF_DIR
+from rlrun.config.pinned import PinnedFiles
+from rlrun.config.secrets import Secrets
+from rlrun.errors import UsageError
 from rlrun.sweep import record
 from rlrun.sweep.display import Board
 from rlrun.sweep.record import JOURNAL, Job, Sources, Sweep
+
+SECRET = "hunter2hunter2"
+SETTINGS = f"# was {SECRET}_old\noptim: {{lr: RATE}}\nenv:\n  kwargs: {{api_key: {SECRET}}}\n"
+WAYS = {
+    "a file of settings": ("mine.yaml", "", ["--config", "mine.yaml"]),
+    "a primary config": ("conf/mine.yaml", "defaults: [_self_]\n", ["--config", "conf/mine.yaml"]),
+    "an option": ("conf/experiment/mine.yaml", "# @package _global_\n", ["--config-dir", "conf", "experiment=mine"]),
+    "the search path": (
+        "conf/experiment/mine.yaml",
+        "# @package _global_\n",
+        ["hydra.searchpath=[file://conf]", "experiment=mine"],
+    ),
+}
 
 
 def new_sweep(folder, size):
@@ -40,3 +63,67 @@ def test_a_killed_sweep_has_lost_no_change_and_a_saved_one_needs_no_journal(tmp_
     sweep.save()
     assert json.loads((sweep.folder / "sweep.json").read_text())["jobs"][7]["cause"] == "No env."
     assert not (sweep.folder / JOURNAL).exists()
+
+
+def write_config(way, rate):
+    name, header, flags = WAYS[way]
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(header + SETTINGS.replace("RATE", rate))
+    return flags
+
+
+def unstart(bench, job):
+    shutil.rmtree(bench.folder / str(job))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_jobs_run_what_was_validated_whatever_becomes_of_its_file(bench, capsys, way):
+    """Each job edits the file, as `after.sh` says."""
+    Path("after.sh").write_text(f"sed -i 's/lr: [0-9.]*/lr: 0.5/' {WAYS[way][0]}")
+    assert bench.run(*write_config(way, "0.02"), "seed=0,1", "sweep.devices=1") == 0
+    assert "lr: 0.5" in Path(WAYS[way][0]).read_text()
+    unstart(bench, 1)
+    assert bench.resume() == 0
+    assert bench.notes("configs") == [{"lr": 0.02, "api_key": SECRET}] * 3
+    assert f"{WAYS[way][0]} has changed" in capsys.readouterr().err
+    assert not any(b"hunter2" in path.read_bytes() for path in bench.folder.rglob("*") if path.is_file())
+
+
+def test_a_deleted_file_still_counts_but_its_secret_must_be_given_again(bench):
+    Path("after.sh").write_text("rm -f conf/experiment/mine.yaml")
+    assert bench.run(*write_config("an option", "0.02"), "seed=0,1", "sweep.devices=1") == 0
+    unstart(bench, 0)
+    unstart(bench, 1)
+    with pytest.raises(UsageError, match=r"env\.kwargs\.api_key holds a secret"):
+        bench.resume()
+    assert bench.resume(f"env.kwargs.api_key={SECRET}") == 0
+    assert bench.notes("configs") == [{"lr": 0.02, "api_key": SECRET}] * 4
+
+
+def test_the_later_trials_of_a_search_use_the_file_as_it_was(bench):
+    pytest.importorskip("optuna")
+    Path("after.sh").write_text("sed -i 's/lr: [0-9.]*/lr: 0.5/' mine.yaml")
+    search = ["hydra/sweeper=optuna", "algo.gamma=interval(0.9,0.99)", "hydra.sweeper.n_trials=1"]
+    assert bench.run(*write_config("a file of settings", "0.02"), *search) == 0
+    assert bench.resume("hydra.sweeper.n_trials=2") == 0
+    assert [note["lr"] for note in bench.notes("configs")] == [0.02, 0.02]
+
+
+def test_the_stored_copy_of_a_file_has_the_same_values():
+    odd = "a: {b: , c: '1.10', d: 1e-3}\ne: &x [yes, 'é', 007]\nf: *x\ng: |\n  two\n  # lines\nh: ${a.c}\n"
+    texts = {str(path): path.read_text() for path in CONF_DIR.rglob("*.yaml")} | {"odd": odd}
+    stored = json.loads(PinnedFiles(texts).stored(Secrets()))
+    for name, text in texts.items():
+        assert OmegaConf.to_container(OmegaConf.create(stored[name])) == OmegaConf.to_container(OmegaConf.create(text))
+        assert ("@package" in stored[name]) == ("@package" in text)
+
+
+def test_a_preset_that_is_added_later_changes_nothing(tmp_path):
+    (tmp_path / "env").mkdir()
+    (tmp_path / "env/mine.yaml").write_text("kind: gym\nid: Acrobot-v1\n")
+    with PinnedFiles().in_use():
+        before = compose(["env=mine"], [tmp_path]).config
+        (tmp_path / "preset/mine").mkdir(parents=True)
+        (tmp_path / "preset/mine/ppo.yaml").write_text("# @package _global_\ntotal_steps: 7\n")
+        assert compose(["env=mine"], [tmp_path]).config == before
+    assert compose(["env=mine"], [tmp_path]).config.total_steps == 7
