@@ -55,9 +55,9 @@ def load_policy(
     `overrides` change the run's settings: with `env.kwargs.n=31`, the policy acts on that env's spaces.
     `code` is "current" for your files as they are now, or "run" for the copy that the run kept.
     """
-    from rlrun.inference.trained import TrainedPolicy
+    from rlrun.inference import trained
 
-    return TrainedPolicy.load(run_dir, checkpoint, overrides, code)
+    return trained.load_policy(run_dir, checkpoint, overrides, code)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ from rlrun.errors import to_stderr
 
 
 def main(argv: list[str]) -> int:
+    """Try the parts of a config. The exit code is 3 at a fault."""
     parser = config_parser("check", "Try the config, env, model and optimizer in seconds, without training.")
     args = parser.parse_intermixed_args(argv)
     composed = compose_arguments(args)

@@ -21,10 +21,12 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
     def error(self, message: str) -> NoReturn:
+        """Raise a UsageError, where argparse would exit."""
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def add_checkpoint_flag(parser: Parser) -> None:
+    """`--checkpoint`, for the commands that load weights."""
     parser.add_argument("--checkpoint", default="last", help="last (the default), best, step_N or a .ckpt file")
 
 
@@ -35,12 +37,14 @@ def add_code_flag(parser: Parser) -> None:
 
 
 def positive_int(text: str) -> int:
+    """An argument type for counts."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
     return int(text)
 
 
 def print_json(result: Mapping[str, Any]) -> None:
+    """Print the one object that `--json` promises."""
     print(strict_json(result))
 
 

@@ -12,6 +12,7 @@ MAX_REASONS = 10
 
 
 def main(argv: list[str]) -> int:
+    """Compare the runs, and write the plot and the tables."""
     parser = Parser("compare", "Group runs by the settings that differ, seeds aside, and compare the groups.")
     parser.add_argument("dirs", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of them")
     parser.add_argument(

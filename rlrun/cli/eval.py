@@ -26,6 +26,7 @@ CHANGEABLE = (
 
 
 def main(argv: list[str]) -> int:
+    """Evaluate a checkpoint and print the result."""
     parser = Parser("eval", "Evaluate a trained policy on episodes that training never saw.")
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("overrides", nargs="*", metavar="env.KEY=V", help="env.*, eval.*, seed or trainer.accelerator")

@@ -1,22 +1,19 @@
 """`rlrun explain RUN`."""
 
-import contextlib
 import dataclasses
 import shlex
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rlrun.cli.common import Parser, add_code_flag, print_json, stdout_to_stderr
-from rlrun.config.job_settings import job_settings
 from rlrun.diagnosis import report
 from rlrun.diagnosis.case import Case, Evidence
 from rlrun.diagnosis.evidence import ranked
-from rlrun.errors import UsageError, to_stderr
+from rlrun.errors import to_stderr
 from rlrun.guards.records import Record
 from rlrun.runs.files import short_path
 from rlrun.runs.folder import RunFolder
+from rlrun.tables import printable
 
 SHOWN_ROWS = 5
 SHOWN_KEYS = (
@@ -31,6 +28,7 @@ SHOWN_KEYS = (
 
 
 def main(argv: list[str]) -> int:
+    """Print what became of a run and why, and replay its fault if it has one."""
     parser = Parser("explain", "Show why a run stopped and replay its fault, or rank why it may not have learnt.")
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as env.id=PLACE for a file that moved")
@@ -43,10 +41,13 @@ def main(argv: list[str]) -> int:
     result |= {"metrics": case.rows[-SHOWN_ROWS:], "reproduced": None, "diagnosis": case.diagnosis}
     result |= {"evidence": [dataclasses.asdict(item) for item in found], "picture": _draw(folder, case, found)}
     if not args.json:
-        print("\n\n".join([*_story(folder, result), *_findings(case, found, result)]), flush=True)
+        text = "\n\n".join([*_story(folder, result), *_findings(case, found, result)])
+        print("\n".join(map(printable, text.split("\n"))), flush=True)
     if result["fault"]:
         with stdout_to_stderr(args.json):
-            result |= _replayed(folder, args.overrides, args.code)
+            from rlrun.inference.replay import replay_fault
+
+            result |= replay_fault(folder, args.overrides, args.code)
     if args.json:
         print_json(result)
     elif result["fault"]:
@@ -78,35 +79,6 @@ def _findings(case: Case, found: list[Evidence], result: dict[str, Any]) -> list
     return ["\n".join(lines) for lines in parts if lines]
 
 
-def _replayed(folder: RunFolder, overrides: list[str], code: str | None) -> dict[str, Any]:
-    from rlrun.inference.on_cpu import OnCpu
-    from rlrun.inference.replay import replay
-    from rlrun.inference.saved import SavedRun
-    from rlrun.runs import checkpoints
-
-    if not folder.bundle_file.exists():
-        raise UsageError(f"{folder.bundle_file} is missing, so the fault cannot be replayed.")
-    record, bundle = Record.from_dict(folder.record["fault"]), checkpoints.load(folder.bundle_file)
-    needs = ("env",) if bundle.keys() & {"episode", "problem"} else ("model", "algo", "optim")
-    saved = SavedRun(folder.path, overrides=overrides, needs=needs, code=code)
-    place = OnCpu() if "model" in needs else contextlib.nullcontext()
-    with (
-        saved.code.in_use(),
-        saved.same_threads(),
-        job_settings(saved.config.trainer),
-        place,
-        np.errstate(all="ignore"),
-    ):
-        found = replay(saved, record, bundle)
-    finding = saved.folder.secrets.scrub(found.finding)
-    return {
-        "reproduced": found.reproduced,
-        "finding": finding,
-        "recent_values": bundle.get("recent", []),
-        **found.location,
-    }
-
-
 def _story(folder: RunFolder, result: dict[str, Any]) -> list[str]:
     if result["fault"]:
         parts = [Record.from_dict(result["fault"]).as_stop()]
@@ -120,7 +92,8 @@ def _story(folder: RunFolder, result: dict[str, Any]) -> list[str]:
     told = {(item["code"], item["message"]) for item in result["evidence"]}
     others = [warning for warning in result["warnings"] if (warning["code"], warning["message"]) not in told]
     parts += [Record.from_dict(warning).as_warning() for warning in others]
-    rows, agent = result["metrics"], (result["fault"] or {}).get("agent")
+    rows = result["metrics"]
+    agent = (result["fault"] or {}).get("agent")
     keys = [next((k for k in (f"{key}/{agent}", key) if any(k in row for row in rows)), None) for key in SHOWN_KEYS]
     columns = [[key, *(_cell(row.get(key)) for row in rows)] for key in keys if key]
     if columns:

@@ -8,6 +8,7 @@ from rlrun.runs.folder import RunFolder
 
 
 def main(argv: list[str]) -> int:
+    """Export a checkpoint and list the files written."""
     parser = Parser(
         "export",
         "Write a run's policy as ONNX, with normalisation, masks and action scaling inside. "

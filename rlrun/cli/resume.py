@@ -6,6 +6,7 @@ from rlrun.cli.common import Parser, add_code_flag, stdout_to_stderr
 
 
 def main(argv: list[str]) -> int:
+    """Resume a run or a sweep, and return its exit code."""
     parser = Parser("resume", "Continue a run exactly where it stopped, or a sweep's unfinished jobs.")
     parser.add_argument("folder", type=Path, metavar="RUN_OR_SWEEP")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="settings to change, such as total_steps=N")

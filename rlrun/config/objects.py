@@ -34,7 +34,8 @@ class Ready:
 
 def as_reference(thing: Any) -> str:
     """`package.module:Name` where any process could import it, and otherwise a name in GIVEN."""
-    module, name = getattr(thing, "__module__", "") or "", getattr(thing, "__name__", "")
+    module = getattr(thing, "__module__", "") or ""
+    name = getattr(thing, "__name__", "")
     if module != "__main__" and name and getattr(sys.modules.get(module), name, None) is thing:
         return f"{module}:{name}"
     value = thing.value if isinstance(thing, Ready) else thing

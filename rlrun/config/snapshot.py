@@ -126,7 +126,8 @@ class Snapshot:
     def save(self, folder: Path) -> None:
         """Make `folder`'s copy this snapshot, and keep it so as more modules are imported."""
         self.folder = folder
-        files, self.files = self.files, []
+        files = self.files
+        self.files = []
         self._by_import.clear()
         for file in files:
             self._hold(replace(file, copy=folder / CODE / file.name))
@@ -233,7 +234,9 @@ def stored_files(
     for line in origins.read_bytes().splitlines() if origins.is_file() else ():
         with contextlib.suppress(ValueError, LookupError, TypeError, OSError):
             entry = json.loads(line)
-            imported_as, name, path = str(entry["imported_as"]), PurePosixPath(entry["name"]), Path(entry["path"])
+            imported_as = str(entry["imported_as"])
+            name = PurePosixPath(entry["name"])
+            path = Path(entry["path"])
             copy = folder / CODE / name
             is_sound = not name.is_absolute() and ".." not in name.parts and path.is_absolute() and path.name
             if is_sound and not (is_known and is_known(imported_as, path)) and copy.is_file():

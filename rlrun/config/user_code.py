@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import importlib
 import inspect
-import linecache
 import os
 import re
 import sys
@@ -12,7 +11,7 @@ import traceback
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from rlrun.compat.frozen_imports import SourceFile, import_file
@@ -23,6 +22,8 @@ from rlrun.config.snapshot import Snapshot, active_snapshot, is_library_module
 from rlrun.errors import UsageError, did_you_mean, install_hint, tolerate_library_warnings
 
 COMMAND = "env.command"  # a program, which runs from where it lies
+_BUILDS_ENVS = re.compile(r"/(rlrun/envs/factory|gymnasium/envs/registration)\.py$")
+_NOT_AN_ENV = re.compile(r"site-packages/(rlrun/|torch/|lightning/|gymnasium/(core|envs/registration)\.py)")
 _EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d", "minigrid": "minigrid", "ale_py": "atari"}
 
 
@@ -90,32 +91,29 @@ def is_library_file(file: str) -> bool:
 def describe(error: BaseException) -> str:
     """An exception in one line, with the innermost place in the user's code or in an env that it passed through."""
     text = str(error).strip().partition("\n")[0].rstrip(".")[:400]
-    frames = list(traceback.walk_tb(error.__traceback__))
+    calls = list(traceback.extract_tb(error.__traceback__))
     if error.__context__ and (inner := str(error.__context__)) and str(error).startswith(inner):
-        frames += traceback.walk_tb(error.__context__.__traceback__)  # raised anew in more words, as gym.make does
-    own = [(frame.f_code.co_filename, line) for frame, line in frames if _is_users_or_envs(frame)]
+        calls += traceback.extract_tb(error.__context__.__traceback__)  # raised anew in more words, as gym.make does
+    env_files = _files_of_installed_envs(calls)
     place = ""
-    if own:
-        file, line = own[-1]
+    if own := [call for call in calls if not is_library_file(call.filename) or call.filename in env_files]:
+        file = own[-1].filename
         in_package = file.rpartition("site-packages" + os.sep)[2] if "site-packages" in file else Path(file).name
-        place = f" ({in_package}, line {line})"
-        text = text or linecache.getline(file, line).strip()[:200]  # a bare assert says nothing else
+        place = f" ({in_package}, line {own[-1].lineno})"
+        text = text or (own[-1].line or "")[:200]  # a bare assert says nothing else
     return f"{type(error).__name__}{': ' if text else ''}{text}{place}"
 
 
-def _is_users_or_envs(frame: FrameType) -> bool:
-    """An installed env is told by its methods, or by being what `gym.make` or rlrun called to build it."""
-    if not is_library_file(frame.f_code.co_filename):
-        return True
-    module = frame.f_globals.get("__name__", "")
-    if module.startswith(("rlrun.", "gymnasium.core", "gymnasium.envs.registration", "importlib")):
-        return False
-    owner = type(frame.f_locals.get("self"))
-    caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
-    built = (
-        caller in ("rlrun.envs.factory", "gymnasium.envs.registration") and "site-packages" in frame.f_code.co_filename
-    )
-    return built or (hasattr(owner, "step") and hasattr(owner, "reset"))
+def _files_of_installed_envs(calls: list[traceback.FrameSummary]) -> set[str]:
+    """An env's file is told by its `step` or `reset`, or by being what `gym.make` or rlrun called to build it."""
+    paths = [Path(call.filename).as_posix() for call in calls]
+    return {
+        call.filename
+        for call, path, caller in zip(calls, paths, ["", *paths], strict=False)
+        if "site-packages" in path
+        and not _NOT_AN_ENV.search(path)
+        and (call.name in ("step", "reset") or _BUILDS_ENVS.search(caller))
+    }
 
 
 def with_absolute_paths(section: Any, kept: Snapshot | None = None) -> Any:

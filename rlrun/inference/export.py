@@ -1,29 +1,38 @@
 """A policy as ONNX: raw observations in, the env's action out."""
 
 import contextlib
+import copy
 import io
 import logging
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlrun.config.user_code import describe
+from rlrun.envs.actions import ActionLayout
+from rlrun.envs.nested_actions import ActionPart, NestedLayout
 from rlrun.errors import UsageError, require
-from rlrun.inference.action_parts import Piece, pieces, suffixes
 from rlrun.inference.observed_masks import MASK_LEAF, full_mask, place_of
 from rlrun.inference.saved import SavedRun
-from rlrun.models.distributions import Categorical, Distribution, Gaussian
+from rlrun.models.distributions import Categorical, Distribution, Gaussian, Joint
 from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.runs.files import write_atomically
 
 OUTPUTS = ("action", "probabilities")
 NEXT_MEMORY = "next_memory"
+
+
+class Piece(NamedTuple):
+    """One plain part of an action, with its distribution."""
+
+    layout: ActionLayout
+    distribution: Categorical | Gaussian
 
 
 class Exported(nn.Module):
@@ -33,9 +42,10 @@ class Exported(nn.Module):
         super().__init__()
         self.probabilities = probabilities
         self.output_names = [
-            name + end for name in OUTPUTS[: 1 + probabilities] for end in suffixes(policy.spec.actions)
+            name + end for name in OUTPUTS[: 1 + probabilities] for end in _suffixes(policy.spec.actions)
         ] + [NEXT_MEMORY] * bool(policy.memory_size)
-        self.policy, self.layout = policy, policy.spec.actions
+        self.policy = policy
+        self.layout = policy.spec.actions
         self.leaves = list(policy.spec.observations.leaves.values())
         self.mask_place = place_of(policy.spec)
         self.mask_input = masked and not self.mask_place
@@ -63,11 +73,12 @@ class Exported(nn.Module):
         return [self.policy.node_axes.get(name, 0) if self.layout.num_choices > 1 else 0 for name in names]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """The outputs in `output_names`, from the inputs in the order of `example`."""
         obs = {leaf.name: value for leaf, value in zip(self.leaves, inputs, strict=False)}
         mask = inputs[len(obs)] if self.mask_input else self._mask_in(obs)
         state = {MEMORY: inputs[-1]} if self.policy.memory_size else {}
         distribution, _, extras = self.policy(obs | state, mask)
-        parts = pieces(self.layout, distribution)
+        parts = _pieces(self.layout, distribution)
         return (
             *map(self._for_env, parts),
             *map(self._probabilities, parts if self.probabilities else ()),
@@ -78,7 +89,8 @@ class Exported(nn.Module):
         """Each choice's probability, each bit's of being 1, or for a Box the mean and the deviation before clipping."""
         layout, distribution = piece
         if isinstance(distribution, Gaussian):
-            radius, center = torch.tensor(layout.radius).float(), torch.tensor(layout.center).float()
+            radius = torch.tensor(layout.radius).float()
+            center = torch.tensor(layout.center).float()
             mean = distribution.mean * radius + center
             deviation = torch.zeros_like(mean) + distribution.log_std.exp() * radius
             return torch.stack([mean, deviation], 1).reshape(-1, 2, *layout.shape)
@@ -109,6 +121,29 @@ class Exported(nn.Module):
         # A mask that no wrapper has moved is taken whole, since a graph's has any length.
         given = self.mask_place.of(obs) if self.policy.spec.mask_place else obs[MASK_LEAF].flatten(1)
         return full_mask(self.layout, given != 0)
+
+
+def _suffixes(layout: ActionLayout) -> list[str]:
+    """What follows `action` in each part's name, such as `.move` or `[1]`."""
+    return [part.name.removeprefix("action") for part in layout.parts] if isinstance(layout, NestedLayout) else [""]
+
+
+def _pieces(layout: ActionLayout, distribution: Distribution) -> list[Piece]:
+    """A distribution over a Tuple or Dict action, as one for each plain part."""
+    if isinstance(distribution, Joint):
+        return [Piece(part.layout, own) for part, own in distribution.parts]
+    if isinstance(layout, NestedLayout):
+        return [Piece(part.layout, _cut(distribution, part)) for part in layout.parts]
+    return [Piece(layout, distribution)]
+
+
+def _cut(whole: Categorical | Gaussian, part: ActionPart) -> Categorical | Gaussian:
+    if isinstance(whole, Gaussian):
+        return Gaussian(whole.mean[:, part.columns], whole.log_std[part.columns])
+    own = copy.copy(whole)
+    own.sizes = part.layout.sizes
+    own.log_probs = whole.log_probs[:, part.columns, : max(own.sizes)]
+    return own
 
 
 def _gumbel_noise(distribution: Distribution) -> Tensor:
@@ -149,7 +184,8 @@ def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = 
 def _converted(module: Exported) -> bytes:
     example = module.example()
     # As a plain name, since for a Dim torch must prove facts about N × N that it cannot.
-    batch, nodes = torch.export.Dim("batch"), "nodes"
+    batch = torch.export.Dim("batch")
+    nodes = "nodes"
     shapes = tuple({0: batch} | dict.fromkeys(range(1, 1 + axes), nodes) for axes in module.node_axes())
     try:
         with _quiet():

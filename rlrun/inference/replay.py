@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,21 +13,30 @@ from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.terms import term_with_bad_gradient
-from rlrun.collect.problem_calls import EVIDENCE
+from rlrun.collect import problem_calls
+from rlrun.collect.problem_calls import EVIDENCE, MAX_STEPS_PER_NODE, check_observation, check_rewards, too_long
 from rlrun.collect.rollout import Batch
+from rlrun.config.job_settings import job_settings
 from rlrun.config.per_policy import policy_configs
+from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.envs.group import FaultPolicy
+from rlrun.envs.instances import as_tensors, extent
+from rlrun.envs.problem import Problem
+from rlrun.errors import UsageError
 from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_records
 from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import TOTAL, UpdateGuard, first_bad_term
 from rlrun.guards.values import spell
-from rlrun.inference.replay_problem import replay_problem
+from rlrun.inference.on_cpu import OnCpu
 from rlrun.inference.saved import SavedRun
 from rlrun.optim.stepper import Stepper
+from rlrun.runs import checkpoints
+from rlrun.runs.folder import RunFolder
 from rlrun.training.algorithms import build_objective
 from rlrun.training.optimizers import build_stepper
 from rlrun.training.policies import build_policy
+from rlrun.training.tasks.problem import ProblemTask
 from rlrun.training.tasks.stepwise import StepTask
 from rlrun.training.tasks.task import make_task
 
@@ -36,16 +45,41 @@ REPLAYED_STEPS = 200  # the most optimizer steps that a replay takes
 
 @dataclass(frozen=True)
 class Replay:
+    """Whether a fault came again, and a sentence on what was found."""
+
     reproduced: bool
     finding: str
     location: dict[str, str] = field(default_factory=dict)  # the layer or loss term that went bad first
 
 
-def replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
+def replay_fault(folder: RunFolder, overrides: Sequence[str], code: str | None) -> dict[str, Any]:
+    """Try to make a run's fault happen again. Returns the entries that `rlrun explain --json` has for that."""
+    if not folder.bundle_file.exists():
+        raise UsageError(f"{folder.bundle_file} is missing, so the fault cannot be replayed.")
+    bundle = checkpoints.load(folder.bundle_file)
+    needs = ("env",) if bundle.keys() & {"episode", EVIDENCE} else ("model", "algo", "optim")
+    saved = SavedRun(folder.path, overrides=overrides, needs=needs, code=code)
+    with (
+        saved.code.in_use(),
+        saved.same_threads(),
+        job_settings(saved.config.trainer),
+        OnCpu() if "model" in needs else contextlib.nullcontext(),
+        np.errstate(all="ignore"),
+    ):
+        found = _replay(saved, Record.from_dict(folder.record["fault"]), bundle)
+    return {
+        "reproduced": found.reproduced,
+        "finding": saved.folder.secrets.scrub(found.finding),
+        "recent_values": bundle.get("recent", []),
+        **found.location,
+    }
+
+
+def _replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
     if "episode" in bundle:
         return _replay_episode(saved, record, bundle)
     if EVIDENCE in bundle:
-        return Replay(*replay_problem(saved.config, record, bundle[EVIDENCE]))
+        return _replay_problem(saved.config, record, bundle[EVIDENCE])
     if "weights" in bundle:
         return _replay_model(saved, record, bundle)
     return Replay(
@@ -55,7 +89,8 @@ def replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay
 
 
 def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
-    seed, actions = bundle["episode"]["seed"], bundle["episode"]["actions"]
+    seed = bundle["episode"]["seed"]
+    actions = bundle["episode"]["actions"]
     if actions is None:
         what = "The vector env had run" if "copies" in bundle["episode"] else "The episode was"
         return Replay(False, f"{what} too long for its actions to be kept.")
@@ -70,7 +105,8 @@ def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) 
             try:
                 envs.replay(0, seed, actions, bundle["episode"].get("history"))
             except Fault as fault:
-                again, step = fault.record, len(fault.evidence["episode"]["actions"])
+                again = fault.record
+                step = len(fault.evidence["episode"]["actions"])
                 same = (again.code, again.field, again.agent, step) == (
                     record.code,
                     record.field,
@@ -91,6 +127,63 @@ def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) 
     )
 
 
+def _replay_problem(config: Config, record: Record, evidence: Mapping[str, Any]) -> Replay:
+    """The same call of a batched problem again, or the same choices on the same instances."""
+    if "method" in evidence:
+        how = f"called {evidence['method']}() as before"
+        again = _call
+    else:
+        count = extent(evidence["instances"])[0]
+        steps = len(evidence["actions"])
+        how = f"given the same {count:,} instances and their {steps:,} choices"
+        again = _solve
+    try:
+        task = ProblemTask(config, Ranks(), lambda _: None)
+        again(task.problem if evidence["num_nodes"] is None else task.problem_of(evidence["num_nodes"]), evidence)
+    except Fault as fault:
+        found = fault.record
+        same = all(getattr(found, name) == getattr(record, name) for name in ("code", "field", "env_index", "env_step"))
+        where = "" if found.env_index is None else f" in instance {found.env_index:,}, at step {found.env_step:,}"
+        return Replay(
+            same,
+            f"In a fresh problem, {how}, {'the same' if same else 'another'} fault came{where}: {found.message}",
+        )
+    return Replay(
+        False,
+        f"In a fresh problem, {how}, nothing went wrong. Unless you have fixed it, the fault hangs on something "
+        "else: randomness that does not come from generate()'s rng, or state kept in the problem itself.",
+    )
+
+
+def _call(problem: Problem, evidence: Mapping[str, Any]) -> None:
+    rng = None
+    if evidence["rng"]:
+        rng = np.random.default_rng()
+        rng.bit_generator.state = evidence["rng"]
+    problem_calls.instances_from(problem, evidence["method"], evidence["count"], rng)
+
+
+def _solve(problem: Problem, evidence: Mapping[str, Any]) -> None:
+    instances = as_tensors(evidence["instances"])
+    starts = evidence["starts"]
+    actions = evidence["actions"]
+    count, size = extent(instances)
+    state = problem_calls.start(problem, instances, starts)
+    valid = torch.ones((count, starts), dtype=torch.bool)
+    for time, action in enumerate(actions):
+        obs = problem_calls.observe(problem, state, (count, starts, size))
+        state, rewards, done = problem_calls.step(problem, state, torch.as_tensor(action))
+        if time == len(actions) - 1:  # the run got past the others
+            check_observation(obs, valid, time)
+            check_rewards(torch.where(valid, rewards, 0), time)
+        valid = valid & ~done
+        if not valid.any():
+            return
+    if len(actions) == MAX_STEPS_PER_NODE * size:
+        raise too_long()
+    problem_calls.observe(problem, state, (count, starts, size))
+
+
 def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
     name, spec = next((name, spec) for name, spec in saved.specs.items() if spec.who == bundle["agent"])
     policy = build_policy(saved.config, name, spec)
@@ -99,7 +192,8 @@ def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) ->
     policy.load_state_dict(bundle["weights"])
     policy.mixed_precision = saved.config.trainer.precision == "bf16-mixed"
     config = policy_configs(saved.config, {name: spec.agents for name, spec in saved.specs.items()})[name]
-    stepper, algo = build_stepper(config.optim, policy), config.algo
+    stepper = build_stepper(config.optim, policy)
+    algo = config.algo
     objective = build_objective(algo) if isinstance(algo, PolicyGradientAlgo) else Objective()
     backend = TorchBackend(policy, stepper.flat, objective)
     try:
@@ -134,7 +228,8 @@ def _bad_layer(backend: TorchBackend, forward: Any) -> Replay | None:
 
 
 def _updating(backend: TorchBackend, stepper: Stepper, record: Record, batch: Batch) -> Replay | None:
-    index, network = np.arange(len(batch)), backend.policy.network
+    index = np.arange(len(batch))
+    network = backend.policy.network
     if record.code == "no_gradient":
         distribution, values, _ = backend.decide(batch)
         list(

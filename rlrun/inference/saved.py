@@ -25,6 +25,8 @@ CPU = torch.device("cpu")
 
 
 class SavedRun:
+    """A stored run that is trusted, with its config, its code and one of its checkpoints."""
+
     def __init__(
         self,
         path: str | PathLike[str],
@@ -61,6 +63,7 @@ class SavedRun:
 
     @cached_property
     def checkpoint(self) -> dict[str, Any]:
+        """The content of the chosen checkpoint."""
         return load_chosen(self.folder, self.file, self._notify)
 
     @cached_property

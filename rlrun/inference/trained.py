@@ -1,11 +1,10 @@
 """What `rlrun.load_policy` returns."""
 
+import contextlib
 import functools
-import inspect
 import pkgutil
-import traceback
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -19,13 +18,33 @@ from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
 from rlrun.inference.observed_masks import observed_mask
 from rlrun.inference.saved import SavedRun
-from rlrun.inference.states import States
 from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.seeding import generator
 
+_NO_MASK = (
+    "This policy was trained with action masks and has been given none, so it may choose illegal actions. "
+    'Pass one, as in act(obs, mask=info["action_mask"]) or act(obs, mask=env.unwrapped.action_masks()).'
+)
+
+
+def load_policy(run_dir: str | PathLike[str], checkpoint: str, overrides: Sequence[str], code: str) -> "TrainedPolicy":
+    """The work of `rlrun.load_policy`. Notices become warnings at the line that called that."""
+    notices: list[str] = []
+    try:
+        saved = SavedRun(run_dir, checkpoint, overrides, notify=notices.append, code=code)
+        if saved.config.model.loader:
+            return pkgutil.resolve_name(saved.config.model.loader)(saved)
+        masked = [name for name, state in saved.checkpoint["policies"].items() if state["masked"]]
+        return TrainedPolicy(saved.policies(saved.acting_specs(), saved.device), saved.config.seed, masked, saved.code)
+    finally:
+        for notice in notices:
+            warnings.warn(notice.removeprefix("Warning: "), stacklevel=3)
+
 
 class TrainedPolicy:
+    """A run's policies, which take raw observations and return actions that the env accepts."""
+
     def __init__(
         self, policies: Mapping[str, Policy], seed: int, masked: Collection[str] = (), code: Snapshot | None = None
     ) -> None:
@@ -36,20 +55,8 @@ class TrainedPolicy:
         self._masked = {policies[name] for name in masked}
         self._sole = actors[0]
         self._rng = generator(seed, "load_policy")
-        self._states = States()
-
-    @classmethod
-    def load(
-        cls, run_dir: str | PathLike[str], checkpoint: str, overrides: Sequence[str], code: str
-    ) -> "TrainedPolicy":
-        def notify(text: str) -> None:
-            warnings.warn(text.removeprefix("Warning: "), stacklevel=2)
-
-        saved = SavedRun(run_dir, checkpoint, overrides, notify=notify, code=code)
-        if saved.config.model.loader:
-            return pkgutil.resolve_name(saved.config.model.loader)(saved)
-        masked = [name for name, state in saved.checkpoint["policies"].items() if state["masked"]]
-        return cls(saved.policies(saved.acting_specs(), saved.device), saved.config.seed, masked, saved.code)
+        self._states = RecurrentStates()
+        self._lacks_mask = False  # in this call
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool | None = None) -> Any:
         """An action that the env accepts, for one raw observation. An `action_mask` inside `obs` is used too.
@@ -80,7 +87,12 @@ class TrainedPolicy:
 
     def _each_agent(self, act: Callable[[str, Any, Any], Any], obs: Any, mask: Any) -> Any:
         with self._states.all_or_none(), self._code.in_use():
-            return self._agents_actions(act, obs, mask) if self._by_agent else act("", obs, mask)
+            self._lacks_mask = False
+            actions = self._agents_actions(act, obs, mask) if self._by_agent else act("", obs, mask)
+            if self._lacks_mask:
+                self._masked.clear()  # one warning is enough
+                warnings.warn(_NO_MASK, stacklevel=3)
+            return actions
 
     def _actor(self, agent: str) -> TorchActor:
         return self._by_agent.get(agent, self._sole)
@@ -114,31 +126,19 @@ class TrainedPolicy:
         batch: Any = create_empty_array(spec.action_space, len(rows))
         return concatenate(spec.action_space, actions, batch)
 
-    def _miss_mask(self, actor: TorchActor) -> None:
-        if actor.policy in self._masked:
-            self._masked.clear()
-            ours = sum(frame.f_globals is globals() for frame, _ in traceback.walk_stack(inspect.currentframe()))
-            warnings.warn(
-                "This policy was trained with action masks and has been given none, so it may choose illegal actions. "
-                'Pass one, as in act(obs, mask=info["action_mask"]) or act(obs, mask=env.unwrapped.action_masks()).',
-                stacklevel=ours + 1,
-            )
-
     def _act(self, agent: str, rows: Sequence[Any], masks: Sequence[Any], deterministic: bool | None) -> Any:
         actor = self._actor(agent)
         specs = [actor.policy.spec_for(obs) for obs in rows]
         spec = specs[0]
-        if any(
-            other.action_space != spec.action_space for other in specs if other is not spec
-        ):  # graphs of several sizes
+        has_several_sizes = any(other.action_space != spec.action_space for other in specs if other is not spec)
+        if has_several_sizes:
             return [self._act_once(agent, *row, deterministic) for row in zip(rows, masks, strict=True)]
         buffer = StepBuffer(spec, len(rows), check=True)
         for row, (obs, mask) in enumerate(zip(rows, masks, strict=True)):
             try:
                 obs = padded(obs, spec.observation_space)
                 own = observed_mask(spec, obs)
-                if mask is None and own is None:
-                    self._miss_mask(actor)
+                self._lacks_mask |= mask is None and own is None and actor.policy in self._masked
                 if mask is not None and own is not None and spec.actions.num_choices:
                     mask = spec.actions.read_mask(mask) & spec.actions.read_mask(own)
                 buffer.write(row, obs, own if mask is None else mask)
@@ -158,3 +158,46 @@ class TrainedPolicy:
         if following:
             self._states.put(agent, following[0])
         return spec.actions.for_env(actions)
+
+
+class RecurrentStates:
+    """A recurrent policy's hidden states, by agent and row of the batch. An env without agents has the agent ""."""
+
+    def __init__(self) -> None:
+        self._by_agent: dict[str, np.ndarray] = {}
+
+    def get(self, agent: str, rows: int, size: int) -> np.ndarray:
+        """An agent's states [rows, size]; zeros at the start of an episode."""
+        state = self._by_agent.get(agent, np.zeros((rows, size), np.float32))
+        if len(state) != rows:
+            raise ValueError(
+                f"Cannot act on a batch of {rows}: the policy remembers {len(state)} episodes, one in each row. "
+                "Keep each episode in its row, or call reset() first."
+            )
+        return state
+
+    def put(self, agent: str, state: np.ndarray) -> None:
+        """Keep the states for the next step."""
+        self._by_agent[agent] = state
+
+    def clear(self, rows: Any, agent: str | None) -> None:
+        """Zero some rows, or drop all. With no `agent`, of every agent."""
+        for name in [name for name in self._by_agent if agent in (None, name)]:
+            if rows is None:
+                del self._by_agent[name]
+            elif np.size(rows):
+                try:
+                    self._by_agent[name][np.asarray(rows)] = 0
+                except IndexError:
+                    count = len(self._by_agent[name])
+                    raise ValueError(f"Give `rows` as {count} booleans, or as indices below {count}.") from None
+
+    @contextlib.contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """A call that is refused is no step, even for the agents that it had got through."""
+        before = dict(self._by_agent)
+        try:
+            yield
+        except BaseException:
+            self._by_agent = before
+            raise

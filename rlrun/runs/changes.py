@@ -37,14 +37,16 @@ CHANGEABLE = (
 def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) -> dict[str, dict[str, Any]]:
     """What `overrides` and edits of config.yaml change, as {key: {"from": ..., "to": ...}}. Refuses what cannot."""
     given = [parse_single(line).key_or_group for line in overrides]
-    old, new = flatten(folder.read_config(as_used=True)), flatten(dataclasses.asdict(config))
+    old = flatten(folder.read_config(as_used=True))
+    new = flatten(dataclasses.asdict(config))
     entries = folder.record.get("files", [])
     files = {file["key"] for file in entries if file["key"] != COMMAND or file["path"] == old.get(COMMAND)}
     edited = flatten(folder.read_config())
     given += [key for key in old | edited if old.get(key) != edited.get(key)]
     changes: dict[str, dict[str, Any]] = {}
     for key in new | old:
-        before, value = old.get(key), new.get(key)
+        before = old.get(key)
+        value = new.get(key)
         asked = any(key == name or key.startswith(f"{name}.") for name in given)
         secret = REDACTED in str(before) or "${oc.env:" in str(before)
         if not asked or secret or value == before or {} in (before, value):

@@ -14,6 +14,7 @@ _LISTED = 12
 
 
 def kept_file(folder: RunFolder, steps: int) -> Path:
+    """Where `trainer.keep_every` keeps the weights of this step."""
     return folder.checkpoints / f"step_{steps}.ckpt"
 
 
@@ -28,7 +29,8 @@ def choose(path: str | PathLike[str], checkpoint: str | PathLike[str] = "last") 
 
     `path` is the run's folder, or a file in its checkpoints/. `checkpoint` is a name in there, or any file.
     """
-    place, name = Path(path).expanduser(), str(checkpoint)
+    place = Path(path).expanduser()
+    name = str(checkpoint)
     if place.suffix == ".ckpt" and not place.is_dir():
         if name != "last":
             raise UsageError(f"{place} is a checkpoint already, so {name} cannot be chosen too. Name the run's folder.")
@@ -49,6 +51,7 @@ def choose(path: str | PathLike[str], checkpoint: str | PathLike[str] = "last") 
 
 
 def load_chosen(folder: RunFolder, file: Path | None, notify: Callable[[str], None]) -> dict[str, Any]:
+    """The content of what `choose` returned."""
     from rlrun.runs import checkpoints
 
     return checkpoints.load_checkpoint(folder, file) if file else checkpoints.load_newest(folder, notify)

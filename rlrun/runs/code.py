@@ -90,7 +90,8 @@ class CodeSource:
 
     def snapshot_for_all(self, configs: Iterable[Config]) -> Snapshot:
         """The code of a sweep's jobs, with the files that its earlier jobs have used."""
-        together, reader = Snapshot(), Snapshot(self.kept, self.frozen)
+        together = Snapshot()
+        reader = Snapshot(self.kept, self.frozen)
         for config in {tuple(references(config)): config for config in configs}.values():
             for file in self.snapshot(config).files:
                 together.add(file)

@@ -34,6 +34,7 @@ def despite_stale_handles(action: Callable[[], T]) -> T:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file in one step, and only once its content is on the disk."""
     despite_stale_handles(lambda: _replace(path, data))
 
 

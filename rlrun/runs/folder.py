@@ -38,11 +38,14 @@ class RunFolder:
         self.record = record or {}  # the content of run.json
         self.secrets = Secrets()
         self._has_record = False  # on disk, by this object's doing
-        self.metrics_file, self.log_file = self.path / "metrics.jsonl", self.path / "train.log"
-        self.checkpoints, self.bundle_file = self.path / "checkpoints", self.path / "fault" / "bundle.pt"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.log_file = self.path / "train.log"
+        self.checkpoints = self.path / "checkpoints"
+        self.bundle_file = self.path / "fault" / "bundle.pt"
 
     @classmethod
     def open(cls, path: Path | str) -> "RunFolder":
+        """An existing run, whose run.json this release can read."""
         path = Path(path).expanduser()
         if not despite_stale_handles((path / "run.json").is_file):
             inside = sorted(path.glob("*/run.json")) if path.is_dir() else []
@@ -111,6 +114,7 @@ class RunFolder:
                 path.unlink()
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Keep other processes from writing this run."""
         return locking(self.path / ".lock", f"{self} is in use: another process is running it.")
 
     def is_busy(self) -> bool:
@@ -132,10 +136,12 @@ class RunFolder:
         write_atomically(self.path / "run.json", f"{text}\n".encode())
 
     def public_config(self, config: Config) -> dict[str, Any]:
+        """The config without its secrets, as it is stored and logged."""
         hidden: dict[str, Any] = self.secrets.hide(dataclasses.asdict(config))
         return hidden
 
     def write_config(self, config: Config) -> None:
+        """Write config.yaml, and the copy against which a resume finds edits."""
         from omegaconf import OmegaConf  # it quotes text that Hydra would read back as a number
 
         text = OmegaConf.to_yaml(self.public_config(config))
@@ -143,9 +149,11 @@ class RunFolder:
             write_atomically(self.path / name, text.encode())
 
     def config_files(self) -> list[Path]:
+        """The files that `write_config` has written."""
         return [path for path in (self.path / "config.yaml", self.path / USED_CONFIG) if path.exists()]
 
     def read_config(self, as_used: bool = False) -> dict[str, Any]:
+        """The stored config in the present format. `as_used` gives it without later edits of config.yaml."""
         file = self.path / (USED_CONFIG if as_used and (self.path / USED_CONFIG).exists() else "config.yaml")
         try:
             stored = yaml.load(file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))

@@ -46,6 +46,7 @@ def locking(file: Path, refusal: str) -> Iterator[None]:
 
 
 def is_locked(file: Path) -> bool:
+    """Whether a live process holds this lock."""
     try:
         with FileLock(file).acquire(timeout=0):
             return False

@@ -36,10 +36,12 @@ class MetricsFile:
         self._file = path.open("a+b", buffering=0)
 
     def write(self, row: Mapping[str, float]) -> None:
+        """Append a row, without its values that are not finite."""
         finite = {name: value for name, value in row.items() if math.isfinite(value)}
         self._file.write(json.dumps(finite).encode() + b"\n")
 
     def sync(self) -> None:
+        """Put the rows on the disk, and the file back if it was deleted."""
         os.fsync(self._file.fileno())
         # If the file was deleted or replaced, as by an editor, the rows would go on into one that has no name.
         if not self._path.exists() or not os.path.samestat(self._path.stat(), os.fstat(self._file.fileno())):
@@ -49,4 +51,5 @@ class MetricsFile:
             self._file = self._path.open("a+b", buffering=0)
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()

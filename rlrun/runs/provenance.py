@@ -19,6 +19,7 @@ _SCRIPTS = (".py", ".js", ".jl", ".lua", ".rb", ".sh", ".R", ".jar")
 
 
 def versions() -> dict[str, str]:
+    """Python's version, and those of the installed packages that can affect a result."""
     found = {"python": platform.python_version()}
     for name in _PACKAGES:
         try:
@@ -54,7 +55,8 @@ def file_records(config: Config, run_dir: Path, snapshot: Snapshot) -> list[dict
     for key, text in references(config):
         imports = [] if text.startswith(PLACE) else imports_for(key, text)
         if file := next(filter(None, map(snapshot.get, imports)), None):
-            path, relative = str(file.path) if file.is_module else file.imported_as, os.path.relpath(file.path, run_dir)
+            path = str(file.path) if file.is_module else file.imported_as
+            relative = os.path.relpath(file.path, run_dir)
             record = {"path": path, "relative": relative, "sha256": hashlib.sha256(file.source).hexdigest()}
             records.append({"key": key} | record | ({"import_root": str(file.root)} if file.is_module else {}))
         else:

@@ -8,6 +8,8 @@ from rlrun.runs.metrics import read_metrics
 
 
 class Run:
+    """A run that has ended: its `dir`, its `status`, and its run.json as `record`."""
+
     def __init__(self, folder: RunFolder, exit_code: int) -> None:
         self.dir: Path = folder.path
         self.record: dict[str, Any] = folder.secrets.hide(folder.record)  # run.json

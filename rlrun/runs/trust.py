@@ -90,7 +90,8 @@ def run_scope(folder: RunFolder) -> str:
 
 def run_executables(folder: RunFolder) -> tuple[list[Executable], list[Path]]:
     """All that a run's config, copy of the code and record name; and the Python files that it may import."""
-    config, kept = folder.read_config(), [file for file, _ in stored_files(folder.path)]
+    config = folder.read_config()
+    kept = [file for file, _ in stored_files(folder.path)]
     items = [*config_executables(config), *map(executable, kept)]
     if kept:
         items.append(code_list(folder.record.get("code")))
@@ -203,7 +204,8 @@ def pickled_state(pickles: list[bytes], shown: str = "") -> list[Executable]:
 
 def checkpoint_executables(path: Path, content: Mapping[str, Any]) -> list[Executable]:
     """The pickles of a checkpoint that the user did not write, unless they hold plain data only."""
-    pickles, signature = pickles_in(content), content.get("signature")
+    pickles = pickles_in(content)
+    signature = content.get("signature")
     if not unsigned(pickled_state(pickles), texts(signature)):
         return []
     called = sorted({name for data in pickles for name in _Inspector(data).callables()})
