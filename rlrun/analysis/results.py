@@ -8,7 +8,7 @@ from typing import Any
 
 from rlrun.analysis.curves import Curve
 from rlrun.analysis.settings import Settings
-from rlrun.config.validate import flatten
+from rlrun.config.trees import flatten
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.folder import RunFolder

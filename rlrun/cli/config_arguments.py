@@ -23,6 +23,7 @@ class ConfigParser(Parser):
     """Also takes `--algo.gamma=0.9`, as a wandb sweep agent writes an override."""
 
     def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Parse flags and overrides in any order."""
         arguments = [self._as_override(argument) for argument in args]
         parsed = super().parse_intermixed_args(arguments, namespace)
         if parsed.config and (parsed.config_path or parsed.config_name):

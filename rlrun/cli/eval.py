@@ -7,7 +7,7 @@ from typing import Any
 from rlrun.cli.common import Parser, add_checkpoint_flag, add_code_flag, positive_int, print_json, stdout_to_stderr
 from rlrun.config.job_settings import job_settings
 from rlrun.config.sections.problem import DECODE_MODES
-from rlrun.config.validate import flatten
+from rlrun.config.trees import flatten
 from rlrun.errors import UsageError
 from rlrun.runs.chosen import choose
 

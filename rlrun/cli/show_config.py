@@ -21,6 +21,7 @@ TOPICS = {"all": ("plugins", *_ABOUT_CONFIG), "config": _ABOUT_CONFIG, **{t: (t,
 
 
 def main(argv: list[str]) -> int:
+    """Run the command, and return its exit code."""
     parser = config_parser("", "Print the config, and stop.")
     parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
     parser.add_argument("--package", "-p")

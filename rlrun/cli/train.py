@@ -15,6 +15,7 @@ from rlrun.runs.run import Run
 
 
 def main(argv: list[str]) -> int:
+    """Run the command, and return its exit code."""
     args = config_parser("", "Train one run.").parse_intermixed_args(argv)
     composed = compose_arguments(args)
     from rlrun.training.launch import start
@@ -25,6 +26,7 @@ def main(argv: list[str]) -> int:
 
 
 def report(run: Run, as_json: bool) -> int:
+    """Print the run's record if `as_json`, and return its exit code."""
     if as_json:
         print_json({"dir": str(run.dir), **run.record})
     return run.exit_code

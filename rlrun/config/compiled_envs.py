@@ -11,6 +11,8 @@ from rlrun.errors import UsageError
 
 
 class Shipped(NamedTuple):
+    """A compiled env, and the Gymnasium class that it stands in for."""
+
     own: str
     gymnasiums: str
     time_limit: int
@@ -50,6 +52,7 @@ def obstacle(env: GymEnv) -> str | None:
 
 
 def refusal(found: str) -> UsageError:
+    """The error for a compiled env that was asked for despite the obstacle `found`."""
     return UsageError(f"env.vectorization=compiled cannot honour {found}. Set env.vectorization=sync.")
 
 

@@ -16,6 +16,7 @@ SUFFIXES = (".yaml", ".yml")
 
 
 def options(group: str, config_dirs: Sequence[Path] = ()) -> list[str]:
+    """A group's options, in conf/ and in the user's folders."""
     return sorted({name for folder in (CONF_DIR, *config_dirs) for name, _ in _files(folder / group)})
 
 

@@ -22,6 +22,7 @@ def job_settings(trainer: TrainerConfig) -> Iterator[None]:
 
 
 def working_directory(trainer: TrainerConfig, run_dir: Path) -> contextlib.AbstractContextManager[None]:
+    """A block inside the run's folder, if `hydra.job.chdir` asks for that."""
     if not trainer.chdir:
         return contextlib.nullcontext()
     if os.getcwd() not in sys.path:

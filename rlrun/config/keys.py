@@ -6,10 +6,7 @@ import functools
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
+from typing import Any, TypeAlias
 
 
 @dataclass(frozen=True)
@@ -65,6 +62,10 @@ class Need:
     size: int  # in bytes
 
 
+# The whole config as a section sees it. `schema.Config` is made of the sections, so they cannot import it.
+Sections: TypeAlias = Any
+
+
 @dataclass(frozen=True)
 class Section:
     """A group of keys. A subclass declares each with `key`, and overrides the checks that it needs."""
@@ -72,18 +73,18 @@ class Section:
     def check(self) -> None:
         """Raise UsageError for values that are valid alone but not together."""
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         """Raise UsageError if this section cannot work with the others of `config`."""
 
-    def hints(self, config: "Config") -> list[str]:
+    def hints(self, config: Sections) -> list[str]:
         """Sentences on choices in `config` that work with this section, but badly."""
         return []
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         """Each (keys, reason) for keys that `config` leaves without effect, as in ("a.b a.c", "with a.d=false")."""
         yield from ()
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         """What this section's sizes take, as far as the config tells."""
         yield from ()
 

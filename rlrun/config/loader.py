@@ -19,7 +19,7 @@ from rlrun.compat.hydra_loader import info_text, make_loader
 from rlrun.config import pinned
 from rlrun.config.defaults_list import completed
 from rlrun.config.groups import CONF_DIR
-from rlrun.config.trees import Tree, assign
+from rlrun.config.trees import Tree, merged
 from rlrun.config.yaml_files import find_file, package_of, read_config, read_text, source_folder
 from rlrun.errors import UsageError
 
@@ -166,10 +166,11 @@ class Loader:
             file = find_file(entry.config_path, folders)
             if file and not file.is_relative_to(CONF_DIR):
                 content = primary.get(file) or read_config(file, entry.config_path)
-                values = content if isinstance(content, list) else {k: v for k, v in content.items() if k != "defaults"}
-                if entry.package:
-                    assign(placed := {}, entry.package, values)
-                    values = placed
+                values = merged({}, content)
+                if isinstance(values, dict):
+                    values.pop("defaults", None)
+                for name in reversed(entry.package.split(".") if entry.package else []):
+                    values = {name: values}
                 yield Layer(entry.config_path, str(file), values)
 
 

@@ -61,6 +61,7 @@ def total_memory() -> int:
 
 
 def size_text(size: float) -> str:
+    """A number of bytes in a readable unit, as in `14.4 GB`."""
     for unit in ("bytes", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"

@@ -115,10 +115,12 @@ def _overridden(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, Any]:
 
 
 def as_dict(tree: Any, resolve: bool) -> dict[str, Any]:
+    """An OmegaConf mapping as a plain one."""
     container = OmegaConf.to_container(tree, resolve=resolve, throw_on_missing=True)
     assert isinstance(container, dict)
     return {str(name): value for name, value in container.items()}
 
 
 def first_line(error: Exception) -> str:
+    """The first line of an error's message."""
     return str(error).strip().partition("\n")[0]

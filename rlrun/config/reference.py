@@ -38,6 +38,7 @@ bound, so a run near it can still run out.
 
 
 def reference() -> str:
+    """The whole page, as Markdown."""
     values = defaults({})
     parts = [INTRODUCTION, "## Top level\n", _table("", Config, values)]
     for name, section in values.items():

@@ -30,6 +30,7 @@ class Domain:
 
 @functools.cache
 def domains() -> list[Domain]:
+    """Each domain that ships with rlrun."""
     folder = Path(__file__).parent.parent / "domains"
     names = [module.name for module in pkgutil.iter_modules([str(folder)]) if module.ispkg]
     return [importlib.import_module(f"rlrun.domains.{name}").DOMAIN for name in names]

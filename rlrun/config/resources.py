@@ -3,23 +3,20 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rlrun.compat.cgroups import cpu_quota
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
+from rlrun.config.keys import Sections
 
 MAX_THREADS = 8
 
 
-def threads_per_rank(config: "Config", cores: int) -> int:
+def threads_per_rank(config: Sections, cores: int) -> int:
     """`cores` is what the run has for all of its ranks."""
     share = max(1, min(cores // config.trainer.devices, MAX_THREADS))
     return config.trainer.threads or (1 if config.model.is_small else share)
 
 
-def stays_on_cpu(config: "Config") -> bool:
+def stays_on_cpu(config: Sections) -> bool:
     """Whether the run would leave a GPU unused."""
     return config.trainer.accelerator == "cpu" or (config.trainer.accelerator == "auto" and config.model.is_small)
 

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TextIO
 
 from rlrun.config.credentials import Suspicion, is_plain_word, is_secret, names_a_file, secrets_inside, suspicion
@@ -42,6 +43,13 @@ class Secrets:
             for start, end in sorted(secrets_inside(text), reverse=True):
                 text = text[:start] + self.stand_ins.get(text[start:end], text[start:end]) + text[end:]
         return text
+
+    def scrub_file(self, path: Path) -> None:
+        """Take the secrets out of a log, if it exists."""
+        if self.stand_ins and path.is_file():
+            text = path.read_bytes().decode(errors="surrogateescape")
+            if (scrubbed := self.scrub(text)) != text:
+                path.write_bytes(scrubbed.encode(errors="surrogateescape"))
 
     def hide(self, tree: Any) -> Any:
         """A copy of nested lists and mappings, such as a config, without the secrets."""

@@ -40,6 +40,7 @@ def assign(tree: Tree, key: str, value: Any) -> None:
 
 
 def remove(tree: Tree, key: str) -> None:
+    """Delete a dotted key, as `~key` does."""
     if select(tree, key) is None:
         raise UsageError(f"~{key} removes nothing, since no config file sets {key}.")
     node, name = _parent(tree, key)

@@ -16,8 +16,9 @@ from rlrun.config.overrides import apply_overrides, parse_single, stored_secrets
 from rlrun.config.schema import Config
 from rlrun.config.secrets import refuse_unstored
 from rlrun.config.sections.logger import switched_loggers
+from rlrun.config.trees import flatten
 from rlrun.config.user_code import COMMAND, imports_for, split_reference, with_absolute_paths
-from rlrun.config.validate import flatten, validate
+from rlrun.config.validate import validate
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import content_hash

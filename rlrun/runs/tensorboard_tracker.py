@@ -12,7 +12,7 @@ from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from torch.utils.tensorboard.summary import hparams
 
-from rlrun.config.validate import flatten
+from rlrun.config.trees import flatten
 from rlrun.runs.files import short_path
 from rlrun.runs.lightning_tracker import LightningTracker
 

@@ -17,8 +17,8 @@ from rlrun.config.resources import threads_per_rank
 from rlrun.config.schema import Config
 from rlrun.config.sections.env import GymEnv
 from rlrun.config.snapshot import active_snapshot
+from rlrun.config.trees import flatten
 from rlrun.config.user_code import load_object, split_reference, with_absolute_paths
-from rlrun.config.validate import flatten
 from rlrun.errors import UsageError
 from rlrun.sweep.plan import MAX_JOBS, Plan, count, label, values
 from rlrun.sweep.record import RESERVED, Job

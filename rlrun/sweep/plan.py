@@ -21,8 +21,7 @@ from rlrun.config.hydra_keys import GRID_SWEEPER, LOCAL_LAUNCHER
 from rlrun.config.overrides import as_dict, first_line, holds_text, parse_override
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets, find_secrets
-from rlrun.config.trees import merged
-from rlrun.config.validate import flatten
+from rlrun.config.trees import flatten, merged
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.migrations import migrate_config_file
 from rlrun.sweep.record import Sources

@@ -128,6 +128,8 @@ class Sweep:
         """Record a job's new status, with any other change to it."""
         job.status = status
         job.cause = cause and self.secrets.scrub(cause)
+        if status not in ("queued", "running"):
+            self.secrets.scrub_file(self.log(job))  # its worker processes and native code print there unfiltered
         self.news.append(job)
         self._journal_lines += 1
         if self._journal_lines > JOURNAL_SHARE * len(self.jobs):

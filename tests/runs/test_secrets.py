@@ -77,6 +77,6 @@ def test_runs_that_differ_only_in_a_hidden_value_are_not_pooled(cli):
 @pytest.mark.slow
 def test_a_sweep_leaks_nothing(cli):
     swept = f"env.kwargs.token={MARK}a,{MARK}b"
-    result = cli("-m", *TINY, *LITERAL, *EXPORTED, swept, "hydra.sweep.dir=sweep")
+    result = cli("-m", *TINY, *LITERAL, *EXPORTED, swept, "env.vectorization=async", "hydra.sweep.dir=sweep")
     assert result.returncode == 0
     assert not leaks(result)

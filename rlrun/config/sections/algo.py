@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from rlrun.config.keys import Option, key
+from rlrun.config.keys import Option, Sections, key
 from rlrun.config.sections.optim import SCHEDULES
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 BASELINES = ("none", "moving_average", "critic", "central_critic", "starts_mean", "greedy_rollout")
 
@@ -48,6 +45,7 @@ class AlgoConfig(Option):
 
     @property
     def needs_whole_episodes(self) -> bool:
+        """Whether a rollout holds complete episodes only."""
         return bool(self.whole_episodes)
 
     def for_check(self, total_steps: int) -> "AlgoConfig":
@@ -59,7 +57,7 @@ class AlgoConfig(Option):
         """Where a rollout's `states` come from, if it is to have them."""
         return None
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if config.env.stepwise and not self.needs_whole_episodes:
             unless = ", unless the env has delayed_rewards" * (self.whole_episodes is None)
             yield (
@@ -71,6 +69,8 @@ class AlgoConfig(Option):
 
 @dataclass(frozen=True)
 class CustomAlgo(AlgoConfig):
+    """The user's own `rlrun.Algorithm`."""
+
     id: str = key("", "Your `rlrun.Algorithm`, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Arguments after the setup.")
 
@@ -161,7 +161,7 @@ class PolicyGradientAlgo(AlgoConfig):
                 "of one. Set algo.whole_episodes=true or algo.baseline=critic."
             )
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         if self.state_source and not hasattr(config.env, "policies"):
             raise UsageError(
                 "algo.baseline=central_critic needs several agents, as in env=pettingzoo, rllib or portfolio. "
@@ -178,7 +178,7 @@ class PolicyGradientAlgo(AlgoConfig):
                 f"problem. With env={config.env.name}, use algo.baseline=critic, moving_average or none."
             )
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         baseline = f"with algo.baseline={self.baseline}"
         if self.estimator:

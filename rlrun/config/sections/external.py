@@ -12,6 +12,8 @@ from rlrun.errors import UsageError
 
 @dataclass(frozen=True)
 class ExternalEnv(EnvConfig):
+    """An env that is another program, spoken to through pipes."""
+
     task = "rlrun.training.tasks.external:ExternalTask"
 
     command: Any = key("", "The program and its arguments, as a string or a list. No shell reads it.", path=True)
@@ -31,6 +33,7 @@ class ExternalEnv(EnvConfig):
             raise UsageError("env=external needs a program to run, such as env.command=./my_program.")
 
     def words(self) -> list[str]:
+        """The command as a list of arguments."""
         command = "" if self.command is None else self.command
         if isinstance(command, list) and all(isinstance(word, str | int | float) for word in command):
             return [str(word).lower() if isinstance(word, bool) else str(word) for word in command]

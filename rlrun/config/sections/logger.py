@@ -3,13 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlrun.config.keys import Option, key
+from rlrun.config.keys import Option, Sections, key
 from rlrun.errors import UsageError, did_you_mean
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 LOGGER_KINDS = ("wandb", "tensorboard", "custom", "none")
 _WANDB_VARIABLES = {
@@ -54,7 +51,7 @@ class LoggerConfig(Option):
         own |= {f"logger.others[{number}]": part for number, part in enumerate(self.others)}
         return {} if self.kind == "none" else own
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if self.kind == "none":
             yield "logger.id logger.kwargs logger.others logger.tensorboard", "with logger=none"
         if not self.uses("wandb"):

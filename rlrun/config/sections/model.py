@@ -3,17 +3,16 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from rlrun.config.keys import Need, Option, key
+from rlrun.config.keys import Need, Option, Sections, key
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
 class ModelConfig(Option):
+    """Keys that all models share, and what the core must know of one before torch is imported."""
+
     # A `module:function` that takes this section, a PolicySpec and whether a critic is wanted, and gives a Policy.
     builder: ClassVar[str] = "rlrun.training.policies:flat_policy"
     # For that builder: a `module:function` with the same arguments, which gives the policy's network.
@@ -43,6 +42,7 @@ class ModelConfig(Option):
 
     @property
     def has_memory(self) -> bool:
+        """Whether the policy is recurrent."""
         return self.memory != "none"
 
     @property
@@ -59,7 +59,7 @@ class ModelConfig(Option):
         """A lower bound, for observations of `inputs` numbers."""
         return 0
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         env = config.env
         if self.needs and self.needs not in env.may_give:
             raise UsageError(
@@ -74,7 +74,8 @@ class ModelConfig(Option):
         if self.has_memory:
             self.check_memory_pairing(config, f"model.memory={self.memory}")
 
-    def check_memory_pairing(self, config: "Config", what: str) -> None:
+    def check_memory_pairing(self, config: Sections, what: str) -> None:
+        """Refuse an env or an algorithm that cannot train the recurrent model `what`."""
         if not config.env.stepwise:
             raise UsageError(
                 f"Each observation of env={config.env.name} holds its whole state, so {what} has nothing to "
@@ -86,7 +87,7 @@ class ModelConfig(Option):
                 "or reinforce; or drop the memory and add FrameStackObservation to env.wrappers."
             )
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if not self.has_memory:
             yield "model.memory_size model.sequence_length", "without model.memory"
 
@@ -97,7 +98,7 @@ class ModelConfig(Option):
         if self.init_log_std and not box_actions:
             yield "model.init_log_std has no effect, since this env's actions are discrete."
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         if self.has_memory:
             width, steps = self.memory_size, config.env.num_envs * config.algo.rollout_steps
             # Three gates or more, with gradients and momenta; and a state for each step of a rollout.
@@ -106,6 +107,8 @@ class ModelConfig(Option):
 
 @dataclass(frozen=True)
 class MlpModel(ModelConfig):
+    """A multi-layer perceptron."""
+
     network_builder = "rlrun.training.networks:mlp"
     q_builder = "rlrun.training.networks:mlp_q_layers"
     may_share_layers = False
@@ -127,7 +130,7 @@ class MlpModel(ModelConfig):
     def least_weights(self, inputs: int) -> int:
         return _between([inputs, *[self.memory_size] * self.has_memory, *self.hidden_sizes])
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         if not self.hidden_sizes:
             yield "model.activation", "with model.hidden_sizes=[]"
@@ -135,6 +138,8 @@ class MlpModel(ModelConfig):
 
 @dataclass(frozen=True)
 class CnnModel(ModelConfig):
+    """A convolutional network for images."""
+
     network_builder = "rlrun.training.networks:cnn"
     q_builder = "rlrun.training.networks:cnn_q_layers"
     needs = "images"
@@ -153,6 +158,8 @@ class CnnModel(ModelConfig):
 
 @dataclass(frozen=True)
 class GraphModel(ModelConfig):
+    """An attention encoder and decoder over the nodes of a graph."""
+
     builder = "rlrun.training.policies:graph_policy"
     needs = "a graph"
     any_size = True
@@ -197,6 +204,8 @@ class GraphModel(ModelConfig):
 
 @dataclass(frozen=True)
 class CustomModel(ModelConfig):
+    """The user's own `nn.Module`."""
+
     network_builder = "rlrun.training.networks:custom"
     q_builder = "rlrun.training.networks:custom_q_layers"
     is_users = True
@@ -210,7 +219,7 @@ class CustomModel(ModelConfig):
         if not self.id:
             raise UsageError("model=custom needs model.id, such as model.id=./file.py:Name.")
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield "model.memory_size", "with model=custom, whose module has a `memory_size` of its own"
         if config.algo.kind == "policy_gradient":
             yield "model.q_network", f"with algo={config.algo.name}, which learns no action values"

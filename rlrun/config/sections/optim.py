@@ -3,20 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from rlrun.config.keys import Option, key
+from rlrun.config.keys import Option, Sections, key
 from rlrun.config.trees import flatten
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 SCHEDULES = ("constant", "linear", "cosine")
 
 
 @dataclass(frozen=True)
 class OptimConfig(Option):
+    """Keys that all optimizers share: the learning rate, its schedule and gradient clipping."""
+
     # A `module:function` that takes this section, the FlatParameters and their groups, and gives the optimizer.
     builder: ClassVar[str]
 
@@ -38,13 +37,15 @@ class OptimConfig(Option):
         """`part_lr` by dotted name, since the command line makes nested mappings of `actor.0`."""
         return flatten(self.part_lr)
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if self.schedule == "constant":
             yield "optim.decay_start", "with optim.schedule=constant"
 
 
 @dataclass(frozen=True)
 class MomentumOptim(OptimConfig):
+    """An optimizer with two momentum decays, such as Lion."""
+
     builder = "rlrun.training.optimizers:build_lion"
 
     betas: list[float] = key([0.9, 0.999], "The two momentum decays.", low=0, below=1)
@@ -58,6 +59,8 @@ class MomentumOptim(OptimConfig):
 
 @dataclass(frozen=True)
 class AdaptiveOptim(MomentumOptim):
+    """AdamW."""
+
     builder = "rlrun.training.optimizers:build_adamw"
 
     eps: float = key(1e-5, "Added to AdamW's denominator.", above=0)
@@ -65,6 +68,8 @@ class AdaptiveOptim(MomentumOptim):
 
 @dataclass(frozen=True)
 class HybridOptim(AdaptiveOptim):
+    """The hybrid of AdamW and Lion."""
+
     builder = "rlrun.training.optimizers:build_hybrid"
 
     lion_betas: list[float] = key([0.9, 0.99], "The decays of the Lion direction.", low=0, below=1)
@@ -72,6 +77,8 @@ class HybridOptim(AdaptiveOptim):
 
 @dataclass(frozen=True)
 class CustomOptim(OptimConfig):
+    """Any torch optimizer."""
+
     builder = "rlrun.training.optimizers:build_custom"
 
     id: str = key("", "Any torch optimizer: `torch.optim:SGD`, `package.module:Name` or `./file.py:Name`.", path=True)

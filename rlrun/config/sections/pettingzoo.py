@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlrun.config.keys import key
+from rlrun.config.keys import Sections, key
 from rlrun.config.sections.env import GymEnv
 from rlrun.errors import UsageError, did_you_mean
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 SHARING = ("separate", "shared")
 SELF_PLAY_KEYS = ("pool_size", "pool_share", "self_play_entropy")
@@ -20,6 +17,7 @@ POLICIES_DOC = (
 
 
 def check_policies(policies: Any) -> None:
+    """Refuse a malformed `env.policies`."""
     if isinstance(policies, dict):
         for agent, name in policies.items():
             if not isinstance(name, str | int) or name == "":
@@ -36,6 +34,8 @@ def check_policies(policies: Any) -> None:
 
 @dataclass(frozen=True)
 class PettingZooEnv(GymEnv):
+    """A multi-agent env with the parallel or the AEC API."""
+
     task = "rlrun.training.tasks.pettingzoo:PettingZooTask"
     example_id = "mpe2.simple_spread_v4:parallel_env"
 
@@ -56,7 +56,7 @@ class PettingZooEnv(GymEnv):
             raise UsageError(f"env={self.kind} needs env.id, such as env.id={self.example_id}.")
         check_policies(self.policies)
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         if self.self_play is False:
             yield " ".join(f"env.{name}" for name in SELF_PLAY_KEYS), "with env.self_play=false"
@@ -66,6 +66,8 @@ class PettingZooEnv(GymEnv):
 
 @dataclass(frozen=True)
 class RllibEnv(PettingZooEnv):
+    """A multi-agent env with RLlib's API."""
+
     task = "rlrun.training.tasks.pettingzoo:RllibTask"
     example_id = "./file.py:Name"
 

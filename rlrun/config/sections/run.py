@@ -3,19 +3,18 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlrun.config.keys import Need, Section, key
+from rlrun.config.keys import Need, Section, Sections, key
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 RANK_BYTES = 150_000_000
 
 
 @dataclass(frozen=True)
 class TrainerConfig(Section):
+    """Where and how a run is carried out."""
+
     accelerator: str = key(
         "auto",
         "`auto` keeps small MLPs on the CPU and puts other models on a GPU if there is one.",
@@ -57,16 +56,18 @@ class TrainerConfig(Section):
             ):
                 raise UsageError(f"hydra.job.env_set maps names to text, and cannot set {name!r} to {value!r}.")
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         yield Need("A process with torch", RANK_BYTES)
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         if self.stop_at is not None and config.eval.episodes == 0:
             raise UsageError("trainer.stop_at looks at evaluations, and eval.episodes=0 leaves none. Raise it.")
 
 
 @dataclass(frozen=True)
 class GuardsConfig(Section):
+    """How faults of the env and of updates are handled."""
+
     enabled: bool = key(True, "Check values, skip bad updates and give early warnings.")
     on_env_fault: str = key(
         "stop", "`reset` drops the bad transition and restarts that copy.", choices=("stop", "reset")
@@ -78,7 +79,7 @@ class GuardsConfig(Section):
         low=1,
     )
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if not self.enabled:
             yield "guards.max_skipped_updates", "with guards.enabled=false"
         if not config.env.stepwise:
@@ -89,6 +90,8 @@ class GuardsConfig(Section):
 
 @dataclass(frozen=True)
 class EvalConfig(Section):
+    """When and how the policy is evaluated."""
+
     every: int | None = key(None, "Steps between evaluations; null is a tenth of `total_steps`.", low=1)
     episodes: int | None = key(
         None,
@@ -123,9 +126,9 @@ class EvalConfig(Section):
                 "eval/mean_episode_length, eval/return/AGENT, or eval/info/KEY for a key of the env's info."
             )
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         config.env.for_evaluation(self.env)
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if self.episodes == 0:
             yield "eval.every", "with eval.episodes=0"

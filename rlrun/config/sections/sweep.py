@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlrun.config.keys import Section, key
+from rlrun.config.keys import Section, Sections, key
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
 class SweepConfig(Section):
+    """How a sweep's jobs share the machine."""
+
     devices: Any = key(
         "auto", "The GPUs, or without any the cores, that jobs get: `auto`, a number, or a list like `[0,2]`."
     )
@@ -27,5 +26,5 @@ class SweepConfig(Section):
                 f"'sweep.devices=[0,2]', not {self.devices!r}."
             )
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield "sweep.devices sweep.jobs_per_device", "on one run; -m starts a sweep"

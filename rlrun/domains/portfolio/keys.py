@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlrun.config.keys import Need, key
+from rlrun.config.keys import Need, Sections, key
 from rlrun.config.sections.env import WORKERS_DOC, EnvConfig
 from rlrun.config.sections.pettingzoo import POLICIES_DOC, check_policies
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class PortfolioEnv(EnvConfig):
         """Refuse a malformed `policies`."""
         check_policies(self.policies)
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         """The keys of generated prices have no effect on a price file, nor the reverse."""
         yield from super().unused(config)
         if self.prices is None:
@@ -56,7 +53,7 @@ class PortfolioEnv(EnvConfig):
         else:
             yield "env.num_assets env.days env.signal env.market_seed", "with env.prices, which is the market"
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         """A generated market is held whole."""
         yield from super().memory_needs(config)
         if self.prices is None:

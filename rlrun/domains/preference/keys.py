@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from rlrun.config.keys import Need, key
+from rlrun.config.keys import Need, Sections, key
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class PreferenceEnv(JudgedEnv):
     num_responses: int = key(3, "Responses to each prompt of the generated game.", low=3, high=10_000)
     game_seed: int = key(0, "Fixes the generated game, whatever the run's `seed`.", low=0)
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         """Keys that have no effect beside these, each with the reason."""
         if self.data is None:
             yield "env.smoothing env.count", "without env.data"
@@ -50,13 +46,13 @@ class PreferenceEnv(JudgedEnv):
         yield "eval.final_episodes eval.deterministic eval.max_episode_steps", f"{env}, which is evaluated exactly"
         yield "model.normalize_obs model.init_log_std", f"{env}, whose prompts and responses are only names"
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         """What a generated game takes."""
         if self.data is None:
             sizes = f"env.num_prompts={self.num_prompts:,} with env.num_responses={self.num_responses:,}"
             yield Need(f"A game of {sizes}", 8 * self.num_prompts * self.num_responses**2)
 
-    def hints(self, config: "Config") -> list[str]:
+    def hints(self, config: Sections) -> list[str]:
         """Other algorithms than Nash-MD learn an exploitable policy."""
         if isinstance(config.algo, NashAlgo):
             return []
@@ -85,7 +81,7 @@ class NashAlgo(PolicyGradientAlgo):
         if self.normalize_returns:
             raise UsageError("algo.normalize_returns does not apply to preferences, which lie in [0, 1].")
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         """Refuse an env that gives no preferences."""
         if not isinstance(config.env, JudgedEnv):
             raise UsageError(

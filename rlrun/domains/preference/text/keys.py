@@ -4,16 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlrun.config.keys import key
+from rlrun.config.keys import Sections, key
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.model import ModelConfig
 from rlrun.domains.preference.keys import JudgedEnv, NashAlgo
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 TEXT = "text"
 
@@ -73,7 +70,7 @@ class TextEnv(JudgedEnv):
             return None
         return judge if "/" in judge or not all(name.isidentifier() for name in judge.split(".")) else None
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         """Refuse a run without a language model or a judge, or with an algorithm that needs a critic."""
         if not isinstance(config.model, LanguageModel):
             raise UsageError(f"env={self.name} needs model=lm and its model.id, not model={config.model.name}.")
@@ -90,7 +87,7 @@ class TextEnv(JudgedEnv):
         if isinstance(algo, NashAlgo) and algo.name in ("reinforce", "ppo") and algo.mixture != 1:
             raise UsageError(f"algo={algo.name} plays the fixed reference. For algo.mixture, use algo=nash_md.")
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         """Keys that have no effect beside these, each with the reason."""
         env = f"with env={self.name}"
         if not self.classifier:
@@ -107,7 +104,7 @@ class TextEnv(JudgedEnv):
         yield "algo.reference algo.exploration", f"{env}, whose reference is the model as it was loaded"
         yield "eval.deterministic", f"{env}, which always samples; see model.temperature"
 
-    def hints(self, config: "Config") -> list[str]:
+    def hints(self, config: Sections) -> list[str]:
         """An algorithm without the KL penalty may degenerate."""
         if isinstance(config.algo, NashAlgo):
             return []
@@ -164,13 +161,13 @@ class LanguageModel(ModelConfig):
         """`chat_template_date`, parsed."""
         return None if self.chat_template_date is None else datetime.fromisoformat(self.chat_template_date)
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         """Refuse a missing `id`, once the env is known to give text."""
         super().check_pairing(config)
         if not self.id:
             raise UsageError("model=lm needs model.id: a folder, or a name such as model.id=distilbert/distilgpt2.")
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         """Keys that have no effect beside these, each with the reason."""
         yield from super().unused(config)
         yield "model.normalize_obs model.init_log_std", "with model=lm"
