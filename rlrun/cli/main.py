@@ -34,6 +34,7 @@ _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def run() -> None:
+    """The console script."""
     survive_closed_output()
     sys.exit(main(sys.argv[1:]))
 
@@ -75,7 +76,8 @@ def _exit_code(argv: Sequence[str]) -> int:
 def _dispatch(argv: list[str]) -> int:
     first = argv[0] if argv else ""
     if first in COMMANDS or first == "train":
-        command, argv = first, argv[1:]
+        command = first
+        argv = argv[1:]
     elif first.isalpha() and first != "help":
         raise UsageError(
             f"There is no command {first}.{did_you_mean(first, COMMANDS)} Overrides look like key=value; see --help."
@@ -89,7 +91,8 @@ def _dispatch(argv: list[str]) -> int:
     if command == "train" and any(argument.partition("=")[0] in SHOW_FLAGS for argument in argv):
         module = "rlrun.cli.show_config"
     elif command == "train" and (any(flag in argv for flag in SWEEP_FLAGS) or _asks_for_sweep(argv)):
-        module, argv = "rlrun.cli.sweep", [argument for argument in argv if argument not in SWEEP_FLAGS]
+        module = "rlrun.cli.sweep"
+        argv = [argument for argument in argv if argument not in SWEEP_FLAGS]
     code: int = importlib.import_module(module).main(argv)
     return code
 

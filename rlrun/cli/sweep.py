@@ -12,6 +12,7 @@ from rlrun.sweep.resume import resume as resume_sweep
 
 
 def main(argv: list[str]) -> int:
+    """Start a sweep, and return its exit code."""
     parser = config_parser("", "Run every combination of the listed values, or search them.")
     args = parser.parse_intermixed_args(argv)
     primary = primary_config(args)
@@ -20,6 +21,7 @@ def main(argv: list[str]) -> int:
 
 
 def resume(folder: Path, overrides: list[str], as_json: bool, code: str | None = None) -> int:
+    """Continue a sweep's unfinished jobs. `code` is the value of `--code`."""
     return _conclude(lambda: resume_sweep(folder, overrides, code), as_json)
 
 

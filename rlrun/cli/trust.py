@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 from rlrun.cli.common import Parser, print_json
+from rlrun.config.secrets import Secrets
 from rlrun.config.signatures import Executable, allow, read_signatures, unsigned
 from rlrun.errors import UsageError
 from rlrun.runs.files import short_path
@@ -70,6 +71,6 @@ def _allow_unsigned(folder: Path, scope: str, items: list[Executable], files: li
 def _trust_checkpoint(file: Path) -> list[Executable]:
     from rlrun.runs import checkpoints
 
-    items = checkpoint_executables(file, checkpoints.read(file))
+    items = checkpoint_executables(file, checkpoints.read(file), Secrets())
     allow(items, "")
     return items

@@ -126,6 +126,7 @@ class Snapshot:
     def save(self, folder: Path) -> None:
         """Make `folder`'s copy this snapshot, and keep it so as more modules are imported."""
         self.folder = folder
+        earlier = {file.copy for file, _ in stored_files(folder) if file.copy}
         files = self.files
         self.files = []
         self._by_import.clear()
@@ -135,8 +136,7 @@ class Snapshot:
             self._write(self.files, "w")
         else:
             (folder / ORIGINS).unlink(missing_ok=True)
-        names = {folder / CODE / file.name for file in self.files}
-        for leftover in set((folder / CODE).rglob("*.py")) - names:
+        for leftover in earlier - {file.copy for file in self.files}:
             leftover.unlink()
 
     @classmethod
@@ -238,8 +238,9 @@ def stored_files(
             name = PurePosixPath(entry["name"])
             path = Path(entry["path"])
             copy = folder / CODE / name
-            is_sound = not name.is_absolute() and ".." not in name.parts and path.is_absolute() and path.name
-            if is_sound and not (is_known and is_known(imported_as, path)) and copy.is_file():
+            if not (path.is_absolute() and path.name) or (is_known and is_known(imported_as, path)):
+                continue
+            if copy.is_file() and copy.resolve().is_relative_to(folder.resolve() / CODE):
                 file = SourceFile(imported_as, path, copy.read_bytes(), bool(entry["dynamic"]), str(name), copy)
                 yield file, Path(os.path.realpath(folder / entry["relative"]))
 

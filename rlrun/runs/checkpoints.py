@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlrun.config.secrets import Secrets
 from rlrun.config.signatures import signatures_of
 from rlrun.errors import UsageError
 from rlrun.runs.files import write_atomically
@@ -23,13 +24,18 @@ from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 from rlrun.runs.side_files import SideFiles
 from rlrun.runs.trust import check_checkpoint, pickled_state, pickles_in
 
-_ARRAY, _DEQUE, _FROZEN, _NO_BYTES = "__ndarray__", "__deque__", "__frozenset__", "__no_bytes__"
+_ARRAY = "__ndarray__"
+_DEQUE = "__deque__"
+_FROZEN = "__frozenset__"
+_NO_BYTES = "__no_bytes__"
 _WEIGHTS = ("state_dict", "policies")
 _STORABLE = (torch.Tensor, np.ndarray, np.generic, Mapping, list, tuple, deque, Set, torch.dtype, torch.device)
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
 
 class DamagedFile(UsageError):
+    """A checkpoint or a bundle cannot be read."""
+
     pass
 
 
@@ -38,6 +44,7 @@ class LostArrays(DamagedFile):
 
 
 def save(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a checkpoint or a bundle, with a signature for the pickles in it."""
     buffer = io.BytesIO()
     signature = signatures_of(pickled_state(pickles_in(content)))
     torch.save(_plain({**content, "format": FORMAT, "signature": signature}), buffer)
@@ -46,13 +53,15 @@ def save(path: Path, content: Mapping[str, Any]) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def load(path: Path, weights_only: bool = False) -> dict[str, Any]:
+def load(path: Path, weights_only: bool = False, secrets: Secrets | None = None) -> dict[str, Any]:
     """A checkpoint or a bundle. Its pickles must be trusted, unless `weights_only` leaves them out."""
     content = read(path)
     if weights_only:
         return {name: entry for name, entry in content.items() if name in _WEIGHTS or not pickles_in({name: entry})}
-    check_checkpoint(path, content)
-    return content
+    secrets = secrets or Secrets()
+    check_checkpoint(path, content, secrets)
+    unmasked: dict[str, Any] = secrets.unmask(content)
+    return unmasked
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -73,14 +82,15 @@ def read(path: Path) -> dict[str, Any]:
 
 def load_checkpoint(folder: RunFolder, path: Path, weights_only: bool = False) -> dict[str, Any]:
     """One of a run's checkpoints, in the present format."""
-    content = folder.secrets.unmask(load(path, weights_only))
+    content = load(path, weights_only, folder.secrets)
     return content if content["format"] == FORMAT else migrate_checkpoint(content, folder.read_config())
 
 
 def save_last(folder: RunFolder, content: Mapping[str, Any]) -> None:
     """Write last.ckpt, keeping the one before as previous.ckpt. There is a last.ckpt at every moment."""
     folder.check()
-    last, spare = folder.checkpoints / "last.ckpt", folder.checkpoints / ".previous.partial"
+    last = folder.checkpoints / "last.ckpt"
+    spare = folder.checkpoints / ".previous.partial"
     if last.exists():
         spare.unlink(missing_ok=True)
         try:
@@ -107,7 +117,8 @@ def load_last(
             raise LostArrays(f"{path.name} needs {file}, which is missing or damaged.")
         return content
 
-    last, previous = folder.checkpoints / "last.ckpt", folder.checkpoints / "previous.ckpt"
+    last = folder.checkpoints / "last.ckpt"
+    previous = folder.checkpoints / "previous.ckpt"
     again = f"To train it again from step 0: python -m rlrun --config {shlex.quote(str(folder))}/config.yaml"
 
     def remedy(damage: DamagedFile) -> str:
@@ -138,6 +149,7 @@ def load_last(
 
 
 def load_newest(folder: RunFolder, notify: Callable[[str], None], weights_only: bool = False) -> dict[str, Any]:
+    """The newest checkpoint that is whole. A run without any is refused."""
     content = load_last(folder, notify, weights_only=weights_only)
     if content is None:
         raise UsageError(f"{folder} has no checkpoint yet. `rlrun resume {shlex.quote(str(folder))}` trains it.")

@@ -154,17 +154,16 @@ def record_code(folder: RunFolder, snapshot: Snapshot, **fields: Any) -> None:
         folder.update(code=fingerprints, **fields)
 
 
-def keep_earlier_copy(folder: Path, number: int) -> Path:
-    """Set the copy aside before resume `number` replaces it. Returns where it then lies."""
-    earlier = folder / f"{CODE}_before_resume_{number}"
-    if (folder / CODE).is_dir():
-        shutil.copytree(folder / CODE, earlier, dirs_exist_ok=True)
-    return earlier
+def keep_earlier_copy(folder: Path, number: int, changed: bool) -> None:
+    """Set code/ aside before resume `number` writes there, if the code has `changed` or the user made that folder."""
+    copy = folder / CODE
+    if copy.is_dir() and not copy.is_symlink() and (changed or not (folder / ORIGINS).exists()):
+        shutil.copytree(copy, folder / f"{CODE}_before_resume_{number}", symlinks=True, dirs_exist_ok=True)
 
 
-def code_files(folder: Path) -> list[Path]:
+def code_files(folder: Path) -> set[Path]:
     """The files that make up a folder's copy of the code."""
-    return [*(folder / CODE).rglob("*.py"), *folder.glob(ORIGINS)]
+    return {*(file.copy for file, _ in stored_files(folder) if file.copy), *folder.glob(ORIGINS)}
 
 
 def legacy_changes(folder: RunFolder, snapshot: Snapshot) -> dict[str, str]:

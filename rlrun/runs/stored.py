@@ -82,7 +82,8 @@ def _find(
     needed: bool,
 ) -> None:
     """Point `stored` to where a file is now: a file of data, or one of code that the run has no copy of."""
-    key, recorded = file["key"], Path(file["path"])
+    key = file["key"]
+    recorded = Path(file["path"])
     *sections, name = key.split(".")
     section = functools.reduce(dict.__getitem__, sections, stored)
     is_module = "import_root" in file

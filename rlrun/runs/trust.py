@@ -17,6 +17,7 @@ from rlrun.config.compiled_envs import SHIPPED
 from rlrun.config.groups import CONF_DIR, REQUIRED
 from rlrun.config.objects import PLACE
 from rlrun.config.schema import KINDS
+from rlrun.config.secrets import Secrets
 from rlrun.config.signatures import Executable, not_allowed, read_signatures, sign, unsigned
 from rlrun.config.snapshot import executable, fingerprint, stored_files
 from rlrun.config.trees import flatten, texts
@@ -202,19 +203,22 @@ def pickled_state(pickles: list[bytes], shown: str = "") -> list[Executable]:
     return [Executable(shown, ["pickles", digests])] if digests else []
 
 
-def checkpoint_executables(path: Path, content: Mapping[str, Any]) -> list[Executable]:
-    """The pickles of a checkpoint that the user did not write, unless they hold plain data only."""
+def checkpoint_executables(path: Path, content: Mapping[str, Any], secrets: Secrets) -> list[Executable]:
+    """The pickles of a checkpoint that the user did not write, unless they hold plain data only.
+
+    They are inspected as they will be loaded, with the `secrets` of the run's config put back into them.
+    """
     pickles = pickles_in(content)
     signature = content.get("signature")
     if not unsigned(pickled_state(pickles), texts(signature)):
         return []
-    called = sorted({name for data in pickles for name in _Inspector(data).callables()})
+    called = sorted({name for data in secrets.unmask(pickles) for name in _Inspector(data).callables()})
     return pickled_state(pickles, f"pickled state in {path.name}, which calls {', '.join(called)}") if called else []
 
 
-def check_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
+def check_checkpoint(path: Path, content: Mapping[str, Any], secrets: Secrets) -> None:
     """Refuse a checkpoint or a fault bundle whose pickles would execute something that the user has not trusted."""
-    if not trusts_all() and (refused := not_allowed(checkpoint_executables(path, content), "")):
+    if not trusts_all() and (refused := not_allowed(checkpoint_executables(path, content, secrets), "")):
         run = path.absolute().parent.parent
         raise refusal(run if (run / "run.json").is_file() else path, refused)
 

@@ -72,8 +72,8 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
             if has_run(sweep.run_dir(job)):
                 check_run(RunFolder.open(sweep.run_dir(job)))
         withdraw_tickets(sweep)
-        if source.changes(snapshot):
-            keep_earlier_copy(folder, len(list(folder.glob(f"{CODE}_before_resume_*"))) + 1)
+        number = len(list(folder.glob(f"{CODE}_before_resume_*"))) + 1
+        keep_earlier_copy(folder, number, bool(source.changes(snapshot)))
         snapshot.save(folder)
         return runner.run(sweep, unfinished)
 

@@ -51,6 +51,7 @@ class Runner:
         self.plan = plan
         self.samples = samples
         self.space = space
+        self._signed_choices: set[tuple[str, str]] = set()
         self.cluster = None if plan.is_local else Cluster(plan.launcher(Path.cwd()))
         self.pool: Pool = make_pool([sample.config for sample in samples], plan.is_local)
         for sample in samples if plan.is_local else ():
@@ -104,8 +105,12 @@ class Runner:
         except UsageError as error:
             job = Job(number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point))
             job.status, job.cause = "failed", str(error)
+        choices = {(key, value) for key, value in point.items() if isinstance(value, str)}
+        is_new = sweep.configs.has_grown or not choices <= self._signed_choices  # numbers need no signature
         sweep.add(job)
-        sign_sweep(sweep.folder)
+        if is_new:
+            self._signed_choices |= choices
+            sign_sweep(sweep.folder)
         return job
 
     def _opening(self, sweep: Sweep, unfinished: list[Job]) -> str:

@@ -5,9 +5,8 @@ import dataclasses
 import re
 import secrets
 import shlex
-import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +70,8 @@ def start(composed: Composed, arguments: Sequence[str], own_process: bool, code:
 def resume(path: Path, overrides: Sequence[str], own_process: bool, code: str | None = None) -> Run:
     """`code` is the value of `--code`."""
     with RunFolder.open(path).locked():
-        folder, notices = RunFolder.open(path), list[str]()  # read again, now that no one else writes it
+        folder = RunFolder.open(path)  # read again, now that no one else writes it
+        notices = list[str]()
         config = stored_config(folder, overrides, notices.append)
         check_platform(config)
         changes = resume_changes(folder, config, overrides)
@@ -92,33 +92,37 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool, code: str | 
         source = CodeSource.of_run(folder, code).for_this_job()
         snapshot = source.snapshot(config)
         notices += source.notices(snapshot)
-        before = dict(folder.record)
-        stored = {file: file.read_bytes() for file in [*folder.config_files(), *code_files(folder.path)]}
         entry = {"time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "step": 0, "changes": changes}
-        entry |= {"after_fault": before["fault"]} if before.get("fault") else {}
-        earlier_copy = None
+        entry |= {"after_fault": folder.record["fault"]} if folder.record["fault"] else {}
         if changed := source.changes(snapshot) | legacy_changes(folder, snapshot):
             entry["code"] = changed
-            earlier_copy = keep_earlier_copy(folder.path, len(before["resumes"]) + 1)
-        folder.write_config(config)
-        sign_run(folder)
-        keep_code(folder, config, snapshot)
-        resumes = [*before["resumes"], entry]
-        folder.record["validation"] = None
-        folder.update(format=FORMAT, status="running", eval=None, fault=None, error=None, resumes=resumes)
-        try:
+        resumes = [*folder.record["resumes"], entry]
+        with _undone_if_refused(folder):
+            keep_earlier_copy(folder.path, len(resumes), bool(changed))
+            folder.write_config(config)
+            sign_run(folder)
+            keep_code(folder, config, snapshot)
+            unknown = dict.fromkeys(("eval", "validation", "fault", "error"))
+            folder.update(format=FORMAT, status="running", resumes=resumes, **unknown)
             return _run_with(snapshot, _on_same_hardware(config, folder, changes), folder, notices, own_process)
-        except UsageError:
-            if folder.record["steps"] == before["steps"]:
-                for file in code_files(folder.path):
-                    file.unlink()
-                for file, content in stored.items():
-                    file.write_bytes(content)
-                if earlier_copy:
-                    shutil.rmtree(earlier_copy, ignore_errors=True)
-                folder.record = {"error": None} | before
-                folder.update()
-            raise
+
+
+@contextlib.contextmanager
+def _undone_if_refused(folder: RunFolder) -> Iterator[None]:
+    """A resume that proves unusable before any step leaves the run's record, config and code as they were."""
+    record = dict(folder.record)
+    stored = {file: file.read_bytes() for file in [*folder.config_files(), *code_files(folder.path)]}
+    try:
+        yield
+    except UsageError:
+        if folder.record["steps"] == record["steps"]:
+            for file in code_files(folder.path) - stored.keys():
+                file.unlink()
+            for file, content in stored.items():
+                file.write_bytes(content)
+            folder.record = {"error": None} | record
+            folder.update()
+        raise
 
 
 def _run_with(snapshot: Snapshot, config: Config, folder: RunFolder, notices: list[str], own_process: bool) -> Run:

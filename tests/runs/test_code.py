@@ -231,3 +231,12 @@ def test_a_program_is_followed_and_an_edit_of_it_is_noticed(project, cli, tmp_pa
     assert "cannot change" in cli("resume", moved / "run", "total_steps=24", "env.command=other").stderr
     (moved / "program.py").write_text((moved / "program.py").read_text() + "EDITED = True\n")
     assert "program.py has changed" in cli("eval", moved / "run").stderr
+
+
+def test_a_resume_keeps_what_the_user_has_put_in_code(project, cli, monkeypatch):
+    monkeypatch.setenv("RLRUN_TRUST", "1")
+    run = shutil.copytree(Path(__file__).parent / "stored" / "format1_project", project / "old") / "custom_model"
+    write(run / "code", {"mine.py": "# my backup", "notes.py": "# my notes"})
+    assert cli("resume", run, "total_steps=160").returncode == 0
+    assert (run / "code" / "notes.py").exists() and list(record(run)["code"]) == ["mine.py"]
+    assert (run / "code_before_resume_1" / "mine.py").read_text() == "# my backup"

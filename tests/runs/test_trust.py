@@ -12,6 +12,7 @@ import torch
 import yaml
 
 import rlrun
+from rlrun.config.secrets import REDACTED, Secrets
 from rlrun.envs.access import unpacked
 from rlrun.runs import checkpoints
 from tests.runs.project import TINY, record, score, write
@@ -254,3 +255,13 @@ def test_a_sweeps_own_settings_are_refused(cli, change, listed):
 def test_escape_codes_in_a_refusal_stay_text(plain, cli):
     edit(plain, "env.id", "\x1b[2Jprices:BASE")
     assert "\x1b" not in cli("eval", plain).stderr
+
+
+def test_a_pickle_is_judged_with_the_secrets_that_are_put_back_into_it(tmp_path, monkeypatch):
+    text = "a\ncos\ngetcwd\n(tRVb"  # ends the string that it stands in, and calls a function
+    secrets = Secrets({text: REDACTED}, {}, {text: "env.kwargs.password 0"})
+    checkpoints.save(tmp_path / "masked.ckpt", secrets.mask({"state": f"V{text}\n.".encode()}))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "stranger"))
+    assert checkpoints.load(tmp_path / "masked.ckpt")
+    with pytest.raises(rlrun.UsageError, match=r"os\.getcwd"):
+        checkpoints.load(tmp_path / "masked.ckpt", secrets=secrets)
