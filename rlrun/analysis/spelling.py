@@ -33,6 +33,8 @@ def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) 
         and record.get("coordinates") == 0
     ):
         flat["model.coordinates"] = 0
+    if flat.get("env.ignore") == ["*"]:  # as earlier releases read files, which changes no instance
+        flat["env.ignore"] = []
     values = {key: text(value) for key, value in flat.items() if value != {}}
     for key, fingerprint in (record.get("hidden") or {}).items():
         if key in values:  # runs that differ only in a hidden value are not seeds of one method

@@ -22,6 +22,7 @@ class Problem(ABC):
     """
 
     coordinates = 0  # how many of a node's first features are its position, so that attention can weigh distances
+    ignored_columns: tuple[str, ...] = ()  # `env.ignore`, for `read`
 
     def __init__(self, num_nodes: int) -> None:
         self.num_nodes = num_nodes

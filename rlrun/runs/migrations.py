@@ -21,6 +21,8 @@ def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
             env.setdefault("self_play", False)
     if format < 3 and isinstance(env, dict) and isinstance(env.get("id"), str):
         env["id"] = env["id"].replace("rlrun.domains.routing.", "rlrun.envs.routing.")
+    if format < 3 and isinstance(env, dict) and env.get("kind") == "problem" and env.get("instances"):
+        env.setdefault("ignore", ["*"])
     if format < 3 and isinstance(env, dict) and env.get("kind") in ("preference", "text") and env.get("data"):
         env.setdefault("count", "count")
     if format < 3 and isinstance(env, dict) and isinstance(model, dict) and env.get("kind") == "text":

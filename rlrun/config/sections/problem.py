@@ -33,6 +33,9 @@ class ProblemEnv(EnvConfig):
     instances: str | None = key(
         None, "A file or a folder of your own instances, to use instead of random ones.", path=True, folder=True
     )
+    ignore: list[Any] = key(
+        [], "Columns or TSPLIB keys of `instances` that the routes need not obey. `*` is all unused."
+    )
     held_out: float = key(0.2, "The share of `instances` that is kept for evaluation.", above=0, below=1)
     num_starts: int = key(10, "Solutions sampled per instance.", low=1, high=20_000)
     forced_starts: bool = key(True, "Each of them begins at another node. If false, the first choice is learned too.")
@@ -72,7 +75,7 @@ class ProblemEnv(EnvConfig):
         if self.instances:
             yield "env.num_nodes", "with env.instances, whose files have their own sizes"
         else:
-            yield "env.held_out", "without env.instances"
+            yield "env.held_out env.ignore", "without env.instances"
 
     def memory_needs(self, config: "Config") -> Iterator[Need]:
         nodes, starts = self.sizes[-1], min(self.num_starts, self.sizes[-1])

@@ -1,5 +1,7 @@
 """The base classes of routing problems: their standard sets and files, and points in the unit square."""
 
+import json
+import shlex
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any
@@ -67,8 +69,13 @@ class RoutingProblem(Problem):
         if self.file_kind is None or path.suffix.lower() in NUMPY_SUFFIXES:
             return self.from_arrays(path, load_arrays(path))
         from rlrun.envs.routing.files import read_instance
+        from rlrun.envs.routing.files.constraints import UnreadConstraints
 
-        instance = read_instance(path, demands=self.file_kind == "cvrp")
+        try:
+            instance = read_instance(path, demands=self.file_kind == "cvrp", ignore=self.ignored_columns)
+        except UnreadConstraints as error:
+            names = json.dumps([*self.ignored_columns, *error.names], ensure_ascii=False, separators=(",", ":"))
+            raise UsageError(f"{error.without_fix} set {shlex.quote(f'env.ignore={names}')}") from None
         if misfit := instance.misfit(self.file_kind):
             raise UsageError(f"{path} {misfit}, but this run trains on {self.file_kind.upper()}.")
         return [self.from_file(instance)]

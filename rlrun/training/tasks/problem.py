@@ -57,7 +57,10 @@ class ProblemTask(Task):
         @cache
         def problem_of(num_nodes: int) -> Problem:
             with calling("__init__"):
-                return factory(num_nodes, **instantiated(self.env.kwargs, "env.kwargs"))
+                problem = factory(num_nodes, **instantiated(self.env.kwargs, "env.kwargs"))
+            if self.env.ignore:
+                problem.ignored_columns = tuple(map(str, self.env.ignore))
+            return problem
 
         self._seen: set[bytes] = set()  # digests of the instances that stored weights were trained or chosen on
         self._trained_with: Mapping[str, Any] | None = None  # the env's keys, of a stored run that is being evaluated

@@ -1,10 +1,13 @@
+import json
 import re
 import shlex
 
 import pytest
+import yaml
 
 from rlrun.envs.routing.files import read_instance
 from rlrun.errors import UsageError
+from tests import graph_toys
 from tests.envs.routing.test_files import CVRP, TSP
 
 STOPS = ["name,x,y,demand", "Depot,0,0,0", "Bakery,3,0,2", "Café,3,4,9", "School,0,4,1"]
@@ -34,6 +37,13 @@ def suggested(refusal):
         "von,bis|08:00,16:00|12:00,13:00|08:00,08:45|13:00,14:40",
         "a,b|480,960|720,780|480,525|780,880",
         "a,b|28800,57600|43200,46800|28800,31500|46800,52800",
+        "a,b|28801,57613|43207,46800|28811,31502|46803,52800",
+        "t|1700000001|1700003601|1700007201|1700000001",
+        "when|AM|PM|AM|",
+        "Tag||Mon|Tue|Mon",
+        "remark||before noon||",
+        "w||PT1H30M|PT9H|",
+        "stop no|08:00|09:00|10:00|11:00",
         "Frist||2024-03-01T10:00||",
         "créneau||8h30|9h00|",
         "when||8-12|9-11|13-17",
@@ -66,7 +76,7 @@ def test_a_constraint_is_refused_and_the_suggested_flag_leaves_it_out(read, colu
     [
         "street|1 Dock Rd|12 Main St|5 Elm St|7b High St",
         "phone||555-1234|555-9876|555-1111",
-        "Kundennr|10115|10117|20095|80331",
+        "Kundennr|10115|10117|20095|90331",
         "population|0|1200|35000|80",
         "remark||ring twice||blue door",
         "kind|depot|shop|shop|school",
@@ -123,3 +133,31 @@ def test_a_tsplib_key_that_limits_nothing_is_accepted(read, text):
 def test_limits_outside_the_columns(read, text, message):
     with pytest.raises(UsageError, match=message):
         read(text)
+
+
+def test_a_time_window_beside_a_matrix_is_no_edge_list(read):
+    text = ",A,B,C,start,end\nA,0,1,2,8,9\nB,3,0,4,9,10\nC,5,6,0,8,10\n"
+    with pytest.raises(UsageError, match=r"'start' has no row.*constraint"):
+        read(text, demands=False)
+
+
+def test_training_files_take_the_suggested_key_and_an_old_run_needs_none(train, cli, tmp_path):
+    files = tmp_path / "days"
+    files.mkdir()
+    for day in range(3):
+        (files / f"{day}.csv").write_text(f"x,y,open from\n0,0,08:00\n3,{day},09:00\n5,5,10:00\n1,4,11:00\n")
+        (files / f"{day}.tsp").write_text(f"SERVICE_TIME : 10\n{TSP}")
+    settings = ["env=tsp", *graph_toys.TINY, "env.num_envs=2", "total_steps=1", f"env.instances={files}"]
+    with pytest.raises(UsageError, match="may be constraints") as refusal:
+        train(*settings)
+    (key,) = shlex.split(str(refusal.value).rpartition(" set ")[2])
+    assert key == 'env.ignore=["open from"]'
+    run = train(*settings, "optim.schedule=constant", key.replace("]", ",SERVICE_TIME]"))
+
+    config = yaml.safe_load((run.dir / "config.yaml").read_text())
+    del config["env"]["ignore"]
+    (run.dir / "config.yaml").write_text(yaml.safe_dump(config))
+    (run.dir / ".config.used").unlink()
+    (run.dir / "run.json").write_text(json.dumps(run.record | {"format": 2}))
+    assert json.loads(cli("eval", run.dir, "--json").stdout)["mean_return"] == run.record["eval"]["mean_return"]
+    assert cli("resume", run.dir, "total_steps=200").returncode == 0

@@ -84,3 +84,11 @@ def test_edges_in_one_direction_stand_for_both(read):
 def test_a_graph_that_is_incomplete_or_in_doubt_is_refused(read, text, message):
     with pytest.raises(UsageError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["0,0,1,2\n1,3,0,4\n2,5,6,0\n", ",km,to,from\n0,1,B,A\n1,2,C,A\n2,3,A,B\n3,4,C,B\n4,5,A,C\n5,6,B,C\n"]
+)
+def test_the_index_of_pandas_is_no_cost(tmp_path, text):
+    (tmp_path / "file.csv").write_text(text)
+    assert read_instance(tmp_path / "file.csv").matrix.tolist() == [[0, 1, 2], [3, 0, 4], [5, 6, 0]]

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from rlrun.envs.routing.files.columns import CsvOptions
-from rlrun.envs.routing.files.constraints import SUPPORTED, without_columns
+from rlrun.envs.routing.files.constraints import ALL_UNUSED, SUPPORTED, without_columns
 from rlrun.envs.routing.files.edges import MAX_EDGES, find_edge_columns, read_edges
 from rlrun.envs.routing.files.matrices import is_matrix, read_matrix
 from rlrun.envs.routing.files.points import names_axes, read_points
@@ -37,7 +37,7 @@ def read_instance(
         return read_tsplib(path, lines_of(text), ignore)
     if re.search(r"READY TIME +DUE DATE", head, re.I):  # Solomon's format
         raise bad_file(path, f"this is a problem with time windows. {SUPPORTED}")
-    return _read_csv(path, text, CsvOptions(decimal, demands, capacity), ignore)
+    return _read_csv(path, text, CsvOptions(decimal, demands, capacity, ALL_UNUSED not in ignore), ignore)
 
 
 def _read_csv(path: Path, text: str, options: CsvOptions, ignore: Sequence[str]) -> Instance:

@@ -22,6 +22,7 @@ class CsvOptions:
     decimal: str = "auto"  # "point" or "comma" settles numbers like 1.200
     demands: bool = False  # a column of demands makes it a CVRP
     capacity: float | None = None
+    check_constraints: bool = True
 
 
 def read_numbers(table: Table, cells: Sequence[str], lines: Sequence[int], what: str, decimal: str) -> list[float]:
@@ -67,7 +68,7 @@ def with_demands(
         raise bad_file(table.path, "a CVRP needs a depot, which is a row with a demand of 0, and customers.")
     named = [place for place in idle if re.search(r"\bdepot(\b|[_\d])", names[place], re.I)]
     named = named or [place for place in idle if "depot" in map(str.casefold, rows[place][1])]
-    if len(named) > 1:
+    if len(named) > 1 and options.check_constraints:
         raise bad_file(table.path, f"{names[named[1]]} is a second depot. {SUPPORTED}", lines[named[1]])
     depot = (named or idle)[0]
     for place, (cell, demand) in enumerate(zip(cells, demands, strict=True)):

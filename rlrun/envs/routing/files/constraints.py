@@ -7,18 +7,21 @@ is left out unasked.
 import re
 import shlex
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
+from rlrun.errors import UsageError
 from rlrun.tables import Row, Table, bad_file, is_number, to_number
 
 SUPPORTED = "Only TSP, asymmetric TSP and capacitated VRP with one depot are supported."
+ALL_UNUSED = "*"  # among the names to ignore: whatever is not read
 
 _CONSTRAINT_TITLE = re.compile(
     r"\b(window|tw|ready|due|deadline|earliest|latest|open|opening|close|closing|time(?! zone)|hour|slot|shift|day"
-    r"|weekday|service|duration|priority|urgent|vehicle|truck|van|driver|fleet|skill|pickup|dropoff|precedence"
+    r"|weekday|service|duration|prio|priority|urgent|vehicle|truck|van|driver|fleet|skill|pickup|dropoff|precedence"
     r"|predecessor|before|after)s?\b"
 )
 _DESCRIPTIVE_TITLE = re.compile(
-    r"\b(phone|telephone|telefon|tel|mobile|fax|zip|zipcode|postcode|postal|plz|address|street|population|pop"
+    r"\b(phone|telephone|telefon|tel|mobile|fax|zip|zipcode|postcode|postal|plz|postleitzahl|address|street|population|pop"
     r"|inhabitants|elevation|altitude|year|rating|unnamed|version|best known|optimum|optimal|bound|seed)\b"
     r"|\b(id|no|nr|number|code|index)$"
 )
@@ -26,14 +29,31 @@ _CLOCK_TIME = re.compile(
     r"(?<![\d:])([01]?\d|2[0-4])(:[0-5]\d(?!\d)|h[0-5]\d\b|([.,][0-5]\d)? ?([ap]\.?m|uhr|o'clock)\b)", re.I
 )
 _PART_OF_DAY = re.compile(
-    r"(early |late )?(morning|noon|afternoon|evening|night)s?|(mon|tues|wednes|thurs|fri|satur|sun)days?", re.I
+    r"(early |late |before |after |by |until )?(morning|noon|midday|lunch|afternoon|evening|night)s?"
+    r"|(mon|tues|wednes|thurs|fri|satur|sun)days?|PT(\d+[HMS])+",
+    re.I,
 )
 _QUANTITY = re.compile(r"[-+\[(<>=≤≥$€£ ]*(\d[\d\W]*([^\W\d]{1,7}\W*)?){1,2}")  # 15, 10 min, 8-12, [480, 600]
 _STOP_KIND = re.compile(r"pick[- ]?up|drop[- ]?off|delivery|linehaul|backhaul|optional|required", re.I)
+# One of these alone may be a name or a code, so a column must have nothing else.
+_SHORT_TIMES = {"am", "pm", "a.m.", "p.m.", "mon", "tue", "wed", "thu", "fri", "sat", "sun"}
 _FLAGS = {"yes", "no", "y", "n", "true", "false", "x", ""}
 _STATED_LIMIT = re.compile(r"\b(vehicles|trucks|vans|drivers|fleet|max(imum)?)(\b|_)[^\d:=,]*[:=,][\s,]*\d", re.I)
 _LONGEST_QUANTITY = 30
 _HEADER_SEARCH_ROWS = 30
+_SECONDS_OF_DAY = range(86_401)
+_UNIX_SECONDS = range(10**9, 2**31)
+
+
+class UnreadConstraints(UsageError):
+    """A file's columns or keys that may be constraints. `without_fix` is the message up to how to ignore `names`."""
+
+    def __init__(self, path: Path, reason: str, names: Collection[str], line: int | None = None) -> None:
+        them = "it" if len(names) == 1 else "them"
+        choice = f"If the routes need not obey {them}, delete {them}, or"
+        self.names = list(names)
+        self.without_fix = str(bad_file(path, f"{reason} {SUPPORTED} {choice}", line))
+        super().__init__(f"{self.without_fix} give solve --ignore={shlex.quote(','.join(names))}")
 
 
 def names_constraint(title: str) -> bool:
@@ -53,6 +73,8 @@ def constraint_in(title: str, cells: Sequence[str], stops: Sequence[str] = ()) -
     if all(to_number(cell) == 0 for cell in distinct):
         return None
     if any(_CLOCK_TIME.search(cell) or _PART_OF_DAY.fullmatch(cell) for cell in distinct):
+        return "times"
+    if distinct <= _SHORT_TIMES:
         return "times"
     if names_constraint(title):
         return "by its name"
@@ -94,17 +116,8 @@ def check_unused_columns(
             descriptions.append(title)
     if suspects:
         listed = ", ".join(suspects.values())
-        raise bad_file(
-            table.path, f"the routes would ignore what may be constraints: {listed}. {how_to_ignore(suspects)}"
-        )
+        raise UnreadConstraints(table.path, f"the routes would ignore what may be constraints: {listed}.", suspects)
     return (f"These columns are not used: {', '.join(descriptions)}.",) if descriptions else ()
-
-
-def how_to_ignore(names: Collection[str]) -> str:
-    """The end of a refusal of these columns or keys."""
-    flag = f"--ignore={shlex.quote(','.join(names))}"
-    them = "it" if len(names) == 1 else "them"
-    return f"{SUPPORTED} If the routes need not obey {them}, delete {them}, or give solve {flag}"
 
 
 def without_columns(table: Table, names: Sequence[str]) -> tuple[Table, tuple[str, ...]]:
@@ -148,11 +161,14 @@ def _words(title: str) -> str:
 
 
 def _are_identifiers(cells: Sequence[str]) -> bool:
-    """Row numbers, or long codes of one width such as postcodes. Times in seconds are round, and codes are not."""
+    """Row numbers, or long codes of one width such as postcodes, unless they may be times in seconds."""
     if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
         return False
     values = [int(cell) for cell in cells]
     if values[0] <= 1 and values == list(range(values[0], values[0] + len(values))):
         return True
+    could_be_times = any(all(value in span for value in values) for span in (_SECONDS_OF_DAY, _UNIX_SECONDS))
+    if could_be_times and not any(cell.startswith("0") for cell in cells):
+        return False
     width = len(cells[0])
     return width >= 5 and all(len(cell) == width for cell in cells) and any(value % 10 for value in values)

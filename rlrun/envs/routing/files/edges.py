@@ -35,7 +35,9 @@ def find_edge_columns(rows: Sequence[Row]) -> EdgeColumns | None:
         if origins and destinations:
             columns = EdgeColumns(origins[0], destinations[0], index + 1)
             pairs = _pairs(rows[index + 1 :], columns)
-            if {origin for origin, _ in pairs} & {destination for _, destination in pairs}:
+            linked = {origin for origin, _ in pairs} & {destination for _, destination in pairs}
+            # After three other columns, `start` and `end` are more likely a stop's time window.
+            if linked and (min(origins[0], destinations[0]) < 3 or not all(map(is_number, linked))):
                 return columns
     for origin in (0, 1):  # pandas writes its index first
         pairs = _pairs(rows, EdgeColumns(origin, origin + 1, 0))
@@ -53,7 +55,8 @@ def read_edges(table: Table, columns: EdgeColumns, options: CsvOptions) -> Insta
     titles = table.rows[columns.first_row - 1][1] if columns.first_row else []
     rows = [row for row in table.rows[columns.first_row :] if row[1] != titles and not row[1][0].startswith("# ")]
     cost = _cost_column(table, titles, rows, columns)
-    notes = check_unused_columns(table, titles, rows, {columns.origin, columns.destination, cost})
+    used = {columns.origin, columns.destination, cost}
+    notes = check_unused_columns(table, titles, rows, used) if options.check_constraints else ()
     nodes: dict[str, int] = {}
     edges = []
     for (line, cells), (origin, destination) in zip(rows, _pairs(rows, columns), strict=True):
@@ -117,11 +120,13 @@ def _cost_column(table: Table, titles: Sequence[str], rows: Sequence[Row], colum
         if place not in (columns.origin, columns.destination)
         and 2 * sum(is_number(_cell(cells, place)) for _, cells in rows[:100]) >= len(rows[:100])
     ]
-    numeric = [place for place in numeric if place > columns.origin] or numeric  # row numbers come first
+    # Row numbers come first, and pandas gives them no title.
+    titled = [place for place in numeric if _cell(titles, place)]
+    numeric = [place for place in numeric if place > columns.origin] or titled or numeric
     if not numeric:
         raise bad_file(table.path, "this edge list has no column of costs. Give each row a plain number.")
     if len(numeric) > 1:
         names = [_cell(titles, place) or str(place + 1) for place in numeric]
-        fix = "Delete all but one, or name the others with solve --ignore."
+        fix = "Delete all but one, or name the others with solve --ignore or env.ignore."
         raise bad_file(table.path, f"any of the columns {', '.join(names)} may be the cost of an edge. {fix}")
     return numeric[0]

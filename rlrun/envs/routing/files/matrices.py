@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rlrun.envs.routing.files.columns import CsvOptions, harmless_loads, load_columns, read_numbers, with_demands
-from rlrun.envs.routing.files.constraints import check_unused_columns, how_to_ignore
+from rlrun.envs.routing.files.constraints import UnreadConstraints, check_unused_columns
 from rlrun.envs.routing.files.text import quoted
 from rlrun.envs.routing.instance import MAX_DIRECTED_NODES, Instance
 from rlrun.tables import Row, Table, bad_file, is_number, to_number
@@ -61,7 +61,9 @@ def _tidied(rows: Sequence[Row]) -> Sequence[Row]:
 
 
 def _without_index(rows: Sequence[Row]) -> Sequence[Row]:
-    """Without the numbers that pandas gives to the rows, or to the columns, if the other side has names."""
+    """Without the numbers that pandas gives to the rows, or to the columns, if the other side has names or none."""
+    if len(rows) > 2 and all(_is_numbered_row(cells, at, len(rows)) for at, (_, cells) in enumerate(rows)):
+        return [(line, cells[1:]) for line, cells in rows]
     if len(rows) < 3 or rows[0][1][0]:
         return rows
     titles = rows[0][1][1:]
@@ -70,6 +72,11 @@ def _without_index(rows: Sequence[Row]) -> Sequence[Row]:
     if index in counts and not any(map(is_number, titles)):
         return [(line, cells[1:]) for line, cells in rows]
     return rows[1:] if titles in counts and not any(map(is_number, index)) else rows
+
+
+def _is_numbered_row(cells: Sequence[str], place: int, count: int) -> bool:
+    """Whether the cells are the number `place`, and then that row of a square with 0 on its diagonal."""
+    return len(cells) == count + 1 and cells[0] == str(place) and to_number(cells[place + 1]) == 0
 
 
 def _header_of_names(rows: Sequence[Row]) -> int | None:
@@ -131,7 +138,7 @@ def read_matrix(table: Table, options: CsvOptions) -> Instance:
         metric="EXPLICIT",
         matrix=_matrix(table, rows, places, names or [f"node {n + 1}" for n in range(len(rows))], options.decimal),
         labels=tuple(names) or None,
-        notes=check_unused_columns(table, others, rows, used, names),
+        notes=check_unused_columns(table, others, rows, used, names) if options.check_constraints else (),
     )
     return with_demands(instance, table, rows, loads, options) if "demand" in loads else instance
 
@@ -153,7 +160,7 @@ def _named_places(path: Path, rows: Sequence[Row], titles: Sequence[str]) -> lis
         if title and not counts[0][title] and place not in loads and filled:
             doubt = "Is the file cut short, or is it a constraint?"
             name = titles[place + 1]
-            raise bad_file(path, f"the column {quoted(name)} has no row. {doubt} {how_to_ignore([name])}")
+            raise UnreadConstraints(path, f"the column {quoted(name)} has no row. {doubt}", [name])
     return [columns.index(name) + 1 for name in names]
 
 

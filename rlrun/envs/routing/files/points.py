@@ -81,10 +81,12 @@ def read_points(table: Table, options: CsvOptions) -> Instance:
     if set(loads.values()) & set(columns.axes):
         raise bad_file(path, f"beside its demands, it needs two columns of coordinates. {ASK_FOR_HEADER}")
     labels = () if name is None else tuple(cells[name] for _, cells in rows)
-    used = {*columns.axes, columns.id, *harmless_loads(titles, options)}
-    if not holds_times(labels):
-        used.add(columns.name)
-    notes += check_unused_columns(table, titles, rows, used, labels)
+    used = {*columns.axes, *harmless_loads(titles, options)}
+    for place in (columns.id, columns.name):
+        if place is not None and not holds_times([cells[place] for _, cells in rows]):
+            used.add(place)
+    if options.check_constraints:
+        notes += check_unused_columns(table, titles, rows, used, labels)
     if not options.demands and (unread := load_columns(titles)):
         notes.append(f"The column {titles[min(unread.values())]} is not used: a TSP has one tour, and no capacity.")
     instance = Instance(

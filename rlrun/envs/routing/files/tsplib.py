@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlrun.envs.routing.files.constraints import SUPPORTED, constraint_in, how_to_ignore
+from rlrun.envs.routing.files.constraints import ALL_UNUSED, SUPPORTED, UnreadConstraints, constraint_in
 from rlrun.envs.routing.files.text import number, quoted, to_float, too_large, whole_number
 from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES, Instance
 from rlrun.envs.routing.metrics import TSPLIB_METRICS
@@ -64,6 +64,10 @@ class Sections:
     def error(self, reason: str, keyword: str = "") -> UsageError:
         """The error for this file, at the line of `keyword`."""
         return bad_file(self.path, reason, self.lines.get(keyword))
+
+    def unread(self, reason: str, keyword: str) -> UsageError:
+        """The refusal of a `keyword` that may be a constraint."""
+        return UnreadConstraints(self.path, reason, [keyword], self.lines.get(keyword))
 
     def word(self, keyword: str) -> str:
         """A value's first word: some files add a remark, as in `TYPE: TSP (M.~Hofmeister)`."""
@@ -125,7 +129,7 @@ def read_tsplib(path: Path, lines: Iterable[str], ignore: Sequence[str] = ()) ->
         file.values.pop(name.upper(), None)
         file.rows.pop(name.upper(), None)
     has_demands = _check_problem(file)
-    notes = _check_unread_keys(file, has_demands)
+    notes = () if ALL_UNUSED in ignore else _check_unread_keys(file, has_demands)
     count, metric = file.dimension(), _metric(file)
     matrix, points = None, None
     if metric == "EXPLICIT":
@@ -172,11 +176,9 @@ def _check_unread_keys(file: Sections, has_demands: bool) -> tuple[str, ...]:
             most = file.dimension() - 1 if has_demands else 1
             vehicles = to_float(value) or 0
             if vehicles < most or (vehicles > 1 and not has_demands):
-                raise file.error(f"the solver does not keep to VEHICLES : {value}. {how_to_ignore([key])}", key)
+                raise file.unread(f"the solver does not keep to VEHICLES : {value}.", key)
         elif constraint_in(key, [value]):
-            raise file.error(
-                f"{key} : {value} may be a constraint, which the routes would ignore. {how_to_ignore([key])}", key
-            )
+            raise file.unread(f"{key} : {value} may be a constraint, which the routes would ignore.", key)
         else:
             notes.append(f"{key} : {value} is not used.")
     return tuple(notes)
@@ -190,13 +192,13 @@ def _check_problem(file: Sections) -> bool:
         raise file.error(f"TYPE {kind} is {what}. {SUPPORTED}", "TYPE")
     for section in file.rows:
         if section in OTHER_SECTIONS:
-            raise file.error(f"{section} gives {OTHER_SECTIONS[section]}. {how_to_ignore([section])}", section)
+            raise file.unread(f"{section} gives {OTHER_SECTIONS[section]}.", section)
         if section not in KNOWN_SECTIONS:
             hint = did_you_mean(section, KNOWN_SECTIONS)
-            raise file.error(f"{section} is unknown.{hint} {how_to_ignore([section])}", section)
+            raise file.unread(f"{section} is unknown.{hint}", section)
     for key in ROUTE_LIMITS:
         if to_float(file.values.get(key, "0")) != 0:
-            raise file.error(f"{key} limits the length of a route. {how_to_ignore([key])}", key)
+            raise file.unread(f"{key} limits the length of a route.", key)
     if len(depots := _depots(file)) > 1:
         raise file.error(f"{DEPOTS} gives {len(depots)} depots. {SUPPORTED}", DEPOTS)
     if kind.endswith("TSP") and DEMANDS in file.rows:
