@@ -44,6 +44,11 @@ def set_logging_step(trainer: Any, step: int, due: bool) -> None:
     trainer.log_every_n_steps = int(due)
 
 
+def mark_validated(trainer: Any) -> None:
+    """From now on, ModelCheckpoint raises if the metric that it monitors is missing, as after any validation."""
+    trainer.fit_loop.epoch_loop.val_loop._has_run = True
+
+
 def needs_epochs(callback: Any) -> bool:
     """Whether one of Lightning's callbacks was set to act only when an epoch ends. It keeps its arguments private."""
     if isinstance(callback, callbacks.ModelCheckpoint):

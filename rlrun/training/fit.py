@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning
-from lightning.pytorch.callbacks import Checkpoint, LambdaCallback, ModelCheckpoint, ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
@@ -17,7 +17,7 @@ from rlrun.errors import tolerate_library_warnings
 from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop
 from rlrun.training.callbacks.evaluate import Evaluate
 from rlrun.training.callbacks.keep_weights import KeepWeights
-from rlrun.training.callbacks.metric_rows import MetricRows
+from rlrun.training.callbacks.metric_rows import MetricRows, WriteRows
 from rlrun.training.callbacks.users import UserCallbacks
 from rlrun.training.hardware import Hardware
 from rlrun.training.module import RLModule
@@ -37,8 +37,7 @@ def fit(
 ) -> None:
     """Iterate until `stopper` ends it. After each `module.training_step` come the callbacks, in this order."""
     own = [users, *users.callbacks] if users.callbacks else []
-    write_row = LambdaCallback(on_train_batch_end=lambda *_: rows.flush())
-    callbacks = [evaluate, rows, *own, write_row, keep, stopper]
+    callbacks = [evaluate, rows, *own, WriteRows(rows), keep, stopper]
     for callback in users.callbacks:
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             # Apart from rlrun's own last.ckpt and best.ckpt, and whatever the first logger is.

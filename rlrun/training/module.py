@@ -16,7 +16,7 @@ from rlrun.envs.group import EnvGroup
 from rlrun.models.policy import Policy
 from rlrun.seeding import global_state, set_global_state
 from rlrun.training.accumulator import MetricAccumulator
-from rlrun.training.callbacks.logged import LoggedValues
+from rlrun.training.callbacks.logged import LoggedValues, reduced
 from rlrun.training.policies import load_weights
 from rlrun.training.tasks.task import Task
 
@@ -121,8 +121,12 @@ class RLModule(lightning.LightningModule):
         **_: Any,
     ) -> None:
         """Lightning's `log`. A row of metrics holds `reduce_fx` of what all ranks logged since the row before."""
+        if name in self.logged.reserved:
+            raise ValueError(f"log({name!r}) would replace the run's own metric of that name. Choose another")
         values = LoggedValues() if logger is False else self.logged
         number = values.add(name, value, reduce_fx, batch_size)
+        if on_epoch and not on_step:
+            number = reduced([values.totals])[name]
         self.trainer.callback_metrics[name] = torch.tensor(number, dtype=torch.float64)
         if prog_bar:
             self.trainer.progress_bar_metrics[name] = number

@@ -94,6 +94,44 @@ class Reducing(lightning.Callback):
         pl_module.log("seen", trainer.callback_metrics["eval/return"])
 
 
+class Closing(lightning.Callback):
+    def __init__(self, name="count", stop=False):
+        self.name = name
+        self.stop = stop
+
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        assert trainer.training
+        pl_module.log(self.name, 1, on_step=False, on_epoch=True, reduce_fx="sum")
+
+    def on_validation_end(self, trainer, pl_module):
+        assert trainer.validating
+        trainer.should_stop = self.stop
+
+    def on_train_epoch_end(self, trainer, pl_module):
+        pl_module.log("closing", trainer.callback_metrics[self.name])
+
+
+EVALUATED = [*SMALL, "eval.episodes=1", "eval.every=64", "total_steps=128"]
+
+
+@pytest.mark.parametrize(("stop", "closing"), [(False, [None, 2]), (True, [2])])
+def test_what_is_logged_as_the_epoch_ends_stands_in_the_last_row(train, stop, closing):
+    run = train(*EVALUATED, f"trainer.callbacks=[{{_target_:{HERE}.Closing,stop:{stop}}}]")
+    assert [row.get("closing") for row in run.history] == closing
+
+
+@pytest.mark.parametrize(
+    ("callback", "words"),
+    [
+        (f"{{_target_:{HERE}.Closing,name:step}}", "would replace the run's own metric"),
+        (f"{{_target_:{HERE}.Closing,name:loss/value}}", "would replace the run's own metric"),
+        ("{id:ModelCheckpoint,kwargs:{monitor:val_loss}}", "could not find the monitored key"),
+    ],
+)
+def test_a_wrong_name_of_a_metric_stops_the_run(train, callback, words):
+    assert words in train(*EVALUATED, f"trainer.callbacks=[{callback}]").record["fault"]["message"]
+
+
 class Ranked(lightning.Callback):
     def on_train_batch_end(self, trainer, pl_module, *_):
         ranks = pl_module.all_gather(torch.tensor(trainer.global_rank)).tolist()
@@ -126,6 +164,7 @@ def test_one_of_two_ranks_is_global_zero(train):
         ("{id:EarlyStopping,kwargs:{monitor:train/return}}", "with eval.episodes=0 there is none"),
         ("{id:ModelCheckpoint,kwargs:{monitor:train/return}}", "with eval.episodes=0 there is none"),
         ("{id:EarlyStopping,kwargs:{monitor:step,check_on_train_epoch_end:true}}", "a whole run is one epoch"),
+        ("{id:ModelPruning,kwargs:{pruning_fn:l1_unstructured}}", "needs Lightning's own optimisation"),
         ("{id:ModelCheckpoint,kwargs:{every_n_epochs:2}}", "a whole run is one epoch"),
         ("{id:Timer,kwargs:{duration:'00:00:00:05',interval:epoch}}", "a whole run is one epoch"),
     ],

@@ -20,6 +20,7 @@ class LoggedValues:
 
     def __init__(self) -> None:
         self.totals: Totals = {}
+        self.reserved = {"step"}  # the names of the run's own metrics
         self._metrics: dict[str, Any] = {}
 
     def add(self, name: str, value: Any, reduce_fx: str | Callable[..., Any], batch_size: int | None) -> float:

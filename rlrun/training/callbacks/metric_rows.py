@@ -28,7 +28,7 @@ class MetricRows(lightning.Callback):
         self.last_row = self.episodes = 0
         self._next_row = self._row_steps = 0
         self._row_seconds = 0.0
-        self._ready = False
+        self.ready = False
 
     def on_train_start(self, *_: Any) -> None:
         self.stopwatch.start()
@@ -52,8 +52,8 @@ class MetricRows(lightning.Callback):
 
     def flush(self) -> None:
         """Write the row that is ready, if any, with what the user's callbacks have logged. Every rank must call it."""
-        if self._ready:
-            self._ready = False
+        if self.ready:
+            self.ready = False
             if self.config.trainer.callbacks:
                 self.latest |= reduced(self.module.ranks.gather(self.module.logged.take()))
             self.reporter.row(self.latest)
@@ -81,7 +81,7 @@ class MetricRows(lightning.Callback):
             for record in [*(record for part in pending for record in part), *found]:
                 self.reporter.warn(record)
         self.latest = row
-        self._ready = True
+        self.ready = True
         self.last_row, self._row_steps, self._row_seconds = steps, steps, seconds
         self._plan()
 
@@ -105,3 +105,21 @@ class MetricRows(lightning.Callback):
         self.last_row, self.episodes = state_dict["last_row"], state_dict["episodes"]
         self.stopwatch.seconds = state_dict["seconds"]
         self.warnings.load_state_dict(state_dict["warnings"])
+
+
+class WriteRows(lightning.Callback):
+    """Follows the user's callbacks, so that a row holds what they log. The last waits for the hooks that end a run."""
+
+    def __init__(self, rows: MetricRows) -> None:
+        self.rows = rows
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        rows = self.rows
+        if rows.ready and rows.config.trainer.callbacks:
+            ends = trainer.should_stop or rows.module.steps >= rows.config.total_steps
+            if trainer.strategy.reduce_boolean_decision(ends, all=False):
+                return
+        rows.flush()
+
+    def on_train_end(self, *_: Any) -> None:
+        self.rows.flush()

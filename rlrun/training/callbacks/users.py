@@ -10,6 +10,7 @@ from lightning.pytorch import callbacks as lightnings
 
 from rlrun.compat.lightning_loop import (
     count_batches_from,
+    mark_validated,
     needs_epochs,
     needs_validation,
     set_global_step,
@@ -41,6 +42,9 @@ _CANNOT_WORK = {
     "WeightAveraging": "Average pl_module.policy() in a callback of your own",
     "StochasticWeightAveraging": "Average pl_module.policy() in a callback of your own",
     "GradientAccumulationScheduler": "Raise algo.minibatch_size",
+    "ModelPruning": "Prune pl_module.policy() in a callback of your own",
+    "BaseFinetuning": "Freeze the layers in your model",
+    "SpikeDetection": "The guards already watch each update",
     "BatchSizeFinder": "Sweep algo.minibatch_size with -m",
     "LearningRateFinder": "Sweep optim.lr with -m",
 }
@@ -140,9 +144,13 @@ class UserCallbacks(lightning.Callback):
             metrics |= {module.metric_name(key, policy): value for key, value in learnt.items()}
         row = self.rows.latest if self.rows.last_row == module.steps else {}
         self._publish(trainer, row | metrics)
+        module.logged.reserved.update(row, metrics)
         if "eval/return" in row:
+            mark_validated(trainer)
+            trainer.validating = True
             for hook, callback in itertools.product(_VALIDATION_HOOKS, self.callbacks):
                 getattr(callback, hook)(trainer, module)
+            trainer.training = True
 
     def _publish(self, trainer: lightning.Trainer, metrics: Mapping[str, float]) -> None:
         set_global_step(trainer, self.module.iterations)
