@@ -20,6 +20,7 @@ class Design:
     levels: list[str]
     blocks: dict[str, list[int]]
     incomplete: dict[int, str]  # the groups of other blocks, each with a level that its block lacks
+    broken: list[list[int]]  # those other blocks that failed groups would have completed, laid out as `blocks`
     followers: list[str]  # keys that nobody set, and that change with the level
 
 
@@ -53,21 +54,28 @@ def useful_keys(groups: Sequence[Settings]) -> list[str]:
     return [key for key in keys if any(map(says_more, designs(groups, key)))]
 
 
-def designs(groups: Sequence[Settings], key: str) -> list[Design]:
+def designs(groups: Sequence[Settings], key: str, failed: Sequence[Settings] = ()) -> list[Design]:
+    """One for each env. The `failed` groups have no result at all, and their indices follow those of `groups`."""
+
+    def which_env(group: Settings) -> object:
+        return () if key in ("env", *_WHICH_ENV) else tuple(group.values.get(name) for name in _WHICH_ENV)
+
     by_env: dict[object, list[int]] = defaultdict(list)
     for index, group in enumerate(groups):
-        which = () if key in ("env", *_WHICH_ENV) else tuple(group.values.get(name) for name in _WHICH_ENV)
-        by_env[which].append(index)
+        by_env[which_env(group)].append(index)
+    failed_by_env: dict[object, dict[int, Settings]] = defaultdict(dict)
+    for index, group in enumerate(failed, start=len(groups)):
+        failed_by_env[which_env(group)][index] = group
     envs = [" or ".join(dict.fromkeys(groups[i].choices.get("env", "env") for i in own)) for own in by_env.values()]
     if len(set(envs)) < len(envs):
         envs = labels([_only(groups[own[0]], _WHICH_ENV, ["env"]) for own in by_env.values()])
     return [
-        _design(env, {index: groups[index] for index in members}, key)
-        for env, members in zip(envs, by_env.values(), strict=True)
+        _design(env, {index: groups[index] for index in members}, failed_by_env[which], key)
+        for env, (which, members) in zip(envs, by_env.items(), strict=True)
     ]
 
 
-def _design(env: str, groups: dict[int, Settings], key: str) -> Design:
+def _design(env: str, groups: dict[int, Settings], failed: dict[int, Settings], key: str) -> Design:
     everyone = list(groups.values())
     levels = _names({index: _level(group, key) for index, group in groups.items()}, key)
     chosen = [name for name in _chosen(everyone) if not _is_part_of(name, key, everyone)]
@@ -90,9 +98,20 @@ def _design(env: str, groups: dict[int, Settings], key: str) -> Design:
         if name not in complete
         for index in block.values()
     }
+
+    def cell(level: Settings, block: Settings) -> object:
+        return _level(level, key).identity, _only(block, chosen, chosen).identity
+
+    indices = {cell(group, group): index for index, group in (failed | groups).items()}
+    examples = {level: groups[index] for index, level in levels.items()}
+    broken = []
+    for name, block in blocks.items():
+        wanted = [cell(examples[level], groups[min(block.values())]) for level in names]
+        if name not in complete and all(place in indices for place in wanted):
+            broken.append([indices[place] for place in wanted])
     changing = (name for block in complete.values() for name in differing([groups[index] for index in block]))
     followers = [name for name in dict.fromkeys(changing) if not _is_part_of(name, key, everyone)]
-    return Design(env, names, complete, incomplete, followers)
+    return Design(env, names, complete, incomplete, broken, followers)
 
 
 def _level(group: Settings, key: str) -> Settings:

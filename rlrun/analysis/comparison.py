@@ -60,7 +60,9 @@ def compare(
     samples = [list(runs.values()) for runs in by_settings.values()]
     if by and samples:
         by = known_key(by, _settings(samples))
-        rankings, left_out, remarks = rank_by(by, samples, lost)
+        without_result = lost.keys() - by_settings.keys()
+        empty = {settings.identity: settings for settings, _ in failed if settings.identity in without_result}
+        rankings, left_out, remarks = rank_by(by, samples, lost, list(empty.values()))
         excluded += [Excluded(folder, reason, found.jobs.get(folder, "")) for folder, reason in left_out.items()]
     else:
         rankings, remarks = rank(samples, lost), _advice(useful_keys(_settings(samples)))
@@ -94,11 +96,16 @@ def rank(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Ranking]:
 
 
 def rank_by(
-    key: str, samples: Sequence[Sequence[Result]], lost: Lost
+    key: str, samples: Sequence[Sequence[Result]], lost: Lost, failed: Sequence[Settings] = ()
 ) -> tuple[list[Ranking], dict[Path, str], list[str]]:
-    """Each value of `key` becomes a group. Also gives the runs that are left out, with the reason, and notes."""
+    """Each value of `key` becomes a group. Also gives the runs that are left out, with the reason, and notes.
+
+    `failed` has the settings of which no run has a result.
+    """
     settings = _settings(samples)
-    found, keys = designs(settings, key), differing(settings)
+    found, keys = designs(settings, key, failed), differing(settings)
+    outcomes = [(runs, lost.get(own.identity, ())) for own, runs in zip(settings, samples, strict=True)]
+    outcomes += [((), lost[own.identity]) for own in failed]
     rankings, left_out, notes = [], dict[Path, str](), []
     for design in found:
         for index, level in design.incomplete.items():
@@ -108,7 +115,8 @@ def rank_by(
         groups = []
         for column, level in enumerate(design.levels):
             cells = [samples[block[column]] for block in design.blocks.values()]
-            groups.append(_group(f"{design.env} {level}" if len(found) > 1 else level, level, cells, keys, lost))
+            group = _group(f"{design.env} {level}" if len(found) > 1 else level, level, cells, keys, lost)
+            groups.append(replace(group, broken=[outcomes[block[column]] for block in design.broken]))
         rankings.append(_ranking(design.env, groups, list(design.blocks) if len(design.blocks) > 1 else []))
         if design.followers:
             notes.append(f"These change with {key}, and are part of any difference: {', '.join(design.followers)}.")
@@ -226,7 +234,7 @@ def _notes(rankings: list[Ranking], repeats: int) -> list[str]:
     for group in groups:
         if group.missing:
             total = group.missing + group.value.n
-            unit = "runs" if len(group.blocks) > 1 else "seeds"
+            unit = "runs" if len(group.blocks) + len(group.broken) > 1 else "seeds"
             notes.append(
                 f"{group.label}: {group.missing} of {total} {unit} have no result. The rest may flatter its mean."
             )

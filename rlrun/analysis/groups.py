@@ -23,6 +23,8 @@ class Group:
     area: Estimate | None  # None unless every run has a curve
     steps: float
     seconds: float | None
+    # Its runs and lost seeds in the blocks that are left out because all runs of some value failed.
+    broken: Sequence[tuple[Sequence[Result], Collection[int]]] = ()
 
     @property
     def runs(self) -> list[Result]:
@@ -32,12 +34,15 @@ class Group:
     @property
     def missing(self) -> int:
         """How many runs of these settings have no usable result."""
-        return sum(map(len, self.lost))
+        return sum(map(len, self.lost)) + sum(len(lost) for _, lost in self.broken)
 
     def completed(self, of: str, stand_in: float) -> Estimate:
         """The estimate of `value` or `area`, had each missing run given `stand_in`."""
-        blocks = zip(by_seed(self.blocks, of), self.lost, strict=True)
-        return estimate([{**found, **dict.fromkeys(lost, stand_in)} for found, lost in blocks])
+        blocks = []
+        for runs, lost in [*zip(self.blocks, self.lost, strict=True), *self.broken]:
+            known = {run.seed: value for run in runs if (value := getattr(run, of)) is not None}
+            blocks.append(dict.fromkeys([*lost, *(run.seed for run in runs)], stand_in) | known)
+        return estimate(blocks)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,9 @@ class Ranking:
     @functools.cached_property
     def extremes(self) -> tuple[float, float]:
         """The lowest and the highest value that any run has had, on its way or at its end."""
-        seen = [value for group in self.groups for run in group.runs for value in (run.value, *run.extremes)]
+        runs = [run for group in self.groups for run in group.runs]
+        runs += [run for group in self.groups for block, _ in group.broken for run in block]
+        seen = [value for run in runs for value in (run.value, *run.extremes)]
         return min(seen), max(seen)
 
 

@@ -136,3 +136,14 @@ def test_evaluating_the_same_runs_again_adds_no_evidence(tmp_path, compare):
     (pair,) = compare("--by", "optim.lr")["comparisons"]
     assert pair["verdict"] == "cannot tell"
     assert pair["p"] == pytest.approx(peer.ttest_ind(*trained.values(), equal_var=False).pvalue)
+
+
+def test_a_block_in_which_every_run_of_one_value_failed_counts_against_that_value(tmp_path, compare):
+    cells = {(1, 0.9): [10, 11, 12, 13], (1, 0.99): [20, 21, 22, 23], (2, 0.9): [15, 16, 17, 18]}
+    for (rate, gamma), values in cells.items():
+        write_group(tmp_path / f"{rate}-{gamma}", values, keys={"optim.lr": rate, "algo.gamma": gamma})
+    assert verdicts(compare("--by", "optim.lr")) == [("optim.lr=2", "optim.lr=1", "higher")]
+    write_group(tmp_path / "diverged", [0] * 4, keys={"optim.lr": 2, "algo.gamma": 0.99}, status="failed")
+    result = compare("--by", "optim.lr")
+    assert verdicts(result) == [("optim.lr=2", "optim.lr=1", "cannot tell")]
+    assert result["comparisons"][0]["reason"] == "allowing for 4 missing runs"
