@@ -71,8 +71,14 @@ def _verdict(sweep: Sweep, best: Best) -> Iterator[str]:
     else:
         score = f"{trial.metric.name.removeprefix('eval/')} of {trial.score:.6g}"
         cut = ", some of them cut short" if trial.final.get("cut_episodes") else ""
-        yield f"Best trial: job {job.number}, with an evaluation {score} on episodes that chose nothing{cut}."
-    if best.ties:
+        repeats = trial.final.get("training_episodes") or trial.final.get("validation_episodes")
+        episodes = "episodes that repeat earlier ones" if repeats else "episodes that chose nothing"
+        yield f"Best trial: job {job.number}, with an evaluation {score} on {episodes}{cut}."
+        if repeats:
+            yield "That flatters it. Give the evaluation's env other data through eval.env.kwargs."
+    if best.ties and trial.estimate().error is None:
+        yield f"It is a tie with the other {best.others} trials until new seeds confirm it: its score has no spread."
+    elif best.ties:
         yield f"It is a tie: its episodes do not show it to beat {len(best.ties)} of the other {best.others} trials."
     elif best.others:
         yield f"It beats the other {best.others} trials there. Each ran one seed, so confirm it on new seeds."

@@ -4,6 +4,7 @@ The sweep's record is the study's history, so a search continues wherever its fo
 slots come free, with no batch to wait for.
 """
 
+import inspect
 import math
 import sys
 import warnings
@@ -20,6 +21,7 @@ from rlrun.sweep.record import Job, Sweep
 from rlrun.sweep.trials import Best, Trial, choose
 
 EXAMPLE = "'optim.lr=tag(log,interval(1e-4,1e-2))' algo.epochs=2,4,8"
+STARTUP = "n_startup_trials"
 
 
 class Space:
@@ -65,8 +67,11 @@ class Space:
     def new_study(self) -> Any:
         """An empty study in memory, with a new sampler."""
         arguments = dict(self.settings["sampler"])
+        kind = get_class(arguments.pop("_target_"))
+        if not issubclass(kind, self.optuna.samplers.TPESampler) and STARTUP not in inspect.signature(kind).parameters:
+            arguments.pop(STARTUP, None)  # the default preset's, under another `_target_`
         with warnings.catch_warnings(action="ignore"):  # most samplers call themselves experimental
-            sampler = get_class(arguments.pop("_target_"))(**arguments)
+            sampler = kind(**arguments)
         return self.optuna.create_study(direction=self.settings["direction"], sampler=sampler)
 
     def ask(self, study: Any) -> Any:

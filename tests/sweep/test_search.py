@@ -1,6 +1,7 @@
 import math
 import os
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from omegaconf import OmegaConf
 
 from rlrun.errors import UsageError
 from rlrun.runs.eval_metric import EvalMetric
+from rlrun.sweep import report
+from rlrun.sweep.record import Job, Sweep
 from rlrun.sweep.trials import Trial, choose
 
 optuna = pytest.importorskip("optuna", reason='needs pip install ".[optuna]"')
@@ -103,7 +106,7 @@ def test_a_search_without_evaluations_still_validates_each_trial_once(bench):
 
 
 def test_a_sampler_with_a_state_of_its_own_repeats_no_point(bench):
-    sampler = ["hydra/sweeper/sampler=random", "hydra.sweeper.sampler._target_=optuna.samplers.QMCSampler"]
+    sampler = ["hydra.sweeper.sampler._target_=optuna.samplers.QMCSampler"]
     assert bench.run("hydra/sweeper=optuna", *sampler, "optim.lr=interval(1e-4,1e-2)", "hydra.sweeper.n_trials=5") == 0
     assert bench.resume("hydra.sweeper.n_trials=8") == 0
     assert len(set(rates(bench))) == 8
@@ -119,6 +122,15 @@ def test_on_noise_the_reported_score_is_unbiased_and_the_trials_tie():
     assert np.mean([best.trial.value for best in chosen]) == pytest.approx(1.42 / 20**0.5, abs=0.04)  # the best of 8
     assert np.mean([best.trial.score for best in chosen]) == pytest.approx(0, abs=0.05)
     assert np.mean([not best.ties for best in chosen]) <= 0.05
+
+
+@pytest.mark.parametrize("mark", ["training_episodes", "validation_episodes"])
+def test_final_episodes_that_repeat_others_are_not_called_independent(tmp_path, mark):
+    final = {"mean_return": 1.0, "std_return": 0.0, "episodes": 20, mark: 20}
+    job = Job(0, "0", ["optim.lr=1"], "", "", 1)
+    sweep = mock.Mock(Sweep, jobs=[], folder=tmp_path, secrets=mock.Mock(scrub=str))
+    text = "\n".join(report.summary(sweep, choose([Trial(job, EvalMetric(), {"mean_return": 1.0}, final)]), False))
+    assert "chose nothing" not in text and "eval.env.kwargs" in text
 
 
 @pytest.mark.parametrize(("mode", "pick"), [("max", max), ("min", min)])
