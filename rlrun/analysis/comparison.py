@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlrun.analysis.blocks import designs, known_key, useful_keys
-from rlrun.analysis.discover import Excluded, discover
+from rlrun.analysis.discover import Excluded, Planned, discover
 from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, by_seed, same_budget
 from rlrun.analysis.results import Result, Unusable, own_metric, read_result, unknown_metric
 from rlrun.analysis.settings import Settings, differing, labels, short_labels
@@ -39,6 +39,7 @@ def compare(
     versions = Versions(known)
     results = [replace(result, settings=versions.separate(result.settings)) for result in results]
     failed = [(versions.separate(run.settings), run.seed) for run in unusable if run.settings]
+    failed += _planned_seeds(found.planned, results)
     for result in _cut_among_whole(results):
         results.remove(result)
         failed.append((result.settings, result.seed))
@@ -69,6 +70,17 @@ def compare(
     excluded.sort(key=lambda item: (item.run.parent, len(item.run.name), item.run.name))
     notes += versions.notes() + _notes(rankings, found.repeats) + remarks
     return Comparison(metric, rankings, excluded, notes, by)
+
+
+def _planned_seeds(planned: Mapping[Path, Planned], results: Sequence[Result]) -> list[tuple[Settings, int]]:
+    """The sweeps' jobs without a result, under the settings of their other seeds: they may have left no folder."""
+    done = {result.folder.resolve(): result.settings for result in results}
+    families = {job.family: done[place] for place, job in planned.items() if place in done}
+    return [
+        (families[job.family], job.seed)
+        for place, job in planned.items()
+        if place not in done and job.family in families
+    ]
 
 
 def _cut_among_whole(results: Sequence[Result]) -> list[Result]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +16,21 @@ _NO_RUNS_INSIDE = {"wandb", "checkpoints", "fault"}
 
 
 @dataclass(frozen=True)
+class Planned:
+    """A sweep's job. Those of one `family` differ in their seed alone."""
+
+    family: tuple[str, ...]
+    seed: int
+
+
+@dataclass(frozen=True)
 class Excluded:
+    """A run that is not compared, and why."""
+
     run: Path
     reason: str
     job: str = ""  # in a sweep, the overrides that set it apart
+    planned: Planned | None = None
 
     def __str__(self) -> str:
         return f"{self.run} ({self.job}): {self.reason}" if self.job else f"{self.run}: {self.reason}"
@@ -29,6 +41,7 @@ class Found:
     runs: list[Path] = field(default_factory=list)
     excluded: list[Excluded] = field(default_factory=list)
     jobs: dict[Path, str] = field(default_factory=dict)  # what each job of a sweep is called
+    planned: dict[Path, Planned] = field(default_factory=dict)  # by resolved path, also where no run lies
     repeats: int = 0  # runs that more than one of the given paths lead to
 
 
@@ -50,6 +63,7 @@ def discover(folders: Sequence[Path]) -> Found:
     found.runs = list(runs.values())
     found.excluded = [item for place, item in excluded.items() if place not in runs]
     found.jobs = {path: excluded[place].job for place, path in runs.items() if place in excluded}
+    found.planned = {place: item.planned for place, item in excluded.items() if item.planned}
     return found
 
 
@@ -80,11 +94,19 @@ def _planned_jobs(sweep: Path) -> list[Excluded]:
     try:
         jobs = json.loads((sweep / "sweep.json").read_bytes())["jobs"]
         return [
-            Excluded(sweep / job["dir"], _why_no_run(job), job.get("label") or " ".join(job["overrides"]))
+            Excluded(
+                sweep / job["dir"], _why_no_run(job), job.get("label") or " ".join(job["overrides"]), _plan(sweep, job)
+            )
             for job in jobs
         ]
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return [Excluded(sweep / "sweep.json", "damaged, so jobs that never started cannot be listed")]
+
+
+def _plan(sweep: Path, job: Mapping[str, Any]) -> Planned | None:
+    seeds = {line: int(match[1]) for line in job["overrides"] if (match := re.fullmatch(r"\+*seed=(\d+)", line))}
+    others = [line for line in job["overrides"] if line not in seeds]
+    return Planned((str(sweep.resolve()), *others), list(seeds.values())[-1]) if seeds else None
 
 
 def _why_no_run(job: Mapping[str, Any]) -> str:

@@ -15,7 +15,7 @@ from rlrun.analysis import wording
 from rlrun.analysis.groups import Comparison, Group, Ranking
 from rlrun.analysis.stats import ENOUGH_SEEDS
 from rlrun.runs.wandb_tracker import WandbTracker
-from rlrun.tables import printable
+from rlrun.tables import inert, printable
 
 PLOT = "compare.png"
 _MARKUP = re.compile(
@@ -102,7 +102,7 @@ def write_files(comparison: Comparison, out: Path) -> None:
     with (out / "compare.csv").open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.DictWriter(file, fieldnames=list(rows[0]))
         writer.writeheader()
-        writer.writerows(rows)
+        writer.writerows(row | {key: inert(printable(row[key])) for key in ("label", "env")} for row in rows)
     (out / "compare.md").write_text(_markdown(comparison), encoding="utf-8")
     (out / "compare.json").write_text(json.dumps(as_json(comparison), indent=1) + "\n", encoding="utf-8")
     plot_curves(comparison, out / PLOT)

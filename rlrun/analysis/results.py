@@ -147,6 +147,8 @@ def _result(
         raise error
     follows_metric = logged or own_curve or metric in (AREA, FINAL_RETURN)
     evaluation = source.partition(".")[0]
+    if recorded.get(f"{evaluation}.training_episodes") and not remark:
+        remark = "its evaluation repeats episodes of its training; eval.env.kwargs gives it other data"
     follows_return = source.endswith(".mean_return")
     return Result(
         folder=folder,

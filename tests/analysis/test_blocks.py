@@ -147,3 +147,20 @@ def test_a_block_in_which_every_run_of_one_value_failed_counts_against_that_valu
     result = compare("--by", "optim.lr")
     assert verdicts(result) == [("optim.lr=2", "optim.lr=1", "cannot tell")]
     assert result["comparisons"][0]["reason"] == "allowing for 4 missing runs"
+
+
+def test_a_job_that_failed_before_it_made_a_folder_is_a_missing_run(tmp_path, compare):
+    write_group(tmp_path / "1", [10, 11, 12, 11, 10], keys={"optim.lr": 1})
+    write_group(tmp_path / "2", [20, 21, 22], keys={"optim.lr": 2})
+    assert verdicts(compare()) == [("optim.lr=2", "optim.lr=1", "higher")]
+    cells = itertools.product((1, 2), range(5))
+    jobs = [{"dir": f"{rate}/{seed}", "overrides": [f"optim.lr={rate}", f"seed={seed}"]} for rate, seed in cells]
+    (tmp_path / "sweep.json").write_text(json.dumps({"jobs": jobs}))
+    result = compare()
+    assert verdicts(result) == [("optim.lr=2", "optim.lr=1", "cannot tell")]
+    assert [group["missing"] for group in result["groups"]] == [2, 0]
+
+
+def test_a_run_that_was_evaluated_on_its_training_episodes_gets_a_note(tmp_path, compare):
+    write_group(tmp_path, [1], eval={"mean_return": 1, "episodes": 20, "training_episodes": 20})
+    assert any("repeats episodes of its training" in note for note in compare()["notes"])

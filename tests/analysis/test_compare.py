@@ -194,7 +194,7 @@ def test_nothing_is_dropped_or_pooled_silently(tmp_path, compare):
     assert [run for run, words in expected.items() if words not in reasons(result)[run]] == []
     assert [item["job"] for item in result["excluded"] if item["job"]] == ["seed=16", "seed=odd"]
     assert any("more than once" in note for note in result["notes"])
-    assert any("7 of 10 seeds have no result" in note for note in result["notes"])
+    assert any("8 of 11 seeds have no result" in note for note in result["notes"])
 
 
 def test_timed_out_runs_can_form_groups_of_their_own(tmp_path, compare):
