@@ -1,5 +1,7 @@
 import csv
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,17 +12,28 @@ from scipy.stats import entropy
 import rlrun
 from rlrun.domains.preference.game import cyclic_game
 from rlrun.domains.preference.nash import NashMd
+from tests.conftest import QUIET
 from tests.domains.preference import truth
 
 NASH = ["algo=nash_md", "env=preference", "algo.rollout_steps=32", "total_steps=150000"]
 BRIEF = [*NASH, "total_steps=2560"]
 
 
-@pytest.fixture
-def data(tmp_path):
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return tmp_path_factory.mktemp("game") / "comparisons.jsonl"
+
+
+@pytest.fixture(scope="module")
+def data(file):
     """The override for a file whose prompts have 3, 4 and 5 responses, and their matrices."""
-    path = tmp_path / "comparisons.jsonl"
-    return f"env.data={path}", truth.write_comparisons(path, [3, 4, 5], 600, np.random.default_rng(1))
+    return f"env.data={file}", truth.write_comparisons(file, [3, 4, 5], 600, np.random.default_rng(1))
+
+
+@pytest.fixture(scope="module")
+def brief(file, data):
+    """A short run on that file, which no test changes."""
+    return rlrun.train([*QUIET, *BRIEF, data[0], f"hydra.run.dir={file.parent}/run"])
 
 
 def test_advantages_match_a_hand_worked_case():
@@ -82,13 +95,11 @@ def test_the_mixture_penalty_and_reference_set_the_answer(train, cli, data, tmp_
     assert table == pytest.approx(np.concatenate(truth.learnt(run.dir)))
 
 
-def test_a_loaded_policy_plays_the_mixture_and_only_real_responses(train, data):
-    run = train(*BRIEF, data[0])
-    policy = rlrun.load_policy(run.dir)
-    shares = np.bincount([policy.act(0) for _ in range(600)]) / 600
-    assert shares == pytest.approx(truth.learnt(run.dir)[0], abs=0.07)
-    assert np.bincount(policy.act_batch([0] * 600)) / 600 == pytest.approx(shares, abs=0.1)
-    assert {policy.act(0, deterministic=True) for _ in range(20)} == {truth.learnt(run.dir)[0].argmax()}
+def test_a_loaded_policy_plays_the_mixture_and_only_real_responses(brief):
+    policy, mixture = rlrun.load_policy(brief.dir), truth.learnt(brief.dir)[0]
+    for actions in ([policy.act(0) for _ in range(600)], policy.act_batch([0] * 600)):
+        assert np.bincount(actions) / 600 == pytest.approx(mixture, abs=0.07)
+    assert {policy.act(0, deterministic=True) for _ in range(20)} == {mixture.argmax()}
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(train, cli):
@@ -98,25 +109,26 @@ def test_a_resumed_run_equals_an_uninterrupted_one(train, cli):
     assert np.array_equal(truth.learnt(half.dir), truth.learnt(whole.dir))
 
 
-def test_weights_are_never_applied_to_other_responses(train, cli, data, tmp_path):
-    run, path = train(*BRIEF, data[0]), tmp_path / "comparisons.jsonl"
-    path.write_text(path.read_text().replace('"r1"', '"another"'))
-    for result in (cli("eval", run.dir), cli("resume", run.dir, "total_steps=9999")):
+def test_weights_are_never_applied_to_other_responses(brief, cli, file, tmp_path):
+    run, other = shutil.copytree(brief.dir, tmp_path / "run"), tmp_path / file.name
+    other.write_text(file.read_text().replace('"r1"', '"another"'))
+    for command in (["eval", run], ["resume", run, "total_steps=9999"]):
+        result = cli(*command, f"env.data={other}")
         assert result.returncode == 2
         assert "other prompts and responses" in result.stderr
 
 
 def test_a_folder_named_like_a_reference_is_not_read_as_one(train, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    train(*BRIEF, "algo.reference=wins", "hydra.run.dir=wins")
+    train(*BRIEF, "total_steps=256", "algo.reference=wins", "hydra.run.dir=wins")
     result = cli("eval", "wins")
     assert result.returncode == 0
     assert "not yet at the equilibrium" in result.stdout
 
 
-def test_an_edit_of_the_reference_file_is_noticed(train, cli, tmp_path):
-    reference = train(*BRIEF).dir / "probabilities.csv"
-    run = train(*BRIEF, f"algo.reference={reference}")
+def test_an_edit_of_the_reference_file_is_noticed(brief, train, cli, data, tmp_path):
+    reference = Path(shutil.copy(brief.dir / "probabilities.csv", tmp_path))
+    run = train(*BRIEF, data[0], "total_steps=256", f"algo.reference={reference}")
     reference.write_text(reference.read_text() + "another,response,1\n")
     assert "probabilities.csv has changed" in cli("eval", run.dir).stderr
 
@@ -129,7 +141,7 @@ def test_a_bad_row_is_exit_code_2_with_its_line(cli, tmp_path):
 
 
 def test_many_prompts_warn_only_of_too_few_iterations(train):
-    run = train(*NASH, "env.num_prompts=50000", "optim=hybrid", "total_steps=100000")
+    run = train(*NASH, "env.num_prompts=20000", "optim=hybrid", "total_steps=40000")
     assert [warning["code"] for warning in run.record["warnings"]] == ["few_iterations"]
 
 
@@ -162,12 +174,11 @@ def test_guards_blame_a_model_that_emits_nan(train, cli):
 
 
 @pytest.mark.slow
-def test_the_export_draws_from_the_mixture(train, cli, data, tmp_path):
+def test_the_export_draws_from_the_mixture(brief, cli, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    run = train(*BRIEF, data[0])
-    assert cli("export", run.dir, "--out", tmp_path / "policy.onnx").returncode == 0
+    assert cli("export", brief.dir, "--out", tmp_path / "policy.onnx").returncode == 0
     session = runtime.InferenceSession(tmp_path / "policy.onnx")
-    for prompt, policy in enumerate(truth.learnt(run.dir)):
+    for prompt, policy in enumerate(truth.learnt(brief.dir)):
         (in_one_call,) = session.run(None, {"obs": np.full(4000, prompt)})
         one_by_one = [session.run(None, {"obs": np.array([prompt])})[0][0] for _ in range(4000)]
         for actions in (in_one_call, one_by_one):

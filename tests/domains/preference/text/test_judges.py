@@ -8,6 +8,7 @@ import torch
 from rlrun.config.parts import Part
 from rlrun.domains.preference.data import Prompt
 from rlrun.domains.preference.text.judges import CustomJudge
+from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
 from tests import toys
 from tests.domains.preference.text import tiny
@@ -85,6 +86,24 @@ def test_its_generator_resumes_and_evaluations_leave_it_alone(tmp_path, name):
     assert "state_not_restored" not in [warning.code for warning in warnings]
     stored = (tmp_path / "state.ckpt").read_bytes()
     assert len(stored) < 50_000 and b"sesame" not in stored
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "cause"),
+    [
+        ("[2.5] * len(a)", "judge_output", "returned 2.5 for 'rock'"),
+        ("a[0]", "judge_output", "'rock' for 8 pairs"),
+        ("{}[a[0]]", "judge_raised", "judge.py, line 1"),
+        ("__import__('sys').exit(1)", "judge_raised", "SystemExit"),
+    ],
+)
+def test_a_bad_judge_is_a_fault_that_tells_loggers_no_text(tmp_path, body, code, cause):
+    (tmp_path / "judge.py").write_text(f"def judge(prompts, a, b): return {body}")
+    with pytest.raises(Fault) as caught:
+        CustomJudge(Part.read(f"{tmp_path}/judge.py:judge", "env.judge"), torch.device("cpu"), print)(*PAIRS)
+    record = caught.value.record
+    assert record.code == code and cause in record.message
+    assert "rock" not in str(record.for_loggers())
 
 
 def test_a_run_with_a_noisy_judge_resumes_exactly_and_repeats_its_figure(train, cli, tmp_path):

@@ -25,7 +25,7 @@ def for_wandb(run):
     return b"".join(path.read_bytes() for path in (run.dir / "wandb").rglob("*") if path.is_file())
 
 
-@pytest.mark.parametrize("asked", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("asked", [False, True])
 def test_samples_go_to_wandb_only_if_asked(train, settings, asked):
     run = train(*settings, *["logger.upload_text=true"] * asked)
     assert SECRET in (run.dir / "samples.csv").read_text()

@@ -13,11 +13,12 @@ import rlrun
 from rlrun.config.compose import compose
 from rlrun.diagnosis.case import Case
 from rlrun.domains.preference.text.command import _legible
+from rlrun.domains.preference.text.keys import LanguageModel
 from rlrun.domains.preference.text.monitor import RewardHackingMonitor
+from rlrun.domains.preference.text.policy import language_policy, text_spec
 from rlrun.domains.preference.text.sampling import Completions
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.tracker import Trackers
 from tests import toys
 from tests.domains.preference.text import tiny
 
@@ -31,14 +32,11 @@ def codes(run):
     return {warning["code"] for warning in run.record["warnings"]}
 
 
-def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path, monkeypatch):
+def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path):
     import peft
 
-    tables = {}
-    monkeypatch.setattr(Trackers, "table", lambda _, name, rows: tables.update({name: rows}))
     (tmp_path / "new.txt").write_text("=1+1 ask\ntell tell")
     learning = ["optim=hybrid", "optim.lr=0.02", "env.samples=8", "total_steps=160", "eval.final_episodes=100"]
-    learning.append("logger.upload_text=true")
     run = train(
         *tiny.settings("llama"), *learning, f"env.eval_data={tmp_path}/new.txt", "model.lora_targets=[all-linear]"
     )
@@ -47,7 +45,8 @@ def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path, mon
     assert result["clear_gain"] and not Case.of(RunFolder.open(run.dir)).struggling
     with (run.dir / "samples.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
-    assert (rows[0]["prompt"], tables["samples"][0]["prompt"]) == ("'=1+1 ask", "=1+1 ask")
+    exact = json.loads((run.dir / "samples.jsonl").read_text().splitlines()[0])
+    assert (rows[0]["prompt"], exact["prompt"]) == ("'=1+1 ask", "=1+1 ask")
     assert np.mean([float(row["preference"]) for row in rows]) == pytest.approx(result["win_rate"])
     assert all("lora_" in name or name.endswith("fingerprint") for name in toys.weights(run))
 
@@ -88,6 +87,19 @@ def test_stopped_and_resumed_equals_uninterrupted(train, cli, extra):
     resumed = json.loads(cli("resume", halves.dir, "total_steps=16", "--json").stdout)
     torch.testing.assert_close(toys.weights(halves), toys.weights(whole), rtol=0, atol=0)
     assert resumed["eval"] == whole.record["eval"] and resumed["eval"]["kl"] > 0
+
+
+def test_chat_template_settings_are_stored_with_the_run(train, cli, tmp_path):
+    chatty = Path(shutil.copytree(tiny.folder("llama"), tmp_path / "model"))
+    check = (
+        "{% if enable_thinking is not false or strftime_now('%Y') != '2031' %}{{ raise_exception('no') }}{% endif %}"
+    )
+    (chatty / "chat_template.jinja").write_text(check + tiny.TEMPLATE)
+    keys = ["model.chat_template_kwargs.enable_thinking=false", "model.chat_template_date=2031-02-03"]
+    run = train(*tiny.settings(), f"model.id={chatty}", *keys)
+    assert cli("generate", run.dir, "ask").returncode == 0
+    done = cli("generate", run.dir, "ask", "model.chat_template_kwargs.enable_thinking=true")
+    assert done.returncode == 2 and "refuses" in done.stderr
 
 
 def test_commands_on_a_run_name_what_would_mislead(train, cli, tmp_path, monkeypatch):
@@ -151,17 +163,21 @@ def test_a_model_that_cannot_be_used_is_refused_with_the_reason(cli, tmp_path, m
     (own_code / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     damaged = edited(tmp_path, "damaged")
     (damaged / "model.safetensors").write_bytes(b"cut short")
+    for keys, cause in [
+        ({"id": f"{tmp_path}/missing"}, "no such folder"),
+        ({"id": "nobody/nothing"}, "hub did not give it"),
+        ({"id": str(tmp_path)}, "no config.json"),
+        ({"id": str(damaged)}, "Cannot load"),
+        ({"id": str(edited(tmp_path, "huge", n_embd=2**20))}, "TB of memory"),
+        ({"id": str(tiny.folder("masked"))}, "not a causal language model"),
+        ({"lora_targets": ["c_attn", "q_proj"]}, "names q_proj"),
+        ({"chat_template": True}, "no chat template"),
+    ]:
+        with pytest.raises(UsageError, match=cause):
+            language_policy(LanguageModel(**{"id": str(tiny.folder())} | keys), text_spec(len(tiny.WORDS)), False)
     for setting, cause in [
-        (f"model.id={tmp_path}/missing", "no such folder"),
-        ("model.id=nobody/nothing", "hub did not give it"),
-        (f"model.id={tmp_path}", "no config.json"),
-        (f"model.id={damaged}", "Cannot load"),
-        (f"model.id={edited(tmp_path, 'huge', n_embd=2**20)}", "TB of memory"),
         (f"model.id={own_code}", "model.trust_remote_code=true"),
-        (f"model.id={tiny.folder('masked')}", "not a causal language model"),
         (f"env.judge={tiny.folder('bert')}", "not a classifier"),
-        ("model.lora_targets=[c_attn,q_proj]", "names q_proj"),
-        ("model.chat_template=true", "no chat template"),
         ("env.max_new_tokens=24", "no room for a prompt"),
         ("env.judge=null", "no comparisons"),
     ]:
@@ -169,21 +185,6 @@ def test_a_model_that_cannot_be_used_is_refused_with_the_reason(cli, tmp_path, m
         assert done.returncode == 2 and cause in done.stderr, (setting, done.stderr)
     assert not (tmp_path / "ran").exists()
     assert cli("check", *tiny.settings(), f"env.judge={tiny.folder('classifier')}").returncode == 0
-
-
-@pytest.mark.parametrize(
-    ("body", "code", "cause"),
-    [
-        ("[2.5] * len(a)", "judge_output", "returned 2.5 for"),
-        ("0.5", "judge_output", "for 8 pairs"),
-        ("1 / 0", "judge_raised", "judge.py, line 1"),
-        ("__import__('sys').exit(1)", "judge_raised", "SystemExit"),
-    ],
-)
-def test_a_bad_judge_stops_the_run_with_its_fault(train, tmp_path, body, code, cause):
-    (tmp_path / "judge.py").write_text(f"def judge(prompts, a, b): return {body}")
-    fault = train(*tiny.settings(), f"env.judge={tmp_path}/judge.py:judge").record["fault"]
-    assert fault["code"] == code and cause in fault["message"]
 
 
 @pytest.mark.slow
