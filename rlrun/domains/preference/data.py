@@ -163,14 +163,14 @@ def _read_comparisons(rows: Sequence[Record], layout: Layout) -> PreferenceData:
             lines["empty_answers"].append(row.line)
         if prompt:
             prompts.setdefault(prompt)
-        if first != second:
-            outcomes = [
-                Comparison(prompt, first, second, votes.first),
-                Comparison(prompt, second, first, votes.second),
-                Comparison(prompt, first, second, votes.ties, tie=True),
-            ]
-            # A pair without votes still names two responses.
-            comparisons += [outcome for outcome in outcomes if outcome.count] or outcomes[:1]
+        if first == second:
+            continue
+        if votes.first or not any(votes):  # a pair without votes still names two responses
+            comparisons.append(Comparison(prompt, first, second, votes.first))
+        if votes.second:
+            comparisons.append(Comparison(prompt, second, first, votes.second))
+        if votes.ties:
+            comparisons.append(Comparison(prompt, first, second, votes.ties, tie=True))
     counts = {name: len(found) for name, found in lines.items()}
     return PreferenceData(list(prompts), comparisons, counts, list(_warnings(rows[0].path, lines, layout)))
 

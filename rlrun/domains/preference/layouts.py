@@ -20,7 +20,7 @@ NOUNS = ("response", "answer", "completion", "option")
 RANKED = (("chosen", "rejected"), ("winner", "loser"))
 UNRANKED = tuple(
     (f"{noun}{gap}{first}", f"{noun}{gap}{second}")
-    for noun, gap, (first, second) in itertools.product(NOUNS, "_ ", ("ab", "12"))
+    for noun, gap, (first, second) in itertools.product(NOUNS, "_ ", [("a", "b"), ("1", "2")])
 )
 
 # A column's name is read word by word, so that `n_votes`, `Vote count` and `votes for A` are all understood.
@@ -57,7 +57,7 @@ class Layout:
 
     def votes(self, row: Record, first: str, second: str) -> Votes:
         """`first` and `second` are the row's answers."""
-        votes = [_count(row, name, default=0.0) for name in self.tallies]
+        votes = [_count(row, name, default=0.0) if name else 0.0 for name in self.tallies]
         if not self.tallies[1]:
             votes[self._verdict(row, first, second)] += _count(row, self.count, default=1.0)
         return Votes(*votes)
@@ -175,5 +175,7 @@ def _is_tie(row: Record) -> bool:
     flag = str(row.fields.get("tie") or "").strip().lower()
     if flag not in YES + NO:
         raise row.error(f"'tie' must be true or false, not {flag[:40]!r}.")
+    if flag in YES or "score_chosen" not in row.fields:
+        return flag in YES
     chosen, rejected = (to_number(str(row.fields.get(f"score_{name}", ""))) for name in RANKED[0])
-    return flag in YES or (chosen is not None and chosen == rejected)
+    return chosen is not None and chosen == rejected
