@@ -128,7 +128,7 @@ def _describe(value: Any) -> tuple[str, set[str]]:
     import cloudpickle
 
     modules: set[str] = set()
-    incidental = set()
+    incidental: set[str] = set()
 
     class Describer(cloudpickle.Pickler):
         def reducer_override(self, thing: Any) -> Any:

@@ -308,8 +308,8 @@ def _imports_in(source: bytes) -> list[tuple[str, str | None]]:
 
 
 def _imported_by_call(call: ast.Call) -> list[tuple[str, str | None]]:
-    arguments = {**dict(enumerate(call.args)), **{keyword.arg: keyword.value for keyword in call.keywords}}
-    texts = {key: a.value for key, a in arguments.items() if isinstance(a, ast.Constant) and isinstance(a.value, str)}
+    arguments = [*enumerate(call.args), *((keyword.arg, keyword.value) for keyword in call.keywords)]
+    texts = {key: a.value for key, a in arguments if isinstance(a, ast.Constant) and isinstance(a.value, str)}
     function = getattr(call.func, "attr", None) or getattr(call.func, "id", None)
     if function in ("import_module", "__import__") and re.fullmatch(r"\.*\w[\w.]*", texts.get(0, "")):
         return [(texts[0], None)]

@@ -120,6 +120,7 @@ class CodeSource:
             notices.append(f"Warning: {subject} changed since this {what} was started, so results may differ.{remedy}")
         if gone and tell_gone and not self.frozen:
             notices.append(f"{_each(gone, 'is', 'are')} gone, so the {what}'s own copy is used.")
+            notices[-1] += " If your code has moved, point to it, as in env.id=NEW/env.py:Name."
         return notices
 
 
