@@ -19,6 +19,7 @@ _SEAMS = {
     "rlrun.algos.policy_gradient": ("Passes", "PolicyGradient"),
     "rlrun.algos.replay": ("ReplayBuffer", "Transitions"),
     "rlrun.collect.rollout": ("Rollout", "Targets"),
+    "rlrun.compat.rllib": ("rllib_imports",),
     "rlrun.envs.compiled.definition": ("compiled_env",),
     "rlrun.models.policy": ("Decision",),
 }

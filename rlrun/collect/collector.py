@@ -19,6 +19,7 @@ class Collected:
     lengths: Sequence[int]
     agent_returns: dict[str, list[float]] = field(default_factory=dict)
     infos: dict[str, list[float]] = field(default_factory=dict)  # by key, of the episodes that have it
+    flags: Sequence[str] = ()  # the keys that count as 0 in an episode that lacks them
 
 
 class Collector(ABC):

@@ -119,6 +119,7 @@ class StepCollector(Collector):
             lengths=[episode.length for episode in episodes],
             agent_returns=by_key(episode.by_agent for episode in episodes),
             infos=by_key(episode.info for episode in episodes),
+            flags=envs.infos.flags,
         )
 
     def _forget_broken_turns(self) -> None:
@@ -182,6 +183,7 @@ class StepCollector(Collector):
         turns = {name: turns.state_dict() for name, turns in self.turns.items()}
         return {
             "envs": self.envs.state_dict(),
+            "infos": self.envs.infos.state_dict(),
             "rng": self.rng.bit_generator.state,
             "turns": (turns, self._episodes),
             "memories": {name: memory.state_dict() for name, memory in self.memories.items()},
@@ -195,4 +197,5 @@ class StepCollector(Collector):
             self.turns[name].load_state_dict(own)
         for name, memory in self.memories.items():
             memory.load_state_dict(state["memories"][name])
+        self.envs.infos.load_state_dict(state.get("infos", {}))
         return self.envs.load_state_dict(state["envs"], replay)

@@ -32,12 +32,17 @@ class Ready:
         return self.value
 
 
+def name_in_module(thing: Any) -> str | None:
+    """The name under which a class's or function's module holds it. A class made by a call may have another."""
+    module = sys.modules.get(getattr(thing, "__module__", None) or "")
+    names = [getattr(thing, "__name__", ""), *(vars(module) if module and inspect.isclass(thing) else ())]
+    return next((name for name in names if getattr(module, name, None) is thing), None)
+
+
 def as_reference(thing: Any) -> str:
     """`package.module:Name` where any process could import it, and otherwise a name in GIVEN."""
-    module = getattr(thing, "__module__", "") or ""
-    name = getattr(thing, "__name__", "")
-    if module != "__main__" and name and getattr(sys.modules.get(module), name, None) is thing:
-        return f"{module}:{name}"
+    if (name := name_in_module(thing)) and thing.__module__ != "__main__":
+        return f"{thing.__module__}:{name}"
     value = thing.value if isinstance(thing, Ready) else thing
     name = getattr(value, "__name__", type(value).__name__).strip("<>")
     # Equal objects get equal names, so that `compare` groups their runs.

@@ -11,12 +11,11 @@ from typing import Any
 
 import cloudpickle
 
+from rlrun.envs.layers import bare, layers
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import ENV_FAILURES, as_env_error
 
-# Where the wrappers of Gymnasium and PettingZoo keep what they wrap.
-_INNER = ("env", "aec_env", "unwrapped")
 _ABSENT = object()
 
 
@@ -27,16 +26,6 @@ class MissingAttribute(UsageError, AttributeError):
 def apply(env: Any, function: Callable[..., Any], *args: Any) -> Any:
     """`function(env, *args)`, run in the process where the env is."""
     return env.apply_remotely(function, *args) if hasattr(type(env), "apply_remotely") else function(env, *args)
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """The wrappers from the outside in, and then the env."""
-    seen = set()
-    while env is not None and id(env) not in seen:
-        seen.add(id(env))
-        yield env
-        inner = (getattr(env, name, None) for name in _INNER)
-        env = next((candidate for candidate in inner if hasattr(candidate, "step")), None)
 
 
 def attribute(env: Any, name: str) -> Any:
@@ -64,7 +53,8 @@ def time_limit(env: Any) -> int | None:
 
 def refuse_same_object(envs: Sequence[Any], name: str) -> None:
     """`name` is what built them."""
-    if len({id(env.unwrapped if hasattr(type(env), "unwrapped") else env) for env in envs}) < len(envs):
+    cores = [bare(env.unwrapped) if hasattr(type(env), "unwrapped") else env for env in map(bare, envs)]
+    if len(set(map(id, cores))) < len(envs):
         raise UsageError(
             f"{name} returned the same env object twice, so all copies and the evaluation would step one env. "
             "It must build a new env each time: name the class itself, or call it inside the factory."

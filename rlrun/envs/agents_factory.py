@@ -1,26 +1,25 @@
 """Building one env with several agents, in the form of a parallel env."""
 
+import contextlib
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from rlrun.compat.rllib import EnvContext, rllib_imports
 from rlrun.config.parts import instantiated
 from rlrun.envs.aec import AecAdapter
 from rlrun.envs.factory import AGENT_LISTS, EnvFactory
-from rlrun.envs.rllib import EnvContext, RllibAdapter, ray_stand_in
+from rlrun.envs.multiagent.watch import watched
+from rlrun.envs.rllib import RllibAdapter
 from rlrun.errors import UsageError
 
 
 class PettingZooFactory(EnvFactory):
     """For a parallel or an AEC env. Wrappers get the env as it is written."""
 
-    watches = False  # the watch knows only the steps of one agent
-
-    def __call__(self) -> Any:
-        env = super().__call__()
-        with self._building():
-            return self._adapted(env)
+    def _watched(self, stages: Sequence[Any]) -> Any:
+        return watched(stages, self._adapted(stages[-1]))
 
     def _adapted(self, env: Any) -> Any:
         return AecAdapter(env) if hasattr(env, "agent_iter") else env
@@ -43,9 +42,10 @@ class RllibFactory(PettingZooFactory):
     def _adapted(self, env: Any) -> Any:
         return RllibAdapter(env)
 
-    def _source(self) -> Callable[..., Any] | str:
-        with ray_stand_in():
-            return super()._source()
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[None]:
+        with rllib_imports(), super()._building():
+            yield
 
     def _build(self) -> Any:
         source = self._resolved_source()

@@ -35,6 +35,10 @@ class EnvControl(ABC):
     def num_envs(self) -> int:
         return len(self.copies)
 
+    def apply(self, index: int, function: Callable[..., Any]) -> Any:
+        """`function(env)` for a copy's env, run in the process that holds it. It must change nothing."""
+        return self._reach(index, access.apply, function)
+
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Each copy's attribute, from the outermost wrapper that has it, or else from the env."""
         return tuple(self._reach(index, access.apply, access.get_attr, name) for index in range(self.num_envs))

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import cloudpickle
 import gymnasium as gym
@@ -16,11 +16,10 @@ from gymnasium.wrappers import OrderEnforcing, TimeLimit
 from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
-from rlrun.envs.atari.shortcuts import take_shortcuts
 from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.graph_space import with_padded_graph
 from rlrun.envs.packages import is_registered, register
-from rlrun.envs.wrappers.watch import watch
+from rlrun.envs.wrappers.watch import PlayOn, watched
 from rlrun.errors import UsageError, did_you_mean, install_hint
 
 # Where the envs of PettingZoo and RLlib list their agents.
@@ -44,14 +43,12 @@ class IsBatched(UsageError):
 class EnvFactory:
     """Picklable, so that an async worker can build its own copy."""
 
-    watches: ClassVar[bool] = True  # its wrappers, for the env's own score and mask
-
     id: str
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Any] = ()
     render: bool = False
     max_nodes: int | None = None  # to which a Graph observation is padded
-    whole_episodes: bool = False  # a wrapper cannot end an episode that the env goes on with
+    play_on: PlayOn = "never"
     # What `id` stood for in the main process, when a worker could not find it by name. It stays pickled until
     # the worker has adopted the run's code, which it may import.
     resolved: bytes = b""
@@ -81,10 +78,10 @@ class EnvFactory:
             for wrapper in self.wrappers:
                 env = Part.read(wrapper, "env.wrappers").build(env, home="gymnasium.wrappers")
                 stages.append(env)
-            take_shortcuts(env)
-            if self.watches:
-                watch(stages, self.whole_episodes)
-            return with_padded_graph(env, self.max_nodes)
+            return with_padded_graph(self._watched(stages), self.max_nodes)
+
+    def _watched(self, stages: Sequence[Any]) -> Any:
+        return watched(stages, self.play_on)
 
     @contextlib.contextmanager
     def _building(self) -> Iterator[None]:

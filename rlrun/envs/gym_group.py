@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from rlrun.envs.access import attribute
+from rlrun.envs.access import apply, attribute
 from rlrun.envs.actions import shown_action
 from rlrun.envs.copies import MAX_REPLAY_STEPS, FaultPolicy, Make, Seeds
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import NO_AGENT
+from rlrun.envs.layers import PLAIN, stack
 from rlrun.envs.masks import given_mask
 from rlrun.envs.remote import Workers
 from rlrun.envs.spec import SOLE_POLICY, PolicySpec
 from rlrun.envs.step_buffer import Ending
-from rlrun.envs.wrappers.watch import PLAIN, stack
+from rlrun.envs.wrappers.survey import mask_place
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import ENV_FAILURES, REWARD_LIMIT, as_env_error, check_result, read_flag, read_reward
 
@@ -48,7 +49,8 @@ class GymGroup(EnvGroup):
         return GymGroup(self.make, 1, self.seeds, FaultPolicy())
 
     def _specs(self, env: Any) -> dict[str, PolicySpec]:
-        return {SOLE_POLICY: PolicySpec(*self._spaces(env))}
+        observations, actions = self._spaces(env)
+        return {SOLE_POLICY: PolicySpec(observations, actions, mask_place=apply(env, mask_place))}
 
     def _spaces(self, env: Any) -> tuple[Any, Any]:
         return env.observation_space, env.action_space

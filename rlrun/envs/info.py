@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from rlrun.errors import did_you_mean
@@ -31,26 +31,43 @@ def number(value: Any) -> float | None:
 class EpisodeInfo:
     """What one episode's infos have said so far."""
 
-    __slots__ = ("agents", "last", "tallies")
+    __slots__ = ("agents", "last", "steps", "tallies")
 
     def __init__(self) -> None:
         self.last: Any = None  # the latest info that belongs to no agent
         self.agents: dict[str, Any] = {}  # each agent's latest
         self.tallies: dict[tuple[str, str], tuple[float, int]] = {}  # (agent, key): the value so far, and its steps
+        self.steps: dict[str, int] = {}  # by agent, the infos that were tallied
 
 
 class InfoReader:
-    """Turns episodes' infos into numbers. `reductions` names the keys that are taken over the whole episode."""
+    """Turns episodes' infos into numbers. `reductions` names the keys that are taken over the whole episode.
+
+    A key whose values have all been 0 or 1 is a flag. Many envs give a flag only when it is true, so a step, an agent
+    or an episode that lacks it counts as 0. Any other key is averaged over those that have it.
+    """
 
     def __init__(self, reductions: Mapping[str, str] | None = None, warn: Warn | None = None) -> None:
-        self.reductions, self.warn = dict(reductions or {}), warn
+        self.reductions = dict(reductions or {})
+        self.warn = warn
+        self._keys: dict[str, str] = {}  # the key of the info behind each metric's name
+        self._measures: set[str] = set()  # the keys that are no flags
         self._unseen = set(self.reductions)
-        self._others: set[str] = set()
         self._episodes = 0
         self._warned_of_nan = False
 
+    @property
+    def flags(self) -> list[str]:
+        """The names of the metrics so far that come from flags."""
+        return [name for name, key in self._keys.items() if key not in self._measures]
+
+    def add_flags(self, names: Iterable[str]) -> None:
+        """Take these for flags before any episode has shown them."""
+        self._keys |= {name: name for name in names if name not in self._keys}
+
     def tally(self, episode: EpisodeInfo, agent: str, info: Any) -> None:
         """Take in one step's info."""
+        episode.steps[agent] = episode.steps.get(agent, 0) + 1
         for key, how in self.reductions.items():
             value = self._finite(key, info[key]) if info and key in info else None
             if value is not None:
@@ -62,31 +79,56 @@ class InfoReader:
         """An ended episode's numbers. With several agents, KEY is their mean and KEY/AGENT each one's own."""
         if not (episode.last or episode.agents or self.reductions):
             return {}
-        by_key: dict[str, dict[str, float]] = {}
+        # An event that is reported only when it happens has happened 0 times.
+        by_key: dict[str, dict[str, float]] = {key: {} for key, how in self.reductions.items() if how == "sum"}
         for agent, info in ((NO_AGENT, episode.last), *episode.agents.items()):
             for key, given in (info or {}).items():
                 if key not in self.reductions and (value := self._finite(key, given)) is not None:
                     by_key.setdefault(str(key), {})[agent] = value
-        for (agent, key), (value, steps) in episode.tallies.items():
-            by_key.setdefault(key, {})[agent] = value / steps if self.reductions[key] == "mean" else value
+        for agent, key in episode.tallies:
+            by_key.setdefault(key, {})[agent] = self._reduced(episode, agent, key)
         numbers = {}
-        for key, how in self.reductions.items():
-            # An event that is reported only when it happens has happened 0 times.
-            if how == "sum" and NO_AGENT not in by_key.setdefault(key, {}):
-                by_key[key] = (dict.fromkeys(episode.agents, 0.0) | by_key[key]) or {NO_AGENT: 0.0}
         for key, values in by_key.items():
-            numbers[key] = values.get(NO_AGENT, sum(values.values()) / len(values))
-            numbers |= {f"{key}/{agent}": value for agent, value in values.items() if agent != NO_AGENT}
+            if NO_AGENT not in values and (key not in self._measures or self.reductions.get(key) == "sum"):
+                values = (dict.fromkeys(episode.agents, 0.0) | values) or {NO_AGENT: 0.0}
+            own = {key: values.get(NO_AGENT, sum(values.values()) / len(values))}
+            own |= {f"{key}/{agent}": value for agent, value in values.items() if agent != NO_AGENT}
+            self._keys |= dict.fromkeys(own, key)
+            numbers |= own
         self._episodes += 1
-        if self._unseen and self._episodes <= PATIENCE_EPISODES:
-            self._others.update(by_key.keys() - self._unseen)
-            if self._episodes == PATIENCE_EPISODES:
-                self.warn_of_unseen()
+        if self._episodes == PATIENCE_EPISODES:
+            self.warn_of_unseen()
         return numbers
+
+    def _reduced(self, episode: EpisodeInfo, agent: str, key: str) -> float:
+        value, steps = episode.tallies[agent, key]
+        how = self.reductions[key]
+        if key not in self._measures and steps < episode.steps[agent]:
+            value = _COMBINE[how](value, 0.0)
+            steps = episode.steps[agent]
+        return value / steps if how == "mean" else value
+
+    def means(self, infos: Sequence[Mapping[str, float]]) -> dict[str, float]:
+        """Each metric's mean over the episodes that `read` gave these numbers for."""
+        values = by_key(infos)
+        means = {name: math.fsum(own) / len(own) for name, own in values.items()}
+        return means | {name: math.fsum(values.get(name, ())) / len(infos) for name in self.flags}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Which keys have been seen, and which of them are flags."""
+        return {"keys": dict(self._keys), "measures": sorted(self._measures)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Add what `state_dict` gave to what has been seen since."""
+        self._keys |= state.get("keys", {})
+        self._measures.update(state.get("measures", ()))
 
     def _finite(self, key: Any, given: Any) -> float | None:
         value = number(given)
-        if value is None or math.isfinite(value):
+        if value is None or value in (0, 1):
+            return value
+        if math.isfinite(value):
+            self._measures.add(str(key))
             return value
         if self.warn and not self._warned_of_nan:
             self._warned_of_nan = True
@@ -96,8 +138,10 @@ class InfoReader:
         return None
 
     def warn_of_unseen(self) -> None:
+        """Warn if a key of `reductions` has never come."""
         if self._unseen and self.warn:
-            keys, others = sorted(self._unseen), sorted(self._others)
+            keys = sorted(self._unseen)
+            others = sorted(set(self._keys.values()) - self._unseen)
             message = f"env.log_info names {', '.join(keys)}, which no step's info has held as a number so far."
             found = f" Episodes' last infos hold {', '.join(others[:20])}." if others else ""
             hint = f"Check the spelling, and that step() puts a number there.{did_you_mean(keys[0], others)}{found}"

@@ -196,8 +196,10 @@ class ParallelGroup(EnvGroup):
                 if any(flag.get(agent) for flag in flags):
                     left.add(name)
 
-    def _episode(self, index: int) -> Episode:
+    def _episode(self, index: int, total: Any = None) -> Episode:
         returns = dict(self.returns[index])
+        if total is not None:
+            returns = {agent: total.get(agent, 0.0) for agent in returns}
         mean = sum(returns.values()) / max(len(returns), 1)
         scored = self.scored_agent(self.copies[index].seed) if callable(self.scored_agent) else self.scored_agent
         total = returns.get(scored, 0.0) if scored else mean

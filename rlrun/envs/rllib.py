@@ -1,14 +1,11 @@
 """A class with the methods of RLlib's MultiAgentEnv, seen as a parallel env. Ray is never imported here."""
 
-import contextlib
-import importlib.util
-import sys
-from collections.abc import Iterator, Mapping
-from types import ModuleType
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 
+from rlrun.compat.rllib import space_of
 from rlrun.envs.adapter import Adapter, Results
 from rlrun.envs.by_agent import check_mappings
 from rlrun.errors import UsageError
@@ -87,15 +84,10 @@ def _agent_ids(env: Any) -> list[Any]:
 
 def _spaces(env: Any, kind: str, agents: list[Any]) -> dict[Any, Any]:
     """From a dict by agent, a method, or one space that is either by agent or the same for all."""
-    plural, single = getattr(env, f"{kind}_spaces", None), getattr(env, f"{kind}_space", None)
-    if plural:
-        found = {agent: dict(plural).get(agent) for agent in agents}
-    elif method := getattr(env, f"get_{kind}_space", None):
-        found = {agent: method(agent) for agent in agents}
-    elif isinstance(single, Mapping) and any(agent in single.keys() for agent in agents):  # noqa: SIM118 - `in` a space tests a sample
-        found = {agent: dict(single).get(agent) for agent in agents}
-    else:
-        found = dict.fromkeys(agents, single)
+    plural = getattr(env, f"{kind}_spaces", None)
+    method = None if plural else getattr(env, f"get_{kind}_space", None)
+    single = getattr(env, f"{kind}_space", None)
+    found = {agent: method(agent) if method else space_of(agent, plural, single) for agent in agents}
     for agent, space in found.items():
         if not isinstance(space, gym.Space):
             raise UsageError(
@@ -103,31 +95,3 @@ def _spaces(env: Any, kind: str, agents: list[Any]) -> dict[Any, Any]:
                 f"Set self.{kind}_spaces to a dict with one for every possible agent."
             )
     return found
-
-
-class EnvContext(dict[str, Any]):
-    """The one argument of an RLlib env: its settings, with the attributes of an env that runs in the main process."""
-
-    worker_index = vector_index = num_workers = 0
-    remote = False
-
-
-class MultiAgentEnv(gym.Env[Any, Any]):
-    """Stands in for RLlib's base class, of which an env needs only the seeding that Gymnasium's has."""
-
-
-@contextlib.contextmanager
-def ray_stand_in() -> Iterator[None]:
-    """Where RLlib is not installed, lets a file import MultiAgentEnv and EnvContext from it."""
-    names = ["ray.rllib", "ray.rllib.env", "ray.rllib.env.multi_agent_env", "ray.rllib.env.env_context"]
-    has_ray = "ray" in sys.modules or importlib.util.find_spec("ray")
-    # Every Ray holds RLlib's code, but only ray[rllib] brings dm-tree, without which it cannot be imported.
-    missing = ["ray", *names] if not has_ray else [] if importlib.util.find_spec("tree") else names
-    for name in missing:
-        sys.modules[name] = ModuleType(name)
-        vars(sys.modules[name]).update(MultiAgentEnv=MultiAgentEnv, EnvContext=EnvContext, __path__=[])
-    try:
-        yield
-    finally:
-        for name in missing:
-            del sys.modules[name]

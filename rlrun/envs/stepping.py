@@ -13,6 +13,7 @@ from rlrun.envs.copies import Copy, Episode, FaultPolicy, Make, Seeds
 from rlrun.envs.info import EpisodeInfo, InfoReader
 from rlrun.envs.spec import PolicySpec
 from rlrun.envs.step_buffer import Ending, StepBuffer
+from rlrun.envs.wrappers.score import OWN_SCORE, Scoring
 from rlrun.guards.records import EnvError, Fault, Record
 from rlrun.guards.values import ENV_FAILURES, as_env_error, check_result, trend
 
@@ -36,6 +37,7 @@ class SteppedCopies(EnvControl):
         self.finished: list[Episode] = []  # for the caller to drain
         self.on_drop: Callable[[Episode], None] | None = None  # told of each episode that a fault ends
         self.infos = InfoReader()
+        self.scoring = Scoring()
         self.resets = 0
         try:
             self._fill(count)
@@ -79,12 +81,16 @@ class SteppedCopies(EnvControl):
     def _shown(self, logged: Any) -> Any:
         """An entry of the action log as the env got it, in plain lists."""
 
-    def _episode(self, index: int) -> Episode:
-        return Episode(index, float(self.copies[index].total), self.copies[index].length, {})
+    def _episode(self, index: int, total: Any = None) -> Episode:
+        """A copy's episode so far. `total` is that of an OwnScore, to stand for the wrapped rewards."""
+        copy = self.copies[index]
+        return Episode(index, float(copy.total if total is None else total), copy.length, {})
 
     def _ended(self, index: int) -> Episode:
         episode, info = self._episode(index), self.infos.read(self.copies[index].info)
-        return episode._replace(info=info) if info else episode
+        episode = episode._replace(info=info) if info else episode
+        score = (self.copies[index].info.last or {}).get(OWN_SCORE)
+        return self.scoring.reported(episode, self._episode(index, score.total), score) if score else episode
 
     def episode_so_far(self, index: int) -> Episode:
         """What `end_episode` would report of a copy now. The copy plays on."""

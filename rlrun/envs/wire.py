@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.envs.info import number
-from rlrun.envs.wrappers.watch import OWN_SCORE
+from rlrun.envs.wrappers.score import OWN_SCORE
 
 _REWARDS = (np.float64, float, np.float32)
 _FLAGS = (bool, np.bool_)

@@ -161,7 +161,7 @@ class RunFolder:
             raise UsageError(f"Cannot read {file}: {' '.join(str(error).split())}") from error
         if not isinstance(stored, dict):
             raise UsageError(f"{file} is damaged: it holds no config.")
-        return migrate_config(stored, self.record.get("format", FORMAT))
+        return migrate_config(stored, self.record.get("format", FORMAT), self.record.get("warnings", ()))
 
     def __str__(self) -> str:
         return short_path(self.path)

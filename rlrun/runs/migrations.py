@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ FORMAT = 3  # docs/runs.md describes each
 _WITH_COORDINATES = ("rlrun.envs.routing.tsp:TSP", "rlrun.envs.routing.cvrp:CVRP")
 
 
-def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
+def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] = ()) -> dict[str, Any]:
     env, model = config.get("env"), config.get("model")
     if format == 1 and isinstance(env, dict) and isinstance(model, dict):
         undeclared = model.get("kind") == "graph_attn" and model.get("coordinates") is None
@@ -28,13 +29,26 @@ def migrate_config(config: dict[str, Any], format: int) -> dict[str, Any]:
     if format < 3 and isinstance(env, dict) and isinstance(model, dict) and env.get("kind") == "text":
         env.setdefault("validation", None)
         model.setdefault("chat_template_date", None)
+    if format < 3 and isinstance(env, dict) and env.get("kind") in ("gym", "pettingzoo", "rllib"):
+        env["score"] = env.get("score") or ("wrapped" if _may_have_wrappers(config, format, warnings) else None)
     return config
+
+
+def _may_have_wrappers(config: dict[str, Any], format: int, warnings: Sequence[Any]) -> bool:
+    """Earlier runs reported their wrappers' return. One without any is like a new run, and stays in its group."""
+    env = config["env"]
+    if env.get("wrappers") or ((config.get("eval") or {}).get("env") or {}).get("wrappers"):
+        return True
+    if format == 2 and env["kind"] == "gym":  # it looked inside factories
+        return any(warning.get("code") == "score_changed" for warning in warnings)
+    return ":" in str(env.get("id"))
 
 
 def migrate_config_file(config: dict[str, Any], file: Path) -> dict[str, Any]:
     """A run's config.yaml as `--config` names it. The run.json beside it tells its format."""
     try:
-        format = int(json.loads(file.with_name("run.json").read_bytes())["format"])
+        record = json.loads(file.with_name("run.json").read_bytes())
+        return migrate_config(config, int(record["format"]), record.get("warnings", ()))
     except (OSError, ValueError, LookupError, TypeError):
         format = 2 if str(config["env"].get("id")).startswith("rlrun.domains.routing.") else FORMAT
     return migrate_config(config, format)

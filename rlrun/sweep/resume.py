@@ -51,6 +51,7 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         sweep.overrides = _replaced(sweep.overrides, overrides)
         if secret := next((_key(line) for line in sweep.overrides if REDACTED in line), None):
             raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
+        _keep_score(sweep)
         plan = make_plan(sweep.overrides, sweep.sources)
         for job in sweep.jobs:
             _refresh(sweep, job)
@@ -76,6 +77,17 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         keep_earlier_copy(folder, number, bool(source.changes(snapshot)))
         snapshot.save(folder)
         return runner.run(sweep, unfinished)
+
+
+def _keep_score(sweep: Sweep) -> None:
+    """Runs before format 3 report their wrappers' return, so the rest of their sweep must too."""
+    started = next((job for job in sweep.jobs if has_run(sweep.run_dir(job))), None)
+    if started and read_run(sweep.run_dir(started)).get("format", 3) < 3:
+        score = RunFolder.open(sweep.run_dir(started)).read_config()["env"].get("score")
+        if score and "env.score" not in map(_key, sweep.overrides):
+            sweep.overrides.append(f"env.score={score}")
+            for job in sweep.jobs:
+                job.overrides = [*job.overrides, f"env.score={score}"]
 
 
 def _refresh(sweep: Sweep, job: Job) -> None:

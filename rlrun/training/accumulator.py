@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rlrun.collect.collector import Collected
 
+# Stands where a policy's name would, for the keys whose mean is over all episodes, also those that lack them.
+_FLAGS = "/flags"
+
 
 class MetricAccumulator:
     """Running means: [sum, count] for each policy and key. The policy is "" for metrics of the whole run."""
@@ -30,6 +33,8 @@ class MetricAccumulator:
             self._add_all(f"train/return/{agent}", returns)
         for key, values in collected.infos.items():
             self._add_all(f"train/info/{key}", values)
+        for key in collected.flags if collected.returns else ():
+            self._merge(_FLAGS, f"train/info/{key}", 0, 0)
 
     def _add_all(self, key: str, values: Sequence[float]) -> None:
         if values:
@@ -52,7 +57,9 @@ class MetricAccumulator:
 
     def means(self, policy: str) -> dict[str, float]:
         """A policy's means by key. A mean over nothing is left out."""
-        return {key: float(total / count) for key, (total, count) in self.sums.get(policy, {}).items()}
+        means = {key: float(total / count) for key, (total, count) in self.sums.get(policy, {}).items()}
+        flags = {} if policy else self.sums.get(_FLAGS, {})
+        return means | {key: float(self.sums[""].get(key, (0,))[0] / self.episodes) for key in flags}
 
     @property
     def episodes(self) -> int:

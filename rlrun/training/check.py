@@ -62,6 +62,7 @@ def check(config: Config) -> Findings:
                 )
             if config.init_from:
                 start_from(module, Path(config.init_from), reporter)
+            task.check_new_run()
             preflight(task, module, thorough=True)
             check_evaluation(task, module)
             # These weights are thrown away, so the optimizer can be tried on them too.

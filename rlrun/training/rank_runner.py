@@ -130,6 +130,7 @@ class RankRunner:
         self.reporter.open_metrics(self.rows.last_row)
         self.ready = True
         if not module.steps:
+            self.task.check_new_run()
             if self.config.guards.enabled and leading:
                 self.folder.update(diagnosis={"policies": preflight(self.task, module, thorough=False)})
             if leading:

@@ -74,7 +74,7 @@ def test_a_vector_envs_reset_is_no_step_to_remember(mode):
         copies = [functools.partial(DelayedCue, delay, time_limit=True) for delay in (1, 2)]
         return gym.vector.SyncVectorEnv(copies, autoreset_mode=mode)
 
-    (rollout,) = rollouts(BatchGroup(make, lambda *_: 0, FaultPolicy(), None, False), 9, 1)
+    (rollout,) = rollouts(BatchGroup(make, lambda *_: 0, FaultPolicy()), 9, 1)
     assert rollout.values[:, 1][rollout.valid[:, 1]][:7].tolist() == [0, 1, 2, 0, 1, 2, 0]
     assert (rollout.next_values == rollout.values + 1)[rollout.valid].all()
 

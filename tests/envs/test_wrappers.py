@@ -1,5 +1,6 @@
 """What wrappers do to the score, the mask and the statistics."""
 
+import contextlib
 import warnings
 
 import gymnasium as gym
@@ -7,10 +8,19 @@ import numpy as np
 import pytest
 
 import rlrun
+from rlrun.collect.episodes import play
+from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
+from rlrun.envs.agents_factory import PettingZooFactory
+from rlrun.envs.batched.factory import BatchFactory
+from rlrun.envs.batched.group import BatchGroup
 from rlrun.envs.factory import EnvFactory
+from rlrun.envs.group import FaultPolicy
+from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.layers import layers
 from rlrun.envs.masks import given_mask
+from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.wrappers.score import OWN_SCORE, Scoring
 from rlrun.envs.wrappers.survey import mask_place
-from rlrun.envs.wrappers.watch import OWN_SCORE
 
 HERE = "tests.envs.wrapped_envs"
 BRIEF = ["env.num_envs=1", "algo.rollout_steps=12", "algo.epochs=1", "total_steps=12", "trainer.backend=torch"]
@@ -20,56 +30,107 @@ DROP = {"id": "FilterObservation", "kwargs": {"filter_keys": ["z"]}}
 CLIP = "{id:ClipReward,kwargs:{min_reward:0,max_reward:1}}"
 
 
-def warning(run, code):
-    return next((record for record in run.record["warnings"] if record["code"] == code), None)
+def group(id, wrappers=(), wrapped=False, **settings):
+    factory = EnvFactory(f"{HERE}:{id}", wrappers=wrappers, **settings)
+    envs = GymGroup(factory, 1, lambda *_: 0, FaultPolicy())
+    envs.scoring = Scoring(wrapped)
+    return envs
 
 
-def test_a_reward_wrapper_is_announced_beside_the_envs_own_return(train, capfd):
-    run = train(f"env.id={HERE}:Lives", f"env.wrappers=[{CLIP}]", *BRIEF)
-    assert (run.record["eval"]["mean_return"], run.record["eval"]["info"]["own_return"]) == (6, 60)
-    assert run.metrics["train/info/own_return"] == 60
-    assert "ClipReward changes its rewards" in warning(run, "score_changed")["message"]
-    assert "own return is 60" in capfd.readouterr().out
+def first_episode(envs):
+    def act(_, buffer):
+        return np.zeros((buffer.rows, 1), np.int64)
+
+    with contextlib.closing(envs):
+        return next(ended for ended in play(envs, act, range(envs.num_envs)) if ended)[0]
 
 
-def test_lives_and_clipping_inside_a_factory_are_announced_and_can_be_undone(train, cli):
-    run = train(f"env.id={HERE}:clipped_lives", *BRIEF, "env.vectorization=async")
-    assert run.record["eval"]["mean_return"] == 2
-    assert "OneLife cuts its episodes" in run.record["eval"]["score_note"]
-    whole = cli("eval", run.dir, "env.score=own", "env.vectorization=sync").stdout
-    assert "return 60 ± 0" in whole and "not the env's own" not in whole
-
-
-def test_the_own_score_is_reported_while_the_policy_learns_from_the_wrapped_one(train):
-    own, wrapped = (
-        train(f"env.id={HERE}:Lives", f"env.wrappers=[{CLIP}]", *BRIEF, f"env.score={score}")
-        for score in ("own", "wrapped")
-    )
-    assert (own.metrics["train/return"], own.metrics["eval/mean_return"], wrapped.metrics["train/return"]) == (
-        60,
-        60,
-        6,
-    )
+def test_the_own_score_is_reported_while_the_policy_learns_from_the_wrapped_one(train, capfd):
+    own = train(f"env.id={HERE}:Lives", f"env.wrappers=[{CLIP}]", *BRIEF)
+    assert "ClipReward changes its rewards. env.score=wrapped" in capfd.readouterr().out
+    wrapped = train(f"env.id={HERE}:Lives", f"env.wrappers=[{CLIP}]", *BRIEF, "env.score=wrapped")
+    assert "not the env's own: ClipReward" in capfd.readouterr().out
+    assert (own.metrics["train/return"], own.metrics["train/info/wrapped_return"]) == (60, 6)
+    assert (own.record["eval"]["mean_return"], own.record["eval"]["info"]["wrapped_return"]) == (60, 6)
+    assert (wrapped.metrics["train/return"], wrapped.metrics["train/info/own_return"]) == (6, 60)
+    assert (wrapped.record["eval"]["mean_return"], wrapped.record["eval"]["info"]["own_return"]) == (6, 60)
     assert own.metrics["loss/value"] == wrapped.metrics["loss/value"]
-    assert not warning(own, "score_changed") and not warning(wrapped, "score_changed")
 
 
-def test_wrappers_that_keep_the_return_get_no_word(train):
-    run = train(f"env.id={HERE}:Lives", f"env.wrappers=[{HERE}:Skip,{CLIP.replace('1}', '99}')}]", *BRIEF)
-    assert not warning(run, "score_changed")
-    assert "score_note" not in run.record["eval"] and list(run.record["eval"]["info"]) == ["lives"]
+def test_lives_and_clipping_inside_a_factory_are_undone_unless_they_are_asked_for(train, cli):
+    run = train(f"env.id={HERE}:clipped_lives", *BRIEF, "env.vectorization=async")
+    assert run.record["eval"]["mean_return"] == 60
+    parts = cli("eval", run.dir, "env.score=wrapped", "env.vectorization=sync").stdout
+    assert "return 2 ± 0" in parts and "OneLife cuts its episodes" in parts
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "play_on", "total"),
+    [("OneLife", "never", 20), ("OneLife", "lives", 60), ("EarlyGoal", "lives", 30), ("EarlyGoal", "always", 60)],
+)
+def test_an_episode_goes_on_past_a_wrappers_end_only_after_a_lost_life(wrapper, play_on, total):
+    assert first_episode(group("Lives", [f"{HERE}:{wrapper}"], play_on=play_on)).total == total
+
+
+@pytest.mark.parametrize("wrapper", ["Skip", "Nosy", "Holder"])
+def test_a_wrapper_sees_its_env_as_it_is_and_its_own_methods_stay(wrapper):
+    envs = group("Lives", [f"{HERE}:{wrapper}"])
+    assert not any({"step", "reset"} & vars(layer).keys() for layer in layers(envs.copies[0].env))
+    episode = first_episode(envs)
+    assert episode.total == 60
+    assert episode.info.get("wrapped_return") == {"Skip": None, "Nosy": 3, "Holder": 6}[wrapper]
+
+
+def test_rewards_that_come_at_the_end_are_the_envs_own():
+    assert first_episode(group("PaysLate", [STACK])).total == 60
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_the_own_score_lies_beneath_the_wrappers_around_and_inside_a_vector_env(kind, mode):
+    factory = BatchFactory(f"{HERE}:scaled_batch", {"kind": kind, "mode": mode}, ["NormalizeReward"], count=2)
+    envs = BatchGroup(factory, lambda *_: 0, FaultPolicy())
+    assert first_episode(envs).total == 60
+    assert "TransformReward and NormalizeReward change" in envs.scoring.note
+
+
+@pytest.mark.parametrize("turns", [False, True])
+def test_each_agents_own_score_lies_beneath_the_wrappers(turns):
+    envs = ParallelGroup(PettingZooFactory(f"{HERE}:halved_pair", {"turns": turns}), 1, lambda *_: 0, FaultPolicy())
+    episode = first_episode(envs)
+    assert (episode.total, episode.by_agent, episode.info["wrapped_return"]) == (9, {"a": 6, "b": 12}, 4.5)
+    assert "Halve changes" in envs.scoring.note
 
 
 def test_a_time_limit_is_no_lost_life_and_a_plain_env_is_not_watched():
     env = EnvFactory(f"{HERE}:Lives", wrappers=[STACK, {"id": "TimeLimit", "kwargs": {"max_episode_steps": 1}}])()
     env.reset(seed=0)
     assert env.step(0)[4][OWN_SCORE] == (10, (), None)
-    assert "step" not in vars(EnvFactory("CartPole-v1")())
+    assert type(EnvFactory("CartPole-v1")()) is gym.wrappers.TimeLimit
 
 
-def test_running_statistics_in_a_wrapper_are_warned_of(train):
-    run = train("env.wrappers=[NormalizeObservation]", *BRIEF)
-    assert "model.normalize_obs=true" in warning(run, "wrapper_statistics")["hint"]
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["env.wrappers=[NormalizeObservation]"],
+        ["eval.env.wrappers=[NormalizeObservation]", "guards.enabled=false"],
+        ["env.wrappers=[NormalizeObservation]", "env.vectorization=native"],
+        [f"env.id={HERE}:scaled_batch", "env.kwargs.normalized=true"],
+        [f"env.id={HERE}:scaled_batch", "env.kwargs.normalized=true", "env.kwargs.kind=async"],
+        [f"env.wrappers=[{HERE}:Centre]"],
+    ],
+)
+def test_running_statistics_in_a_wrapper_are_refused(train, tmp_path, settings):
+    with pytest.raises(
+        rlrun.UsageError, match=r"Remove (NormalizeObservation|Centre) and set model.normalize_obs=true"
+    ):
+        train(*settings, *BRIEF)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("wrapper", ["frozen", "FixedCentre", "Extremes"])
+def test_statistics_that_stay_or_change_no_observation_are_let_through(wrapper):
+    refuse_running_statistics(group("Lives", [f"{HERE}:{wrapper}"]), lambda: group("Lives", [f"{HERE}:{wrapper}"]))
 
 
 @pytest.mark.parametrize(

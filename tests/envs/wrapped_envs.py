@@ -1,8 +1,12 @@
 """Envs and wrappers for the tests of scores, masks and observations."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces, wrappers
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
 
 
 class Lives(gym.Env):
@@ -43,6 +47,131 @@ class Skip(gym.Wrapper):
 
 def clipped_lives():
     return wrappers.ClipReward(OneLife(Lives()), -1, 1)
+
+
+class EarlyGoal(gym.Wrapper):
+    """Defines a shorter task, and starts the env anew after it."""
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated or self.unwrapped.time == 3, truncated, info
+
+
+class Nosy(gym.Wrapper):
+    """Reads and sets its env's attributes, looks ahead on a copy, and takes every second step past its wrappers."""
+
+    def step(self, action):
+        assert isinstance(self.env, Lives)
+        self.env.note = self.env.time
+        assert vars(self.env)["note"] == self.unwrapped.time
+        copy.deepcopy(self.env).step(action)
+        self.unwrapped.step(action)
+        obs, _, *rest = self.env.step(action)
+        return obs, 1.0, *rest
+
+
+class Holder:
+    """No wrapper of Gymnasium's kind."""
+
+    def __init__(self, game):
+        self.game = game
+        self.observation_space = game.observation_space
+        self.action_space = game.action_space
+
+    def reset(self, **arguments):
+        return self.game.reset(**arguments)
+
+    def step(self, action):
+        obs, _, *rest = self.game.step(action)
+        return obs, 1.0, *rest
+
+
+class PaysLate(Lives):
+    delayed_rewards = True
+
+    def step(self, action):
+        obs, _, over, truncated, _ = super().step(action)
+        return obs, 0.0, over, truncated, {"episode_rewards": [10.0] * 6} if over else {}
+
+
+def scaled_batch(num_envs, kind="sync", mode="NextStep", normalized=False):
+    def make():
+        env = wrappers.TransformReward(Lives(), lambda reward: reward / 5)
+        return wrappers.NormalizeObservation(env) if normalized else env
+
+    batch = gym.vector.SyncVectorEnv if kind == "sync" else gym.vector.AsyncVectorEnv
+    return batch([make] * num_envs, autoreset_mode=mode)
+
+
+class Pair(ParallelEnv):
+    """Three steps that pay a 2 and b 4."""
+
+    render_mode = None
+
+    def __init__(self):
+        self.metadata = {}
+        self.possible_agents = ["a", "b"]
+
+    def observation_space(self, agent):
+        return spaces.Discrete(4)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def every(self, value):
+        return dict.fromkeys("ab", value)
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents = 0, ["a", "b"]
+        return self.every(0), self.every({})
+
+    def step(self, actions):
+        self.time += 1
+        self.agents = ["a", "b"] * (self.time < 3)
+        return self.every(self.time), {"a": 2, "b": 4}, self.every(self.time == 3), self.every(False), self.every({})
+
+
+class Halve(BaseParallelWrapper):
+    def step(self, actions):
+        obs, rewards, *rest = self.env.step(actions)
+        return obs, {agent: reward / 2 for agent, reward in rewards.items()}, *rest
+
+
+def halved_pair(turns):
+    return parallel_to_aec(Halve(Pair())) if turns else Halve(Pair())
+
+
+class FixedCentre(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.stats = {"mu": np.ones(env.observation_space.shape, np.float32), "count": 100}
+
+    def observation(self, obs):
+        return obs - self.stats["mu"]
+
+
+class Centre(FixedCentre):
+    def observation(self, obs):
+        self.stats["mu"] += 0.01 * (obs - self.stats["mu"])
+        return super().observation(obs)
+
+
+class Extremes(gym.ObservationWrapper):
+    """Only keeps a record."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.obs_max = np.zeros(1)
+
+    def observation(self, obs):
+        self.obs_max = np.maximum(self.obs_max, obs)
+        return obs
+
+
+def frozen(env):
+    env = wrappers.NormalizeObservation(env)
+    env.update_running_mean = False
+    return env
 
 
 class Masked(gym.Env):

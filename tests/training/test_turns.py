@@ -1,6 +1,7 @@
 """Whole runs of envs with turns: learning, guards, resuming, self-play and the central critic."""
 
 import json
+import runpy
 import sys
 from pathlib import Path
 
@@ -190,6 +191,32 @@ def test_an_rllib_file_loads_without_ray(tmp_path, monkeypatch):
     env = RllibFactory(f"{tmp_path}/old_style.py:Game", {"size": 5})()
     assert [(env.observation_space(a).n, env.action_space(a).n) for a in env.possible_agents] == [(5, 2), (5, 3)]
     assert "ray" not in sys.modules
+
+
+def test_an_rllib_env_inherits_what_rllib_gives_it_and_imports_outside_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    (tmp_path / "new_style.py").write_text(
+        "from gymnasium.spaces import Discrete\n"
+        "from ray.rllib.env import MultiAgentEnv\n"
+        "from ray.rllib.utils.annotations import override\n"
+        "from ray.rllib.utils.typing import MultiAgentDict\n"
+        "class Game(MultiAgentEnv):\n"
+        "    def __init__(self, config=None):\n"
+        "        self.agents = ['a', 'b']\n"
+        "        super().__init__()\n"
+        "        self.action_spaces = {'a': Discrete(self.num_agents), 'b': Discrete(self.max_num_agents + 1)}\n"
+        "        self.observation_space = self.get_action_space('b')\n"
+        "    @override(MultiAgentEnv)\n"
+        "    def reset(self, *, seed=None, options=None) -> MultiAgentDict:\n"
+        "        return {agent: self.get_observation_space(agent).n - 1 for agent in self.get_agent_ids()}, {}\n"
+    )
+    env = RllibFactory(f"{tmp_path}/new_style.py:Game")()
+    assert [(env.observation_space(a).n, env.action_space(a).n) for a in env.possible_agents] == [(3, 2), (3, 3)]
+    with rlrun.rllib_imports():
+        own = runpy.run_path(f"{tmp_path}/new_style.py")["Game"]()
+    assert own.reset()[0] == {"a": 2, "b": 2}
+    own.num_agents = 5
+    assert own.num_agents == 5
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,11 @@ class EnvConfig(Option):
         """The keys of an info that are taken over the whole episode, and how."""
         return {}
 
+    @property
+    def reports_wrapped_return(self) -> bool:
+        """Whether an episode's return is the sum of the outermost wrapper's rewards, and not of the env's."""
+        return getattr(self, "score", None) == "wrapped"
+
     def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
         if getattr(self, "vectorization", "async") != "async":
             yield "env.timeout env.workers", "without env.vectorization=async"
@@ -96,7 +101,7 @@ class GymEnv(EnvConfig):
     score: str | None = key(
         None,
         "Whose return is reported: the env's `own`, or the `wrapped` one that is learnt from. "
-        "Null is `wrapped`, with a warning if they differ.",
+        "Null is the env's own, over [the episodes that its wrappers define](envs.md#the-score).",
         choices=("own", "wrapped"),
     )
     log_info: dict[str, Any] = key(

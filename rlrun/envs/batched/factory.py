@@ -12,8 +12,9 @@ from gymnasium.vector import VectorEnv
 
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments
-from rlrun.envs.atari.native import native_settings
+from rlrun.envs.batched.atari import native_settings
 from rlrun.envs.batched.envpool import SeededPool, is_pool
+from rlrun.envs.batched.score import with_watched_copies
 from rlrun.envs.factory import EnvFactory, find_spec
 from rlrun.errors import UsageError, did_you_mean
 
@@ -30,6 +31,7 @@ class BatchFactory(EnvFactory):
             env, wrappers = self._build_batch()
             try:
                 self._check_size(env)
+                env = with_watched_copies(env, self.play_on)
                 for wrapper in wrappers:
                     env = _wrapped(env, Part.read(wrapper, "env.wrappers"))
             except BaseException:
@@ -42,7 +44,7 @@ class BatchFactory(EnvFactory):
         if not callable(source):
             spec = find_spec(source)
             if spec.vector_entry_point:
-                kwargs, wrappers = native_settings(spec, kwargs, wrappers, self.whole_episodes)
+                kwargs, wrappers = native_settings(spec, kwargs, wrappers, self.play_on != "never")
                 creator = spec.vector_entry_point
                 if self.render and not _takes(
                     creator if callable(creator) else load_env_creator(creator), "render_mode"

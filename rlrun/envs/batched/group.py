@@ -28,8 +28,9 @@ class BatchGroup(SteppedBatch):
 
     can_pause = False
 
-    def __init__(self, make: Make, seeds: Seeds, faults: FaultPolicy, score: str | None, evaluating: bool) -> None:
-        super().__init__(make, 0, seeds, faults, score, evaluating)
+    def __init__(self, make: Make, seeds: Seeds, faults: FaultPolicy, evaluating: bool = False) -> None:
+        super().__init__(make, 0, seeds, faults)
+        self.evaluating = evaluating
         self.time_limit = traits.batch_time_limit(self.batch.env)
         self.delayed_rewards = bool(traits.outermost(self.batch.env, "delayed_rewards"))
         self.log: bytearray | None = bytearray()  # None once it has grown too long

@@ -14,17 +14,18 @@ from rlrun.envs.batched.results import CopyError
 from rlrun.envs.batched.rows import Counts, Row
 from rlrun.envs.batched.score import Scores
 from rlrun.envs.copies import Copy
+from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.info import NO_AGENT, EpisodeInfo
+from rlrun.envs.layers import bare
 from rlrun.envs.masks import given_mask
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import Ending
-from rlrun.envs.wrappers.group import WrappedGroup
-from rlrun.envs.wrappers.watch import OWN_SCORE
+from rlrun.envs.wrappers.score import OWN_SCORE
 from rlrun.guards.records import EnvError, Record
 from rlrun.guards.values import check_result, summary
 
 
-class SteppedBatch(WrappedGroup):
+class SteppedBatch(GymGroup):
     """A batch can neither pause nor restart one copy, so a row is `live` only while its steps count.
 
     It is not while a next-step env resets it, nor from when it is left out or cut short until its next episode.
@@ -43,7 +44,7 @@ class SteppedBatch(WrappedGroup):
         if not self.declared and self.faults.warn:
             message = "the vector env does not say how it resets, so it is taken to do so on the step after an end."
             self.faults.warn(Record("autoreset_undeclared", message, traits.DECLARE_MODE, "env"))
-        self.ignores_seeds = is_pool(self.batch.env.unwrapped)
+        self.ignores_seeds = is_pool(bare(self.batch.env.unwrapped))
         if self.ignores_seeds and self.faults.warn:
             self.faults.warn(fixed_seed())
 
@@ -173,6 +174,8 @@ class SteppedBatch(WrappedGroup):
         if self.delayed_rewards:
             try:
                 ending = ending._replace(rewards=self._delayed(index, info))
+                if self.scores:
+                    self.scores.totals[:, index] += np.sum(ending.rewards, dtype=np.float64)
             except EnvError as error:
                 raise CopyError(index, error) from None
         self.infos.tally(self.copies[index].info, NO_AGENT, info)
@@ -180,7 +183,10 @@ class SteppedBatch(WrappedGroup):
         self._report(index, info)
 
     def _note_info(self, index: int, info: Mapping[Any, Any]) -> None:
-        self.copies[index].info.last = {**info, OWN_SCORE: self.scores.of(index)} if self.scores else info
+        copy = self.copies[index]
+        if self.scores:
+            info = {**info, OWN_SCORE: self.scores.of(index, copy.total, info.get(OWN_SCORE))}
+        copy.info.last = info
 
     def _report(self, index: int, info: Mapping[Any, Any]) -> None:
         self._note_info(index, info)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from rlrun.envs.access import layers
+from rlrun.envs.layers import layers
 from rlrun.errors import UsageError
 
 DECLARE_MODE = 'Set metadata["autoreset_mode"] to the gymnasium.vector.AutoresetMode that the env follows.'

@@ -1,12 +1,9 @@
 """From a user's functions and spaces to an env's class."""
 
-import dis
 import inspect
 import math
 import numbers
-import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -54,9 +51,8 @@ def compiled_env(
     sizes = (math.prod(space.shape or ()) for space in (action_space, observation_space))
     places = Places.of(len(defaults), *sizes, int(state_size))
     keywords = {"render_mode": None, "max_episode_steps": max_episode_steps} | defaults
-    caller = sys._getframe(1)
     namespace = {
-        "__module__": caller.f_globals.get("__name__"),
+        "__module__": functions["step"].__module__,
         "__init__": _initializer(keywords),
         "metadata": {"render_modes": ["rgb_array"] if render else [], "render_fps": 30},
         "observation_space": observation_space,
@@ -69,14 +65,7 @@ def compiled_env(
     }
     for index, (name, value) in enumerate(defaults.items(), places.settings.start):
         namespace[name] = _setting(name, type(value), index)
-    return type(_assigned_name(caller), (CompiledEnv,), namespace)
-
-
-def _assigned_name(caller: FrameType) -> str:
-    """The `Name` of a module's `Name = compiled_env(...)`, by which pickle and a stored config find the class again."""
-    later = (step for step in dis.get_instructions(caller.f_code) if step.offset > caller.f_lasti)
-    step = next(step for step in later if step.opname != "EXTENDED_ARG")
-    return step.argval if step.opname in ("STORE_NAME", "STORE_GLOBAL") else CompiledEnv.__name__
+    return type(CompiledEnv.__name__, (CompiledEnv,), namespace)
 
 
 def _initializer(keywords: dict[str, Any]) -> Callable[..., None]:

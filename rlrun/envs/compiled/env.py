@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rlrun.config.objects import name_in_module
 from rlrun.envs.compiled.memory import FAILED, LENGTH, LIMIT, REWARD, STEP, TERMINATED, TRUNCATED, Places
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import EnvError
@@ -41,6 +42,9 @@ class CompiledEnv(gym.Env[Any, Any]):
     default_limit: ClassVar[int | None]
 
     def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        # Pickle and messages go by a class's name, which `Name = compiled_env(...)` gives only to the module.
+        if type(self).__name__ == CompiledEnv.__name__ and (name := name_in_module(type(self))):
+            type(self).__name__ = type(self).__qualname__ = name
         self.render_mode = render_mode
         self.observation_space = copy.copy(self.observation_space)  # each space has a generator
         self.action_space = copy.copy(self.action_space)

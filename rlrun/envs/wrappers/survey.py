@@ -1,4 +1,4 @@
-"""What an env's wrappers mean for a run, read from the wrappers themselves. It may run in a worker."""
+"""Where an env's wrappers put its action mask, read from the wrappers themselves. It may run in a worker."""
 
 import math
 from typing import Any
@@ -6,27 +6,13 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces, wrappers
 
-from rlrun.envs.access import layers
+from rlrun.envs.layers import stack
 from rlrun.envs.masks import MaskPlace
 from rlrun.envs.wrappers.keep_numbers import KeepNumbers
-from rlrun.envs.wrappers.watch import may_set_mask, stack
+from rlrun.envs.wrappers.watch import may_set_mask
 
 # These leave each number of an observation as it is, and in its order.
 _KEEP_NUMBERS = (wrappers.FilterObservation, wrappers.DtypeObservation, wrappers.ReshapeObservation, KeepNumbers)
-
-
-def running_normalizers(env: Any) -> list[str]:
-    """The wrappers that standardise observations by statistics that they gather as they go."""
-    return [
-        type(layer).__name__
-        for layer in layers(env)
-        if isinstance(layer, gym.ObservationWrapper) or hasattr(type(layer), "observation") or "obs_rms" in _own(layer)
-        if any(all(name in _own(part) for name in ("mean", "count")) for part in (layer, *_own(layer).values()))
-    ]
-
-
-def _own(thing: Any) -> dict[str, Any]:
-    return getattr(thing, "__dict__", {})
 
 
 def mask_place(env: Any) -> MaskPlace | None:

@@ -1,35 +1,20 @@
 """Seeing what goes into and comes out of each wrapper, to keep the env's own score and its action mask."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
+from rlrun.envs.layers import PLAIN, Proxy, distinct, insert, stack
 from rlrun.envs.masks import KeptMask, fits
+from rlrun.envs.wrappers.score import OWN_SCORE, OwnScore, changed_by
 
-OWN_SCORE = "rlrun_own_score"  # the key of a watched env's info
-# What gym.make adds. An env with only these is not watched, and pays nothing.
-PLAIN = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
-_NUMBERS = (float, int)
-
-
-class OwnScore(NamedTuple):
-    """The episode so far, as the innermost env has it."""
-
-    total: float
-    changed_by: tuple[str, ...]  # the wrappers that have given out another return than they got
-    ended_by: str | None  # the wrapper that has ended the episode while the env went on
-
-
-def stack(env: Any) -> list[Any]:
-    """The env and then its wrappers, from the inside out. An env that holds a simulator as `.env` is no wrapper."""
-    layers = [env]
-    while isinstance(layers[0], gym.Wrapper):
-        layers.insert(0, layers[0].env)
-    return layers
+# Whether an episode goes on when a wrapper terminates it and the env does not. With `lives` it does where that
+# wrapper's reset leaves the env as it is, as after a lost life. A wrapper that resets the env defines the task's end.
+PlayOn = Literal["never", "lives", "always"]
+UNREADABLE = (TypeError, ValueError, RuntimeError, OverflowError)  # a result that is left for the guards to word
 
 
 def may_set_mask(layer: Any) -> bool:
@@ -38,55 +23,62 @@ def may_set_mask(layer: Any) -> bool:
     return not gymnasiums or type(layer) is wrappers.TransformObservation
 
 
-def watch(stages: Sequence[Any], whole_episodes: bool) -> None:
-    """`stages` are the env as it was built, and after each of env.wrappers, which need not be Gymnasium's kind.
+def as_reward(reward: Any) -> float:
+    """A number, or an array of one, as a float. Raises one of UNREADABLE for anything else."""
+    return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
 
-    The layers' own `step` and `reset` are replaced, since a further wrapper between two of them would hide the
-    inner one's attributes from the outer. With `whole_episodes`, only the env itself can terminate an episode.
+
+def watched(stages: Sequence[Any], play_on: PlayOn = "never") -> Any:
+    """The last of `stages`, with infos that hold an OwnScore and any mask that the observation has lost.
+
+    `stages` are the env as it was built, and after each of env.wrappers, which need not be Gymnasium's kind.
     """
-    layers = list({id(layer): layer for stage in stages for layer in stack(stage)}.values())
-    watched = [layers[0], *(layer for layer in layers[1:-1] if type(layer) not in PLAIN), layers[-1]]
+    layers = distinct(map(stack, stages))
     if all(type(layer) in PLAIN for layer in layers[1:]):
-        return
-    if not all(hasattr(layer, "__dict__") and not isinstance(layer.step, Tap) for layer in watched):
-        return
+        return stages[-1]
     taps: list[Tap] = []
-    for layer in watched[:-1]:
-        taps.append(Tap(layer, taps[-1] if taps else None))
-    for tap in [*taps, OuterTap(watched[-1], taps, whole_episodes)]:
-        tap.layer.step = tap
-        tap.layer.reset = tap.reset
+    for depth, layer in enumerate(layers[:-1]):
+        if type(layer) not in PLAIN:
+            taps.append(Tap(layer, taps[-1] if taps else None))
+            insert(Proxy(layer, taps[-1].step, taps[-1].reset), layers[depth + 1 :])
+    outer = OuterTap(layers[-1], taps, play_on)
+    return Proxy(layers[-1], outer.step, outer.reset)
 
 
 class Tap:
-    """Stands for one layer's `step`, and notes what it returns."""
+    """Calls one layer's `step` and `reset`, and notes what they return."""
 
     def __init__(self, layer: Any, inner: "Tap | None") -> None:
         self.layer = layer
         self.inner = inner
-        self.name = type(layer).__name__
-        self._step: Callable[..., Any] = layer.step
-        self._reset: Callable[..., Any] = layer.reset
         self.total = 0.0  # NaN once a reward was not a number, as where a wrapper weighs several objectives
+        self.stepped = False  # it stays false under a wrapper that has kept the layer's method itself
+        self.resets = 0
         self.terminated: Any = False
         self.truncated: Any = False
         self.mask: Any = None  # from an observation, at this layer or further in
+        self._delayed_rewards = bool(getattr(layer, "delayed_rewards", False) or (inner and inner._delayed_rewards))
         self._same_actions = inner is not None and _action_space(layer) == _action_space(inner.layer)
         self._may_set_mask = may_set_mask(layer)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        before = self.total  # an env may call its own step, for an opponent's move
-        result = self._step(*args, **kwargs)
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        """The layer's step."""
+        result = self.layer.step(*args, **kwargs)
+        self.stepped = True
         try:
             obs, reward, self.terminated, self.truncated, info = result
             self._see(obs, info)
-            self.total = before + float(reward if isinstance(reward, _NUMBERS) else np.asarray(reward).item())
-        except (TypeError, ValueError, RuntimeError, OverflowError):  # for the guards to word, if it gets that far
+            self.total += as_reward(reward)
+            if self._delayed_rewards and isinstance(info, dict) and (self.terminated or self.truncated):
+                self.total += sum(map(as_reward, info.get("episode_rewards", ())))
+        except UNREADABLE:
             self.total = math.nan
         return result
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._reset(*args, **kwargs)
+        """The layer's reset."""
+        result = self.layer.reset(*args, **kwargs)
+        self.resets += 1
         if isinstance(result, tuple) and len(result) == 2:
             self._see(*result)
         return result
@@ -103,33 +95,58 @@ class Tap:
 
 
 class OuterTap(Tap):
-    """Adds the env's own score, and a mask that the observation has lost, to each info."""
+    """The outermost wrapper's, which adds to each info what the taps further in have seen."""
 
-    def __init__(self, layer: Any, taps: list[Tap], whole_episodes: bool) -> None:
+    def __init__(self, layer: Any, taps: list[Tap], play_on: PlayOn) -> None:
         super().__init__(layer, taps[-1])
         self.taps = [*taps, self]
-        self.whole_episodes = whole_episodes
+        self.play_on = play_on
+        self._names = [type(tap.layer).__name__ for tap in self.taps]
+        self._has_lives = False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().__call__(*args, **kwargs)
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        """The layer's step, with the info completed."""
+        result = super().step(*args, **kwargs)
         if not isinstance(result, tuple | list) or len(result) != 5 or not isinstance(result[4], dict | None):
             return result
         obs, reward, terminated, truncated, info = result
         info = self._with_mask(obs, info)
-        if math.isfinite(self.taps[0].total) and math.isfinite(self.total):
+        core = self.taps[0]
+        if core.stepped and math.isfinite(core.total) and math.isfinite(self.total):
             ended_by = self._ended_by() if _is_set(terminated) else None
-            if ended_by and self.whole_episodes:
+            score = OwnScore(core.total, changed_by(self._names, [tap.total for tap in self.taps]), ended_by)
+            if ended_by and self.play_on == "always":
                 terminated = False
-            info[OWN_SCORE] = OwnScore(self.taps[0].total, self._changed_by(), ended_by)
+            elif ended_by and self.play_on == "lives" and (life := self._next_life()):
+                obs, info = life
+                terminated = False
+            info[OWN_SCORE] = score._replace(ended_by=None) if ended_by and terminated is False else score
         return obs, reward, terminated, truncated, info
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
-        result = super().reset(*args, **kwargs)
+        """The layer's reset, with the info completed."""
+        result = self._reset_layer(*args, **kwargs)
         for tap in self.taps:  # afterwards, since a wrapper may take steps as it resets
             tap.total = 0.0
+            tap.stepped = False
+        return result
+
+    def _reset_layer(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().reset(*args, **kwargs)
         if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict | None):
             return result[0], self._with_mask(*result)
         return result
+
+    def _next_life(self) -> Any:
+        """What the wrappers' reset returns, or None if it has reset the env too."""
+        resets = self.taps[0].resets
+        result = self._reset_layer(seed=None)
+        if self.taps[0].resets == resets:
+            self._has_lives = True
+            return result
+        if not self._has_lives:
+            self.play_on = "never"
+        return None
 
     def _with_mask(self, obs: Any, info: dict[Any, Any] | None) -> dict[Any, Any]:
         info = dict(info or {})
@@ -137,15 +154,9 @@ class OuterTap(Tap):
             info["action_mask"] = KeptMask(self.mask)
         return info
 
-    def _changed_by(self) -> tuple[str, ...]:
-        if agree(self.taps[0].total, self.total):
-            return ()
-        return tuple(tap.name for tap in self.taps if tap.inner and not agree(tap.inner.total, tap.total))
-
     def _ended_by(self) -> str | None:
-        first = next(tap for tap in self.taps if _is_set(tap.terminated))
-        inner = self.taps[: self.taps.index(first)]
-        return first.name if inner and not any(_is_set(tap.truncated) for tap in inner) else None
+        first = next(depth for depth, tap in enumerate(self.taps) if _is_set(tap.terminated))
+        return self._names[first] if first and not any(_is_set(tap.truncated) for tap in self.taps[:first]) else None
 
 
 def _action_space(layer: Any) -> Any:
@@ -154,8 +165,3 @@ def _action_space(layer: Any) -> Any:
 
 def _is_set(flag: Any) -> bool:
     return flag is True or (flag is not False and bool(np.any(flag)))
-
-
-def agree(inner: float, outer: float) -> bool:
-    """Summing over skipped frames, or a cast to float32, only rounds."""
-    return math.isclose(inner, outer, rel_tol=1e-4, abs_tol=1e-6)

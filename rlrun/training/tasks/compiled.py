@@ -13,7 +13,7 @@ from rlrun.config.compiled_envs import SHIPPED, obstacle, refusal
 from rlrun.config.sections.env import GymEnv
 from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.factory import EnvFactory
-from rlrun.envs.wrappers.watch import PLAIN, stack
+from rlrun.envs.layers import PLAIN, stack
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels.support import missing_support
 

@@ -184,6 +184,7 @@ class PettingZooTask(AgentsTask, GymTask):
         self._load_pool(state)
 
     def trained_in(self, folder: RunFolder) -> None:
+        super().trained_in(folder)
         if self.self_play and (folder.checkpoints / "last.ckpt").exists():
             last = checkpoints.load_newest(folder, to_stderr)
             self._load_pool(last["ranks"][0].get("evaluate", {}).get("task", {}))

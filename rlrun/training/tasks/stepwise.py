@@ -26,14 +26,17 @@ from rlrun.diagnosis.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_in_order
 from rlrun.diagnosis.random_play import RandomActor
+from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
 from rlrun.envs.copies import Make
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.info import InfoReader, by_key
 from rlrun.envs.remote import Workers
 from rlrun.envs.spec import PolicySpec
+from rlrun.envs.wrappers.score import Scoring
 from rlrun.errors import UsageError, install_hint
 from rlrun.guards.records import Fault, Record, Warn
+from rlrun.runs.folder import RunFolder
 from rlrun.seeding import derive_seed, generator
 from rlrun.training.memory import check_memory_for
 from rlrun.training.tasks.eval_spaces import check_spaces
@@ -109,6 +112,7 @@ class StepTask(Task):
             if purpose not in EVALUATING:
                 refuse_one_instance(self._open.values(), self.config.env.label)
             envs.infos = self._infos
+            envs.scoring = Scoring(self.config.env.reports_wrapped_return)
             if differs:
                 check_spaces(self.specs, envs.specs)
         return self._open[purpose]
@@ -118,6 +122,20 @@ class StepTask(Task):
         if evaluation:
             return self.group("validation", min(self.eval_request(final=False).episodes or 1, count))
         return self.group("train", count)
+
+    def check_new_run(self) -> None:
+        refuse_running_statistics(self.envs(evaluation=False), self._spare_copy)
+        if self.config.eval.env and self.ranks.rank == 0:
+            seeds = self._seeds("check", 1)
+            refuse_running_statistics(
+                self.envs(evaluation=True), lambda: self.make_group("validation", 1, seeds, FaultPolicy())
+            )
+
+    def trained_in(self, folder: RunFolder) -> None:
+        self._infos.add_flags((folder.record.get("eval") or {}).get("info_flags", ()))
+        for warning in folder.record.get("warnings", ()):
+            if warning["code"] == "wrapper_statistics":
+                self.warn(Record.from_dict(warning | {"step": None}))
 
     def check_evaluation(self) -> None:
         if self.config.eval.env:
@@ -228,8 +246,13 @@ class StepTask(Task):
         figures: dict[str, Any] = {"mean_episode_length": float(np.mean([episode.length for episode in episodes]))}
         for agent, returns in by_key(episode.by_agent for episode in episodes).items():
             figures[f"return/{agent}"] = float(np.mean(returns))
-        if infos := by_key(episode.info for episode in episodes):
-            figures["info"] = {key: float(np.mean(values)) for key, values in infos.items()}
+        scoring = self._open[request.purpose].scoring
+        if infos := self._infos.means([episode.info for episode in scoring.completed(episodes)]):
+            figures["info"] = infos
+        if self._infos.flags:
+            figures["info_flags"] = self._infos.flags
+        if scoring.note:
+            figures["score_note"] = scoring.note
         if request.final:
             self._infos.warn_of_unseen()
         if cut := [episode for episode in episodes if episode.cut]:
@@ -242,7 +265,7 @@ class StepTask(Task):
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         first, *rest = super().summary(result)
-        notes = []
+        notes = [result["score_note"]] if "score_note" in result else []
         if result.get("cut_episodes"):
             notes += [
                 "A cut episode counts only its first steps, so this is not the return of whole episodes.",

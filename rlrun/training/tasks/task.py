@@ -131,6 +131,9 @@ class Task(ABC):
         """The copies that train, or those of the evaluations during training."""
         raise UsageError(f"env={self.config.env.name} has no env copies for a callback to reach.")
 
+    def check_new_run(self) -> None:  # noqa: B027 - optional
+        """Raise UsageError for what a stored run may have, and a new one must not."""
+
     def check_evaluation(self) -> None:  # noqa: B027 - optional
         """Raise UsageError now if the policies could not be evaluated later."""
 

@@ -51,12 +51,11 @@ def test_the_replay_buffer_holds_no_false_transition(train, monkeypatch):
     np.testing.assert_array_equal(drawn.rewards, drawn.next_obs["obs"][:, 0])
 
 
-@pytest.mark.parametrize(("score", "mean", "warned"), [("own", 10, []), ("null", 4, ["score_changed"])])
-def test_vector_wrappers_apply_and_the_own_score_is_kept(train, score, mean, warned):
+@pytest.mark.parametrize(("score", "mean"), [("null", 10), ("wrapped", 4)])
+def test_vector_wrappers_apply_and_the_own_score_is_kept(train, score, mean):
     wrappers = "env.wrappers=[{id:ClipReward,kwargs:{max_reward:1.0}},RecordEpisodeStatistics,DictInfoToList]"
     run = train(*SMALL, ENVS + "three_walks", "env.kwargs.length=4", wrappers, f"env.score={score}")
     assert (record(run)["eval"]["mean_return"], record(run)["eval"]["info"]["time"]) == (mean, 4)
-    assert [code for code in codes(run) if code == "score_changed"] == warned
 
 
 def test_explain_replays_a_fault(train, cli):

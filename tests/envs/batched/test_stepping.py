@@ -31,7 +31,7 @@ class Reader:
 
 
 def batch(make, **faults):
-    return BatchGroup(make, lambda _, episode: 1000 * episode, FaultPolicy(**faults), None, False)
+    return BatchGroup(make, lambda _, episode: 1000 * episode, FaultPolicy(**faults))
 
 
 def collector(envs, steps, whole=False):

@@ -1,1 +1,0 @@
-"""The envs of ale-py: quicker ways to the same frames, and its own vector env."""

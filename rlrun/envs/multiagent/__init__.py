@@ -1,0 +1,1 @@
+"""Envs with several agents, as PettingZoo and RLlib write them."""
