@@ -14,7 +14,7 @@ from rich.table import Table
 from rlrun.analysis import wording
 from rlrun.analysis.groups import Comparison, Group, Ranking
 from rlrun.analysis.stats import ENOUGH_SEEDS
-from rlrun.runs.wandb_tracker import WandbTracker
+from rlrun.runs.loggers.wandb_client import WandbClient
 from rlrun.tables import inert, printable
 
 PLOT = "compare.png"
@@ -116,7 +116,7 @@ def log_to_wandb(comparison: Comparison, out: Path) -> str | None:
         values = {run.logger.get(key) for run in runs}
         return values.pop() if len(values) == 1 else None
 
-    tracker = WandbTracker(
+    client = WandbClient(
         mode=shared("mode") or "auto",
         project=shared("project") or "rlrun",
         entity=shared("entity"),
@@ -135,10 +135,10 @@ def log_to_wandb(comparison: Comparison, out: Path) -> str | None:
         *((key, result[key]) for key in ("comparisons", "excluded")),
     ):
         if rows:
-            tracker.table(name, rows)
-    tracker.image("curves", out / PLOT)
-    tracker.finish({"notes": result["notes"]}, 0, None)
-    return tracker.note()
+            client.send("table", name=name, rows=rows)
+    client.send("image", name="curves", path=(out / PLOT).absolute())
+    client.finish({"notes": result["notes"]}, 0, None)
+    return client.note()
 
 
 def _rows(comparison: Comparison) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ tests/training/test_callbacks.py holds each of these to its effect.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import callbacks
@@ -63,3 +64,16 @@ def needs_validation(callback: Any) -> bool:
     if isinstance(callback, callbacks.ModelCheckpoint):
         return bool(callback.every_n_epochs) and not callback._save_on_train_epoch_end
     return isinstance(callback, callbacks.EarlyStopping)
+
+
+def take_over_logger(logger: Any, guard: Callable[[Callable[..., Any]], Callable[..., None]]) -> Callable[[str], None]:
+    """Wrap a logger's methods in `guard`, and return its `finalize`, which the Trainer can then no longer call.
+
+    Callbacks must get the logger itself, since they may ask for its class. The Trainer would finalise it before the
+    final evaluation, and as a success whatever the run's status.
+    """
+    for name in ("log_metrics", "log_hyperparams", "log_graph", "save"):
+        setattr(logger, name, guard(getattr(logger, name)))
+    finalize = logger.finalize
+    logger.finalize = lambda status: None
+    return finalize

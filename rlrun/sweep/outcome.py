@@ -16,8 +16,8 @@ from rlrun.processes import describe_exit
 from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.files import despite_stale_handles
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.tracker import LOGGER_FAILED
-from rlrun.runs.wandb_tracker import FAILED, UNSENT
+from rlrun.runs.loggers.group import LOGGER_FAILED
+from rlrun.runs.loggers.wandb_client import FAILED, UNSENT
 from rlrun.sweep.record import Job, Sweep
 
 TAIL_BYTES = 16_384

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from rlrun.config.overrides import parse_single
 from rlrun.runs.files import short_path
-from rlrun.runs.wandb_tracker import sync_command
+from rlrun.runs.loggers.wandb_client import sync_command
 from rlrun.sweep.display import tally, title
 from rlrun.sweep.outcome import logger_trouble
 from rlrun.sweep.record import Job, Sweep

@@ -32,13 +32,13 @@ from rlrun.training.callbacks.users import UserCallbacks, build_callbacks
 from rlrun.training.fit import fit
 from rlrun.training.hardware import Hardware, using
 from rlrun.training.interrupts import Interrupts
+from rlrun.training.loggers import loggers_of_other_ranks
 from rlrun.training.module import RLModule
 from rlrun.training.policies import load_weights
 from rlrun.training.preflight import preflight
 from rlrun.training.reporter import Reporter, RunReporter
 from rlrun.training.stopwatch import Stopwatch
 from rlrun.training.tasks.task import make_task
-from rlrun.training.tracking import loggers_of_other_ranks
 
 # An exception that passes through the user's method of one of these is a fault of that kind of part.
 SEAMS = {lightning.Callback: "callback", Algorithm: "algorithm"}
@@ -97,7 +97,7 @@ class RankRunner:
 
     def _loggers(self) -> list[Any]:
         if isinstance(self.reporter, RunReporter):
-            return self.reporter.tracker.loggers()
+            return self.reporter.loggers.loggers
         return loggers_of_other_ranks(self.config)
 
     def _settle_backend(self, leading: bool) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from rlrun.guards.records import Record
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.loggers.group import LoggerGroup
 from rlrun.runs.metrics import MetricsFile
-from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
 
 
@@ -38,9 +38,11 @@ class Reporter:
 
 
 class RunReporter(Reporter):
-    def __init__(self, folder: RunFolder, display: Display, tracker: Tracker) -> None:
+    def __init__(self, folder: RunFolder, display: Display, loggers: LoggerGroup) -> None:
         super().__init__()
-        self.folder, self.display, self.tracker = folder, display, tracker
+        self.folder = folder
+        self.display = display
+        self.loggers = loggers
         self.metrics: MetricsFile | None = None
         self.latest: dict[str, float] = {}
 
@@ -66,11 +68,11 @@ class RunReporter(Reporter):
             record.step = self.step
             self.folder.update(warnings=[*known, record.as_dict()])
             self.alarm(record.as_warning())
-            self.tracker.alert(self.folder.secrets.hide(record.for_loggers()), stop=False)
+            self.loggers.alert(self.folder.secrets.hide(record.for_loggers()), stop=False)
 
     def open_metrics(self, last_step: int) -> None:
         self.metrics = MetricsFile(self.folder.metrics_file, last_step)
-        self.tracker.begin(last_step)
+        self.loggers.start(last_step)
         if count := self.metrics.dropped:
             self.say(
                 f"Dropped {count:,} row{'s' * (count > 1)} of metrics.jsonl, damaged or later than the checkpoint. "
@@ -83,7 +85,7 @@ class RunReporter(Reporter):
         assert self.metrics
         self.folder.check()
         self.metrics.write(row)
-        self.tracker.log(row)
+        self.loggers.log(row)
         self.latest |= row
 
     def progress(self, steps: int, total: int, speed: float) -> None:

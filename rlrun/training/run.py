@@ -19,15 +19,15 @@ from rlrun.config.user_code import describe
 from rlrun.guards.records import Fault
 from rlrun.processes import limit_thread_spinning
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.loggers.group import LoggerGroup
 from rlrun.runs.metrics import read_metrics
 from rlrun.runs.run import Run
-from rlrun.runs.tracker import Tracker
 from rlrun.training.display import Display
 from rlrun.training.interrupts import Interrupts, leaving_when_stuck
+from rlrun.training.loggers import build_loggers, finish_loggers
 from rlrun.training.memory import blame_sizes, naming_sizes
 from rlrun.training.reporter import RunReporter
 from rlrun.training.summary import opening, summary, title
-from rlrun.training.tracking import finish_tracking, start_tracking
 
 if TYPE_CHECKING:
     from rlrun.training.rank_runner import RankRunner
@@ -41,7 +41,7 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
     check_memory(config)
     limit_thread_spinning()
-    reporter = RunReporter(folder, Display(), Tracker())
+    reporter = RunReporter(folder, Display(), LoggerGroup())
 
     def leave() -> None:
         reporter.display.close()
@@ -54,7 +54,7 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
     watching = leaving_when_stuck(leave) if own_process else contextlib.nullcontext()
     with Interrupts(leave) as interrupts, watching, reporter.recording(), job_settings(config.trainer):
         try:
-            reporter.tracker = start_tracking(config, folder, reporter.alarm)
+            reporter.loggers = build_loggers(config, folder, reporter.alarm)
             for notice in notices:
                 reporter.say(notice)
             with naming_sizes(config):
@@ -70,11 +70,11 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
                 raise RuntimeError(f"The env or the model called sys.exit({error.code}).") from error
             raise
         finally:
-            finish_tracking(reporter.tracker, config, folder, exit_code)
+            finish_loggers(reporter.loggers, config, folder, exit_code)
         if not folder.record["fault"]:
             shutil.rmtree(folder.bundle_file.parent, ignore_errors=True)
         lines = [] if status == "failed" else summary(config, folder, evaluation)
-        if text := "\n".join(filter(None, [*lines, reporter.tracker.note()])):
+        if text := "\n".join(filter(None, [*lines, *reporter.loggers.notes()])):
             reporter.say(text)
     return Run(folder, exit_code)
 
@@ -134,9 +134,9 @@ def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
     written = runner.task.report(runner.module.actors, reporter.folder.path)
     for path in written:
         if path.suffix == ".png":
-            reporter.tracker.image(path.stem, path)
+            reporter.loggers.image(path.stem, path)
     for name, rows in runner.task.tables().items():
-        reporter.tracker.table(name, rows)
+        reporter.loggers.table(name, rows)
     verdict = give_verdict(runner.task, runner.module, reporter, seconds)
     first, *rest = runner.task.summary(result)
     shown = ", ".join(["curve.png", *(path.name for path in written)])
@@ -155,7 +155,7 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
     reporter.alarm(f"{fault}\n  next   rlrun explain {shlex.quote(str(folder))}")
     folder.update(status="failed", fault=record)
     checkpoints.save(folder.bundle_file, {"record": record, **folder.secrets.mask(fault.evidence)})
-    reporter.tracker.alert(folder.secrets.hide(fault.record.for_loggers()), stop=True)
+    reporter.loggers.alert(folder.secrets.hide(fault.record.for_loggers()), stop=True)
 
 
 def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
@@ -166,4 +166,4 @@ def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
     if evaluated and (score := record["eval"].get("mean_return")) is not None:
         rows.append({"step": record["steps"], FINAL: score, CUT: record["eval"].get("cut_episodes", 0)})
     draw_curve(rows, path, title(config))
-    reporter.tracker.image("curve", path)
+    reporter.loggers.image("curve", path)

@@ -77,8 +77,8 @@ def test_each_of_several_loggers_gets_every_row_once_the_config_and_the_status(t
     loggers = ["logger=[custom,tensorboard]", DIARY, secret, "logger.others=[lightning.pytorch.loggers:CSVLogger]"]
     run = train(*TINY, *loggers, "trainer.callbacks=[./mine.py:Peek]")
     rows = [[{key: value for key, value in row.items() if key != "step"}, row["step"]] for row in run.history]
-    *logged, peek, (final, step) = diary(run.dir, "metrics")
-    assert logged == rows and peek == [{"peek": 3}, 256] and column(run.dir, "direct") == [(256, 7)]
+    *logged, peek, last_row, (final, step) = diary(run.dir, "metrics")
+    assert [*logged, last_row] == rows and peek == [{"peek": 3}, 256] and column(run.dir, "direct") == [(256, 7)]
     assert (final["eval/mean_return"], step) == (run.record["eval"]["mean_return"], 256)
     ((params,),) = diary(run.dir, "params")
     assert params["algo"]["epochs"] == 1 and diary(run.dir, "finalize") == [["success"]]

@@ -16,9 +16,11 @@ import pytest
 from PIL import Image
 
 from rlrun.config.compose import compose
-from rlrun.runs import wandb_tracker
-from rlrun.runs.wandb_tracker import WandbTracker, sync_command
-from rlrun.runs.wandb_worker import shortened
+from rlrun.runs.loggers import wandb_client
+from rlrun.runs.loggers.group import LoggerGroup
+from rlrun.runs.loggers.wandb import WandbLogger
+from rlrun.runs.loggers.wandb_client import WandbClient, sync_command
+from rlrun.runs.loggers.wandb_worker import shortened
 from tests.runs.wandb_mock import KEY, MockServer, read_offline
 
 CONFIG = {"seed": 0, "optim": {"name": "lion", "lr": 1e-4}}
@@ -55,10 +57,14 @@ def key(monkeypatch):
 
 
 def start(directory, steps=(), **changes):
-    tracker = WandbTracker(directory=directory, **ARGUMENTS | changes)
+    loggers = LoggerGroup([WandbLogger(WandbClient(directory=directory, **ARGUMENTS | changes))])
     for step in steps:
-        tracker.log({"step": step, "train/return": step / 2})
-    return tracker
+        loggers.log({"step": step, "train/return": step / 2})
+    return loggers
+
+
+def note(loggers):
+    return "".join(loggers.notes())
 
 
 def wait_for(condition):
@@ -75,8 +81,8 @@ def gone(process):
         return True
 
 
-def sync(note):
-    command = shlex.split(note[note.rindex("wandb sync") :])
+def sync(line):
+    command = shlex.split(line[line.rindex("wandb sync") :])
     environ = os.environ | {"WANDB_API_KEY": KEY}
     subprocess.run([sys.executable, "-m", *command], env=environ, check=True, capture_output=True, timeout=90)
 
@@ -91,20 +97,20 @@ def test_without_a_key_everything_is_stored_offline_and_the_process_is_left_as_i
     Image.new("RGB", (4, 4), "red").save(tmp_path / "curve.png")
     (tmp_path / "last.ckpt").write_bytes(b"weights")
     before = process_state()
-    tracker = start(tmp_path, [10, 25], tags=["a", "x" * 80])
-    tracker.log({"step": np.int64(40), "eval/return": np.float32(1.5)})
-    tracker.alert(FAULT | {"code": "no_signal"}, stop=False)
-    tracker.alert(FAULT, stop=True)
-    tracker.image("curve", tmp_path / "curve.png")
-    tracker.image("tours", tmp_path / "missing.png")
-    wait_for(tracker.note)
+    loggers = start(tmp_path, [10, 25], tags=["a", "x" * 80])
+    loggers.log({"step": np.int64(40), "eval/return": np.float32(1.5)})
+    loggers.alert(FAULT | {"code": "no_signal"}, stop=False)
+    loggers.alert(FAULT, stop=True)
+    loggers.image("curve", tmp_path / "curve.png")
+    loggers.image("tours", tmp_path / "missing.png")
+    wait_for(loggers.notes)
     helpers = [child for child in psutil.Process().children(recursive=True) if child not in before[-1]]
-    tracker.finish({"status": "failed"}, 3, tmp_path / "last.ckpt")
+    loggers.finish({"status": "failed"}, 3, tmp_path / "last.ckpt")
 
     assert len(helpers) >= 2 and all(map(gone, helpers))
     assert process_state() == before
     assert capfd.readouterr() == ("", "") and server.traffic == b""
-    assert "No API key" in tracker.note() and "wandb sync wandb (left out: tours" in tracker.note()
+    assert "No API key" in note(loggers) and "wandb sync wandb (left out: tours" in note(loggers)
     (run,) = read_offline(tmp_path)
     assert run.info == {
         "run_id": "run1",
@@ -138,7 +144,7 @@ def test_a_key_in_netrc_goes_online_and_a_resumed_run_repeats_no_step(tmp_path, 
     first.finish({"status": "failed"}, 3, tmp_path / "last.ckpt")
     run = server.runs["run1"]
     assert run.artifacts == ["model-run1"] and run.files["artifact/last.ckpt"] == b"weights"
-    assert first.note() == f"wandb: {server.url}/team/demo/runs/run1"
+    assert note(first) == f"wandb: {server.url}/team/demo/runs/run1"
     assert run.exit_code == 3 and run.alerts == [("ERROR", "Stopped: nan_obs", "NaN in obs[2]. Check the env.")]
     assert run.info["groupName"] == "sweep-1" and run.config["optim"] == CONFIG["optim"]
 
@@ -156,10 +162,10 @@ def test_one_printed_command_syncs_a_shared_folder_with_a_resumed_run(tmp_path, 
     one.finish({}, 130, None)
     two.finish({}, 1, None)
     start(folder, [2, 3], resumed=True).finish({}, 0, None)
-    assert server.traffic == b"" and one.note() == f"wandb is offline. To upload: {sync_command(folder)}"
+    assert server.traffic == b"" and note(one) == f"wandb is offline. To upload: {sync_command(folder)}"
 
     monkeypatch.delenv("WANDB_MODE")
-    sync(one.note())
+    sync(note(one))
     assert server.runs["run1"].column("train/return") == [(1, 0.5), (2, 1), (3, 1.5)]
     assert server.runs["run2"].column("train/return") == [(7, 3.5)]
     assert {name: run.exit_code for name, run in server.runs.items()} == {"run1": 0, "run2": 1}
@@ -169,7 +175,7 @@ def test_an_offline_start_is_uploaded_before_an_online_resume(tmp_path, server, 
     first = start(tmp_path, [1, 2], mode="offline")
     first.finish({"status": "interrupted"}, 130, None)
     start(tmp_path, [3, 4], resumed=True).finish({"status": "finished"}, 0, None)
-    sync(first.note())
+    sync(note(first))
     (run,) = server.runs.values()
     assert run.column("train/return") == [(1, 0.5), (2, 1), (3, 1.5), (4, 2)]
     assert (run.summary["status"], run.exit_code) == ("finished", 0)
@@ -178,18 +184,18 @@ def test_an_offline_start_is_uploaded_before_an_online_resume(tmp_path, server, 
 @pytest.mark.slow
 def test_a_server_that_goes_away_in_mid_run_loses_nothing(tmp_path, server, key, monkeypatch):
     monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
-    tracker = start(tmp_path, range(1, 100))
+    loggers = start(tmp_path, range(1, 100))
     wait_for(lambda: "run1" in server.runs and server.runs["run1"].history)
     server.close()
     for step in range(100, 500):
-        tracker.log({"step": step, "train/return": step / 2})
-    tracker.finish({}, 0, None)
-    assert "did not get all" in tracker.note() and server.runs["run1"].exit_code is None
+        loggers.log({"step": step, "train/return": step / 2})
+    loggers.finish({}, 0, None)
+    assert "did not get all" in note(loggers) and server.runs["run1"].exit_code is None
 
     with MockServer() as revived:
         revived.runs = server.runs
         monkeypatch.setenv("WANDB_BASE_URL", revived.url)
-        sync(tracker.note())
+        sync(note(loggers))
     # A sync sends the whole run again, and a row that it repeats keeps its number.
     rows = {(row["_step"], row["step"]) for row in server.runs["run1"].history}
     assert sorted(rows) == list(enumerate(range(1, 500)))
@@ -206,9 +212,9 @@ def test_a_server_that_cannot_be_used_leaves_an_offline_run(tmp_path, server, ke
         server.close()
     if trouble == "malformed key":
         monkeypatch.setenv("WANDB_API_KEY", "too-short")
-    tracker = start(tmp_path, [4], mode="online")
-    tracker.finish({}, 0, None)
-    assert tracker.note().startswith("wandb is offline (") and os.environ["WANDB_API_KEY"] not in tracker.note()
+    loggers = start(tmp_path, [4], mode="online")
+    loggers.finish({}, 0, None)
+    assert note(loggers).startswith("wandb is offline (") and os.environ["WANDB_API_KEY"] not in note(loggers)
     (run,) = read_offline(tmp_path)
     assert run.column("train/return") == [(4, 2)] and run.exit_code == 0
 
@@ -216,7 +222,7 @@ def test_a_server_that_cannot_be_used_leaves_an_offline_run(tmp_path, server, ke
 def test_a_service_that_misses_the_request_to_end_is_killed_and_an_offline_run_can_follow(tmp_path):
     script = """
 import psutil, wandb
-from rlrun.runs.wandb_worker import stop_service
+from rlrun.runs.loggers.wandb_worker import stop_service
 wandb.setup().ensure_service()
 (service,) = psutil.Process().children()
 service.suspend()
@@ -231,11 +237,11 @@ def test_a_killed_run_is_marked_failed_with_all_rows_and_no_secret(tmp_path, ser
     script = f"""
         import sys, time
         from pathlib import Path
-        from rlrun.runs.wandb_tracker import WandbTracker
-        tracker = WandbTracker(directory=Path("run"), **{ARGUMENTS!r})
-        while not tracker.note():
+        from rlrun.runs.loggers.wandb_client import WandbClient
+        client = WandbClient(directory=Path("run"), **{ARGUMENTS!r})
+        while not client.note():
             time.sleep(0.02)
-        tracker.log({{"step": 8, "train/return": 1.0}})
+        client.send("log", metrics={{"train/return": 1.0}}, step=8)
         assert "wandb" not in sys.modules
         print(sys.argv[1], flush=True)
         time.sleep(90)
@@ -255,33 +261,33 @@ def test_a_killed_run_is_marked_failed_with_all_rows_and_no_secret(tmp_path, ser
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_dead_or_frozen_worker_never_blocks_the_run(tmp_path, monkeypatch, fate):
     for name in ("INIT_SECONDS", "FINISH_SECONDS", "SLACK_SECONDS"):
-        monkeypatch.setattr(wandb_tracker, name, 0.1)
+        monkeypatch.setattr(wandb_client, name, 0.1)
     before = psutil.Process().children()
-    tracker = start(tmp_path)
-    (worker,) = [child for child in psutil.Process().children() if child not in before]
+    loggers = start(tmp_path)
+    (worker,) = [child for child in psutil.Process().children() if child not in before and "-P" in child.cmdline()]
     worker.send_signal(fate)
     for step in range(5000):  # far more than a pipe holds
-        tracker.log({"step": step, "train/return": 0.0})
-    tracker.finish({}, 0, None)
-    tracker.finish({}, 0, None)
-    assert tracker.note().startswith("wandb failed") and gone(worker)
+        loggers.log({"step": step, "train/return": 0.0})
+    loggers.finish({}, 0, None)
+    loggers.finish({}, 0, None)
+    assert note(loggers).startswith("wandb failed") and gone(worker)
 
 
 def test_a_setting_that_wandb_refuses_is_named(tmp_path):
-    tracker = start(tmp_path, [1], project="a/b")
-    tracker.finish({}, 0, None)
-    assert tracker.note().startswith("wandb failed (Invalid project name 'a/b'")
+    loggers = start(tmp_path, [1], project="a/b")
+    loggers.finish({}, 0, None)
+    assert note(loggers).startswith("wandb failed (Invalid project name 'a/b'")
 
 
 @pytest.mark.slow  # the client asks every 15 seconds
 def test_the_stop_button_acts_like_ctrl_c(tmp_path, server, key):
     server.stop_pressed, received = True, []
     previous = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
-    tracker = start(tmp_path, [1])
+    loggers = start(tmp_path, [1])
     try:
         wait_for(lambda: received)
     finally:
-        tracker.finish({}, 130, None)
+        loggers.finish({}, 130, None)
         signal.signal(signal.SIGINT, previous)
     assert received == [signal.SIGINT] and server.runs["run1"].exit_code == 130
 
@@ -290,17 +296,17 @@ def test_the_stop_button_acts_like_ctrl_c(tmp_path, server, key):
 def test_wandbs_own_settings_file_is_followed(tmp_path, server, key, mode):
     (tmp_path / "wandb").mkdir()
     (tmp_path / "wandb/settings").write_text(f"[default]\nmode = {mode}\n")
-    tracker = start(tmp_path / "run", [1])
-    tracker.finish({}, 0, None)
+    loggers = start(tmp_path / "run", [1])
+    loggers.finish({}, 0, None)
     assert server.traffic == b"" and len(read_offline(tmp_path / "run")) == (mode == "offline")
-    assert (tracker.note() is None) == (mode == "disabled")
+    assert (not note(loggers)) == (mode == "disabled")
 
 
 def test_wandb_mode_disabled_starts_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    tracker = start(tmp_path, [1])
-    tracker.finish({}, 0, None)
-    assert tracker.note() is None and not (tmp_path / "wandb").exists()
+    loggers = start(tmp_path, [1])
+    loggers.finish({}, 0, None)
+    assert not note(loggers) and not (tmp_path / "wandb").exists()
 
 
 @pytest.mark.real_curve
@@ -355,10 +361,10 @@ def test_a_run_that_a_sweep_agent_started_resumes_as_the_same_run(train, cli, tm
 
 
 def test_a_long_group_name_is_shortened_and_alerts_are_not_held_back(tmp_path, server, key):
-    tracker = start(tmp_path, [1], group="é" * 200)
+    loggers = start(tmp_path, [1], group="é" * 200)
     for agent in ("a", "b"):
-        tracker.alert(FAULT | {"message": agent}, stop=False)
-    tracker.finish({}, 0, None)
+        loggers.alert(FAULT | {"message": agent}, stop=False)
+    loggers.finish({}, 0, None)
     run = server.runs["run1"]
     assert run.info["groupName"].startswith("é" * 50) and len(run.info["groupName"].encode()) <= 128
     assert shortened("x" * 200 + "a", 128) != shortened("x" * 200 + "b", 128) and shortened("x" * 128, 128) == "x" * 128

@@ -104,11 +104,11 @@ def play(argv):
         if script == "unsent":
             print("wandb did not get all of the run. Upload the rest: wandb sync s/wandb --include-online")
         if script == "kill_tracked":
-            from rlrun.runs.wandb_tracker import WandbTracker
+            from rlrun.runs.loggers.wandb_client import WandbClient
 
             unset = dict.fromkeys(["project", "entity", "group", "name"])
             place = Path(settings["logger.dir"])
-            WandbTracker(mode="offline", directory=place, run_id="a", tags=[], config={}, resumed=False, **unset)
+            WandbClient(mode="offline", directory=place, run_id="a", tags=[], config={}, resumed=False, **unset)
         if script in ("kill", "kill_tracked"):
             os.kill(os.getpid(), signal.SIGKILL)
         if script == "kill_parent":

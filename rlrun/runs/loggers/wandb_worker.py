@@ -1,11 +1,10 @@
-"""The process that talks to wandb, started by wandb_tracker.py as a script.
+"""The process that talks to wandb, started by wandb_client.py as a script.
 
 It reads `[method, arguments]` lines from standard input and answers with JSON objects on standard output.
 It imports nothing from rlrun, and sees neither the run's command line nor its console.
 """
 
 import contextlib
-import gc
 import glob
 import hashlib
 import json
@@ -57,6 +56,7 @@ def read_message(file: IO[bytes]) -> Any:
 
 
 def describe(error: BaseException) -> str:
+    """An error's first sentence, without any key or password."""
     text = " ".join(str(error).split()) or type(error).__name__
     if key := os.environ.get("WANDB_API_KEY"):
         text = text.replace(key, "***")
@@ -96,7 +96,9 @@ class Session:
     def __init__(self, replies: IO[str], parent: int) -> None:
         self._replies = replies
         self._parent = parent
+        self._wandb: Any = None
         self._step = 0
+        self._first_step = 0
         self._logged_before = -1
 
     def start(
@@ -109,6 +111,7 @@ class Session:
         finish_seconds: float,
         run: dict[str, Any],
     ) -> None:
+        """Open the run, online if that is wanted and works, and otherwise offline."""
         for name, value in variables.items():
             if value is None:
                 os.environ.pop(name, None)
@@ -164,17 +167,19 @@ class Session:
         self._run.define_metric("step", hidden=True)
         self._run.define_metric("*", step_metric="step")
 
-    def log(self, row: dict[str, float]) -> None:
-        self._step = int(row["step"])
-        # After a kill, training repeats the steps since its checkpoint, and wandb has those already.
-        if self._step > self._logged_before:
-            self._run.log(row)
+    def rewind(self, step: int) -> None:
+        """Go on from `step`. After a kill, training repeats the steps since its checkpoint, which wandb has."""
+        self._step = self._first_step = step
 
-    def add(self, metrics: dict[str, float]) -> None:
-        """What a callback logs, whose step may count something else than the rows' does."""
-        self._run.log(metrics)
+    def log(self, metrics: dict[str, float], step: int | None) -> None:
+        """Record values at an env step, by default the latest."""
+        step = self._step if step is None else step
+        self._step = max(self._step, step)
+        if not self._first_step < step <= self._logged_before:
+            self._run.log({**metrics, "step": step})
 
     def alert(self, record: dict[str, Any], stop: bool) -> None:
+        """Put a warning or a fault into the summary, and raise an alert."""
         code = record.get("code", "unknown")
         self._run.summary["fault" if stop else f"warnings/{code}"] = record
         text = " ".join(str(record[key]) for key in ("message", "hint") if record.get(key))
@@ -183,13 +188,16 @@ class Session:
         self._run.alert(title[:63], text[:4000], level=level, wait_duration=ALERT_PAUSE_SECONDS)
 
     def image(self, name: str, path: str) -> None:
+        """Record a picture."""
         self._run.log({name: self._wandb.Image(path), "step": max(self._step, self._logged_before)})
 
     def table(self, name: str, rows: list[dict[str, Any]]) -> None:
+        """Record a table."""
         data = [list(row.values()) for row in rows]
         self._run.log({name: self._wandb.Table(columns=list(rows[0]), data=data), "step": self._step})
 
     def finish(self, summary: dict[str, Any], exit_code: int, checkpoint: str | None) -> None:
+        """End the run, and wait for the upload."""
         with self.surviving("the summary"):
             self._run.summary.update(summary)
         if checkpoint:
@@ -209,10 +217,11 @@ class Session:
 
     def close(self) -> None:
         """Stop wandb's own service process, and wait for it."""
-        if "wandb" in sys.modules:
-            sys.modules["wandb"].teardown()
+        if self._wandb:
+            self._wandb.teardown()
 
     def reply(self, **state: Any) -> None:
+        """Tell the run's process how things stand."""
         print(json.dumps(state), file=self._replies, flush=True)
 
     @contextlib.contextmanager
@@ -252,12 +261,8 @@ def _import_wandb(folder: Path, init_seconds: float) -> Any:
     # Offline artifacts wait here until they are synced; a cluster's home folder may be read-only.
     os.environ.setdefault("WANDB_DATA_DIR", str(folder / "data"))
     os.environ.setdefault("WANDB_CACHE_DIR", str(folder / "cache"))
-    gc.disable()  # the import makes many objects and no garbage
     import wandb
 
-    gc.freeze()
-    gc.enable()
-    wandb.util.pd_available = False  # or it imports pandas to ask whether a picture is a DataFrame
     return wandb
 
 
@@ -273,12 +278,14 @@ def _messages(file: IO[bytes], parent: int) -> Iterator[tuple[str, dict[str, Any
             held.append(message)
         if held and (held[-1][0] != "log" or time.monotonic() >= due):
             yield from held
-            held, due = [], time.monotonic() + ROW_SECONDS
+            held = []
+            due = time.monotonic() + ROW_SECONDS
         if message is None:
             time.sleep(POLL_SECONDS)
 
 
 def main(parent: int) -> None:
+    """Serve the messages of the process `parent`, until it finishes the run or dies."""
     # A scheduler signals every process of a job, and the run still has its last rows to send.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
@@ -298,7 +305,6 @@ def main(parent: int) -> None:
         session.reply(error=describe(error))
     finally:
         session.close()
-    os._exit(0)  # everything is written, and the run is waiting: skip the interpreter's slow shutdown
 
 
 if __name__ == "__main__":

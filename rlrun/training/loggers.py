@@ -1,4 +1,4 @@
-"""From the `logger` keys to a run's trackers. Imports Lightning only for loggers that need it."""
+"""From the `logger` keys to a run's loggers. Imports Lightning late."""
 
 import contextlib
 import dataclasses
@@ -8,43 +8,58 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlrun.compat.light_import import import_lightning
+from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.parts import Part
 from rlrun.config.schema import Config
 from rlrun.config.sections.logger import LoggerConfig
 from rlrun.errors import UsageError, require
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.tracker import Tracker, Trackers
+from rlrun.runs.loggers.group import LoggerGroup
+from rlrun.runs.loggers.wandb_client import WandbClient
 
 
-def start_tracking(config: Config, folder: RunFolder, alarm: Callable[[str], None]) -> Tracker:
+def build_loggers(config: Config, folder: RunFolder, alarm: Callable[[str], None]) -> LoggerGroup:
     """`alarm` is told when one fails. wandb starts last, so that a refusal leaves no run there."""
-    logger, public = config.logger, folder.public_config(config)
-    members: list[Tracker] = []
-    if logger.uses("tensorboard") or logger.parts():
-        import_lightning()
-    if logger.uses("tensorboard"):
+    settings = config.logger
+    public = folder.public_config(config)
+    loggers: list[Any] = []
+    if settings.uses("tensorboard") or settings.parts():
+        _import_lightning()
+    if settings.uses("tensorboard"):
         require("tensorboard", "tensorboard", "logger=tensorboard")
-        from rlrun.runs.tensorboard_tracker import TensorBoardTracker
+        from rlrun.runs.loggers.tensorboard import TensorBoardLogger
 
-        members.append(TensorBoardTracker(folder.path / "tensorboard", public, alarm))
-    for key, part in logger.parts().items():
-        members.append(_custom(Part.read(part, key), folder.path, public, alarm))
-    if logger.uses("wandb"):
-        members.append(_wandb(logger, folder, public))
-    return Trackers(members)
+        loggers.append(TensorBoardLogger(folder.path / "tensorboard"))
+    loggers += [_custom(Part.read(part, key), folder.path) for key, part in settings.parts().items()]
+    if settings.uses("wandb"):
+        client = _wandb(settings, folder, public)  # which loads while Lightning does
+        _import_lightning()
+        from rlrun.runs.loggers.wandb import WandbLogger
+
+        loggers.append(WandbLogger(client))
+    return LoggerGroup(loggers, public, alarm)
 
 
-def finish_tracking(tracker: Tracker, config: Config, folder: RunFolder, exit_code: int) -> None:
+def _import_lightning() -> None:
+    with without_collection():
+        import_lightning()
+    from lightning.pytorch.utilities import rank_zero_only
+
+    # Whatever SLURM_PROCID says, since only a run's first rank has loggers.
+    rank_zero_only.rank = 0  # type: ignore[attr-defined]
+
+
+def finish_loggers(loggers: LoggerGroup, config: Config, folder: RunFolder, exit_code: int) -> None:
+    """Give the loggers the run's outcome, as run.json has it."""
     try:
         folder.check()
     except OSError:
-        tracker.abandon()
+        loggers.abandon()
         return
     record, last = folder.record, folder.checkpoints / "last.ckpt"
     summary = {key: record.get(key) for key in ("status", "steps", "train_seconds")}
     summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items()}
-    tracker.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
+    loggers.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
 
 
 def loggers_of_other_ranks(config: Config) -> list[Any]:
@@ -55,10 +70,8 @@ def loggers_of_other_ranks(config: Config) -> list[Any]:
     return [DummyLogger() for _ in range(logger.uses("tensorboard") + len(logger.parts()) + logger.uses("wandb"))]
 
 
-def _custom(part: Part, run_dir: Path, public: Mapping[str, Any], alarm: Callable[[str], None]) -> Tracker:
+def _custom(part: Part, run_dir: Path) -> Any:
     from lightning.fabric.loggers import Logger
-
-    from rlrun.runs.lightning_tracker import LightningTracker
 
     save_dir = None
     with contextlib.suppress(ValueError):  # a built-in class has no signature
@@ -70,14 +83,12 @@ def _custom(part: Part, run_dir: Path, public: Mapping[str, Any], alarm: Callabl
         raise UsageError(
             f"{part.key}={part.id} gives a {type(logger).__name__}. It must be a lightning.pytorch.loggers.Logger."
         )
-    return LightningTracker(logger, public, alarm)  # type: ignore[arg-type]
+    return logger
 
 
-def _wandb(logger: LoggerConfig, folder: RunFolder, public: Mapping[str, Any]) -> Tracker:
-    from rlrun.runs.wandb_tracker import WandbTracker
-
+def _wandb(logger: LoggerConfig, folder: RunFolder, public: Mapping[str, Any]) -> WandbClient:
     address = _wandb_address(logger, folder)
-    return WandbTracker(
+    return WandbClient(
         mode=logger.mode,
         project=address["project"],
         entity=address["entity"],
