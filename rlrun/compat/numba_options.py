@@ -13,4 +13,4 @@ def search_options() -> dict[str, Any]:
         private = hasattr(importlib.import_module("numba.core.cpu").CPUTargetOptions, "_nrt")
     except (ImportError, AttributeError):
         private = False
-    return {"cache": True} | ({"_nrt": False} if private else {})
+    return {"_nrt": False} if private else {}

@@ -1,11 +1,12 @@
 """How kernels are compiled, and the cache that saves later runs from compiling them again."""
 
+import functools
 import hashlib
 import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,12 +51,22 @@ def cache_folder(constants: object) -> Path:
     folder would race for its index.
     """
     cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {cpu_features()} {constants}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        if source.name != "mirrored.py":  # which changes often, and holds no kernel
-            digest.update(source.read_bytes())
+    version = f"{sys.version} {numba.__version__} {cpu} {cpu_features()} {_sources_checksum()} {constants}"
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(root) / "rlrun" / f"kernels-{digest.hexdigest()[:16]}"
+    return Path(root) / "rlrun" / f"kernels-{hashlib.sha256(version.encode()).hexdigest()[:16]}"
+
+
+@functools.cache
+def _sources_checksum() -> str:
+    return checksum(Path(__file__).parent.glob("*.py"))
+
+
+def checksum(files: Iterable[Path]) -> str:
+    """Of the files' names and contents."""
+    digest = hashlib.sha256()
+    for file in sorted(files, key=lambda file: (file.name, file)):
+        digest.update(file.name.encode() + file.read_bytes())
+    return digest.hexdigest()
 
 
 def build(
@@ -71,7 +82,7 @@ def build(
     nor the kernels that it calls count references, which takes an atomic operation for each slice.
     """
     options = _OPTIONS | {"nogil": nogil, "_nrt": allocates}
-    return cached(lambda cache: numba.njit([signature], cache=cache, **options)(function), constants)
+    return cached(lambda cache: numba.njit([signature], cache=cache, **options)(function), function.__name__, constants)
 
 
 def shared(function: Callable[..., Any], signature: Any) -> Any:
@@ -80,30 +91,39 @@ def shared(function: Callable[..., Any], signature: Any) -> Any:
     numba would otherwise compile it again within each of its callers, and within theirs.
     """
     options = _OPTIONS | {"no_cfunc_wrapper": False}
-    built = cached(lambda cache: numba.cfunc(signature, cache=cache, **options)(function), ())
-    _SHARED.append(built)
     name = f"rlrun_{function.__name__}"
+    built = cached(lambda cache: numba.cfunc(signature, cache=cache, **options)(function), name, ())
+    _SHARED.append(built)
     llvmlite.binding.add_symbol(name, built.address)
     return numba.types.ExternalFunction(name, signature)
 
 
-def cached(make: Callable[[bool], Built], constants: object) -> Built:
-    """`make(cache)`, with numba's cache in the folder for `constants`. A cache that fails only costs time."""
+def cached(make: Callable[[bool], Built], name: str, constants: object) -> Built:
+    """`make(cache)`, with numba's cache in a folder for this `name` and these `constants`.
+
+    numba would run damaged machine code, so a folder that fails its checksum is rebuilt. A cache that fails only
+    costs time.
+    """
     try:
-        folder = cache_folder(constants)
+        folder = cache_folder(constants) / name
         folder.parent.mkdir(parents=True, exist_ok=True)
         # The jobs of a sweep start together: one compiles while the others wait.
         with FileLock(folder.with_suffix(".lock"), timeout=_LOCK_SECONDS):
-            try:
-                return _make_in(folder, make)
-            except numba.core.errors.NumbaError:
-                raise
-            except Exception:  # A damaged file can raise anything that pickle or LLVM does.
-                shutil.rmtree(folder, ignore_errors=True)
-                return _make_in(folder, make)
+            record = folder.with_suffix(".sha256")
+            known = record.read_bytes() if record.exists() else None
+            if folder.exists() and _folder_checksum(folder) != known:
+                shutil.rmtree(folder)
+            built = _make_in(folder, make)
+            if (present := _folder_checksum(folder)) != known:
+                record.write_bytes(present)
+            return built
     except (OSError, RuntimeError) as error:  # The second: no home folder, or a file system without locks.
         log.debug("Compiling without the cache: %s", error)
         return make(False)
+
+
+def _folder_checksum(folder: Path) -> bytes:
+    return checksum(filter(Path.is_file, folder.rglob("*"))).encode()
 
 
 def _make_in(folder: Path, make: Callable[[bool], Built]) -> Built:
@@ -111,6 +131,12 @@ def _make_in(folder: Path, make: Callable[[bool], Built]) -> Built:
     try:
         folder.mkdir(exist_ok=True)
         numba.config.CACHE_DIR = str(folder)
-        return make(True)
+        try:
+            return make(True)
+        except numba.core.errors.NumbaError:
+            raise
+        except Exception:  # An intact index may name a class that has since moved.
+            shutil.rmtree(folder, ignore_errors=True)
+            return make(True)
     finally:
         numba.config.CACHE_DIR = previous

@@ -37,11 +37,22 @@ def test_code_is_compiled_once_for_each_set_of_constants(cache):
     assert numba.config.CACHE_DIR == ""
 
 
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
-def test_a_damaged_cache_is_rebuilt(cache, pattern):
+def cut_short(data):
+    return data[:50]
+
+
+def flip_a_bit(data):
+    """In machine code, if there is any, where no unpickler would notice."""
+    data[data.find(b"\x7fELF") + 60] ^= 0x80
+    return data
+
+
+@pytest.mark.parametrize("damage", [cut_short, flip_a_bit])
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc", "*.sha256"])
+def test_a_damaged_cache_is_rebuilt_before_it_is_used(cache, pattern, damage):
     loads()
     (path,) = cache.rglob(pattern)
-    path.write_bytes(path.read_bytes()[:50])
+    path.write_bytes(damage(bytearray(path.read_bytes())))
     assert [loads(), loads()] == [False, True]
 
 

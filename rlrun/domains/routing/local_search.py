@@ -2,15 +2,19 @@
 
 A solution is one array that starts and ends at node 0 and returns there between routes, so a TSP is
 a CVRP with one route and no demands. Edge p joins places p and p + 1. All compiled code is in this
-file because numba's cache does not notice edits to a callee in another.
+file because the cache notices only edits to it.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import njit, typeof
 
 from rlrun.compat.numba_options import search_options
+from rlrun.kernels.compiler import cached, checksum
 
 MAX_SEGMENT = 3
 MAX_RUIN = 15
@@ -253,12 +257,21 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
         target[p] = source[p]
 
 
-@_compiled
 def improve(s: Search, ruins: np.ndarray, sizes: np.ndarray) -> float:
     """Descend, then ruin, repair and descend again, keeping what is no worse. Returns the cost.
 
     Round r removes the first `sizes[r]` nodes of `ruins[r]`, and repairs in that order.
     """
+    return _machine_code(tuple(map(typeof, (s, ruins, sizes))))(s, ruins, sizes)
+
+
+@functools.cache
+def _machine_code(signature: tuple[Any, ...]) -> Callable[..., float]:
+    source = checksum([Path(__file__)])
+    return cached(lambda cache: njit([signature], cache=cache, **_OPTIONS)(_improve), "local_search", source)
+
+
+def _improve(s: Search, ruins: np.ndarray, sizes: np.ndarray) -> float:
     least = _descend(s)
     _copy(s.tour, s.best)
     for r in range(len(sizes)):

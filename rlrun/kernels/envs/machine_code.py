@@ -26,7 +26,7 @@ from rlrun.envs.compiled.memory import (
     TERMINATED,
     TRUNCATED,
 )
-from rlrun.kernels.compiler import cached
+from rlrun.kernels.compiler import cached, checksum
 from rlrun.kernels.envs.compile_errors import check_names, explained
 from rlrun.kernels.envs.generator import GENERATOR_TYPE, as_numpy, generator_at, seed_generator
 from rlrun.kernels.envs.sources import OPTIONS, Sources
@@ -124,7 +124,7 @@ def _compile(env: CompiledEnv, sources: Sources, key: str) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", numba.NumbaWarning)  # such as that a large array cannot be cached
-            return cached(make, key) if sources.cacheable else make(False)
+            return cached(make, name, key) if sources.cacheable else make(False)
     except Exception as error:  # numba raises many kinds
         raise explained(error, env, {role: (own[role], signatures[role]) for role in leading}) from None
 
@@ -132,5 +132,4 @@ def _compile(env: CompiledEnv, sources: Sources, key: str) -> Any:
 @functools.cache
 def own_digest() -> str:
     """Of this package, which the cache's folder does not otherwise depend on."""
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(layout.__file__)]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return checksum([*Path(__file__).parent.glob("*.py"), Path(layout.__file__)])
