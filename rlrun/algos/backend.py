@@ -23,7 +23,7 @@ class Backend(Actor, Protocol):
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         """Overwrite the flat gradient buffer with the objective's gradient on `batch[index]`."""
 
-    def descend(
+    def update_minibatches(
         self, updater: Updater, batch: Batch, minibatches: Iterator[np.ndarray], max_kl: float
     ) -> Iterator[np.ndarray]:
         """Take those of the updates that it can by itself, and yield the others, each when its turn has come.
@@ -56,7 +56,7 @@ class TorchBackend(TorchActor):
                 sums[name] = sums.get(name, 0.0) + value * (1 if name == OVERFLOWS else share)
         return sums
 
-    def descend(
+    def update_minibatches(
         self, updater: Updater, batch: Batch, minibatches: Iterator[np.ndarray], max_kl: float
     ) -> Iterator[np.ndarray]:
         return minibatches

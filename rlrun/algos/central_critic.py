@@ -45,7 +45,7 @@ class CentralCritic(Estimator):
         valid = rollout.valid
         continuing = valid & ~rollout.terminated()
         inputs = self._inputs(rollout.obs, rollout.states, valid)
-        self.normalizer.update(inputs.cpu().numpy(), self.setup.ranks.total)
+        self.normalizer.update(inputs.cpu().numpy(), self.setup.ranks.all_reduce_sum)
         values = self._values(inputs, valid)
         next_values = self._values(self._inputs(rollout.next_obs(), rollout.next_states(), continuing), continuing)
         targets = self.inner.estimate(dataclasses.replace(rollout, values=values, next_values=next_values))

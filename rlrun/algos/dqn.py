@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rlrun.algos.algorithm import Models, Setup
-from rlrun.algos.off_policy import OffPolicy, Replaying
+from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.replay import Transitions
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Rollout
@@ -34,14 +34,14 @@ class Dqn(OffPolicy):
     def __init__(
         self,
         setup: Setup,
-        replaying: Replaying | None = None,
+        replay: ReplayConfig | None = None,
         n_steps: int = 3,
         target_every: int = 250,
         epsilon_start: float = 1.0,
         epsilon_end: float = 0.05,
         epsilon_steps: int = 20_000,
     ) -> None:
-        super().__init__(setup, replaying or Replaying(minibatch_size=64, updates_per_step=0.25))
+        super().__init__(setup, replay or ReplayConfig(minibatch_size=64, updates_per_step=0.25))
         self.n_steps, self.target_every = n_steps, target_every
         self.epsilon_start, self.epsilon_end, self.epsilon_steps = epsilon_start, epsilon_end, epsilon_steps
         self.updater = setup.optimizer(self.policy)
@@ -77,16 +77,13 @@ class Dqn(OffPolicy):
         return super().learn(rollout) | {"epsilon": self.epsilon}
 
     def update(self) -> dict[str, float]:
-        q = self.descend()
+        """One step down the loss. Every `target_every` updates, the target network catches up."""
+        batch = self.sample(self.n_steps)
+        loss, q = self.backend.loss(batch)
+        self.updater.minimize(loss, {"q": loss})
         if self.updates % self.target_every == 0:
             self.target.follow()
         return {"q": q}
-
-    def descend(self) -> float:
-        """One step down the loss. Returns the mean Q-value."""
-        loss, q = self.loss(self.sample(self.n_steps))
-        self.updater.minimize(loss, {"q": loss})
-        return q
 
     def loss(self, batch: Transitions) -> tuple[Tensor, float]:
         """The Huber loss, and the mean value of the actions that were taken."""

@@ -81,7 +81,7 @@ class MovingAverage(Returns):
         positions = rollout.credit_positions()
         size = max(self.ranks.gather(int(positions.max()) + 1))
         sums = [np.bincount(positions[valid], weights, size) for weights in (returns[valid], None)]
-        totals, counts = self.ranks.total(np.array(sums, np.float64))
+        totals, counts = self.ranks.all_reduce_sum(np.array(sums, np.float64))
         means, known = totals[counts > 0] / counts[counts > 0], self.averages
         # Steps that no episode has reached before start from what they show now.
         averages = np.concatenate([known, means[len(known) :]])
@@ -115,7 +115,7 @@ class ScaledRewards(Estimator):
         # These sums run forwards in time, and step t takes over what step t - 1 carries.
         _carry_back(returns[::-1], np.roll(carried, 1, axis=0)[::-1])
         self.running = returns[-1] * carried[-1]
-        self.moments = merge_moments(self.moments, returns[rollout.valid].reshape(-1, 1), self.ranks.total)
+        self.moments = merge_moments(self.moments, returns[rollout.valid].reshape(-1, 1), self.ranks.all_reduce_sum)
         _, mean, variance = self.moments[:, 0]
         # Returns that never vary have no deviation, so their size stands in for it.
         scale = math.sqrt(variance) if variance > EPSILON * mean**2 else abs(mean) or 1.0

@@ -50,7 +50,7 @@ class Learner:
             self._check_state()
         # Only now, so that every update scored the very policy that had acted.
         if self.policy.normalizers:
-            self.policy.observe(rollout.observations(), self.setup.ranks.total)
+            self.policy.observe(rollout.observations(), self.setup.ranks.all_reduce_sum)
         return {name if "/" in name else f"train/{name}": float(value) for name, value in metrics.items()}
 
     def counters(self) -> dict[str, float]:

@@ -18,7 +18,7 @@ from rlrun.guards.q_values import QWatcher, no_updates_record
 
 
 @dataclass(frozen=True)
-class Replaying:
+class ReplayConfig:
     """How experience is kept and reused. The fields are the keys of the same names under `algo`."""
 
     buffer_size: int = 100_000
@@ -30,23 +30,28 @@ class Replaying:
 class OffPolicy(Algorithm):
     """A subclass says how it explores and what one update is."""
 
-    transient: tuple[str, ...] = ("latest",)
+    transient: tuple[str, ...] = ("latest", "backend")
 
-    def __init__(self, setup: Setup, replaying: Replaying) -> None:
+    def __init__(self, setup: Setup, replay: ReplayConfig) -> None:
         super().__init__(setup)
-        self.replaying = replaying
-        self.buffer = ReplayBuffer(setup, replaying.buffer_size, "algo.buffer_size")
+        self.replay = replay
+        self.buffer = ReplayBuffer(setup, replay.buffer_size, "algo.buffer_size")
         self.watcher = QWatcher(setup.gamma, setup.spec.who)
         self.updates = 0
+        # What computes the losses: the algorithm's own torch methods, or compiled ones of the same names.
+        self.backend: Any = self
         self.latest: Transitions | None = None  # the minibatch of the last update
         # The latest update's Q-values and targets, as tensors or arrays, until the metrics take them.
         self.fit: tuple[Any, Any] | None = None
         self._owed = 0.0  # the share of an update that is left over
         total = setup.progress.total_steps
-        if setup.guarded and (
-            record := no_updates_record(replaying.learning_starts, replaying.updates_per_step, total)
-        ):
+        if setup.guarded and (record := no_updates_record(replay.learning_starts, replay.updates_per_step, total)):
             setup.warn(record)
+
+    def use_backend(self, backend: Any) -> None:
+        """Compute the losses with `backend`, and act with its `actor`."""
+        self.backend = backend
+        self.actor = backend.actor
 
     @abstractmethod
     def explore(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> Acted:
@@ -58,10 +63,10 @@ class OffPolicy(Algorithm):
 
     @property
     def warming_up(self) -> bool:
-        return self.setup.progress.steps < self.replaying.learning_starts
+        return self.setup.progress.steps < self.replay.learning_starts
 
     def sample(self, steps: int = 1) -> Transitions:
-        self.latest = self.buffer.sample(self.replaying.minibatch_size, steps)
+        self.latest = self.buffer.sample(self.replay.minibatch_size, steps)
         return self.latest
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
@@ -95,9 +100,9 @@ class OffPolicy(Algorithm):
         """The same number on every rank."""
         stepped = rollout.valid if rollout.valid.shape[2] == 1 else rollout.valid.any(2)
         own = np.array([np.count_nonzero(stepped), not len(self.buffer)])
-        steps, empty = self.setup.ranks.total(own).tolist()
-        early = max(self.replaying.learning_starts - self.setup.progress.steps, 0)
-        self._owed += max(steps - early, 0) * self.replaying.updates_per_step
+        steps, empty = self.setup.ranks.all_reduce_sum(own).tolist()
+        early = max(self.replay.learning_starts - self.setup.progress.steps, 0)
+        self._owed += max(steps - early, 0) * self.replay.updates_per_step
         due = 0 if empty else int(self._owed + 1e-9)
         self._owed -= due
         return due
@@ -119,5 +124,5 @@ def _array(value: Any) -> Any:
 @np.errstate(all="ignore")  # a NaN or inf is for the guards to report
 def _variance(values: np.ndarray) -> float:
     """`var` takes several times as long on one minibatch."""
-    deviations = values - values.sum() / len(values)
+    deviations = values - np.add.reduce(values) / len(values)
     return float(deviations.dot(deviations)) / len(values)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,26 +84,21 @@ class PolicyGradient(Algorithm):
         return metrics | self.estimator.metrics()
 
     def update(self, batch: Batch) -> None:
+        """A few epochs of gradient steps on minibatches, until the policy has moved past `target_kl`."""
+        updater = self.updater
         max_kl = math.inf if self.passes.target_kl is None else 1.5 * self.passes.target_kl
         minibatches = self.minibatches(len(batch))
-        for index in minibatches if self._in_parts else self.backend.descend(self.updater, batch, minibatches, max_kl):
-            if not self._step(batch, index, max_kl):
+        if not self._in_parts:
+            # A compiled back end runs the loop below itself, and hands back only what it cannot.
+            minibatches = self.backend.update_minibatches(updater, batch, minibatches, max_kl)
+        for index in minibatches:
+            losses = self._gradients(batch, index)  # of the objective: see objectives.py
+            accepted = updater.accept(losses, partial(self._terms, batch, index), partial(self._evidence, batch, index))
+            if accepted is None:  # not finite, so the guards have skipped it
+                continue
+            if accepted["kl"] > max_kl:
                 break
-
-    def _step(self, batch: Batch, index: np.ndarray, max_kl: float) -> bool:
-        """Returns whether further updates may follow."""
-        updater = self.updater
-        losses = updater.accept(
-            self._gradients(batch, index),
-            lambda: self._own_terms(batch.take(index)),
-            lambda: self.policy.evidence(batch=batch.take(index).as_dict()),
-        )
-        if losses is None:
-            return True
-        if losses["kl"] > max_kl:
-            return False
-        updater.step(lambda: updater.averaged(self._gradients(batch, index))[TOTAL])
-        return True
+            updater.step(partial(self._loss, batch, index))
 
     def minibatches(self, size: int) -> Iterator[np.ndarray]:
         """Near-equal parts, so that 65 samples in minibatches of 64 leave no batch of one."""
@@ -125,11 +121,18 @@ class PolicyGradient(Algorithm):
         except RuntimeError as error:
             raise raised(error, "model", "the backward pass", BACKWARD_HINT, self.policy.spec.who) from error
 
-    def _own_terms(self, batch: Batch) -> dict[str, Tensor]:
+    def _loss(self, batch: Batch, index: np.ndarray) -> float:
+        """The closure of an optimizer that evaluates the loss anew."""
+        return self.updater.averaged(self._gradients(batch, index))[TOTAL]
+
+    def _terms(self, batch: Batch, index: np.ndarray) -> dict[str, Tensor]:
         """The terms that a bad gradient can be traced to. With rlrun's objective, the model is always the cause."""
         if type(self.objective) is Objective:
             return {}
-        return TorchBackend(self.policy, self.updater.stepper.flat, self.objective).terms(batch)
+        return TorchBackend(self.policy, self.updater.stepper.flat, self.objective).terms(batch.take(index))
+
+    def _evidence(self, batch: Batch, index: np.ndarray) -> dict[str, Any]:
+        return self.policy.evidence(batch=batch.take(index).as_dict())
 
     def _anneal(self) -> dict[str, float]:
         progress, metrics = self.setup.progress, {}

@@ -14,7 +14,7 @@ class Ranks:
     rank = 0
     size = 1
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def all_reduce_sum(self, values: np.ndarray) -> np.ndarray:
         return values
 
     def average(self, tensor: Tensor) -> None:

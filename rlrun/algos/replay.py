@@ -1,5 +1,6 @@
 """A replay buffer that holds each observation once, and is saved a piece at a time."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -45,6 +46,8 @@ class ReplayBuffer:
                 "A ReplayBuffer keeps single steps, and a policy with memory learns from sequences. Use a model "
                 "without memory, or algo=ppo, a2c or reinforce."
             )
+        on_cpu = setup.device.type == "cpu"
+        self._tensor: Any = torch.from_numpy if on_cpu else functools.partial(torch.as_tensor, device=setup.device)
         self.leaves = setup.spec.observations.leaves
         layout = setup.spec.actions
         kinds: dict[str, tuple[Any, tuple[int, ...]]] = {
@@ -176,24 +179,29 @@ class ReplayBuffer:
 
     def sample(self, size: int, steps: int = 1) -> Transitions:
         """Tensors on the policy's device. Each transition spans `steps`, or fewer where its episode has no more."""
-
-        def placed(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {name: placed(array) for name, array in value.items()}
-            return None if value is None else torch.as_tensor(value, device=self.setup.device)
-
-        return Transitions(*map(placed, self.sample_arrays(size, steps)))
+        obs, masks, actions, rewards, discounts, next_obs, next_masks = self.sample_arrays(size, steps)
+        tensor = self._tensor
+        return Transitions(
+            {name: tensor(array) for name, array in obs.items()},
+            None if masks is None else tensor(masks),
+            tensor(actions),
+            tensor(rewards),
+            tensor(discounts),
+            {name: tensor(array) for name, array in next_obs.items()},
+            None if next_masks is None else tensor(next_masks),
+        )
 
     def sample_arrays(self, size: int, steps: int = 1) -> Transitions:
         """As `sample`, in NumPy."""
         columns, gamma = self.columns, self.setup.gamma
         slots = last = self._draw(size)
         rewards = columns["reward"][slots]
-        discounts = np.full(size, gamma, np.float32)
+        discounts = np.empty(size, np.float32)
+        discounts.fill(gamma)
         for _ in range(steps - 1):
             after = self._after[last]
             going = after != NONE
-            if not going.any():
+            if not np.count_nonzero(going):
                 break
             last = np.where(going, after % self.size, last)
             rewards += going * discounts * columns["reward"][last]

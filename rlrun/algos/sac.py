@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.algorithm import Models, Setup
-from rlrun.algos.off_policy import OffPolicy, Replaying
+from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.replay import Transitions
 from rlrun.collect.actor import Acted
 from rlrun.envs.observations import Arrays
@@ -29,13 +29,13 @@ class Sac(OffPolicy):
     def __init__(
         self,
         setup: Setup,
-        replaying: Replaying | None = None,
+        replay: ReplayConfig | None = None,
         tau: float = 0.005,
         temperature: float = 1.0,
         tune_temperature: bool = True,
         target_entropy: float | None = None,
     ) -> None:
-        super().__init__(setup, replaying or Replaying())
+        super().__init__(setup, replay or ReplayConfig())
         width = setup.spec.actions.width
         self.tau = tau
         self.target_entropy = -float(width) if target_entropy is None else target_entropy
@@ -61,26 +61,34 @@ class Sac(OffPolicy):
         zeros = np.zeros(len(noise), np.float32)
         return self.setup.rng.uniform(-1, 1, noise.shape).astype(np.float32), zeros, zeros
 
-    def noise(self) -> np.ndarray:
-        """[2, minibatch, width]: for the actions in the present states, and in the next ones."""
-        shape = (2, self.replaying.minibatch_size, self.setup.spec.actions.width)
-        return self.setup.rng.standard_normal(shape, np.float32)
+    def noise(self, batch: Transitions) -> Tensor:
+        """Standard normal numbers from which to draw an action for each transition."""
+        noise = torch.from_numpy(self.setup.rng.standard_normal(tuple(batch.actions.shape), np.float32))
+        return noise if batch.actions.is_cpu else noise.to(batch.actions.device)
 
     def update(self) -> dict[str, float]:
+        """One step each for the critics, the policy and the temperature. Then the target critics follow."""
         batch = self.sample()
-        noise, next_noise = self.tensor(self.noise())
-        temperature = self.log_temperature.exp().item()
+        noise, next_noise = self.noise(batch), self.noise(batch)
+        temperature = self.backend.temperature()
 
-        loss, q = self.critic_loss(batch, next_noise, temperature)
+        loss, q = self.backend.critic_loss(batch, next_noise, temperature)
         self.critic_updater.minimize(loss, {"q": loss})
 
-        loss, entropy = self.policy_loss(batch, noise, temperature)
+        loss, entropy = self.backend.policy_loss(batch, noise, temperature)
         self.policy_updater.minimize(loss)
 
+        metrics = {"q": q, "entropy": entropy, "temperature": temperature}
         if self.temperature_updater:
-            self.temperature_updater.minimize(self.log_temperature.sum() * (entropy - self.target_entropy))
+            self.temperature_updater.minimize(self.backend.temperature_loss(entropy))
+            metrics["entropy_gap"] = entropy - self.target_entropy
+
         self.targets.follow(self.tau)
-        return self.figures(q, entropy, temperature)
+        return metrics
+
+    def temperature(self) -> float:
+        """The weight of the entropy bonus."""
+        return self.log_temperature.exp().item()
 
     def critic_loss(self, batch: Transitions, noise: Tensor, temperature: float) -> tuple[Tensor, float]:
         """The critics' mean squared error, and their mean value."""
@@ -98,6 +106,6 @@ class Sac(OffPolicy):
         values = self.critics(batch.obs, actions).amin(0)
         return (temperature * log_probs - values).mean(), -log_probs.detach().mean().item()
 
-    def figures(self, q: float, entropy: float, temperature: float) -> dict[str, float]:
-        figures = {"q": q, "entropy": entropy, "temperature": temperature}
-        return figures | {"entropy_gap": entropy - self.target_entropy} if self.temperature_updater else figures
+    def temperature_loss(self, entropy: float) -> Tensor:
+        """It lowers the temperature while the entropy is above its target, and raises it while below."""
+        return self.log_temperature.sum() * (entropy - self.target_entropy)

@@ -20,6 +20,10 @@ from rlrun.optim.stepper import Stepper
 BACKWARD_HINT = "Avoid changing a layer's output in place."
 
 
+class Differentiated(float):
+    """A loss whose gradient a compiled back end has already put into the updater's buffer."""
+
+
 class Updater:
     """What `Setup.optimizer` returns. `minimize` is one update; `accept` and `step` are its two halves."""
 
@@ -31,26 +35,35 @@ class Updater:
         self.targets: list[Target] = []
         self.parameters = list(stepper.flat.named.values())
         self.updates = 0
+        self._head = policy.head
         self._begun = False  # the guard holds the weights from before this iteration's updates
         self._accepted: list[tuple[Losses, int]] = []  # sums, each over so many updates
         self._norms = 0.0
 
-    def minimize(self, loss: Tensor, terms: Mapping[str, Tensor | float] | None = None) -> bool:
+    def minimize(self, loss: Tensor | Differentiated, terms: Mapping[str, Tensor | float] | None = None) -> bool:
         """One step down `loss`. Returns False if it was skipped as not finite.
 
         `terms` are logged as loss/NAME, and a NaN is traced to one of them. Every rank must call it equally often.
         """
+        terms = terms or {self.name: loss}
+        if isinstance(loss, Differentiated):
+            return self._take_step({name: float(term) for name, term in terms.items()}, loss, dict)
         agent = self.policy.spec.who
-        named = with_total(loss, terms or {self.name: loss}, "algorithm", agent)
+        named = with_total(loss, terms, "algorithm", agent)
         if not loss.requires_grad:
             hint = "Remove .detach(), .item() or no_grad between the network and the loss."
             raise Fault(Record("no_gradient", f"the {self.name} loss has no gradient.", hint, "algorithm", agent=agent))
         self.stepper.flat.gradients.zero_()
         loss.backward(inputs=self.parameters, retain_graph=True)  # kept, to trace a bad gradient to its term
-        losses = self.accept(as_numbers(named), lambda: named, dict)
+        losses = as_numbers(named)
+        return self._take_step(losses, losses[TOTAL], lambda: named)
+
+    def _take_step(self, terms: Losses, loss: float, tensors: Callable[[], Mapping[str, Tensor]]) -> bool:
+        terms[TOTAL] = loss
+        losses = self.accept(terms, tensors, dict)
         if losses:
             del losses[TOTAL]  # of several updaters it would mean nothing
-            self.step(lambda: loss.item())
+            self.step(lambda: loss)
         return bool(losses)
 
     def gradients(self) -> Any:
@@ -61,11 +74,7 @@ class Updater:
 
     def apply(self, term: str, loss: float) -> bool:
         """As `minimize`, for a loss whose gradient is in place."""
-        losses = self.accept({term: loss, TOTAL: loss}, dict, dict)
-        if losses:
-            del losses[TOTAL]
-            self.step(lambda: loss)
-        return bool(losses)
+        return self._take_step({term: loss}, loss, dict)
 
     def target(self) -> Target:
         """A frozen copy of the module that this optimizer trains, which moves only when told to `follow` it."""
@@ -104,7 +113,7 @@ class Updater:
             return losses
         # Averaging spreads one rank's NaN to all, so they skip, and stop early, together.
         self.ranks.average(self.stepper.flat.gradients)
-        means = self.ranks.total(np.array(list(losses.values()))) / self.ranks.size
+        means = self.ranks.all_reduce_sum(np.array(list(losses.values()))) / self.ranks.size
         return dict(zip(losses, means.tolist(), strict=True))
 
     def step(self, closure: Callable[[], float]) -> None:
@@ -115,7 +124,7 @@ class Updater:
         except Exception as error:
             hint = "Fix it at the last line of the traceback, or check optim.kwargs."
             raise raised(error, "optimizer", "the optimizer's step()", hint, self.policy.spec.who) from error
-        self.policy.head.bound()
+        self._head.bound()
         self.updates += 1
 
     def finish(self, suffix: str) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""What both compiled back ends share, and the one that leaves the network itself to torch."""
+"""What the compiled back ends share, and the one that leaves the network itself to torch."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +15,7 @@ from rlrun.collect.rollout import Batch
 from rlrun.envs.observations import Arrays
 from rlrun.guards.updates import TOTAL
 from rlrun.kernels import heads, passes
+from rlrun.kernels.mlp import fitted, offset_of
 from rlrun.kernels.rows import LOSSES, scratch_size
 from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.sequences import MEMORY
@@ -23,35 +24,31 @@ from rlrun.optim.parameters import FlatParameters
 NO_MASK, _NO_NOISE, _NO_VALUES = np.empty((0, 0), bool), np.empty((0, 0), np.float32), np.empty(0, np.float32)
 
 
-def fitted(array: np.ndarray, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
-    """Kernels read through pointers, so a wrong shape must never reach them."""
-    if array.shape != shape:
-        raise ValueError(f"The kernels got an array of shape {array.shape} where {shape} is needed.")
-    return np.ascontiguousarray(array, dtype)
-
-
 class KernelBackend:
-    """It works on the torch module's own memory, so optimizers, guards and checkpoints need not know of it."""
+    """The base of the compiled back ends. They work on the torch module's own weights and gradients."""
 
     def __init__(self, policy: Policy, flat: FlatParameters, objective: Objective) -> None:
-        self.policy, self.flat, self.objective = policy, flat, objective
-        self._layout = policy.spec.actions
-        self._head = heads.pack(-1 if policy.head.log_std is None else self._offset(policy.head.log_std), self._layout)
-        self._weights, self._gradient = flat.weights.detach().numpy(), flat.gradients.numpy()
+        self.policy = policy
+        self.flat = flat
+        self.objective = objective
+        self._layout = layout = policy.spec.actions
+        log_std = -1 if layout.sizes else offset_of(policy.head.log_std, (layout.width,), flat.weights)
+        self._head = heads.pack(log_std, layout)
+        self._weights = flat.weights.detach().numpy()
+        self._gradient = flat.gradients.numpy()
         self._batch: Batch | None = None
         self._columns: tuple[np.ndarray, ...] = ()
 
     def refresh(self) -> None:
+        """See `Actor`."""
         self._batch = None  # so that it is freed before the next rollout
         self._columns = ()
 
-    def descend(
+    def update_minibatches(
         self, updater: Updater, batch: Batch, minibatches: Iterator[np.ndarray], max_kl: float
     ) -> Iterator[np.ndarray]:
+        """Leaves every update to the caller."""
         return minibatches
-
-    def _offset(self, parameter: Tensor) -> int:
-        return (parameter.data_ptr() - self.flat.weights.data_ptr()) // parameter.element_size()
 
     def _choosing(self, rows: int, mask: np.ndarray | None, noise: np.ndarray | None) -> tuple[np.ndarray, ...]:
         """The mask, the noise, and arrays for the actions and their log-probabilities."""
@@ -103,13 +100,12 @@ class HeadBackend(KernelBackend):
         assert isinstance(policy, FlatPolicy)
         super().__init__(policy, flat, objective)
         self._network = policy.outputs
-        # The first backward pass from given gradients imports SymPy, which is no part of training's time.
-        with torch.enable_grad():
-            torch.autograd.backward(torch.zeros(1, requires_grad=True).clone(), torch.zeros(1))
-        self._act, self._gradients = passes.compiled(passes.head_act), passes.compiled(passes.head_gradients)
+        self._act = passes.compiled(passes.head_act)
+        self._gradients = passes.compiled(passes.head_gradients)
         self._shared = self._head, self._weights, np.zeros(scratch_size(self._layout), np.float32)
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """See `Actor`."""
         with torch.no_grad():
             # Copies, since a user's model may change its input in place, or return a tensor that it keeps.
             inputs = {name: torch.from_numpy(array.copy()) for name, array in obs.items()}
@@ -121,6 +117,7 @@ class HeadBackend(KernelBackend):
         return (*acted, extras[MEMORY].numpy(force=True).copy()) if self.policy.memory_size else acted
 
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
+        """See `Backend`."""
         scoring = self._scoring(batch, index)
         outputs, values, _ = self._network({name: torch.from_numpy(array[index]) for name, array in batch.obs.items()})
         given = [_array(outputs, (len(index), self._layout.num_outputs)), _NO_VALUES]

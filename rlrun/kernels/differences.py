@@ -12,14 +12,63 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from rlrun.kernels.compiler import build, inlined, kernel
 from rlrun.kernels.matmul import NO_START, Pointer, at, matmul
-from rlrun.kernels.runs import add, clear, copy, subtract, where_positive
 
 Array = np.ndarray
 Geometry = tuple[int, int, int, int, int, int]
 offset = np.uint64
+_LANES = 16
+
+
+def _elementwise(formula: Callable[[Any, Any, Any], Any]) -> Any:
+    """A function of pointers, `(target, one, other, count)`. The target may be either of the others.
+
+    numba's own loops take longer to start than a short run of floats lasts.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        *pointers, count = args
+        whole = builder.and_(count, count.type(-_LANES))
+        for start, stop, lanes in ((count.type(0), whole, _LANES), (whole, count, 1)):
+            vector = ir.VectorType(ir.FloatType(), lanes)
+            with cgutils.for_range_slice(builder, start, stop, count.type(lanes)) as (index, _):
+                target, *given = (builder.bitcast(builder.gep(one, [index]), vector.as_pointer()) for one in pointers)
+                builder.store(formula(builder, *(builder.load(one, align=4, typ=vector) for one in given)), target, 4)
+
+    @intrinsic
+    def run(typing_context: Any, target: Any, one: Any, other: Any, count: Any) -> Any:
+        return numba.types.void(target, one, other, numba.types.intp), generate
+
+    return run
+
+
+def _where_positive(builder: Any, gate: Any, values: Any) -> Any:
+    """A NaN in `gate` lets the value pass, as torch's ReLU does."""
+    return builder.select(builder.fcmp_ordered("<=", gate, gate.type(None)), gate.type(None), values)
+
+
+add = _elementwise(lambda builder, one, other: builder.fadd(one, other))
+subtract = _elementwise(lambda builder, one, other: builder.fsub(one, other))
+where_positive = _elementwise(_where_positive)
+_first = _elementwise(lambda builder, one, other: one)
+_zero = _elementwise(lambda builder, one, other: one.type(None))
+
+
+@inlined
+def copy(target: Pointer, source: Pointer, count: int) -> None:
+    """Copy a short run of floats."""
+    _first(target, source, source, count)
+
+
+@inlined
+def clear(target: Pointer, count: int) -> None:
+    """Zero a short run of floats."""
+    _zero(target, target, target, count)
 
 
 @kernel
@@ -187,6 +236,7 @@ def pixels_backward(
     to_weights: Array,
     geometry: Geometry,
 ) -> None:
+    """Add the gradients of `pixels_forward` to `to_base` and `to_weights`."""
     channels, height, width = background.shape
     scratch, differs = _scratch(height, width, channels, geometry), np.zeros(-(-height * width // 8) * 8, np.uint8)
     for index in range(len(frames)):
@@ -227,6 +277,7 @@ def features_backward(
     to_weights: Array,
     geometry: Geometry,
 ) -> None:
+    """Add the gradients of `features_forward` to the `to_` arrays. Those of the inputs are set where `given`."""
     _, height, width = given.shape
     stride, padding, channels = geometry[0], geometry[1], len(background) // (height * width)
     scratch = _scratch(height, width, channels, geometry)
@@ -252,6 +303,7 @@ def features_backward(
 
 @functools.cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of the four passes above, as machine code."""
     frames, frame, marks = numba.uint8[:, :, :, ::1], numba.uint8[:, :, ::1], numba.uint8[:, :, ::1]
     rows, flat, geometry = numba.float32[:, ::1], numba.float32[::1], numba.types.UniTuple(numba.int64, 6)
     signatures: dict[object, tuple[Any, ...]] = {

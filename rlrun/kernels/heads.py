@@ -17,9 +17,8 @@ from rlrun.kernels.compiler import inlined, kernel
 from rlrun.kernels.elementary import exp, log
 from rlrun.kernels.layers import BLOCK, clamp
 from rlrun.kernels.matmul import Pointer, at, either
-from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, MASKED
+from rlrun.models.distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN, MASKED
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _MASKED, _LOWEST = np.float32(MASKED), np.float32(MASKED / 2)
 
@@ -184,7 +183,7 @@ def gaussian_score(
 ) -> None:
     """`work` gets the actions' distances from their means, in standard deviations."""
     size, count = actions.shape[1], len(rows)
-    constant = size * _HALF_LOG_TWO_PI
+    constant = size * HALF_LOG_TAU
     for j in range(size):
         constant += clamp(log_std[j], LOG_STD_MIN, LOG_STD_MAX)
     for i in range(count):

@@ -7,12 +7,13 @@ counts and no checks for negative indices, so their loops vectorise and compile 
 import math
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rlrun.kernels.compiler import cpu_features, shared
+from rlrun.kernels.compiler import build, cpu_features, shared
 
 Pointer: TypeAlias = Any
 
@@ -244,3 +245,18 @@ def _matmul(
 
 _FLOATS, _SIZE = types.CPointer(types.float32), types.intp
 matmul = shared(_matmul, types.void(_FLOATS, _FLOATS, _SIZE, _FLOATS, _SIZE, _SIZE, _FLOATS, _SIZE, _SIZE, _SIZE))
+
+
+def _add_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    m, k = a.shape
+    n = b.shape[1]
+    matmul(at(c, 0), at(c, 0), n, at(a, 0), k, 1, at(b, 0), m, n, k)
+
+
+def product_is_right() -> bool:
+    """Whether the smallest kernel that uses all that the others need of numba and LLVM works."""
+    a = np.arange(6, dtype=np.float32).reshape(2, 3)
+    b = np.arange(15, dtype=np.float32).reshape(3, 5)
+    c = np.zeros((2, 5), np.float32)
+    build(_add_product, (types.float32[:, ::1],) * 3, (), allocates=False)(c, a, b)
+    return np.array_equal(c, a @ b)

@@ -15,8 +15,8 @@ from rlrun.algos.objectives import MAX_LOG_RATIO
 from rlrun.kernels.compiler import build, kernel
 from rlrun.kernels.layers import BLOCK, LAYER, backward, clamp, forward, load_rows, transpose_weights
 from rlrun.kernels.matmul import at
+from rlrun.kernels.optimizers import SEGMENT, norm_of, take_step
 from rlrun.kernels.rows import LOSSES, choose, score
-from rlrun.kernels.rules import SEGMENT, norm_of, take_step
 from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, MASKED
 
 CONSTANTS = LOG_STD_MIN, LOG_STD_MAX, MASKED, MAX_LOG_RATIO  # compiled in, from outside this package
@@ -51,7 +51,8 @@ def mlp_act(
             values[top + i] = base[layers[-1].outputs + i]
 
 
-def mlp_gradients(
+@kernel
+def _minibatch_gradients(
     head: np.ndarray,
     parameters: np.ndarray,
     scratch: np.ndarray,
@@ -81,10 +82,7 @@ def mlp_gradients(
         backward(used[depth:], weights, sums, base, len(part))
 
 
-_minibatch_gradients = kernel(mlp_gradients)
-
-
-def mlp_descend(
+def mlp_update(
     head: np.ndarray,
     parameters: np.ndarray,
     scratch: np.ndarray,
@@ -105,7 +103,8 @@ def mlp_descend(
     """An optimizer step for each minibatch `order[edges[i] : edges[i + 1]]`. Returns how many it took.
 
     It stops before one whose loss or gradient is not finite, or whose KL exceeds `max_kl`, and also returns whether
-    for the latter. `sums` gains the losses and then the gradient's norm of all but one that is not finite.
+    for the latter. `sums` gains the losses and then the gradient's norm of all but one that is not finite. It
+    ends with the losses of the last minibatch, whose gradient stays in `gradient` unless it was stepped on.
     """
     weights, slopes, log_std = at(parameters, 0), at(gradient, 0), head[1]
     _, value_coef, entropy_coef = settings
@@ -194,8 +193,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     scoring = integers, columns, settings, vector, numba.float64[::1]
     signatures: dict[object, tuple[Any, ...]] = {
         mlp_act: (*mlp, *choosing, vector, numba.boolean),
-        mlp_gradients: (*mlp, *scoring),
-        mlp_descend: (*mlp, *scoring, integers, numba.from_dtype(SEGMENT)[::1], numba.float64, numba.float64),
+        mlp_update: (*mlp, *scoring, integers, numba.from_dtype(SEGMENT)[::1], numba.float64, numba.float64),
         head_act: (*head, matrix, *choosing),
         head_gradients: (*head, matrix, vector, matrix, vector, *scoring),
     }

@@ -22,6 +22,7 @@ from rlrun.envs.observations import Arrays
 from rlrun.kernels import differences
 from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.differences import Geometry, compiled
+from rlrun.kernels.mlp import NotCompiled
 from rlrun.models.cnn import ImageEncoder
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
@@ -39,15 +40,18 @@ class StillFramesBackend(HeadBackend):
         self._encoders = {module: Shortcut(module) for module in policy.modules() if type(module) is ImageEncoder}
 
     def refresh(self) -> None:
+        """See `Actor`."""
         super().refresh()
         for shortcut in self._encoders.values():
             shortcut.kept = None
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """See `Actor`."""
         with self._shortcuts():
             return super().act(obs, mask, noise)
 
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
+        """See `Backend`."""
         with self._shortcuts():
             return super().gradients(batch, index)
 
@@ -76,6 +80,10 @@ class Shortcut:
     """Gives an encoder's last feature maps for bytes [N, C, H, W], or None where torch is quicker."""
 
     def __init__(self, encoder: ImageEncoder) -> None:
+        modules: list[Any] = list(encoder.layers)
+        for convolution, activation in zip(modules[::2], modules[1::2], strict=True):
+            if (type(convolution), type(activation)) != (nn.Conv2d, nn.ReLU) or convolution.groups != 1:
+                raise NotCompiled("the image encoder has other layers than plain convolutions and ReLUs")
         self.encoder = encoder
         self.kept: list[Layer] | None = None  # while acting, from one step to the next
 

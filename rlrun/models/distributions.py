@@ -14,7 +14,7 @@ from rlrun.envs.nested_actions import ActionPart, NestedLayout
 LOG_STD_MIN, LOG_STD_MAX = -5.0, 2.0
 # Finite, so that probability × log-probability is 0 for a masked action, where -inf would give NaN.
 MASKED = -1e30
-_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
 
 class Categorical:
@@ -65,10 +65,10 @@ class Gaussian:
 
     def log_prob(self, actions: Tensor) -> Tensor:
         z = (actions - self.mean) * (-self.log_std).exp()
-        return -0.5 * z.square().sum(-1) - (self.log_std + _HALF_LOG_TAU).sum()
+        return -0.5 * z.square().sum(-1) - (self.log_std + HALF_LOG_TAU).sum()
 
     def entropy(self) -> Tensor:
-        return (self.log_std + 0.5 + _HALF_LOG_TAU).sum().expand(self.mean.shape[:-1])
+        return (self.log_std + 0.5 + HALF_LOG_TAU).sum().expand(self.mean.shape[:-1])
 
 
 class Joint:

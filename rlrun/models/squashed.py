@@ -9,10 +9,9 @@ from torch.nn import functional as F
 from rlrun.envs.actions import ActionLayout
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.records import Fault, Record
-from rlrun.models.distributions import LOG_STD_MAX, LOG_STD_MIN, ActionHead, Gaussian
+from rlrun.models.distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN, ActionHead, Gaussian
 from rlrun.models.policy import Decision, FlatPolicy, Tensors
 
-HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 _EDGE = 1 - 1e-6  # atanh is infinite at the bounds, which float32 reaches
 
 

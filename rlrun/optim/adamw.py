@@ -38,32 +38,42 @@ def can_step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) ->
     return group["params"][0] is flat.weights and group["fused"] and not group["amsgrad"] and _direct_step_is_right()
 
 
-def step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) -> None:
+class DirectStep:
     """The call that `optimizer.step()` ends in, on the optimizer's own state."""
-    _call_kernel(optimizer, flat.weights, flat.gradients)
 
+    def __init__(self, optimizer: torch.optim.Optimizer, weights: Tensor, gradients: Tensor) -> None:
+        self._optimizer = optimizer
+        self._weights = weights
+        self._buffers = [weights.detach()], [gradients]
+        self._count: Tensor | None = None
+        self._count_view: Any = None  # which NumPy increments in a fraction of torch's time
 
-def _call_kernel(optimizer: torch.optim.Optimizer, weights: Tensor, gradients: Tensor) -> None:
-    state, group = optimizer.state[weights], optimizer.param_groups[0]
-    if not state:
-        optimizer.step()
-        return
-    state["step"].numpy()[()] += 1
-    torch._fused_adamw_(
-        [weights.detach()],
-        [gradients],
-        [state["exp_avg"]],
-        [state["exp_avg_sq"]],
-        [],
-        [state["step"]],
-        lr=group["lr"],
-        beta1=group["betas"][0],
-        beta2=group["betas"][1],
-        weight_decay=group["weight_decay"],
-        eps=group["eps"],
-        amsgrad=False,
-        maximize=group["maximize"],
-    )
+    def __call__(self) -> None:
+        optimizer = self._optimizer
+        state, group = optimizer.state[self._weights], optimizer.param_groups[0]
+        if not state:
+            optimizer.step()
+            return
+        count = state["step"]
+        if count is not self._count:  # as after loading a checkpoint
+            self._count = count
+            self._count_view = count.numpy()
+        self._count_view[()] = self._count_view.item() + 1
+        beta1, beta2 = group["betas"]
+        torch._fused_adamw_(
+            *self._buffers,
+            [state["exp_avg"]],
+            [state["exp_avg_sq"]],
+            [],
+            [count],
+            lr=group["lr"],
+            beta1=beta1,
+            beta2=beta2,
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=group["maximize"],
+        )
 
 
 def _direct_step_is_right() -> bool:
@@ -81,7 +91,7 @@ def _trial_steps(direct: bool) -> list[float] | None:
         optimizer = AdamW([weights], 0.1, (0.8, 0.9), 1e-3, 0.2, fused=True)
         optimizer.step()
         if direct:
-            _call_kernel(optimizer, weights, gradients)
+            DirectStep(optimizer, weights, gradients)()
         else:
             optimizer.step()
     except (AttributeError, KeyError, RuntimeError, TypeError):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlrun.optim.adamw import can_step_directly, step_directly
+from rlrun.optim.adamw import DirectStep, can_step_directly
 from rlrun.optim.parameters import FlatParameters, norm_of, quick_view
 
 
@@ -29,7 +29,7 @@ class Stepper:
         self.needs_closure = closure is not None and closure.default is inspect.Parameter.empty
         self.foreign = not type(optimizer).__module__.startswith(("torch.optim.", "rlrun."))
         self.overflows = 0
-        self._direct = can_step_directly(optimizer, flat)
+        self._direct = can_step_directly(optimizer, flat) and DirectStep(optimizer, flat.weights, flat.gradients)
         self.gradients = quick_view(flat.gradients)
 
     def groups(self) -> list[dict[str, Any]]:
@@ -61,7 +61,7 @@ class Stepper:
 
     def step(self, closure: Callable[[], float]) -> None:
         if self._direct:
-            step_directly(self.optimizer, self.flat)
+            self._direct()
         elif self.needs_closure:
             self.optimizer.step(closure)
         else:

@@ -31,13 +31,11 @@ def preload() -> None:
         import_lightning()
         for name in MODULES:
             importlib.import_module(name)
-        from rlrun.kernels import mirrored
         from rlrun.kernels.support import missing_support
         from rlrun.runs.curve import draw_curve
 
         # Each of these is far slower the first time.
         missing_support()
-        mirrored.changed(mirrored.HEAD | mirrored.NETWORK | mirrored.UPDATE)
         with contextlib.suppress(UsageError):  # a project's own conf/ may need overrides
             compose([])
         draw_curve([{"step": 1, "train/return": 0}], io.BytesIO(), "")

@@ -49,7 +49,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     passes = Passes(algo.epochs, algo.minibatch_size, algo.target_kl, algo.normalize_advantages)
     kinds = {"entropy_coef": algo.entropy_schedule, "clip_range": algo.clip_schedule}
     schedules = {name: Schedule(kind, setup.progress.total_steps) for name, kind in kinds.items() if kind != "constant"}
-    make = functools.partial(make_backend, backend)
+    make = functools.partial(make_backend, backend, task.config, setup)
     algorithm = PolicyGradient(setup, estimator, build_objective(algo), passes, schedules, make)
     if algo.state_source:  # only now, since the first optimizer's metrics count as the policy's
         model = task.config.model

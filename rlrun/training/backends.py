@@ -1,20 +1,24 @@
 """The fixed rule that chooses what computes actions and gradients. It never depends on a timing."""
 
+import functools
 import os
-import pkgutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
+from rlrun.algos.algorithm import Setup
 from rlrun.algos.backend import Backend, TorchBackend
 from rlrun.algos.objectives import Objective
+from rlrun.algos.off_policy import OffPolicy, ReplayConfig
+from rlrun.algos.policy_gradient import MakeBackend
+from rlrun.algos.sac import Sac
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.off_policy import OffPolicyAlgo
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
-from rlrun.kernels import mirrored
 from rlrun.kernels.support import missing_support
 from rlrun.models.cnn import Cnn
 from rlrun.models.mlp import Mlp
@@ -28,6 +32,7 @@ MIXED = "Tuple and Dict actions that mix kinds"
 
 
 def choose_backend(config: Config, device: torch.device) -> str:
+    """`torch` or `numba`, as far as the config tells."""
     asked, obstacle = config.trainer.backend, _obstacle(config, device)
     # Wider layers gain more from torch's threads than from the kernels, which use one.
     wide = config.model.kind == "mlp" and not config.model.is_small
@@ -44,11 +49,9 @@ def choose_backend(config: Config, device: torch.device) -> str:
 
 
 def _obstacle(config: Config, device: torch.device) -> str | None:
-    mirrors = mirrored.HEAD
     if isinstance(config.algo, OffPolicyAlgo):
         if config.model.kind != "mlp":
             return f"algo={config.algo.name} with model={config.model.name}, only with model=mlp"
-        mirrors = mirrored.HEAD | mirrored.NETWORK | pkgutil.resolve_name(config.algo.repeated)
     elif not isinstance(config.algo, PolicyGradientAlgo):
         return f"algo={config.algo.name}"
     elif config.algo.objective:
@@ -65,7 +68,7 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
         return "trainer.precision=bf16-mixed"
     if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):  # as set to debug an env that uses numba
         return "runs with NUMBA_DISABLE_JIT set"
-    return next((f"your change to {name}" for name in mirrored.changed(mirrors)), None)
+    return None
 
 
 def backend_for(config: Config, chosen: str, specs: Iterable[PolicySpec]) -> str:
@@ -77,32 +80,81 @@ def backend_for(config: Config, chosen: str, specs: Iterable[PolicySpec]) -> str
     return "torch"
 
 
-def make_backend(name: str, policy: Policy, flat: FlatParameters, objective: Objective) -> Backend:
+def make_backend(
+    name: str, config: Config, setup: Setup, policy: Policy, flat: FlatParameters, objective: Objective
+) -> Backend:
+    """The fastest back end of a policy-gradient algorithm that agrees with the torch code."""
     if name == "torch" or policy.spec.actions.kind not in KERNEL_ACTIONS:
         return TorchBackend(policy, flat, objective)
     # Imported late: numba takes time and memory that other runs do not need.
-    if type(policy.network) is Cnn and not mirrored.changed(mirrored.FRAMES):
-        from rlrun.kernels.still_frames import StillFramesBackend
-
-        return StillFramesBackend(policy, flat, objective)
+    from rlrun.kernels import comparison
     from rlrun.kernels.backend import HeadBackend
     from rlrun.kernels.mlp_backend import MlpBackend
 
-    if type(policy.network) is RecurrentMlp and not mirrored.changed(mirrored.NETWORK | mirrored.MEMORY):
-        from rlrun.kernels.recurrent_backend import RecurrentBackend
+    whole = _whole_network_backend(policy)
+    in_network = whole and comparison.backend_difference(policy, objective, whole)
+    if whole and not in_network:
+        backend = whole(policy, flat, objective)
+        is_built_in = config.optim.kind != "custom"
+        if isinstance(backend, MlpBackend) and is_built_in and (in_steps := comparison.steps_difference(setup)):
+            setup.warn(comparison.stepped_aside(in_steps, "Python takes each of the optimizer's steps"))
+            backend.takes_steps = False
+        return backend
+    if in_head := comparison.head_difference(policy, objective):
+        _leave_to_torch(in_head, config, setup)
+        return TorchBackend(policy, flat, objective)
+    if in_network:
+        setup.warn(comparison.stepped_aside(in_network, "torch runs the network"))
+    return HeadBackend(policy, flat, objective)
 
-        return RecurrentBackend(policy, flat, objective)
-    whole = type(policy.network) is Mlp and not mirrored.changed(mirrored.NETWORK)
-    return (MlpBackend if whole else HeadBackend)(policy, flat, objective)
+
+def _whole_network_backend(policy: Policy) -> MakeBackend | None:
+    from rlrun.kernels.mlp_backend import MlpBackend
+    from rlrun.kernels.recurrent_backend import RecurrentBackend
+    from rlrun.kernels.still_frames import StillFramesBackend
+
+    backends: dict[type, MakeBackend] = {Mlp: MlpBackend, RecurrentMlp: RecurrentBackend, Cnn: StillFramesBackend}
+    return backends.get(type(policy.network))
+
+
+def compile_losses(algorithm: OffPolicy, build: Callable[[Setup, ReplayConfig], OffPolicy], config: Config) -> None:
+    """Give SAC or DQN its compiled back end, if that agrees with the torch code. `build` makes another like it."""
+    from rlrun.kernels.comparison import off_policy_difference
+    from rlrun.kernels.off_policy import DqnKernels, SacKernels
+
+    kernels: Any = SacKernels if isinstance(algorithm, Sac) else DqnKernels
+    if found := off_policy_difference(algorithm.setup, build, kernels):
+        _leave_to_torch(found, config, algorithm.setup)
+    else:
+        algorithm.use_backend(kernels(algorithm))
+
+
+def _leave_to_torch(found: str, config: Config, setup: Setup) -> None:
+    from rlrun.kernels.comparison import stepped_aside
+
+    if config.trainer.backend == "numba":
+        raise UsageError(
+            f"trainer.backend=numba does not cover your change to rlrun's code: its kernels do not match it ({found}). "
+            "Use trainer.backend=auto or torch."
+        )
+    setup.warn(stepped_aside(found, "torch trains"))
 
 
 def make_actor(name: str, policy: Policy) -> Actor:
-    """For evaluating a stored run with the arithmetic that it was trained with."""
-    if name == "torch" or mirrored.changed(mirrored.HEAD) or missing_support():
+    """For playing a stored policy with the arithmetic that it was trained with, unless its torch code has changed."""
+    if name == "torch" or policy.spec.actions.kind not in KERNEL_ACTIONS or missing_support():
         return TorchActor(policy)
-    if isinstance(policy, SquashedPolicy):
-        from rlrun.kernels.off_policy import SquashedActor
+    from rlrun.kernels import comparison
+    from rlrun.kernels.backend import HeadBackend
+    from rlrun.kernels.off_policy import SquashedActor
 
-        edited = mirrored.changed(mirrored.NETWORK | mirrored.SAC)
-        return TorchActor(policy) if edited else SquashedActor(policy, FlatParameters(policy))
-    return make_backend(name, policy, FlatParameters(policy), Objective())
+    is_squashed = isinstance(policy, SquashedPolicy)
+    whole = _whole_network_backend(policy)
+    if whole:
+        make: Any = SquashedActor if is_squashed else functools.partial(whole, objective=Objective())
+        if not comparison.actor_difference(policy, make):
+            actor: Actor = make(policy, FlatParameters(policy))
+            return actor
+    if is_squashed or comparison.head_difference(policy, Objective()):
+        return TorchActor(policy)
+    return HeadBackend(policy, FlatParameters(policy), Objective())

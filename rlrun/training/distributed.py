@@ -42,7 +42,7 @@ class Distributed(Ranks):
         distributed.init_process_group(backend, timeout=PATIENCE, world_size=size, rank=rank, store=store)
         self.objects = distributed.new_group(backend="gloo", timeout=PATIENCE)
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def all_reduce_sum(self, values: np.ndarray) -> np.ndarray:
         tensor = torch.tensor(values)
         self._together(lambda: distributed.all_reduce(tensor))
         return tensor.numpy()

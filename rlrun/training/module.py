@@ -74,7 +74,9 @@ class RLModule(lightning.LightningModule):
             self.accumulator.add(name, self.learnt[name])
             if rollout.masks is not None:
                 self.masked.add(name)
-        progress.steps += collected.steps if self.ranks.size == 1 else int(self.ranks.total(np.array(collected.steps)))
+        progress.steps += (
+            collected.steps if self.ranks.size == 1 else int(self.ranks.all_reduce_sum(np.array(collected.steps)))
+        )
         progress.iterations += 1
         self._counted = self.collector.steps_taken()
 

@@ -11,6 +11,7 @@ import torch
 
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.ranks import Ranks
+from rlrun.collect.actor import TorchActor
 from rlrun.config.job_settings import working_directory
 from rlrun.config.memory import size_text
 from rlrun.config.schema import Config
@@ -103,22 +104,28 @@ class RankRunner:
     def _settle_backend(self, leading: bool) -> None:
         backend = backend_for(self.config, self.hardware.backend, self.task.specs.values())
         if backend != self.hardware.backend:
-            self.hardware = dataclasses.replace(self.hardware, backend=backend)
             self.reporter.say(f"The kernels do not cover {MIXED}, so torch trains.")
-            if leading:
-                self.folder.update(hardware=self.folder.record["hardware"] | {"backend": backend})
+            self._change_backend(backend, leading)
+
+    def _change_backend(self, backend: str, leading: bool) -> None:
+        self.hardware = dataclasses.replace(self.hardware, backend=backend)
+        if leading:
+            self.folder.update(hardware=self.folder.record["hardware"] | {"backend": backend})
 
     def _prepare(self) -> None:
         leading = isinstance(self.reporter, RunReporter)
         self.task.check_memory()
         self._settle_backend(leading)
+        callbacks = build_callbacks(self.config)  # first, since their files may patch what the kernels repeat
         self.module = module = assemble(self.task, self.hardware, self.files)
+        if self.hardware.backend != "torch" and any(isinstance(actor, TorchActor) for actor in module.actors.values()):
+            self._change_backend("torch", leading)
         tolerate_library_warnings()
         for need in next(iter(module.learners.values())).setup.reserve.needs:  # the policies share one list
             self.reporter.say(f"{need.what} takes up to {size_text(need.size)} of memory.")
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
         self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)
-        self.users = UserCallbacks(build_callbacks(self.config), self.rows)
+        self.users = UserCallbacks(callbacks, self.rows)
         stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if leading else None
         stored = self.ranks.gather(stored)[0]
         if stored and stored["steps"]:

@@ -24,10 +24,10 @@ def env(name, *kwargs):
 
 
 @contextlib.contextmanager
-def assembled(*overrides, folder=Path()):
+def assembled(*overrides, folder=Path(), warn=lambda record: None):
     """The module of a run, with its envs started."""
     config = compose(["logger=none", "trainer.threads=1", *overrides]).config
-    with contextlib.closing(make_task(config, Ranks(), lambda record: None)) as task:
+    with contextlib.closing(make_task(config, Ranks(), warn)) as task:
         module = assemble(task, choose_hardware(config), SideFiles(folder))
         module.collector.start()
         yield module

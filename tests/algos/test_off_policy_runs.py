@@ -11,8 +11,6 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.algos.dqn import Dqn
-from rlrun.kernels import mirrored
 from rlrun.runs import checkpoints
 from tests import toys
 from tests.algos.replay_toys import HERE, assembled, env
@@ -115,14 +113,6 @@ def test_a_custom_models_means_are_squashed_before_they_are_scaled_to_the_bounds
     policy.network.model.outputs.bias.data[:] = np.arctanh(0.5)
     action = policy({"obs": torch.zeros(1, 1)}, None).distribution.sample(None).detach().numpy()
     assert policy.spec.actions.for_env(action).item() == pytest.approx(2.375)
-
-
-def test_an_edit_of_dqn_turns_off_its_kernels_alone(train, monkeypatch):
-    assert mirrored.changed(mirrored.SAC | mirrored.DQN | mirrored.MEMORY) == []
-    loss = Dqn.loss
-    monkeypatch.setattr(Dqn, "loss", lambda self, batch: loss(self, batch))
-    backends = [train(*case, "total_steps=16").record["hardware"]["backend"] for case in (DQN, SAC)]
-    assert backends == ["torch", "numba"]
 
 
 def test_self_play_with_dqn_speaks_of_no_key_that_dqn_lacks(train, capfd):

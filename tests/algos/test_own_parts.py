@@ -8,8 +8,6 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.algos.objectives import Objective
-from rlrun.kernels import mirrored
 from tests import toys
 from tests.conftest import ROOT
 
@@ -122,20 +120,3 @@ def test_an_algorithm_gets_metrics_and_guards(train):
 def test_a_part_that_cannot_work_is_refused(train, overrides, words):
     with pytest.raises(rlrun.UsageError, match=words):
         train(*SMALL, *overrides)
-
-
-def test_the_kernels_know_the_code_that_they_repeat():
-    repeated = mirrored.HEAD | mirrored.NETWORK | mirrored.UPDATE | mirrored.ROLLOUT
-    assert mirrored.changed(repeated) == [], "see rlrun/kernels/mirrored.py"
-
-
-def test_the_kernels_step_aside_for_a_changed_loss(train, monkeypatch):
-    usual = Objective.__call__
-
-    def edited(self, decision, batch):
-        loss, terms = usual(self, decision, batch)
-        return loss, terms | {"mine": 7}
-
-    monkeypatch.setattr(Objective, "__call__", edited)
-    run = train(*SMALL, "algo.epochs=1")
-    assert (run.record["hardware"]["backend"], run.metrics["loss/mine"]) == ("torch", 7)

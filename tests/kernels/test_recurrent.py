@@ -16,7 +16,6 @@ from rlrun.models.recurrence import RecurrentMlp
 from rlrun.models.recurrent_policy import RecurrentPolicy
 from rlrun.models.sequences import MEMORY, PLACE, single_steps
 from rlrun.optim.parameters import FlatParameters
-from rlrun.training.backends import make_backend
 
 OBSERVATIONS = spaces.Dict(x=spaces.Box(-9, 9, (3,)), i=spaces.Discrete(3, start=1), b=spaces.Box(0, 255, (2,), "u1"))
 
@@ -38,8 +37,7 @@ def test_actions_states_losses_and_gradients_are_torchs(kind, width, hidden, cri
     policy = RecurrentPolicy(spec, RecurrentMlp(spec, hidden, "tanh", critic, kind, width), 0.0, True, 64)
     flat = FlatParameters(policy)
     objective = Objective(0.2, 0.5, 0.01)
-    ours, theirs = make_backend("numba", policy, flat, objective), TorchBackend(policy, flat, objective)
-    assert type(ours) is RecurrentBackend
+    ours, theirs = RecurrentBackend(policy, flat, objective), TorchBackend(policy, flat, objective)
 
     def normal(*shape):
         return rng.normal(size=shape).astype(np.float32)

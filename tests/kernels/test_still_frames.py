@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlrun
-from rlrun.kernels import mirrored
 from rlrun.kernels.still_frames import Shortcut
 from rlrun.models.cnn import ImageEncoder
 
@@ -65,10 +64,6 @@ def test_busy_frames_and_small_batches_are_left_to_torch(moving, count):
     assert Shortcut(ImageEncoder((2, 50, 50), [4]))(images) is None
 
 
-def test_the_kernels_were_written_from_todays_encoder():
-    assert mirrored.changed(mirrored.FRAMES) == []
-
-
 def test_threads_and_a_kept_background_change_only_the_rounding(monkeypatch):
     encoder, images = ImageEncoder((2, 50, 50), [8, 4]), frames(np.random.default_rng(0), (2, 50, 50), 0.01, 100)
     expected = encoder(images), *torch.autograd.grad(encoder(images).sum(), list(encoder.parameters()))
@@ -95,7 +90,7 @@ def test_a_run_takes_the_kernel_and_its_export_agrees(train, cli, tmp_path, monk
     monkeypatch.setattr(Shortcut, "__call__", lambda *given: (taken.append(call(*given)), taken[-1])[1])
     settings = ["model=cnn", "model.channels=[4]", "algo.rollout_steps=8", "algo.epochs=1", "total_steps=128"]
     run = train(f"env.id={__file__}:Dot", *settings)
-    assert sum(outputs is not None and outputs.requires_grad for outputs in taken) == 2
+    assert sum(outputs is not None and outputs.requires_grad and len(outputs) == 64 for outputs in taken) == 2
     assert cli("export", run.dir, "--out", tmp_path / "dot.onnx").returncode == 0
     session, env = onnxruntime.InferenceSession(tmp_path / "dot.onnx"), Dot()
     seen = np.array([env.reset(seed=seed)[0] for seed in range(8)])

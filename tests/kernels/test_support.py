@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rlrun.kernels import compiler, self_test
+from rlrun.kernels import compiler, matmul
 from rlrun.kernels.support import missing_support
 
 BRIEF = ["total_steps=1", "env.num_envs=2", "algo.rollout_steps=4"]
@@ -18,7 +18,6 @@ def new_numba(monkeypatch):
 
 
 def drop_a_module(patch):
-    patch.delitem(sys.modules, "rlrun.kernels.self_test")
     patch.delitem(sys.modules, "rlrun.kernels.matmul")
     patch.delattr("numba.core.cgutils")
     patch.setitem(sys.modules, "numba.core.cgutils", None)
@@ -29,7 +28,7 @@ def drop_an_option(patch):
 
 
 def compute_wrongly(patch):
-    patch.setattr(self_test, "build", lambda *_, **__: lambda c, a, b: c.fill(1))
+    patch.setattr(matmul, "build", lambda *_, **__: lambda c, a, b: c.fill(1))
 
 
 @pytest.mark.parametrize("change", [drop_a_module, drop_an_option, compute_wrongly])

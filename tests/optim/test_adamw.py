@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from rlrun.optim.adamw import AdamW, _trial_steps, adamw, can_step_directly, step_directly
+from rlrun.optim.adamw import AdamW, DirectStep, _trial_steps, adamw, can_step_directly
 from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.stepper import Stepper
 
@@ -18,7 +18,7 @@ def test_the_direct_step_is_torchs_own_bit_for_bit():
     for step in range(6):
         flats[0].gradients.copy_(flats[1].gradients.normal_())
         ours.param_groups[0]["lr"] = theirs.param_groups[0]["lr"] = 0.1 / (step + 1)
-        step_directly(ours, flats[0])
+        DirectStep(ours, flats[0].weights, flats[0].gradients)()
         theirs.step()
         ours.load_state_dict(copy.deepcopy(ours.state_dict()))
     assert torch.equal(flats[0].weights, flats[1].weights)

@@ -21,8 +21,6 @@ class OffPolicyAlgo(AlgoConfig):
     builder = "rlrun.training.off_policy:build"
     takes_memory = False
     algorithm: ClassVar[str]  # its class, as `module:Name`
-    compiled: ClassVar[str]  # and the one that stands in for it with trainer.backend=numba
-    repeated: ClassVar[str]  # the digests of the code that the stand-in repeats
 
     buffer_size: int = key(100_000, "Observations that each policy's replay buffer keeps, on each rank.", low=2)
     learning_starts: int = key(1_000, "Env steps of random actions before the first update.", low=0)
@@ -71,8 +69,6 @@ class OffPolicyAlgo(AlgoConfig):
 @dataclass(frozen=True)
 class SacAlgo(OffPolicyAlgo):
     algorithm = "rlrun.algos.sac:Sac"
-    compiled = "rlrun.kernels.off_policy:CompiledSac"
-    repeated = "rlrun.kernels.mirrored:SAC"
 
     tau: float = key(0.005, "Share of the way that the target critics move at each update.", above=0, high=1)
     temperature: float = key(1.0, "Weight of the entropy bonus, at the start.", above=0, high=1_000_000)
@@ -90,8 +86,6 @@ class SacAlgo(OffPolicyAlgo):
 @dataclass(frozen=True)
 class DqnAlgo(OffPolicyAlgo):
     algorithm = "rlrun.algos.dqn:Dqn"
-    compiled = "rlrun.kernels.off_policy:CompiledDqn"
-    repeated = "rlrun.kernels.mirrored:DQN"
 
     n_steps: int = key(3, "Rewards that a target sums before it bootstraps.", low=1, high=1_000)
     target_every: int = key(250, "Updates between copies of the network to the target network.", low=1)

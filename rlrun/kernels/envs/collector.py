@@ -1,5 +1,8 @@
 """Collecting a whole rollout from compiled envs in one call."""
 
+import contextlib
+import copy as copying
+import dataclasses
 import math
 from collections import deque
 from collections.abc import Sequence
@@ -11,15 +14,18 @@ from gymnasium import spaces
 from rlrun.algos.algorithm import Algorithm
 from rlrun.collect.collector import Collected
 from rlrun.collect.rollout import FinalObservations, Rollout
-from rlrun.collect.step_collector import StepCollector
+from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.compiled.memory import LENGTH, TERMINATED
 from rlrun.envs.copies import MAX_REPLAY_STEPS
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import HISTORY, Ending
-from rlrun.kernels import mirrored
+from rlrun.guards.records import Fault
 from rlrun.kernels.backend import NO_MASK
+from rlrun.kernels.comparison import ORDINARY, Results, Trial, difference, stepped_aside
 from rlrun.kernels.envs.rollout import COPY, ENDING, SEEDS_AHEAD, TROUBLE, compiled_play
 from rlrun.kernels.mlp_backend import MlpBackend
+
+_TRIAL_STEPS, _TRIAL_LIMIT = 80, 30  # so that episodes end, by the time limit and often before it
 
 
 def can_play_at_once(collector: StepCollector) -> bool:
@@ -34,8 +40,38 @@ def can_play_at_once(collector: StepCollector) -> bool:
         and isinstance(seen, spaces.Box)
         and seen.dtype in (np.float32, np.float64)
         and (not isinstance(chosen, spaces.Box) or chosen.dtype == np.float32)
-        and not mirrored.changed(mirrored.ROLLOUT)
+        and _agrees_with_single_steps(collector)
     )
+
+
+def _agrees_with_single_steps(collector: StepCollector) -> bool:
+    """Plays a short rollout both ways on spare copies of the env, and warns if the two differ."""
+    algorithm: Any = collector.actors[SOLE_POLICY]
+
+    def played(seed: int, at_once: bool) -> Results:
+        twin = copying.copy(algorithm)
+        twin.setup = dataclasses.replace(algorithm.setup, rng=np.random.default_rng(seed))
+        with contextlib.closing(collector.envs.sibling()) as envs, contextlib.suppress(Fault):  # which training places
+            env = envs.copies[0].env
+            env.max_episode_steps = min(env.max_episode_steps or _TRIAL_LIMIT, _TRIAL_LIMIT)
+            horizon = Horizon(_TRIAL_STEPS, False, _TRIAL_LIMIT)
+            own = StepCollector(envs, {SOLE_POLICY: twin}, horizon, np.random.default_rng(seed))
+            own = CompiledCollector(own) if at_once else own
+            own.start()
+            collected = own.collect()
+            rollout = collected.rollouts[SOLE_POLICY]
+            names = ("actions", "log_probs", "values", "next_values", "rewards", "ends", "valid")
+            results = {f"the rollout's {name}": getattr(rollout, name) for name in names}
+            return results | {"the observations": rollout.obs["obs"], "the episodes' returns": collected.returns}
+        return {}
+
+    def trial(draw: Trial) -> tuple[Results, Results]:
+        return played(draw.seed, at_once=False), played(draw.seed, at_once=True)
+
+    found = difference(trial, (ORDINARY,))
+    if found:
+        algorithm.setup.warn(stepped_aside(found, "Python takes each of the env's steps"))
+    return not found
 
 
 class Played(NamedTuple):

@@ -49,7 +49,7 @@ class CheckpointAndStop(lightning.Callback):
         late = trainer.max_time is not None and now - self._started >= trainer.max_time and self.module.steps > 0
         due = now - self._saved >= min([trainer.checkpoint_seconds, *self._early])
         votes = np.array([requested, received == signal.SIGINT, bool(received), late, due], np.int64)
-        requested, sigint, signalled, late, due = self.module.ranks.total(votes)
+        requested, sigint, signalled, late, due = self.module.ranks.all_reduce_sum(votes)
         if self.module.steps >= self.config.total_steps:
             self.stop = Stop.TOTAL_STEPS
         elif requested:

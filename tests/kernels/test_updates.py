@@ -18,7 +18,6 @@ from rlrun.config.compose import compose
 from rlrun.guards.updates import UpdateGuard
 from rlrun.kernels.mlp_backend import MlpBackend
 from rlrun.models.distributions import LOG_STD_MAX
-from rlrun.optim import Lion
 from rlrun.training.optimizers import build_stepper
 from tests.kernels.test_agreement import Pair
 
@@ -102,12 +101,11 @@ def test_the_deviation_stays_within_its_bounds():
     assert kernels.policy.head.log_std.max() == LOG_STD_MAX
 
 
-def test_it_steps_aside_for_other_optimizers_hooks_and_edits(monkeypatch):
+def test_it_steps_aside_for_other_optimizers_and_hooks():
     own = both("optim=custom", "optim.id=SGD")[1]
     hooked = both("optim=lion")[1]
     hooked.updater.stepper.optimizer.register_step_pre_hook(lambda *_: None)
-    monkeypatch.setattr(Lion, "direction", lambda self, gradient, state, group: gradient)
-    for learning in (own, hooked, both("optim=lion")[1]):
+    for learning in (own, hooked):
         learning.learn()
         assert learning.in_python == 12
 
