@@ -18,10 +18,13 @@ _SEAMS = {
     "rlrun.algos.objectives": ("Minibatch", "Objective"),
     "rlrun.algos.policy_gradient": ("Passes", "PolicyGradient"),
     "rlrun.algos.replay": ("ReplayBuffer", "Transitions"),
-    "rlrun.collect.rollout": ("Rollout", "Targets"),
+    "rlrun.collect.collector": ("Collected", "Collector"),
+    "rlrun.collect.rollout": ("FinalObservations", "Rollout", "Targets"),
     "rlrun.compat.rllib": ("rllib_imports",),
     "rlrun.envs.compiled.definition": ("compiled_env",),
+    "rlrun.envs.spec": ("PolicySpec",),
     "rlrun.models.policy": ("Decision",),
+    "rlrun.training.tasks.task": ("EvalRequest", "Evaluation", "Task"),
 }
 __all__ = ["UsageError", "load_policy", "train"]
 

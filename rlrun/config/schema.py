@@ -19,6 +19,7 @@ from rlrun.config.sections.pettingzoo import PettingZooEnv, RllibEnv
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.sections.run import EvalConfig, GuardsConfig, TrainerConfig
 from rlrun.config.sections.sweep import SweepConfig
+from rlrun.config.sections.task import TaskEnv
 
 _TEXT_KEYS: tuple[str, ...] = ("trainer.env_set.", "hydra.job.env_set.", "hydra.job.name", "hydra.run.dir")
 _TEXT_KEYS += ("hydra.sweep.dir", "hydra.sweep.subdir")
@@ -30,6 +31,7 @@ KINDS: dict[str, dict[str, type[Option]]] = {
         "pettingzoo": PettingZooEnv,
         "rllib": RllibEnv,
         "external": ExternalEnv,
+        "task": TaskEnv,
     },
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},
     "algo": {"policy_gradient": PolicyGradientAlgo, "sac": SacAlgo, "dqn": DqnAlgo, "custom": CustomAlgo},

@@ -44,10 +44,12 @@ class EvalMetric:
     mode: str = "max"
 
     def value(self, result: Mapping[str, Any]) -> float | None:
+        """The metric in an evaluation's result, or None if it is absent or not finite."""
         value = eval_metrics(result).get(self.name)
         return value if value is not None and math.isfinite(value) else None
 
     def reaches(self, value: float, goal: float) -> bool:
+        """Whether `value` is at least as good as `goal`."""
         return value >= goal if self.mode == "max" else value <= goal
 
     def cut_episodes(self, result: Mapping[str, Any]) -> int:
@@ -79,6 +81,7 @@ class EvalMetric:
         return {"name": self.name, "value": self.value(result.get("validation", result))}
 
     def require(self, result: Mapping[str, Any]) -> None:
+        """Raise UsageError unless the result has the metric."""
         known = eval_metrics(result)
         if self.name not in known:
             key = self.name.removeprefix("eval/info/")

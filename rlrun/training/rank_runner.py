@@ -12,6 +12,7 @@ import torch
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.actor import TorchActor
+from rlrun.collect.collector import Collector
 from rlrun.config.job_settings import working_directory
 from rlrun.config.memory import size_text
 from rlrun.config.schema import Config
@@ -39,10 +40,10 @@ from rlrun.training.policies import load_weights
 from rlrun.training.preflight import preflight
 from rlrun.training.reporter import Reporter, RunReporter
 from rlrun.training.stopwatch import Stopwatch
-from rlrun.training.tasks.task import make_task
+from rlrun.training.tasks.task import Task, make_task
 
 # An exception that passes through the user's method of one of these is a fault of that kind of part.
-SEAMS = {lightning.Callback: "callback", Algorithm: "algorithm"}
+SEAMS = {lightning.Callback: "callback", Algorithm: "algorithm", Task: "env", Collector: "env"}
 
 
 class RankRunner:

@@ -67,7 +67,7 @@ def test_help_and_config_errors_import_no_torch():
 
 
 def test_every_shipped_config_composes():
-    needs = dict.fromkeys(["pettingzoo", "rllib", "problem"], "env.id=a:b") | {"external": "env.command=cat"}
+    needs = dict.fromkeys(["pettingzoo", "rllib", "problem", "task"], "env.id=a:b") | {"external": "env.command=cat"}
     needs["text"] = "model.id=a/b env.judge=a:b"
     presets = [(path.parent.name, path.stem) for path in CONF_DIR.glob("preset/*/*.yaml")]
     presets = [(env, algo) for env, algo in presets if algo in options("algo")]

@@ -58,6 +58,7 @@ CASES = {
     "rllib": ["env=rllib", f"env.id={TURNS}:AsRllib", *STEPS],
     "portfolio": ["env=portfolio", "env.days=40", "env.num_assets=2", "env.episode_days=4", *STEPS],
     "external": ["env=external", f"env.command='{shlex.join(program('fine'))}'", *STEPS],
+    "a user's kind of env": ["env=task", example("bandit.py:Bandit"), *STEPS],
     "a user's objective": [
         "model=custom",
         f"model.id={AUXILIARY}:Predictor",

@@ -17,11 +17,12 @@ SHOWN_AGENTS = 24
 
 
 class AgentsTask(StepTask):
-    """Its env's section has a key `policies`."""
+    """A kind of env with several agents. Its section has a key `policies`."""
 
     scored_agent: str | None = None  # whose return is an episode's; None is the mean over the agents
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> ParallelGroup:
+        """Copies that also record the global state, where a central critic trains on it."""
         policies = vars(self.config.env)["policies"]
         source = self.config.algo.state_source
         if source is None or purpose in EVALUATING:
@@ -37,6 +38,7 @@ class AgentsTask(StepTask):
         return contextlib.closing(self.make_group("check", 1, lambda _, episode: episode, faults))
 
     def state_size(self) -> int:
+        """The size of the first copy's global state."""
         with self.scratch_group() as envs:
             envs.start()
             state = next(iter(envs.buffers.values())).state
@@ -44,6 +46,7 @@ class AgentsTask(StepTask):
         return int(state.shape[1])
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """With each agent's return."""
         return [*super().summary(result), *agent_lines(result, self.specs)]
 
 

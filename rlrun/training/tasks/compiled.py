@@ -71,6 +71,7 @@ def compiled_factory(env: GymEnv, factory: EnvFactory, purpose: str) -> Compiled
 
 
 def compiled_collector(env: GymEnv, stepwise: Collector) -> Collector:
+    """One that plays whole rollouts in a kernel, or `stepwise` where no kernel covers the run."""
     assert isinstance(stepwise, StepCollector)
     if found := obstacle(env):
         raise refusal(found)

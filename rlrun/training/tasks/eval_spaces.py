@@ -12,6 +12,7 @@ _FIX = "eval.env.kwargs go over env.kwargs, and eval.env.wrappers replace env.wr
 
 
 def check_spaces(trained: Mapping[str, PolicySpec], evaluated: Mapping[str, PolicySpec]) -> None:
+    """Raise UsageError unless the policies built for training's spaces can play the evaluation's."""
     for name, spec in evaluated.items():
         if name not in trained:
             raise UsageError(f"eval.env needs a policy {name}, and training has only {', '.join(trained)}. {_FIX}")

@@ -11,9 +11,12 @@ from rlrun.training.tasks.stepwise import StepTask
 
 
 class ExternalTask(StepTask):
+    """The Task of `env=external`."""
+
     held_out_hint = "Start the program on other data, with `rlrun eval RUN env.command=...`."
 
     def maker(self, purpose: str) -> Callable[[], Any]:
+        """What starts one copy of the program."""
         env = self.config.env
         assert isinstance(env, external.ExternalEnv)
         if purpose == "video":

@@ -20,10 +20,13 @@ from rlrun.training.tasks.task import Actors
 
 
 class GymTask(StepTask):
+    """The Task of Gymnasium envs and vector envs."""
+
     factory = EnvFactory
     _batched = False  # env.id has turned out to give a vector env
 
     def maker(self, purpose: str) -> Callable[[], Any]:
+        """What builds one copy: in this process, in a worker, or compiled."""
         env = self.env_config(purpose)
         assert isinstance(env, GymEnv)
         factory = self.factory(env.id, env.kwargs, env.wrappers, render=purpose == "video", max_nodes=env.max_nodes)
@@ -41,6 +44,7 @@ class GymTask(StepTask):
         return "always" if self.config.env.score == "own" else "lives"
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
+        """Single copies, or one vector env if that is what env.id gives."""
         assert isinstance(self.config.env, GymEnv)
         if not self._batched and self.config.env.vectorization != "native":
             try:
@@ -69,11 +73,12 @@ class GymTask(StepTask):
         )
 
     def collector(self, actors: Actors) -> Collector:
+        """The compiled one, with env.vectorization=compiled."""
         env, stepwise = self.config.env, super().collector(actors)
         assert isinstance(env, GymEnv)
         return compiled_collector(env, stepwise) if env.vectorization == "compiled" else stepwise
 
     def spare_copies(self) -> SpareCopies | None:
-        """The experiments rest on seeds."""
+        """None for an env that ignores seeds, on which the experiments rest."""
         envs = self.envs(evaluation=False)
         return None if isinstance(envs, BatchGroup) and envs.ignores_seeds else super().spare_copies()

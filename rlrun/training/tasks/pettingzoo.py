@@ -44,10 +44,13 @@ class _Game(NamedTuple):
 
 
 class PettingZooTask(AgentsTask, GymTask):
+    """The Task of `env=pettingzoo`. Random play tells it whether the agents are opponents."""
+
     factory = PettingZooFactory
 
     @property
     def settings(self) -> PettingZooEnv:
+        """Its section of the config."""
         assert isinstance(self.config.env, PettingZooEnv)
         return self.config.env
 
@@ -79,9 +82,11 @@ class PettingZooTask(AgentsTask, GymTask):
 
     @property
     def eval_metric(self) -> str:
+        """In self-play, the score stands in for the return."""
         return SCORE if self.config.eval.metric == RETURN and self.self_play else self.config.eval.metric
 
     def extra_entropy(self, spec: PolicySpec) -> float:
+        """The bonus of self-play, for discrete actions."""
         # A Gaussian's entropy has no bound, so a bonus of this size would only widen it.
         return self._game_entropy if self.self_play and spec.actions.dtype is np.int64 else 0.0
 
@@ -93,6 +98,7 @@ class PettingZooTask(AgentsTask, GymTask):
             return fitting_entropy(envs)
 
     def collector(self, actors: Actors) -> Collector:
+        """In self-play, past checkpoints play some of the seats."""
         collector, settings = super().collector(actors), self.settings
         if self.self_play:
             assert isinstance(collector, StepCollector) and isinstance(collector.envs, ParallelGroup)
@@ -126,6 +132,7 @@ class PettingZooTask(AgentsTask, GymTask):
             )
 
     def eval_request(self, final: bool, step: int = 0) -> EvalRequest:
+        """A game gets more episodes by default, since one result says little."""
         request = super().eval_request(final, step)
         wanted = self.config.eval.final_episodes if final else self.config.eval.episodes
         if wanted is None and self._game.episodes:
@@ -133,6 +140,7 @@ class PettingZooTask(AgentsTask, GymTask):
         return request
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        """Opponents play against random play, and in self-play against past checkpoints too."""
         if not self._game.episodes:
             return super().evaluate(actors, request)
 
@@ -172,18 +180,22 @@ class PettingZooTask(AgentsTask, GymTask):
         return {}
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """With a game's wins, draws and losses first."""
         first, *rest = super().summary(result)
         lines = outcome_lines(result)
         return [*lines, first + " against random play" * bool(lines), *rest]
 
     def state_dict(self) -> dict[str, Any]:
+        """With the pool of past checkpoints."""
         return super().state_dict() | ({"pool": self.self_play.pool.state_dict()} if self.self_play else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore the evaluation's envs and the pool."""
         super().load_state_dict(state)
         self._load_pool(state)
 
     def trained_in(self, folder: RunFolder) -> None:
+        """Load the run's last pool, to play against."""
         super().trained_in(folder)
         if self.self_play and (folder.checkpoints / "last.ckpt").exists():
             last = checkpoints.load_newest(folder, to_stderr)
@@ -195,4 +207,6 @@ class PettingZooTask(AgentsTask, GymTask):
 
 
 class RllibTask(PettingZooTask):
+    """The Task of `env=rllib`."""
+
     factory = RllibFactory

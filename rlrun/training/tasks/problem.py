@@ -69,6 +69,7 @@ class ProblemTask(Task):
 
     @cached_property
     def source(self) -> InstanceSource:
+        """Where its instances come from."""
         if not self.env.instances:
             return Generated(self.problem_of, self.env.sizes)
         source = OwnInstances(self.problem_of, self.env.sizes[-1], Path(self.env.instances), self.env.held_out)
@@ -78,31 +79,37 @@ class ProblemTask(Task):
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
+        """One policy, with the spaces of an example instance."""
         problem, instance, _ = self.source.example()
         return {SOLE_POLICY: problem_spec(problem, instance)}
 
     def collector(self, actors: Actors) -> Collector:
-        rng = generator(self.config.seed, "train", self.ranks.rank)
+        """Solves env.num_envs instances in each iteration."""
+        rng = self.generator("train")
         env, policy = self.env, actors[SOLE_POLICY].policy
         return ProblemCollector(self.source, policy, env.num_envs, env.num_starts, rng, env.forced_starts)
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
+        """Two solutions each of three instances."""
         rng = generator(self.config.seed, "check")
         return ProblemCollector(self.source, actors[SOLE_POLICY].policy, 3, 2, rng).collect().rollouts
 
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
+        """Also the baselines that compare solutions of one instance."""
         if algo.baseline == "starts_mean":
             return StartsMean(algo.gamma)
         if algo.baseline == "greedy_rollout":
             challenge = Challenge(algo.baseline_every, algo.baseline_instances)
-            rng = generator(self.config.seed, "baseline", self.ranks.rank)
+            rng = self.generator("baseline")
             return GreedyRollout(algo.gamma, algo.baseline_decay, self.ranks, policy, self.source, challenge, rng)
         return super().estimator(algo, policy)
 
     def trained_in(self, folder: RunFolder) -> None:
+        """Note which files the run was trained on."""
         self._trained_with = folder.read_config()["env"]
 
     def seen_data(self) -> Any:
+        """The digests of the user's instances that trained or chose the weights."""
         used = self.source.used() if isinstance(self.source, OwnInstances) else set()
         return {"instances": np.frombuffer(b"".join(sorted(used | self._seen)), np.uint8).reshape(-1, DIGEST_BYTES)}
 
@@ -122,6 +129,7 @@ class ProblemTask(Task):
             self.source.exclude(self._seen, everything_else=True)
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        """The best return that decoding finds for each instance of a fixed set."""
         groups = self.source.fixed(request.episodes, request.final)
         mode, seed = request.decode or self.env.decode, derive_seed(self.config.seed, "decode")
         returns = best_returns(actors[SOLE_POLICY].policy, groups, mode, seed)
@@ -136,6 +144,7 @@ class ProblemTask(Task):
             return Evaluation(returns.tolist(), {"decode": mode, **figures, **self.problem.figures(returns)})
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """The mean length or return, and how it was decoded."""
         name, mean = ("length", result["mean_length"]) if "mean_length" in result else ("return", result["mean_return"])
         which = {"held out": "held-out instances", "all": "instances"}.get(
             result.get("instances", ""), "test instances"
@@ -150,10 +159,12 @@ class ProblemTask(Task):
         return [Episode(0, total, length, {}) for total, length in zip(solved.returns, solved.lengths, strict=True)]
 
     def random_summary(self, result: Mapping[str, Any]) -> str:
+        """The same figure for uniformly random solutions."""
         name, sign = ("length", -1) if "mean_length" in self.problem.figures(np.zeros(1)) else ("return", 1)
         return f"mean {name} {sign * result['mean_return']:.4f} over {result['episodes']:,} instances like training's"
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
+        """Draw a few test instances with their solutions, if the problem can."""
         (problem, instances, places), path = self.source.fixed(DRAWN_INSTANCES, True)[0], folder / "tours.png"
         returns, solutions = best_solutions(actors[SOLE_POLICY].policy, problem, instances, self.env.decode, 0)
         problem.draw(path, instances, solutions, self.source.judged(returns, True, places)[0])

@@ -28,6 +28,8 @@ PlayEpisodes = Callable[[Actors, int, str], list[Episode]]
 
 
 class Games(NamedTuple):
+    """The games against one kind of opponent, each with its outcome: 1, 0 or -1."""
+
     episodes: list[Episode]  # with the return of the policy's agent alone
     outcomes: list[int]
 
@@ -52,10 +54,11 @@ class SelfPlay:
         return self._frozen
 
     def against_random(self, actors: Actors, count: int, play: PlayEpisodes, step: int) -> Games:
+        """`count` games in which all other agents act at random."""
         return self._games(actors, [None], count, play, step)
 
     def against_earlier(self, actors: Actors, count: int, play: PlayEpisodes, step: int) -> Games:
-        """The first member is untrained, and so no test once there are others."""
+        """`count` games against past checkpoints. The untrained first one is left out once there are others."""
         if not self.pool.members:  # before training, where only the names of the figures matter
             return self.against_random(actors, count, play, step)
         members = range(len(self.pool.members))
@@ -84,6 +87,8 @@ class SelfPlay:
 
 
 def against_random_play(actors: Actors, agent: str, rng: np.random.Generator) -> Actors:
+    """Actors with which the policy plays `agent`, and all other agents act at random."""
+
     def random_play(actor: Actor) -> Play:
         return lambda obs, mask, _: RandomActor(actor, rng).act(obs, mask)
 
@@ -107,7 +112,7 @@ def outcome(returns: Mapping[str, float], agent: str, agents: int) -> int:
 
 
 def figures(games: Mapping[str, Games]) -> dict[str, float]:
-    """`games` are by OPPONENTS."""
+    """The shares of each outcome, and the score. `games` are by the keys of OPPONENTS."""
     shares = {
         f"{opponent}/{name}": played.outcomes.count(value) / len(played.outcomes)
         for opponent, played in games.items()
@@ -119,6 +124,7 @@ def figures(games: Mapping[str, Games]) -> dict[str, float]:
 
 
 def outcome_lines(result: Mapping[str, Any]) -> list[str]:
+    """The shares of wins, draws and losses, in a line for each kind of opponent."""
     return [
         f"against {label}: " + ", ".join(f"{result[f'{opponent}/{name}']:.1%} {name}" for name in OUTCOMES)
         for opponent, label in OPPONENTS.items()

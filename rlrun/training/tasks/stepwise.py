@@ -55,7 +55,10 @@ Seeds = Callable[[int, int], int]
 
 
 class StepTask(Task):
-    """A `purpose` is train, check, validation (during training), test (at the end) or video."""
+    """A kind of env that is stepped, with a group of copies for each purpose.
+
+    A `purpose` is train, check, validation (during training), test (at the end) or video.
+    """
 
     held_out_hint = "Give the evaluation's env other data through eval.env.kwargs, such as eval.env.kwargs.split=test."
 
@@ -73,7 +76,7 @@ class StepTask(Task):
         """What builds one env. For `video`, its render() returns RGB frames."""
 
     def in_workers(self, make: Make, purpose: str, timeout: float, size: int | None) -> Workers:
-        """`size` is env.workers."""
+        """What builds copies in worker processes. `size` is env.workers."""
         size = size or self._default_workers()
         return Workers(make, timeout, 1 if purpose == "check" else size, shared=size < self.config.env.num_envs)
 
@@ -91,9 +94,11 @@ class StepTask(Task):
         return self.make_group("check", 1, self._seeds("check", 1), FaultPolicy())
 
     def env_config(self, purpose: str) -> EnvConfig:
+        """The env's keys for a purpose, with eval.env applied to an evaluation's."""
         return self.config.env.for_evaluation(self.config.eval.env if purpose in EVALUATING else {})
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
+        """A new group of `count` copies, which the caller closes."""
         return GymGroup(self.maker(purpose), count, seeds, faults)
 
     def group(self, purpose: str, count: int) -> EnvGroup:
@@ -118,12 +123,14 @@ class StepTask(Task):
         return self._open[purpose]
 
     def envs(self, evaluation: bool) -> EnvGroup:
+        """The copies that train, or those of the validations."""
         count = self.config.env.num_envs
         if evaluation:
             return self.group("validation", min(self.eval_request(final=False).episodes or 1, count))
         return self.group("train", count)
 
     def check_new_run(self) -> None:
+        """Refuse wrappers whose running statistics no checkpoint would hold."""
         refuse_running_statistics(self.envs(evaluation=False), self._spare_copy)
         if self.config.eval.env and self.ranks.rank == 0:
             seeds = self._seeds("check", 1)
@@ -132,35 +139,42 @@ class StepTask(Task):
             )
 
     def trained_in(self, folder: RunFolder) -> None:
+        """Take over the run's info flags, and repeat its warning of lost statistics."""
         self._infos.add_flags((folder.record.get("eval") or {}).get("info_flags", ()))
         for warning in folder.record.get("warnings", ()):
             if warning["code"] == "wrapper_statistics":
                 self.warn(Record.from_dict(warning | {"step": None}))
 
     def check_evaluation(self) -> None:
+        """Build the env of eval.env now, which checks its spaces."""
         if self.config.eval.env:
             self.envs(evaluation=True)
 
     def state_dict(self) -> dict[str, Any]:
+        """The validation envs' own state, and how long their episodes are waited for."""
         kept = self._open["validation"].between_episodes() if "validation" in self._open else []
         limits = {"limit": dataclasses.astuple(self._limits["validation"])} if "validation" in self._limits else {}
         return limits | ({"envs": kept} if any(kept) else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
         if "envs" in state:
             self.envs(evaluation=True).load_between_episodes(state["envs"])
         if "limit" in state:
             self._limits["validation"] = EpisodeLimit(*state["limit"])
 
     def note_rollouts(self, rollouts: Mapping[str, Rollout], steps: int) -> None:
+        """Remember the first observations, to tell later whether an evaluation replays them."""
         if steps * sum(spec.slots for spec in self.specs.values()) < REMEMBERED:
             for name, rollout in rollouts.items():
                 self._observations.add_rollout(rollout, self.specs[name])
 
     def seen_data(self) -> Any:
+        """The hashes of those observations."""
         return {"observations": self._observations.state_dict()}
 
     def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
+        """Take over the hashes of what stored weights have seen."""
         self._observations.update((checkpoint.get("seen_data") or {}).get("observations", {}))
 
     def _seeds(self, stream: str, count: int) -> Seeds:
@@ -169,9 +183,11 @@ class StepTask(Task):
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
+        """Read from training's copies."""
         return self.group("train", self.config.env.num_envs).specs
 
     def check_memory(self) -> None:
+        """With many copies, check the sizes on one before all are built."""
         if self.config.env.num_envs > MANY_COPIES:  # one copy tells the sizes, and all would take long to build
             with contextlib.closing(self.group("check", 1)) as envs:
                 del self._open["check"]
@@ -179,14 +195,16 @@ class StepTask(Task):
         super().check_memory()
 
     def collector(self, actors: Actors) -> Collector:
+        """Steps training's copies for algo.rollout_steps, or to their episodes' ends."""
         envs, algo = self.group("train", self.config.env.num_envs), self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
         whole = algo.needs_whole_episodes or envs.delayed_rewards
         horizon = Horizon(algo.rollout_steps, whole, algo.max_episode_steps)
-        return StepCollector(envs, actors, horizon, generator(self.config.seed, "actions", self.ranks.rank))
+        return StepCollector(envs, actors, horizon, self.generator("actions"))
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
+        """`steps` steps of a spare copy."""
         with contextlib.closing(self.group("check", 1)) as envs:
             del self._open["check"]
             collector = StepCollector(envs, actors, Horizon(steps, False, steps), generator(self.config.seed, "check"))
@@ -195,6 +213,7 @@ class StepTask(Task):
                 return collector.collect().rollouts
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        """Play the episodes. A test is marked if it replays training's or validation's."""
         episodes, starts = self._play_noting_starts(actors, request)
         if not request.final:
             self._observations.add_validation(starts)
@@ -264,6 +283,7 @@ class StepTask(Task):
         return Evaluation([episode.total for episode in episodes], figures)
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """With a note on whatever makes the return less than it seems."""
         first, *rest = super().summary(result)
         notes = [result["score_note"]] if "score_note" in result else []
         if result.get("cut_episodes"):
@@ -278,6 +298,7 @@ class StepTask(Task):
         return [first, *notes, *rest]
 
     def spare_copies(self) -> SpareCopies | None:
+        """Single copies like training's."""
         return SpareCopies(self._spare_copy, self.envs(evaluation=False).parallel, self._build_seconds)
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
@@ -296,6 +317,7 @@ class StepTask(Task):
         return play_episodes(envs, actors, count, limit, noise, match.before_step)
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
+        """The frames of the first test episode, and the env's frame rate."""
         envs, frames = self.group("video", 1), []
         env = envs.copies[0].env
 
@@ -328,6 +350,7 @@ class StepTask(Task):
         return None if self.config.eval.deterministic else generator(self.config.seed, purpose, "actions")
 
     def close(self) -> None:
+        """Close every group."""
         while self._open:
             self._open.popitem()[1].close()
 

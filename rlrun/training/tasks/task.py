@@ -25,6 +25,7 @@ from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy
 from rlrun.runs.eval_metric import return_figures, return_text
 from rlrun.runs.folder import RunFolder
+from rlrun.seeding import generator
 from rlrun.training.memory import check_memory_for
 
 Actors = Mapping[str, Actor]  # by policy name
@@ -48,22 +49,32 @@ class EvalRequest:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An evaluation's result: a return for each episode, and further figures."""
+
     returns: Sequence[float]
     # Further JSON-ready results. Those that are numbers are also logged under eval/.
     figures: dict[str, Any] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
+        """As run.json and `rlrun eval --json` hold it."""
         return return_figures(self.returns) | self.figures
 
 
 class Task(ABC):
+    """What a kind of env contributes to a run: its policies' spaces, a collector and an evaluation.
+
+    A subclass writes `specs`, `collector` and `evaluate`. Every other method has a default.
+    """
+
     # Episodes of an evaluation during training and at the end, unless the config says otherwise.
     default_episodes: ClassVar[tuple[int, int]] = (10, 20)
     # "validation" if runs are ranked by their validation score, so that the test score chooses nothing.
     rank_by: ClassVar[str | None] = None
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
-        self.config, self.ranks, self.warn = config, ranks, warn
+        self.config = config
+        self.ranks = ranks
+        self.warn = warn
 
     @property
     @abstractmethod
@@ -71,16 +82,25 @@ class Task(ABC):
         """The policies to build, by name."""
 
     @abstractmethod
-    def collector(self, actors: Actors) -> Collector: ...
+    def collector(self, actors: Actors) -> Collector:
+        """What gathers training's experience with these actors, which are by policy name."""
 
     @abstractmethod
+    def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
+        """Play the validation or the test episodes, without learning. Only rank 0 does."""
+
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         """A little experience for the checks before training, which leaves training's envs and streams alone."""
+        collector = self.collector(actors)
+        collector.start()
+        return collector.collect().rollouts
 
-    @abstractmethod
-    def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation: ...
+    def generator(self, name: str) -> np.random.Generator:
+        """A new random stream, which depends only on the run's seed, this name and the rank."""
+        return generator(self.config.seed, name, self.ranks.rank)
 
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
+        """The estimator of advantages that `algo.baseline` asks for."""
         if algo.learns_values:
             return Gae(algo.gamma, algo.gae_lambda)
         if algo.baseline == "moving_average":
@@ -105,10 +125,11 @@ class Task(ABC):
         return None
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
-        """A few episodes for the verdict. None where random play is no yardstick, and then there is no verdict."""
+        """A few episodes for the verdict. With none, as where random play is no baseline, there is no verdict."""
         return []
 
     def random_summary(self, result: Mapping[str, Any]) -> str:
+        """The result of random play, in one line."""
         return Task.summary(self, result)[0]
 
     def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
@@ -142,7 +163,7 @@ class Task(ABC):
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:  # noqa: B027 - optional
-        pass
+        """Restore what `state_dict` gave."""
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Write what this kind of run shows at its end. PNG files among the results go to wandb."""
@@ -168,13 +189,15 @@ class Task(ABC):
         check_memory_for(self.config, self.specs)
 
     def close(self) -> None:  # noqa: B027 - optional
-        pass
+        """Release its envs."""
 
     def eval_request(self, final: bool, step: int = 0) -> EvalRequest:
+        """The request for the test, or for the validation at `step`, as the `eval` keys size it."""
         wanted = self.config.eval.final_episodes if final else self.config.eval.episodes
         return EvalRequest(final, self.default_episodes[final] if wanted is None else wanted, step=step)
 
 
 def make_task(config: Config, ranks: Ranks, warn: Warn) -> Task:
+    """The Task of the config's kind of env."""
     task: Task = pkgutil.resolve_name(config.env.task)(config, ranks, warn)
     return task
