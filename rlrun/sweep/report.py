@@ -79,7 +79,8 @@ def _verdict(sweep: Sweep, best: Best) -> Iterator[str]:
     if best.ties and trial.estimate().error is None:
         yield f"It is a tie with the other {best.others} trials until new seeds confirm it: its score has no spread."
     elif best.ties:
-        yield f"It is a tie: its episodes do not show it to beat {len(best.ties)} of the other {best.others} trials."
+        tied = "any" if len(best.ties) == best.others else len(best.ties)
+        yield f"It is a tie: its episodes do not show it to beat {tied} of the other {best.others} trials."
     elif best.others:
         yield f"It beats the other {best.others} trials there. Each ran one seed, so confirm it on new seeds."
     yield f"Best overrides: {sweep.secrets.scrub(shlex.join(job.overrides))}"

@@ -40,11 +40,12 @@ class RankStrategy(SingleDeviceStrategy):
             return tensor
         return torch.stack(self.ranks.gather(tensor.detach().cpu())).to(tensor.device)
 
-    def reduce(self, tensor: Any, group: Any = None, reduce_op: str = "mean") -> Any:
-        """The mean, sum, max or min of a tensor over the ranks."""
+    def reduce(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
+        """The mean, sum, max or min of a tensor over the ranks, by name or as a ReduceOp. None is the sum."""
         if self.world_size == 1 or not isinstance(tensor, torch.Tensor):
             return tensor
-        return _REDUCTIONS[reduce_op](self.all_gather(tensor).double(), dim=0).to(tensor.dtype)  # type: ignore[operator]
+        name = getattr(reduce_op, "name", reduce_op or "sum").lower()
+        return _REDUCTIONS[name](self.all_gather(tensor).double(), dim=0).to(tensor.dtype)  # type: ignore[operator]
 
     def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
         """Whether all ranks decided so, or with `all=False` any of them."""

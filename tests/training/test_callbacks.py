@@ -136,6 +136,7 @@ class Ranked(lightning.Callback):
     def on_train_batch_end(self, trainer, pl_module, *_):
         ranks = pl_module.all_gather(torch.tensor(trainer.global_rank)).tolist()
         assert ranks == [0, 1] and trainer.world_size == 2 and trainer.strategy.broadcast(trainer.global_rank) == 0
+        assert trainer.strategy.reduce(torch.tensor(3), reduce_op=torch.distributed.ReduceOp.SUM) == 6
         pl_module.log("leaders", trainer.is_global_zero, reduce_fx="sum")
 
 
