@@ -22,6 +22,7 @@ from typing import IO, Any, Protocol, Self
 
 POLL_SECONDS = 0.02
 WATCH_SECONDS = 0.2
+_STREAMS = ("stdin", "stdout", "stderr")
 _PRELOAD_VARIABLE = "RLRUN_FORK_SERVER_PRELOAD"
 
 
@@ -107,27 +108,32 @@ class ChildProcess:
 class ForkServer:
     """multiprocessing's fork server, which starts Python modules without repeating their slow imports. For Linux.
 
-    `preload` is a `module:function` that it calls once, with the variables `env`, in the folder `cwd`. If that fails or
-    the server dies, `python` gives None. A process can have one at a time.
+    multiprocessing offers no way to stop its server, or for a copy to use the one that it came from. So this uses the
+    private object behind it, and tests/sweep/test_fork_server.py holds that to its effect.
     """
 
-    def __init__(self, preload: str, env: Mapping[str, str], cwd: str) -> None:
+    origin: "ForkServer | None" = None  # the server of which this process is a copy
+
+    def __init__(self, pid: int | None) -> None:
         from multiprocessing import forkserver
+
+        self._pid = pid
+        self._server: Any = forkserver._forkserver
+        self._first_request = threading.Thread(target=self._fork, args=[int], daemon=True)
+
+    @classmethod
+    def start(cls, preload: str, env: Mapping[str, str], cwd: str) -> Self:
+        """Start this process's one server, which calls the `module:function` `preload` with `env`, in `cwd`."""
         from unittest import mock
 
-        self._server: Any = forkserver._forkserver  # the module offers no way to stop its server
+        self = cls(None)
         self._server.set_forkserver_preload([__name__])
-        with (
-            contextlib.suppress(OSError),
-            contextlib.chdir(cwd),
-            mock.patch.dict(os.environ, _with_module_path(env), clear=True),
-        ):
-            os.environ[_PRELOAD_VARIABLE] = preload
+        variables = _with_module_path(env) | {_PRELOAD_VARIABLE: preload}
+        with contextlib.suppress(OSError), contextlib.chdir(cwd), mock.patch.dict(os.environ, variables, clear=True):
             self._server.ensure_running()
-        self._pid: int | None = self._server._forkserver_pid
-        # A request is answered only once the server has loaded.
-        self._first_request = threading.Thread(target=self._fork, args=[int], daemon=True)
-        self._first_request.start()
+            self._pid = self._server._forkserver_pid
+        self._first_request.start()  # it is answered once the server has loaded
+        return self
 
     @property
     def is_loading(self) -> bool:
@@ -139,23 +145,32 @@ class ForkServer:
         module: str,
         *arguments: object,
         name: str,
-        env: Mapping[str, str],
-        cwd: str,
-        stdout: IO[bytes],
-        stderr: IO[bytes],
+        env: Mapping[str, str] | None = None,
+        cwd: str = ".",
+        finalize: bool = False,
         grace: float = 0.0,
+        orphan_signal: int = signal.SIGTERM,
+        **streams: IO[bytes],
     ) -> ChildProcess | None:
-        """Start what `ChildProcess.python` would. `top` and `pgrep` know it by `name`."""
+        """Start what `ChildProcess.python` would, or give None if the server has failed. `top` knows it by `name`.
+
+        `streams` are files for `stdin`, `stdout` and `stderr`. A copy ends as multiprocessing's processes do, without
+        exit handlers or flushing what was left open. With `finalize` it ends as an interpreter does, which is slower.
+        """
         from multiprocessing.connection import Connection
 
         argv = [module, *map(str, arguments)]
-        # multiprocessing passes on a descriptor only as a Connection.
-        with Connection(os.dup(stdout.fileno())) as output, Connection(os.dup(stderr.fileno())) as errors:
-            process = self._fork(_run_module, argv, name, _with_module_path(env), cwd, {1: output, 2: errors})
-        return process and ChildProcess(_Forked(process), grace)
+        with contextlib.ExitStack() as stack:
+            # multiprocessing passes on a descriptor only as a Connection.
+            files = {
+                _STREAMS.index(stream): stack.enter_context(Connection(os.dup(file.fileno())))
+                for stream, file in streams.items()
+            }
+            process = self._fork(_run_module, argv, name, _with_module_path(env), cwd, files, finalize)
+        return process and ChildProcess(_Forked(process), grace, orphan_signal)
 
     def close(self) -> None:
-        """End the server. Close its children first, since it is the one that learns their exit codes."""
+        """End the server that `start` began. Close its children first, since it is what learns their exit codes."""
         import multiprocessing
 
         if self._pid:
@@ -166,13 +181,18 @@ class ForkServer:
 
     def _fork(self, target: Any, *arguments: Any) -> Any:
         import multiprocessing
+        from unittest import mock
 
         process = multiprocessing.get_context("forkserver").Process(target=target, args=arguments)
-        with contextlib.suppress(OSError, EOFError):
-            if self._pid and _is_running(self._pid):
-                process.start()
-                return process
-        return None
+        method = multiprocessing.get_start_method(allow_none=True)
+        # multiprocessing would start another server, without the preload, in a copy or after a failure.
+        with contextlib.suppress(OSError, EOFError), mock.patch.object(self._server, "ensure_running", lambda: None):
+            try:
+                if self._pid:
+                    process.start()
+            finally:
+                multiprocessing.set_start_method(method, force=True)  # it stays the user's to choose
+        return process if process.pid else None
 
 
 class _Forked:
@@ -184,16 +204,16 @@ class _Forked:
 
     def poll(self) -> int | None:
         code: int | None = self._process.exitcode
-        return None if code == 255 and _is_running(self.pid) else code  # 255 also says that the server has died
+        return None if code == 255 and is_running(self.pid) else code  # 255 also says that the server has died
 
 
 def _become_fork_server(preload: str) -> None:
     """The server must outlive a signal to stop, to report how its children end, and hold none of the user's pipes."""
     os.setsid()
     signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals())
-    with open(os.devnull, "wb") as null:
-        os.dup2(null.fileno(), 1)
-        os.dup2(null.fileno(), 2)
+    with open(os.devnull, "r+b") as null:
+        for number in range(len(_STREAMS)):
+            os.dup2(null.fileno(), number)
     module, _, function = preload.partition(":")
     try:
         getattr(importlib.import_module(module), function)()
@@ -203,13 +223,16 @@ def _become_fork_server(preload: str) -> None:
         os._exit(1)  # a copy could inherit a lock that nobody will release
 
 
-def _run_module(argv: list[str], name: str, env: dict[str, str], cwd: str, files: dict[int, Any]) -> None:
-    """Make this copy of the server what a new interpreter would be, run the module, and end as an interpreter does."""
+def _run_module(
+    argv: list[str], name: str, env: dict[str, str], cwd: str, files: dict[int, Any], finalize: bool
+) -> None:
+    """Make this copy of the server what a new interpreter would be, and run the module."""
     import ctypes
     import multiprocessing
     import runpy
     import traceback
 
+    ForkServer.origin = ForkServer(os.getppid())
     os.setsid()
     for number, file in files.items():
         os.dup2(file.fileno(), number)
@@ -219,7 +242,7 @@ def _run_module(argv: list[str], name: str, env: dict[str, str], cwd: str, files
     os.environ.update(env)
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
         comm.write(name)
-    sys.path.insert(0, cwd)
+    sys.path.insert(0, os.getcwd())
     sys.argv = argv
     importlib.invalidate_caches()
     multiprocessing.set_start_method(None, force=True)
@@ -232,8 +255,9 @@ def _run_module(argv: list[str], name: str, env: dict[str, str], cwd: str, files
     except BaseException as error:
         traceback.print_exc()
         code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-    # multiprocessing would leave by os._exit, which skips exit handlers and loses the ends of open files.
-    ctypes.pythonapi.Py_Exit(code)
+    if finalize:
+        ctypes.pythonapi.Py_Exit(code)
+    sys.exit(code)
 
 
 def _with_module_path(env: Mapping[str, str] | None) -> dict[str, str]:
@@ -278,7 +302,7 @@ def wait_for_orphans(parents: Collection[int], timeout: float) -> bool:
     found = psutil.process_iter(["cmdline"]) if wanted else ()
     watchdogs = [process.pid for process in found if tuple(process.info["cmdline"] or ())[-2:] in wanted]
     deadline = time.monotonic() + timeout
-    while any(map(_is_running, watchdogs)):
+    while any(map(is_running, watchdogs)):
         if time.monotonic() > deadline:
             return False
         time.sleep(POLL_SECONDS)
@@ -290,8 +314,8 @@ def _kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def _is_running(pid: int) -> bool:
-    """An orphan that has exited stays a zombie in a container that has no init to collect it."""
+def is_running(pid: int) -> bool:
+    """Whether a process is alive. An orphan that has exited stays a zombie where there is no init to collect it."""
     try:
         os.kill(pid, 0)
     except OSError:
@@ -369,7 +393,7 @@ def _watch(parent: int) -> None:
             os.kill(pid, int(orphan_signal))
     while deadlines:
         time.sleep(POLL_SECONDS)
-        for pid in [pid for pid, deadline in deadlines.items() if time.monotonic() > deadline or not _is_running(pid)]:
+        for pid in [pid for pid, deadline in deadlines.items() if time.monotonic() > deadline or not is_running(pid)]:
             _kill_group(pid)
             del deadlines[pid]
 

@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 COMPILER = "torch._dynamo"
+MANY_MODULES = 100
 
 
 @contextlib.contextmanager
@@ -30,7 +31,7 @@ def without_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        if collecting and len(sys.modules) > modules:
+        if collecting and len(sys.modules) > modules + MANY_MODULES:
             gc.collect()  # the one full pass that they are due, here and not in the training loop
         if collecting:
             gc.enable()

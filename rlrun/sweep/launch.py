@@ -74,7 +74,9 @@ class Launch:
         """The job's variables, but for those that name its GPUs."""
         return {name: value for name, value in os.environ.items() if name not in WITHHELD_VARIABLES} | self.variables
 
-    def start(self, lease: Lease | None = None, server: ForkServer | None = None) -> ChildProcess:
+    def start(
+        self, lease: Lease | None = None, server: ForkServer | None = None, finalize: bool = True
+    ) -> ChildProcess:
         """Start the job, from `server` if that can. Without a `lease`, a scheduler has given it its devices."""
         env = self.environment()
         if lease and lease.gpus:
@@ -91,7 +93,7 @@ class Launch:
                 "stderr": log,
                 "grace": GRACE_SECONDS,
             }
-            process = server and server.python("rlrun", *arguments, name=self.name, **options)
+            process = server and server.python("rlrun", *arguments, name=self.name, finalize=finalize, **options)
             process = process or ChildProcess.python("rlrun", *arguments, **options)
         confine(process.pid, lease.cores if lease else ())
         return process

@@ -1,6 +1,8 @@
 """Runs jobs on this machine, each under a lease."""
 
 import contextlib
+import dataclasses
+import json
 import os
 import signal
 import sys
@@ -11,12 +13,14 @@ from typing import Protocol
 from rlrun.config.schema import Config
 from rlrun.processes import POLL_SECONDS, ChildProcess, ForkServer, wait_for_orphans
 from rlrun.runs.lock import check_ours
+from rlrun.runs.trust import config_executables
 from rlrun.sweep.devices import Lease, Pool
 from rlrun.sweep.launch import GRACE_SECONDS, Launch, Stop
 from rlrun.sweep.outcome import settle
 from rlrun.sweep.record import Job, Sweep
 
 PRELOAD = "rlrun.sweep.preload:preload"
+PRELOAD_VARIABLE = "RLRUN_PRELOAD"  # the first job's overrides, and whether it logs to wandb
 # With one of these, OpenMP ties its threads to the cores that it finds when it is loaded.
 BINDING_VARIABLES = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 # How long the wandb clients of killed jobs have after a second Ctrl-C.
@@ -68,7 +72,10 @@ class _Jobs:
         own_variables = any(config.trainer.env_set for config in samples) or os.environ.keys() & BINDING_VARIABLES
         can_fork = sys.platform == "linux" and not own_variables  # macOS's system libraries do not survive a fork
         launch = Launch.of(sweep, first)
-        self._server = ForkServer(PRELOAD, launch.environment(), launch.cwd) if can_fork else None
+        env = launch.environment() | {PRELOAD_VARIABLE: json.dumps([first.overrides, samples[0].logger.uses("wandb")])}
+        # Only the user's own code can have exit handlers, or leave files open.
+        self._finalize = any(config_executables(dataclasses.asdict(config)) for config in samples)
+        self._server = ForkServer.start(PRELOAD, env, launch.cwd) if can_fork else None
 
     def can_start(self) -> bool:
         return self._pool.has_room and not self._stop.requested and not (self._server and self._server.is_loading)
@@ -80,7 +87,7 @@ class _Jobs:
         self._sweep.mark_running(job, str(lease))
         server = self._server if job.threads == self._server_threads else None
         try:
-            self.running[Launch.of(self._sweep, job).start(lease, server)] = job, lease
+            self.running[Launch.of(self._sweep, job).start(lease, server, self._finalize)] = job, lease
         except OSError as error:
             self._pool.release(lease)
             self._sweep.mark(job, "failed", f"Its process could not start: {error}")

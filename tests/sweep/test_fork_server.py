@@ -1,7 +1,9 @@
 """Jobs that begin as copies of the fork server must be as good as fresh processes."""
 
+import contextlib
 import json
 import sys
+import time
 
 import psutil
 import pytest
@@ -46,6 +48,19 @@ def test_jobs_share_one_import_and_nothing_else(real):
     assert real.notes("c") == [1, 1]
     assert sorted(run.info["display_name"] for run in read_offline(real.folder)) == ["seed=0", "seed=1"]
     assert not real.survivors()
+
+
+@pytest.mark.slow
+def test_a_job_of_built_in_parts_takes_its_wandb_client_from_the_server_too(real):
+    sweep = real.spawn("trainer.backend=torch", *TINY)
+    names = set()
+    while sweep.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            servers = psutil.Process(sweep.pid).children()
+            names |= {copy.name().rstrip("0123456789") for server in servers for copy in server.children()}
+        time.sleep(0.05)
+    assert sweep.returncode == 0 and {"rlrun-job-", "wandb-"} <= names
+    assert [run.exit_code for run in read_offline(real.folder)] == [0]
 
 
 def preload_with(bench, code):

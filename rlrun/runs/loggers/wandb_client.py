@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-from rlrun.processes import ChildProcess, describe_exit
+from rlrun.processes import ChildProcess, ForkServer, describe_exit
 from rlrun.runs.files import short_path
 from rlrun.runs.loggers import wandb_worker
 
@@ -39,14 +39,16 @@ class _Worker:
     """The worker's process, and the run's ends of the two files through which they talk."""
 
     def __init__(self, patience: float) -> None:
-        command = [sys.executable, "-P", wandb_worker.__file__, str(os.getpid())]
+        run = os.getpid()
+        command = [sys.executable, "-P", wandb_worker.__file__, str(run)]
         with ExitStack() as files:
             self.messages, its_input = _channel(files)
             its_output, self.replies = _channel(files)
             # That of a killed run gets no signal, and time to send the last rows and mark the run failed.
-            self.process = ChildProcess.start(
-                command, grace=patience, orphan_signal=0, stdin=its_input, stdout=its_output, stderr=subprocess.DEVNULL
-            )
+            options: dict[str, Any] = {"grace": patience, "orphan_signal": 0, "stdin": its_input, "stdout": its_output}
+            server = ForkServer.origin  # that of a sweep, which has imported wandb
+            copy = server and server.python(wandb_worker.__name__, run, name=f"wandb-{run}", cwd=os.getcwd(), **options)
+            self.process = copy or ChildProcess.start(command, stderr=subprocess.DEVNULL, **options)
             self.files = files.pop_all()
 
 

@@ -19,6 +19,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
+
 POLL_SECONDS = 0.02
 ROW_SECONDS = 1.0  # rows wait this long for others, since one alone costs several times as much CPU
 STOP_SECONDS = 5.0
@@ -76,8 +78,6 @@ def stop_service(wandb: Any, seconds: float = STOP_SECONDS) -> None:
     """After a failed start, wandb's service can miss the request to end, and would be awaited for ever."""
 
     def kill() -> None:
-        import psutil
-
         for child in psutil.Process().children():
             child.kill()
 
@@ -234,7 +234,7 @@ class Session:
 
     def _interrupt_parent(self) -> None:
         """The Stop button of wandb's page acts like Ctrl-C."""
-        if os.getppid() == self._parent:
+        if _is_alive(self._parent):
             os.kill(self._parent, signal.SIGINT)
 
 
@@ -266,11 +266,19 @@ def _import_wandb(folder: Path, init_seconds: float) -> Any:
     return wandb
 
 
+def _is_alive(run: int) -> bool:
+    """Whether the run's process still runs. In a sweep, it is not this one's parent."""
+    try:
+        return os.getppid() == run or psutil.Process(run).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def _messages(file: IO[bytes], parent: int) -> Iterator[tuple[str, dict[str, Any]]]:
     held: list[tuple[str, dict[str, Any]]] = []
     due = 0.0
     while True:
-        orphaned = os.getppid() != parent  # asked first, so that the parent's last lines are still read
+        orphaned = not _is_alive(parent)  # asked first, so that the parent's last lines are still read
         message = read_message(file)
         if message is None and orphaned:
             message = "finish", {"summary": {"status": "killed"}, "exit_code": 1, "checkpoint": None}
