@@ -16,6 +16,7 @@ _SEAMS = {
     "rlrun.algos.algorithm": ("Algorithm", "Setup"),
     "rlrun.algos.estimators": ("Estimator", "Gae", "discounted_sums"),
     "rlrun.algos.objectives": ("Minibatch", "Objective"),
+    "rlrun.algos.off_policy": ("OffPolicy", "ReplayConfig"),
     "rlrun.algos.policy_gradient": ("Passes", "PolicyGradient"),
     "rlrun.algos.replay": ("ReplayBuffer", "Transitions"),
     "rlrun.collect.collector": ("Collected", "Collector"),

@@ -7,7 +7,9 @@ import numpy as np
 
 from rlrun.collect.actor import Actor, checked_act
 from rlrun.collect.memory import memories_of
+from rlrun.collect.step_collector import StepCollector
 from rlrun.envs.group import EnvGroup, Episode
+from rlrun.envs.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import StepBuffer
 
 Act = Callable[[str, StepBuffer], np.ndarray]  # a policy's actions [rows, width], from its name and buffer
@@ -20,9 +22,7 @@ def play(
 
     Only the `active` copies step. Between steps the caller may change that list and read the buffers.
     """
-    for copy in envs.copies:
-        copy.episodes = 0
-    envs.start()
+    _restart(envs)
     while True:
         for buffer in envs.buffers.values():
             buffer.endings.clear()
@@ -88,6 +88,24 @@ def play_episodes(
         active[:] = quotas.to_step()
         policies.only = active[0] if len(active) < len(quotas.unfinished) else None
     return quotas.episodes()
+
+
+def collect_episodes(collector: StepCollector, count: int) -> list[Episode]:
+    """The episodes that `play_episodes` would give, from whole rollouts. The env has one agent and a time limit."""
+    quotas = _Quotas(collector.envs, count, EpisodeLimit(0))
+    _restart(collector.envs)
+    while quotas.unfinished:
+        collected = collector.collect()
+        copies = collected.rollouts[SOLE_POLICY].ends.nonzero()[1].tolist()
+        ended = zip(copies, collected.returns, collected.lengths, strict=True)
+        quotas.add([Episode(copy, total, length, {}) for copy, total, length in ended])
+    return quotas.episodes()
+
+
+def _restart(envs: EnvGroup) -> None:
+    for copy in envs.copies:
+        copy.episodes = 0
+    envs.start()
 
 
 class _Quotas:

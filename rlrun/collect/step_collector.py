@@ -12,6 +12,7 @@ from rlrun.collect.memory import memories_of
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.rollout_builder import RolloutBuilder, stacked_masks, stacked_obs
 from rlrun.collect.turns import Turns
+from rlrun.envs.actions import ActionLayout
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import by_key
 from rlrun.envs.observations import Arrays
@@ -44,6 +45,7 @@ class StepCollector(Collector):
     """Steps env copies with each policy's actor."""
 
     opponents: Opponents | None = None
+    samples = True  # or else it takes the likeliest actions
 
     def __init__(self, envs: EnvGroup, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator) -> None:
         self.envs = envs
@@ -80,7 +82,7 @@ class StepCollector(Collector):
             actions = {}
             for name, buffer, actor, builder in teams:
                 if time % horizon.steps == 0:
-                    drawn = buffer.spec.actions.noise(self.rng, horizon.steps * buffer.rows)
+                    drawn = self.noise(buffer.spec.actions, horizon.steps * buffer.rows)
                     noise[name] = drawn.reshape(horizon.steps, buffer.rows, -1)
                 obs, mask = buffer.snapshot()
                 if memory := builder.memory:
@@ -121,6 +123,15 @@ class StepCollector(Collector):
             infos=by_key(episode.info for episode in episodes),
             flags=envs.infos.flags,
         )
+
+    def noise(self, layout: ActionLayout, rows: int) -> np.ndarray:
+        """What turns the distributions of so many rows into actions."""
+        noise = layout.noise(self.rng, rows)
+        return noise if self.samples else np.zeros_like(noise)
+
+    def for_evaluation(self, envs: EnvGroup, actors: Mapping[str, Actor]) -> "StepCollector | None":
+        """One that takes these actors' likeliest actions on `envs`, if that is faster than single steps."""
+        return None
 
     def _forget_broken_turns(self) -> None:
         """A copy that has begun afresh since the last rollout will never close that rollout's open transitions."""

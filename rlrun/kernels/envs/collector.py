@@ -5,18 +5,21 @@ import copy as copying
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from rlrun.algos.algorithm import Algorithm
+from rlrun.collect.actor import Actor
 from rlrun.collect.collector import Collected
 from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
+from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.compiled.memory import LENGTH, TERMINATED
 from rlrun.envs.copies import MAX_REPLAY_STEPS
+from rlrun.envs.group import EnvGroup
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import HISTORY, Ending
 from rlrun.guards.records import Fault
@@ -26,6 +29,7 @@ from rlrun.kernels.envs.rollout import COPY, ENDING, SEEDS_AHEAD, TROUBLE, compi
 from rlrun.kernels.mlp_backend import MlpBackend
 
 _TRIAL_STEPS, _TRIAL_LIMIT = 80, 30  # so that episodes end, by the time limit and often before it
+_EVALUATION_STEPS = 256  # of each copy in one call
 
 
 def can_play_at_once(collector: StepCollector) -> bool:
@@ -147,6 +151,18 @@ class CompiledCollector(StepCollector):
         self._log_actions()
         return super().collect()
 
+    def for_evaluation(self, envs: EnvGroup, actors: Mapping[str, Actor]) -> StepCollector | None:
+        """Where `envs` run the machine code of training's, and `actors` are the algorithm's own."""
+        codes = [copy.env.code if isinstance(copy.env, CompiledEnv) else None for copy in envs.copies]
+        address = self.envs.copies[0].env.code.address
+        is_same = all(code and code.address == address for code in codes)
+        if not is_same or actors[SOLE_POLICY] is not self._algorithm.actor:
+            return None
+        horizon = Horizon(_EVALUATION_STEPS, False, _EVALUATION_STEPS)
+        collector = CompiledCollector(StepCollector(envs, self.actors, horizon, np.random.default_rng(0)))
+        collector.samples = False
+        return collector
+
     def state_dict(self) -> dict[str, Any]:
         self._log_actions()
         return super().state_dict()
@@ -166,7 +182,7 @@ class CompiledCollector(StepCollector):
         played = Played.empty(steps, len(copies), present[0].size, self._layout.width)
         played.obs[: len(copies)] = present.reshape(len(copies), -1)
         code = env.code.address, env.places.action.start, env.places.obs.start, int(self._layout.kind == "gaussian")
-        noise = self._layout.noise(self.rng, len(played.rewards))
+        noise = self.noise(self._layout, len(played.rewards))
         arguments = *self._algorithm.actor.shared, code, self._bounds, memories, table, NO_MASK, noise
         time = ended = 0
         while time < steps:

@@ -70,7 +70,7 @@ def compiled_factory(env: GymEnv, factory: EnvFactory, purpose: str) -> Compiled
     return factory if is_gymnasiums or obstacle(env) else CompiledFactory(factory)
 
 
-def compiled_collector(env: GymEnv, stepwise: Collector) -> Collector:
+def compiled_collector(env: GymEnv, stepwise: Collector) -> StepCollector:
     """One that plays whole rollouts in a kernel, or `stepwise` where no kernel covers the run."""
     assert isinstance(stepwise, StepCollector)
     if found := obstacle(env):

@@ -76,7 +76,16 @@ class GymTask(StepTask):
         """The compiled one, with env.vectorization=compiled."""
         env, stepwise = self.config.env, super().collector(actors)
         assert isinstance(env, GymEnv)
-        return compiled_collector(env, stepwise) if env.vectorization == "compiled" else stepwise
+        if env.vectorization != "compiled":
+            return stepwise
+        self.training = compiled_collector(env, stepwise)
+        return self.training
+
+    @property
+    def may_read_data(self) -> bool:
+        """A compiled env starts each episode from its seed alone."""
+        assert isinstance(self.config.env, GymEnv)
+        return self.config.env.vectorization != "compiled"
 
     def spare_copies(self) -> SpareCopies | None:
         """None for an env that ignores seeds, on which the experiments rest."""

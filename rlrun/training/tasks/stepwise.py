@@ -13,7 +13,7 @@ import numpy as np
 
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
-from rlrun.collect.episodes import EpisodeLimit, play_episodes
+from rlrun.collect.episodes import EpisodeLimit, collect_episodes, play_episodes
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.memory import check_memory
@@ -65,6 +65,7 @@ class StepTask(Task):
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
         self._open: dict[str, EnvGroup] = {}
+        self.training: StepCollector | None = None  # training's collector, if it may speed up evaluations
         self._build_seconds = 0.0  # of one training copy
         self._workers = 0  # for env.workers=null, once it is known
         self._limits: dict[str, EpisodeLimit] = {}  # by purpose, as its latest evaluation left it
@@ -74,6 +75,11 @@ class StepTask(Task):
     @abstractmethod
     def maker(self, purpose: str) -> Callable[[], Any]:
         """What builds one env. For `video`, its render() returns RGB frames."""
+
+    @property
+    def may_read_data(self) -> bool:
+        """Whether its episodes may come from a data set, which an evaluation could replay."""
+        return True
 
     def in_workers(self, make: Make, purpose: str, timeout: float, size: int | None) -> Workers:
         """What builds copies in worker processes. `size` is env.workers."""
@@ -165,7 +171,7 @@ class StepTask(Task):
 
     def note_rollouts(self, rollouts: Mapping[str, Rollout], steps: int) -> None:
         """Remember the first observations, to tell later whether an evaluation replays them."""
-        if steps * sum(spec.slots for spec in self.specs.values()) < REMEMBERED:
+        if self.may_read_data and steps * sum(spec.slots for spec in self.specs.values()) < REMEMBERED:
             for name, rollout in rollouts.items():
                 self._observations.add_rollout(rollout, self.specs[name])
 
@@ -214,6 +220,8 @@ class StepTask(Task):
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
         """Play the episodes. A test is marked if it replays training's or validation's."""
+        if not self.may_read_data:
+            return self.evaluation(self.play(actors, request, request.episodes), request)
         episodes, starts = self._play_noting_starts(actors, request)
         if not request.final:
             self._observations.add_validation(starts)
@@ -258,7 +266,16 @@ class StepTask(Task):
             limit.longest = known.longest
         self._limits[purpose] = limit
         with _purpose(purpose):
+            if collector := self._fast_collector(envs, actors, limit):
+                return collect_episodes(collector, count)
             return play_episodes(envs, actors, count, limit, self._noise(stream), on_start=on_start)
+
+    def _fast_collector(self, envs: EnvGroup, actors: Actors, limit: EpisodeLimit) -> StepCollector | None:
+        """Whole rollouts can neither cut an episode nor try a faulty one again."""
+        ends_in_time = 0 < (envs.time_limit or 0) <= limit.steps
+        if self.training and ends_in_time and self.config.eval.deterministic and not envs.faults.max_resets:
+            return self.training.for_evaluation(envs, actors)
+        return None
 
     def evaluation(self, episodes: list[Episode], request: EvalRequest) -> Evaluation:
         """The figures of the episodes that an evaluation has played."""

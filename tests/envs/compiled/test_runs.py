@@ -15,7 +15,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 import rlrun
 from rlrun.collect.step_collector import StepCollector
 from rlrun.config.compose import compose
-from rlrun.training.tasks import compiled
+from rlrun.training.tasks import compiled, stepwise
 from tests.conftest import ROOT
 from tests.kernels.test_runs import weights
 
@@ -185,3 +185,18 @@ def test_a_second_ctrl_c_ends_a_run_whose_env_loops_forever(spawn, tmp_path):
     assert process.wait(60) == 130
     assert "NUMBA_DISABLE_JIT=1" in process.stderr.read()
     assert json.loads((tmp_path / "run" / "run.json").read_text())["status"] == "interrupted"
+
+
+@pytest.mark.parametrize("env", [["env=cartpole", "env.vectorization=compiled"], ["env=pendulum"], WALKER], ids=str)
+def test_evaluation_takes_no_single_steps_and_gives_their_figures(train, monkeypatch, env):
+    settings = [*env, *SMALL, "eval.episodes=7", "eval.every=300"]
+    played, usual = [], stepwise.play_episodes
+    monkeypatch.setattr(
+        stepwise, "play_episodes", lambda *args, **named: played.append(args[2]) or usual(*args, **named)
+    )
+    fast = train(*settings)
+    assert 7 not in played
+    monkeypatch.setattr(stepwise.StepTask, "_fast_collector", lambda *_: None)
+    slow = train(*settings)
+    assert 7 in played
+    assert all(fast.record[key] == slow.record[key] for key in ("validation", "best", "eval"))
