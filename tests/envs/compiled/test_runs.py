@@ -157,7 +157,7 @@ def test_a_stored_run_is_evaluated_with_wrappers(train, cli):
     run = train("env=cartpole", "env.vectorization=compiled", "env.kwargs.max_episode_steps=5", *SMALL)
     assert run.metrics["train/episode_length"] == run.record["eval"]["mean_return"] == 5
     halved = "env.wrappers=[{id:ClipReward,kwargs:{max_reward:0.5}}]"
-    assert json.loads(cli("eval", run.dir, halved, "--json").stdout)["mean_return"] == 2.5
+    assert json.loads(cli("eval", run.dir, halved, "env.score=wrapped", "--json").stdout)["mean_return"] == 2.5
 
 
 def test_a_stored_preset_gives_way_too(train, cli):
