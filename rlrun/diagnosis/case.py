@@ -92,6 +92,8 @@ class Case:
         # Against an opponent that learns too, returns stay level, and only the evaluation's own yardstick can tell.
         if (self.record.get("eval") or {}).get("clear_gain"):
             return False
+        if "random/wins" in self.evaluation and self.diagnosis.get("better"):
+            return False
         returns = self.series("train/return")[1]
         part = max(len(returns) // 5, 2)
         error = noise(returns) * math.sqrt(2 / part)

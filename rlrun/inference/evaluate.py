@@ -47,7 +47,8 @@ def evaluate(
                 if video:
                     _write_video(video, *task.film(actors))
         except Fault as fault:
-            fault.record.phase, fault.record.step = "evaluation", saved.checkpoint["steps"]
+            fault.record.phase = "evaluation"
+            fault.record.step = saved.checkpoint["steps"]
             raise
         return result, task.summary(result)
 

@@ -24,6 +24,7 @@ from rlrun.training.tasks.task import Task
 
 
 def assemble(task: Task, hardware: Hardware, files: SideFiles) -> RLModule:
+    """Build a learner for each of the task's policies, and the collector that feeds them."""
     reserve = Reservations(task.ranks.size)
     progress = Progress(task.config.total_steps)
     configs = policy_configs(task.config, {name: spec.agents for name, spec in task.specs.items()})

@@ -17,9 +17,8 @@ from rlrun.seeding import own_globals
 from rlrun.training.assembly import assemble
 from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
-from rlrun.training.experiments import compare_gradients
 from rlrun.training.hardware import choose_hardware, using
-from rlrun.training.preflight import TRAINING_STEPS, preflight
+from rlrun.training.preflight import TRAINING_STEPS, compare_gradients, preflight
 from rlrun.training.rank_runner import SEAMS, start_from
 from rlrun.training.reporter import Reporter
 from rlrun.training.tasks.task import make_task
@@ -27,13 +26,15 @@ from rlrun.training.tasks.task import make_task
 
 @dataclass
 class Findings:
+    """What `rlrun check` found: each policy's spaces and size, the warnings, and any fault."""
+
     policies: dict[str, dict[str, Any]] = field(default_factory=dict)
     warnings: list[Record] = field(default_factory=list)
     fault: Record | None = None
 
 
 def check(config: Config) -> Findings:
-    """Writes nothing."""
+    """Build the run, check it and try one update. It writes nothing."""
     config = dataclasses.replace(config, guards=dataclasses.replace(config.guards, enabled=True))
     config = dataclasses.replace(config, algo=config.algo.for_check(config.total_steps))
     reporter = Reporter()

@@ -16,14 +16,18 @@ BAR_SECONDS, LINE_SECONDS = 0.2, 5.0
 
 
 class Display:
+    """Writes to the terminal, around a progress bar."""
+
     def __init__(self) -> None:
         self._live: Live | None = None
         self._drawn = self._printed = -LINE_SECONDS
 
     def say(self, text: str) -> None:
+        """Print to standard output."""
         self._print(text, sys.stdout)
 
     def alarm(self, text: str) -> None:
+        """Print to standard error."""
         self._print(text, sys.stderr)
 
     def _print(self, text: str, stream: TextIO) -> None:
@@ -61,6 +65,7 @@ class Display:
         self._live.update(grid, refresh=True)
 
     def close(self) -> None:
+        """Take the progress bar down."""
         if self._live:
             self._live.stop()
             self._live = None

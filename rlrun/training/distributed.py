@@ -31,7 +31,8 @@ class Distributed(Ranks):
     """Each collective opens with a roll call, which a rank with a fault answers in place of going on."""
 
     def __init__(self, rank: int, size: int, rendezvous: Path, hardware: Hardware) -> None:
-        self.rank, self.size = rank, size
+        self.rank = rank
+        self.size = size
         self.agreed: Fault | None = None
         self.children: list[ChildProcess] = []
         loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
@@ -43,20 +44,24 @@ class Distributed(Ranks):
         self.objects = distributed.new_group(backend="gloo", timeout=PATIENCE)
 
     def all_reduce_sum(self, values: np.ndarray) -> np.ndarray:
+        """The sum of all ranks' arrays."""
         tensor = torch.tensor(values)
         self._together(lambda: distributed.all_reduce(tensor))
         return tensor.numpy()
 
     def average(self, tensor: torch.Tensor) -> None:
+        """Average a tensor over the ranks, in place."""
         self._together(lambda: distributed.all_reduce(tensor))
         tensor /= self.size
 
     def gather(self, item: Any) -> list[Any]:
+        """Every rank's value, in the order of the ranks."""
         items: list[Any] = [None] * self.size
         self._together(lambda: distributed.all_gather_object(items, item, self.objects))
         return items
 
     def abort(self, fault: Fault) -> Fault:
+        """Tell the other ranks of a fault. Returns the one that all of them report."""
         if fault is not self.agreed:
             fault.record.rank = self.rank
             with contextlib.suppress(Fault):
@@ -85,6 +90,7 @@ class Distributed(Ranks):
         return Fault(Record("rank_died", message, hint, "env", rank=rank))
 
     def close(self) -> None:
+        """Leave the process group."""
         distributed.destroy_process_group()
 
 

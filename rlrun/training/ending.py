@@ -1,6 +1,7 @@
-"""Giving a trained run its verdict, after the final evaluation."""
+"""The end of a trained run: its final evaluation, its report and its verdict."""
 
 import functools
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from rlrun.diagnosis.verdict import CODES, is_trial, judge, verdict_records
 from rlrun.runs.metrics import read_metrics
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.module import RLModule
+from rlrun.training.rank_runner import RankRunner
 from rlrun.training.reporter import RunReporter
 from rlrun.training.tasks.task import Task
 
@@ -23,8 +25,45 @@ SECONDS, SHARE_OF_TRAINING, EVALUATIONS = 5.0, 0.1, 2
 WORTH_A_LINE = 0.5
 
 
+def evaluate_and_report(runner: RankRunner, reporter: RunReporter) -> list[str]:
+    """Play the test episodes, store the results and write the task's report. Returns the lines for the summary."""
+    runner.alone()
+    task = runner.task
+    evaluate = runner.evaluate
+    folder = reporter.folder
+    validation = evaluate.last_validation()
+    started = time.monotonic()
+    result = evaluate.evaluate(final=True)
+    seconds = time.monotonic() - started
+    if evaluate.best is None:
+        evaluate.save_best()
+    if task.rank_by:
+        folder.record["rank_by"] = task.rank_by
+    folder.update(
+        eval=_stored(result),
+        validation=validation and _stored(validation),
+        eval_metric=evaluate.metric.as_final(result),
+        best=evaluate.best,
+        coordinates=max(spec.coordinates for spec in task.specs.values()),  # for compare
+    )
+    written = task.report(runner.module.actors, folder.path)
+    for path in written:
+        if path.suffix == ".png":
+            reporter.loggers.image(path.stem, path)
+    for name, rows in task.tables().items():
+        reporter.loggers.table(name, rows)
+    verdict = give_verdict(task, runner.module, reporter, seconds)
+    first, *rest = task.summary(result)
+    shown = ", ".join(["curve.png", *(path.name for path in written)])
+    return [f"  eval   {first}", *(f"         {line}" for line in rest), *verdict, f"  see    {shown}"]
+
+
+def _stored(evaluation: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in evaluation.items() if key != "lengths"}
+
+
 def give_verdict(task: Task, module: RLModule, reporter: RunReporter, evaluation_seconds: float) -> list[str]:
-    """Stores its figures, gives its warnings and returns its lines for the summary."""
+    """Compare the policy with random play, store the figures and warn. Returns the lines for the summary."""
     config, folder = task.config, reporter.folder
     # A resumed run is judged anew.
     noted = {"policies": (folder.record.get("diagnosis") or {}).get("policies", {})}

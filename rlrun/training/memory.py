@@ -18,6 +18,7 @@ _OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory",
 
 
 def check_memory_for(config: Config, specs: Mapping[str, "PolicySpec"]) -> None:
+    """Refuse sizes that cannot fit with these policies' observations."""
     rows = [(spec.slots, list(spec.observations.zeros(1).values())) for spec in specs.values()]
     observed = sum(slots * array.nbytes for slots, arrays in rows for array in arrays)
     check_memory(config, observed, [sum(array.size for array in arrays) for _, arrays in rows])

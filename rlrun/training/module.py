@@ -41,8 +41,10 @@ class RLModule(lightning.LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.task = task
-        self.learners, self.collector = learners, collector
-        self.progress, self.ranks = progress, ranks
+        self.learners = learners
+        self.collector = collector
+        self.progress = progress
+        self.ranks = ranks
         self.policies = torch.nn.ModuleList(learner.policy for learner in learners.values())
         self.actors = {name: learner.algorithm.actor for name, learner in learners.items()}
         self.updaters = [updater for learner in learners.values() for updater in learner.updaters]
@@ -55,6 +57,7 @@ class RLModule(lightning.LightningModule):
         self._counted = 0
 
     def training_step(self, batch: int) -> None:
+        """Iterate until the callbacks have work to do, for at most STEP_SECONDS."""
         deadline = time.monotonic() + STEP_SECONDS
         self.iterate()
         # Ranks could not agree on a clock without a message, so each of their steps is one iteration.
@@ -87,6 +90,7 @@ class RLModule(lightning.LightningModule):
 
     @property
     def iterations(self) -> int:
+        """Iterations so far."""
         return self.progress.iterations
 
     @property
@@ -100,10 +104,11 @@ class RLModule(lightning.LightningModule):
         return self.task.envs(evaluation=True)
 
     def policy(self, name: str | None = None) -> Policy:
-        """With several policies, `name` is a policy's or an agent's."""
+        """A policy. With several, `name` is a policy's or an agent's."""
         return self.algorithm(name).policy
 
     def algorithm(self, name: str | None = None) -> Algorithm:
+        """A policy's algorithm. With several policies, `name` is a policy's or an agent's."""
         for own, learner in self.learners.items():
             if name in (own, *learner.policy.spec.agents) or (name is None and len(self.learners) == 1):
                 return learner.algorithm
@@ -134,13 +139,16 @@ class RLModule(lightning.LightningModule):
             self.trainer.progress_bar_metrics[name] = number
 
     def metric_name(self, key: str, policy: str) -> str:
+        """The name under which a policy's metric is logged."""
         return f"{key}/{policy}" if self.learners[policy].policy.spec.agents else key
 
     def configure_optimizers(self) -> Any:
+        """The learners' optimizers, for callbacks to read. Lightning never steps them."""
         held = [optimizer for updater in self.updaters for optimizer in updater.stepper.optimizers]
         return [optimizer for optimizer in held if isinstance(optimizer, torch.optim.Optimizer)] or None
 
     def on_train_start(self) -> None:
+        """Make the gradients views of their flat buffers again."""
         for updater in self.updaters:
             updater.stepper.flat.attach()  # Lightning has just set every gradient to None
 
@@ -177,7 +185,7 @@ class RLModule(lightning.LightningModule):
         return self.weights_checkpoint() | {"optimizer_states": optimizers, "ranks": self.ranks.gather(local)}
 
     def restore(self, checkpoint: Mapping[str, Any]) -> int:
-        """Returns how many of this rank's env copies had to begin a fresh episode."""
+        """Load a full checkpoint. Returns how many of this rank's env copies had to begin a fresh episode."""
         local = checkpoint["ranks"][self.ranks.rank]
         load_weights({name: learner.policy for name, learner in self.learners.items()}, checkpoint, "the checkpoint")
         for updater, state in zip(self.updaters, checkpoint["optimizer_states"], strict=False):

@@ -47,14 +47,19 @@ SEAMS = {lightning.Callback: "callback", Algorithm: "algorithm", Task: "env", Co
 
 
 class RankRunner:
+    """One rank's task, module and callbacks, from their assembly to the last checkpoint."""
+
     module: RLModule
     evaluate: Evaluate
     rows: MetricRows
     users: UserCallbacks
 
     def __init__(self, config: Config, hardware: Hardware, folder: RunFolder, reporter: Reporter, ranks: Ranks) -> None:
-        self.config, self.hardware, self.folder = config, hardware, folder
-        self.reporter, self.ranks = reporter, ranks
+        self.config = config
+        self.hardware = hardware
+        self.folder = folder
+        self.reporter = reporter
+        self.ranks = ranks
         self.task = make_task(config, ranks, reporter.warn)
         self.files = SideFiles(folder.checkpoints)
         self._files_of_last: list[str] = []
@@ -62,7 +67,7 @@ class RankRunner:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """Holds the threads, the global random streams and the envs. A Fault leaves it agreed and saved."""
+        """Holds the threads, the global random streams and the envs. On a fault, sync the ranks and checkpoint."""
         seed = derive_seed(self.config.seed, "globals", self.ranks.rank)
         try:
             with (
@@ -83,6 +88,7 @@ class RankRunner:
             self.task.close()
 
     def train(self, interrupts: Interrupts) -> Stop:
+        """Build or restore the run, train until it stops, and save. Returns why it stopped."""
         self._prepare()
         module, evaluate, rows = self.module, self.evaluate, self.rows
         stopper = CheckpointAndStop(self.config, module, interrupts, self.save)
@@ -131,7 +137,6 @@ class RankRunner:
         stored = self.ranks.gather(stored)[0]
         if stored and stored["steps"]:
             self.task.check_weights(stored, self.folder.path)
-        if stored and stored["steps"]:
             self._restore(stored)
         elif self.config.init_from:
             start_from(module, Path(self.config.init_from), self.reporter)
@@ -170,7 +175,7 @@ class RankRunner:
             self.folder.record["resumes"][-1] |= {"step": self.module.steps, "fresh_episodes": fresh}
 
     def save(self, **extra: Any) -> None:
-        """Every rank must call it."""
+        """Write last.ckpt, with `extra` entries. Every rank must call it."""
         own = {
             "rows": self.rows.state_dict(),
             "callbacks": self.users.state_dict(),
@@ -190,7 +195,8 @@ class RankRunner:
 
     def alone(self) -> None:
         """The other ranks have left, and the checkpoint is final: a later fault concerns neither."""
-        self.ranks, self.ready = Ranks(), False
+        self.ranks = Ranks()
+        self.ready = False
 
     def _after_fault(self, fault: Fault) -> Fault:
         fault = self.ranks.abort(fault)
@@ -204,6 +210,7 @@ class RankRunner:
 
 
 def start_from(module: RLModule, source: Path, reporter: Reporter) -> None:
+    """Load the weights of `init_from`."""
     stored = load_source(source, reporter.say)
     module.task.check_weights(stored, source.parents[1] if source.parent.name == "checkpoints" else source)
     policies = {name: learner.policy for name, learner in module.learners.items()}

@@ -21,23 +21,26 @@ class Reporter:
         self.step = 0
 
     def warn(self, record: Record) -> None:
+        """Note a warning, once for each code and agent."""
         if not any(_same(record.as_dict(), known.as_dict()) for known in self.pending):
             self.pending.append(record)
 
     def say(self, text: str) -> None:
-        pass
+        """Tell the user something."""
 
     def open_metrics(self, last_step: int) -> None:
-        pass
+        """Go on with the metrics after `last_step`."""
 
     def row(self, row: Mapping[str, float]) -> None:
-        pass
+        """Record a row of metrics."""
 
     def progress(self, steps: int, total: int, speed: float) -> None:
-        pass
+        """Show how far the run is."""
 
 
 class RunReporter(Reporter):
+    """The reporter of rank 0, which writes the run's files and feeds its loggers."""
+
     def __init__(self, folder: RunFolder, display: Display, loggers: LoggerGroup) -> None:
         super().__init__()
         self.folder = folder
@@ -47,6 +50,7 @@ class RunReporter(Reporter):
         self.latest: dict[str, float] = {}
 
     def log(self, text: str) -> None:
+        """Append to train.log, without secrets."""
         # A full disk is reported where it matters, at a checkpoint.
         with contextlib.suppress(OSError):
             self.folder.check()
@@ -54,10 +58,12 @@ class RunReporter(Reporter):
                 file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.folder.secrets.scrub(text)}\n")
 
     def say(self, text: str) -> None:
+        """Print and log."""
         self.log(text)
         self.display.say(self.folder.secrets.scrub(text))
 
     def alarm(self, text: str) -> None:
+        """Print to standard error, and log."""
         self.log(text)
         self.display.alarm(self.folder.secrets.scrub(text))
 
@@ -71,6 +77,7 @@ class RunReporter(Reporter):
             self.loggers.alert(self.folder.secrets.hide(record.for_loggers()), stop=False)
 
     def open_metrics(self, last_step: int) -> None:
+        """Open metrics.jsonl, drop its rows after `last_step`, and start the loggers."""
         self.metrics = MetricsFile(self.folder.metrics_file, last_step)
         self.loggers.start(last_step)
         if count := self.metrics.dropped:
@@ -82,6 +89,7 @@ class RunReporter(Reporter):
             self.say(f"metrics.jsonl was deleted or emptied, so the curves begin after step {last_step:,}.")
 
     def row(self, row: Mapping[str, float]) -> None:
+        """Write a row to metrics.jsonl and the loggers."""
         assert self.metrics
         self.folder.check()
         self.metrics.write(row)
@@ -89,6 +97,7 @@ class RunReporter(Reporter):
         self.latest |= row
 
     def progress(self, steps: int, total: int, speed: float) -> None:
+        """Update the progress bar, and now and then the log."""
         line = self.display.progress(steps, total, speed, self.latest.get("train/return"))
         if line:
             self.folder.check()

@@ -6,10 +6,8 @@ import os
 import shlex
 import shutil
 import signal
-import time
 import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.job_settings import job_settings
@@ -29,16 +27,16 @@ from rlrun.training.memory import blame_sizes, naming_sizes
 from rlrun.training.reporter import RunReporter
 from rlrun.training.summary import opening, summary, title
 
-if TYPE_CHECKING:
-    from rlrun.training.rank_runner import RankRunner
-
 STATUS = {"TOTAL_STEPS": "finished", "REQUESTED": "finished", "MAX_TIME": "timed_out", "SIGNAL": "interrupted"}
 EXIT_CODES = {"finished": 0, "timed_out": 0, "failed": 3}
 ENV_DEATHS = ("external_crash", "env_raised", "worker_died")
 
 
 def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: bool) -> Run:
-    """`own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt."""
+    """Train, evaluate and report, and give the run its status.
+
+    `own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt.
+    """
     check_memory(config)
     limit_thread_spinning()
     reporter = RunReporter(folder, Display(), LoggerGroup())
@@ -85,6 +83,7 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tup
     with without_collection():
         import_lightning()
         from rlrun.training.distributed import lead_ranks
+        from rlrun.training.ending import evaluate_and_report
         from rlrun.training.hardware import choose_hardware
         from rlrun.training.rank_runner import RankRunner
         from rlrun.training.surroundings import surroundings_records
@@ -103,7 +102,7 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tup
                 stop = runner.train(interrupts).name
                 reporter.display.close()
                 folder.record["stopped_early"] = stop == "REQUESTED"
-                return STATUS[stop], [] if stop == "SIGNAL" else _evaluate(runner, reporter)
+                return STATUS[stop], [] if stop == "SIGNAL" else evaluate_and_report(runner, reporter)
         except Fault as fault:
             reporter.display.close()
             # A scheduler signals every process of a job, so an env's own process may die of the same signal.
@@ -113,38 +112,6 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tup
             blame_sizes(config, fault.record)
             _record_fault(fault, reporter)
             return "failed", []
-
-
-def _evaluate(runner: "RankRunner", reporter: RunReporter) -> list[str]:
-    from rlrun.training.ending import give_verdict
-
-    runner.alone()
-    validation = runner.evaluate.last_validation()
-    started = time.monotonic()
-    result = runner.evaluate.evaluate(final=True)
-    seconds = time.monotonic() - started
-    if runner.evaluate.best is None:
-        runner.evaluate.save_best()
-    reporter.folder.record["coordinates"] = max(spec.coordinates for spec in runner.task.specs.values())  # for compare
-    if runner.task.rank_by:
-        reporter.folder.record["rank_by"] = runner.task.rank_by
-    reporter.folder.record["validation"] = validation and _stored(validation)
-    stored = _stored(result)
-    reporter.folder.update(eval=stored, eval_metric=runner.evaluate.metric.as_final(result), best=runner.evaluate.best)
-    written = runner.task.report(runner.module.actors, reporter.folder.path)
-    for path in written:
-        if path.suffix == ".png":
-            reporter.loggers.image(path.stem, path)
-    for name, rows in runner.task.tables().items():
-        reporter.loggers.table(name, rows)
-    verdict = give_verdict(runner.task, runner.module, reporter, seconds)
-    first, *rest = runner.task.summary(result)
-    shown = ", ".join(["curve.png", *(path.name for path in written)])
-    return [f"  eval   {first}", *(f"         {line}" for line in rest), *verdict, f"  see    {shown}"]
-
-
-def _stored(evaluation: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in evaluation.items() if key != "lengths"}
 
 
 def _record_fault(fault: Fault, reporter: RunReporter) -> None:

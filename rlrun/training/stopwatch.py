@@ -13,9 +13,11 @@ class Stopwatch:
         self._mark = time.monotonic()
 
     def start(self) -> None:
+        """Count from now."""
         self._mark = time.monotonic()
 
     def read(self) -> float:
+        """The seconds so far."""
         now = time.monotonic()
         self.seconds += now - self._mark
         self._mark = now
@@ -23,6 +25,7 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        """A block whose time does not count."""
         self.read()
         try:
             yield

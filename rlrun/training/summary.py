@@ -12,11 +12,13 @@ if TYPE_CHECKING:
 
 
 def title(config: Config) -> str:
+    """The run's algorithm, model, optimizer, env and seed."""
     parts = f"{config.algo.name} with {config.model.name} and {config.optim.name}"
     return f"{parts} on {config.env.label}, seed {config.seed}"
 
 
 def opening(config: Config, hardware: "Hardware") -> str:
+    """The first line of a run: its title, and what it runs on."""
     place = f"{config.trainer.devices} × " * (config.trainer.devices > 1) + hardware.accelerator
     threads = f"{hardware.threads} thread{'s' * (hardware.threads > 1)}"
     compiled = ", compiled env" * (getattr(config.env, "vectorization", None) == "compiled")
@@ -24,6 +26,7 @@ def opening(config: Config, hardware: "Hardware") -> str:
 
 
 def summary(config: Config, run: RunFolder, evaluation: Sequence[str]) -> list[str]:
+    """The last lines of a run: how it ended, its `evaluation`, and the command to try next."""
     record, folder = run.record, shlex.quote(str(run))
     verb = {
         "finished": "Finished early, as asked, after" if record.get("stopped_early") else "Finished",

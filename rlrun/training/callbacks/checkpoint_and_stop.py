@@ -27,20 +27,25 @@ class Stop(enum.Enum):
 
 
 class CheckpointAndStop(lightning.Callback):
-    """It comes last, so that a checkpoint holds what every other callback did."""
+    """Saves periodically and ends the loop. It comes last, so that a checkpoint holds what every callback did."""
 
     def __init__(self, config: Config, module: RLModule, interrupts: Interrupts, save: Callable[[], None]) -> None:
-        self.config, self.module, self.interrupts, self.save = config, module, interrupts, save
+        self.config = config
+        self.module = module
+        self.interrupts = interrupts
+        self.save = save
         self.stop: Stop | None = None
         self._early: list[float] = []
         self._started = self._saved = time.monotonic()
 
     def on_train_start(self, *_: Any) -> None:
+        """Take over the signals, and start the clocks."""
         self.interrupts.install()  # in place of any handler that an env has set
         self._early = [] if self.module.steps else list(EARLY_SAVE_SECONDS)
         self._started = self._saved = time.monotonic()
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        """Save if that is due, or stop."""
         trainer.should_stop = self.decide(trainer.should_stop)
 
     def decide(self, requested: bool = False) -> bool:
@@ -61,5 +66,6 @@ class CheckpointAndStop(lightning.Callback):
             self.stop = Stop.MAX_TIME
         elif due:
             self.save()
-            self._saved, self._early = time.monotonic(), self._early[1:]
+            self._saved = time.monotonic()
+            self._early = self._early[1:]
         return self.stop is not None

@@ -40,7 +40,10 @@ class Evaluate(lightning.Callback):
     """Rank 0 evaluates every `eval.every` steps and at the end. The figures go into the next row of metrics."""
 
     def __init__(self, task: Task, module: RLModule, stopwatch: Stopwatch, best_file: Path) -> None:
-        self.task, self.module, self.stopwatch, self.best_file = task, module, stopwatch, best_file
+        self.task = task
+        self.module = module
+        self.stopwatch = stopwatch
+        self.best_file = best_file
         self.metric = EvalMetric(task.eval_metric, task.config.eval.mode)
         self._result: dict[str, Any] | None = None  # of the latest evaluation
         self.best: dict[str, Any] | None = None
@@ -48,9 +51,11 @@ class Evaluate(lightning.Callback):
         self.next_step = 0
 
     def on_train_start(self, *_: Any) -> None:
+        """Plan the first validation."""
         self._plan()
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        """Validate if that is due, and stop at trainer.stop_at."""
         if self.module.steps >= self.next_step:
             self.validate()
             if self._reached_goal():
@@ -75,7 +80,7 @@ class Evaluate(lightning.Callback):
         self.next_step = min((self.module.steps // every + 1) * every, config.total_steps)
 
     def validate(self) -> None:
-        """Every rank must call it."""
+        """Play the validation episodes, and keep the weights if they are the best. Every rank must call it."""
         module = self.module
         self.last_step = module.steps
         self._plan()
@@ -98,18 +103,22 @@ class Evaluate(lightning.Callback):
         return self._result if is_current else self.evaluate(final=False)
 
     def state_dict(self) -> dict[str, Any]:
+        """The task's state between evaluations, and the metric's name."""
         return {"task": self.task.state_dict(), "metric": self.metric.name}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore the task's state, and check a metric that has changed."""
         with _evaluating(0):  # building envs must not draw from training's global streams
             self.task.load_state_dict(state_dict.get("task", {}))
         if self.module.ranks.rank == 0 and state_dict.get("metric", RETURN) != self.metric.name:
             check_evaluation(self.task, self.module)
 
     def save_best(self) -> None:
+        """Write the present weights as best.ckpt."""
         checkpoints.save(self.best_file, self.module.weights_checkpoint() | {"best": self.best})
 
     def evaluate(self, final: bool) -> dict[str, Any]:
+        """The result of the test if `final`, or else of this step's validation. It is no training time."""
         step = 0 if final else self.module.steps
         seed = derive_seed(self.task.config.seed, "evaluation", final or step)
         with self.stopwatch.paused(), _evaluating(seed):

@@ -14,10 +14,13 @@ class KeepWeights(lightning.Callback):
     """Rank 0 writes step_N.ckpt after the first iteration that reaches each multiple of `every`; N is exact."""
 
     def __init__(self, every: int | None, module: RLModule, folder: RunFolder) -> None:
-        self.every, self.module, self.folder = every, module, folder
+        self.every = every
+        self.module = module
+        self.folder = folder
         self._next = 0
 
     def on_train_start(self, *_: Any) -> None:
+        """Plan the first checkpoint to keep."""
         # A killed run goes back to its last checkpoint, and may take another course from there.
         for steps in kept_steps(self.folder) if self.every and self.module.ranks.rank == 0 else ():
             if steps > self.module.steps:
@@ -25,6 +28,7 @@ class KeepWeights(lightning.Callback):
         self._plan()
 
     def on_train_batch_end(self, *_: Any) -> None:
+        """Keep the weights, if that is due."""
         module = self.module
         if self.every and module.steps >= self._next and module.ranks.rank == 0:
             checkpoints.save(kept_file(self.folder, module.steps), module.weights_checkpoint())

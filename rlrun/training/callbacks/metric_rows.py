@@ -8,10 +8,9 @@ from rlrun.config.schema import Config
 from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.callbacks.evaluate import Evaluate
 from rlrun.training.callbacks.logged import reduced
-from rlrun.training.early_warnings import EarlyWarnings
 from rlrun.training.module import RLModule
+from rlrun.training.monitors import EarlyWarnings, RowSignals
 from rlrun.training.reporter import Reporter
-from rlrun.training.row_signals import RowSignals
 
 MIN_ROW_STEPS = 512
 
@@ -20,7 +19,10 @@ class MetricRows(lightning.Callback):
     """Makes a row every `trainer.log_every` steps and after each evaluation. `flush` writes it."""
 
     def __init__(self, config: Config, module: RLModule, reporter: Reporter, evaluate: Evaluate) -> None:
-        self.config, self.module, self.reporter, self.evaluate = config, module, reporter, evaluate
+        self.config = config
+        self.module = module
+        self.reporter = reporter
+        self.evaluate = evaluate
         self.stopwatch = evaluate.stopwatch
         self.warnings = EarlyWarnings(config, module)
         self.signals = RowSignals(config, module, reporter.warn)
@@ -31,11 +33,14 @@ class MetricRows(lightning.Callback):
         self.ready = False
 
     def on_train_start(self, *_: Any) -> None:
+        """Start the clock, and plan the first row."""
         self.stopwatch.start()
-        self._row_seconds, self._row_steps = self.stopwatch.seconds, self.module.steps
+        self._row_seconds = self.stopwatch.seconds
+        self._row_steps = self.module.steps
         self._plan()
 
     def on_train_batch_end(self, *_: Any) -> None:
+        """Gather a row if one is due, and show the progress."""
         steps = self.reporter.step = self.module.steps
         if steps >= self._next_row:
             self._make_row()
@@ -63,7 +68,8 @@ class MetricRows(lightning.Callback):
         shared = module.ranks.gather((module.accumulator, module.collector.counters(), self.reporter.pending))
         accumulators, counters, pending = zip(*shared, strict=True)
         accumulator = MetricAccumulator.merged(accumulators)
-        module.accumulator, self.reporter.pending = MetricAccumulator(), []
+        module.accumulator = MetricAccumulator()
+        self.reporter.pending = []
         self.episodes += accumulator.episodes
         seconds = self.stopwatch.read()
         row: dict[str, float] = {"step": steps, **accumulator.means(""), "train/episodes": self.episodes}
@@ -82,7 +88,9 @@ class MetricRows(lightning.Callback):
                 self.reporter.warn(record)
         self.latest = row
         self.ready = True
-        self.last_row, self._row_steps, self._row_seconds = steps, steps, seconds
+        self.last_row = steps
+        self._row_steps = steps
+        self._row_seconds = seconds
         self._plan()
 
     def _state_of(self, name: str) -> dict[str, float]:
@@ -94,6 +102,7 @@ class MetricRows(lightning.Callback):
         return learner.counters() | {"guards/std_min": min(stds), "guards/std_max": max(stds)}
 
     def state_dict(self) -> dict[str, Any]:
+        """The counters that rows carry on, and the watchers' state."""
         return {
             "last_row": self.last_row,
             "episodes": self.episodes,
@@ -102,7 +111,9 @@ class MetricRows(lightning.Callback):
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.last_row, self.episodes = state_dict["last_row"], state_dict["episodes"]
+        """Restore what `state_dict` gave."""
+        self.last_row = state_dict["last_row"]
+        self.episodes = state_dict["episodes"]
         self.stopwatch.seconds = state_dict["seconds"]
         self.warnings.load_state_dict(state_dict["warnings"])
 
@@ -114,6 +125,7 @@ class WriteRows(lightning.Callback):
         self.rows = rows
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        """Write this iteration's row, if it has one."""
         rows = self.rows
         if rows.ready and rows.config.trainer.callbacks:
             ends = trainer.should_stop or rows.module.steps >= rows.config.total_steps
@@ -122,4 +134,5 @@ class WriteRows(lightning.Callback):
         rows.flush()
 
     def on_train_end(self, *_: Any) -> None:
+        """Write what callbacks have logged since."""
         self.rows.flush()

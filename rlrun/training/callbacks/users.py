@@ -92,11 +92,14 @@ class UserCallbacks(lightning.Callback):
     """Runs before `callbacks`: it gives them counters that survive a resume, metrics, and the validation hooks."""
 
     def __init__(self, callbacks: Sequence[lightning.Callback], rows: MetricRows) -> None:
-        self.callbacks, self.rows, self.module = callbacks, rows, rows.module
+        self.callbacks = callbacks
+        self.rows = rows
+        self.module = rows.module
         self._metrics: dict[str, float] = {}
         self._stored: list[tuple[str, bytes | None]] | None = None  # until the callbacks are set up
 
     def setup(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
+        """Refuse callbacks that this run cannot serve."""
         for callback in () if trainer.loggers else self.callbacks:
             if isinstance(callback, lightnings.LearningRateMonitor | lightnings.DeviceStatsMonitor):
                 raise UsageError(
@@ -120,12 +123,14 @@ class UserCallbacks(lightning.Callback):
         self._stored = None
 
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        """Bring Lightning's counters and metrics to where the run stands."""
         self.module.pause_at = 0  # one iteration to a batch
         self._publish(trainer, self._metrics)
         self._align_logging(trainer)
         count_batches_from(trainer, self.module.iterations)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        """Put Lightning's logging on the axis of env steps."""
         self._align_logging(trainer)
 
     def _align_logging(self, trainer: lightning.Trainer) -> None:
@@ -133,6 +138,7 @@ class UserCallbacks(lightning.Callback):
         set_logging_step(trainer, self.module.steps, due=self.rows.last_row == self.module.steps)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        """Publish the iteration's metrics, and call the validation hooks after an evaluation."""
         module = self.module
         module.pause_at = 0
         self._align_logging(trainer)
@@ -158,6 +164,7 @@ class UserCallbacks(lightning.Callback):
         trainer.callback_metrics.update(zip(metrics, values, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
+        """The published metrics, and each callback's state."""
         trainer = self.module._trainer
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()} if trainer else self._metrics
         if self._stored is not None:
@@ -166,6 +173,7 @@ class UserCallbacks(lightning.Callback):
         return {"metrics": metrics, "states": states, "logged": self.module.logged.totals}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Keep the stored states until the callbacks are set up."""
         self._metrics = state_dict["metrics"]
         self.module.logged.totals = state_dict.get("logged", {})
         self._stored = state_dict["states"] or None

@@ -1,4 +1,4 @@
-"""Showing the guards' watchers what a run's latest row and rollouts hold."""
+"""What each row of metrics reads from the latest rollouts: early warnings, and signals for a later diagnosis."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,15 +8,19 @@ import numpy as np
 from rlrun.collect.rollout import Rollout
 from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
-from rlrun.guards.records import Record
+from rlrun.diagnosis.signals import rollout_signals
+from rlrun.guards.records import Record, Warn
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
 from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.module import RLModule
+from rlrun.training.preflight import compare_gradients, comparison_due
 
 SAMPLED_DECISIONS = 256
 
 
 class EarlyWarnings:
+    """Shows the guards' watchers what a run's latest row and rollouts hold."""
+
     def __init__(self, config: Config, module: RLModule) -> None:
         self.module = module
         specs = {name: learner.policy.spec for name, learner in module.learners.items()}
@@ -28,7 +32,7 @@ class EarlyWarnings:
         self.env = EnvWatcher(vars(config.algo))
 
     def review(self, accumulator: MetricAccumulator, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
-        """`signals` are each policy's metrics over the accumulator."""
+        """The warnings of one row. `signals` are each policy's metrics since the row before."""
         module, means = self.module, accumulator.means("")
         assert module.latest
         for key in means.keys() & {"train/return", "train/episode_length"}:
@@ -65,9 +69,35 @@ class EarlyWarnings:
                 yield from watcher.review_scale(leaf.name, samples)
 
     def state_dict(self) -> dict[str, Any]:
+        """What the watchers have seen so far."""
         return {"env": self.env.seen, "changes": {name: item.largest_change for name, item in self.policies.items()}}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
         self.env.seen = state["env"]
         for name, change in state["changes"].items():
             self.policies[name].largest_change = change
+
+
+class RowSignals:
+    """The figures that a row takes from the latest rollouts, for a later diagnosis.
+
+    Measured once a row rather than once an iteration, which keeps them out of the training loop.
+    """
+
+    def __init__(self, config: Config, module: RLModule, warn: Warn) -> None:
+        self.module = module
+        self.warn = warn
+        agents = {name: learner.policy.spec.agents for name, learner in module.learners.items()}
+        self.configs = policy_configs(config, agents)
+
+    def of(self, name: str, last_row: int) -> dict[str, float]:
+        """Those of one policy. `last_row` is the step of the row before."""
+        module, config = self.module, self.configs[name]
+        if module.latest is None:
+            return {}
+        learner, rollout = module.learners[name], module.latest.rollouts[name]
+        signals = rollout_signals(rollout, learner.algorithm.value_targets(rollout), learner.policy.spec.actions)
+        if config.guards.enabled and module.ranks.rank == 0 and comparison_due(last_row, module.steps):
+            signals |= compare_gradients(config, name, learner, rollout, self.warn)
+        return signals
