@@ -64,6 +64,7 @@ class Setup:
 
     @property
     def spec(self) -> PolicySpec:
+        """The env's observation and action spaces, as this policy sees them."""
         return self.policy.spec
 
     def optimizer(self, trained: nn.Module | nn.Parameter, name: str = "policy", lr: float | None = None) -> Updater:
@@ -95,14 +96,15 @@ class Algorithm(ABC):
 
     @classmethod
     def build_policy(cls, models: Models, spec: PolicySpec) -> Policy:
-        """Also called without an instance, to use a stored run."""
+        """The policy that it trains. It is a class method, since a stored run is used without an instance."""
         return models.policy(spec)
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
-        """On the policy's device."""
+        """An array as a tensor on the policy's device."""
         return torch.as_tensor(array, device=self.setup.device)
 
     def tensors(self, arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+        """Each array on the policy's device."""
         return {name: self.tensor(array) for name, array in arrays.items()}
 
     def refresh(self) -> None:

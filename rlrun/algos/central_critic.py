@@ -42,6 +42,7 @@ class CentralCritic(Estimator):
         self.updater = setup.optimizer(self.network, "critic")
 
     def estimate(self, rollout: Rollout) -> Targets:
+        """The inner estimator's advantages on this critic's values. The critic then trains on its targets."""
         valid = rollout.valid
         continuing = valid & ~rollout.terminated()
         inputs = self._inputs(rollout.obs, rollout.states, valid)
@@ -57,6 +58,7 @@ class CentralCritic(Estimator):
         return dataclasses.replace(targets, values=None)
 
     def metrics(self) -> dict[str, float]:
+        """The inner estimator's."""
         return self.inner.metrics()
 
     def _inputs(self, obs: Arrays, states: np.ndarray | None, chosen: np.ndarray) -> Tensor:

@@ -42,13 +42,17 @@ class Dqn(OffPolicy):
         epsilon_steps: int = 20_000,
     ) -> None:
         super().__init__(setup, replay or ReplayConfig(minibatch_size=64, updates_per_step=0.25))
-        self.n_steps, self.target_every = n_steps, target_every
-        self.epsilon_start, self.epsilon_end, self.epsilon_steps = epsilon_start, epsilon_end, epsilon_steps
+        self.n_steps = n_steps
+        self.target_every = target_every
+        self.epsilon_start = epsilon_start
+        self.epsilon_end = epsilon_end
+        self.epsilon_steps = epsilon_steps
         self.updater = setup.optimizer(self.policy)
         self.target = self.updater.target()
 
     @classmethod
     def build_policy(cls, models: Models, spec: PolicySpec) -> Policy:
+        """A Q-network with an output for each Discrete action."""
         space = spec.action_space
         if not isinstance(space, spaces.Discrete):
             others = "algo=sac or algo=ppo" if isinstance(space, spaces.Box) else "algo=ppo or algo=a2c"
@@ -66,6 +70,7 @@ class Dqn(OffPolicy):
         return self.epsilon_start + share * (self.epsilon_end - self.epsilon_start)
 
     def explore(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> Acted:
+        """Epsilon-greedy among the legal actions."""
         actions, log_probs, values = self.actor.act(obs, mask, None)
         random = self.setup.rng.random(len(actions)) < self.epsilon
         if np.count_nonzero(random):
@@ -74,6 +79,7 @@ class Dqn(OffPolicy):
         return actions, log_probs, values
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
+        """Adds `epsilon` to the metrics."""
         return super().learn(rollout) | {"epsilon": self.epsilon}
 
     def update(self) -> dict[str, float]:

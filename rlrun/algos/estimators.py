@@ -15,7 +15,8 @@ class Estimator(ABC):
     """Subclass it for `algo.estimator`. It then has `gamma` and `gae_lambda` from the keys under `algo`."""
 
     @abstractmethod
-    def estimate(self, rollout: Rollout) -> Targets: ...
+    def estimate(self, rollout: Rollout) -> Targets:
+        """The advantages and, for a critic, the value targets, each shaped like `rollout.rewards`."""
 
     def metrics(self) -> dict[str, float]:
         """Its own figures for the latest rollout."""
@@ -45,9 +46,11 @@ class Gae(Estimator):
     """Generalised advantage estimation (Schulman et al., 2016)."""
 
     def __init__(self, gamma: float, gae_lambda: float) -> None:
-        self.gamma, self.gae_lambda = gamma, gae_lambda
+        self.gamma = gamma
+        self.gae_lambda = gae_lambda
 
     def estimate(self, rollout: Rollout) -> Targets:
+        """Discounted sums of the TD errors, with the λ-returns as value targets."""
         errors = rollout.rewards + self.gamma * rollout.next_values - rollout.values
         advantages = discounted_sums(errors, rollout, self.gamma * self.gae_lambda)
         return Targets(advantages, advantages + rollout.values)
@@ -60,6 +63,7 @@ class Returns(Estimator):
         self.gamma = gamma
 
     def estimate(self, rollout: Rollout) -> Targets:
+        """Advantages alone, since there is no critic."""
         returns = rollout.credited(discounted_sums(rollout.rewards, rollout, self.gamma))
         return Targets((returns - self.baseline(returns, rollout)).astype(np.float32))
 
@@ -73,10 +77,12 @@ class MovingAverage(Returns):
 
     def __init__(self, gamma: float, decay: float, ranks: Ranks) -> None:
         super().__init__(gamma)
-        self.decay, self.ranks = decay, ranks
+        self.decay = decay
+        self.ranks = ranks
         self.averages = np.zeros(0)
 
     def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray | float:
+        """Updates the averages over all ranks, and returns each step's."""
         valid = rollout.valid
         positions = rollout.credit_positions()
         size = max(self.ranks.gather(int(positions.max()) + 1))
@@ -94,6 +100,7 @@ class StartsMean(Returns):
     """The mean over an instance's starts (POMO: Kwon et al., 2020)."""
 
     def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray:
+        """The mean return of each instance, [instances, 1]."""
         return returns[0].mean(-1, keepdims=True)
 
 
@@ -101,11 +108,14 @@ class ScaledRewards(Estimator):
     """Another estimator, on rewards divided by the running deviation of the discounted return."""
 
     def __init__(self, inner: Estimator, gamma: float, ranks: Ranks) -> None:
-        self.inner, self.gamma, self.ranks = inner, gamma, ranks
+        self.inner = inner
+        self.gamma = gamma
+        self.ranks = ranks
         self.moments = np.zeros((3, 1))
         self.running: np.ndarray | None = None  # each row's discounted return so far
 
     def estimate(self, rollout: Rollout) -> Targets:
+        """Updates the running deviation, then estimates on the scaled and clipped rewards."""
         returns = np.where(rollout.valid, rollout.rewards, 0).astype(np.float64)
         carried = (rollout.valid & ~rollout.ends) * float(self.gamma)
         if rollout.final:
@@ -123,6 +133,7 @@ class ScaledRewards(Estimator):
         return self.inner.estimate(dataclasses.replace(rollout, rewards=rewards))
 
     def metrics(self) -> dict[str, float]:
+        """The inner estimator's."""
         return self.inner.metrics()
 
 

@@ -55,13 +55,18 @@ class GreedyRollout(Returns):
         rng: np.random.Generator,
     ) -> None:
         super().__init__(gamma)
-        self.warm_up, self.ranks = MovingAverage(gamma, decay, ranks), ranks
-        self.policy, self.source, self.challenge, self.rng = policy, source, challenge, rng
+        self.warm_up = MovingAverage(gamma, decay, ranks)
+        self.ranks = ranks
+        self.policy = policy
+        self.source = source
+        self.challenge = challenge
+        self.rng = rng
         self.frozen: Policy | None = None
         self.iterations = 0
         self.figures: dict[str, float] = {}
 
     def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray | float:
+        """The frozen policy's greedy returns, after any challenge that is due."""
         if self.iterations and self.iterations % self.challenge.every == 0 and self._policy_wins():
             self._freeze(self.policy.state_dict())
             self.figures["baseline/replacements"] = self.figures.get("baseline/replacements", 0) + 1
@@ -91,9 +96,11 @@ class GreedyRollout(Returns):
         self.frozen.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
 
     def metrics(self) -> dict[str, float]:
+        """The latest p-value, and how often the frozen policy was replaced."""
         return dict(self.figures)
 
     def state_dict(self) -> dict[str, Any]:
+        """With the frozen policy's weights, once there is one."""
         weights = None if self.frozen is None else {k: v.cpu().clone() for k, v in self.frozen.state_dict().items()}
         own = {
             "iterations": self.iterations,
@@ -103,8 +110,10 @@ class GreedyRollout(Returns):
         return {"averages": self.warm_up.averages} | own | {"frozen": weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Rebuilds the frozen policy too."""
         self.warm_up.averages = state["averages"]
-        self.iterations, self.figures = state["iterations"], dict(state["figures"])
+        self.iterations = state["iterations"]
+        self.figures = dict(state["figures"])
         self.rng.bit_generator.state = state["rng"]
         self.frozen = None
         if state["frozen"] is not None:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from rlrun.algos.algorithm import Algorithm, Setup
-from rlrun.algos.own_results import as_metrics
 from rlrun.algos.part_state import PartState
+from rlrun.algos.user_results import as_metrics
 from rlrun.collect.rollout import Rollout
 from rlrun.guards.records import Fault, Record
 from rlrun.optim.schedules import Schedule
@@ -19,15 +19,18 @@ class Learner:
     """Schedules the algorithm's optimizers, undoes an iteration that fails, and keeps its state."""
 
     def __init__(self, algorithm: Algorithm, setup: Setup, schedule: Schedule) -> None:
-        self.algorithm, self.setup, self.schedule = algorithm, setup, schedule
-        self.policy, self.updaters = setup.policy, setup.updaters
+        self.algorithm = algorithm
+        self.setup = setup
+        self.schedule = schedule
+        self.policy = setup.policy
+        self.updaters = setup.updaters
         lent = [*vars(setup).values(), setup, setup.spec, algorithm.actor, *self.updaters]
         lent += [item for updater in self.updaters for item in (updater.stepper.optimizer, *updater.stepper.optimizers)]
         self.state = PartState(algorithm, setup.device, lent, [updater.module for updater in self.updaters])
         self._check_state()
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
-        """Returns this iteration's metrics."""
+        """Set the learning rates, let the algorithm learn, and update the normalisers. Returns the metrics."""
         factor = self.schedule.factor(self.setup.progress.iterations, self.setup.progress.steps)
         rates = [updater.stepper.set_rate(factor) for updater in self.updaters]
         try:
@@ -65,6 +68,7 @@ class Learner:
         return counters | {"guards/skipped_updates": sum(skipped)} if skipped else counters
 
     def forgive_skips(self) -> None:
+        """Reset the counts of skipped updates."""
         for updater in self.updaters:
             if updater.guard:
                 updater.guard.skipped = 0
@@ -80,6 +84,7 @@ class Learner:
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Warns of any state that the checkpoint does not bring back."""
         self.state.load_state_dict(state["algorithm"])
         if names := ", ".join(sorted(self.state.unsaved)):
             message = f"the checkpoint does not bring back {names}, so this run will differ from an uninterrupted one."

@@ -28,7 +28,7 @@ class ReplayConfig:
 
 
 class OffPolicy(Algorithm):
-    """A subclass says how it explores and what one update is."""
+    """An algorithm that learns from a replay buffer. A subclass says how it explores and what one update is."""
 
     transient: tuple[str, ...] = ("latest", "backend")
 
@@ -63,19 +63,23 @@ class OffPolicy(Algorithm):
 
     @property
     def warming_up(self) -> bool:
+        """Whether the run is still before `learning_starts`."""
         return self.setup.progress.steps < self.replay.learning_starts
 
     def sample(self, steps: int = 1) -> Transitions:
+        """A minibatch from the buffer, with returns over so many `steps`."""
         self.latest = self.buffer.sample(self.replay.minibatch_size, steps)
         return self.latest
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """The exploring actions. There are no values to give."""
         if noise is not None:
             return self.explore(obs, mask, noise)
         zeros = np.zeros(len(next(iter(obs.values()))), np.float32)  # only values are wanted, and none are used
         return np.zeros((len(zeros), self.setup.spec.actions.width), np.float32), zeros, zeros
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
+        """Add the rollout to the buffer, and take the updates that are due. Returns their mean metrics."""
         self.buffer.add(rollout)
         self.watcher.see_rewards(rollout.flattened(rollout.rewards))
         due = self._updates_due(rollout)

@@ -414,8 +414,8 @@ def _attributes(value: Any) -> dict[str, Any]:
 def _attributes_beyond_torchs(value: Any) -> dict[str, Any]:
     left_out = _TORCHS_ATTRIBUTES | _transient(value)
     attributes = dict(vars(value))
-    if isinstance(value, nn.Module):
-        attributes |= {name: getattr(value, name) for name in value._non_persistent_buffers_set}
+    if isinstance(value, nn.Module) and (buffers := dict(value.named_buffers(recurse=False))):
+        attributes |= {name: buffers[name] for name in sorted(buffers.keys() - value.state_dict().keys())}
     return {name: item for name, item in attributes.items() if not (name in left_out or name.startswith("_optimizer_"))}
 
 

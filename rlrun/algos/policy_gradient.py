@@ -10,9 +10,8 @@ import numpy as np
 from torch import Tensor
 
 from rlrun.algos.algorithm import Algorithm, Setup
-from rlrun.algos.backend import Backend, TorchBackend
+from rlrun.algos.backend import Backend, TorchBackend, gradients_in_parts, is_large, sample_of
 from rlrun.algos.estimators import Estimator, Gae, standardized
-from rlrun.algos.large_batches import gradients_in_parts, is_large, sample_of
 from rlrun.algos.objectives import Objective
 from rlrun.algos.terms import Losses
 from rlrun.algos.updater import BACKWARD_HINT
@@ -38,7 +37,7 @@ class Passes:
 
 
 class PolicyGradient(Algorithm):
-    """Without further arguments it is PPO, which an algorithm of your own can subclass to replace `update`."""
+    """REINFORCE, A2C or, by default, PPO. An algorithm of your own can subclass it to replace `update`."""
 
     transient: tuple[str, ...] = ("_batch", "_places", "_value_targets", "_in_parts", "_schedules", "passes")
 
@@ -60,16 +59,18 @@ class PolicyGradient(Algorithm):
         self.actor = self.backend = make_backend(self.policy, self.updater.stepper.flat, self.objective)
         self._schedules = {name: (getattr(self.objective, name), plan) for name, plan in (schedules or {}).items()}
         self._batch: Batch | None = None
-        self._places: np.ndarray | None = None  # of the batch's rows, if the policy has a memory
+        self._places: np.ndarray | None = None  # of the batch's rows, if the policy is recurrent
         self._value_targets: np.ndarray | None = None
         self._in_parts = False
 
     def refresh(self) -> None:
+        """Frees the last batch before the next rollout."""
         self._batch = None  # it shares its arrays with the rollout before
         self._places = None
         super().refresh()
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
+        """Estimate the advantages, flatten the rollout into a batch, and `update` on that."""
         metrics = self._anneal()
         targets = self.estimator.estimate(rollout)
         self._value_targets = targets.values
@@ -142,7 +143,9 @@ class PolicyGradient(Algorithm):
         return metrics
 
     def value_targets(self, rollout: Rollout) -> np.ndarray | None:
+        """The estimator's."""
         return self._value_targets
 
     def evidence(self) -> dict[str, Any]:
+        """The latest batch, or a sample of a large one."""
         return self.policy.evidence(batch=self._batch.as_dict()) if self._batch else {}

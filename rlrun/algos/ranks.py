@@ -15,12 +15,14 @@ class Ranks:
     size = 1
 
     def all_reduce_sum(self, values: np.ndarray) -> np.ndarray:
+        """The elementwise sum of every rank's `values`."""
         return values
 
     def average(self, tensor: Tensor) -> None:
         """Replace `tensor`, in place, by its mean over the ranks."""
 
     def gather(self, item: Any) -> list[Any]:
+        """Every rank's `item`, in the order of the ranks."""
         return [item]
 
     def abort(self, fault: Fault) -> Fault:
@@ -28,4 +30,4 @@ class Ranks:
         return fault
 
     def close(self) -> None:
-        pass
+        """Leave the process group."""

@@ -40,7 +40,9 @@ class ReplayBuffer:
 
     def __init__(self, setup: Setup, size: int, key: str = "the replay buffer's size") -> None:
         """`key` is how messages name `size`."""
-        self.setup, self.size, self.key = setup, size, key
+        self.setup = setup
+        self.size = size
+        self.key = key
         if setup.policy.memory_size:
             raise UsageError(
                 "A ReplayBuffer keeps single steps, and a policy with memory learns from sequences. Use a model "
@@ -76,6 +78,7 @@ class ReplayBuffer:
         return self._transitions
 
     def add(self, rollout: Rollout) -> None:
+        """Store a rollout's valid steps, in the place of the oldest once the buffer is full."""
         steps, copies, slots = rollout.valid.shape
         rows = copies * slots
         span = self.size // (2 * rows)  # steps that cannot overwrite each other
@@ -231,6 +234,7 @@ class ReplayBuffer:
         return obs, ~columns["illegal"].take(slots, 0) if self.masked else None
 
     def state_dict(self) -> dict[str, Any]:
+        """Writes the entries that no file holds yet, and names all the files that it needs."""
         oldest = max(self.count - self.size, 0)
         needed = (piece for piece in self._pieces if piece[2] > oldest)
         # From the first file that is lost, all is written again.
@@ -246,7 +250,10 @@ class ReplayBuffer:
         return {"count": self.count, "masked": self.masked, "open": self._open, "pieces": list(self._pieces)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.count, self.masked, self._open = state["count"], state["masked"], state["open"]
+        """Reads the entries back from their files."""
+        self.count = state["count"]
+        self.masked = state["masked"]
+        self._open = state["open"]
         self._pieces = list(state["pieces"])
         for name, first, end in self._pieces:  # oldest first, so that later entries replace them as they did
             slot = first % self.size

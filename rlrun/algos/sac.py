@@ -20,11 +20,12 @@ class Twins(nn.ModuleList):
     """Two Q-networks, which give values [2, B]."""
 
     def forward(self, obs: Tensors, actions: Tensor) -> Tensor:
+        """Both networks' values of `actions` in `obs`."""
         return torch.stack([critic(obs, actions) for critic in self])
 
 
 class Sac(OffPolicy):
-    """The arguments are the keys of the same names under `algo`."""
+    """Soft actor-critic. The arguments are the keys of the same names under `algo`."""
 
     def __init__(
         self,
@@ -53,9 +54,11 @@ class Sac(OffPolicy):
 
     @classmethod
     def build_policy(cls, models: Models, spec: PolicySpec) -> Policy:
+        """A squashed Gaussian over bounded Box actions."""
         return models.squashed_policy(spec)
 
     def explore(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray) -> Acted:
+        """Uniform actions until learning starts, and then the policy's samples."""
         if not self.warming_up:
             return self.actor.act(obs, mask, noise)
         zeros = np.zeros(len(noise), np.float32)

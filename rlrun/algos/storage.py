@@ -16,7 +16,8 @@ class Files(Protocol):
     def write(self, arrays: Mapping[str, np.ndarray]) -> str:
         """Returns the new file's name, for the state to hold."""
 
-    def read(self, name: str) -> dict[str, np.ndarray]: ...
+    def read(self, name: str) -> dict[str, np.ndarray]:
+        """The arrays that were written under this name."""
 
     def holds(self, name: str) -> bool:
         """False once the file has been deleted or changed. The state should then write its arrays again."""

@@ -1,20 +1,22 @@
-"""An optimizer with all that the loop gives it: clipping, guards, ranks, a schedule and metrics."""
+"""An optimizer with all that the loop gives it (clipping, guards, ranks and metrics), and target networks."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from rlrun.algos.ranks import Ranks
-from rlrun.algos.target import Target
 from rlrun.algos.terms import Losses, as_numbers, term_with_bad_gradient, with_total
 from rlrun.guards.exceptions import raised
 from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import TOTAL, UpdateGuard
 from rlrun.models.policy import Policy
+from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.stepper import Stepper
 
 BACKWARD_HINT = "Avoid changing a layer's output in place."
@@ -30,8 +32,12 @@ class Updater:
     def __init__(
         self, name: str, module: nn.Module, stepper: Stepper, guard: UpdateGuard | None, policy: Policy, ranks: Ranks
     ) -> None:
-        self.name, self.stepper, self.guard = name, stepper, guard
-        self.module, self.policy, self.ranks = module, policy, ranks
+        self.name = name
+        self.stepper = stepper
+        self.guard = guard
+        self.module = module
+        self.policy = policy
+        self.ranks = ranks
         self.targets: list[Target] = []
         self.parameters = list(stepper.flat.named.values())
         self.updates = 0
@@ -76,7 +82,7 @@ class Updater:
         """As `minimize`, for a loss whose gradient is in place."""
         return self._take_step({term: loss}, loss, dict)
 
-    def target(self) -> Target:
+    def target(self) -> "Target":
         """A frozen copy of the module that this optimizer trains, which moves only when told to `follow` it."""
         self.targets.append(Target(self.module, self.stepper.flat))
         return self.targets[-1]
@@ -109,6 +115,7 @@ class Updater:
         self._norms += norms
 
     def averaged(self, losses: Losses) -> Losses:
+        """Average the gradient buffer over the ranks, and return `losses` averaged likewise."""
         if self.ranks.size == 1:
             return losses
         # Averaging spreads one rank's NaN to all, so they skip, and stop early, together.
@@ -117,6 +124,7 @@ class Updater:
         return dict(zip(losses, means.tolist(), strict=True))
 
     def step(self, closure: Callable[[], float]) -> None:
+        """The optimizer's step on the accepted gradient. `closure` is for one that evaluates the loss anew."""
         try:
             self.stepper.step(closure)
         except Fault:
@@ -145,7 +153,9 @@ class Updater:
         for name, total in sums.items():
             is_count = name.startswith("guards/")
             metrics[_metric_name(name)] = total if is_count else total / counts[name]
-        self._begun, self._accepted, self._norms = False, [], 0.0
+        self._begun = False
+        self._accepted = []
+        self._norms = 0.0
         return metrics
 
     def undo(self) -> None:
@@ -159,3 +169,34 @@ class Updater:
 @functools.cache
 def _metric_name(term: str) -> str:
     return term if "/" in term else f"loss/{term}"
+
+
+class Target(nn.Module):
+    """What `Updater.target` returns. Call it as you would the network, or reach the copy as `module`."""
+
+    def __init__(self, source: nn.Module, flat: FlatParameters) -> None:
+        super().__init__()
+        self.module = copy.deepcopy(source).requires_grad_(False)
+        self._leading = flat.weights.detach()
+        self.weights = self._leading.clone()  # laid out as the source's, so that following is one operation
+        own = dict(self.module.named_parameters())
+        pieces = self.weights.split([parameter.numel() for parameter in flat.named.values()])
+        for name, piece in zip(flat.named, pieces, strict=True):
+            own[name].data = piece.view(own[name].shape)
+            own[name].grad = None
+        self._buffer_pairs = list(zip(self.module.buffers(), source.buffers(), strict=True))
+
+    def forward(self, *inputs: Any) -> Any:
+        """What the trailing copy computes."""
+        return self.module(*inputs)
+
+    def follow(self, share: float = 1.0) -> None:
+        """Move the weights `share` of the way to the network's. Buffers, such as running statistics, are copied."""
+        if share == 1:
+            self.weights.copy_(self._leading)
+        else:
+            self.weights.lerp_(self._leading, share)
+        if self._buffer_pairs:
+            with torch.no_grad():
+                for own, leading in self._buffer_pairs:
+                    own.copy_(leading)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlrun.diagnosis.case import Case, Evidence, noise
-from rlrun.guards.remedies import exploration_key, explore_more
+from rlrun.guards.watchers import exploration_key, explore_more
 
 # The others, such as an unseeded env, do not keep a policy from learning.
 WEIGHTS = {

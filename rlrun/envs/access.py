@@ -161,7 +161,7 @@ def unpacked(data: bytes, persistent_load: Callable[[Any], Any] | None = None) -
         raise UsageError(f"The stored state is damaged: it has a {type(data).__name__} in place of a pickle.")
     unpickler = _Unpickler(io.BytesIO(data))
     if persistent_load:
-        unpickler.persistent_load = persistent_load  # type: ignore[method-assign,assignment]
+        unpickler.persistent_load = persistent_load  # type: ignore[method-assign]
     return unpickler.load()
 
 

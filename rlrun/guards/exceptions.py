@@ -10,6 +10,7 @@ FIX = "Fix it at the last line of the traceback."
 
 
 def raised(error: BaseException, source: str, what: str, hint: str = FIX, agent: str | None = None) -> Fault:
+    """The fault of a `source` part whose code, named by `what`, raised `error`."""
     details = "".join(traceback.format_exception(error))
     message = f"{what} raised {describe(error)}."
     return Fault(Record(f"{source}_raised", message, hint, source, agent=agent, details=details))

@@ -1,4 +1,4 @@
-"""Checks of a network's layers and parameters, and of the optimizer that holds them."""
+"""Checks of a network's layers, parameters and outputs, and of the optimizer that holds them."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +14,7 @@ from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import own_name
 from rlrun.optim.stepper import Stepper
 
-_TRAINING_ONLY = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
+_TRAINING_ONLY = tuple(getattr(nn, name) for name in nn.modules.__all__ if "Dropout" in name or "BatchNorm" in name)
 
 
 @contextlib.contextmanager
@@ -144,6 +145,7 @@ def _gradients(outputs: Tensor | None, named: dict[str, nn.Parameter], agent: st
 
 
 def optimizer_records(stepper: Stepper, agent: str | None) -> Iterator[Record]:
+    """A warning if the optimizer lacks some of the parameters. Raises a Fault if it lacks all."""
     held = {id(p) for group in stepper.groups() for p in group["params"]}
     missing = [own_name(name) for name, p in stepper.flat.named.items() if id(p) not in held]
     if missing and id(stepper.flat.weights) not in held and stepper.groups():
@@ -166,6 +168,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 def first_bad_output(network: nn.Module, forward: Callable[[], Any]) -> str | None:
+    """The first layer whose output is NaN or inf during `forward`."""
     with layer_outputs(network) as outputs, torch.no_grad():
         forward()
     return next((label for label, tensors in outputs if not all(t.isfinite().all() for t in tensors)), None)
@@ -197,3 +200,14 @@ def _labelled(network: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     for name, layer in network.named_modules():
         own, kind = own_name(name), type(layer).__name__
         yield f"{kind}.forward" if own in ("", "model") else f"{own} ({kind})", layer
+
+
+def output_record(policy: nn.Module, field: str, value: float, agent: str | None) -> Record:
+    """`field`, the action or the value, came out as NaN or inf from inputs that had passed their checks."""
+    message = f"the model produced {'NaN' if np.isnan(value) else value} for its {field}, from a finite observation."
+    hint = "Look for a log, root, division or exp in the model; for large inputs, set model.normalize_obs=true."
+    broken = [name for name, parameter in policy.named_parameters() if not parameter.isfinite().all()]
+    if broken:
+        field, hint = own_name(broken[0]), "Check how it is initialised, or loaded."
+        message = f"the model's parameter {field} holds NaN or inf."
+    return Record("model_not_finite", message, hint, "model", field, agent)

@@ -13,6 +13,7 @@ TEMPERATURE_HIGH, TEMPERATURE_LOW = 10.0, 1e-10
 
 
 def no_updates_record(learning_starts: int, updates_per_step: float, total_steps: int) -> Record | None:
+    """A warning if these settings add up to no update at all."""
     if learning_starts >= total_steps:
         message = f"algo.learning_starts={learning_starts:,} is not before the end, at total_steps={total_steps:,}"
         hint, field = "Lower algo.learning_starts, or raise total_steps.", "algo.learning_starts"
@@ -30,12 +31,14 @@ class QWatcher:
     transient = ("_said",)
 
     def __init__(self, gamma: float, agent: str | None) -> None:
-        self.gamma, self.agent = gamma, agent
+        self.gamma = gamma
+        self.agent = agent
         self.largest_reward = 0.0
         self.largest_bonus = 0.0  # the temperature times the entropy, which SAC adds to each reward
         self._said: set[str] = set()
 
     def see_rewards(self, rewards: np.ndarray) -> None:
+        """Keep track of the largest reward."""
         self.largest_reward = float(np.abs(rewards).max(initial=self.largest_reward))
 
     def review(self, metrics: Mapping[str, float], updates: int, steps: int) -> Iterator[Record]:

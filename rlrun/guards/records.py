@@ -28,6 +28,7 @@ class Record:
     public: str | None = None  # what loggers get in place of a message or details that quote the user's data
 
     def as_dict(self) -> dict[str, Any]:
+        """The fields that are set, for JSON."""
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
 
     def for_loggers(self) -> dict[str, Any]:
@@ -38,9 +39,11 @@ class Record:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Record":
+        """The inverse of `as_dict`. It ignores fields that it does not know."""
         return cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored})
 
     def place(self) -> str:
+        """The rank, env copy, step and agent, as far as they are known."""
         parts = [f"rank {self.rank}"] if self.rank is not None else []
         if self.env_index is not None:
             parts.append(f"{self.phase} copy {self.env_index}" if self.phase else f"copy {self.env_index}")
@@ -52,6 +55,7 @@ class Record:
         return ", ".join(parts) + (action if len(action) <= 120 else action[:117] + "...")
 
     def as_stop(self) -> str:
+        """The text of a run that it stops."""
         when = "before training" if self.phase == "check" else f"at step {self.step or 0:,}"
         lines = [f"Stopped {when}: {self.message}"]
         rows = {"where": self.place(), "before": self.before, "fix": self.hint}
@@ -60,6 +64,7 @@ class Record:
         return "\n".join(lines)
 
     def as_warning(self) -> str:
+        """The text of a warning."""
         when = f" at step {self.step:,}" if self.step else ""
         unsaid = self.env_index is not None or (self.agent or "") not in self.message
         place = f"\n  where  {self.place()}" if unsaid else ""
@@ -86,7 +91,11 @@ class EnvError(Exception):
 
     def __init__(self, code: str, message: str, hint: str, details: str = "", field: str | None = None) -> None:
         super().__init__(code, message, hint, details, field)
-        self.code, self.message, self.hint, self.details, self.field = code, message, hint, details, field
+        self.code = code
+        self.message = message
+        self.hint = hint
+        self.details = details
+        self.field = field
         self.agent: str | None = None
         self.caused_by: int | None = None  # the `number` of another async copy, which took their process down
 
@@ -94,4 +103,5 @@ class EnvError(Exception):
         return self.message
 
     def record(self) -> Record:
+        """As a diagnostic, still without the env copy and the step."""
         return Record(self.code, self.message, self.hint, "env", self.field, self.agent, details=self.details or None)

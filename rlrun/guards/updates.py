@@ -30,13 +30,19 @@ def own_name(parameter: str) -> str:
 
 
 class UpdateGuard:
+    """Watches the updates of one optimizer, and keeps the weights from before the iteration."""
+
     def __init__(self, flat: FlatParameters, max_skipped: int, agent: str | None, warn: Warn) -> None:
-        self.flat, self.max_skipped, self.agent, self.warn = flat, max_skipped, agent, warn
+        self.flat = flat
+        self.max_skipped = max_skipped
+        self.agent = agent
+        self.warn = warn
         self.weights = quick_view(flat.weights)
         self.good_weights = quick_view(flat.weights.clone())
         self.skipped = 0
 
     def begin(self) -> None:
+        """Note the weights, before an iteration's first step."""
         self.good_weights[:] = self.weights
 
     def skip(self, terms: Mapping[str, float], culprit: str | None, evidence: Callable[[], dict[str, Any]]) -> None:
@@ -101,4 +107,5 @@ class UpdateGuard:
         return ratio
 
     def restore(self) -> None:
+        """Put back the weights that `begin` noted."""
         self.weights[:] = self.good_weights

@@ -21,10 +21,12 @@ ENV_FAILURES = (Exception, SystemExit)
 
 
 def element_name(name: str, index: Sequence[SupportsInt]) -> str:
+    """Such as obs[2, 0]."""
     return f"{name}[{', '.join(str(int(i)) for i in index)}]" if len(index) else name
 
 
 def spell(value: float) -> str:
+    """A number to three digits, for a message."""
     return "NaN" if math.isnan(value) else f"{value:.3g}"
 
 
@@ -71,6 +73,7 @@ def read_reward(reward: Any, check: bool) -> float:
 
 
 def read_flag(flag: Any, name: str) -> bool:
+    """`terminated` or `truncated` as a bool. Raises EnvError for anything else."""
     if isinstance(flag, bool | np.bool_):
         return bool(flag)
     array = as_numbers(flag)
@@ -97,6 +100,7 @@ def check_result(result: Any, call: str) -> None:
 
 
 def old_api(symptom: str) -> EnvError:
+    """The error of an env that is written for Gym before 0.26."""
     return EnvError(
         "old_gym_api",
         f"{symptom}, which is the old Gym API.",
@@ -144,6 +148,7 @@ def _unboxed(array: np.ndarray) -> np.ndarray:
 
 
 def summary(value: Any) -> str:
+    """A short description of any value, for a message."""
     if isinstance(value, np.ndarray) and value.size != 1:
         return f"an array of shape {value.shape}"
     if isinstance(value, tuple | list) and len(repr(value)) > 60:

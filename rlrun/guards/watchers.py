@@ -1,4 +1,4 @@
-"""Early warnings, judged on each row of metrics."""
+"""Early warnings, judged on each row of metrics, and the advice whose key depends on the algorithm."""
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from rlrun.guards.records import Record
-from rlrun.guards.remedies import explore_more, shrink_rewards
 from rlrun.guards.values import element_name, spell
 
+# Raising any of these makes a policy try more.
+EXPLORING = ("entropy_coef", "epsilon_steps", "target_entropy")
 # Set so that the shipped presets raise none of them; docs/guards.md states each one.
 STD_HIGH, STD_LOW = 2.7, 0.01
 ENTROPY_LOW, EARLY_SHARE = 0.005, 0.1
@@ -23,6 +24,8 @@ ENDLESS_EPISODE, ENDLESS_STEPS = 1_500, 10_000
 
 @dataclass(frozen=True)
 class WatchedSettings:
+    """The settings that the warnings are judged by, or quote."""
+
     total_steps: int
     lr: float
     entropy_coef: float
@@ -31,8 +34,11 @@ class WatchedSettings:
 
 
 class PolicyWatcher:
+    """Follows one policy's entropy, KL, value loss and step sizes."""
+
     def __init__(self, settings: WatchedSettings, agent: str | None) -> None:
-        self.settings, self.agent = settings, agent
+        self.settings = settings
+        self.agent = agent
         self.whose = f"agent {agent}'s" if agent else "the policy's"
         self.largest_change = 0.0
 
@@ -137,6 +143,7 @@ class EnvWatcher:
             self.seen["largest_reward"] = max(self.seen["largest_reward"], -low, high)
 
     def improved(self, mean_return: float | None) -> bool:
+        """Whether `mean_return` is above the first one that was seen."""
         if self.seen["first_return"] is None:
             self.seen["first_return"] = mean_return
             return False
@@ -167,3 +174,19 @@ class EnvWatcher:
                 "env",
                 "reward",
             )
+
+
+def exploration_key(algo: Container[str]) -> str | None:
+    """The key that makes an algorithm with these keys explore more."""
+    return next((f"algo.{name}" for name in EXPLORING if name in algo), None)
+
+
+def explore_more(algo: Container[str]) -> str:
+    """Advice to explore more, by its key if there is one."""
+    key = exploration_key(algo)
+    return f"raise {key}" if key else "explore more"
+
+
+def shrink_rewards(algo: Container[str]) -> str:
+    """Advice against large rewards, by its key if there is one."""
+    return "set algo.normalize_returns=true" if "normalize_returns" in algo else "scale the env's rewards down"

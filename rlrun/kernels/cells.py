@@ -29,6 +29,7 @@ _NEXT, _TANH = np.intp(1), np.intp(TANH)
 
 
 def scratch_size(weights: int) -> int:
+    """The floats that the panels of a matrix with so many weights take."""
     return weights + _TOGETHER * PANEL
 
 
@@ -199,6 +200,7 @@ def run_cell(
 
 @functools.cache
 def compiled_cell() -> Callable[..., None]:
+    """`run_cell` as machine code."""
     vector, matrix = numba.float32[::1], numba.float32[:, ::1]
     signature = numba.intp, matrix, vector, matrix, numba.intp[::1], numba.types.UniTuple(matrix, 11)
     return build(run_cell, signature, ())

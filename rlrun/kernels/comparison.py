@@ -178,7 +178,8 @@ class Trial:
         discounts = self.rng.choice(np.array([0, 0.9, 0.99], np.float32), ROWS)
         obs, next_obs = (TorchActor(policy).tensors(self.observations(policy)) for _ in range(2))
         masks = None if mask is None else torch.from_numpy(mask)
-        return Transitions(obs, masks, *map(torch.from_numpy, (actions, self.scaled(), discounts)), next_obs, masks)
+        taken, rewards = torch.from_numpy(actions), torch.from_numpy(self.scaled())
+        return Transitions(obs, masks, taken, rewards, torch.from_numpy(discounts), next_obs, masks)
 
     def acting(self, *actors: Actor) -> Iterator[Results]:
         """Each actor's samples and modes on the same observations."""

@@ -56,6 +56,7 @@ def _columns(work: Pointer, choices: int, groups: int, count: int) -> tuple[Poin
 
 @kernel
 def load_logits(head: np.ndarray, logits: Pointer, outputs: Pointer, mask: np.ndarray, rows: Any) -> None:
+    """Turn the outputs into a column for each choice, with the illegal ones masked."""
     size, groups, edges, sources = _unpack(head)
     count, choices = len(rows), edges[groups]
     for j in range(choices):
@@ -71,6 +72,7 @@ def load_logits(head: np.ndarray, logits: Pointer, outputs: Pointer, mask: np.nd
 
 @kernel
 def categorical_choose(head: np.ndarray, logits: Pointer, noise: np.ndarray, actions: np.ndarray, rows: Any) -> None:
+    """The Gumbel-max trick in each group; without noise, the mode."""
     _, groups, edges, _ = _unpack(head)
     count = len(rows)
     for i, row in enumerate(rows):
@@ -138,6 +140,7 @@ def categorical_score(
 def categorical_backward(
     head: np.ndarray, work: Pointer, deltas: Pointer, count: int, by_log_prob: Pointer, by_entropy: float
 ) -> None:
+    """Fill `deltas`, the gradient in the outputs."""
     size, groups, edges, sources = _unpack(head)
     log_probs, probabilities, spreads, chosen, spare = _columns(work, edges[groups], groups, count)
     for group in range(groups):
@@ -164,6 +167,7 @@ def _std(log_std: float) -> float:
 
 @kernel
 def gaussian_choose(means: Pointer, log_std: Pointer, noise: np.ndarray, actions: np.ndarray, rows: Any) -> None:
+    """The means plus scaled noise; without noise, the means."""
     size = actions.shape[1]
     for j in range(size):
         std = _std(log_std[j])
@@ -208,6 +212,7 @@ def gaussian_backward(
     by_log_prob: Pointer,
     by_entropy: float,
 ) -> None:
+    """Fill `deltas`, the gradient in the means, and add to that of log-std."""
     for j in range(size):
         column, std, total = at(work, j * count), _std(log_std[j]), _ZERO
         for i in range(count):

@@ -89,6 +89,7 @@ def _activate(values: Pointer, count: int, activation: int) -> None:
 
 @kernel
 def transpose_weights(stack: np.ndarray, parameters: Pointer, scratch: Pointer) -> None:
+    """Copy each layer's weights into the scratch, as `forward` reads them."""
     for layer in stack:
         weight, transposed = at(parameters, layer.weight), at(scratch, layer.transposed)
         fan_in, fan_out = layer.fan_in, layer.fan_out

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import optimizer as torch_optimizer
 
+from rlrun.compat.adamw import AdamW
+from rlrun.compat.torch_hooks import has_step_hooks
 from rlrun.kernels.compiler import kernel
 from rlrun.kernels.matmul import Pointer, at, floats_at
 from rlrun.kernels.mlp import offset_of
 from rlrun.optim import Hybrid, Lion
-from rlrun.optim.adamw import AdamW
 from rlrun.optim.stepper import Stepper
 
 ADAMW, LION, HYBRID = range(3)
@@ -34,10 +34,7 @@ def is_covered(stepper: Stepper) -> bool:
     """Whether the optimizer is a built-in one, whose step nobody has replaced or hooked into."""
     optimizer = stepper.optimizer
     rule = _RULES.get(type(optimizer))
-    if rule is None or "step" in vars(optimizer) or "step" in vars(stepper):
-        return False
-    hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    if hooked or torch_optimizer._global_optimizer_pre_hooks or torch_optimizer._global_optimizer_post_hooks:
+    if rule is None or "step" in vars(optimizer) or "step" in vars(stepper) or has_step_hooks(optimizer):
         return False
     groups = optimizer.param_groups
     return rule != ADAMW or not any(group["amsgrad"] or group["maximize"] for group in groups)
@@ -68,7 +65,8 @@ class OptimizerState:
         if addresses != self._addresses:
             self._segments = np.array(list(map(self._segment, parameters, self._states)), SEGMENT)
             self._steps = [state["step"].numpy() for state in self._states if self._rule == ADAMW]
-            self._addresses, self._alive = addresses, [tensor.detach() for tensor in tensors]
+            self._addresses = addresses
+            self._alive = [tensor.detach() for tensor in tensors]
         self._segments["steps"] = self._steps or [state.get("step", 0) for state in self._states]
         settings, first = self._segments[SETTINGS], 0
         for group in optimizer.param_groups:

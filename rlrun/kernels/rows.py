@@ -22,6 +22,7 @@ _ZERO, _ONE, _MAX_LOG_RATIO = np.float32(0), np.float32(1), np.float32(MAX_LOG_R
 
 
 def scratch_size(layout: ActionLayout) -> int:
+    """The floats that `choose` and `score` need."""
     return _COLUMNS * BLOCK + heads.work_size(layout)
 
 

@@ -18,6 +18,7 @@ from rlrun.algos.objectives import Objective
 from rlrun.algos.terms import Losses
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
+from rlrun.compat.torch_hooks import has_call_hooks
 from rlrun.envs.observations import Arrays
 from rlrun.kernels import differences
 from rlrun.kernels.backend import HeadBackend
@@ -90,11 +91,7 @@ class Shortcut:
     def __call__(self, frames: Tensor) -> Tensor | None:
         modules = list(self.encoder.layers)
         # A small image is all in reach of any change, and a hook must see its layer's own call.
-        if (
-            not modules
-            or modules[0].stride == (1, 1)
-            or any(one._forward_hooks or one._backward_hooks for one in modules)
-        ):
+        if not modules or modules[0].stride == (1, 1) or any(map(has_call_hooks, modules)):
             return None
         pixels, learning = frames.numpy(), torch.is_grad_enabled()
         convolve = _Convolution.apply if learning else _convolved

@@ -26,6 +26,7 @@ def channels_first(images: Tensor) -> Tensor:
 
 
 def is_image(leaf: Leaf) -> bool:
+    """Whether a leaf is a grid that is large enough to convolve."""
     if leaf.kind == "index" or not 2 <= len(leaf.shape) <= 4:
         return False
     grid = isinstance(leaf.space, spaces.Box | spaces.MultiBinary)
@@ -54,6 +55,7 @@ class ImageEncoder(nn.Module):
         self.width = sample.numel()
 
     def forward(self, images: Tensor) -> Tensor:
+        """The last feature maps, flattened to [B, width]."""
         images = channels_first(images)
         is_bytes = images.dtype == torch.uint8
         if is_bytes and self.shortcut and (seen := self.shortcut(images)) is not None:
@@ -63,6 +65,8 @@ class ImageEncoder(nn.Module):
 
 
 class Cnn(nn.Module):
+    """An encoder for each image, then dense layers that the actor and the critic share."""
+
     def __init__(self, spec: PolicySpec, channels: Sequence[int], hidden_sizes: Sequence[int], critic: bool) -> None:
         super().__init__()
         leaves = spec.observations.leaves.values()
@@ -81,6 +85,7 @@ class Cnn(nn.Module):
         self.critic = initialized(nn.Linear(sizes[-1], 1), VALUE_GAIN) if critic else None
 
     def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
+        """Logits or action means [B, n], and values [B] if there is a critic."""
         seen = [encoder(obs[leaf.name]) for encoder, leaf in zip(self.encoders, self.images, strict=True)]
         seen += features(self.others, obs)
         hidden = self.trunk(torch.cat(seen, -1) if len(seen) > 1 else seen[0])

@@ -45,17 +45,23 @@ class Categorical:
         return (self.log_probs if noise is None else self.log_probs + self._grouped(noise, 0.0)).argmax(-1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """Summed over the groups."""
         return self.log_probs.gather(-1, actions.unsqueeze(-1)).sum((-2, -1))
 
     def entropy(self) -> Tensor:
+        """Summed over the groups."""
         return -(self.log_probs.exp() * self.log_probs).sum((-2, -1))
 
 
 class Gaussian:
+    """A diagonal Gaussian, whose log deviation is kept within its bounds."""
+
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self.log_std = mean, log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
+        self.mean = mean
+        self.log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
 
     def squeezed(self) -> Self:
+        """The distribution over [B] that one over [B, 1] is."""
         self.mean = self.mean.squeeze(1)
         return self
 
@@ -64,10 +70,12 @@ class Gaussian:
         return self.mean if noise is None else torch.addcmul(self.mean, self.log_std.exp(), noise)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """Summed over the action's elements."""
         z = (actions - self.mean) * (-self.log_std).exp()
         return -0.5 * z.square().sum(-1) - (self.log_std + HALF_LOG_TAU).sum()
 
     def entropy(self) -> Tensor:
+        """Summed over the action's elements. It is the same for every row."""
         return (self.log_std + 0.5 + HALF_LOG_TAU).sum().expand(self.mean.shape[:-1])
 
 
@@ -78,14 +86,17 @@ class Joint:
         self.parts = list(zip(parts, distributions, strict=True))
 
     def squeezed(self) -> Self:
+        """The distribution over [B] that one over [B, 1] is."""
         self.parts = [(part, own.squeezed()) for part, own in self.parts]
         return self
 
     def sample(self, noise: Tensor | None) -> Tensor:
+        """The parts' samples side by side, as floats; without noise, their modes."""
         drawn = [own.sample(None if noise is None else noise[..., part.noise]) for part, own in self.parts]
         return torch.cat([values.float() for values in drawn], -1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """Summed over the parts."""
         terms = []
         for part, own in self.parts:
             values = actions[..., part.columns]
@@ -93,6 +104,7 @@ class Joint:
         return torch.stack(terms).sum(0)
 
     def entropy(self) -> Tensor:
+        """Summed over the parts."""
         return torch.stack([own.entropy() for _, own in self.parts]).sum(0)
 
 
@@ -109,6 +121,7 @@ class ActionHead(nn.Module):
         self.log_std = nn.Parameter(torch.full((amounts,), init_log_std)) if amounts else None
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
+        """The distribution of logits or action means [..., n], over the choices that `mask` allows."""
         outputs = outputs.float()
         if self.layout.kind == "mixed":
             return self._joint(outputs, mask)

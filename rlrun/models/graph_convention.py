@@ -27,6 +27,7 @@ CONVENTION = (
 
 
 def check_convention(spec: PolicySpec) -> None:
+    """Refuse spaces that the graph model cannot read, and say what it would need."""
     leaves = spec.observations.leaves
     if not isinstance(spec.action_space, spaces.Discrete):
         raise UsageError(f"{CONVENTION}. This env's action is {spec.action_space}: use model=mlp.")

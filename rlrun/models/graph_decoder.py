@@ -27,9 +27,11 @@ class NodeContext(nn.Module):
 
     def __init__(self, width: int, features: int) -> None:
         super().__init__()
-        self.project, self.project_nodes = nn.Linear(features, NARROW), nn.Linear(width, NARROW, bias=False)
+        self.project = nn.Linear(features, NARROW)
+        self.project_nodes = nn.Linear(width, NARROW, bias=False)
         self.project_query = nn.Linear(width, NARROW + features, bias=False)
-        self.deep, self.direct = nn.Parameter(torch.zeros(NARROW)), nn.Parameter(torch.zeros(features))
+        self.deep = nn.Parameter(torch.zeros(NARROW))
+        self.direct = nn.Parameter(torch.zeros(features))
 
     def forward(self, nodes: Tensor, query: Tensor, features: Tensor) -> Tensor:
         """[B, Q, N], from projected nodes [B, N, NARROW], the query [B, Q, D] and features [B, Q, N, K]."""
@@ -63,7 +65,9 @@ class PointerDecoder(nn.Module):
         share in each embedding, which would saturate the logits.
         """
         super().__init__()
-        self.heads, self.logit_clip, self.gentle = heads, logit_clip, gentle
+        self.heads = heads
+        self.logit_clip = logit_clip
+        self.gentle = gentle
         self.project_nodes = nn.Linear(width, 3 * width, bias=False)
         self.project_graph = nn.Linear(width, width)
         self.project_pointers = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(pointers))

@@ -15,6 +15,7 @@ TINY = 1e-6
 
 
 def off_diagonal(count: int, device: torch.device) -> Tensor:
+    """[count, count], True but for a node's edge to itself."""
     positions = torch.arange(count, device=device)
     return positions != positions.unsqueeze(1)
 
@@ -43,6 +44,7 @@ def edge_features(edges: Tensor, adjacency: Tensor | None, node_mask: Tensor | N
 
 
 def feature_count(features: int) -> int:
+    """The width of `edge_features` for edges with so many numbers."""
     return 11 * features + 2
 
 

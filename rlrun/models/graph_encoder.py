@@ -15,6 +15,7 @@ def split_heads(values: Tensor, heads: int) -> Tensor:
 
 
 def join_heads(values: Tensor) -> Tensor:
+    """The inverse of `split_heads`."""
     return values.transpose(1, 2).flatten(2)
 
 
@@ -51,9 +52,11 @@ class NodeNorm(nn.Module):
     def __init__(self, width: int, kind: str) -> None:
         super().__init__()
         self.kind = kind
-        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, nodes: Tensor, real: Tensor | None) -> Tensor:
+        """Normalise nodes [B, N, D], of which `real` [B, N, 1] are no padding."""
         if self.kind == "layer":
             return F.layer_norm(nodes, self.weight.shape, self.weight, self.bias)
         centered = nodes - node_mean(nodes, real)
@@ -61,15 +64,20 @@ class NodeNorm(nn.Module):
 
 
 class EncoderLayer(nn.Module):
+    """Self-attention and a feed-forward block, each with a residual connection and a norm."""
+
     def __init__(self, width: int, heads: int, feedforward: int, norm: str, edges: bool) -> None:
         super().__init__()
         self.heads = heads
-        self.project_in, self.project_out = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
+        self.project_in = nn.Linear(width, 3 * width, bias=False)
+        self.project_out = nn.Linear(width, width)
         self.feedforward = nn.Sequential(nn.Linear(width, feedforward), nn.ReLU(), nn.Linear(feedforward, width))
-        self.first_norm, self.second_norm = NodeNorm(width, norm), NodeNorm(width, norm)
+        self.first_norm = NodeNorm(width, norm)
+        self.second_norm = NodeNorm(width, norm)
         self.edge_attention = EdgeAttention(width, heads) if edges else None
 
     def forward(self, nodes: Tensor, visible: Tensor | None, real: Tensor | None, edges: Tensor | None) -> Tensor:
+        """Nodes [B, N, D] in and out. `visible` is the attention's mask or bias."""
         query, key, value = (split_heads(part, self.heads) for part in self.project_in(nodes).chunk(3, -1))
         if self.edge_attention is None:
             attended = join_heads(F.scaled_dot_product_attention(query, key, value, visible))
@@ -80,6 +88,8 @@ class EncoderLayer(nn.Module):
 
 
 class GraphEncoder(nn.Module):
+    """A linear embedding of the nodes, then layers of self-attention."""
+
     def __init__(
         self, features: int, width: int, layers: int, heads: int, feedforward: int, norm: str, edges: bool = False
     ) -> None:

@@ -40,6 +40,8 @@ DISTANCES = "distances"  # [B, N, N], where the true ones are not those between 
 
 @dataclass(frozen=True)
 class GraphSize:
+    """The graph model's sizes and options, from the `model` keys."""
+
     width: int
     layers: int
     heads: int
@@ -87,13 +89,15 @@ class GraphPolicy(Policy):
             network["embed_edges"] = nn.Sequential(nn.Linear(feature_count(edges), EDGE_WIDTH), nn.ReLU())
         super().__init__(spec, network, 0.0, normalized if normalize else {})
         self.parts = (encoder, decoder)
-        self.pointers, self.coordinates = pointers, size.coordinates
+        self.pointers = pointers
+        self.coordinates = size.coordinates
         self.scale_free_leaves = (EDGES,)
         self.static_leaves = tuple(name for name in STATIC if name in leaves)
         box = leaves[NODES].space if features else None
         self.unit_nodes = isinstance(box, spaces.Box) and bool((box.low == 0).all() and (box.high == 1).all())
 
     def encode(self, static: Tensors) -> Tensors:
+        """Embed the graph, and make the decoder's tables of it."""
         encoder, decoder = self.parts
         edges = static.get(EDGES)
         if edges is not None:
@@ -119,6 +123,7 @@ class GraphPolicy(Policy):
         return memory if node_mask is None else memory | {"node_mask": node_mask}
 
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
+        """A distribution over the legal nodes for each query."""
         if mask is None:
             queries = next(iter(obs.values())).shape[1] if obs else 1
             mask = torch.ones_like(memory["targets"][:, :1], dtype=torch.bool).expand(-1, queries, -1)
@@ -139,15 +144,19 @@ class GraphPolicy(Policy):
         return Decision(Categorical(logits, (logits.shape[-1],), mask), value)
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
+        """Encode each graph, and decide once on it."""
         return self.decide_once(self.encode({name: obs[name] for name in self.static_leaves}), obs, mask)
 
     def spec_for(self, obs: Any) -> PolicySpec:
+        """The spaces for a graph of this observation's size."""
         count = node_count(obs, self.spec)
         return self.spec if count == self.spec.actions.num_choices else resized(self.spec, count)
 
     def review(self, obs: Mapping[str, np.ndarray]) -> list[Record]:
+        """A warning if the adjacency holds weights."""
         return weighted_adjacency(obs[ADJACENCY], self.spec.who) if ADJACENCY in obs else []
 
     def observe(self, obs: Mapping[str, np.ndarray], total: Total) -> None:
+        """Update the normalisers, leaving out the nodes that are padding."""
         real = {NODES: obs[NODES][obs[NODE_MASK] != 0]} if NODE_MASK in obs and NODES in self.normalizers else {}
         super().observe({**obs, **real}, total)

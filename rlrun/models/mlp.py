@@ -18,6 +18,7 @@ HIDDEN_GAIN, POLICY_GAIN, VALUE_GAIN = math.sqrt(2), 0.01, 1.0
 
 
 def initialized(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:
+    """`layer`, with orthogonal weights of this gain and a bias of 0."""
     assert layer.bias is not None
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
@@ -25,6 +26,7 @@ def initialized(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:
 
 
 def hidden_layers(sizes: Sequence[int], activation: str) -> list[nn.Module]:
+    """A linear layer and an activation from each of `sizes` to the next."""
     pairs = [(initialized(nn.Linear(a, b), HIDDEN_GAIN), ACTIVATIONS[activation]()) for a, b in pairwise(sizes)]
     return [layer for pair in pairs for layer in pair]
 
@@ -46,7 +48,7 @@ def features(leaves: Iterable[Leaf], obs: Tensors) -> list[Tensor]:
 
 
 class Mlp(nn.Module):
-    """The actor and the critic share nothing, so large value errors cannot drown the policy's gradient."""
+    """Separate actor and critic MLPs, so large value errors cannot drown the policy's gradient."""
 
     def __init__(self, spec: PolicySpec, hidden_sizes: Sequence[int], activation: str, critic: bool) -> None:
         super().__init__()
@@ -61,6 +63,7 @@ class Mlp(nn.Module):
         self.critic = stack(1, VALUE_GAIN) if critic else None
 
     def forward(self, obs: Tensors) -> tuple[Tensor, Tensor | None]:
+        """Logits or action means [B, n], and values [B] if there is a critic."""
         columns = features(self.leaves, obs)
         inputs = columns[0] if len(columns) == 1 else torch.cat(columns, -1)
         return self.actor(inputs), None if self.critic is None else self.critic(inputs).squeeze(-1)

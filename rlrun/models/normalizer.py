@@ -39,9 +39,11 @@ class Normalizer(nn.Module):
         self.register_buffer("moments", torch.zeros(3, self.mean.numel(), dtype=torch.float64))
 
     def forward(self, values: Tensor) -> Tensor:
+        """Standardised, and clipped to ±CLIP."""
         return ((values - self.mean) * self.inverse_std).clamp(-CLIP, CLIP)
 
     def update(self, samples: np.ndarray, total: Total) -> None:
+        """Take in every rank's `samples`."""
         moments = merge_moments(self.moments.cpu().numpy(), samples.reshape(-1, self.mean.numel()), total)
         self.moments.copy_(torch.from_numpy(moments))
         if moments[0, 0] > 1:

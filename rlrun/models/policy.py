@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.compat.cudnn import allow_recurrent_training
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.records import Record
-from rlrun.models.cudnn import allow_recurrent_training
 from rlrun.models.distributions import ActionHead, Distribution
 from rlrun.models.normalizer import Normalizer, Total
 from rlrun.models.sequences import MEMORY
@@ -61,7 +61,8 @@ class Policy(nn.Module, ABC):
     ) -> None:
         """`normalized` gives, for each leaf to standardise, the trailing shape that has its own statistics."""
         super().__init__()
-        self.spec, self.network = spec, network
+        self.spec = spec
+        self.network = network
         self.head = ActionHead(spec.actions, init_log_std)
         self.normalizers = {name: Normalizer(shape) for name, shape in normalized.items()}
         self.normalizer_list = nn.ModuleList(self.normalizers.values())  # leaf names are no valid module names
@@ -120,6 +121,7 @@ class Policy(nn.Module, ABC):
         return self
 
     def autocast(self, like: Tensor) -> Any:
+        """A context that computes in bfloat16 on that tensor's device, with mixed precision."""
         return torch.autocast(like.device.type, torch.bfloat16) if self.mixed_precision else contextlib.nullcontext()
 
 
@@ -147,19 +149,23 @@ class FlatPolicy(Policy):
         return obs
 
     def outputs(self, obs: Tensors) -> Outputs:
+        """The network's own outputs for raw observations."""
         obs = self.prepare(obs, self._left_to_network)
         with self.autocast(next(iter(obs.values()))):
             outputs, value, extras = Outputs(*self.network(obs))
         return Outputs(outputs, None if value is None else value.float(), extras)
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
+        """One decision for each of B observations."""
         outputs, value, extras = self.outputs(obs)
         return Decision(self.head(outputs, mask), value, extras)
 
     def encode(self, static: Tensors) -> Tensors:
+        """The leaves as they are: a flat network can do nothing ahead."""
         return static
 
     def decide(self, memory: Tensors, obs: Tensors, mask: Tensor | None) -> Decision:
+        """Repeats each instance's static leaves for its Q queries."""
         shape = (mask if mask is not None else next(iter(obs.values()))).shape[:2]
         repeated = {name: value.unsqueeze(1).expand(*shape, *value.shape[1:]) for name, value in memory.items()}
         outputs, value, extras = self.outputs({name: value.flatten(0, 1) for name, value in (repeated | obs).items()})

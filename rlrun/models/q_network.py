@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rlrun.compat.cudnn import allow_recurrent_training
 from rlrun.envs.spec import PolicySpec
 from rlrun.guards.exceptions import raised
 from rlrun.guards.records import Fault, Record
 from rlrun.models.cnn import ImageEncoder, is_image
-from rlrun.models.cudnn import allow_recurrent_training
 from rlrun.models.mlp import VALUE_GAIN, features, hidden_layers, initialized
 from rlrun.models.policy import FlatPolicy, Tensors
 
@@ -31,6 +31,7 @@ class QLayers(nn.Module):
         self.layers = nn.Sequential(*hidden_layers(sizes, activation), initialized(nn.Linear(sizes[-1], 1), VALUE_GAIN))
 
     def forward(self, obs: Tensors, actions: Tensor) -> Tensor:
+        """Values [B] of prepared leaves and actions."""
         seen = [encoder(obs[leaf.name]) for encoder, leaf in zip(self.encoders, self.images, strict=True)]
         values: Tensor = self.layers(torch.cat([*seen, *features(self.others, obs), actions], -1))
         return values.squeeze(-1)
@@ -41,9 +42,11 @@ class CustomQLayers(nn.Module):
 
     def __init__(self, spec: PolicySpec, model: nn.Module) -> None:
         super().__init__()
-        self.spec, self.model = spec, model.float()
+        self.spec = spec
+        self.model = model.float()
 
     def forward(self, obs: Tensors, actions: Tensor) -> Tensor:
+        """Values [B]. Raises a Fault if the user's network raises, or gives another shape."""
         rows = len(actions)
         try:
             values = self.model(self.spec.observations.nest(obs), actions)
@@ -70,6 +73,7 @@ class QNetwork(nn.Module):
         allow_recurrent_training(self)
 
     def forward(self, obs: Tensors, actions: Tensor) -> Tensor:
+        """Values [B] in float32."""
         policy = self._policy()
         obs = policy.prepare(obs)
         with policy.autocast(actions):

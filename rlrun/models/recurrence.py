@@ -1,4 +1,4 @@
-"""An LSTM or a GRU, and the MLP and the CNN around one."""
+"""Recurrent policies: an LSTM or a GRU, and the MLP and the CNN around one."""
 
 import math
 from collections.abc import Sequence
@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rlrun.envs.spec import PolicySpec
+from rlrun.guards.records import Fault, Record
 from rlrun.models.cnn import Cnn
 from rlrun.models.mlp import POLICY_GAIN, VALUE_GAIN, features, hidden_layers, initialized
-from rlrun.models.policy import NO_EXTRAS, Outputs, Tensors
-from rlrun.models.sequences import MEMORY, Sequences
+from rlrun.models.policy import NO_EXTRAS, FlatPolicy, Outputs, Tensors
+from rlrun.models.sequences import MEMORY, PLACE, Sequences
 
 # At first, the units keep their state for spans that rise evenly in the logarithm between these numbers of steps.
 # With torch's own biases, all of them forget within a few (Tallec and Ollivier, 2018).
@@ -40,6 +41,7 @@ class Recurrence(nn.Module):
                 bias[:width] = -bias[width : 2 * width].clamp(min=0) / 2
 
     def weights(self) -> list[Tensor]:
+        """The weights from the inputs and from the state, then their biases."""
         return [getattr(self.cell, f"{name}_l0") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
 
     def forward(self, inputs: Tensor, state: Tensor, sequences: Sequences | None) -> tuple[Tensor, Tensor | None]:
@@ -83,6 +85,7 @@ class Tower(nn.Module):
         self.layers = nn.Sequential(*hidden_layers(sizes, activation), initialized(nn.Linear(sizes[-1], outputs), gain))
 
     def forward(self, inputs: Tensor, state: Tensor, sequences: Sequences | None) -> tuple[Tensor, Tensor | None]:
+        """The outputs and, for single steps, the next state."""
         remembered, following = self.memory(inputs, state, sequences)
         return self.layers(remembered), following
 
@@ -105,6 +108,7 @@ class RecurrentMlp(nn.Module):
         self.memory_size = self.actor.memory.state_size * (1 + critic)
 
     def forward(self, obs: Tensors, state: Tensor, sequences: Sequences | None) -> Outputs:
+        """For single steps, the extras hold the next state."""
         inputs = torch.cat(features(self.leaves, obs), -1)
         size = self.actor.memory.state_size
         outputs, following = self.actor(inputs, state[:, :size], sequences)
@@ -136,6 +140,33 @@ class RecurrentCnn(nn.Module):
         self.memory_size = self.memory.state_size
 
     def forward(self, obs: Tensors, state: Tensor, sequences: Sequences | None) -> Outputs:
+        """For single steps, the extras hold the next state."""
         remembered, following = self.memory(self.cnn(obs)[0], state, sequences)
         value = None if self.critic is None else self.critic(remembered).squeeze(-1)
         return Outputs(self.actor(remembered), value, NO_EXTRAS if sequences else {MEMORY: following})
+
+
+class RecurrentPolicy(FlatPolicy):
+    """Its network has a `memory_size`, and maps prepared leaves, states and their Sequences to Outputs.
+
+    Rows that have a PLACE run as sequences. Rows without are single steps, whose next states are `extras[MEMORY]`.
+    """
+
+    def __init__(
+        self, spec: PolicySpec, network: nn.Module, init_log_std: float, normalize: bool, sequence_length: int
+    ) -> None:
+        super().__init__(spec, network, init_log_std, normalize)
+        self.memory_size = vars(network)["memory_size"]
+        self.sequence_length = sequence_length
+
+    def outputs(self, obs: Tensors) -> Outputs:
+        """`obs` holds the rows' states beside the leaves."""
+        if MEMORY not in obs:
+            message = "the policy has a memory, and was called without its state."
+            hint = "Pass on every entry of rollout.obs, or use a model without memory."
+            raise Fault(Record("memory_missing", message, hint, "algorithm", MEMORY, self.spec.who))
+        sequences = Sequences(obs[PLACE].cpu().numpy()) if PLACE in obs else None
+        leaves = self.prepare({name: value for name, value in obs.items() if name not in (MEMORY, PLACE)})
+        with self.autocast(obs[MEMORY]):
+            outputs, value, extras = self.network(leaves, obs[MEMORY], sequences)
+        return Outputs(outputs, None if value is None else value.float(), extras)

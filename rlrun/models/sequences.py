@@ -1,4 +1,4 @@
-"""The two entries that a policy with memory gets beside an observation's leaves, and the sequences that they define."""
+"""The two entries that a recurrent policy gets beside an observation's leaves, and the sequences that they define."""
 
 from collections.abc import Mapping
 from typing import TypeVar

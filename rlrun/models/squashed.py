@@ -19,6 +19,7 @@ class SquashedGaussian(Gaussian):
     """The tanh of a Gaussian with `mean` and `log_std`, each [B, width]."""
 
     def sample(self, noise: Tensor | None) -> Tensor:
+        """Actions between -1 and 1; without noise, the tanh of the mean."""
         return super().sample(noise).tanh()
 
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,6 +28,7 @@ class SquashedGaussian(Gaussian):
         return unsquashed.tanh(), self._log_density(noise, unsquashed)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """Of given actions, which are first pulled just inside the bounds."""
         unsquashed = actions.clamp(-_EDGE, _EDGE).atanh()
         return self._log_density((unsquashed - self.mean) * (-self.log_std).exp(), unsquashed)
 
@@ -48,10 +50,12 @@ class SquashedHead(ActionHead):
         self.base_log_std = nn.Parameter(torch.full((layout.width,), init_log_std), requires_grad=learnt)
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> SquashedGaussian:
+        """The distribution. Box actions have no mask."""
         mean, log_std = outputs.float().chunk(2, -1)
         return SquashedGaussian(mean, log_std + self.base_log_std)
 
     def bound(self) -> None:
+        """Pull a learnt `base_log_std` back inside its bounds."""
         if self.base_log_std.requires_grad:
             self.base_log_std.data.clamp_(LOG_STD_MIN, LOG_STD_MAX)
 
@@ -67,6 +71,7 @@ class SquashedPolicy(FlatPolicy):
         self.head = SquashedHead(spec.actions, init_log_std, learnt=means_only)
 
     def forward(self, obs: Tensors, mask: Tensor | None) -> Decision:
+        """One decision for each of B observations, without a value."""
         outputs, _, extras, *_ = self.outputs(obs)
         if self.means_only:
             log_std = extras["log_std"] if "log_std" in extras else torch.zeros_like(outputs)

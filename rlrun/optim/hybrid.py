@@ -32,6 +32,7 @@ class Hybrid(PerTensorOptimizer):
         super().__init__(listed(params), defaults)
 
     def direction(self, gradient: torch.Tensor, state: dict[str, Any], group: dict[str, Any]) -> torch.Tensor:
+        """Lion's signs, scaled to the norm of Adam's step."""
         if not state:
             state.update({name: torch.zeros_like(gradient) for name in ("momentum", "exp_avg", "exp_avg_sq")}, step=0)
         state["step"] += 1

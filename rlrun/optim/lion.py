@@ -24,6 +24,7 @@ class PerTensorOptimizer(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Decay each parameter that has a gradient, and move it against its `direction`."""
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
@@ -51,6 +52,7 @@ class Lion(PerTensorOptimizer):
         super().__init__(listed(params), {"lr": lr, "betas": betas, "weight_decay": weight_decay})
 
     def direction(self, gradient: torch.Tensor, state: dict[str, Any], group: dict[str, Any]) -> torch.Tensor:
+        """The sign of the momentum blended with the gradient."""
         if not state:
             state["momentum"] = torch.zeros_like(gradient)
         return lion_direction(gradient, state["momentum"], group["betas"])

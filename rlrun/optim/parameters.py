@@ -46,6 +46,7 @@ def _read(params: Any) -> list[Any]:
 
 
 def check_settings(lr: float, weight_decay: float, *betas: tuple[float, float]) -> None:
+    """Raise ValueError for a negative rate or decay, or for betas outside [0, 1)."""
     if not (lr >= 0 and weight_decay >= 0):
         raise ValueError(f"lr and weight_decay must be at least 0, not {lr} and {weight_decay}.")
     for pair in betas:

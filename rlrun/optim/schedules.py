@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Schedule:
+    """A linear warm-up over iterations, times a decay over env steps."""
+
     kind: str  # constant, linear or cosine
     total_steps: int
     warmup_iterations: int = 0

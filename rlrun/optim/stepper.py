@@ -8,13 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlrun.optim.adamw import DirectStep, can_step_directly
+from rlrun.compat.adamw import DirectStep, can_step_directly
 from rlrun.optim.parameters import FlatParameters, norm_of, quick_view
 
 
 class Stepper:
+    """Any optimizer on flat parameters, whether it is torch's, rlrun's or a user's."""
+
     def __init__(self, flat: FlatParameters, optimizer: torch.optim.Optimizer, max_grad_norm: float | None) -> None:
-        self.flat, self.optimizer, self.max_grad_norm = flat, optimizer, max_grad_norm
+        self.flat = flat
+        self.optimizer = optimizer
+        self.max_grad_norm = max_grad_norm
         # A user's optimizer may be built from others, which hold the real rates and state.
         values = [list(v.values()) if isinstance(v, dict) else v for v in vars(optimizer).values()]
         held = [item for v in values for item in (v if isinstance(v, list | tuple) else [v])]
@@ -29,10 +33,12 @@ class Stepper:
         self.needs_closure = closure is not None and closure.default is inspect.Parameter.empty
         self.foreign = not type(optimizer).__module__.startswith(("torch.optim.", "rlrun."))
         self.overflows = 0
-        self._direct = can_step_directly(optimizer, flat) and DirectStep(optimizer, flat.weights, flat.gradients)
+        is_direct = can_step_directly(optimizer, flat.weights)
+        self._direct = DirectStep(optimizer, flat.weights, flat.gradients) if is_direct else None
         self.gradients = quick_view(flat.gradients)
 
     def groups(self) -> list[dict[str, Any]]:
+        """The parameter groups of the optimizer, and of those that it is built from."""
         return [group for optimizer in self.optimizers for group in getattr(optimizer, "param_groups", ())]
 
     def set_rate(self, factor: float) -> float:
@@ -60,6 +66,7 @@ class Stepper:
         return norm
 
     def step(self, closure: Callable[[], float]) -> None:
+        """One step. Only an optimizer that requires a closure gets it."""
         if self._direct:
             self._direct()
         elif self.needs_closure:
@@ -70,10 +77,12 @@ class Stepper:
             self.flat.attach()
 
     def state_dict(self) -> dict[str, Any]:
+        """The state of each optimizer that has one."""
         states = [optimizer.state_dict() for optimizer in self._stateful]
         return {"optimizers": states, "overflows": self.overflows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Settings that the state lacks stay as they were built."""
         built = self.groups()
         for optimizer, stored in zip(self._stateful, state["optimizers"], strict=False):
             optimizer.load_state_dict(stored)

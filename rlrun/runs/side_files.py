@@ -24,6 +24,7 @@ class SideFiles:
         self._stamps: dict[str, tuple[int, int] | None] = {}  # of each file, when it was written or read
 
     def write(self, arrays: Mapping[str, np.ndarray]) -> str:
+        """Write a new file through to the disk, and return its name."""
         name = f"{secrets.token_hex(8)}.npz"
         path = self.folder / name
         check_ours(path)
@@ -41,6 +42,7 @@ class SideFiles:
         return name
 
     def read(self, name: str) -> dict[str, np.ndarray]:
+        """The arrays that were written under this name."""
         self._stamps[name] = self._stamp(name)
         with np.load(self.folder / name, allow_pickle=False) as archive:
             return dict(archive)
@@ -58,6 +60,7 @@ class SideFiles:
         return status.st_size, status.st_mtime_ns
 
     def keep(self, names: Iterable[str]) -> None:
+        """Note files that the checkpoint now being made needs."""
         for name in names:
             self._kept.append(name)
             if not self.holds(name):
@@ -69,7 +72,8 @@ class SideFiles:
 
     def take_kept(self) -> list[str]:
         """The files that the checkpoint now being made needs."""
-        kept, self._kept = self._kept, []
+        kept = self._kept
+        self._kept = []
         return kept
 
     def prune(self, needed: Collection[str]) -> None:
@@ -79,6 +83,7 @@ class SideFiles:
                 path.unlink(missing_ok=True)
 
     def first_damaged(self, names: Iterable[str]) -> Path | None:
+        """The first of these files that is missing or fails its checksums."""
         for path in (self.folder / name for name in names):
             try:
                 with zipfile.ZipFile(path) as archive:

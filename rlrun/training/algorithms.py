@@ -10,11 +10,10 @@ from torch import nn
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.central_critic import CentralCritic
-from rlrun.algos.checked_estimator import CheckedEstimator
 from rlrun.algos.estimators import ScaledRewards
 from rlrun.algos.objectives import Minibatch, Objective
-from rlrun.algos.own_results import checking_actions
 from rlrun.algos.policy_gradient import Passes, PolicyGradient
+from rlrun.algos.user_results import CheckedEstimator, checking_actions
 from rlrun.config.objects import Ready
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.sections.algo import AlgoConfig, PolicyGradientAlgo

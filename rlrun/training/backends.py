@@ -149,7 +149,7 @@ def make_actor(name: str, policy: Policy) -> Actor:
     from rlrun.kernels.off_policy import SquashedActor
 
     is_squashed = isinstance(policy, SquashedPolicy)
-    whole = _whole_network_backend(policy)
+    whole: Any = _whole_network_backend(policy)
     if whole:
         make: Any = SquashedActor if is_squashed else functools.partial(whole, objective=Objective())
         if not comparison.actor_difference(policy, make):

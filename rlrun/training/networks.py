@@ -9,8 +9,7 @@ from rlrun.config.sections.model import CnnModel, CustomModel, MlpModel
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.cnn import Cnn, is_image
-from rlrun.models.custom import CustomNetwork
-from rlrun.models.custom_recurrent import CustomRecurrentNetwork
+from rlrun.models.custom import CustomNetwork, CustomRecurrentNetwork
 from rlrun.models.mlp import Mlp
 from rlrun.models.q_network import CustomQLayers, QLayers
 from rlrun.models.recurrence import RecurrentCnn, RecurrentMlp

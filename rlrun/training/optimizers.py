@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from rlrun.compat.adamw import adamw
 from rlrun.config.parts import instantiated
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.user_code import check_arguments, describe, load_object
@@ -15,7 +16,6 @@ from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import own_name
 from rlrun.models.policy import Policy
 from rlrun.optim import Hybrid, Lion
-from rlrun.optim.adamw import adamw
 from rlrun.optim.parameters import ALL_FROZEN, NO_PARAMETERS, SPENT_GENERATOR, FlatParameters
 from rlrun.optim.stepper import Stepper
 

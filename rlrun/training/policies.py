@@ -21,7 +21,7 @@ from rlrun.models.graph_convention import EDGES
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.q_network import CustomQLayers, QNetwork
-from rlrun.models.recurrent_policy import RecurrentPolicy
+from rlrun.models.recurrence import RecurrentPolicy
 from rlrun.models.squashed import SquashedPolicy
 from rlrun.seeding import derive_seed, own_globals
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlrun.algos import large_batches
+from rlrun.algos import backend as backend_module
 from rlrun.collect import rollout_builder
 
 
@@ -43,10 +43,10 @@ def test_one_array_changes_no_bit_and_parts_change_only_rounding(train, monkeypa
         return torch.cat([tensor.flatten() for tensor in stored.values()])
 
     whole = weights()
-    for module in (rollout_builder, large_batches):
+    for module in (rollout_builder, backend_module):
         monkeypatch.setattr(module, "LARGE_BYTES", 0)
     assert torch.equal(weights(), whole)
-    monkeypatch.setattr(large_batches, "CPU_ELEMENTS", 4 * 4096)
+    monkeypatch.setattr(backend_module, "CPU_ELEMENTS", 4 * 4096)
     in_parts = weights()
     assert not torch.equal(in_parts, whole)
     torch.testing.assert_close(in_parts, whole, atol=1e-6, rtol=0)

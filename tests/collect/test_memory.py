@@ -14,8 +14,8 @@ from rlrun.envs.batched.group import BatchGroup
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.gym_group import GymGroup
 from rlrun.envs.parallel_group import ParallelGroup
-from rlrun.models.custom_recurrent import CustomRecurrentNetwork
-from rlrun.models.recurrent_policy import RecurrentPolicy
+from rlrun.models.custom import CustomRecurrentNetwork
+from rlrun.models.recurrence import RecurrentPolicy
 from rlrun.models.sequences import MEMORY, PLACE, runs
 from tests.cues import DelayedCue
 from tests.envs.turn_envs import Script

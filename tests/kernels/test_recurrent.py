@@ -12,8 +12,7 @@ from rlrun.algos.objectives import Objective
 from rlrun.collect.rollout import Batch
 from rlrun.envs.spec import PolicySpec
 from rlrun.kernels.recurrent_backend import RecurrentBackend
-from rlrun.models.recurrence import RecurrentMlp
-from rlrun.models.recurrent_policy import RecurrentPolicy
+from rlrun.models.recurrence import RecurrentMlp, RecurrentPolicy
 from rlrun.models.sequences import MEMORY, PLACE, single_steps
 from rlrun.optim.parameters import FlatParameters
 

@@ -13,7 +13,7 @@ from rlrun.domains.preference.game import Game
 from rlrun.domains.preference.policy import PromptPolicy
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.errors import UsageError
-from rlrun.guards.outputs import output_record
+from rlrun.guards.layers import output_record
 from rlrun.guards.records import Fault
 
 # Settling takes hundreds of iterations. They start small and grow with the run, so that a short one has enough.

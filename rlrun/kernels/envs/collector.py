@@ -90,6 +90,7 @@ class Played(NamedTuple):
 
     @classmethod
     def empty(cls, steps: int, copies: int, features: int, width: int) -> "Played":
+        """With room for a rollout of this size."""
         rows = steps * copies
         seen = 2 * rows + copies  # the part that no ending uses is never touched
         return cls(
@@ -106,7 +107,8 @@ class _Endings(Sequence[tuple[int, Ending]]):
     """The kernel's records as a rollout's endings, made only when asked for, since most algorithms never do."""
 
     def __init__(self, records: np.ndarray, finals: np.ndarray) -> None:
-        self._records, self._finals = records, finals
+        self._records = records
+        self._finals = finals
 
     def __len__(self) -> int:
         return len(self._records)
@@ -140,6 +142,7 @@ class CompiledCollector(StepCollector):
             self._bounds = np.array([ones, layout.start, -math.inf * ones, math.inf * ones])
 
     def collect(self) -> Collected:
+        """In one kernel, or step by step if that meets anything amiss."""
         copies, algorithm = self.envs.copies, self._algorithm
         patched = "act" in vars(algorithm) or "act" in vars(algorithm.actor)
         if not (patched or any(copy.history.behind for copy in copies)):
@@ -164,10 +167,12 @@ class CompiledCollector(StepCollector):
         return collector
 
     def state_dict(self) -> dict[str, Any]:
+        """With the actions that the kernel has played in each open episode."""
         self._log_actions()
         return super().state_dict()
 
     def load_state_dict(self, state: dict[str, Any], replay: bool) -> int:
+        """Drops the seeds and actions that the kernel had in hand."""
         self._copies["seeded"] = 0
         self._unlogged.clear()
         return super().load_state_dict(state, replay)

@@ -74,6 +74,7 @@ class BoundCode:
         return self._call(seed)
 
     def generator(self) -> np.random.Generator:
+        """One that goes on from the bits in the memory."""
         return as_numpy(self._memory[GENERATOR : GENERATOR + GENERATOR_WORDS])
 
 

@@ -140,6 +140,7 @@ def play(
 
 @functools.cache
 def compiled_play() -> Callable[..., tuple[int, int]]:
+    """`play` as machine code."""
     vector, matrix, wide = numba.float32[::1], numba.float32[:, ::1], numba.float64[:, ::1]
     mlp = numba.intp[::1], vector, vector, numba.from_dtype(LAYER)[::1], numba.intp, matrix
     env = types.UniTuple(numba.intp, 4), wide, wide, numba.from_dtype(COPY)[::1]

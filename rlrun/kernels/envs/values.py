@@ -25,6 +25,8 @@ def _view(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) ->
 
 @intrinsic
 def view_at(typing_context: Any, memory: Any, start: Any, size: Any) -> Any:
+    """An array of `size` numbers of the memory, from `start` on."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _view(context, builder, signature.return_type, builder.gep(args[0], [args[1]]), [args[2]])
 
@@ -69,6 +71,7 @@ def action_at(start: int, kind: Any, shape: tuple[int, ...]) -> Any:
 
 
 def is_observation(kind: Any) -> bool:
+    """Whether `reset` may return this type."""
     if isinstance(kind, types.Array | types.List):
         return isinstance(kind.dtype, _NUMBERS)
     return all(isinstance(one, _NUMBERS) for one in (kind if isinstance(kind, types.BaseTuple) else [kind]))

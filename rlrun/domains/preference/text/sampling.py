@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rlrun.domains.preference.text.policy import PROMPT, LanguagePolicy
 from rlrun.domains.preference.text.tokens import PAD, Tokens, left_padded
-from rlrun.guards.outputs import output_record
+from rlrun.guards.layers import output_record
 from rlrun.guards.records import Fault
 from rlrun.models.distributions import MASKED
 

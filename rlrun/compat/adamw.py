@@ -1,4 +1,7 @@
-"""AdamW's step on a flat buffer, without the bookkeeping that costs four times the step itself."""
+"""AdamW's step on a flat buffer, without the bookkeeping that costs four times the step itself.
+
+It calls a private kernel of torch's, after a trial against the public step, which is the fallback.
+"""
 
 import functools
 import inspect
@@ -7,8 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-
-from rlrun.optim.parameters import FlatParameters
 
 
 class AdamW(torch.optim.AdamW):
@@ -30,12 +31,12 @@ def adamw(parameters: Iterable[Any], **settings: Any) -> torch.optim.AdamW:
     return optimizer
 
 
-def can_step_directly(optimizer: torch.optim.Optimizer, flat: FlatParameters) -> bool:
+def can_step_directly(optimizer: torch.optim.Optimizer, weights: Tensor) -> bool:
     """Whether it is torch's own fused AdamW over the whole buffer, on the CPU."""
-    if type(optimizer) not in (AdamW, torch.optim.AdamW) or not flat.weights.is_cpu:
+    if type(optimizer) not in (AdamW, torch.optim.AdamW) or not weights.is_cpu:
         return False
     group = optimizer.param_groups[0]
-    return group["params"][0] is flat.weights and group["fused"] and not group["amsgrad"] and _direct_step_is_right()
+    return group["params"][0] is weights and group["fused"] and not group["amsgrad"] and _direct_step_is_right()
 
 
 class DirectStep:

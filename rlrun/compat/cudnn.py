@@ -1,4 +1,7 @@
-"""Making torch's recurrent layers trainable on a GPU, where cuDNN runs them."""
+"""Making torch's recurrent layers trainable on a GPU, where cuDNN runs them.
+
+It replaces a layer's public `flatten_parameters`, which a release of torch without that method would not miss.
+"""
 
 import warnings
 

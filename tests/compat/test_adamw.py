@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from rlrun.optim.adamw import AdamW, DirectStep, _trial_steps, adamw, can_step_directly
+from rlrun.compat.adamw import AdamW, DirectStep, _trial_steps, adamw, can_step_directly
 from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.stepper import Stepper
 
@@ -14,7 +14,7 @@ def test_the_direct_step_is_torchs_own_bit_for_bit():
     flats = FlatParameters(model), FlatParameters(copy.deepcopy(model))
     ours = AdamW([flats[0].weights], 0.1, (0.8, 0.9), 1e-5, 0.2, fused=True)
     theirs = torch.optim.AdamW([flats[1].weights], 0.1, (0.8, 0.9), 1e-5, 0.2, fused=True)
-    assert can_step_directly(ours, flats[0])
+    assert can_step_directly(ours, flats[0].weights)
     for step in range(6):
         flats[0].gradients.copy_(flats[1].gradients.normal_())
         ours.param_groups[0]["lr"] = theirs.param_groups[0]["lr"] = 0.1 / (step + 1)
@@ -27,9 +27,9 @@ def test_the_direct_step_is_torchs_own_bit_for_bit():
 
 def test_other_optimizers_keep_their_own_step():
     flat = FlatParameters(torch.nn.Linear(2, 2))
-    assert not can_step_directly(torch.optim.AdamW(flat.named.values(), fused=True), flat)
-    assert not can_step_directly(torch.optim.AdamW([flat.weights], fused=True, amsgrad=True), flat)
-    assert not can_step_directly(torch.optim.Adam([flat.weights], fused=True), flat)
+    assert not can_step_directly(torch.optim.AdamW(flat.named.values(), fused=True), flat.weights)
+    assert not can_step_directly(torch.optim.AdamW([flat.weights], fused=True, amsgrad=True), flat.weights)
+    assert not can_step_directly(torch.optim.Adam([flat.weights], fused=True), flat.weights)
 
 
 @pytest.fixture
