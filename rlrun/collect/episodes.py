@@ -184,6 +184,9 @@ class _PolicyActions:
 
     def act(self, name: str, buffer: StepBuffer) -> np.ndarray:
         noise = buffer.spec.actions.noise(self.rng, buffer.rows) if self.rng else None
+        # In a game of turns most policies wait. An actor that draws numbers is still asked, to keep its stream.
+        if buffer.spec.agents and not buffer.live.any() and not getattr(self.actors[name], "draws", False):
+            return np.zeros((buffer.rows, buffer.spec.actions.width), buffer.spec.actions.dtype)
         obs, mask = buffer.snapshot()
         memory = self.memories.get(name)
         if memory is None:

@@ -110,6 +110,8 @@ def sampled_play(actor: Actor, rng: np.random.Generator) -> Play:
 class SeatedActor:
     """An Actor for evaluation: `own` plays `agent`, and `opponent` any other agents of its policy."""
 
+    draws = True  # from a generator of its own, at each call
+
     def __init__(self, own: Actor, agent: str, opponent: Play) -> None:
         self.policy = own.policy
         self.own = own

@@ -42,6 +42,8 @@ def random_actions(layout: ActionLayout, rng: np.random.Generator, rows: int, ma
 class RandomActor:
     """An actor whose `agents`, or all of whose rows, play at random."""
 
+    draws = True  # from a generator of its own, at each call
+
     def __init__(self, actor: Actor, rng: np.random.Generator, agents: Collection[str] | None = None) -> None:
         self.actor = actor
         self.policy = actor.policy
