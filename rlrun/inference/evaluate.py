@@ -14,7 +14,7 @@ from rlrun.errors import UsageError, require, to_stderr
 from rlrun.guards.records import Fault
 from rlrun.inference.saved import SavedRun
 from rlrun.seeding import derive_seed, own_globals
-from rlrun.training.backends import make_actor
+from rlrun.training.assembly.backends import make_actor
 from rlrun.training.tasks.task import EvalRequest, make_task
 
 

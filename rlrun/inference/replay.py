@@ -33,9 +33,9 @@ from rlrun.inference.saved import SavedRun
 from rlrun.optim.stepper import Stepper
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
-from rlrun.training.algorithms import build_objective
-from rlrun.training.optimizers import build_stepper
-from rlrun.training.policies import build_policy
+from rlrun.training.assembly.algorithms import build_objective
+from rlrun.training.assembly.optimizers import build_stepper
+from rlrun.training.assembly.policies import build_policy
 from rlrun.training.tasks.problem import ProblemTask
 from rlrun.training.tasks.stepwise import StepTask
 from rlrun.training.tasks.task import make_task

@@ -15,11 +15,12 @@ from rlrun.config.resources import stays_on_cpu
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import to_stderr
 from rlrun.models.policy import Policy
+from rlrun.runs.checkpoints import load_weights
 from rlrun.runs.chosen import choose, load_chosen
 from rlrun.runs.code import CodeSource
 from rlrun.runs.stored import stored_config
+from rlrun.training.assembly.policies import build_policy
 from rlrun.training.hardware import no_gpu_error, usable_gpus
-from rlrun.training.policies import build_policy, load_weights
 
 CPU = torch.device("cpu")
 

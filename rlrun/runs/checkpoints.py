@@ -156,6 +156,27 @@ def load_newest(folder: RunFolder, notify: Callable[[str], None], weights_only: 
     return content
 
 
+def load_weights(
+    policies: Mapping[str, torch.nn.Module], checkpoint: Mapping[str, Any], source: str, strict: bool = True
+) -> None:
+    """Copy each policy's weights from a checkpoint. Unless `strict`, either side may lack the critic."""
+    stored_names = list(checkpoint["policies"])
+    for name, policy in policies.items():
+        if name not in stored_names:
+            raise UsageError(f"{source} has no policy {name}, only {', '.join(stored_names)}.")
+        prefix, own = f"policies.{stored_names.index(name)}.", policy.state_dict()
+        stored = {k.removeprefix(prefix): v for k, v in checkpoint["state_dict"].items() if k.startswith(prefix)}
+        for key in own | stored:
+            shapes = [list(side[key].shape) if key in side else None for side in (stored, own)]
+            optional = not strict and None in shapes and (".critic." in key or ".value." in key)
+            if shapes[0] != shapes[1] and not optional:
+                raise UsageError(
+                    f"The weights of {source} do not fit this env and model: "
+                    f"{key} is {shapes[0] or 'absent'} there and {shapes[1] or 'absent'} here."
+                )
+        policy.load_state_dict(stored, strict=False)
+
+
 def _plain(value: Any) -> Any:
     """Only what `weights_only=True` accepts."""
     if isinstance(value, torch.Tensor):

@@ -14,7 +14,7 @@ from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault, Record
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import own_globals
-from rlrun.training.assembly import assemble
+from rlrun.training.assembly.learners import assemble
 from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
 from rlrun.training.hardware import choose_hardware, using

@@ -14,10 +14,10 @@ from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collected, Collector
 from rlrun.envs.group import EnvGroup
 from rlrun.models.policy import Policy
+from rlrun.runs.checkpoints import load_weights
 from rlrun.seeding import global_state, set_global_state
 from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.callbacks.logged import LoggedValues, reduced
-from rlrun.training.policies import load_weights
 from rlrun.training.tasks.task import Task
 
 # Lightning's work around a training step costs as much as a small iteration, so a step holds several.

@@ -23,8 +23,8 @@ from rlrun.guards.layers import gradient_records, layer_records, optimizer_recor
 from rlrun.guards.records import Fault, Record, Warn
 from rlrun.guards.values import element_name
 from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.assembly.policies import build_policy
 from rlrun.training.module import RLModule
-from rlrun.training.policies import build_policy
 from rlrun.training.tasks.task import Task
 
 TRAINING_STEPS, THOROUGH_STEPS = 16, 512

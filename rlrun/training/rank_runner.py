@@ -20,12 +20,13 @@ from rlrun.errors import tolerate_library_warnings
 from rlrun.guards.exceptions import raised_in_part
 from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
+from rlrun.runs.checkpoints import load_weights
 from rlrun.runs.chosen import load_source
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, own_globals
-from rlrun.training.assembly import assemble
-from rlrun.training.backends import MIXED, backend_for
+from rlrun.training.assembly.backends import MIXED, backend_for
+from rlrun.training.assembly.learners import assemble
 from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop, Stop
 from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
 from rlrun.training.callbacks.keep_weights import KeepWeights
@@ -36,7 +37,6 @@ from rlrun.training.hardware import Hardware, using
 from rlrun.training.interrupts import Interrupts
 from rlrun.training.loggers import loggers_of_other_ranks
 from rlrun.training.module import RLModule
-from rlrun.training.policies import load_weights
 from rlrun.training.preflight import preflight
 from rlrun.training.reporter import Reporter, RunReporter
 from rlrun.training.stopwatch import Stopwatch

@@ -12,7 +12,7 @@ from torch import nn
 from rlrun.algos.ranks import Ranks
 from rlrun.config.compose import compose
 from rlrun.runs.side_files import SideFiles
-from rlrun.training.assembly import assemble
+from rlrun.training.assembly.learners import assemble
 from rlrun.training.hardware import choose_hardware
 from rlrun.training.tasks.task import make_task
 

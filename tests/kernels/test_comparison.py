@@ -30,7 +30,7 @@ from rlrun.models.policy import FlatPolicy
 from rlrun.models.recurrence import Tower
 from rlrun.optim import Lion
 from rlrun.optim.stepper import Stepper
-from rlrun.training.backends import make_actor
+from rlrun.training.assembly.backends import make_actor
 from tests.algos.replay_toys import assembled
 from tests.kernels.test_agreement import ACTIONS, ALGORITHMS, OBSERVATIONS
 

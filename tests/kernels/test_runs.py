@@ -7,7 +7,7 @@ import torch
 
 from rlrun.config.compose import compose
 from rlrun.errors import UsageError
-from rlrun.training.backends import choose_backend
+from rlrun.training.assembly.backends import choose_backend
 from tests.conftest import ROOT
 
 SMALL = ["env.num_envs=2", "algo.rollout_steps=32", "optim.schedule=constant"]

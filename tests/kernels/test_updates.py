@@ -18,7 +18,7 @@ from rlrun.config.compose import compose
 from rlrun.guards.updates import UpdateGuard
 from rlrun.kernels.mlp_backend import MlpBackend
 from rlrun.models.distributions import LOG_STD_MAX
-from rlrun.training.optimizers import build_stepper
+from rlrun.training.assembly.optimizers import build_stepper
 from tests.kernels.test_agreement import Pair
 
 

@@ -12,7 +12,7 @@ from rlrun.optim import Hybrid, Lion
 from rlrun.optim.parameters import FlatParameters, norm_of
 from rlrun.optim.schedules import Schedule
 from rlrun.optim.stepper import Stepper
-from rlrun.training.optimizers import build_adamw
+from rlrun.training.assembly.optimizers import build_adamw
 
 
 def stepped(make, start, gradients):

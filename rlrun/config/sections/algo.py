@@ -16,7 +16,7 @@ class AlgoConfig(Option):
     """What the collector needs to know of any algorithm."""
 
     # A `module:function` that takes this section, the Setup, the Task and the back end's name, and gives the Algorithm.
-    builder: ClassVar[str] = "rlrun.training.algorithms:from_part"
+    builder: ClassVar[str] = "rlrun.training.assembly.algorithms:from_part"
     takes_memory: ClassVar[bool] = True  # it learns from steps in the order that they were taken
 
     rollout_steps: int = key(
@@ -87,7 +87,7 @@ class CustomAlgo(AlgoConfig):
 class PolicyGradientAlgo(AlgoConfig):
     """REINFORCE, A2C and PPO differ only in these values."""
 
-    builder = "rlrun.training.algorithms:policy_gradient"
+    builder = "rlrun.training.assembly.algorithms:policy_gradient"
 
     minibatch_size: int | None = key(
         None,

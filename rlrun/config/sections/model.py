@@ -14,7 +14,7 @@ class ModelConfig(Option):
     """Keys that all models share, and what the core must know of one before torch is imported."""
 
     # A `module:function` that takes this section, a PolicySpec and whether a critic is wanted, and gives a Policy.
-    builder: ClassVar[str] = "rlrun.training.policies:flat_policy"
+    builder: ClassVar[str] = "rlrun.training.assembly.policies:flat_policy"
     # For that builder: a `module:function` with the same arguments, which gives the policy's network.
     network_builder: ClassVar[str]
     # A `module:function` that takes this section and a PolicySpec, and gives the layers of a Q-network, as SAC needs.
@@ -49,6 +49,11 @@ class ModelConfig(Option):
     def is_small(self) -> bool:
         """Whether it runs fastest on one CPU thread, where a GPU or more threads only add latency."""
         return False
+
+    @property
+    def central_critic_layers(self) -> tuple[list[int], str]:
+        """The widths and the activation of a central critic beside this model."""
+        return [64, 64], "tanh"
 
     @property
     def size_keys(self) -> str:
@@ -109,8 +114,8 @@ class ModelConfig(Option):
 class MlpModel(ModelConfig):
     """A multi-layer perceptron."""
 
-    network_builder = "rlrun.training.networks:mlp"
-    q_builder = "rlrun.training.networks:mlp_q_layers"
+    network_builder = "rlrun.training.assembly.networks:mlp"
+    q_builder = "rlrun.training.assembly.networks:mlp_q_layers"
     may_share_layers = False
     takes_memory = True
 
@@ -118,6 +123,11 @@ class MlpModel(ModelConfig):
         [64, 64], "Layer widths of the actor, and of the separate critic.", low=1, high=100_000
     )
     activation: str = key("tanh", "The hidden layers' activation.", choices=("tanh", "relu"))
+
+    @property
+    def central_critic_layers(self) -> tuple[list[int], str]:
+        """Its own."""
+        return self.hidden_sizes, self.activation
 
     @property
     def is_small(self) -> bool:
@@ -140,8 +150,8 @@ class MlpModel(ModelConfig):
 class CnnModel(ModelConfig):
     """A convolutional network for images."""
 
-    network_builder = "rlrun.training.networks:cnn"
-    q_builder = "rlrun.training.networks:cnn_q_layers"
+    network_builder = "rlrun.training.assembly.networks:cnn"
+    q_builder = "rlrun.training.assembly.networks:cnn_q_layers"
     needs = "images"
     takes_memory = True
 
@@ -160,7 +170,7 @@ class CnnModel(ModelConfig):
 class GraphModel(ModelConfig):
     """An attention encoder and decoder over the nodes of a graph."""
 
-    builder = "rlrun.training.policies:graph_policy"
+    builder = "rlrun.training.assembly.policies:graph_policy"
     needs = "a graph"
     any_size = True
 
@@ -206,8 +216,8 @@ class GraphModel(ModelConfig):
 class CustomModel(ModelConfig):
     """The user's own `nn.Module`."""
 
-    network_builder = "rlrun.training.networks:custom"
-    q_builder = "rlrun.training.networks:custom_q_layers"
+    network_builder = "rlrun.training.assembly.networks:custom"
+    q_builder = "rlrun.training.assembly.networks:custom_q_layers"
     is_users = True
     memory_advice = "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/memory.md shows."
 

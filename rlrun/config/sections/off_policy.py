@@ -18,7 +18,7 @@ ENTRY_BYTES, UNIT_BYTES = 27, 8
 
 @dataclass(frozen=True)
 class OffPolicyAlgo(AlgoConfig):
-    builder = "rlrun.training.off_policy:build"
+    builder = "rlrun.training.assembly.algorithms:off_policy"
     takes_memory = False
     algorithm: ClassVar[str]  # its class, as `module:Name`
 

@@ -46,7 +46,7 @@ class OptimConfig(Option):
 class MomentumOptim(OptimConfig):
     """An optimizer with two momentum decays, such as Lion."""
 
-    builder = "rlrun.training.optimizers:build_lion"
+    builder = "rlrun.training.assembly.optimizers:build_lion"
 
     betas: list[float] = key([0.9, 0.999], "The two momentum decays.", low=0, below=1)
 
@@ -61,7 +61,7 @@ class MomentumOptim(OptimConfig):
 class AdaptiveOptim(MomentumOptim):
     """AdamW."""
 
-    builder = "rlrun.training.optimizers:build_adamw"
+    builder = "rlrun.training.assembly.optimizers:build_adamw"
 
     eps: float = key(1e-5, "Added to AdamW's denominator.", above=0)
 
@@ -70,7 +70,7 @@ class AdaptiveOptim(MomentumOptim):
 class HybridOptim(AdaptiveOptim):
     """The hybrid of AdamW and Lion."""
 
-    builder = "rlrun.training.optimizers:build_hybrid"
+    builder = "rlrun.training.assembly.optimizers:build_hybrid"
 
     lion_betas: list[float] = key([0.9, 0.99], "The decays of the Lion direction.", low=0, below=1)
 
@@ -79,7 +79,7 @@ class HybridOptim(AdaptiveOptim):
 class CustomOptim(OptimConfig):
     """Any torch optimizer."""
 
-    builder = "rlrun.training.optimizers:build_custom"
+    builder = "rlrun.training.assembly.optimizers:build_custom"
 
     id: str = key("", "Any torch optimizer: `torch.optim:SGD`, `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Further arguments for it.")

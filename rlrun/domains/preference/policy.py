@@ -9,7 +9,7 @@ from rlrun.config.sections.model import MlpModel, ModelConfig
 from rlrun.envs.spec import PolicySpec
 from rlrun.models.distributions import MASKED, Categorical
 from rlrun.models.policy import Decision, FlatPolicy, Outputs, Tensors
-from rlrun.training.policies import flat_network
+from rlrun.training.assembly.policies import flat_network
 
 # A table moves one weight for each logit where a network moves many. This lets both take the same rates.
 TABLE_GAIN = 20.0

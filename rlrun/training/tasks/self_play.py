@@ -12,8 +12,8 @@ from rlrun.config.schema import Config
 from rlrun.diagnosis.random_play import RandomActor
 from rlrun.envs.group import Episode
 from rlrun.seeding import generator
-from rlrun.training.backends import make_actor
-from rlrun.training.policies import build_policy
+from rlrun.training.assembly.backends import make_actor
+from rlrun.training.assembly.policies import build_policy
 from rlrun.training.tasks.task import Actors
 
 SCORE = "eval/score"

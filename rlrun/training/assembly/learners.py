@@ -1,4 +1,4 @@
-"""From a config to the Lightning module that trains it."""
+"""A learner for each policy, and the Lightning module that trains them."""
 
 import dataclasses
 import pkgutil
@@ -16,10 +16,10 @@ from rlrun.guards.updates import UpdateGuard
 from rlrun.optim.schedules import Schedule
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, generator, own_globals
+from rlrun.training.assembly.optimizers import build_stepper, check_parts
+from rlrun.training.assembly.policies import ConfiguredModels, build_policy
 from rlrun.training.hardware import Hardware
 from rlrun.training.module import RLModule
-from rlrun.training.optimizers import build_stepper, check_parts
-from rlrun.training.policies import ConfiguredModels, build_policy
 from rlrun.training.tasks.task import Task
 
 

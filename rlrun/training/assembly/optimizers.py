@@ -80,7 +80,7 @@ def build_lion(optim: MomentumOptim, flat: FlatParameters, groups: Sequence[Any]
 
 def build_hybrid(optim: HybridOptim, flat: FlatParameters, groups: Sequence[Any]) -> torch.optim.Optimizer:
     """That of `optim=hybrid`, which needs each tensor's own norm."""
-    settings = _settings(optim) | {"lion_betas": tuple(optim.lion_betas)}
+    settings: dict[str, Any] = _settings(optim) | {"lion_betas": tuple(optim.lion_betas)}
     return Hybrid(groups or flat.named.values(), eps=optim.eps, **settings)
 
 

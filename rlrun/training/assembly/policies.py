@@ -1,9 +1,7 @@
-"""Building a policy from its config, and giving it stored weights."""
+"""Building a policy from its config."""
 
 import dataclasses
 import pkgutil
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -148,24 +146,3 @@ def _check_squashable(spec: PolicySpec, model: ModelConfig, algo: str) -> None:
 def _with_deviations(spec: PolicySpec) -> PolicySpec:
     """The spec of a network that gives a log deviation after the means, one for each."""
     return dataclasses.replace(spec, action_space=spaces.Box(-1, 1, (2 * spec.actions.width,)))
-
-
-def load_weights(
-    policies: Mapping[str, Policy], checkpoint: Mapping[str, Any], source: str, strict: bool = True
-) -> None:
-    """Copy each policy's weights from a checkpoint. Unless `strict`, either side may lack the critic."""
-    stored_names = list(checkpoint["policies"])
-    for name, policy in policies.items():
-        if name not in stored_names:
-            raise UsageError(f"{source} has no policy {name}, only {', '.join(stored_names)}.")
-        prefix, own = f"policies.{stored_names.index(name)}.", policy.state_dict()
-        stored = {k.removeprefix(prefix): v for k, v in checkpoint["state_dict"].items() if k.startswith(prefix)}
-        for key in own | stored:
-            shapes = [list(side[key].shape) if key in side else None for side in (stored, own)]
-            optional = not strict and None in shapes and (".critic." in key or ".value." in key)
-            if shapes[0] != shapes[1] and not optional:
-                raise UsageError(
-                    f"The weights of {source} do not fit this env and model: "
-                    f"{key} is {shapes[0] or 'absent'} there and {shapes[1] or 'absent'} here."
-                )
-        policy.load_state_dict(stored, strict=False)

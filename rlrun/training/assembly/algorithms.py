@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,21 +13,23 @@ from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.central_critic import CentralCritic
 from rlrun.algos.estimators import ScaledRewards
 from rlrun.algos.objectives import Minibatch, Objective
+from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.policy_gradient import Passes, PolicyGradient
 from rlrun.algos.user_results import CheckedEstimator, checking_actions
 from rlrun.config.objects import Ready
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.sections.algo import AlgoConfig, PolicyGradientAlgo
-from rlrun.config.sections.model import MlpModel
+from rlrun.config.sections.off_policy import OffPolicyAlgo
 from rlrun.config.user_code import check_arguments
 from rlrun.errors import UsageError
 from rlrun.models.policy import Decision
 from rlrun.optim.schedules import Schedule
-from rlrun.training.backends import make_backend
+from rlrun.training.assembly.backends import compile_losses, make_backend
 from rlrun.training.tasks.task import Task
 
 
 def from_part(algo: AlgoConfig, setup: Setup, task: Task, backend: str) -> Algorithm:
+    """The user's Algorithm, with checks of the actions that it returns."""
     reference, kwargs = algo.part
     algorithm: Algorithm = Part(reference, kwargs, "algo.id").build(setup)
     if not hasattr(algorithm, "actor"):
@@ -37,6 +40,7 @@ def from_part(algo: AlgoConfig, setup: Setup, task: Task, backend: str) -> Algor
 
 
 def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend: str) -> Algorithm:
+    """REINFORCE, A2C, PPO or Nash-MD: an estimator, an objective and a number of passes."""
     algo = dataclasses.replace(algo, entropy_coef=algo.entropy_coef + task.extra_entropy(setup.spec))
     if algo.estimator:
         settings = {"gamma": algo.gamma, "gae_lambda": algo.gae_lambda}
@@ -51,8 +55,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     make = functools.partial(make_backend, backend, task.config, setup)
     algorithm = PolicyGradient(setup, estimator, build_objective(algo), passes, schedules, make)
     if algo.state_source:  # only now, since the first optimizer's metrics count as the policy's
-        model = task.config.model
-        layers = (model.hidden_sizes, model.activation) if isinstance(model, MlpModel) else ([64, 64], "tanh")
+        layers = task.config.model.central_critic_layers
         algorithm.estimator = CentralCritic(estimator, setup, task.state_size(), *layers, algorithm.minibatches)
     if algo.normalize_returns:
         algorithm.estimator = ScaledRewards(algorithm.estimator, algo.gamma, setup.ranks)
@@ -60,6 +63,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
 
 
 def build_objective(algo: PolicyGradientAlgo) -> Objective:
+    """The built-in loss, or the user's `algo.objective`."""
     settings: dict[str, Any] = {name: getattr(algo, name) for name in ("clip_range", "value_coef", "entropy_coef")}
     if not algo.objective:
         return Objective(**settings)
@@ -118,3 +122,14 @@ def _build(part: Part, settings: Mapping[str, Any], arguments: int) -> Any:
     for name in settings.keys() - named.keys():
         setattr(built, name, settings[name])
     return built
+
+
+def off_policy(algo: OffPolicyAlgo, setup: Setup, task: Task, backend: str) -> Algorithm:
+    """The algorithm that `algo` names, on the `backend` that the run has chosen."""
+    reference, kwargs = algo.part
+    make = functools.partial(pkgutil.resolve_name(reference), **kwargs)
+    replay = ReplayConfig(algo.buffer_size, algo.learning_starts, algo.minibatch_size, algo.updates_per_step)
+    algorithm: OffPolicy = make(setup, replay)
+    if backend == "numba":
+        compile_losses(algorithm, make, task.config)
+    return algorithm
