@@ -27,6 +27,7 @@ class Learner:
         lent = [*vars(setup).values(), setup, setup.spec, algorithm.actor, *self.updaters]
         lent += [item for updater in self.updaters for item in (updater.stepper.optimizer, *updater.stepper.optimizers)]
         self.state = PartState(algorithm, setup.device, lent, [updater.module for updater in self.updaters])
+        self._named: set[str] = set()  # the unsaved state that has been warned of
         self._check_state()
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
@@ -102,7 +103,7 @@ class Learner:
         self._warn_of_unsaved()
 
     def _warn_of_unsaved(self) -> None:
-        if self.state.unsaved:
-            names = ", ".join(sorted(self.state.unsaved))
+        if names := ", ".join(sorted(self.state.unsaved - self._named)):
+            self._named |= self.state.unsaved
             message = f"checkpoints cannot bring back {names}, so a resumed run will differ from an uninterrupted one."
             self.setup.warn(Record("state_not_saved", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who))

@@ -122,4 +122,5 @@ class RunReporter(Reporter):
 
 
 def _same(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
-    return all(a.get(key) == b.get(key) for key in ("code", "agent"))
+    further = ("field",) if a["code"] == "state_not_saved" else ()  # more state may turn up later
+    return all(a.get(key) == b.get(key) for key in ("code", "agent", *further))

@@ -69,6 +69,7 @@ class QLearning(rlrun.Algorithm):
     def __init__(self, setup, flaw=None):
         super().__init__(setup)
         self.flaw, self.memory, self.rounds = flaw, Memory(), 0
+        self.counter = (n for n in range(9)) if flaw == "unsaved" else None
         self.target = copy.deepcopy(self.policy)
         self.scale = nn.Parameter(torch.zeros((), device=setup.device))
         self.optimizer = setup.optimizer(self.policy)

@@ -103,7 +103,8 @@ def test_an_algorithm_gets_metrics_and_guards(train):
     fault = train(*SMALL, *Q_LEARNING, "algo.kwargs.flaw=raises").record["fault"]
     assert "QLearning.learn() raised IndexError: too far (own_parts.py" in fault["message"]
     warnings = train(*SMALL, *Q_LEARNING, "algo.kwargs.flaw=unsaved").record["warnings"]
-    assert ("state_not_saved", "later") in [(warning["code"], warning.get("field")) for warning in warnings]
+    unsaved = [(warning["field"], warning["step"]) for warning in warnings if warning["code"] == "state_not_saved"]
+    assert unsaved == [("counter", 0), ("later", 0)]
 
 
 @pytest.mark.parametrize(
