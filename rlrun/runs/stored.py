@@ -98,7 +98,7 @@ def _find(
             suffix = f":{split_reference(value)[1]}" if named else ""
             raise UsageError(
                 f"This run needs {recorded}, which is missing. "
-                f"Point to it with {key}=NEW/PLACE/{recorded.name}{suffix}, "
+                f"Point to it with {shlex.quote(f'{key}=NEW/PLACE/{recorded.name}{suffix}')}, "
                 "on the command line or in load_policy's `overrides`."
             )
     elif content_hash(path) != file["sha256"]:

@@ -51,14 +51,17 @@ class Plan:
 
     @functools.cached_property
     def drafter(self) -> Drafter:
+        """What composes the jobs' configs."""
         return Drafter(self.sources.config_dirs, self.sources.primary, migrate=migrate_config_file)
 
     @property
     def swept(self) -> dict[str, Override]:
+        """The entries that have several values."""
         return {key: entry for key, entry in self.entries.items() if entry.is_sweep_override()}
 
     @property
     def is_search(self) -> bool:
+        """Whether Optuna proposes the jobs."""
         return bool(self.sweeper["_target_"] == SEARCH_SWEEPER)
 
     def overrides(self, point: Mapping[str, Any]) -> list[str]:
@@ -90,7 +93,8 @@ class Plan:
             return str(number)
         with self._tree(point, config) as tree:
             job = tree.hydra.job
-            job.num, job.id = number, str(number)
+            job.num = number
+            job.id = str(number)
             return str(tree.hydra.sweep.subdir)
 
     def launcher(self, folder: Path) -> dict[str, Any]:
@@ -100,6 +104,7 @@ class Plan:
             return as_dict(tree.hydra.launcher, resolve=True)
 
     def add(self, line: str) -> None:
+        """Sort one override: it steers the sweep, or goes to the jobs."""
         entry = _parse_values(line)
         key = entry.get_key_element().lstrip("+")
         if entry.is_sweep_override() and ".params." in key and key.startswith("hydra.sweeper"):
@@ -123,6 +128,7 @@ class Plan:
 
 
 def make_plan(overrides: Sequence[str], sources: Sources) -> Plan:
+    """Read and check a sweep's command line, with what its config files add to it."""
     hide_optuna_plugin()
     plan = Plan(sources)
     for line in overrides:

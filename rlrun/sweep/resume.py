@@ -6,7 +6,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlrun.config.overrides import parse_single
+import yaml
+
+from rlrun.config.overrides import literal, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
@@ -17,6 +19,7 @@ from rlrun.errors import UsageError
 from rlrun.runs.changes import resume_changes
 from rlrun.runs.code import CodeSource, keep_earlier_copy
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.migrations import FORMAT
 from rlrun.runs.trust import check_run
 from rlrun.sweep.cluster import withdraw_tickets
 from rlrun.sweep.outcome import has_run, read_run, take_result
@@ -31,7 +34,7 @@ HOW = "Give any change as KEY=VALUE, or start a new sweep."
 
 
 def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> Result:
-    """`code` is the value of `--code`."""
+    """Run what a sweep has left, with `overrides`. `code` is the value of `--code`."""
     folder = folder.absolute()
     with locked(folder), contextlib.ExitStack() as stack:
         sweep = Sweep.load(folder)
@@ -51,7 +54,7 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         sweep.overrides = _replaced(sweep.overrides, overrides)
         if secret := next((_key(line) for line in sweep.overrides if REDACTED in line), None):
             raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
-        _keep_score(sweep)
+        _keep_old_settings(sweep)
         plan = make_plan(sweep.overrides, sweep.sources)
         for job in sweep.jobs:
             _refresh(sweep, job)
@@ -79,29 +82,42 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         return runner.run(sweep, unfinished)
 
 
-def _keep_score(sweep: Sweep) -> None:
-    """Runs before format 3 report their wrappers' return, so the rest of their sweep must too."""
-    started = next((job for job in sweep.jobs if has_run(sweep.run_dir(job))), None)
-    if started and read_run(sweep.run_dir(started)).get("format", 3) < 3:
-        score = RunFolder.open(sweep.run_dir(started)).read_config()["env"].get("score")
-        if score and "env.score" not in map(_key, sweep.overrides):
-            sweep.overrides.append(f"env.score={score}")
-            for job in sweep.jobs:
-                job.overrides = [*job.overrides, f"env.score={score}"]
+def _keep_old_settings(sweep: Sweep) -> None:
+    """Where a default has changed since the sweep's runs were made, its other jobs keep the earlier one too."""
+    given = {"env.id", *map(_key, sweep.overrides)}
+    kept: dict[tuple[object, ...], list[str]] = {}
+    for job in sweep.jobs:
+        if _parts(job) not in kept and read_run(sweep.run_dir(job)).get("format", FORMAT) < FORMAT:
+            folder = RunFolder.open(sweep.run_dir(job))
+            migrated = flatten(folder.read_config())
+            stored = flatten(yaml.safe_load((folder.path / "config.yaml").read_bytes()))
+            added = [key for key in migrated if stored.get(key, ...) != migrated[key] and key not in given]
+            kept[_parts(job)] = [f"{key}={literal(migrated[key])}" for key in added]
+    sweep.overrides += kept.get((), [])  # for a search's new trials
+    for job in sweep.jobs:
+        job.overrides = _replaced(job.overrides, kept.get(_parts(job), []))
+
+
+def _parts(job: Job) -> tuple[object, ...]:
+    """Those of its swept values that decide which keys it has."""
+    return tuple(value for key, value in job.params.items() if key in ("env", "model", "experiment"))
 
 
 def _refresh(sweep: Sweep, job: Job) -> None:
     """The record lags behind a run that outlived its sweep, or that was resumed alone."""
     run = read_run(sweep.run_dir(job))
     status = run.get("status")
-    job.steps, job.mean_return = run.get("steps") or 0, None
+    job.steps = run.get("steps") or 0
+    job.mean_return = None
     if status in ("finished", "timed_out") and not job.changes:
-        job.status, job.cause = status, None
+        job.status = status
+        job.cause = None
         take_result(job, run)
     elif status == "failed" or job.status == "failed":
         job.status = "failed"
     else:
-        job.status, job.cause = "interrupted" if run else "queued", None
+        job.status = "interrupted" if run else "queued"
+        job.cause = None
 
 
 def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
@@ -127,7 +143,8 @@ def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
             job.total_steps = composed.config.total_steps
             job.threads = composed.config.trainer.threads or job.threads
             job.cores = max(job.cores, job.ranks * job.threads)
-        job.status, job.cause, job.mean_return = "queued", None, None
+        job.status = "queued"
+        job.cause = job.mean_return = None
         unfinished.append(job)
     if too_late:
         missed = sweep.secrets.scrub(", ".join(sorted(too_late)))

@@ -104,7 +104,8 @@ class Runner:
             check_dirs([*sweep.jobs, job])
         except UsageError as error:
             job = Job(number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point))
-            job.status, job.cause = "failed", str(error)
+            job.status = "failed"
+            job.cause = str(error)
         choices = {(key, value) for key, value in point.items() if isinstance(value, str)}
         is_new = sweep.configs.has_grown or not choices <= self._signed_choices  # numbers need no signature
         sweep.add(job)

@@ -48,7 +48,7 @@ def play(argv):
 
     def end(status, code, steps=1, **more):
         draft = folder / "draft"
-        draft.write_text(json.dumps({"format": 1, "status": status, "steps": steps, "settings": settings, **more}))
+        draft.write_text(json.dumps({"format": 3, "status": status, "steps": steps, "settings": settings, **more}))
         draft.replace(folder / "run.json")
         if code is not None:
             note("ends.jsonl", job=folder.name, time=time.time())
