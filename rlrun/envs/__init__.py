@@ -1,1 +1,1 @@
-"""Environments: Gymnasium adapters and batched tensor problems."""
+"""Environments: building them, stepping their copies, and the built-in ones."""

@@ -1,124 +1,155 @@
-"""Copies of an env that can be saved in mid-episode, and brought back."""
+"""The copies of an env that one part of a run steps together."""
 
-import hashlib
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rlrun.envs.copies import Copy, Episode, FaultPolicy
-from rlrun.envs.history import History
-from rlrun.envs.stepping import SteppedCopies
-from rlrun.guards.records import Fault
-from rlrun.guards.values import ENV_FAILURES
+from rlrun.envs import access, replay
+from rlrun.envs.drivers.base import Driver, FaultPolicy, Make
+from rlrun.envs.drivers.local import LocalDriver
+from rlrun.envs.drivers.workers import WorkerDriver, Workers
+from rlrun.envs.episode_log import Episode, EpisodeLog, Seeds
+from rlrun.envs.reader import GymReader, MakeReader
+from rlrun.errors import UsageError
+from rlrun.guards.records import Fault, Record
 
-__all__ = ["EnvGroup", "Episode", "FaultPolicy"]
+__all__ = ["EnvGroup", "Episode", "FaultPolicy", "Make", "Seeds"]
 
 
-class EnvGroup(SteppedCopies):
-    """Every episode starts from a recorded seed, so that seed and its actions restore or reproduce it."""
+def _of_log(name: str) -> Any:
+    """An attribute of the group's EpisodeLog, which documents it."""
+    return property(lambda group: getattr(group.log, name), lambda group, value: setattr(group.log, name, value))
 
-    @abstractmethod
-    def _rows(self, index: int, logged: Any) -> dict[str, np.ndarray]:
-        """An entry of a copy's action log as the arrays that `step` takes."""
 
-    @abstractmethod
-    def sibling(self) -> "EnvGroup":
-        """A plain group of one more copy, from the same `make`."""
+class EnvGroup:
+    """Steps copies of an env through its `driver`, into `buffers`, and keeps their episodes in its `log`.
+
+    Every episode starts from a recorded seed, so that seed and its actions restore or reproduce it. What a callback
+    changes is recorded too, for a resumed run, a replay and a copy that is rebuilt after a fault.
+    """
+
+    seeds = _of_log("seeds")
+    finished = _of_log("finished")
+    on_drop = _of_log("on_drop")
+    infos = _of_log("infos")
+    scoring = _of_log("scoring")
+    scored_agent = _of_log("scored_agent")
+
+    def __init__(
+        self,
+        make: Make,
+        count: int,
+        seeds: Seeds,
+        faults: FaultPolicy,
+        driver: type[Driver] | None = None,
+        reader: MakeReader = GymReader,
+    ) -> None:
+        """`make` builds one env, or for a VectorDriver all of them. `Workers` as `make` get a WorkerDriver."""
+        driver = driver or (WorkerDriver if isinstance(make, Workers) else LocalDriver)
+        self.make = make
+        self.faults = faults
+        self.log = EpisodeLog(seeds)
+        self.driver = driver(make, count, self.log, faults, reader)
+        self.copies = self.log.copies
+        self.num_envs = len(self.copies)
+        self.specs = self.driver.reader.specs
+        self.buffers = self.driver.reader.buffers
+        self.parallel = self.driver.parallel
+        self.can_pause = not self.driver.batched  # a copy that is left out of a step goes on later from where it was
+        self.delayed_rewards = self.driver.delayed_rewards
+        self.time_limit = self.driver.time_limit
+        self._make_reader = reader
+
+    @property
+    def resets(self) -> int:
+        """How many faults have been survived by a restart."""
+        return self.driver.resets
+
+    @property
+    def idle_steps(self) -> int:
+        """The steps that active copies of a vector env have spent on a reset, which are no env steps."""
+        return self.driver.idle_steps
+
+    def start(self) -> None:
+        """Begin a new episode in every copy."""
+        for index in self.driver.holders:
+            self.driver.restart(index)
+
+    def step(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> None:
+        """Step the `active` copies. `actions` is [rows, width] for each policy and must not change later."""
+        self.driver.step(actions, active)
+
+    def episode_so_far(self, index: int) -> Episode:
+        """What `end_episode` would report of a copy now. The copy plays on."""
+        self.driver.update(index)
+        return self.log.as_reported(index)
+
+    def end_episode(self, index: int) -> None:
+        """Put a copy's episode into `finished` as it stands, and let another begin."""
+        self.driver.end_episode(index)
+
+    def locate(self, index: int, record: Record) -> Fault:
+        """A fault at the current step of a copy, with what replays its episode."""
+        return self.driver.locate(index, record)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """Each copy's attribute, from the outermost wrapper that has it, or else from the env."""
+        return self.driver.get_attr(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an existing attribute in every copy. A list or tuple holds one value for each copy."""
+        self.driver.set_attr(name, values)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of every copy, and return the results."""
+        if name in ("reset", "step", "close"):
+            raise UsageError(f"call({name!r}) is not allowed, since the run itself resets, steps and closes its envs.")
+        return self.driver.call(name, args, kwargs)
+
+    def apply(self, index: int, function: Callable[..., Any]) -> Any:
+        """`function(env)` for a copy's env, run in the process that holds it. What it changes is not recorded."""
+        return self.driver.reach(index, access.apply, function)
+
+    def warn_of_unsaved_state(self) -> None:
+        """Warn of an env or wrapper that has only one of `state_dict` and `load_state_dict`."""
+        if self.faults.warn and (found := self.apply(0, access.half_kept)):
+            name, has, lacks = found
+            message = f"{name} has {has}() but no {lacks}(), so a resumed run will not get its state back."
+            self.faults.warn(Record("env_state_not_saved", message, f"Define {name}.{lacks}() too.", "env", lacks))
 
     def replay(self, index: int, seed: int, actions: Sequence[Any], history: Mapping[str, Any] | None = None) -> None:
         """Repeat an episode on one copy, as far as it lasts. Any fault is raised."""
-        faults, self.faults = self.faults, FaultPolicy(self.faults.check)
-        copy = self._holder(index)
-        if history:
-            self._adopt(copy, history)
-        changes = copy.history.rewind() if history else {}
-        try:
-            try:
-                self.reset(index, seed)
-            except ENV_FAILURES as error:
-                self._reset_failed(index, error)
-            for step in range(len(actions) + 1):
-                for change in changes.get(step, ()):
-                    self._change(index, change.is_call, change.name, change.payload)
-                if step < len(actions):
-                    self._repeat(index, actions[step])
-                    if not copy.length:
-                        break
-        finally:
-            self.faults = faults
-            self.finished.clear()
-            for buffer in self.buffers.values():
-                buffer.endings.clear()
-
-    def _repeat(self, index: int, logged: Any) -> None:
-        self.step(self._rows(index, logged), [index])
-
-    def _adopt(self, copy: Copy, history: Mapping[str, Any]) -> None:
-        """Give a copy a stored history, which its env catches up with when it is next used."""
-        if copy.history:
-            self._rebuild(copy)
-        copy.history = History.stored(history)
-
-    def _fingerprint(self, index: int) -> str:
-        _, total, length, by_agent, *_ = self._episode(index)
-        # Stored checkpoints hold digests of this very text.
-        digest = hashlib.sha256(f"Episode(copy={index}, {total=}, {length=}, {by_agent=})".encode())
-        for buffer in self.buffers.values():
-            rows = index * buffer.spec.slots + np.arange(buffer.spec.slots)
-            rows = rows[buffer.live[rows]]
-            for array in buffer.obs.values():
-                digest.update(array[rows].tobytes())
-        return digest.hexdigest()
+        replay.replay(self.driver, index, seed, actions, history)
 
     def state_dict(self) -> dict[str, Any]:
-        copies = [
-            {
-                "steps": c.steps,
-                "episodes": c.episodes,
-                "strikes": c.strikes,
-                "fingerprint": self._fingerprint(i),
-            }
-            | self._log(c)
-            for i, c in enumerate(self.copies)
-        ]
-        return {"copies": copies, "resets": self.resets, "between_episodes": self.between_episodes()}
+        """What brings every copy back to mid-episode."""
+        return replay.save(self.driver)
+
+    def load_state_dict(self, state: Mapping[str, Any], mid_episode: bool = True) -> int:
+        """Bring each copy back. Returns how many begin a fresh episode, which without `mid_episode` all do."""
+        return replay.restore(self.driver, state, mid_episode)
 
     def between_episodes(self) -> list[dict[str, Any]]:
-        """What each copy would take into a new episode, were it to begin one now."""
-        return [copy.history.present(copy.env) for copy in self.copies]
+        """What each env would take into a new episode, were it to begin one now."""
+        return replay.between_episodes(self.driver)
 
     def load_between_episodes(self, histories: Sequence[Mapping[str, Any]]) -> None:
-        for copy, history in zip(self.copies, histories, strict=False):
-            if history:
-                self._adopt(copy, history)
+        """Give new envs what `between_episodes` returned."""
+        replay.load_between_episodes(self.driver, histories)
 
-    def load_state_dict(self, state: dict[str, Any], replay: bool = True) -> int:
-        """Bring each copy back to mid-episode. Returns how many had to begin a fresh episode instead."""
-        fresh = 0
-        for index, (copy, stored) in enumerate(zip(self.copies, state["copies"], strict=True)):
-            restored = replay and self._restored(index, stored)
-            copy.steps, copy.episodes, copy.strikes = stored["steps"], stored["episodes"], stored["strikes"]
-            if not restored:
-                fresh += 1
-                self._begin_afresh(index, stored, state, replay)
-        self.resets = state["resets"]
-        return fresh
+    def built(self) -> list[Any]:
+        """The env objects, each once."""
+        return [self.copies[index].env for index in self.driver.holders]
 
-    def _restored(self, index: int, stored: Mapping[str, Any]) -> bool:
-        """Whether a replay has brought the copy to where it was."""
-        if stored["actions"] is None:
-            return False
-        try:
-            self.replay(index, stored["seed"], stored["actions"], stored.get("history"))
-        except Fault:
-            self._rebuild(self._holder(index))
-            return False
-        return bool(self._fingerprint(index) == stored["fingerprint"])
+    def sibling(self) -> "EnvGroup":
+        """A group of one more copy from the same `make`, which survives no fault."""
+        return EnvGroup(self.make, 1, self.seeds, FaultPolicy(), type(self.driver), self._make_reader)
 
-    def _begin_afresh(self, index: int, stored: Mapping[str, Any], state: Mapping[str, Any], latest: bool) -> None:
-        if "history" in stored:
-            # After a fault, the env's latest state may be what is wrong with it.
-            self._adopt(self._holder(index), state["between_episodes"][index] if latest else stored["history"])
-        self._restart(index)
+    def render(self) -> Any:
+        """The first copy's frame."""
+        return self.driver.render()
+
+    def close(self) -> None:
+        """Close every env."""
+        self.driver.close()

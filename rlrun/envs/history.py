@@ -20,6 +20,7 @@ class Change(NamedTuple):
     payload: bytes  # the value, or the arguments
 
     def apply(self, env: Any) -> Any:
+        """Make the change, and return a call's result."""
         return access.apply(env, access.call if self.is_call else access.set_attr, self.name, self.payload)
 
 
@@ -129,19 +130,17 @@ class History:
         changes = {"earlier": [tuple(one) for one in self.earlier], "during": [tuple(one) for one in self.during]}
         return changes | {"state": self.state, "seed": self.seed, "begun": self.begun}
 
-    @classmethod
-    def stored(cls, state: Mapping[str, Any] | None) -> "History":
-        """For a newly built env."""
-        history = cls()
-        if state:
-            history.earlier = [Change(*one) for one in state["earlier"]]
-            history.during = [Change(*one) for one in state["during"]]
-            history.state = state["state"]
-            history.seed = state["seed"]
-            history.begun = state["begun"]
-            history.behind = True
-            history._bytes = sum(len(change.payload) for change in history.earlier + history.during)
-        return history
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take what `state_dict` gave, for a newly built env."""
+        self.earlier = [Change(*one) for one in state.get("earlier", ())]
+        self.during = [Change(*one) for one in state.get("during", ())]
+        self.state = state.get("state")
+        self.seed = state.get("seed")
+        self.begun = state.get("begun", False)
+        self.whole = True
+        self.behind = bool(state)
+        self._stateless = False
+        self._bytes = sum(len(change.payload) for change in self.earlier + self.during)
 
     def rewind(self) -> dict[int, list[Change]]:
         """Go back to before the episode's reset. Returns its changes by step, for a replay to make again."""
@@ -157,7 +156,8 @@ class History:
         """Like `state_dict`, but of the env as it is now, for one that will go on with a fresh episode."""
         if self.behind or self._stateless:
             return self.state_dict()
-        now = History.stored(self.state_dict())
+        now = History()
+        now.load_state_dict(self.state_dict())
         now.begun = self.begun
         now.seed = None
         now._close_episode()

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,9 @@ class StepBuffer:
     """Row `copy * spec.slots + slot` belongs to one agent of one copy."""
 
     def __init__(self, spec: PolicySpec, rows: int, check: bool) -> None:
-        self.spec, self.rows, self.check = spec, rows, check
+        self.spec = spec
+        self.rows = rows
+        self.check = check
         self.obs = spec.observations.zeros(rows)
         self.mask: np.ndarray | None = None  # [rows, choices], once the env has given one
         self.state: np.ndarray | None = None  # [rows, size], what a central critic sees
@@ -42,7 +44,7 @@ class StepBuffer:
         self._reals = [self.obs[leaf.name].reshape(-1) for leaf in self._leaves if leaf.kind == "real"]
 
     def write(self, row: int, obs: Any, mask: Any, live: bool = True) -> None:
-        """Copy one observation in, so that the env may reuse its buffers. Reals are left to `bad_rows`."""
+        """Copy one observation in, so that the env may reuse its buffers. Reals are left to `bad_copies`."""
         self.given[row] = obs
         for leaf in self._leaves:
             value = leaf.find(obs)
@@ -64,14 +66,22 @@ class StepBuffer:
                 return False
         return True
 
-    def bad_rows(self) -> Iterator[tuple[int, EnvError]]:
-        for row in range(self.rows):
-            try:
-                self.verify(row)
-            except EnvError as error:
-                yield row, error
+    def rows_of(self, copy: int) -> range:
+        """The rows of one copy's agents."""
+        return range(copy * self.spec.slots, (copy + 1) * self.spec.slots)
+
+    def bad_copies(self, copies: Iterable[int]) -> Iterator[tuple[int, EnvError]]:
+        """Those of `copies` that show an unusable real, each with what is wrong."""
+        for copy in copies:
+            for slot, row in enumerate(self.rows_of(copy)):
+                try:
+                    self.verify(row)
+                except EnvError as error:
+                    error.agent = self.spec.agents[slot] if self.spec.agents else None
+                    yield copy, error
 
     def verify(self, row: int) -> None:
+        """Raise EnvError if a row holds an unusable real, which is then set to 0."""
         for leaf in self._leaves:
             values = self.obs[leaf.name][row].ravel()
             if leaf.kind == "real" and not math.isfinite(values.dot(values)):
@@ -84,6 +94,7 @@ class StepBuffer:
                     raise
 
     def copied(self) -> tuple[Arrays, np.ndarray | None]:
+        """A copy of the observations and masks."""
         return {name: array.copy() for name, array in self.obs.items()}, None if self.mask is None else self.mask.copy()
 
     def snapshot(self) -> tuple[Arrays, np.ndarray | None]:

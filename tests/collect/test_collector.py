@@ -7,15 +7,14 @@ from rlrun.algos.estimators import Gae
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.episodes import EpisodeLimit, play_episodes
 from rlrun.collect.step_collector import Horizon, StepCollector
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.models.custom import CustomNetwork
 from rlrun.models.policy import FlatPolicy
 from tests import toys
 
 
 def setup(make, copies=1, resets=0):
-    envs = GymGroup(make, copies, lambda copy, episode: 100 * episode + copy, FaultPolicy(True, resets))
+    envs = EnvGroup(make, copies, lambda copy, episode: 100 * episode + copy, FaultPolicy(True, resets))
     spec = envs.specs["policy"]
     network = CustomNetwork(spec, toys.Net(spec.observation_space, spec.action_space, "value_10"), True)
     return envs, {"policy": TorchActor(FlatPolicy(spec, network, 0.0, False))}

@@ -10,10 +10,9 @@ from rlrun.collect.actor import TorchActor
 from rlrun.collect.episodes import EpisodeLimit, play_episodes
 from rlrun.collect.opponents import SeatedActor
 from rlrun.collect.step_collector import Horizon, StepCollector
-from rlrun.envs.batched.group import BatchGroup
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.drivers.vector.driver import VectorDriver
+from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.models.custom import CustomRecurrentNetwork
 from rlrun.models.recurrence import RecurrentPolicy
 from rlrun.models.sequences import MEMORY, PLACE, runs
@@ -35,11 +34,11 @@ def rollouts(envs, steps, count, whole=False, **options):
 
 
 def cues(copies=1, **options):
-    return GymGroup(lambda: DelayedCue(**options), copies, lambda copy, episode: copy + episode, FaultPolicy())
+    return EnvGroup(lambda: DelayedCue(**options), copies, lambda copy, episode: copy + episode, FaultPolicy())
 
 
 def turns(**options):
-    return ParallelGroup(lambda: Script(**options), 1, lambda *_: 0, FaultPolicy(), "shared")
+    return MultiAgentGroup(lambda: Script(**options), 1, lambda *_: 0, FaultPolicy(), "shared")
 
 
 def lengths(rollout):
@@ -63,7 +62,7 @@ def test_sequences_are_cut_at_their_length_and_the_state_is_not():
 
 def test_a_copy_that_waits_for_the_others_whole_episodes_begins_from_nothing():
     delays = iter([1, 4])
-    envs = GymGroup(lambda: DelayedCue(next(delays)), 2, lambda *_: 0, FaultPolicy())
+    envs = EnvGroup(lambda: DelayedCue(next(delays)), 2, lambda *_: 0, FaultPolicy())
     for rollout in rollouts(envs, 1, 2, whole=True):
         assert [rollout.values[:, copy][rollout.valid[:, copy]].tolist() for copy in (0, 1)] == [[0, 1], [*range(5)]]
 
@@ -74,7 +73,7 @@ def test_a_vector_envs_reset_is_no_step_to_remember(mode):
         copies = [functools.partial(DelayedCue, delay, time_limit=True) for delay in (1, 2)]
         return gym.vector.SyncVectorEnv(copies, autoreset_mode=mode)
 
-    (rollout,) = rollouts(BatchGroup(make, lambda *_: 0, FaultPolicy()), 9, 1)
+    (rollout,) = rollouts(EnvGroup(make, 0, lambda *_: 0, FaultPolicy(), VectorDriver), 9, 1)
     assert rollout.values[:, 1][rollout.valid[:, 1]][:7].tolist() == [0, 1, 2, 0, 1, 2, 0]
     assert (rollout.next_values == rollout.values + 1)[rollout.valid].all()
 
@@ -88,7 +87,7 @@ def test_a_copy_that_is_restarted_after_a_fault_forgets():
             obs, reward, *rest = super().step(action)
             return obs, np.nan if self.steps == 3 else reward, *rest
 
-    (rollout,) = rollouts(GymGroup(lambda: Failing(DelayedCue()), 1, lambda *_: 0, FaultPolicy(True, 1)), 5, 1)
+    (rollout,) = rollouts(EnvGroup(lambda: Failing(DelayedCue()), 1, lambda *_: 0, FaultPolicy(True, 1)), 5, 1)
     assert (rollout.flattened(rollout.values).tolist(), lengths(rollout)) == ([0, 1, 0, 1], [2, 2])
 
 

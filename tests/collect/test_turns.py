@@ -1,5 +1,6 @@
 """Transitions across turns, against values worked out by hand."""
 
+import functools
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,11 +10,9 @@ from hypothesis import strategies as st
 
 from rlrun.algos.estimators import Gae
 from rlrun.collect.step_collector import Horizon, StepCollector
-from rlrun.envs.aec import AecAdapter
-from rlrun.envs.central_group import CentralGroup
 from rlrun.envs.group import FaultPolicy
-from rlrun.envs.parallel_group import ParallelGroup
-from rlrun.envs.rllib import RllibAdapter
+from rlrun.envs.multiagent.adapters import AecAdapter, RllibAdapter
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from tests.envs.turn_envs import AsAec, AsRllib, Elimination, Script, TakingTurns
 
 FORMS = {
@@ -38,7 +37,7 @@ class ValuesOfTheClock:
         return times.astype(np.int64)[:, None] % 2, -times, 100 + times
 
 
-def collector(make, steps, group=ParallelGroup, copies=1, whole=False, resets=0):
+def collector(make, steps, group=MultiAgentGroup, copies=1, whole=False, resets=0):
     envs = group(make, copies, lambda copy, episode: copy + episode, FaultPolicy(True, resets), "shared")
     made = StepCollector(envs, {"shared": ValuesOfTheClock()}, Horizon(steps, whole, 99), np.random.default_rng(0))
     made.start()
@@ -83,7 +82,7 @@ def test_wherever_rollouts_end_each_transition_comes_once_and_whole(steps, trunc
 
 @pytest.mark.parametrize("steps", [1, 4, 6])
 def test_states_follow_the_turns(steps):
-    made = collector(lambda: Script(truncates=True), steps, CentralGroup)
+    made = collector(lambda: Script(truncates=True), steps, functools.partial(MultiAgentGroup, state_source="auto"))
     for rollout in (made.collect().rollouts["shared"] for _ in range(6)):
         assert (rollout.states == -rollout.obs["obs"])[rollout.valid].all()
         assert (rollout.next_states() == -rollout.next_obs()["obs"])[rollout.valid].all()

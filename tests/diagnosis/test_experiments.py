@@ -5,8 +5,7 @@ import pytest
 import rlrun
 from rlrun.diagnosis.env_checks import run_env_experiments
 from rlrun.diagnosis.lab import Lab
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.seeding import own_globals
 from tests import toys
 from tests.diagnosis import cases
@@ -16,7 +15,7 @@ TINY = ["env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=1", "total_steps
 
 def experiments(make, seconds=30.0):
     found = []
-    lab = Lab(lambda: GymGroup(make, 1, lambda *_: 0, FaultPolicy()), 0, 100, seconds)
+    lab = Lab(lambda: EnvGroup(make, 1, lambda *_: 0, FaultPolicy()), 0, 100, seconds)
     with own_globals(0):
         run_env_experiments(lab, found.append)
     return found
@@ -57,7 +56,7 @@ def test_sound_envs_pass(make):
 
 @pytest.mark.parametrize(("delay", "immediate"), [(0, True), (1, False), (3, False)])
 def test_immediate_rewards_are_told_from_late_ones(delay, immediate):
-    lab = Lab(lambda: GymGroup(lambda: cases.PaidLate(delay), 1, lambda *_: 0, FaultPolicy()), 0, 48, 30.0)
+    lab = Lab(lambda: EnvGroup(lambda: cases.PaidLate(delay), 1, lambda *_: 0, FaultPolicy()), 0, 48, 30.0)
     with own_globals(0):
         run_env_experiments(lab, pytest.fail)
     assert lab.facts["policy"]["rewards_immediate"] is immediate

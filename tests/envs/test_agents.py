@@ -10,8 +10,8 @@ import rlrun
 from rlrun.algos.estimators import Gae
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.group import FaultPolicy
-from rlrun.envs.parallel_group import ParallelGroup
-from rlrun.envs.teams import assign_policies
+from rlrun.envs.multiagent.group import MultiAgentGroup
+from rlrun.envs.multiagent.seats import assign_policies
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from tests.envs.parallel_envs import Mixed, Relay
@@ -49,7 +49,7 @@ class ValuesOfTen:
 
 @pytest.mark.parametrize("lingers", [False, True])
 def test_leaving_and_joining_give_hand_worked_targets(lingers):
-    envs = ParallelGroup(lambda: Relay(lingers), 1, lambda *_: 0, FaultPolicy(), "shared")
+    envs = MultiAgentGroup(lambda: Relay(lingers), 1, lambda *_: 0, FaultPolicy(), "shared")
     collector = StepCollector(envs, {"shared": ValuesOfTen()}, Horizon(10, False, 10), np.random.default_rng(0))
     collector.start()
     collected = collector.collect()
@@ -144,7 +144,7 @@ def test_results_that_are_not_by_agent_are_a_fault():
             obs, rewards, *rest = super().step(actions)
             return obs, sum(rewards.values()), *rest
 
-    envs = ParallelGroup(SumsRewards, 1, lambda *_: 0, FaultPolicy(), "shared")
+    envs = MultiAgentGroup(SumsRewards, 1, lambda *_: 0, FaultPolicy(), "shared")
     envs.start()
     with pytest.raises(Fault, match="0 as its rewards, not a dict by agent"):
         envs.step({"shared": np.zeros((3, 1), np.int64)}, [0])

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import pytest
 
-from rlrun.envs.batched.atari import native_settings
+from rlrun.envs.drivers.vector.atari import native_settings
 from rlrun.errors import UsageError
 from tests import toys
 

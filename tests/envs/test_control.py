@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from rlrun.envs import history
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
-from rlrun.envs.parallel_group import ParallelGroup
-from rlrun.envs.remote import Workers
+from rlrun.envs.actions import ActionLayout
+from rlrun.envs.drivers.workers import Workers
+from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.multiagent.group import MultiAgentGroup
+from rlrun.envs.step_buffer import StepBuffer
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
@@ -24,7 +25,7 @@ def group():
     with contextlib.ExitStack() as stack:
 
         def build(make=wrapped_drift, count=2, remote=False, **faults):
-            kind = ParallelGroup if make is wrapped_pair else GymGroup
+            kind = MultiAgentGroup if make is wrapped_pair else EnvGroup
             make = Workers(make, 30, size=1) if remote else make
             envs = kind(make, count, lambda copy, episode: 100 * copy + episode, FaultPolicy(**faults))
             return stack.enter_context(contextlib.closing(envs))
@@ -159,3 +160,15 @@ def test_changes_take_bounded_memory(group, monkeypatch):
         envs.call("push")
         assert len(kept.earlier) + len(kept.during) <= 20
     assert warnings[0].code == "env_changes_forgotten"
+
+
+@pytest.mark.parametrize("make", [wrapped_drift, wrapped_pair])
+def test_a_resume_converts_and_checks_only_the_rows_of_the_copy_that_it_replays(group, monkeypatch, make):
+    first, second = group(make, 30), group(make, 30)
+    first.start()
+    play(first, 3)
+    rows, for_env = [], ActionLayout.for_env
+    monkeypatch.setattr(ActionLayout, "for_env", lambda self, given: rows.append(len(given)) or for_env(self, given))
+    monkeypatch.setattr(StepBuffer, "sound", lambda self: pytest.fail("it looked at the rows of all copies"))
+    assert second.load_state_dict(first.state_dict()) == 0
+    assert set(rows) == {1} and len(rows) <= 30 * 3 * len(first.buffers)

@@ -6,8 +6,7 @@ import pytest
 
 from rlrun.envs.actions import ActionLayout
 from rlrun.envs.factory import EnvFactory
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.spec import SOLE_POLICY
 
 
@@ -15,17 +14,17 @@ from rlrun.envs.spec import SOLE_POLICY
 def test_an_episode_is_that_of_a_plain_loop(name):
     if name.startswith("Lunar"):
         pytest.importorskip("Box2D")
-    envs, plain = GymGroup(EnvFactory(name), 1, lambda *_: 7, FaultPolicy()), gym.make(name)
+    envs, plain = EnvGroup(EnvFactory(name), 1, lambda *_: 7, FaultPolicy()), gym.make(name)
     envs.start()
     plain.reset(seed=7)
     for action in np.random.default_rng(0).integers(plain.action_space.n, size=200).tolist():
         envs.step({SOLE_POLICY: np.array([[action]])}, [0])
         obs, reward, terminated, truncated, _ = plain.step(action)
-        assert envs.buffer.reward[0] == np.float32(reward)
+        assert envs.buffers["policy"].reward[0] == np.float32(reward)
         assert bool(envs.finished) == (terminated or truncated)
         if envs.finished:
             break
-        assert np.array_equal(envs.buffer.obs["obs"][0], obs)
+        assert np.array_equal(envs.buffers["policy"].obs["obs"][0], obs)
 
 
 def test_a_users_wrapper_gets_an_int():
@@ -36,7 +35,7 @@ def test_a_users_wrapper_gets_an_int():
             seen.append(type(action))
             return action
 
-    envs = GymGroup(lambda: Noting(gym.make("CartPole-v1")), 1, lambda *_: 0, FaultPolicy())
+    envs = EnvGroup(lambda: Noting(gym.make("CartPole-v1")), 1, lambda *_: 0, FaultPolicy())
     envs.start()
     envs.step({SOLE_POLICY: np.array([[1]])}, [0])
     assert seen == [int]

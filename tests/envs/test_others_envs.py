@@ -11,8 +11,7 @@ import pytest
 from rlrun import UsageError
 from rlrun.envs import packages
 from rlrun.envs.factory import EnvFactory
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.guards.records import Fault
 from tests.envs.wrapped_envs import Gives
 
@@ -94,10 +93,10 @@ def test_the_wrapper_that_is_named_for_text_drops_it(train, deep, wrapper):
 
 
 def stepped(value):
-    envs = GymGroup(lambda: Gives(value), 1, lambda *_: 0, FaultPolicy())
+    envs = EnvGroup(lambda: Gives(value), 1, lambda *_: 0, FaultPolicy())
     envs.start()
     envs.step({"policy": np.zeros((1, 1), np.int64)}, [0])
-    return envs.buffer.obs["obs"][0].tolist()
+    return envs.buffers["policy"].obs["obs"][0].tolist()
 
 
 @pytest.mark.parametrize("values", [[0.5, 1.0], [np.float32(0.5), True], [Decimal("0.5"), 1]])

@@ -10,15 +10,14 @@ import pytest
 import rlrun
 from rlrun.collect.episodes import play
 from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
-from rlrun.envs.agents_factory import PettingZooFactory
-from rlrun.envs.batched.factory import BatchFactory
-from rlrun.envs.batched.group import BatchGroup
+from rlrun.envs.drivers.vector.driver import VectorDriver
+from rlrun.envs.drivers.vector.factory import VectorFactory
 from rlrun.envs.factory import EnvFactory
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.layers import layers
 from rlrun.envs.masks import given_mask
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.multiagent.factory import PettingZooFactory
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.wrappers.score import OWN_SCORE, Scoring
 from rlrun.envs.wrappers.survey import mask_place
 
@@ -32,7 +31,7 @@ CLIP = "{id:ClipReward,kwargs:{min_reward:0,max_reward:1}}"
 
 def group(id, wrappers=(), wrapped=False, **settings):
     factory = EnvFactory(f"{HERE}:{id}", wrappers=wrappers, **settings)
-    envs = GymGroup(factory, 1, lambda *_: 0, FaultPolicy())
+    envs = EnvGroup(factory, 1, lambda *_: 0, FaultPolicy())
     envs.scoring = Scoring(wrapped)
     return envs
 
@@ -88,15 +87,15 @@ def test_rewards_that_come_at_the_end_are_the_envs_own():
 @pytest.mark.parametrize("kind", ["sync", "async"])
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_the_own_score_lies_beneath_the_wrappers_around_and_inside_a_vector_env(kind, mode):
-    factory = BatchFactory(f"{HERE}:scaled_batch", {"kind": kind, "mode": mode}, ["NormalizeReward"], count=2)
-    envs = BatchGroup(factory, lambda *_: 0, FaultPolicy())
+    factory = VectorFactory(f"{HERE}:scaled_batch", {"kind": kind, "mode": mode}, ["NormalizeReward"], count=2)
+    envs = EnvGroup(factory, 2, lambda *_: 0, FaultPolicy(), VectorDriver)
     assert first_episode(envs).total == 60
     assert "TransformReward and NormalizeReward change" in envs.scoring.note
 
 
 @pytest.mark.parametrize("turns", [False, True])
 def test_each_agents_own_score_lies_beneath_the_wrappers(turns):
-    envs = ParallelGroup(PettingZooFactory(f"{HERE}:halved_pair", {"turns": turns}), 1, lambda *_: 0, FaultPolicy())
+    envs = MultiAgentGroup(PettingZooFactory(f"{HERE}:halved_pair", {"turns": turns}), 1, lambda *_: 0, FaultPolicy())
     episode = first_episode(envs)
     assert (episode.total, episode.by_agent, episode.info["wrapped_return"]) == (9, {"a": 6, "b": 12}, 4.5)
     assert "Halve changes" in envs.scoring.note

@@ -9,8 +9,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.guards.records import Fault
 from tests import toys
 
@@ -150,7 +149,7 @@ def test_a_planted_value_is_named_exactly(space, copy, step, bad, data):
                 target[tuple(index)] = bad
             return obs
 
-    envs = GymGroup(Planted, 4, lambda *_: 0, FaultPolicy())
+    envs = EnvGroup(Planted, 4, lambda *_: 0, FaultPolicy())
     envs.start()
     with pytest.raises(Fault) as caught, np.errstate(over="ignore"):
         for _ in range(12):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rlrun.envs.group import FaultPolicy
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.runs.eval_metric import EvalMetric
 from rlrun.training.tasks import stepwise
 from rlrun.training.tasks.zero_sum import opposed_game_length
@@ -123,7 +123,7 @@ def test_opponents_who_move_at_once_are_scored_against_random_play(train):
     ],
 )
 def test_opponents_are_told_by_a_constant_sum_of_returns(make, opposed):
-    envs = ParallelGroup(make, 1, lambda _, episode: episode, FaultPolicy())
+    envs = MultiAgentGroup(make, 1, lambda _, episode: episode, FaultPolicy())
     assert (opposed_game_length(envs) is not None) == opposed
 
 

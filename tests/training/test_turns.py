@@ -11,9 +11,9 @@ import torch
 
 import rlrun
 from rlrun.collect.opponents import OpponentPool
-from rlrun.envs.agents_factory import PettingZooFactory, RllibFactory
 from rlrun.envs.group import FaultPolicy
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.multiagent.factory import PettingZooFactory, RllibFactory
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
@@ -35,7 +35,7 @@ NIM = [*FORMS["aec"], "env.kwargs.game=Nim"]
 
 
 def group(make):
-    return ParallelGroup(make, 1, lambda _, episode: episode, FaultPolicy())
+    return MultiAgentGroup(make, 1, lambda _, episode: episode, FaultPolicy())
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -17,14 +17,13 @@ from rlrun.domains.portfolio.keys import PortfolioEnv
 from rlrun.domains.portfolio.market import Market, generate_prices
 from rlrun.domains.portfolio.periods import Period, SeenDays, refuse_overlap, seen_by, split_days
 from rlrun.domains.portfolio.prices import Prices, read_prices
-from rlrun.envs.group import EnvGroup, FaultPolicy
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy, Seeds
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.errors import to_stderr
 from rlrun.guards.records import Record, Warn
 from rlrun.runs.files import short_path
 from rlrun.tables import printable
 from rlrun.training.tasks.agents import AgentsTask, agent_lines
-from rlrun.training.tasks.stepwise import Seeds
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 _NAMED_ASSETS = 100
@@ -92,7 +91,7 @@ class PortfolioTask(AgentsTask):
         make = functools.partial(TradingEnv, self.market, days, env.cost, env.episode_days, env.sequential)
         return make if env.vectorization == "sync" else self.in_workers(make, purpose, env.timeout, env.workers)
 
-    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> ParallelGroup:
+    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> MultiAgentGroup:
         """Also warns of assets that the training period lacks."""
         envs = super().make_group(purpose, count, seeds, faults)
         if purpose == "train":

@@ -5,8 +5,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlrun.envs.copies import Episode
-
 OWN_SCORE = "rlrun_own_score"  # the key under which a watched env's info holds its OwnScore
 # The keys of an episode's metrics for the return that is not reported.
 OWN_RETURN, WRAPPED_RETURN = "own_return", "wrapped_return"
@@ -46,20 +44,15 @@ class Scoring:
         self._changed_by: dict[str, None] = {}  # names of wrappers, as ordered sets
         self._ended_by: dict[str, None] = {}
 
-    def reported(self, wrapped: Episode, own: Episode, score: OwnScore) -> Episode:
-        """The episode to report, given both accounts of it."""
+    def note_wrappers(self, score: OwnScore) -> None:
+        """Take in what the wrappers have done to one episode."""
         self._changed_by |= dict.fromkeys(score.changed_by)
         self._ended_by |= dict.fromkeys([score.ended_by] if score.ended_by else [])
-        if not self._changed_by:
-            return wrapped
-        episode, other = (wrapped, own) if self.wrapped else (own, wrapped)
-        return episode._replace(info={**wrapped.info, self.other_key: other.total})
 
-    def completed(self, episodes: Sequence[Episode]) -> list[Episode]:
-        """For a fair mean, the episodes from before the first change get the other return too, which was the same."""
-        if not self._changed_by:
-            return list(episodes)
-        return [one._replace(info={self.other_key: one.total, **one.info}) for one in episodes]
+    @property
+    def differs(self) -> bool:
+        """Whether a wrapper has changed any return so far."""
+        return bool(self._changed_by)
 
     @property
     def note(self) -> str | None:

@@ -18,7 +18,7 @@ from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.compiled.memory import LENGTH, TERMINATED
-from rlrun.envs.copies import MAX_REPLAY_STEPS
+from rlrun.envs.episode_log import MAX_REPLAY_STEPS
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import HISTORY, Ending

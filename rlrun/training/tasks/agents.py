@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.central_group import CentralGroup
-from rlrun.envs.group import FaultPolicy
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.group import FaultPolicy, Seeds
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.spec import PolicySpec
-from rlrun.training.tasks.stepwise import EVALUATING, Seeds, StepTask
+from rlrun.training.tasks.stepwise import EVALUATING, StepTask
 
 SHOWN_AGENTS = 24
 
@@ -21,17 +20,13 @@ class AgentsTask(StepTask):
 
     scored_agent: str | None = None  # whose return is an episode's; None is the mean over the agents
 
-    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> ParallelGroup:
+    def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> MultiAgentGroup:
         """Copies that also record the global state, where a central critic trains on it."""
         policies = vars(self.config.env)["policies"]
-        source = self.config.algo.state_source
-        if source is None or purpose in EVALUATING:
-            return ParallelGroup(self.maker(purpose), count, seeds, faults, policies, self.scored_agent)
-        envs = CentralGroup(self.maker(purpose), count, seeds, faults, policies, self.scored_agent)
-        envs.source = source
-        return envs
+        source = None if purpose in EVALUATING else self.config.algo.state_source
+        return MultiAgentGroup(self.maker(purpose), count, seeds, faults, policies, self.scored_agent, source)
 
-    def scratch_group(self) -> contextlib.closing[ParallelGroup]:
+    def scratch_group(self) -> contextlib.closing[MultiAgentGroup]:
         """One copy to look at, with seeds that are the same for every run."""
         guards = self.config.guards
         faults = FaultPolicy(True, guards.max_env_resets * (guards.on_env_fault == "reset"))

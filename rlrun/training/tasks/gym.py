@@ -7,15 +7,14 @@ from typing import Any
 from rlrun.collect.collector import Collector
 from rlrun.config.sections.env import GymEnv
 from rlrun.diagnosis.lab import SpareCopies
-from rlrun.envs.batched.factory import BatchFactory
-from rlrun.envs.batched.group import BatchGroup
+from rlrun.envs.drivers.vector.driver import VectorDriver
+from rlrun.envs.drivers.vector.factory import VectorFactory
 from rlrun.envs.factory import EnvFactory, IsBatched
-from rlrun.envs.group import EnvGroup, FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.group import EnvGroup, FaultPolicy, Seeds
 from rlrun.envs.wrappers.watch import PlayOn
 from rlrun.errors import UsageError
 from rlrun.training.tasks.compiled import compiled_collector, compiled_factory
-from rlrun.training.tasks.stepwise import EVALUATING, Seeds, StepTask
+from rlrun.training.tasks.stepwise import EVALUATING, StepTask
 from rlrun.training.tasks.task import Actors
 
 
@@ -48,21 +47,21 @@ class GymTask(StepTask):
         assert isinstance(self.config.env, GymEnv)
         if not self._batched and self.config.env.vectorization != "native":
             try:
-                return GymGroup(self.maker(purpose), count, seeds, faults)
+                return EnvGroup(self.maker(purpose), count, seeds, faults)
             except IsBatched:
                 if self.factory is not EnvFactory:
                     raise
                 self._batched = True
-        return BatchGroup(self._batch_maker(purpose, count), seeds, faults, purpose in EVALUATING)
+        return EnvGroup(self._batch_maker(purpose, count), count, seeds, faults, VectorDriver)
 
-    def _batch_maker(self, purpose: str, count: int) -> BatchFactory:
+    def _batch_maker(self, purpose: str, count: int) -> VectorFactory:
         env = self.env_config(purpose)
         assert isinstance(env, GymEnv)
         if env.vectorization not in ("sync", "native"):
             raise UsageError(f"{env.id} is a vector env, which steps its copies itself. Set env.vectorization=native.")
         if env.max_nodes:
             raise UsageError("env.max_nodes does not apply to a vector env, whose graphs must come padded.")
-        return BatchFactory(
+        return VectorFactory(
             env.id,
             env.kwargs,
             env.wrappers,
@@ -89,5 +88,4 @@ class GymTask(StepTask):
 
     def spare_copies(self) -> SpareCopies | None:
         """None for an env that ignores seeds, on which the experiments rest."""
-        envs = self.envs(evaluation=False)
-        return None if isinstance(envs, BatchGroup) and envs.ignores_seeds else super().spare_copies()
+        return None if self.envs(evaluation=False).driver.ignores_seeds else super().spare_copies()

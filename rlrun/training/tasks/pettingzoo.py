@@ -12,9 +12,9 @@ from rlrun.collect.opponents import OpponentPool, PoolOpponents
 from rlrun.collect.step_collector import StepCollector
 from rlrun.config.sections.pettingzoo import SELF_PLAY_KEYS, PettingZooEnv
 from rlrun.diagnosis.matches import RANDOM, Round, Side
-from rlrun.envs.agents_factory import PettingZooFactory, RllibFactory
 from rlrun.envs.group import Episode
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.multiagent.factory import PettingZooFactory, RllibFactory
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.runs import checkpoints
@@ -101,7 +101,7 @@ class PettingZooTask(AgentsTask, GymTask):
         """In self-play, past checkpoints play some of the seats."""
         collector, settings = super().collector(actors), self.settings
         if self.self_play:
-            assert isinstance(collector, StepCollector) and isinstance(collector.envs, ParallelGroup)
+            assert isinstance(collector, StepCollector) and isinstance(collector.envs, MultiAgentGroup)
             policies = {name: actor.policy for name, actor in actors.items()}
             frozen = self.self_play.frozen(actors)
             opponents = PoolOpponents(collector.envs, policies, frozen, self.self_play.pool, settings.pool_share)

@@ -27,11 +27,9 @@ from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_in_order
 from rlrun.diagnosis.random_play import RandomActor
 from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
-from rlrun.envs.copies import Make
-from rlrun.envs.group import EnvGroup, Episode, FaultPolicy
-from rlrun.envs.gym_group import GymGroup
+from rlrun.envs.drivers.workers import Workers
+from rlrun.envs.group import EnvGroup, Episode, FaultPolicy, Make, Seeds
 from rlrun.envs.info import InfoReader, by_key
-from rlrun.envs.remote import Workers
 from rlrun.envs.spec import PolicySpec
 from rlrun.envs.wrappers.score import Scoring
 from rlrun.errors import UsageError, install_hint
@@ -51,7 +49,6 @@ LEAST_PATIENCE, MOST_PATIENCE, SHORT_PATIENCE = 200_000, 1_000_000, 20_000
 MANY_COPIES = 256
 MAX_FRAMES = 1_000
 EVALUATING = ("validation", "test", "video")
-Seeds = Callable[[int, int], int]
 
 
 class StepTask(Task):
@@ -105,7 +102,7 @@ class StepTask(Task):
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
         """A new group of `count` copies, which the caller closes."""
-        return GymGroup(self.maker(purpose), count, seeds, faults)
+        return EnvGroup(self.maker(purpose), count, seeds, faults)
 
     def group(self, purpose: str, count: int) -> EnvGroup:
         """Built at first use, and kept until `close`."""
@@ -282,13 +279,13 @@ class StepTask(Task):
         figures: dict[str, Any] = {"mean_episode_length": float(np.mean([episode.length for episode in episodes]))}
         for agent, returns in by_key(episode.by_agent for episode in episodes).items():
             figures[f"return/{agent}"] = float(np.mean(returns))
-        scoring = self._open[request.purpose].scoring
-        if infos := self._infos.means([episode.info for episode in scoring.completed(episodes)]):
+        log = self._open[request.purpose].log
+        if infos := log.mean_info(episodes):
             figures["info"] = infos
         if self._infos.flags:
             figures["info_flags"] = self._infos.flags
-        if scoring.note:
-            figures["score_note"] = scoring.note
+        if log.scoring.note:
+            figures["score_note"] = log.scoring.note
         if request.final:
             self._infos.warn_of_unseen()
         if cut := [episode for episode in episodes if episode.cut]:

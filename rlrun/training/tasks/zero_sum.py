@@ -9,7 +9,7 @@ import numpy as np
 from rlrun.collect.episodes import play
 from rlrun.diagnosis.random_play import random_actions
 from rlrun.envs.group import Episode
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import Fault
 
@@ -27,7 +27,7 @@ OPPOSED_BELOW, UNOPPOSED_ABOVE, FEW_GAMES = 0.2, 0.7, 5
 OPPOSITION_STEPS = 4_000
 
 
-def is_zero_sum_game(envs: ParallelGroup) -> bool:
+def is_zero_sum_game(envs: MultiAgentGroup) -> bool:
     """Whether its agents take turns, and the returns of each episode add up to 0 without always being 0."""
     if len(envs.seats[0]) < 2:
         return False
@@ -37,7 +37,7 @@ def is_zero_sum_game(envs: ParallelGroup) -> bool:
     for step, ended in enumerate(_random_play(envs, MAX_STEPS), 1):
         if not all(_add_up_to_zero(episode.by_agent) for episode in ended):
             return False
-        if _add_up_to_zero(envs.returns[0]):
+        if _add_up_to_zero(envs.copies[0].returns):
             balanced_at = step
         elif step - balanced_at > UNBALANCED_STEPS:
             return False
@@ -49,7 +49,7 @@ def is_zero_sum_game(envs: ParallelGroup) -> bool:
     return takes_turns and decided > 0
 
 
-def opposed_game_length(envs: ParallelGroup) -> float | None:
+def opposed_game_length(envs: MultiAgentGroup) -> float | None:
     """The mean length of a random game, if what one agent wins the others lose. Otherwise None.
 
     The sum of the returns may be any constant, or nearly one, and the agents may act together or in turns.
@@ -61,7 +61,9 @@ def opposed_game_length(envs: ParallelGroup) -> float | None:
         games += ended
         if ended and len(games) >= FEW_GAMES and _sum_deviation(games) > UNOPPOSED_ABOVE:
             return None
-        too_long = envs.copies[0].length > OPPOSITION_STEPS // DECIDED_GAMES and not _add_up_to_zero(envs.returns[0])
+        too_long = envs.copies[0].length > OPPOSITION_STEPS // DECIDED_GAMES and not _add_up_to_zero(
+            envs.copies[0].returns
+        )
         if len(games) >= MEASURED_GAMES or too_long:
             break
     games = games or [envs.episode_so_far(0)]
@@ -72,7 +74,7 @@ def opposed_game_length(envs: ParallelGroup) -> float | None:
     return None
 
 
-def fitting_entropy(envs: ParallelGroup) -> float:
+def fitting_entropy(envs: MultiAgentGroup) -> float:
     """The bonus is paid at every move and the result once, so a longer game gets a smaller one."""
     lengths: list[int] = []
     for ended in _random_play(envs, MAX_STEPS):
@@ -82,7 +84,7 @@ def fitting_entropy(envs: ParallelGroup) -> float:
     return min(ENTROPY_PER_GAME / float(np.mean(lengths or [MAX_STEPS])), MOST_ENTROPY)
 
 
-def _random_play(envs: ParallelGroup, steps: int) -> Iterator[list[Episode]]:
+def _random_play(envs: MultiAgentGroup, steps: int) -> Iterator[list[Episode]]:
     """Steps the one copy, and yields the episodes that each step ended. A fault is left for training to report."""
     rng = np.random.default_rng(0)
 

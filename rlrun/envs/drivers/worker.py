@@ -21,8 +21,8 @@ from typing import Any
 import numpy as np
 
 from rlrun.envs.access import attribute, mask_method, packed, refuse_same_object, time_limit
-from rlrun.envs.processes import COPY, IDLE, SINCE, Request
-from rlrun.envs.wire import PlainSteps, decoded, split_result
+from rlrun.envs.drivers.wire import PlainSteps, decoded, split_result
+from rlrun.envs.drivers.worker_process import COPY, IDLE, SINCE, Request
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error

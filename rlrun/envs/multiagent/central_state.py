@@ -1,4 +1,4 @@
-"""Copies of an env with several agents that also show a central critic the whole state."""
+"""Reading the whole state of an env with several agents, for a central critic."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlrun.envs import access
-from rlrun.envs.parallel_group import ParallelGroup
+from rlrun.envs.episode_log import EpisodeLog
+from rlrun.envs.multiagent.reader import AgentsReader
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import OBSERVATION_LIMIT, as_env_error, as_numbers, check_numbers, summary
 
@@ -15,13 +16,16 @@ MAX_STATE_SIZE = 100_000
 OTHER_INPUT = "or set algo.critic_input=observations"
 
 
-class CentralGroup(ParallelGroup):
+class CentralStateReader(AgentsReader):
     """Fills each buffer's `state`. `source` is `state`, `observations`, or `auto` for the first that the env has."""
 
-    source = "auto"
+    def __init__(self, log: EpisodeLog, check: bool, policies: str | Mapping[str, str], source: str) -> None:
+        super().__init__(log, check, policies)
+        self.check = check
+        self.source = source
 
-    def _begin(self, index: int, obs: Any, info: Any) -> None:
-        super()._begin(index, obs, info)
+    def read_reset(self, index: int, obs: Any, info: Any) -> None:
+        super().read_reset(index, obs, info)
         if self.source == "auto":
             self.source = "observations" if access.apply(self.copies[index].env, env_state) is None else "state"
         self._show(index, self._state(index))
@@ -42,7 +46,7 @@ class CentralGroup(ParallelGroup):
         state = access.apply(self.copies[index].env, env_state)
         if state is None:
             raise EnvError("state_invalid", "the env has no state().", f"Define it, {OTHER_INPUT}.", field="state")
-        if self.faults.check:
+        if self.check:
             check_numbers(state, "state", OBSERVATION_LIMIT, "state")
         return state.astype(np.float32)
 

@@ -5,13 +5,13 @@ import pytest
 
 from rlrun.collect.episodes import EpisodeLimit, play_episodes
 from rlrun.collect.step_collector import Horizon, StepCollector
-from rlrun.envs.batched import group
-from rlrun.envs.batched.group import BatchGroup
-from rlrun.envs.copies import FaultPolicy
+from rlrun.envs.drivers.vector import driver
+from rlrun.envs.drivers.vector.driver import VectorDriver
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.info import InfoReader
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
-from tests.envs.batched.vector_envs import Dice, mislabelled, walks
+from tests.envs.drivers.vector.vector_envs import Dice, mislabelled, walks
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 
@@ -31,7 +31,7 @@ class Reader:
 
 
 def batch(make, **faults):
-    return BatchGroup(make, lambda _, episode: 1000 * episode, FaultPolicy(**faults))
+    return EnvGroup(make, 0, lambda _, episode: 1000 * episode, FaultPolicy(**faults), VectorDriver)
 
 
 def collector(envs, steps, whole=False):
@@ -141,12 +141,12 @@ def test_a_saved_batch_goes_on_as_it_would_have_with_its_changes(mode):
 
 
 def test_a_batch_says_when_its_log_has_grown_too_long(monkeypatch):
-    monkeypatch.setattr(group, "MAX_LOGGED_STEPS", 20)
+    monkeypatch.setattr(driver, "MAX_LOGGED_STEPS", 20)
     warned = []
     source = collector(batch(lambda: walks(3, "SameStep"), warn=warned.append), 10)
     source.collect()
-    assert [record.code for record in warned] == ["env_not_replayable"]
     assert batch(lambda: walks(3, "SameStep")).load_state_dict(source.envs.state_dict()) == 3
+    assert [record.code for record in warned] == ["env_not_replayable"]
 
 
 def test_an_env_written_as_one_batch_has_one_attribute_for_all_copies():

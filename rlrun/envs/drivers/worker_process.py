@@ -13,7 +13,7 @@ import time
 from multiprocessing import Pipe
 from typing import Any
 
-from rlrun.envs.wire import decoded_steps, encoded
+from rlrun.envs.drivers.wire import decoded_steps, encoded
 from rlrun.guards.records import EnvError
 
 # Starting Python and importing a simulator may take far longer than a step.
@@ -44,7 +44,12 @@ class WorkerProcess:
             # A fresh interpreter: a fork would inherit torch's threads and the run's lock, and
             # multiprocessing's spawn would run the user's script again.
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "rlrun.envs.worker", *map(str, (theirs.fileno(), shared.fileno(), os.getpid()))],
+                [
+                    sys.executable,
+                    "-m",
+                    "rlrun.envs.drivers.worker",
+                    *map(str, (theirs.fileno(), shared.fileno(), os.getpid())),
+                ],
                 pass_fds=[theirs.fileno(), shared.fileno()],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,

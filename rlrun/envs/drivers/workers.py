@@ -10,9 +10,39 @@ import numpy as np
 from rlrun.config.platforms import require_posix
 from rlrun.config.resources import allowed_cores, confine
 from rlrun.envs.access import unpacked
-from rlrun.envs.copies import Make
-from rlrun.envs.processes import WorkerProcess
-from rlrun.envs.wire import decoded
+from rlrun.envs.drivers.base import Make
+from rlrun.envs.drivers.local import LocalDriver
+from rlrun.envs.drivers.wire import decoded
+from rlrun.envs.drivers.worker_process import WorkerProcess
+from rlrun.envs.episode_log import SubEnv
+
+
+class WorkerDriver(LocalDriver):
+    """Its copies are RemoteEnvs. When a process dies or hangs, the copy that it was serving answers for that."""
+
+    parallel = True
+    make: "Workers"
+
+    def _send(self, actions: Any, active: Sequence[int]) -> dict[int, Exception]:
+        self.make.step(self.copies, actions, active)
+        return {}
+
+    def _is_broken(self, index: int) -> bool:
+        return self.copies[index].env.process.failure is not None
+
+    def _fail(self, index: int, error: BaseException) -> None:
+        if getattr(error, "caused_by", None) is None:
+            super()._fail(index, error)
+        elif self.faults.max_resets:  # otherwise the culprit's turn in this step is still to come, and stops the run
+            self._drop_step(index)
+
+    def blame(self, index: int, error: BaseException, call: str) -> None:
+        culprit = getattr(error, "caused_by", None)
+        if culprit is None:
+            super().blame(index, error, call)
+        elif not self.faults.max_resets:
+            numbers = [copy.env.number for copy in self.copies]
+            super().blame(numbers.index(culprit) if culprit in numbers else index, error, call)
 
 
 class Workers:
@@ -42,11 +72,11 @@ class Workers:
             for index, process in enumerate(self.processes):
                 confine(process.pid, cores[index::count])
 
-    def step(self, envs: Sequence["RemoteEnv"], actions: Any, rows: Sequence[int]) -> None:
-        """Step these rows' envs, with one request to each process. Their `step_wait` then has the results."""
+    def step(self, copies: Sequence[SubEnv], actions: Any, rows: Sequence[int]) -> None:
+        """Step these rows' copies, with one request to each process. Their `step_wait` then has the results."""
         shares: dict[WorkerProcess, tuple[list[int], list[int]]] = {}
         for row in rows:
-            env = envs[row]
+            env = copies[row].env
             numbers, own = shares.get(env.process) or shares.setdefault(env.process, ([], []))
             numbers.append(env.number)
             own.append(row)
@@ -66,7 +96,7 @@ class Workers:
 
 
 class RemoteEnv:
-    """Offers the env's spaces, `reset`, `step_async` and `step_wait`."""
+    """Offers the env's spaces, `reset` and `step_wait`."""
 
     def __init__(self, workers: Workers, process: WorkerProcess, number: int) -> None:
         self.number = number
@@ -80,10 +110,6 @@ class RemoteEnv:
         process.copies.add(number)
         process.ask(number, "build")
         workers.queued = True
-
-    @property
-    def broken(self) -> bool:
-        return self.process.failure is not None
 
     def __getattr__(self, name: str) -> Any:
         """Spaces and other fixed facts. They are awaited at first use, so that all copies start together."""
@@ -108,13 +134,12 @@ class RemoteEnv:
         return self._facts
 
     def reset(self, seed: int) -> Any:
+        """What the env's reset returns."""
         self._ask("reset", seed)
         return self._result()
 
-    def step_async(self, action: Any) -> None:
-        self._ask("step", action)
-
     def step_wait(self) -> Any:
+        """What the step returns that `Workers.step` has asked for."""
         steps = self.process.steps
         if self.number not in steps:
             self._flush()
@@ -144,6 +169,7 @@ class RemoteEnv:
             self._workers.flush()
 
     def close(self) -> None:
+        """Close the env, and its process with the last one."""
         if not self._closed:
             self._closed = True
             self.process.release(self.number)

@@ -12,15 +12,15 @@ from gymnasium.vector import VectorEnv
 
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments
-from rlrun.envs.batched.atari import native_settings
-from rlrun.envs.batched.envpool import SeededPool, is_pool
-from rlrun.envs.batched.score import with_watched_copies
+from rlrun.envs.drivers.vector.atari import native_settings
+from rlrun.envs.drivers.vector.envpool import SeededPool, is_pool
+from rlrun.envs.drivers.vector.score import with_watched_copies
 from rlrun.envs.factory import EnvFactory, find_spec
 from rlrun.errors import UsageError, did_you_mean
 
 
 @dataclass(frozen=True)
-class BatchFactory(EnvFactory):
+class VectorFactory(EnvFactory):
     """`count` copies are asked for. Unless they are `required`, an env of a fixed size may have any number."""
 
     count: int = 1

@@ -1,56 +1,56 @@
-"""Copies of a PettingZoo parallel env, whose agents may join, take turns and leave."""
+"""Reading a PettingZoo parallel env, whose agents may join, take turns and leave."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rlrun.envs.access import mask_method
 from rlrun.envs.actions import shown_action
-from rlrun.envs.by_agent import agent_mask, check_mappings, entry
-from rlrun.envs.copies import MAX_REPLAY_STEPS, Episode, FaultPolicy, Make, Seeds
-from rlrun.envs.group import EnvGroup
-from rlrun.envs.seats import Roster, Seat, note_infos, policy_specs, seats_of
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.episode_log import EpisodeLog
+from rlrun.envs.masks import given_mask
+from rlrun.envs.multiagent.seats import Roster, Seat, note_infos, policy_specs, seats_of
+from rlrun.envs.reader import Reader
 from rlrun.envs.step_buffer import Ending
 from rlrun.guards.records import EnvError
-from rlrun.guards.values import as_env_error, check_result, read_flag, read_reward
+from rlrun.guards.values import check_result, read_flag, read_reward, summary
 
 
-class ParallelGroup(EnvGroup):
+class AgentsReader(Reader):
     """An agent that is missing from `agents`, and neither terminated nor truncated, waits for its turn."""
 
-    def __init__(
-        self,
-        make: Make,
-        count: int,
-        seeds: Seeds,
-        faults: FaultPolicy,
-        policies: str | Mapping[str, str] = "separate",
-        scored_agent: str | Callable[[int], str] | None = None,
-    ) -> None:
-        """An episode's return is the mean over its agents, or `scored_agent`'s, which may go by its seed."""
-        self.policies, self.scored_agent = policies, scored_agent
-        super().__init__(make, count, seeds, faults)
-        self.seats = [seats_of(self.copies[0].env, self.buffers, index) for index in range(count)]
+    def __init__(self, log: EpisodeLog, check: bool, policies: str | Mapping[str, str]) -> None:
+        env = log.copies[0].env
+        super().__init__(policy_specs(env, policies), log, check)
+        self.seats = [seats_of(env, self.buffers, index) for index in range(len(self.copies))]
         self.acting: list[list[Seat]] = [[] for _ in self.copies]
-        self.returns: list[dict[str, float]] = [{} for _ in self.copies]
         self.rosters = [Roster() for _ in self.copies]
-        self.has_mask_method = mask_method(self.copies[0].env) is not None
+        self.has_mask_method = mask_method(env) is not None
 
-    def sibling(self) -> EnvGroup:
-        return ParallelGroup(self.make, 1, self.seeds, FaultPolicy(), self.policies)
+    def for_envs(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> tuple[Any, Any]:
+        for_env = {name: self.specs[name].actions.for_env(rows) for name, rows in actions.items()}
+        listed = {name: rows.tolist() for name, rows in actions.items()}
+        joint, logged = {}, {}
+        for index in active:
+            joint[index] = {agent: for_env[policy][row] for agent, _, policy, _, row in self.acting[index]}
+            logged[index] = {name: listed[policy][row] for _, name, policy, _, row in self.acting[index]}
+        return joint, logged
 
-    def _specs(self, env: Any) -> dict[str, PolicySpec]:
-        return policy_specs(env, self.policies)
+    def from_log(self, index: int, logged: Any) -> Any:
+        return {seat.agent: _from_log(seat, logged) for seat in self.acting[index]}
 
-    def _begin(self, index: int, obs: Any, info: Any) -> None:
+    def shown(self, logged: Any) -> Any:
+        return {
+            seat.name: shown_action(_from_log(seat, logged)) for seat in self.seats[0].values() if seat.name in logged
+        }
+
+    def read_reset(self, index: int, obs: Any, info: Any) -> None:
         for seat in self.seats[index].values():
             seat.buffer.live[seat.row] = False
             # A bad value from a dropped step must not outlast it in the row of an agent that joins later.
             for array in seat.buffer.obs.values():
                 array[seat.row] = 0
-        self.acting[index], self.returns[index] = [], {}
+        self.acting[index] = []
         self.rosters[index] = Roster()
         check_mappings("reset", observations=obs)
         masks = self._masks(index)
@@ -74,8 +74,8 @@ class ParallelGroup(EnvGroup):
                     f"agent {agent} appeared, but is not in possible_agents.",
                     "List every agent that can ever join in possible_agents.",
                 )
-            own, buffer = entry(obs, agent, "observation"), seat.buffer
-            buffer.write(seat.row, own, agent_mask(agent, own, infos, masks))
+            own, buffer = _entry(obs, agent, "observation"), seat.buffer
+            buffer.write(seat.row, own, _agent_mask(agent, own, infos, masks))
             if buffer.check:
                 buffer.verify(seat.row)
             earned = read_reward(reward, buffer.check)
@@ -85,41 +85,26 @@ class ParallelGroup(EnvGroup):
         buffer.live[seat.row] = True
         self.acting[index].append(seat)
         self.rosters[index].left.discard(seat.name)
-        self.returns[index][seat.name] = self.returns[index].get(seat.name, 0.0) + earned
+        returns = self.copies[index].returns
+        returns[seat.name] = returns.get(seat.name, 0.0) + earned
 
-    def _step(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> None:
-        for_env = {name: self.specs[name].actions.for_env(rows) for name, rows in actions.items()}
-        logged = {name: rows.tolist() for name, rows in actions.items()}
-        joint = {}
-        for index in active:
-            copy, seats = self.copies[index], self.acting[index]
-            copy.steps += 1
-            copy.length += 1
-            joint[index] = {agent: for_env[policy][row] for agent, _, policy, _, row in seats}
-            if copy.length <= MAX_REPLAY_STEPS:
-                copy.actions.append({name: logged[policy][row] for _, name, policy, _, row in seats})
-            if self.parallel:
-                copy.env.step_async(joint[index])
-        for index in active:
-            env = self.copies[index].env
-            try:
-                result = env.step_wait() if self.parallel else env.step(joint[index])
-                check_result(result, "step")
-                self._record(index, *result)
-            except Exception as error:
-                self._fail(index, as_env_error(error, "step"))
-                continue
-            if not self.acting[index]:
-                self.end_episode(index)
+    def read_step(self, index: int, result: Any) -> bool:
+        check_result(result, "step")
+        self._record(index, *result)
+        return not self.acting[index]
 
     def _record(self, index: int, obs: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> None:
         check_mappings("step", observations=obs, rewards=rewards, terminations=terminations, truncations=truncations)
         newcomers = dict.fromkeys(self.copies[index].env.agents, True)
-        infos, masks, returns = infos or {}, self._masks(index), self.returns[index]
+        infos = infos or {}
+        masks = self._masks(index)
+        returns = self.copies[index].returns
         roster = self.rosters[index]
-        acted, self.acting[index] = self.acting[index], []
-        waited, roster.waiting = roster.waiting, []
-        note_infos(self.infos, self.copies[index].info, acted, waited, infos, newcomers)
+        acted = self.acting[index]
+        waited = roster.waiting
+        self.acting[index] = []
+        roster.waiting = []
+        note_infos(self.log.infos, self.copies[index].info, acted, waited, infos, newcomers)
         for position, seat in enumerate(acted + waited):
             agent, name, _, buffer, row = seat
             off_turn = position >= len(acted)
@@ -132,9 +117,9 @@ class ParallelGroup(EnvGroup):
                 if terminated or truncated:
                     self._leave(index, seat, obs, infos, masks, truncated and not terminated)
                 elif listed:
-                    own = entry(obs, agent, "observation")
+                    own = _entry(obs, agent, "observation")
                     buffer.write(
-                        row, own, agent_mask(agent, own, infos, masks) if buffer.spec.actions.num_choices else None
+                        row, own, _agent_mask(agent, own, infos, masks) if buffer.spec.actions.num_choices else None
                     )
                     self.acting[index].append(seat)
                     if off_turn:
@@ -144,7 +129,7 @@ class ParallelGroup(EnvGroup):
                     buffer.live[row] = False
                     roster.waiting.append(seat)
                 is_due = not off_turn and (listed or terminated or truncated)
-                reward = entry(rewards, agent, "reward") if is_due else rewards.get(agent, 0.0)
+                reward = _entry(rewards, agent, "reward") if is_due else rewards.get(agent, 0.0)
                 buffer.reward[row] = reward = read_reward(reward, buffer.check)
             except EnvError as error:
                 error.agent = name
@@ -168,7 +153,7 @@ class ParallelGroup(EnvGroup):
         own, final = obs.get(agent), None
         if own is not None:
             try:
-                final = self._final(policy, own, agent_mask(agent, own, infos, masks))
+                final = self.final(policy, own, _agent_mask(agent, own, infos, masks))
             except EnvError as error:
                 error.agent = name
                 raise
@@ -182,7 +167,8 @@ class ParallelGroup(EnvGroup):
 
     def _pay_unseated(self, index: int, paid: Sequence[Seat], rewards: Any, *flags: Any) -> None:
         """A reward before an agent's first turn counts in its return, but follows no action to learn from."""
-        left, returns = self.rosters[index].left, self.returns[index]
+        left = self.rosters[index].left
+        returns = self.copies[index].returns
         settled = left | {seat.name for seat in paid}
         for agent, name, _, buffer, _ in self.seats[index].values():
             if name not in settled and agent in rewards:
@@ -196,28 +182,36 @@ class ParallelGroup(EnvGroup):
                 if any(flag.get(agent) for flag in flags):
                     left.add(name)
 
-    def _episode(self, index: int, total: Any = None) -> Episode:
-        returns = dict(self.returns[index])
-        if total is not None:
-            returns = {agent: total.get(agent, 0.0) for agent in returns}
-        mean = sum(returns.values()) / max(len(returns), 1)
-        scored = self.scored_agent(self.copies[index].seed) if callable(self.scored_agent) else self.scored_agent
-        total = returns.get(scored, 0.0) if scored else mean
-        return Episode(index, total, self.copies[index].length, returns)
 
-    def _rows(self, index: int, logged: Any) -> dict[str, np.ndarray]:
-        arrays: dict[str, np.ndarray] = {}
-        for name, buffer in self.buffers.items():
-            layout = buffer.spec.actions
-            arrays[name] = np.zeros((buffer.rows, layout.width), layout.dtype)
-            for slot, agent in enumerate(buffer.spec.agents):
-                arrays[name][index * buffer.spec.slots + slot] = logged.get(agent, 0)
-        return arrays
+def _from_log(seat: Seat, logged: Mapping[str, Any]) -> Any:
+    layout = seat.buffer.spec.actions
+    return layout.for_env(np.full((1, layout.width), logged.get(seat.name, 0), layout.dtype))[0]
 
-    def _shown(self, logged: Any) -> Any:
-        return {
-            agent: shown_action(self.specs[name].actions.for_env(rows)[slot])
-            for name, rows in self._rows(0, logged).items()
-            for slot, agent in enumerate(self.specs[name].agents)
-            if agent in logged
-        }
+
+def _agent_mask(agent: Any, obs: Any, infos: Mapping[Any, Any], masks: Mapping[Any, Any]) -> Any:
+    """An agent's mask: from its observation, its info, or the env's `action_masks`."""
+    info = infos.get(agent)
+    mask = given_mask(obs, info if isinstance(info, dict) else None)
+    return masks.get(agent) if mask is None else mask
+
+
+def check_mappings(call: str, **parts: Any) -> None:
+    """Raise EnvError unless each of the `parts` that `call` returned is a dict by agent."""
+    for what, part in parts.items():
+        if type(part) is not dict and not isinstance(part, Mapping):
+            raise EnvError(
+                "step_invalid",
+                f"{call}() returned {summary(part)} as its {what}, not a dict by agent.",
+                "An env with several agents returns dicts whose keys are its agents.",
+            )
+
+
+def _entry(values: Mapping[Any, Any], agent: Any, what: str) -> Any:
+    if agent not in values:
+        raise EnvError(
+            "agent_missing",
+            f"the environment gave no {what} for agent {agent}.",
+            f"Return a dict with the {what} of every agent that acted or is to act.",
+            field="reward" if what == "reward" else "obs",
+        )
+    return values[agent]

@@ -15,10 +15,9 @@ import rlrun
 from rlrun.config.resources import allowed_cores
 from rlrun.diagnosis.determinism import repeats
 from rlrun.diagnosis.lab import Lab
-from rlrun.envs.copies import FaultPolicy
-from rlrun.envs.gym_group import GymGroup
-from rlrun.envs.remote import Workers
-from rlrun.envs.wire import decoded, encoded
+from rlrun.envs.drivers.wire import decoded, encoded
+from rlrun.envs.drivers.workers import Workers
+from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.guards.records import Fault
 
 
@@ -57,7 +56,7 @@ def group():
     with contextlib.ExitStack() as stack:
 
         def build(make, count=4, **faults):
-            envs = GymGroup(make, count, lambda copy, episode: 100 * copy + episode, FaultPolicy(**faults))
+            envs = EnvGroup(make, count, lambda copy, episode: 100 * copy + episode, FaultPolicy(**faults))
             stack.callback(envs.close)
             envs.start()
             return envs
@@ -69,7 +68,7 @@ def play(envs, steps):
     shown = []
     for step in range(steps):
         envs.step({"policy": np.full((envs.num_envs, 1), step / steps, np.float32)}, range(envs.num_envs))
-        shown.append((envs.buffer.obs["obs"].tolist(), envs.buffer.reward.tolist()))
+        shown.append((envs.buffers["policy"].obs["obs"].tolist(), envs.buffers["policy"].reward.tolist()))
     return shown, envs.finished
 
 
@@ -109,7 +108,7 @@ def test_results_of_every_form_in_one_round_give_what_sync_gives(group):
 @pytest.mark.slow
 def test_a_copy_that_cannot_be_built_beside_another_is_a_fault_that_names_the_fix():
     make = Workers(noisy(alone=True), 60, size=1)
-    with contextlib.closing(GymGroup(make, 2, lambda *_: 0, FaultPolicy())) as envs:
+    with contextlib.closing(EnvGroup(make, 2, lambda *_: 0, FaultPolicy())) as envs:
         with pytest.raises(Fault, match=r"one emulator in a process(.|\n)*env.workers to env.num_envs"):
             envs.start()
         assert len(envs.state_dict()["copies"]) == 2  # as for the checkpoint after a fault
@@ -137,14 +136,14 @@ def test_only_the_copy_that_killed_its_process_counts_as_a_fault(group):
     envs = group(Workers(noisy(fault="dies"), 60, size=2), max_resets=1, warn=warned.append)
     play(envs, 4)
     assert ([record.env_index for record in warned], envs.resets) == ([2], 1)
-    assert [ending.row for ending in envs.buffer.endings if ending.dropped] == [0, 2]
+    assert [ending.row for ending in envs.buffers["policy"].endings if ending.dropped] == [0, 2]
     assert [copy.length for copy in envs.copies] == [1, 4, 1, 4]
 
 
 @pytest.mark.slow
 def test_the_experiments_find_state_that_copies_in_one_process_share():
     def build():
-        return GymGroup(Workers(noisy(shared=True), 60, 1, shared=True), 1, lambda *_: 0, FaultPolicy())
+        return EnvGroup(Workers(noisy(shared=True), 60, 1, shared=True), 1, lambda *_: 0, FaultPolicy())
 
     with contextlib.closing(Lab(build, 0, 12, seconds=60)) as lab:
         lab.begin()

@@ -8,10 +8,9 @@ from typing import Any
 
 from rlrun.compat.rllib import EnvContext, rllib_imports
 from rlrun.config.parts import instantiated
-from rlrun.envs.aec import AecAdapter
 from rlrun.envs.factory import AGENT_LISTS, EnvFactory
+from rlrun.envs.multiagent.adapters import AecAdapter, RllibAdapter
 from rlrun.envs.multiagent.watch import watched
-from rlrun.envs.rllib import RllibAdapter
 from rlrun.errors import UsageError
 
 

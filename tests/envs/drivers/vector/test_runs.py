@@ -9,7 +9,7 @@ from rlrun.errors import UsageError
 from tests import toys
 from tests.conftest import QUIET
 
-ENVS = "env.id=tests.envs.batched.vector_envs:"
+ENVS = "env.id=tests.envs.drivers.vector.vector_envs:"
 SMALL = ["env.num_envs=3", "algo.rollout_steps=16", "total_steps=192", "algo.epochs=1", "trainer.backend=torch"]
 NATIVE = ["env.id=CartPole-v1", "env.vectorization=native"]
 

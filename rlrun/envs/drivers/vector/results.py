@@ -8,7 +8,7 @@ import numpy as np
 from rlrun.envs.observations import Leaf
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
-from rlrun.guards.values import REWARD_LIMIT, as_numbers, read_flag, read_reward, summary
+from rlrun.guards.values import REWARD_LIMIT, as_numbers, check_result, read_flag, read_reward, summary
 
 # A same-step env's last observations and infos, under the names of Gymnasium 1 and of those before it.
 FINAL_OBS, FINAL_INFO = ("final_obs", "final_observation"), "final_info"
@@ -157,3 +157,12 @@ def write_masks(buffer: StepBuffer, masks: Any, over: np.ndarray, chosen: np.nda
             buffer.mask[index] = True if masks[index] is None else layout.read_mask(masks[index], not over[index])
         except EnvError as error:
             raise CopyError(index, error) from None
+
+
+def unpacked(result: Any, call: str) -> Any:
+    """`result`, once it has the form that `call` must return. Unlike an ordinary env's, its infos may be a list."""
+    listed = isinstance(result, tuple) and len(result) in (2, 5) and isinstance(result[-1], list)
+    if listed and not all(isinstance(info, dict | None) for info in result[-1]):
+        raise EnvError("step_invalid", f"{call}() returned {summary(result[-1])} as its infos.", "Return a dict.")
+    check_result((*result[:-1], None) if listed else result, call)
+    return result
