@@ -5,12 +5,10 @@ import faulthandler
 import itertools
 import math
 import mmap
-import os
 import pickle
 import random
 import signal
 import sys
-import threading
 import time
 import traceback
 import warnings
@@ -26,6 +24,7 @@ from rlrun.envs.drivers.worker_process import COPY, IDLE, SINCE, Request
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
+from rlrun.processes import ignore_stop_signals
 from rlrun.streams import survive_closed_output
 
 # A copy that has left the global generators alone for so many steps is taken never to draw from them.
@@ -77,6 +76,7 @@ def _generator_states() -> tuple[Any, ...]:
 
 
 def serve(pipe: Connection, progress: "memoryview[float]") -> None:
+    """Answer requests until the pipe closes, and note in `progress` which copy is being served."""
     make = pipe.recv_bytes()
     copies: dict[int, Hosted] = {}
     try:
@@ -152,23 +152,14 @@ def _facts(env: Any) -> dict[str, Any]:
     }
 
 
-def _follow(parent: int) -> None:
-    """Leave with the run, even when that is killed while the env hangs."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
-
-
 def main() -> None:
+    """The arguments are the descriptors of the pipe and of the shared memory."""
     pipe = Connection(int(sys.argv[1]))
     survive_closed_output()
     faulthandler.enable()
     warnings.simplefilter("ignore")
-    # A scheduler signals every process of a job; the run still needs this one to finish its iteration.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    signal.signal(signal.SIGINT, lambda *_: None)
+    ignore_stop_signals()
     signal.signal(signal.SIGUSR1, lambda _, frame: pipe.send("".join(traceback.format_stack(frame))))
-    threading.Thread(target=_follow, args=(int(sys.argv[3]),), daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
         serve(pipe, memoryview(mmap.mmap(int(sys.argv[2]), 0)).cast("d"))
 

@@ -6,8 +6,6 @@ import os
 import pickle
 import select
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from multiprocessing import Pipe
@@ -15,6 +13,7 @@ from typing import Any
 
 from rlrun.envs.drivers.wire import decoded_steps, encoded
 from rlrun.guards.records import EnvError
+from rlrun.processes import ChildProcess, describe_exit
 
 # Starting Python and importing a simulator may take far longer than a step.
 START_TIMEOUT = 300.0
@@ -43,17 +42,12 @@ class WorkerProcess:
             self._progress[COPY] = IDLE
             # A fresh interpreter: a fork would inherit torch's threads and the run's lock, and
             # multiprocessing's spawn would run the user's script again.
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    "rlrun.envs.drivers.worker",
-                    *map(str, (theirs.fileno(), shared.fileno(), os.getpid())),
-                ],
-                pass_fds=[theirs.fileno(), shared.fileno()],
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,
-                env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            descriptors = [theirs.fileno(), shared.fileno()]
+            self._process = ChildProcess.python(
+                "rlrun.envs.drivers.worker",
+                *descriptors,
+                pass_fds=descriptors,
+                env={"OMP_NUM_THREADS": "1", **os.environ},
             )
         self.pid = self._process.pid
         self._readable = select.poll()
@@ -61,10 +55,12 @@ class WorkerProcess:
         self._pipe.send_bytes(make)
 
     def ask(self, copy: int, call: str, argument: Any = None) -> None:
+        """Queue a request."""
         self._forget([copy])
         self._queue.append((copy, call, argument))
 
     def ask_steps(self, copies: list[int], actions: Any) -> None:
+        """Queue a step of each of `copies`."""
         self._forget(copies)
         self._queue.append((copies, "steps", encoded(actions)))
 
@@ -77,6 +73,7 @@ class WorkerProcess:
                 self.steps.pop(copy, None)
 
     def flush(self) -> None:
+        """Send the queue, unless an answer is still awaited."""
         if self._queue and not (self._sent or self.failure):
             self._sent, self._queue = self._queue, []
             self._sent_at = time.monotonic()
@@ -129,7 +126,7 @@ class WorkerProcess:
     def _hung(self, timeout: float) -> EnvError:
         self._process.send_signal(signal.SIGUSR1)  # it answers with its stack, if it can still run Python
         stack = self._pipe.recv() if self._pipe.poll(2) else ""
-        self._process.kill()
+        self._process.close()
         return EnvError(
             "worker_hung",
             f"the environment's process hung: it gave no answer within {timeout:g} s.",
@@ -138,13 +135,9 @@ class WorkerProcess:
         )
 
     def _died(self) -> EnvError:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
-        code = self._process.returncode or 0
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         return EnvError(
             "worker_died",
-            f"the environment's process died: it {how}.",
+            f"the environment's process died: it {describe_exit(self._process.wait(2) or 0)}.",
             "Look for a crash in native code, an exit call or a lack of memory. "
             "For a flaky simulator, set guards.on_env_fault=reset.",
         )
@@ -153,12 +146,7 @@ class WorkerProcess:
         """Close a copy, and with the last one the process."""
         self.copies.discard(copy)
         if self.copies:
-            self._queue = [request for request in self._queue if request[0] != copy]
             self._queue.append((copy, "close", None))  # not waited for, since another copy may be hanging
             return
         self._pipe.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.2 if self._sent or self.failure else 3 + 0.2 * len(self._queue))
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        self._process.wait()
+        self._process.close(0.2 if self._sent or self.failure else 3 + 0.2 * len(self._queue))

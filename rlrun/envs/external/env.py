@@ -28,7 +28,9 @@ class ExternalEnv(gym.Env):
     """
 
     def __init__(self, command: Sequence[str], timeout: float = 30.0, show_output: bool = False) -> None:
-        self._words, self._timeout, self._show_output = command, timeout, show_output
+        self._words = command
+        self._timeout = timeout
+        self._show_output = show_output
         self._steps = 0
         self._declared = self._start()
         self.observation_space = self._declared.observation_space

@@ -14,11 +14,11 @@ import time
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from rlrun.compat import supervisor as script
 from rlrun.errors import UsageError
+from rlrun.processes import ChildProcess
 
-SUPERVISOR = Path(__file__).with_name("supervisor.py")
 REPORT_SECONDS = 10.0
 LAST_LINES = 20
 ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
@@ -29,7 +29,7 @@ class LineTooLong(Exception):
 
 
 @dataclass(frozen=True)
-class Ending:
+class Exit:
     """How a program ended. `status` is negative for a signal, and None where rlrun had to kill it."""
 
     status: int | None = None
@@ -38,6 +38,7 @@ class Ending:
 
     @property
     def last_lines(self) -> str:
+        """The end of its error output, without control characters."""
         lines = [ESCAPES.sub("", line)[:500] for line in self.output.splitlines() if line.strip()]
         return "\n".join(lines[-LAST_LINES:])
 
@@ -51,6 +52,7 @@ class Ending:
 
 
 def check_program(name: str) -> None:
+    """Raise UsageError unless `name` can be executed."""
     if os.sep not in name:
         if shutil.which(name) is None:
             advice = f" For the file in this folder, write ./{name}." if os.path.isfile(name) else ""
@@ -72,28 +74,32 @@ class Process:
         check_program(words[0])
         link, far_end = socket.socketpair()
         with far_end:
-            arguments = [str(far_end.fileno()), str(os.getpid()), str(int(echo)), *words]
-            supervisor = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(SUPERVISOR), *arguments],
+            supervisor = ChildProcess.start(
+                [sys.executable, "-I", "-S", script.__file__, str(far_end.fileno()), str(int(echo)), *words],
+                grace=REPORT_SECONDS,
+                orphan_signal=script.ORPHAN_SIGNAL,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
                 env={**os.environ, **environment},
                 pass_fds=[far_end.fileno()],
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         assert supervisor.stdin is not None and supervisor.stdout is not None
-        self._input, self._output = supervisor.stdin.fileno(), supervisor.stdout.fileno()
+        self._input = supervisor.stdin.fileno()
+        self._output = supervisor.stdout.fileno()
         os.set_blocking(self._input, False)
-        self._readable, self._writable = select.poll(), select.poll()
+        self._readable = select.poll()
+        self._writable = select.poll()
         self._readable.register(self._output, select.POLLIN)
         self._writable.register(self._input, select.POLLOUT)
-        self._supervisor, self._link = supervisor, link
+        self._supervisor = supervisor
+        self._link = link
         self._finish = weakref.finalize(self, _finish, supervisor, link, os.getpid())
-        self._ending = Ending()
+        self._exit = Exit()
         self.unread = bytearray()
 
     def write(self, data: bytes, deadline: float) -> None:
+        """Send all of `data`."""
         while data:
             try:
                 data = data[os.write(self._input, data) :]
@@ -103,6 +109,7 @@ class Process:
                 return  # what the program said before it went comes first: the next read reports both
 
     def read_line(self, limit: int, deadline: float) -> bytes:
+        """The next line without its end. Raises LineTooLong after `limit` bytes."""
         searched = 0
         while (end := self.unread.find(b"\n", searched, limit + 1)) < 0:
             searched = len(self.unread)
@@ -112,13 +119,14 @@ class Process:
         return bytes(self.read(end + 1, deadline)[:-1])
 
     def read(self, size: int, deadline: float) -> bytearray:
+        """The next `size` bytes."""
         while len(self.unread) < size:
             self._fill(deadline)
         data = self.unread[:size]
         del self.unread[:size]
         return data
 
-    def stop(self, grace: float = 0.0) -> Ending:
+    def stop(self, grace: float = 0.0) -> Exit:
         """End the program and all it started. With a grace, first close its input and let it leave."""
         if self._finish.alive:
             if grace:
@@ -127,8 +135,8 @@ class Process:
                 leaving = select.poll()
                 leaving.register(self._link, select.POLLIN)
                 leaving.poll(1000 * grace)
-            self._ending = self._finish() or Ending()
-        return self._ending
+            self._exit = self._finish() or Exit()
+        return self._exit
 
     def _fill(self, deadline: float) -> None:
         _wait(self._readable, deadline)
@@ -145,16 +153,15 @@ def _wait(poller: "select.poll", deadline: float) -> None:
             raise TimeoutError
 
 
-def _finish(supervisor: "subprocess.Popen[bytes]", link: socket.socket, owner: int) -> Ending:
+def _finish(supervisor: ChildProcess, link: socket.socket, owner: int) -> Exit:
     if os.getpid() != owner:  # a fork's copy of the object must not end the owner's program
-        return Ending()
-    ending = Ending()
+        return Exit()
+    ended = Exit()
     with link:
         with contextlib.suppress(OSError):
             link.shutdown(socket.SHUT_WR)
         link.settimeout(REPORT_SECONDS)
         with contextlib.suppress(OSError, ValueError), link.makefile("rb") as report:
-            ending = Ending(**json.load(report))
-    with supervisor:  # closes the pipes and reaps it
-        supervisor.kill()
-    return ending
+            ended = Exit(**json.load(report))
+    supervisor.close()
+    return ended

@@ -1,12 +1,14 @@
-"""Runs one program and makes sure that nothing it starts is left behind.
+"""Runs one program and makes sure that nothing it starts is left behind, not even a daemon.
 
-rlrun cannot clean up after `kill -9`, so this small process does. It is run as a script, by path, and
-imports only the standard library:
+A process that leaves its group escapes a ChildProcess. Only Linux's `prctl`, which Python does not offer, has such
+orphans adopted, and only /proc lists them. Elsewhere the program's process group alone is ended.
 
-    supervisor.py LINK_FD PARENT_PID ECHO PROGRAM [ARGUMENT ...]
+It is run as a script, by path, and imports only the standard library:
 
-The program inherits standard input and output. When it ends, when rlrun shuts the link or when rlrun
-dies, the supervisor kills the program's whole family and writes one JSON report to the link.
+    supervisor.py LINK_FD ECHO PROGRAM [ARGUMENT ...]
+
+The program inherits standard input and output. When it ends, when rlrun shuts the link or at ORPHAN_SIGNAL, the
+supervisor kills the program's whole family and writes one JSON report to the link.
 """
 
 import contextlib
@@ -20,12 +22,13 @@ import sys
 from typing import Any
 
 TAIL_BYTES = 8192
-PARENT_CHECK_SECONDS = 0.2
+ORPHAN_SIGNAL = signal.SIGTERM if sys.platform == "win32" else signal.SIGALRM  # says that rlrun has died
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 
 
 def prctl(option: int, value: int) -> None:
+    """Set an option of this process, on Linux."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
@@ -42,6 +45,7 @@ def children() -> list[int]:
 
 
 def kill_family(program: subprocess.Popen[bytes]) -> None:
+    """Kill the program and all that descends from it, and wait for them."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(program.pid, signal.SIGKILL)
     program.kill()
@@ -60,9 +64,13 @@ class Output:
 
     def __init__(self, fd: int, echo: bool) -> None:
         os.set_blocking(fd, False)
-        self.fd, self.echo, self.tail, self.open = fd, echo, b"", True
+        self.fd = fd
+        self.echo = echo
+        self.tail = b""
+        self.open = True
 
     def drain(self) -> None:
+        """Read what has come."""
         with contextlib.suppress(OSError):
             chunk = os.read(self.fd, 1 << 20)
             self.open = bool(chunk)
@@ -71,13 +79,14 @@ class Output:
                 os.write(2, chunk)
 
 
-def supervise(link: int, parent: int, echo: bool, command: list[str]) -> dict[str, Any]:
+def supervise(link: int, echo: bool, command: list[str]) -> dict[str, Any]:
+    """Run the program to its end, and return the report."""
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker)
     # A scheduler may signal every process of a job. rlrun decides when to stop, after its checkpoint.
-    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, ORPHAN_SIGNAL):
         signal.signal(number, lambda *_: None)
     try:
         program = subprocess.Popen(
@@ -94,17 +103,14 @@ def supervise(link: int, parent: int, echo: bool, command: list[str]) -> dict[st
     os.close(0)
     os.close(1)
     try:
-        # A fork of rlrun can hold the link open after rlrun's death, hence the look at the parent.
-        while program.poll() is None and os.getppid() == parent:
+        while program.poll() is None:
             watched = [link, wake, output.fd] if output.open else [link, wake]
             poller = select.poll()
             for fd in watched:
                 poller.register(fd, select.POLLIN)
-            ready = dict(poller.poll(1000 * PARENT_CHECK_SECONDS))
-            if link in ready:
+            ready = dict(poller.poll())
+            if link in ready or (wake in ready and ORPHAN_SIGNAL in os.read(wake, 512)):
                 break
-            if wake in ready:
-                os.read(wake, 512)
             if output.fd in ready:
                 output.drain()
         status = program.poll()
@@ -115,7 +121,7 @@ def supervise(link: int, parent: int, echo: bool, command: list[str]) -> dict[st
 
 
 if __name__ == "__main__":
-    link_fd, parent_pid, echo_flag = map(int, sys.argv[1:4])
-    report = supervise(link_fd, parent_pid, bool(echo_flag), sys.argv[4:])
+    link_fd, echo_flag = map(int, sys.argv[1:3])
+    report = supervise(link_fd, bool(echo_flag), sys.argv[3:])
     with contextlib.suppress(OSError), open(link_fd, "w") as link_file:
         json.dump(report, link_file)
