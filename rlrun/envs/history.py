@@ -42,8 +42,7 @@ class History:
         return bool(self.earlier or self.during or self.state)
 
     def reset(self, env: Any, seed: int) -> Any:
-        """Begin an episode, and return what the env's reset does."""
-        self.catch_up(env)
+        """Begin an episode in an env that has caught up, and return what its reset does."""
         if self.during:
             self._close_episode()
         self.seed = None

@@ -63,12 +63,25 @@ def layers(env: Any) -> Iterator[Any]:
         env = next((candidate for candidate in inner if hasattr(candidate, "step")), None)
 
 
+def layers_of_all_copies(env: Any) -> Iterator[Any]:
+    """As `layers`, and then those of each env that a SyncVectorEnv holds."""
+    for layer in layers(env):
+        yield layer
+        for inner in layer.envs if isinstance(layer, gym.vector.SyncVectorEnv) else ():
+            yield from layers(inner)
+
+
 def stack(env: Any, kind: type = gym.Wrapper) -> list[Any]:
     """The env and then its wrappers of that `kind`, from the inside out."""
     found = [bare(env)]
     while isinstance(found[0], kind):
         found.insert(0, bare(found[0].env))  # type: ignore[attr-defined]
     return found
+
+
+def is_shipped(layer: Any) -> bool:
+    """Whether its code is Gymnasium's, PettingZoo's, ale-py's or rlrun's, whose habits are known."""
+    return type(layer).__module__.partition(".")[0] in ("gymnasium", "pettingzoo", "ale_py", "rlrun")
 
 
 def distinct(stacks: Iterable[Iterable[Any]]) -> list[Any]:

@@ -1,21 +1,29 @@
 """Bringing new envs to where saved ones stood, by repeating each one's seed, actions and changes."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rlrun.envs.carried import Texts
 from rlrun.envs.drivers.base import Driver, FaultPolicy
-from rlrun.guards.records import Fault
+from rlrun.guards.records import Fault, Record
 from rlrun.guards.values import ENV_FAILURES
 
 _COUNTS = ("steps", "episodes", "strikes")
 
 
-def replay(driver: Driver, index: int, seed: int, actions: Sequence[Any], history: Mapping[str, Any] | None) -> None:
+def replay(
+    driver: Driver,
+    index: int,
+    seed: int,
+    actions: Sequence[Any],
+    history: Mapping[str, Any] | None,
+    carried: Texts | None = None,
+) -> None:
     """Repeat an episode on a copy's env, as far as it lasts. Any fault is raised."""
     faults = driver.faults
     driver.faults = FaultPolicy(faults.check)
-    if history:
-        _adopt(driver, index, history)
+    _adopt(driver, index, history, carried)
     changes = driver.copies[index].history.rewind() if history else {}
     try:
         try:
@@ -41,34 +49,50 @@ def _forget_results(driver: Driver) -> None:
         buffer.endings.clear()
 
 
-def _adopt(driver: Driver, index: int, history: Mapping[str, Any]) -> None:
-    """Give a copy a stored history, which its env catches up with when it is next used."""
-    if driver.copies[index].history:
+def _adopt(driver: Driver, index: int, history: Mapping[str, Any] | None, carried: Texts | None) -> None:
+    """Give a copy's env stored attributes, and a history that it catches up with when it is next used."""
+    copy = driver.copies[index]
+    if history and copy.history:
         driver.rebuild(index)
-    driver.copies[index].history.load_state_dict(history)
+    if carried:
+        with contextlib.suppress(*ENV_FAILURES):  # the next reset reports it
+            copy.env.reset(seed=0)  # the attributes may say that something is set up which the first reset does
+            driver.carried[index].restore(carried)
+    if history:
+        copy.history.load_state_dict(history)
 
 
 def between_episodes(driver: Driver) -> list[dict[str, Any]]:
     """What each env would take into a new episode, were it to begin one now."""
+    carried = [own.state_dict().get("now") for own in driver.carried]
+    return [own | ({"carried": texts} if texts else {}) for own, texts in zip(_histories(driver), carried, strict=True)]
+
+
+def _histories(driver: Driver) -> list[dict[str, Any]]:
     return [driver.copies[index].history.present(driver.copies[index].env) for index in driver.holders]
 
 
-def load_between_episodes(driver: Driver, histories: Sequence[Mapping[str, Any]]) -> None:
+def load_between_episodes(driver: Driver, states: Sequence[Mapping[str, Any]]) -> None:
     """Give new envs what `between_episodes` returned."""
-    for index, history in zip(driver.holders, histories, strict=False):
-        if history:
-            _adopt(driver, index, history)
+    for index, state in zip(driver.holders, states, strict=False):
+        _adopt(driver, index, {key: state[key] for key in state.keys() - {"carried"}}, state.get("carried"))
 
 
 def save(driver: Driver) -> dict[str, Any]:
     """What `restore` needs."""
     copies = [{name: getattr(copy, name) for name in _COUNTS} for copy in driver.copies]
-    envs = [driver.replay_data(index) | {"fingerprint": driver.fingerprint(index)} for index in driver.holders]
-    state = {"resets": driver.resets, "between_episodes": between_episodes(driver)}
+    envs = [_saved(driver, index) for index in driver.holders]
+    state = {"resets": driver.resets, "between_episodes": _histories(driver)}
     if driver.batched:
         # Its copies look like ordinary ones that cannot be replayed, since a resume may change env.vectorization.
         return state | {"copies": [counts | {"actions": None} for counts in copies], "batch": envs[0]}
     return state | {"copies": [counts | env for counts, env in zip(copies, envs, strict=True)]}
+
+
+def _saved(driver: Driver, index: int) -> dict[str, Any]:
+    saved = driver.replay_data(index) | {"fingerprint": driver.fingerprint(index)}
+    carried = driver.carried[index].state_dict()
+    return saved | ({"carried": carried, "returns": driver.returns(index)} if carried else {})
 
 
 def restore(driver: Driver, state: Mapping[str, Any], mid_episode: bool) -> int:
@@ -79,21 +103,44 @@ def restore(driver: Driver, state: Mapping[str, Any], mid_episode: bool) -> int:
         for name in _COUNTS:
             setattr(copy, name, counts[name])
     for index in fresh:
-        if "history" in envs[index]:
-            # After a fault, the env's latest state may be what is wrong with it.
-            _adopt(driver, index, state["between_episodes"][index] if mid_episode else envs[index]["history"])
+        stored = envs[index]
+        # After a fault, the env's latest state may be what is wrong with it.
+        if mid_episode:
+            history = state["between_episodes"][index] if "history" in stored else None
+            _adopt(driver, index, history, stored.get("carried", {}).get("now"))
+        else:
+            _adopt(driver, index, stored.get("history"), _at_reset(stored))
         driver.restart(index)
     driver.resets = state["resets"]
     return len(driver.copies) if fresh and driver.batched else len(fresh)
 
 
+def _at_reset(stored: Mapping[str, Any]) -> Texts:
+    carried = stored.get("carried")
+    return carried["now"] | carried["at_reset"] if carried else {}
+
+
 def _restored(driver: Driver, index: int, stored: Mapping[str, Any]) -> bool:
-    """Whether a replay has brought the env to where it was."""
+    """Whether a replay has brought the env to where it was: as it is built, or else with the state that it carried."""
     if stored["actions"] is None:
         return False
+    if "carried" not in stored:
+        return _repeats(driver, index, stored, None)
+    if not (_repeats(driver, index, stored, None) or _repeats(driver, index, stored, _at_reset(stored))):
+        return False
+    if lost := driver.carried[index].restore(stored["carried"]["now"]):
+        message = f"{', '.join(lost[:4])} could not be saved, and a new env has other values. The run may differ."
+        hint = "If that matters to later episodes, give the env state_dict() and load_state_dict()."
+        driver.warn(Record("env_state_not_saved", message, hint, "env", lost[0]))
+    return True
+
+
+def _repeats(driver: Driver, index: int, stored: Mapping[str, Any], carried: Texts | None) -> bool:
     try:
-        replay(driver, index, stored["seed"], stored["actions"], stored.get("history"))
+        replay(driver, index, stored["seed"], stored["actions"], stored.get("history"), carried)
     except Fault:
         driver.rebuild(index)
         return False
+    if carried:  # tables that steps change in place are known only as they are now, so the rewards may have differed
+        driver.set_returns(index, stored["returns"])
     return bool(driver.fingerprint(index) == stored["fingerprint"])

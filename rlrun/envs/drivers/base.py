@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.envs.carried import CarriedState
 from rlrun.envs.episode_log import EpisodeLog
 from rlrun.envs.history import BEFORE_FIRST_RESET, Change
 from rlrun.envs.reader import MakeReader
@@ -48,6 +49,7 @@ class Driver(ABC):
         self.idle_steps = 0  # those that an active copy of a vector env has spent on a reset, which are no env steps
         try:
             self._build(count)
+            self.carried = [self._track(self.copies[index].env) for index in self.holders]
             self.reader = reader(log, faults.check)
         except BaseException as error:
             self.close()
@@ -86,6 +88,14 @@ class Driver(ABC):
     @abstractmethod
     def fingerprint(self, index: int) -> str:
         """A digest of what a copy's env shows and has paid, by which a replay is verified."""
+
+    @abstractmethod
+    def returns(self, index: int) -> Any:
+        """What a copy's env has paid in its current episodes."""
+
+    @abstractmethod
+    def set_returns(self, index: int, returns: Any) -> None:
+        """Put back what `returns` gave."""
 
     @abstractmethod
     def get_attr(self, name: str) -> tuple[Any, ...]:
@@ -127,7 +137,17 @@ class Driver(ABC):
         """Give a copy a new env, which catches up with its history when it is next used."""
         self._close(index)
         self._rebuild(index)
+        self.carried[index] = self._track(self.copies[index].env)
         self.copies[index].history.behind = True
+
+    def _track(self, env: Any) -> Any:
+        return CarriedState(env)
+
+    def _reset_env(self, index: int, seed: int) -> Any:
+        copy = self.copies[index]
+        copy.history.catch_up(copy.env)
+        self.carried[index].note_reset()
+        return copy.history.reset(copy.env, seed)
 
     def _made(self) -> Any:
         try:

@@ -88,9 +88,8 @@ class LocalDriver(Driver):
         self.restart(index)
 
     def reset(self, index: int, seed: int) -> None:
-        copy = self.copies[index]
-        copy.begin(seed)
-        result = copy.history.reset(copy.env, seed)
+        self.copies[index].begin(seed)
+        result = self._reset_env(index, seed)
         check_result(result, "reset")
         self.reader.read_reset(index, *result)
 
@@ -111,6 +110,13 @@ class LocalDriver(Driver):
             for array in buffer.obs.values():
                 digest.update(array[rows].tobytes())
         return digest.hexdigest()
+
+    def returns(self, index: int) -> Any:
+        return float(self.copies[index].total), dict(self.copies[index].returns)
+
+    def set_returns(self, index: int, returns: Any) -> None:
+        self.copies[index].total = returns[0]
+        self.copies[index].returns = dict(returns[1])
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return tuple(self.reach(index, access.apply, access.get_attr, name) for index in self.holders)

@@ -3,32 +3,29 @@
 import contextlib
 import faulthandler
 import itertools
-import math
 import mmap
 import pickle
-import random
 import signal
 import sys
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
 from rlrun.envs.access import attribute, mask_method, packed, refuse_same_object, time_limit
+from rlrun.envs.carried import CarriedState
+from rlrun.envs.drivers.global_generators import GlobalGenerators
 from rlrun.envs.drivers.wire import PlainSteps, decoded, split_result
 from rlrun.envs.drivers.worker_process import COPY, IDLE, SINCE, Request
+from rlrun.envs.layers import layers
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import as_env_error
 from rlrun.processes import ignore_stop_signals
 from rlrun.streams import survive_closed_output
 
-# A copy that has left the global generators alone for so many steps is taken never to draw from them.
-WATCHED_STEPS = 100
 Outcome = tuple[Any, Any, list[Any]]  # what step or reset returned, and then the copy's mask and agents
 
 
@@ -39,28 +36,27 @@ class Hosted:
         self.env = env
         self.masks = mask_method(env)
         self.has_agents = hasattr(env, "possible_agents")
-        self._generators: Any = None  # their states, while they are kept apart
-        self._steps_to_watch: float = WATCHED_STEPS
+        self.carried = CarriedState(env)
+        self.generators = GlobalGenerators() if any(map(_may_draw_globally, layers(env))) else None
 
     def reset(self, seed: int) -> Outcome:
-        random.seed(seed)
-        np.random.seed(seed)
-        outcome = self._outcome(self.env.reset(seed=seed))
-        self._generators = _generator_states() if self._steps_to_watch else None
-        return outcome
+        """Begin an episode."""
+        if self.generators:
+            self.generators.seed(seed)
+        self.carried.note_reset()
+        return self._outcome(self.env.reset(seed=seed))
 
-    def step(self, action: Any, alone: bool) -> Outcome:
-        if alone or self._generators is None:
-            self._generators = None
-            return self._outcome(self.env.step(action))
-        before = self._generators
-        random.setstate(before[0])
-        np.random.set_state(before[1:])
-        outcome = self._outcome(self.env.step(action))
-        after = _generator_states()
-        self._steps_to_watch = self._steps_to_watch - 1 if after == before else math.inf
-        self._generators = after if self._steps_to_watch else None
-        return outcome
+    def step(self, action: Any) -> Outcome:
+        """Take one step."""
+        if self.generators:
+            self.generators.install()
+        return self._outcome(self.env.step(action))
+
+    def apply(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """`function(env, *args)`."""
+        if self.generators:
+            self.generators.install()
+        return function(self.env, *args)
 
     def _outcome(self, result: Any) -> Outcome:
         return result, self.masks() if self.masks else None, list(self.env.agents) if self.has_agents else []
@@ -70,9 +66,10 @@ def _answer(outcome: Outcome) -> tuple[Any, ...]:
     return *split_result(outcome[0]), *outcome[1:]
 
 
-def _generator_states() -> tuple[Any, ...]:
-    kind, keys, *rest = np.random.get_state()
-    return random.getstate(), kind, np.asarray(keys).tolist(), *rest  # an array takes ten times as long to set
+def _may_draw_globally(layer: Any) -> bool:
+    """Gymnasium's envs do not, nor its wrappers, unless they call a function of the user's."""
+    is_known = type(layer).__module__.partition(".")[0] in ("gymnasium", "ale_py")
+    return not is_known or type(layer).__name__.startswith("Transform")
 
 
 def serve(pipe: Connection, progress: "memoryview[float]") -> None:
@@ -93,7 +90,7 @@ def serve(pipe: Connection, progress: "memoryview[float]") -> None:
                         answers[copy] = pickle.dumps(_served(copies, make, copy, call, argument))
                         continue
                     hosted = copies[copy]
-                    outcome = hosted.step(argument, len(copies) == 1)
+                    outcome = hosted.step(argument)
                     if hosted.masks or hosted.has_agents or not steps.add(copy, outcome[0]):
                         answers[copy] = pickle.dumps(_answer(outcome))
                 except Exception as error:
@@ -124,17 +121,21 @@ def _served(copies: dict[int, Hosted], make: bytes, copy: int, call: str, argume
     if call == "reset":
         return _answer(copies[copy].reset(argument))
     if call == "apply":
-        function, args = argument
-        return packed(function(copies[copy].env, *args), "An async env's answer")
+        return packed(copies[copy].apply(*argument), "An async env's answer")
+    if call == "carried":
+        method, args = argument
+        return getattr(copies[copy].carried, method)(*args)
+    GlobalGenerators.put_aside()
     env = pickle.loads(make)()
     refuse_same_object([env, *(other.env for other in itertools.islice(copies.values(), 1))], "env.id")
     hosted, facts = Hosted(env), _facts(env)
     copies[copy] = hosted
-    return facts | {"has_mask_method": hosted.masks is not None}
+    return facts | {"has_mask_method": hosted.masks is not None, "carries_state": bool(hosted.carried)}
 
 
 def _close(hosted: Hosted | None) -> None:
     if hosted:
+        GlobalGenerators.put_aside()
         with contextlib.suppress(Exception):
             hosted.env.close()
 

@@ -1,7 +1,8 @@
 """Env copies in worker processes, several to a process."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -15,6 +16,8 @@ from rlrun.envs.drivers.local import LocalDriver
 from rlrun.envs.drivers.wire import decoded
 from rlrun.envs.drivers.worker_process import WorkerProcess
 from rlrun.envs.episode_log import SubEnv
+from rlrun.errors import UsageError
+from rlrun.guards.records import EnvError
 
 
 class WorkerDriver(LocalDriver):
@@ -26,6 +29,9 @@ class WorkerDriver(LocalDriver):
     def _send(self, actions: Any, active: Sequence[int]) -> dict[int, Exception]:
         self.make.step(self.copies, actions, active)
         return {}
+
+    def _track(self, env: Any) -> Any:
+        return RemoteCarriedState(env)
 
     def _is_broken(self, index: int) -> bool:
         return self.copies[index].env.process.failure is not None
@@ -155,6 +161,11 @@ class RemoteEnv:
         self._ask("apply", (function, args))
         return unpacked(self._answer())
 
+    def ask_carried(self, method: str, *args: Any) -> Any:
+        """Call a method of the copy's CarriedState."""
+        self._ask("carried", (method, args))
+        return self._answer()
+
     def _ask(self, call: str, argument: Any) -> None:
         self._started()
         self.process.ask(self.number, call, argument)
@@ -173,3 +184,23 @@ class RemoteEnv:
         if not self._closed:
             self._closed = True
             self.process.release(self.number)
+
+
+class RemoteCarriedState:
+    """Stands for a CarriedState in a worker."""
+
+    def __init__(self, env: RemoteEnv) -> None:
+        self.env = env
+
+    def note_reset(self) -> None:
+        """The worker does that itself."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Empty if the process has died, which its next step reports."""
+        with contextlib.suppress(EnvError, UsageError):
+            return dict(self.env.ask_carried("state_dict")) if self.env.carries_state else {}
+        return {}
+
+    def restore(self, texts: Mapping[str, str]) -> list[str]:
+        """As `CarriedState.restore`."""
+        return list(self.env.ask_carried("restore", texts))

@@ -119,6 +119,28 @@ def test_each_copy_has_global_generators_of_its_own(group):
     assert play(together, 300) == play(apart, 300)
 
 
+def test_a_copy_that_first_draws_late_goes_on_from_its_own_seed(group):
+    class Late(gym.Env):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+        action_space = gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            self.time = 0
+            return np.zeros(2), {}
+
+        def step(self, action):
+            self.time += 1
+            drawn = [np.random.normal(), random.gauss()] if self.time > 120 and self.time % 3 else [0, 0]
+            return np.array(drawn), 0.0, False, False, {}
+
+    shown = np.array([obs for obs, _ in play(group(Workers(Late, 60, size=1), 2), 700)[0]])
+    for copy in range(2):
+        drawn = shown[shown[:, copy].any(1), copy]
+        python = random.Random(100 * copy)
+        np.testing.assert_allclose(drawn[:, 0], np.random.RandomState(100 * copy).normal(size=387), rtol=1e-6)
+        np.testing.assert_allclose(drawn[:, 1], [python.gauss() for _ in drawn], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("fault", "code"), [("dies", "worker_died"), pytest.param("hangs", "worker_hung", marks=pytest.mark.slow)]
 )

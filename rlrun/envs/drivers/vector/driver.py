@@ -100,7 +100,7 @@ class VectorDriver(Driver):
         for copy in self.copies:
             copy.seed = seed
         self._clear(everyone)
-        obs, infos = results.unpacked(self.copies[0].history.reset(self.env, seed), "reset")
+        obs, infos = results.unpacked(self._reset_env(0, seed), "reset")
         self._show(obs, infos, over=~everyone)
         self.buffer.live[:] = True
 
@@ -329,6 +329,12 @@ class VectorDriver(Driver):
         lengths = np.array([copy.length for copy in self.copies], np.int64)
         arrays = (*self.buffer.obs.values(), self.buffer.live, lengths, self.totals)
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+    def returns(self, index: int) -> Any:
+        return self.totals.copy()
+
+    def set_returns(self, index: int, returns: Any) -> None:
+        self.totals[:] = returns
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Each copy's own where the copies are envs, and else the vector env's, once for each."""
