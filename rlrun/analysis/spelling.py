@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.schema import KINDS
-from rlrun.config.validate import defaults, flatten
+from rlrun.config.trees import flatten
+from rlrun.config.validate import defaults
 from rlrun.errors import UsageError
 
 _SEED = re.compile(r"\$\{(\.*|[\w.]+:)seed\b")

@@ -113,5 +113,5 @@ def takes_any_text(key: str) -> bool:
 def _declarations(key: str) -> list[tuple[Any, Rule]]:
     """The type and the rule of a dotted key, in each kind of section that has it."""
     group, _, name = key.rpartition(".")
-    classes = KINDS[group].values() if group in KINDS else [SECTIONS.get(group)] if group else [Config]
+    classes: Any = KINDS[group].values() if group in KINDS else [SECTIONS.get(group)] if group else [Config]
     return [(types_of(cls)[name], rules(cls)[name]) for cls in classes if cls and name in rules(cls)]

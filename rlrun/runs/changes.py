@@ -12,8 +12,8 @@ from rlrun.config.objects import PLACE
 from rlrun.config.overrides import parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED
+from rlrun.config.trees import flatten
 from rlrun.config.user_code import COMMAND, split_reference
-from rlrun.config.validate import flatten
 from rlrun.errors import UsageError
 from rlrun.runs.folder import RunFolder
 

@@ -128,6 +128,11 @@ class RankRunner:
         if self.hardware.backend != "torch" and any(isinstance(actor, TorchActor) for actor in module.actors.values()):
             self._change_backend("torch", leading)
         tolerate_library_warnings()
+        policies = [learner.policy for learner in module.learners.values()]
+        normalizes = any(policy.normalizers for policy in policies)
+        box_actions = any(policy.spec.actions.width > len(policy.spec.actions.sizes) for policy in policies)
+        for notice in self.config.model.unused_on(normalizes, box_actions) if self.config.env.stepwise else ():
+            self.reporter.say(notice)
         for need in next(iter(module.learners.values())).setup.reserve.needs:  # the policies share one list
             self.reporter.say(f"{need.what} takes up to {size_text(need.size)} of memory.")
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")

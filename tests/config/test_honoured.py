@@ -185,3 +185,16 @@ def test_a_target_becomes_an_id_and_its_arguments(conf):
 )
 def test_a_key_that_the_user_sets_without_effect_is_named(overrides, idle):
     assert [notice.partition(" has no effect")[0] for notice in compose(overrides.split()).notices] == idle
+
+
+def test_a_key_that_the_envs_spaces_leave_without_effect_is_named(train, capfd):
+    settings = [
+        "model.normalize_obs=true",
+        "model.init_log_std=-1",
+        "total_steps=8",
+        "algo=a2c",
+        "trainer.backend=torch",
+    ]
+    for env, idle in (("FrozenLake-v1", 2), ("Pendulum-v1", 0)):
+        train(f"env.id={env}", "env.num_envs=1", "trainer.backend=torch", *settings)
+        assert capfd.readouterr().out.count("has no effect") == idle

@@ -4,14 +4,11 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from rlrun.config.keys import Need, Option, key
+from rlrun.config.keys import Need, Option, Sections, key
 from rlrun.config.resources import usable_cores
 from rlrun.errors import UsageError, did_you_mean
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 REDUCTIONS = ("sum", "mean", "min", "max")
 # The least that an env copy takes, and a process for one.
@@ -51,11 +48,11 @@ class EnvConfig(Option):
         """Whether an episode's return is the sum of the outermost wrapper's rewards, and not of the env's."""
         return getattr(self, "score", None) == "wrapped"
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if getattr(self, "vectorization", "async") != "async":
             yield "env.timeout env.workers", "without env.vectorization=async"
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         vectorization = getattr(self, "vectorization", None)
         if vectorization == "async" and (workers := min(getattr(self, "workers", None) or 0, self.num_envs)):
             yield Need(f"A process for each of {workers:,} env.workers", workers * PROCESS_BYTES)
@@ -74,6 +71,8 @@ class EnvConfig(Option):
 
 @dataclass(frozen=True)
 class GymEnv(EnvConfig):
+    """A Gymnasium env."""
+
     task = "rlrun.training.tasks.gym:GymTask"
 
     id: str = key(

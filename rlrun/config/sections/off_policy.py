@@ -3,14 +3,11 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from rlrun.config.keys import Need, key
+from rlrun.config.keys import Need, Sections, key
 from rlrun.config.sections.algo import AlgoConfig
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 # The least that an entry of the buffer takes, and a transition of a minibatch for each hidden unit.
 ENTRY_BYTES, UNIT_BYTES = 27, 8
@@ -18,6 +15,8 @@ ENTRY_BYTES, UNIT_BYTES = 27, 8
 
 @dataclass(frozen=True)
 class OffPolicyAlgo(AlgoConfig):
+    """Keys of the replay buffer and of the updates from it."""
+
     builder = "rlrun.training.assembly.algorithms:off_policy"
     takes_memory = False
     algorithm: ClassVar[str]  # its class, as `module:Name`
@@ -41,7 +40,7 @@ class OffPolicyAlgo(AlgoConfig):
             return self  # so that the check reports it
         return dataclasses.replace(self, learning_starts=0, updates_per_step=0.25 if total_steps >= 4 else 1)
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         if not config.env.stepwise:
             raise UsageError(
                 f"algo={self.name} replays single steps, and env={config.env.name} gives whole solutions at once. "
@@ -58,7 +57,7 @@ class OffPolicyAlgo(AlgoConfig):
                 f"copies. Raise it well above {2 * config.env.num_envs:,}."
             )
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         yield Need(f"A replay buffer of algo.buffer_size={self.buffer_size:,}", self.buffer_size * ENTRY_BYTES)
         units = sum(getattr(config.model, "hidden_sizes", ()))
         yield Need(
@@ -68,6 +67,8 @@ class OffPolicyAlgo(AlgoConfig):
 
 @dataclass(frozen=True)
 class SacAlgo(OffPolicyAlgo):
+    """Soft actor-critic."""
+
     algorithm = "rlrun.algos.sac:Sac"
 
     tau: float = key(0.005, "Share of the way that the target critics move at each update.", above=0, high=1)
@@ -77,7 +78,7 @@ class SacAlgo(OffPolicyAlgo):
         None, "With the actions' bounds as -1 and 1; null is -1 for each element of the action."
     )
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         if not self.tune_temperature:
             yield "algo.target_entropy", "with algo.tune_temperature=false"
@@ -85,6 +86,8 @@ class SacAlgo(OffPolicyAlgo):
 
 @dataclass(frozen=True)
 class DqnAlgo(OffPolicyAlgo):
+    """Deep Q-learning."""
+
     algorithm = "rlrun.algos.dqn:Dqn"
 
     n_steps: int = key(3, "Rewards that a target sums before it bootstraps.", low=1, high=1_000)
@@ -93,7 +96,7 @@ class DqnAlgo(OffPolicyAlgo):
     epsilon_end: float = key(0.05, "That chance from `epsilon_steps` on.", low=0, high=1)
     epsilon_steps: int = key(20_000, "Env steps over which it changes linearly.", low=1)
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         yield "model.init_log_std model.q_network", "with algo=dqn, whose actions are choices"
         if self.epsilon_start == self.epsilon_end:

@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rlrun.config.keys import Need, key
+from rlrun.config.keys import Need, Sections, key
 from rlrun.config.sections.env import EnvConfig
 from rlrun.errors import UsageError
-
-if TYPE_CHECKING:
-    from rlrun.config.schema import Config
 
 DECODE_MODES = ("greedy", "sample", "multistart", "augment")
 
 
 @dataclass(frozen=True)
 class ProblemEnv(EnvConfig):
+    """A batched tensor problem, such as TSP."""
+
     task = "rlrun.training.tasks.problem:ProblemTask"
     stepwise = False
     decodes = True
@@ -43,10 +42,11 @@ class ProblemEnv(EnvConfig):
 
     @property
     def sizes(self) -> range:
+        """The numbers of nodes that training draws from."""
         ends = self.num_nodes if isinstance(self.num_nodes, list) else [self.num_nodes]
         return range(ends[0], ends[-1] + 1)
 
-    def check_pairing(self, config: "Config") -> None:
+    def check_pairing(self, config: Sections) -> None:
         if len(self.sizes) > 1 and not config.model.any_size:
             raise UsageError(
                 f"model={config.model.name} fits one size, so env.num_nodes={self.num_nodes} needs model=graph_attn."
@@ -60,11 +60,11 @@ class ProblemEnv(EnvConfig):
         if not self.id:
             raise UsageError("env=problem needs env.id, such as env.id=./file.py:Name.")
 
-    def hints(self, config: "Config") -> list[str]:
+    def hints(self, config: Sections) -> list[str]:
         hint = f"The MLP trains on env={self.name}, but model=graph_attn is made for it and does far better."
         return [hint] if config.model.kind == "mlp" else []
 
-    def unused(self, config: "Config") -> Iterator[tuple[str, str]]:
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         env = f"with env={self.name}"
         yield "algo.rollout_steps", f"{env}, where an iteration solves env.num_envs instances"
         yield "algo.whole_episodes algo.max_episode_steps eval.max_episode_steps", f"{env}, whose solutions are whole"
@@ -77,7 +77,7 @@ class ProblemEnv(EnvConfig):
         else:
             yield "env.held_out env.ignore", "without env.instances"
 
-    def memory_needs(self, config: "Config") -> Iterator[Need]:
+    def memory_needs(self, config: Sections) -> Iterator[Need]:
         nodes, starts = self.sizes[-1], min(self.num_starts, self.sizes[-1])
         sizes = f"env.num_envs={self.num_envs:,} × env.num_starts={starts:,} solutions of env.num_nodes={nodes:,}"
         # Each of a solution's decisions keeps a mask over the nodes, once as it comes and once stacked.
