@@ -23,7 +23,7 @@ _SEAMS = {
     "rlrun.collect.rollout": ("FinalObservations", "Rollout", "Targets"),
     "rlrun.compat.rllib": ("rllib_imports",),
     "rlrun.envs.compiled.definition": ("compiled_env",),
-    "rlrun.envs.spec": ("PolicySpec",),
+    "rlrun.envs.spaces.spec": ("PolicySpec",),
     "rlrun.models.policy": ("Decision",),
     "rlrun.training.tasks.task": ("EvalRequest", "Evaluation", "Task"),
 }

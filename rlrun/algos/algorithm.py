@@ -15,8 +15,8 @@ from rlrun.algos.storage import Files, Reservations
 from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted, Actor, TorchActor
 from rlrun.collect.rollout import Rollout
-from rlrun.envs.observations import Arrays
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rlrun.algos.algorithm import Setup
 from rlrun.algos.estimators import Estimator
 from rlrun.collect.rollout import Rollout, Targets
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.models.mlp import VALUE_GAIN, features, hidden_layers, initialized
 from rlrun.models.normalizer import Normalizer
 

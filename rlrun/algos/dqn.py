@@ -13,8 +13,8 @@ from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.replay import Transitions
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Rollout
-from rlrun.envs.observations import Arrays
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.policy import Policy, Tensors
 

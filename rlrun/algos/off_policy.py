@@ -13,7 +13,7 @@ from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.replay import ReplayBuffer, Transitions
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch, Rollout
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.guards.q_values import QWatcher, no_updates_record
 
 

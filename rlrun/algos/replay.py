@@ -11,7 +11,7 @@ import torch
 
 from rlrun.algos.algorithm import Setup
 from rlrun.collect.rollout import Rollout
-from rlrun.envs.observations import Arrays, Leaf
+from rlrun.envs.spaces.observations import Arrays, Leaf
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault, Record
 

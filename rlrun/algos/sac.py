@@ -10,8 +10,8 @@ from rlrun.algos.algorithm import Models, Setup
 from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.replay import Transitions
 from rlrun.collect.actor import Acted
-from rlrun.envs.observations import Arrays
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.policy import Policy, Tensors
 

@@ -9,7 +9,7 @@ from rlrun.collect.actor import Actor, checked_act
 from rlrun.collect.memory import memories_of
 from rlrun.collect.step_collector import StepCollector
 from rlrun.envs.group import EnvGroup, Episode
-from rlrun.envs.spec import SOLE_POLICY
+from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import StepBuffer
 
 Act = Callable[[str, StepBuffer], np.ndarray]  # a policy's actions [rows, width], from its name and buffer

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlrun.collect.actor import Acted, Actor
 from rlrun.envs.group import EnvGroup
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import Fault, Record
 from rlrun.models.policy import Policy

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlrun.collect.actor import Acted, Actor
 from rlrun.envs.group import EnvGroup
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.models.policy import Policy
 
 Weights = dict[str, dict[str, Tensor]]  # by policy

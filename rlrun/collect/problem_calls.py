@@ -11,10 +11,10 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rlrun.config.user_code import describe
-from rlrun.envs.actions import ActionLayout
 from rlrun.envs.instances import FLAGS, SHAPES, Instances, as_tensors, by_key, by_leaf, checked, extent, mapped, stacked
 from rlrun.envs.problem import Problem
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import EnvError, Fault
 from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT, check_numbers

@@ -13,7 +13,7 @@ from rlrun.collect.instances import InstanceSource
 from rlrun.collect.problem_calls import InstanceGroup
 from rlrun.collect.rollout import InstanceRollout
 from rlrun.envs.instances import as_tensors, by_leaf, extent
-from rlrun.envs.spec import SOLE_POLICY
+from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.models.graph_convention import ACTION_MASK, NODE_MASK, POINTERS
 from rlrun.models.policy import Policy
 

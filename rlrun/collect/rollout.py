@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.observations import Arrays
-from rlrun.envs.step_buffer import Ending
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.step_buffer import EpisodeEnd
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class FinalObservations:
 
     obs: Arrays  # [rows, ...], after the last step
     mask: np.ndarray | None
-    endings: Sequence[tuple[int, Ending]]  # each with its time
+    endings: Sequence[tuple[int, EpisodeEnd]]  # each with its time
     state: np.ndarray | None = None
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from rlrun.collect.memory import RecurrentState
 from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.collect.turns import ACTIONS, LOG_PROBS, MASKS, STATES, VALUES, Steps
-from rlrun.envs.observations import Arrays
-from rlrun.envs.step_buffer import Ending, StepBuffer
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.step_buffer import EpisodeEnd, StepBuffer
 
 # Observations of this size in all are written straight into one array, since stacking would hold them twice.
 LARGE_BYTES = 16_000_000
@@ -50,7 +50,7 @@ class RolloutBuilder:
         self.steps: list[tuple[Any, ...]] = []
         self.states: list[np.ndarray] = []
         self.rewards: list[np.ndarray] = []
-        self.endings: list[tuple[int, Ending]] = []
+        self.endings: list[tuple[int, EpisodeEnd]] = []
 
     def add(self, obs: Arrays, *columns: Any) -> None:
         """Add one time step: `columns` are the mask, the live rows, actions, log-probabilities and values."""

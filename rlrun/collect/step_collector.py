@@ -12,10 +12,10 @@ from rlrun.collect.memory import memories_of
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.rollout_builder import RolloutBuilder, stacked_masks, stacked_obs
 from rlrun.collect.turns import Turns
-from rlrun.envs.actions import ActionLayout
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import by_key
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.guards.records import Record
 from rlrun.models.sequences import single_steps
 

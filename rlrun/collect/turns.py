@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.observations import Arrays
-from rlrun.envs.step_buffer import Ending
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.step_buffer import EpisodeEnd
 
 # The columns besides an observation's leaves, whose names all begin with `obs`.
 MASKS, STATES, ACTIONS, LOG_PROBS, VALUES = "masks", "states", "actions", "log_probs", "values"
@@ -20,7 +20,7 @@ class Steps:
     columns: Arrays  # each [time, rows, ...]: what was seen and chosen
     acted: np.ndarray  # [time, rows]
     rewards: np.ndarray  # [time, rows], also of the rows that wait for their turn
-    endings: Sequence[tuple[int, Ending]]  # each with its time
+    endings: Sequence[tuple[int, EpisodeEnd]]  # each with its time
     last: Arrays  # each [rows, ...]: the observations, masks, states and values after the last step
 
 

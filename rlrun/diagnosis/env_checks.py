@@ -19,9 +19,9 @@ from rlrun.diagnosis.lab import (
     same_observations,
     stands_still,
 )
-from rlrun.envs.actions import MAX_SCALED_RANGE
-from rlrun.envs.observations import Leaf
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.actions import MAX_SCALED_RANGE
+from rlrun.envs.spaces.observations import Leaf
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.records import Record, Warn
 from rlrun.guards.values import element_name
 from rlrun.seeding import generator

@@ -14,7 +14,7 @@ from rlrun.diagnosis.deadline import Deadline
 from rlrun.diagnosis.random_play import random_actions
 from rlrun.envs import access
 from rlrun.envs.group import EnvGroup
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.values import element_name
 from rlrun.seeding import derive_seed, generator, seed_globals

@@ -7,8 +7,8 @@ import numpy as np
 
 from rlrun.collect.rollout import Rollout
 from rlrun.envs.group import EnvGroup, Episode
-from rlrun.envs.observations import Arrays
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
 
 # A run remembers the hashes of its first observations, which takes 128 kB of each checkpoint.
 REMEMBERED = 32_768

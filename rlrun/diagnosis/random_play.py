@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.collect.actor import Acted, Actor
-from rlrun.envs.actions import ActionLayout
-from rlrun.envs.observations import Arrays
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.models.distributions import ActionHead, Categorical
 from rlrun.models.policy import Decision, Policy, Tensors
 from rlrun.models.sequences import MEMORY

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlrun.collect.rollout import Rollout
-from rlrun.envs.actions import ActionLayout
+from rlrun.envs.spaces.actions import ActionLayout
 
 MOST_DECISIONS = 8_192
 

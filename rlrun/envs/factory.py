@@ -17,8 +17,8 @@ from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
 from rlrun.envs.compiled.env import CompiledEnv
-from rlrun.envs.graph_space import with_padded_graph
 from rlrun.envs.packages import is_registered, register
+from rlrun.envs.spaces.graph import with_padded_graph
 from rlrun.envs.wrappers.watch import PlayOn, watched
 from rlrun.errors import UsageError, did_you_mean, install_hint
 

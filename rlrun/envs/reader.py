@@ -9,13 +9,13 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
 from rlrun.envs.access import apply, attribute
-from rlrun.envs.actions import shown_action
 from rlrun.envs.episode_log import EpisodeLog
 from rlrun.envs.info import NO_AGENT
 from rlrun.envs.layers import PLAIN, stack
-from rlrun.envs.masks import given_mask
-from rlrun.envs.spec import SOLE_POLICY, PolicySpec
-from rlrun.envs.step_buffer import Ending, StepBuffer
+from rlrun.envs.spaces.actions import shown_action
+from rlrun.envs.spaces.masks import given_mask
+from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
+from rlrun.envs.step_buffer import EpisodeEnd, StepBuffer
 from rlrun.envs.wrappers.survey import mask_place
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import REWARD_LIMIT, check_result, read_flag, read_reward
@@ -154,7 +154,7 @@ class GymReader(Reader):
         self.copies[index].total += reward
         if ended:
             delayed = self.read_delayed_rewards(index, info) if self._delayed_rewards else None
-            buffer.endings.append(Ending(index, final, delayed, truncated=not terminated))
+            buffer.endings.append(EpisodeEnd(index, final, delayed, truncated=not terminated))
         return ended
 
     def _mask(self, index: int, obs: Any, info: Any) -> Any:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.envs.observations import Arrays
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.records import EnvError
 
 HISTORY = 12
 
 
-class Ending(NamedTuple):
+class EpisodeEnd(NamedTuple):
     """A row's trajectory stops at this step."""
 
     row: int
@@ -37,7 +37,7 @@ class StepBuffer:
         self.state: np.ndarray | None = None  # [rows, size], what a central critic sees
         self.live = np.full(rows, not spec.agents)
         self.reward = np.zeros(rows, np.float32)
-        self.endings: list[Ending] = []
+        self.endings: list[EpisodeEnd] = []
         self.given: list[Any] = [None] * rows  # as the env returned them, to quote in a fault
         self.history: deque[Arrays] = deque(maxlen=HISTORY)
         self._leaves = list(spec.observations.leaves.values())

@@ -14,8 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.config.user_code import describe
-from rlrun.envs.actions import ActionLayout
-from rlrun.envs.nested_actions import ActionPart, NestedLayout
+from rlrun.envs.spaces.actions import ActionLayout, ActionPart, NestedLayout
 from rlrun.errors import UsageError, require
 from rlrun.inference.observed_masks import MASK_LEAF, full_mask, place_of
 from rlrun.inference.saved import SavedRun

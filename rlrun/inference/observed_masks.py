@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlrun.envs.actions import ActionLayout
-from rlrun.envs.masks import MaskPlace, given_mask
-from rlrun.envs.nested_actions import NestedLayout
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
+from rlrun.envs.spaces.masks import MaskPlace, given_mask
+from rlrun.envs.spaces.spec import PolicySpec
 
 MASK_LEAF = "obs.action_mask"
 

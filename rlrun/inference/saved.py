@@ -12,7 +12,7 @@ from rlrun.algos.ranks import Ranks
 from rlrun.config.job_settings import job_settings
 from rlrun.config.overrides import parse_single
 from rlrun.config.resources import stays_on_cpu
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import to_stderr
 from rlrun.models.policy import Policy
 from rlrun.runs.checkpoints import load_weights

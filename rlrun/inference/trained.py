@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from rlrun.collect.actor import TorchActor
 from rlrun.config.snapshot import Snapshot
-from rlrun.envs.graph_space import padded
+from rlrun.envs.spaces.graph import padded
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
 from rlrun.inference.observed_masks import observed_mask

@@ -12,7 +12,7 @@ from rlrun.algos.terms import Losses
 from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.guards.updates import TOTAL
 from rlrun.kernels import heads, passes
 from rlrun.kernels.mlp import fitted, offset_of

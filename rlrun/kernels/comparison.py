@@ -29,8 +29,8 @@ from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.collect.rollout import Batch
 from rlrun.config.user_code import describe
-from rlrun.envs.observations import Arrays, Leaf
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Arrays, Leaf
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.records import Record
 from rlrun.guards.updates import UpdateGuard
 from rlrun.kernels.backend import HeadBackend

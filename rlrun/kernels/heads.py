@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.actions import ActionLayout
+from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.kernels.compiler import inlined, kernel
 from rlrun.kernels.elementary import exp, log
 from rlrun.kernels.layers import BLOCK, clamp

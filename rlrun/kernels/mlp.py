@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from torch import Tensor, nn
 
-from rlrun.envs.observations import Arrays, Leaf
+from rlrun.envs.spaces.observations import Arrays, Leaf
 from rlrun.kernels.compiler import build
 from rlrun.kernels.layers import LAYER, LINEAR, RELU, TANH, backward, forward, load_rows, pass_down, transpose_weights
 from rlrun.kernels.matmul import at

@@ -11,7 +11,7 @@ from rlrun.algos.terms import Losses
 from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.kernels import passes
 from rlrun.kernels.backend import KernelBackend
 from rlrun.kernels.layers import BLOCK

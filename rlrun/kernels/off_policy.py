@@ -15,7 +15,7 @@ from rlrun.algos.replay import Transitions
 from rlrun.algos.sac import Sac
 from rlrun.algos.updater import Differentiated
 from rlrun.collect.actor import Acted
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.kernels.mlp import CompiledMlp, Features, dense_layers
 from rlrun.kernels.mlp_backend import MlpBackend
 from rlrun.models.distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN

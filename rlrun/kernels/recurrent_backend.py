@@ -7,7 +7,7 @@ from rlrun.algos.objectives import Objective
 from rlrun.algos.terms import Losses
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.kernels import cells
 from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.mlp import CompiledMlp, Dense, Features, NotCompiled, dense_layers, fitted

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.algos.objectives import MAX_LOG_RATIO
-from rlrun.envs.actions import ActionLayout
+from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.kernels import heads
 from rlrun.kernels.compiler import inlined, kernel
 from rlrun.kernels.elementary import exp

@@ -19,7 +19,7 @@ from rlrun.algos.terms import Losses
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.compat.torch_hooks import has_call_hooks
-from rlrun.envs.observations import Arrays
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.kernels import differences
 from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.differences import Geometry, compiled

@@ -6,8 +6,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlrun.envs.observations import Leaf
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Leaf
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.mlp import HIDDEN_GAIN, POLICY_GAIN, VALUE_GAIN, features, hidden_layers, initialized
 from rlrun.models.policy import Tensors

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.config.user_code import describe
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault, Record
 from rlrun.models.policy import NO_EXTRAS, Outputs, Tensors

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rlrun.envs.actions import ActionLayout
-from rlrun.envs.nested_actions import ActionPart, NestedLayout
+from rlrun.envs.spaces.actions import ActionLayout, ActionPart, NestedLayout
 
 LOG_STD_MIN, LOG_STD_MAX = -5.0, 2.0
 # Finite, so that probability × log-probability is 0 for a masked action, where -inf would give NaN.

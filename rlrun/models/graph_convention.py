@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlrun.envs.graph_space import graph_in
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.graph import graph_in
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.records import Record
 

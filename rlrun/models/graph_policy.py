@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 from rlrun.models.distributions import Categorical

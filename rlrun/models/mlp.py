@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.envs.observations import Leaf
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.observations import Leaf
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.models.policy import Tensors
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.compat.cudnn import allow_recurrent_training
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.records import Record
 from rlrun.models.distributions import ActionHead, Distribution
 from rlrun.models.normalizer import Normalizer, Total

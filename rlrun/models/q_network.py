@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.compat.cudnn import allow_recurrent_training
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.exceptions import raised
 from rlrun.guards.records import Fault, Record
 from rlrun.models.cnn import ImageEncoder, is_image

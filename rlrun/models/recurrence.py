@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.records import Fault, Record
 from rlrun.models.cnn import Cnn
 from rlrun.models.mlp import POLICY_GAIN, VALUE_GAIN, features, hidden_layers, initialized

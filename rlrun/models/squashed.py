@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rlrun.envs.actions import ActionLayout
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.records import Fault, Record
 from rlrun.models.distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN, ActionHead, Gaussian
 from rlrun.models.policy import Decision, FlatPolicy, Tensors

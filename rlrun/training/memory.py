@@ -12,7 +12,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.records import Record
 
 if TYPE_CHECKING:
-    from rlrun.envs.spec import PolicySpec
+    from rlrun.envs.spaces.spec import PolicySpec
 
 _OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "MemoryError")
 

@@ -18,7 +18,7 @@ from rlrun.diagnosis.deadline import harmless
 from rlrun.diagnosis.env_checks import action_bounds, run_env_experiments
 from rlrun.diagnosis.lab import LEAST_STEPS, Lab
 from rlrun.diagnosis.model_checks import RATIO_KEY, drowned, gradient_ratio, run_model_experiments, spread_rows
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
 from rlrun.guards.records import Fault, Record, Warn
 from rlrun.guards.values import element_name

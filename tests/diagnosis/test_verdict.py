@@ -9,7 +9,7 @@ from rlrun.diagnosis.case import Case
 from rlrun.diagnosis.evidence import ranked
 from rlrun.diagnosis.random_play import random_actions
 from rlrun.diagnosis.signals import explained_variance
-from rlrun.envs.actions import ActionLayout
+from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.guards.watchers import EnvWatcher
 from rlrun.runs.folder import RunFolder
 from tests import toys

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from rlrun.envs import history
-from rlrun.envs.actions import ActionLayout
 from rlrun.envs.drivers.workers import Workers
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.multiagent.group import MultiAgentGroup
+from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault

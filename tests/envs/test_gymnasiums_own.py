@@ -4,10 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rlrun.envs.actions import ActionLayout
 from rlrun.envs.factory import EnvFactory
 from rlrun.envs.group import EnvGroup, FaultPolicy
-from rlrun.envs.spec import SOLE_POLICY
+from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.spec import SOLE_POLICY
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0", "Acrobot-v1", "FrozenLake-v1", "LunarLander-v3"])

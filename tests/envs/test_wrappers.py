@@ -15,9 +15,9 @@ from rlrun.envs.drivers.vector.factory import VectorFactory
 from rlrun.envs.factory import EnvFactory
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.layers import layers
-from rlrun.envs.masks import given_mask
 from rlrun.envs.multiagent.factory import PettingZooFactory
 from rlrun.envs.multiagent.group import MultiAgentGroup
+from rlrun.envs.spaces.masks import given_mask
 from rlrun.envs.wrappers.score import OWN_SCORE, Scoring
 from rlrun.envs.wrappers.survey import mask_place
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import OVERFLOWS, Objective
 from rlrun.collect.rollout import Batch
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.mlp_backend import MlpBackend
 from rlrun.models.mlp import Mlp

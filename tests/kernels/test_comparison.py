@@ -17,9 +17,9 @@ from rlrun.algos.dqn import Dqn
 from rlrun.algos.objectives import Objective
 from rlrun.algos.sac import Sac, Twins
 from rlrun.collect.actor import TorchActor
-from rlrun.envs.actions import ActionLayout
 from rlrun.envs.compiled.env import CompiledEnv
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.kernels import comparison
 from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.envs.collector import CompiledCollector

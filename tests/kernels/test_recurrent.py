@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rlrun.algos.backend import TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.collect.rollout import Batch
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.kernels.recurrent_backend import RecurrentBackend
 from rlrun.models.recurrence import RecurrentMlp, RecurrentPolicy
 from rlrun.models.sequences import MEMORY, PLACE, single_steps

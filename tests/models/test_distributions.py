@@ -7,7 +7,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlrun.envs.actions import ActionLayout
+from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.models.distributions import ActionHead, Categorical, Gaussian
 from rlrun.models.normalizer import Normalizer
 

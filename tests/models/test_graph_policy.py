@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 from rlrun.collect.actor import TorchActor
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.graph_encoder import GraphEncoder, euclidean_distances, relative_distances
 from rlrun.models.graph_policy import GraphPolicy, GraphSize

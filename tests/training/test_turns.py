@@ -14,7 +14,7 @@ from rlrun.collect.opponents import OpponentPool
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.multiagent.factory import PettingZooFactory, RllibFactory
 from rlrun.envs.multiagent.group import MultiAgentGroup
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
 from rlrun.training.tasks.agents import agent_lines

@@ -11,7 +11,7 @@ from rlrun.collect.collector import Collected, Collector
 from rlrun.collect.rollout import InstanceRollout, Rollout, Targets
 from rlrun.domains.preference.game import Game
 from rlrun.domains.preference.policy import PromptPolicy
-from rlrun.envs.spec import SOLE_POLICY
+from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.errors import UsageError
 from rlrun.guards.layers import output_record
 from rlrun.guards.records import Fault

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.config.sections.model import MlpModel, ModelConfig
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.models.distributions import MASKED, Categorical
 from rlrun.models.policy import Decision, FlatPolicy, Outputs, Tensors
 from rlrun.training.assembly.policies import flat_network

@@ -19,7 +19,7 @@ from rlrun.domains.preference.game import cyclic_game
 from rlrun.domains.preference.keys import NashAlgo, PreferenceEnv
 from rlrun.domains.preference.nash import FIRST_ITERATION_STEPS, NashMd, PreferenceCollector, policy_outputs
 from rlrun.domains.preference.policy import PromptPolicy
-from rlrun.envs.spec import SOLE_POLICY, PolicySpec
+from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record, Warn
 from rlrun.models.policy import Policy

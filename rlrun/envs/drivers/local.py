@@ -9,7 +9,7 @@ import numpy as np
 from rlrun.envs import access
 from rlrun.envs.drivers.base import Driver
 from rlrun.envs.episode_log import MAX_REPLAY_STEPS, SubEnv
-from rlrun.envs.step_buffer import Ending
+from rlrun.envs.step_buffer import EpisodeEnd
 from rlrun.errors import UsageError
 from rlrun.guards.values import ENV_FAILURES, check_result
 
@@ -82,7 +82,7 @@ class LocalDriver(Driver):
 
     def _drop_step(self, index: int) -> None:
         for buffer in self.reader.buffers.values():
-            buffer.endings.extend(Ending(row, dropped=True) for row in buffer.rows_of(index))
+            buffer.endings.extend(EpisodeEnd(row, dropped=True) for row in buffer.rows_of(index))
         if self._is_broken(index):
             self.rebuild(index)
         self.restart(index)

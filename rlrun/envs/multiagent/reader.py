@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from rlrun.envs.access import mask_method
-from rlrun.envs.actions import shown_action
 from rlrun.envs.episode_log import EpisodeLog
-from rlrun.envs.masks import given_mask
 from rlrun.envs.multiagent.seats import Roster, Seat, note_infos, policy_specs, seats_of
 from rlrun.envs.reader import Reader
-from rlrun.envs.step_buffer import Ending
+from rlrun.envs.spaces.actions import shown_action
+from rlrun.envs.spaces.masks import given_mask
+from rlrun.envs.step_buffer import EpisodeEnd
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import check_result, read_flag, read_reward, summary
 
@@ -161,7 +161,7 @@ class AgentsReader(Reader):
             # Nothing newer is known of it than what it last acted on.
             latest = {leaf: array[[row]] for leaf, array in buffer.obs.items()}
             final = latest, None if buffer.mask is None else buffer.mask[[row]]
-        buffer.endings.append(Ending(row, final, truncated=truncated and final is not None))
+        buffer.endings.append(EpisodeEnd(row, final, truncated=truncated and final is not None))
         buffer.live[row] = False
         self.rosters[index].left.add(name)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rlrun.config.user_code import describe
 from rlrun.envs.info import NO_AGENT, EpisodeInfo, InfoReader
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.errors import UsageError, did_you_mean
 

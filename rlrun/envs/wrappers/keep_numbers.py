@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from rlrun.envs.observations import READABLE
+from rlrun.envs.spaces.observations import READABLE
 from rlrun.errors import UsageError
 
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 from gymnasium import spaces, wrappers
 
 from rlrun.envs.layers import stack
-from rlrun.envs.masks import MaskPlace
+from rlrun.envs.spaces.masks import MaskPlace
 from rlrun.envs.wrappers.keep_numbers import KeepNumbers
 from rlrun.envs.wrappers.watch import may_set_mask
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from rlrun.envs.layers import PLAIN, Proxy, distinct, insert, stack
-from rlrun.envs.masks import KeptMask, fits
+from rlrun.envs.spaces.masks import KeptMask, fits
 from rlrun.envs.wrappers.score import OWN_SCORE, OwnScore, changed_by
 
 # Whether an episode goes on when a wrapper terminates it and the env does not. With `lives` it does where that

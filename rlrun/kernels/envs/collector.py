@@ -20,8 +20,8 @@ from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.compiled.memory import LENGTH, TERMINATED
 from rlrun.envs.episode_log import MAX_REPLAY_STEPS
 from rlrun.envs.group import EnvGroup
-from rlrun.envs.spec import SOLE_POLICY
-from rlrun.envs.step_buffer import HISTORY, Ending
+from rlrun.envs.spaces.spec import SOLE_POLICY
+from rlrun.envs.step_buffer import HISTORY, EpisodeEnd
 from rlrun.guards.records import Fault
 from rlrun.kernels.backend import NO_MASK
 from rlrun.kernels.comparison import ORDINARY, Results, Trial, difference, stepped_aside
@@ -103,7 +103,7 @@ class Played(NamedTuple):
         )
 
 
-class _Endings(Sequence[tuple[int, Ending]]):
+class _EpisodeEnds(Sequence[tuple[int, EpisodeEnd]]):
     """The kernel's records as a rollout's endings, made only when asked for, since most algorithms never do."""
 
     def __init__(self, records: np.ndarray, finals: np.ndarray) -> None:
@@ -115,9 +115,9 @@ class _Endings(Sequence[tuple[int, Ending]]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return _Endings(self._records[index], self._finals[index])
+            return _EpisodeEnds(self._records[index], self._finals[index])
         time, copy, bits, _, _ = self._records[index].tolist()
-        return time, Ending(copy, ({"obs": self._finals[index][None]}, None), truncated=not bits & TERMINATED)
+        return time, EpisodeEnd(copy, ({"obs": self._finals[index][None]}, None), truncated=not bits & TERMINATED)
 
 
 class CompiledCollector(StepCollector):
@@ -231,7 +231,7 @@ class CompiledCollector(StepCollector):
             rewards=played.rewards.reshape(shape),
             ends=ends.reshape(shape),
             valid=np.ones(shape, bool),
-            final=FinalObservations({"obs": obs[rows : rows + count]}, None, _Endings(endings, obs[finals])),
+            final=FinalObservations({"obs": obs[rows : rows + count]}, None, _EpisodeEnds(endings, obs[finals])),
         )
 
     def _catch_up(self, rollout: Rollout, memories: np.ndarray) -> None:

@@ -17,7 +17,7 @@ from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.off_policy import OffPolicyAlgo
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels.support import missing_support
 from rlrun.models.cnn import Cnn

@@ -6,7 +6,7 @@ from torch import nn
 
 from rlrun.config.parts import Part
 from rlrun.config.sections.model import CnnModel, CustomModel, MlpModel
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.cnn import Cnn, is_image
 from rlrun.models.custom import CustomNetwork, CustomRecurrentNetwork

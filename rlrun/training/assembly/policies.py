@@ -12,7 +12,7 @@ from rlrun.algos.algorithm import Algorithm
 from rlrun.config.schema import Config
 from rlrun.config.sections.model import GraphModel, ModelConfig
 from rlrun.config.user_code import load_object
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.custom import CustomNetwork
 from rlrun.models.graph_convention import EDGES

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlrun.envs.group import FaultPolicy, Seeds
 from rlrun.envs.multiagent.group import MultiAgentGroup
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.training.tasks.stepwise import EVALUATING, StepTask
 
 SHOWN_AGENTS = 24

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlrun.envs.actions import ActionLayout
-from rlrun.envs.nesting import flattened
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.nesting import flattened
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 
 _FIX = "eval.env.kwargs go over env.kwargs, and eval.env.wrappers replace env.wrappers; keep what shapes the spaces."

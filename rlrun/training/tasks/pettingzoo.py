@@ -15,7 +15,7 @@ from rlrun.diagnosis.matches import RANDOM, Round, Side
 from rlrun.envs.group import Episode
 from rlrun.envs.multiagent.factory import PettingZooFactory, RllibFactory
 from rlrun.envs.multiagent.group import MultiAgentGroup
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.runs import checkpoints
 from rlrun.runs.eval_metric import RETURN

@@ -26,7 +26,7 @@ from rlrun.diagnosis.random_play import UniformPolicy
 from rlrun.envs.group import Episode
 from rlrun.envs.instances import extent
 from rlrun.envs.problem import Problem
-from rlrun.envs.spec import SOLE_POLICY, PolicySpec
+from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy

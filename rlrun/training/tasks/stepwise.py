@@ -30,7 +30,7 @@ from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
 from rlrun.envs.drivers.workers import Workers
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy, Make, Seeds
 from rlrun.envs.info import InfoReader, by_key
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.envs.wrappers.score import Scoring
 from rlrun.errors import UsageError, install_hint
 from rlrun.guards.records import Fault, Record, Warn

@@ -19,7 +19,7 @@ from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.diagnosis.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.envs.group import EnvGroup, Episode
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Warn
 from rlrun.models.policy import Policy

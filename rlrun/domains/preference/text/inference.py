@@ -12,7 +12,7 @@ from rlrun.domains.preference.text.keys import TextEnv
 from rlrun.domains.preference.text.policy import LanguagePolicy
 from rlrun.domains.preference.text.pretrained import quietly
 from rlrun.domains.preference.text.sampling import sample
-from rlrun.envs.spec import SOLE_POLICY
+from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.errors import UsageError, to_stderr
 from rlrun.inference.saved import SavedRun
 from rlrun.seeding import generator

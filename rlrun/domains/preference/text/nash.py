@@ -16,7 +16,7 @@ from rlrun.domains.preference.text.monitor import RewardHackingMonitor
 from rlrun.domains.preference.text.policy import PREVIOUS, PROMPT, LanguagePolicy
 from rlrun.domains.preference.text.sampling import Completions, sample
 from rlrun.domains.preference.text.tokens import PAD, Tokens, left_padded
-from rlrun.envs.spec import SOLE_POLICY
+from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.seeding import generator
 
 

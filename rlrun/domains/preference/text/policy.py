@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from rlrun.domains.preference.text.keys import LanguageModel
 from rlrun.domains.preference.text.pretrained import ModelSource, fingerprint_of, quietly
 from rlrun.domains.preference.text.tokens import PAD, TextCodec
-from rlrun.envs.spec import PolicySpec
+from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, require, to_stderr
 from rlrun.models.policy import CHUNK_ELEMENTS, Decision, Policy, Tensors
 

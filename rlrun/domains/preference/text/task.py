@@ -25,7 +25,7 @@ from rlrun.domains.preference.text.policy import LanguagePolicy, model_source, t
 from rlrun.domains.preference.text.pretrained import ModelSource
 from rlrun.domains.preference.text.splits import OPENINGS, split_prompts, trained_on
 from rlrun.domains.preference.text.tokens import Tokens
-from rlrun.envs.spec import SOLE_POLICY, PolicySpec
+from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record, Warn
 from rlrun.models.policy import Policy

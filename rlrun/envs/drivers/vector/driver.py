@@ -21,10 +21,10 @@ from rlrun.envs.episode_log import SubEnv
 from rlrun.envs.history import History
 from rlrun.envs.info import NO_AGENT, EpisodeInfo
 from rlrun.envs.layers import bare
-from rlrun.envs.masks import given_mask
 from rlrun.envs.reader import GymReader
-from rlrun.envs.spec import SOLE_POLICY
-from rlrun.envs.step_buffer import Ending, StepBuffer
+from rlrun.envs.spaces.masks import given_mask
+from rlrun.envs.spaces.spec import SOLE_POLICY
+from rlrun.envs.step_buffer import EpisodeEnd, StepBuffer
 from rlrun.envs.wrappers.score import OWN_SCORE
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError, Fault, Record
@@ -165,7 +165,9 @@ class VectorDriver(Driver):
             masks = self.masks()
         results.write_masks(self.buffer, masks, over, chosen)
 
-    def _endings(self, ended: np.ndarray, terminated: np.ndarray, infos: Any) -> list[tuple[Ending, dict[Any, Any]]]:
+    def _endings(
+        self, ended: np.ndarray, terminated: np.ndarray, infos: Any
+    ) -> list[tuple[EpisodeEnd, dict[Any, Any]]]:
         """Those of the live rows, each with its episode's last info."""
         endings = []
         for index in np.flatnonzero(ended).tolist():
@@ -175,7 +177,7 @@ class VectorDriver(Driver):
             except EnvError as error:
                 raise CopyError(index, error) from None
             if self.buffer.live[index]:
-                endings.append((Ending(index, final, truncated=not terminated[index]), info))
+                endings.append((EpisodeEnd(index, final, truncated=not terminated[index]), info))
         return endings
 
     def _last_seen(self, index: int, info: dict[Any, Any], terminated: bool) -> tuple[Any, dict[Any, Any]]:
@@ -204,7 +206,7 @@ class VectorDriver(Driver):
         message = f"the vector env {said} the autoreset mode {self.mode.name}, but {symptom}."
         return EnvError("autoreset_mismatch", message, traits.DECLARE_MODE, field="autoreset_mode")
 
-    def _finish(self, ending: Ending, info: Mapping[Any, Any]) -> None:
+    def _finish(self, ending: EpisodeEnd, info: Mapping[Any, Any]) -> None:
         index = ending.row
         copy = self.copies[index]
         copy.total = self.totals.item(index)
@@ -281,7 +283,7 @@ class VectorDriver(Driver):
                 copy.total = self.totals.item(index)
                 copy.info.last = None  # it is an earlier episode's
                 self.log.drop(index)
-        self.buffer.endings[:] = [Ending(row, dropped=True) for row in range(len(self.copies))]
+        self.buffer.endings[:] = [EpisodeEnd(row, dropped=True) for row in range(len(self.copies))]
         if not isinstance(error, CopyError):  # it may have been left halfway through a step
             self.rebuild(0)
         self.restart(0)

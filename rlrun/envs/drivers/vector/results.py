@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.observations import Leaf
+from rlrun.envs.spaces.observations import Leaf
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import EnvError
 from rlrun.guards.values import REWARD_LIMIT, as_numbers, check_result, read_flag, read_reward, summary

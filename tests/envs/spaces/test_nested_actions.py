@@ -7,8 +7,7 @@ from gymnasium import spaces
 from torch import distributions
 
 import rlrun
-from rlrun.envs.actions import shown_action
-from rlrun.envs.nested_actions import action_layout
+from rlrun.envs.spaces.actions import action_layout, shown_action
 from rlrun.guards.records import EnvError
 from rlrun.models.distributions import ActionHead
 from tests.envs.nested_envs import Order

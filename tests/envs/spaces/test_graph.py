@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import rlrun
-from rlrun.envs.graph_space import padded, with_padded_graph
+from rlrun.envs.spaces.graph import padded, with_padded_graph
 from rlrun.errors import UsageError
 from rlrun.guards.records import EnvError
 from tests import graph_toys

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlrun.envs.actions import ActionLayout
-from rlrun.envs.masks import MaskPlace
-from rlrun.envs.nested_actions import action_layout
-from rlrun.envs.observations import ObservationLayout
+from rlrun.envs.spaces.actions import ActionLayout, action_layout
+from rlrun.envs.spaces.masks import MaskPlace
+from rlrun.envs.spaces.observations import ObservationLayout
 
 SOLE_POLICY = "policy"  # the name of the policy of an env without agents
 

@@ -1,0 +1,1 @@
+"""Gymnasium's spaces as the arrays that a policy reads and writes."""
