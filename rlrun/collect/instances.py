@@ -39,6 +39,10 @@ class InstanceSource(ABC):
         """The returns on those `places` of a fixed set as they are reported, and what else there is to say."""
         return returns, {}
 
+    def units(self, group: InstanceGroup) -> np.ndarray:
+        """For each instance of a drawn group, the factor that gives its return in the user's units."""
+        return np.ones(len(group.places), np.float32)
+
 
 class Generated(InstanceSource):
     """The problem's own random instances. Each draw takes one of `sizes`, and the problem built for it."""
@@ -166,6 +170,11 @@ class OwnInstances(InstanceSource):
         """The returns in their files' units, and which instances they are of."""
         units = [(self.test if final else self.validation)[place].unit for place in places]
         return returns * units, {"instances": "all" if final and len(self.test) == len(self.all) else "held out"}
+
+    def units(self, group: InstanceGroup) -> np.ndarray:
+        """Those of the files that the instances come from."""
+        digests = (_digest(taken(group.instances, row)) for row in range(len(group.places)))
+        return np.array([self.by_digest[digest].unit for digest in digests])
 
     def _need_held_out(self) -> None:
         if len(self.all) < 2:

@@ -98,7 +98,8 @@ class ProblemCollector(Collector):
         first = first_choices(group.problem, instances, self.starts, rng) if self.forced else None
         obs, *columns = zip(*unroll(self.policy, group.problem, instances, self.starts, first, rng), strict=True)
         masks, actions, log_probs, values, rewards, valid = (torch.stack(c).cpu().numpy() for c in columns)
-        returns, lengths = rewards.sum(0), valid.sum(0)
+        returns = rewards.sum(0) * self.source.units(group)[:, None]  # as evaluations report them
+        lengths = valid.sum(0)
         following = np.concatenate([valid[1:], np.zeros_like(valid[:1])])
         next_values = np.where(following, np.roll(values, -1, 0), np.float32(0))
         # A forced first node is no decision of the policy's; its reward goes to the next one.

@@ -101,7 +101,7 @@ class RankRunner:
             evaluate.validate()
             if rows.last_row < module.steps:
                 rows.write_row()
-        return stopper.stop or Stop.SIGNAL
+        return stopper.stop or Stop.REQUESTED  # by a callback, before the first iteration
 
     def _loggers(self) -> list[Any]:
         if isinstance(self.reporter, RunReporter):

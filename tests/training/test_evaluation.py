@@ -144,3 +144,27 @@ def test_instances_that_were_trained_on_never_enter_the_test_set(train, cli, tmp
     assert run.record["eval"]["episodes"] == 1
     np.save(folder / "later.npy", rng.random((90, 4, 1)))
     assert json.loads(cli("eval", run.dir, "--episodes", 999, "--json").stdout)["episodes"] == 1 + 90
+
+
+def test_training_random_play_and_evaluation_report_in_the_files_units(train, tmp_path):
+    (tmp_path / "days").mkdir()
+    for day, points in enumerate(1000 * np.random.default_rng(0).random((5, 6, 2))):
+        np.savetxt(tmp_path / f"days/{day}.csv", points, delimiter=",", header="x,y", comments="")
+    small = [*graph_toys.TINY, "env.num_envs=2", "env.num_starts=2", "total_steps=24"]
+    run = train("env=tsp", f"env.instances={tmp_path}/days", *small)
+    figures = (
+        run.metrics["train/return"],
+        run.record["diagnosis"]["random"]["mean_return"],
+        run.metrics["eval/mean_return"],
+    )
+    assert all(-6000 < figure < -1000 for figure in figures)
+
+
+class StopAtOnce(lightning.Callback):
+    def on_train_start(self, trainer, pl_module):
+        trainer.should_stop = True
+
+
+def test_a_callback_that_stops_before_the_first_iteration_finishes_the_run(train):
+    run = train(*SMALL, f"trainer.callbacks=[{__name__}:StopAtOnce]")
+    assert (run.status, run.record["steps"], run.record["eval"]["episodes"]) == ("finished", 0, 2)
