@@ -300,7 +300,9 @@ class StepTask(Task):
         """With a note on whatever makes the return less than it seems."""
         first, *rest = super().summary(result)
         notes = [result["score_note"]] if "score_note" in result else []
-        if result.get("cut_episodes"):
+        if result.get("lower_bound"):
+            notes.append("The cut episodes did not end, and count only their first steps: the return is a lower bound.")
+        elif result.get("cut_episodes"):
             notes += [
                 "A cut episode counts only its first steps, so this is not the return of whole episodes.",
                 "If they end later, raise eval.max_episode_steps. If they never do, give the env a time limit.",
