@@ -125,11 +125,11 @@ def _single_column(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _is_header(line: str) -> bool:
-    """Whether it names several columns. A sentence may hold such a name too, but has spaces after its commas."""
+    """Whether it names several columns. A sentence may hold such a name too, but is punctuated or has long clauses."""
     names = {cell.strip(' "').lower() for cell in re.split(r"[,;|\t]", line)}
     has_prompt = not names.isdisjoint(PROMPT_FIELDS)
     has_answers = any(set(pair) <= names for pair in (*RANKED, *UNRANKED))
-    is_prose = len(names) == 1 or re.search(r"[,;|] |[.?!]$", line)
+    is_prose = len(names) == 1 or re.search(r"[,;|] |[.?!]$", line) or any(name.count(" ") > 1 for name in names)
     return (has_prompt and has_answers) or ((has_prompt or has_answers) and not is_prose)
 
 

@@ -32,8 +32,10 @@ SIDE_WORDS = (  # in the order of `Votes`
     {"tie", "tied"},
 )
 OUTCOME_WORDS = ({"wins", "won", "upvotes"}, {"losses", "lost", "downvotes"}, {"ties", "draws"})
+STRONG_COUNT_WORDS = COUNT_WORDS - {"n", "num", "w"}  # `round_num` only numbers the rounds
+LENGTH = re.compile("length|len|tokens?|words?|chars?|characters?|sentences?|turns?")
 NO_COUNT = re.compile(
-    "id|idx|index|row|line|unnamed|score|rating|rank|reward|label|level|length|len|tokens?|words?|chars?|turns?|round"
+    "id|idx|index|row|line|unnamed|score|rating|rank|reward|label|level|round"
     "|annotator|rater|user|worker|judge|date|time|timestamp|tstamp|year|month|week|day|seconds|ms|seed|version|fold"
 )
 
@@ -157,11 +159,15 @@ def _is_consecutive(numbers: list[float]) -> bool:
 
 
 def _may_count(name: str, numbers: list[float]) -> bool:
-    """Whole numbers that vary, and are neither flags, row numbers nor named as something else."""
-    if not name or any(map(NO_COUNT.fullmatch, _words(name))) or _is_consecutive(numbers):
+    """Numbers that vary: named like `rater_weight`, or whole and no flags, row numbers or named as something else."""
+    words = _words(name)
+    if len(set(numbers)) < 2 or any(map(LENGTH.fullmatch, words)):
         return False
-    is_whole = all(number >= 0 and number.is_integer() for number in numbers)
-    return is_whole and len(set(numbers)) > 1 and max(numbers) > 1
+    if words & STRONG_COUNT_WORDS:
+        return True
+    if not name or any(map(NO_COUNT.fullmatch, words)) or _is_consecutive(numbers):
+        return False
+    return all(number >= 0 and number.is_integer() for number in numbers) and max(numbers) > 1
 
 
 def _count(row: Record, name: str | None, default: float) -> float:

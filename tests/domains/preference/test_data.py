@@ -108,6 +108,7 @@ def test_prompts_alone(tmp_path, name, rows):
 LINES = [
     "Question, answer and reason: give all three for 2+2.",
     "Input; output",
+    "Question,answer and reason for 2+2",
     "Which is it: picked, chosen, rejected, or lost?",
     '"Hello," she said. Go on',
     '{"a": 1} is what',

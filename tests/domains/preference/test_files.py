@@ -87,6 +87,9 @@ def test_votes_are_counted_in_every_layout(tmp_path, layout):
     [
         ("Stimmen", ["100", "1", "2"]),
         ("n", ["1", "2", "3"]),
+        ("rater_count", ["100", "1", "2"]),
+        ("user votes", ["100", "1", "2"]),
+        ("importance_weight", ["0.9", "0.1", "0.2"]),
         ("count,weight", ["100,1", "1,2", "2,1"]),
         ("wins,total votes", ["100,101", "1,2", "2,2"]),
         ("losses", ["1", "5", "2"]),
