@@ -29,6 +29,12 @@ class SourceFile:
     dynamic: bool = False  # no import statement leads to it, so it was found only as the run imported it
     name: str = ""  # its path inside a run's code/
     copy: Path | None = None  # that file
+    moved_to: Path | None = None  # if `path` is gone, the file in its place in a project that has moved with the run
+
+    @property
+    def location(self) -> Path:
+        """Its `__file__`, beside which it finds its data."""
+        return self.moved_to or self.path
 
     @property
     def is_module(self) -> bool:
@@ -76,7 +82,7 @@ class Sources(Protocol):
 
 class _Loader(SourceFileLoader):
     def __init__(self, file: SourceFile) -> None:
-        super().__init__(file.module_name, str(file.path))
+        super().__init__(file.module_name, str(file.location))
         self.file = file
 
     def get_source(self, fullname: str) -> str:
@@ -209,7 +215,7 @@ def with_parents(module: str) -> list[str]:
 def _spec(file: SourceFile) -> ModuleSpec:
     folders = [str(file.path.parent)] if file.is_package else None
     spec = importlib.util.spec_from_file_location(
-        file.module_name, file.path, loader=_Loader(file), submodule_search_locations=folders
+        file.module_name, file.location, loader=_Loader(file), submodule_search_locations=folders
     )
     assert spec
     return spec

@@ -126,7 +126,7 @@ class Snapshot:
     def save(self, folder: Path) -> None:
         """Make `folder`'s copy this snapshot, and keep it so as more modules are imported."""
         self.folder = folder
-        earlier = {file.copy for file, _ in stored_files(folder) if file.copy}
+        earlier = {file.copy for file in stored_files(folder) if file.copy}
         files = self.files
         self.files = []
         self._by_import.clear()
@@ -143,13 +143,13 @@ class Snapshot:
     def load(cls, folder: Path) -> "Snapshot":
         """The copy in a run's or a sweep's folder, as far as it is there."""
         snapshot = cls()
-        for file, _ in stored_files(folder, snapshot._held):
+        for file in stored_files(folder, snapshot._held):
             snapshot._hold(file)
         return snapshot
 
     def refresh(self) -> None:
         """Take in what other processes of the run have added to its folder."""
-        for file, _ in stored_files(self.folder, self._held) if self.folder else ():
+        for file in stored_files(self.folder, self._held) if self.folder else ():
             self._hold(file)
 
     def _held(self, imported_as: str, path: Path) -> SourceFile | None:
@@ -214,7 +214,7 @@ class Snapshot:
             draft.write_bytes(file.source)
             draft.replace(copy)
             entry = {"name": file.name, "imported_as": file.imported_as, "dynamic": file.dynamic}
-            entry |= {"path": str(file.path), "relative": os.path.relpath(file.path, os.path.realpath(self.folder))}
+            entry |= {"path": str(file.path), "relative": os.path.relpath(file.location, os.path.realpath(self.folder))}
             lines.append(json.dumps(entry) + "\n")
         with (self.folder / ORIGINS).open(mode) as origins:
             origins.write("".join(lines))
@@ -226,10 +226,8 @@ def active_snapshot() -> Snapshot | None:
     return sources if isinstance(sources, Snapshot) else None
 
 
-def stored_files(
-    folder: Path, is_known: Callable[[str, Path], object] | None = None
-) -> Iterator[tuple[SourceFile, Path]]:
-    """Each copy in a folder, with where its original would lie if it had moved along. Damaged lines are left out."""
+def stored_files(folder: Path, is_known: Callable[[str, Path], object] | None = None) -> Iterator[SourceFile]:
+    """Each copy in a folder. Damaged lines of its list are left out."""
     origins = folder / ORIGINS
     for line in origins.read_bytes().splitlines() if origins.is_file() else ():
         with contextlib.suppress(ValueError, LookupError, TypeError, OSError):
@@ -241,13 +239,15 @@ def stored_files(
             if not (path.is_absolute() and path.name) or (is_known and is_known(imported_as, path)):
                 continue
             if copy.is_file() and copy.resolve().is_relative_to(folder.resolve() / CODE):
-                file = SourceFile(imported_as, path, copy.read_bytes(), bool(entry["dynamic"]), str(name), copy)
-                yield file, Path(os.path.realpath(folder / entry["relative"]))
+                beside = Path(os.path.realpath(folder / entry["relative"]))
+                moved_to = beside if os.path.isfile(beside) and not os.path.exists(path) else None
+                dynamic = bool(entry["dynamic"])
+                yield SourceFile(imported_as, path, copy.read_bytes(), dynamic, str(name), copy, moved_to)
 
 
 def executable(file: SourceFile) -> Executable:
-    """A copy, as it is signed and as a refusal lists it."""
-    content = ["file", file.imported_as, str(file.path), hashlib.sha256(file.source).hexdigest()]
+    """A copy, as it is signed and as a refusal lists it. A formatter that is run over a project reaches it too."""
+    content = ["file", file.imported_as, str(file.path), fingerprint(file.source)]
     return Executable(f"{file.path}, or its copy {CODE}/{file.name}", content)
 
 

@@ -1,6 +1,7 @@
 """A run keeps its code: recording it, and choosing between the run's own copy and the current files."""
 
 import hashlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterable
@@ -55,7 +56,7 @@ class CodeSource:
             if choice == "run":
                 raise UsageError(f"{folder / CODE / lost[0]} is missing. Put it back, or leave out --code run.")
         else:
-            kept = _moved_along(folder) or kept
+            kept = _moved_along(kept) or kept
         return cls(kept, choice == "run", recorded | kept.fingerprints())
 
     @classmethod
@@ -80,9 +81,13 @@ class CodeSource:
         named = list(references(config))
         imports = list(dict.fromkeys(name for key, text in named for name in imports_for(key, text)))
         # Where an override points to a file in another folder, its helpers come from there too.
-        left = {file.root for file in self.used if not file.is_module and file.imported_as not in imports}
+        left = {file.root: file for file in self.used if not file.is_module and file.imported_as not in imports}
         roots = [file.root for file in self.used if file.root not in left and (self.frozen or file.path.exists())]
-        snapshot = Snapshot(self.kept, self.frozen)
+        kept = self.kept
+        for old, new in itertools.product(left.values(), imports) if self.frozen else ():
+            if os.path.isabs(new) and Path(new).name == old.path.name and not kept.get(new):
+                kept = _moved_as_named(kept, old, new)
+        snapshot = Snapshot(kept, self.frozen)
         snapshot.roots = [Path.cwd(), *self.roots, *roots]
         snapshot.collect(imports, [split_reference(text)[1] or text for key, text in named if key == "env.id"])
         snapshot.collect([file.imported_as for file in self.used if file.dynamic], dynamic=True)
@@ -115,19 +120,24 @@ class CodeSource:
         gone = [str(file.path) for file in files.values() if not os.path.exists(file.path)]
         notices = []
         if changed:
-            remedy = f' Add --code run, or code="run" in Python, to use the {what}\'s own copy.' * bool(self.kept.files)
+            remedy = f' Add --code run, or code="run" in Python, to use the {what}\'s own copy.'
+            remedy = remedy if self.kept.files and not self.frozen else ""
             subject = _each(changed, "has", "have")
             notices.append(f"Warning: {subject} changed since this {what} was started, so results may differ.{remedy}")
         if gone and tell_gone and not self.frozen:
-            notices.append(f"{_each(gone, 'is', 'are')} gone, so the {what}'s own copy is used.")
-            notices[-1] += " If your code has moved, point to it, as in env.id=NEW/env.py:Name."
+            by_name = all(file.is_module for file in files.values())
+            fix = "work in its new folder" if by_name else "point to it, as in env.id=NEW/env.py:Name"
+            subject = _each(gone, "is", "are")
+            notices.append(f"{subject} gone, so the {what}'s own copy is used. If your code has moved, {fix}.")
         return notices
 
 
 def run_of_config_file(file: Path | None) -> RunFolder | None:
     """The run whose config.yaml this is, once it has passed the check of trust. Its run.json may be damaged."""
-    if file is None or file.name != "config.yaml" or not file.is_file() or not (file.parent / "run.json").exists():
+    if file is None or not file.is_file():
         return None
+    if not (file.parent / "run.json").exists() or file.name != "config.yaml":
+        return run_of_config_file(file.resolve()) if file.is_symlink() else None
     try:
         folder = RunFolder.open(file.parent)
     except UsageError:
@@ -164,7 +174,7 @@ def keep_earlier_copy(folder: Path, number: int, changed: bool) -> None:
 
 def code_files(folder: Path) -> set[Path]:
     """The files that make up a folder's copy of the code."""
-    return {*(file.copy for file, _ in stored_files(folder) if file.copy), *folder.glob(ORIGINS)}
+    return {*(file.copy for file in stored_files(folder) if file.copy), *folder.glob(ORIGINS)}
 
 
 def legacy_changes(folder: RunFolder, snapshot: Snapshot) -> dict[str, str]:
@@ -176,15 +186,26 @@ def legacy_changes(folder: RunFolder, snapshot: Snapshot) -> dict[str, str]:
     return {Path(entry["path"]).name: entry["sha256"][:16] for entry in entries if entry["sha256"] not in now}
 
 
-def _moved_along(folder: Path) -> Snapshot | None:
+def _moved_along(kept: Snapshot) -> Snapshot | None:
     """The copy with its files' new places, if the project has moved. A file that differs proves nothing."""
     moved = Snapshot()
-    for file, beside in stored_files(folder):
-        places = [file.path] if os.path.exists(file.path) else [beside, Path(file.name).resolve()]
-        same = (place for place in places if place == file.path or _has_content(place, file.source))
-        if (place := next(same, None)) is None:
+    for file in kept.files:
+        places = [file.location, Path(file.name).resolve()]
+        same = (place for place in places if _has_content(place, file.source))
+        place = file.path if os.path.exists(file.path) else next(same, None)
+        if place is None:
             return None
-        moved.add(replace(file, path=place))
+        moved.add(replace(file, path=place, moved_to=None))
+    return moved
+
+
+def _moved_as_named(kept: Snapshot, old: SourceFile, new: str) -> Snapshot:
+    """The copy with the file `old` under the absolute path `new`, and its helpers beside it."""
+    folder = Path(os.path.realpath(new)).parent
+    moved = Snapshot()
+    for file in kept.files:
+        path = folder / file.path.relative_to(old.root) if file.path.is_relative_to(old.root) else file.path
+        moved.add(replace(file, imported_as=new if file == old else file.imported_as, path=path, moved_to=None))
     return moved
 
 

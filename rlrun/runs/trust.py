@@ -92,7 +92,7 @@ def run_scope(folder: RunFolder) -> str:
 def run_executables(folder: RunFolder) -> tuple[list[Executable], list[Path]]:
     """All that a run's config, copy of the code and record name; and the Python files that it may import."""
     config = folder.read_config()
-    kept = [file for file, _ in stored_files(folder.path)]
+    kept = list(stored_files(folder.path))
     items = [*config_executables(config), *map(executable, kept)]
     if kept:
         items.append(code_list(folder.record.get("code")))

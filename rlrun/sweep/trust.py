@@ -44,7 +44,7 @@ def sweep_scope(sweep: Sweep) -> str:
 
 def sweep_executables(sweep: Sweep) -> tuple[list[Executable], list[Path]]:
     """All that sweep.json and the sweep's copy of the code name; and the files that it may import or compose."""
-    kept = [file for file, _ in stored_files(sweep.folder)]
+    kept = list(stored_files(sweep.folder))
     items = [*_settings(sweep), *_config_files(sweep, shipped_too=False), *map(executable, kept)]
     cwd = sweep.working_dir
     if not cwd.samefile(".") and any(any(cwd.glob(pattern)) for pattern in ("*.py*", "*.so", "*/__init__.*")):

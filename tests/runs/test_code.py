@@ -176,6 +176,21 @@ def test_a_project_that_moves_with_its_runs_keeps_its_data_and_takes_fixes(proje
     assert score(evaluated) == 1011 and not evaluated.stderr
     write(moved, {"prices.py": "BASE = 2"})
     assert score(cli("eval", moved / "run", "env.id=moved/shop.py:Shop", "--json")) == 1012
+    for choice in ("current", "run"):
+        assert score(cli("eval", moved / "run", "--code", choice, "--json")) == 1011
+    assert score(cli("resume", moved / "run", "total_steps=16", "--json")) == 1011
+    assert score(cli("eval", moved / "run", "--json")) == 1011
+
+
+def test_the_runs_own_code_is_used_in_the_place_that_an_override_names(tiny, project, cli, tmp_path, monkeypatch):
+    run = tiny(SHOP, "env.kwargs={plugin:a,data:pay.txt}").rename(tmp_path / "archived")
+    monkeypatch.chdir(tmp_path)
+    write(project.rename(tmp_path / "moved"), {"prices.py": "BASE = 2", "rules/inner/table.py": "BONUS = 20"})
+    pointed = ["env.id=moved/shop.py:Shop", "--json"]
+    own = cli("eval", run, *pointed, "--code", "run")
+    assert score(own) == 1111 and not own.stderr
+    assert score(cli("resume", run, "total_steps=16", *pointed, "--code", "run")) == 1111
+    assert score(cli("eval", run, "--json")) == 1122
 
 
 def test_policies_of_two_versions_act_side_by_side(tiny, project, monkeypatch):

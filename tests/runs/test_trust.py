@@ -99,6 +99,12 @@ def test_every_command_refuses_and_lists_what_would_run(theirs, cli, marker, com
     assert not marker.exists()
 
 
+def test_a_link_to_its_config_is_refused_too(theirs, cli, marker, tmp_path):
+    (tmp_path / "linked.yaml").symlink_to(theirs.absolute() / "config.yaml")
+    assert_refused(cli("--config", tmp_path / "linked.yaml"), "env.id=")
+    assert not marker.exists()
+
+
 def test_python_refuses_too(theirs, marker):
     for place in (theirs, theirs / "checkpoints" / "last.ckpt"):
         with pytest.raises(rlrun.UsageError, match="rlrun trust"):
@@ -138,6 +144,8 @@ def test_the_variable_trusts_all(theirs, cli, monkeypatch):
 def test_its_maker_needs_no_step_unless_what_it_runs_was_changed(made, theirs, cli, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(made / "home"))
     edit(theirs, "total_steps", 16)
+    copy = theirs / "code" / "prices.py"
+    copy.write_text(f"# as a formatter would\n\n{copy.read_text()}")
     assert score(cli("resume", theirs, "--json")) == 11
     edit(theirs, "env.kwargs.plugin", "a")
     assert_refused(cli("eval", theirs), "env.id=")
