@@ -20,10 +20,10 @@ class Versions:
         hashes = defaultdict(list)
         for run in runs:
             for name, fingerprint in run.code.items():
-                fingerprints[name].add(fingerprint)
+                fingerprints[_module(name)].add(fingerprint)
             for key, name in run.named.items():
                 hashes[name, run.code[name]].append(run.values[key + HASH])
-        self._changed = {name for name, seen in fingerprints.items() if len(seen) > 1}
+        self._changed = {name for run in runs for name in run.code if len(fingerprints[_module(name)]) > 1}
         # Formats 1 and 2 have only the hash of a named file's bytes, so one such hash stands for each version.
         self._same_code = {own: min(equal) for equal in hashes.values() for own in equal}
 
@@ -44,3 +44,8 @@ class Versions:
             f"These runs had different versions of {', '.join(sorted(self._changed))}, and are grouped apart. "
             "Each has its own in RUN/code/. Where the rewards changed, the returns do not compare."
         ]
+
+
+def _module(file: str) -> str:
+    """`rules.py` and `rules/__init__.py` are versions of one module."""
+    return file.removesuffix(".py").removesuffix("/__init__")

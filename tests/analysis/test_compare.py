@@ -243,6 +243,8 @@ def test_versions_of_the_code_are_told_apart_by_fingerprint_and_named(tmp_path, 
         "code:rules.py=44444444 before_resume.code:rules.py=22222222": 1,
     }
     assert any("different versions of rules.py, and" in note for note in result["notes"])
+    run(5, "a", env="1", **{"rules/__init__": "5"})  # the module has become a package
+    assert sizes(compare("0", "1", "5")) == {"code:rules.py=22222222": 2, "code:rules/__init__.py=55555555": 1}
 
 
 @pytest.mark.parametrize("format", [1, 3])
