@@ -91,16 +91,19 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 def get_attr(env: Any, name: str) -> Any:
+    """The attribute of the outermost layer that has it."""
     with _blaming(name):
         return getattr(_owner(env, name), name)
 
 
 def set_attr(env: Any, name: str, value: bytes) -> None:
+    """Set an existing attribute to a pickled value."""
     with _blaming(name):
         setattr(_owner(env, name), name, unpacked(value))
 
 
 def call(env: Any, name: str, arguments: bytes) -> Any:
+    """Call a method with pickled arguments. Without any, an attribute that is no method is returned."""
     found = get_attr(env, name)
     with _blaming(name):
         args, kwargs = unpacked(arguments)
@@ -133,6 +136,7 @@ def own_state(env: Any) -> bytes | None:
 
 
 def load_own_state(env: Any, state: bytes) -> None:
+    """Give the env and its wrappers what `own_state` returned."""
     keepers = _keepers(env)
     with _blaming("load_state_dict"):
         states = unpacked(state)

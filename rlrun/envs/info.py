@@ -87,7 +87,7 @@ class InfoReader:
                     by_key.setdefault(str(key), {})[agent] = value
         for agent, key in episode.tallies:
             by_key.setdefault(key, {})[agent] = self._reduced(episode, agent, key)
-        numbers = {}
+        numbers: dict[str, float] = {}
         for key, values in by_key.items():
             if NO_AGENT not in values and (key not in self._measures or self.reductions.get(key) == "sum"):
                 values = (dict.fromkeys(episode.agents, 0.0) | values) or {NO_AGENT: 0.0}

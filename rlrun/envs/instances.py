@@ -14,6 +14,7 @@ FLAGS = ("adjacency", "node_mask")
 
 
 def by_key(instances: Instances) -> Mapping[str, Any]:
+    """Instances as a mapping, where a single array is `nodes`."""
     return instances if isinstance(instances, Mapping) else {"nodes": instances}
 
 
@@ -23,12 +24,14 @@ def by_leaf(instances: Instances) -> dict[str, Any]:
 
 
 def mapped(function: Callable[[Any], Any], instances: Instances) -> Instances:
+    """`function` applied to each array of the instances."""
     if isinstance(instances, Mapping):
         return {key: function(value) for key, value in instances.items()}
     return function(instances)
 
 
 def taken(instances: Instances, index: Any) -> Instances:
+    """The instances at `index`."""
     return mapped(lambda value: value[index], instances)
 
 

@@ -37,11 +37,13 @@ class ReferenceReturns(NamedTuple):
     best: float
 
     def gap_closed(self, mean_return: float) -> float:
+        """A return on the scale where random play is 0 and the best is 1."""
         return (mean_return - self.random) / (self.best - self.random)
 
 
 @cache
 def room() -> Room:
+    """The room's geometry."""
     pixels = np.moveaxis(np.indices((SIZE, SIZE)), 0, -1)
     rows, columns = np.moveaxis(pixels - CENTRE, -1, 0)
     radius = np.hypot(rows, columns)
@@ -91,6 +93,7 @@ class Lamps(gym.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Place the moths."""
         super().reset(seed=seed)
         rng = self.np_random
         self._floor = rng.integers(FLOOR_SHADES, size=(SIZE, SIZE), dtype=np.uint8) + self._room.walls
@@ -102,6 +105,7 @@ class Lamps(gym.Env):
         return self._shown, {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        """Pay for the light on the moths, and move them."""
         choices = np.asarray(action).tolist()
         self._lit = (self._shown, choices)
         total = 0.0

@@ -18,6 +18,8 @@ MAX_FILES = 500
 
 
 class Package(NamedTuple):
+    """A well-known package of envs."""
+
     module: str
     ids: str  # a pattern for the start of its ids
     distribution: str
@@ -25,6 +27,7 @@ class Package(NamedTuple):
 
     @property
     def install(self) -> str:
+        """A sentence on how to install it."""
         return install_hint(self.extra) if self.extra else f"Run: pip install {self.distribution}"
 
 
@@ -37,6 +40,7 @@ KNOWN = (
 
 
 def known_package(module: str) -> Package | None:
+    """The well-known package that a module belongs to, if any."""
     return next((package for package in KNOWN if package.module == module.partition(".")[0]), None)
 
 

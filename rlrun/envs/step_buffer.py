@@ -21,7 +21,7 @@ class EpisodeEnd(NamedTuple):
     final: tuple[Arrays, np.ndarray | None] | None = None  # the last observation and mask, if there is one
     rewards: np.ndarray | None = None  # those of the whole episode, from an env that gives them at its end
     dropped: bool = False  # the step was faulty and must be left out
-    truncated: bool = False  # by a time limit, so that a critic values `final`
+    truncated: bool = False  # by a time limit, so values bootstrap from `final`
     state: np.ndarray | None = None  # what a central critic sees with `final`
 
 

@@ -18,6 +18,7 @@ Observation = tuple[float, float, float, float, float, float]
 
 
 def rates(motion: Motion, torque: float) -> Motion:
+    """The derivative of the two angles and their angular velocities."""
     shoulder, elbow, shoulder_spin, elbow_spin = motion
     shoulder_inertia = 3.5 + math.cos(elbow)
     coupling = ELBOW_INERTIA + 0.5 * math.cos(elbow)
@@ -37,6 +38,7 @@ def rates(motion: Motion, torque: float) -> Motion:
 
 
 def moved(start: Motion, rate: Motion, seconds: float) -> Motion:
+    """The motion after `seconds` at a constant rate."""
     return (
         start[0] + seconds * rate[0],
         start[1] + seconds * rate[1],
@@ -46,16 +48,19 @@ def moved(start: Motion, rate: Motion, seconds: float) -> Motion:
 
 
 def observe(state: np.ndarray) -> Observation:
+    """Each angle's cosine and sine, and the angular velocities."""
     return math.cos(state[0]), math.sin(state[0]), math.cos(state[1]), math.sin(state[1]), state[2], state[3]
 
 
 def reset(state: np.ndarray, rng: np.random.Generator) -> Observation:
+    """Hang near rest."""
     for i in range(4):
         state[i] = np.float32(rng.uniform(-0.1, 0.1))  # rounded as Gymnasium's is, since the motion is chaotic
     return observe(state)
 
 
 def step(state: np.ndarray, action: int, rng: np.random.Generator) -> tuple[Observation, float, bool]:
+    """Apply a torque of -1, 0 or 1 for one Runge-Kutta step."""
     start, torque = (state[0], state[1], state[2], state[3]), action - 1.0
     first = rates(start, torque)
     second = rates(moved(start, first, SECONDS / 2), torque)

@@ -14,6 +14,7 @@ TRACK, TILT = 2.4, math.radians(12)  # beyond either, the episode ends
 
 
 def reset(state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Stand near upright and at rest."""
     for i in range(4):
         state[i] = rng.uniform(-0.05, 0.05)
     return state

@@ -71,6 +71,7 @@ class CompiledEnv(gym.Env[Any, Any]):
 
     @property
     def state(self) -> np.ndarray:
+        """The functions' `state`, as a view of the memory."""
         return self.memory[self.places.state]
 
     @state.setter
@@ -79,6 +80,7 @@ class CompiledEnv(gym.Env[Any, Any]):
 
     @property
     def max_episode_steps(self) -> int | None:
+        """The length at which an episode is truncated, if any."""
         return int(self.memory[LIMIT]) or None
 
     @max_episode_steps.setter
@@ -88,6 +90,7 @@ class CompiledEnv(gym.Env[Any, Any]):
         self.memory[LIMIT] = steps or 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """As Gymnasium's, without options."""
         if options:
             raise UsageError("A compiled env's reset takes no options. Give its functions settings instead.")
         if self.code:
@@ -100,11 +103,13 @@ class CompiledEnv(gym.Env[Any, Any]):
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """As Gymnasium's, with an empty info."""
         self.memory[self.places.action] = action if type(action) is int else np.ravel(action)
         bits = self._run(self.code, STEP) if self.code else self._step(self.np_random)
         return self._observation(), self.memory.item(REWARD), bool(bits & TERMINATED), bool(bits & TRUNCATED), {}
 
     def render(self) -> Any:
+        """The image of the `render` function, if there is one and a render mode."""
         return self._call("render", self.state.copy()) if self.render_mode and "render" in self.functions else None
 
     def _run(self, code: MachineCode, seed: int) -> int:
@@ -167,9 +172,11 @@ class CompiledEnv(gym.Env[Any, Any]):
 
 
 def place_of(function: Callable[..., Any]) -> str:
+    """A function's name, file and line, for a message."""
     code = function.__code__
     return f"{function.__name__}() ({Path(code.co_filename).name}, line {code.co_firstlineno})"
 
 
 def is_count(value: Any) -> bool:
+    """Whether it is a whole number from 1."""
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0

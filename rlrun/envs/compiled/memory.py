@@ -20,6 +20,7 @@ class Places(NamedTuple):
 
     @classmethod
     def of(cls, *sizes: int) -> "Places":
+        """From the size of each part, in order."""
         parts, start = [], GENERATOR + GENERATOR_WORDS
         for size in sizes:
             parts.append(slice(start, start + size))

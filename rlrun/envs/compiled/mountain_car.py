@@ -18,12 +18,14 @@ def reset(state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def drive(state: np.ndarray, push: float) -> None:
+    """Move the car for one step."""
     speed = min(max(state[1] + (push - GRAVITY * math.cos(3 * state[0])), -MAX_SPEED), MAX_SPEED)
     state[0] = min(max(state[0] + speed, WALL), END)
     state[1] = max(speed, 0.0) if state[0] == WALL else speed
 
 
 def step(state: np.ndarray, action: int, rng: np.random.Generator, goal_velocity: float = 0.0) -> Result:
+    """Push left, not at all, or right."""
     drive(state, 0.001 * (action - 1))
     return state, -1.0, state[0] >= 0.5 and state[1] >= goal_velocity
 
@@ -31,6 +33,7 @@ def step(state: np.ndarray, action: int, rng: np.random.Generator, goal_velocity
 def continuous_step(
     state: np.ndarray, action: np.ndarray, rng: np.random.Generator, goal_velocity: float = 0.0
 ) -> Result:
+    """Push with a force from -1 to 1."""
     drive(state, 0.0015 * min(max(action[0], -1.0), 1.0))
     arrived = state[0] >= 0.45 and state[1] >= goal_velocity
     return state, (100.0 if arrived else 0.0) - 0.1 * action[0] ** 2, arrived

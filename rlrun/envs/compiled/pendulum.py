@@ -12,6 +12,7 @@ Observation = tuple[float, float, float]
 
 
 def reset(state: np.ndarray, rng: np.random.Generator) -> Observation:
+    """Start at any angle, slowly."""
     state[0] = rng.uniform(-math.pi, math.pi)
     state[1] = rng.uniform(-1.0, 1.0)
     return math.cos(state[0]), math.sin(state[0]), state[1]
@@ -20,6 +21,7 @@ def reset(state: np.ndarray, rng: np.random.Generator) -> Observation:
 def step(
     state: np.ndarray, action: np.ndarray, rng: np.random.Generator, g: float = 10.0
 ) -> tuple[Observation, float, bool]:
+    """Apply a torque under gravity `g`."""
     angle, spin = state[0], state[1]
     torque = min(max(action[0], -MAX_TORQUE), MAX_TORQUE)
     from_upright = (angle + math.pi) % (2 * math.pi) - math.pi

@@ -52,7 +52,7 @@ class GlobalGenerators:
     def _save(self) -> None:
         if torch := sys.modules.get("torch"):
             self._torch = torch.get_rng_state()
-        words = random.getrandbits(32), np.random.get_bit_generator().random_raw()
+        words = random.getrandbits(32), np.random.get_bit_generator().random_raw()  # type: ignore[attr-defined]
         # A normal deviate that a generator has kept from its last pair is used up without a word being drawn.
         if words == self._next_words and self._python[2] is None and not self._numpy[3]:
             return

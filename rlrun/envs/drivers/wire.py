@@ -13,12 +13,14 @@ _FLAGS = (bool, np.bool_)
 
 
 def encoded(value: Any) -> tuple[Any, ...]:
+    """An array of numbers as its bytes, dtype and shape, and anything else as it is."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value.tobytes(), value.dtype.str, value.shape
     return (value,)
 
 
 def decoded(sent: tuple[Any, ...]) -> Any:
+    """What `encoded` was given."""
     return sent[0] if len(sent) == 1 else np.ndarray(sent[2], sent[1], bytearray(sent[0]))
 
 
@@ -54,6 +56,7 @@ class PlainSteps:
         return True
 
     def encoded(self) -> tuple[Any, ...]:
+        """What `decoded_steps` reads."""
         if not (self._form and self._rests):
             return ()
         dtype, shape = self._form

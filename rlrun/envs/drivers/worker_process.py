@@ -75,7 +75,8 @@ class WorkerProcess:
     def flush(self) -> None:
         """Send the queue, unless an answer is still awaited."""
         if self._queue and not (self._sent or self.failure):
-            self._sent, self._queue = self._queue, []
+            self._sent = self._queue
+            self._queue = []
             self._sent_at = time.monotonic()
             with contextlib.suppress(OSError):  # a dead worker is reported when its answer is awaited
                 self._pipe.send_bytes(pickle.dumps(self._sent))
@@ -102,7 +103,8 @@ class WorkerProcess:
         """For the answers to all that has been sent."""
         if not self._sent:
             return
-        sent, self._sent = self._sent, []
+        sent = self._sent
+        self._sent = []
         timeout = START_TIMEOUT if any(call == "build" for _, call, _ in sent[-1:] + sent[:1]) else self.timeout
         try:
             # Each copy has the whole timeout, from when its turn came.

@@ -41,6 +41,7 @@ class ExternalEnv(gym.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Ask the program for an episode with this seed."""
         if seed is None:
             seed = int(self.np_random.integers(protocol.SEED_RANGE))
         else:
@@ -59,10 +60,12 @@ class ExternalEnv(gym.Env):
         return self._obs, {}
 
     def step(self, action: Any) -> Step:
+        """Send an action, and wait for its result."""
         self.step_async(action)
         return self.step_wait()
 
     def step_async(self, action: Any) -> None:
+        """Send an action, so that several programs can work at once."""
         if self._state != "playing":
             raise gym.error.ResetNeeded("No episode is under way: call reset first.")
         self._steps += 1
@@ -70,6 +73,7 @@ class ExternalEnv(gym.Env):
             self._process.write(protocol.action_message(action), self._deadline)
 
     def step_wait(self) -> Step:
+        """The result of the action that was sent."""
         with self._faults():
             word, values = self._message()
             reward = 0.0
@@ -90,6 +94,7 @@ class ExternalEnv(gym.Env):
         return self._obs, reward, not truncated, truncated, info
 
     def close(self) -> None:
+        """End the program and all that it has started."""
         self._state = "stopped"
         self._process.stop(GRACE_SECONDS)
 

@@ -38,21 +38,26 @@ class Violation(Exception):
 
     def __init__(self, code: str, what: str) -> None:
         super().__init__(what)
-        self.code, self.what = code, what
+        self.code = code
+        self.what = what
 
 
 @dataclass(frozen=True)
 class Declaration:
+    """What a program's greeting says of it."""
+
     observation_space: gym.spaces.Box
     action_space: gym.Space
     delayed_rewards: bool
 
 
 def excerpt(data: bytes | bytearray, limit: int = 80) -> str:
+    """The start of a program's output, quoted for a message."""
     return repr(bytes(data[:limit]).decode(errors="replace")) + ("..." if len(data) > limit else "")
 
 
 def stray(data: bytes | bytearray, expected: str) -> Violation:
+    """The violation of output that is no part of the protocol."""
     return Violation("external_stray_output", f"wrote stray output, {excerpt(data)}, {expected}")
 
 
@@ -85,6 +90,7 @@ def parse_greeting(line: bytes) -> Declaration:
 
 
 def parse_rewards(words: list[bytes]) -> list[float]:
+    """The numbers of a `reward` or `end` message."""
     rewards = []
     for word in words:
         try:
@@ -96,6 +102,7 @@ def parse_rewards(words: list[bytes]) -> list[float]:
 
 
 def action_message(action: Any) -> bytes:
+    """The line that sends an action."""
     return f"action {' '.join(map(str, np.ravel(action).tolist()))}\n".encode()
 
 

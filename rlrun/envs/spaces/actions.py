@@ -35,10 +35,13 @@ class ActionLayout:
             self.sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
             self.start = np.ravel(space.start).astype(np.int64)
         elif isinstance(space, spaces.MultiBinary):
-            self.kind, self.sizes, self.start = "binary", [2] * self.width, np.zeros(self.width, np.int64)
+            self.kind = "binary"
+            self.sizes = [2] * self.width
+            self.start = np.zeros(self.width, np.int64)
         elif isinstance(space, spaces.Box):
             self.kind = "gaussian"
-            self.low, self.high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+            self.low = np.ravel(space.low).astype(np.float64)
+            self.high = np.ravel(space.high).astype(np.float64)
             with np.errstate(over="ignore", invalid="ignore"):
                 scaled = (self.high - self.low <= MAX_SCALED_RANGE) & (self.high > self.low)
                 self.center = np.where(scaled, (self.low + self.high) / 2, np.clip(0, self.low, self.high))
@@ -111,6 +114,7 @@ class ActionLayout:
 
 
 def shown_action(action: Any) -> Any:
+    """An env's action in plain lists and dicts, rounded for a message."""
     if isinstance(action, dict):
         return {str(key): shown_action(part) for key, part in action.items()}
     if isinstance(action, tuple):
@@ -216,6 +220,7 @@ class NestedLayout(ActionLayout):
 
 
 def action_layout(space: spaces.Space[Any]) -> ActionLayout:
+    """The layout of any supported action space."""
     return NestedLayout(space) if isinstance(space, spaces.Dict | spaces.Tuple) else ActionLayout(space)
 
 

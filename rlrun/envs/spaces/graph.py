@@ -43,6 +43,7 @@ class PaddedGraph(gym.ObservationWrapper):
         self.observation_space = self.padded_space = space
 
     def observation(self, observation: Any) -> Any:
+        """The observation with its Graph padded."""
         if graph_in(observation) is None:
             message = f"the environment returned {type(observation).__name__} without the Graph that it declared."
             raise EnvError("obs_invalid", message, "Return a gymnasium.spaces.GraphInstance.", field="obs")

@@ -39,6 +39,7 @@ def fits(mask: Any, original: Any) -> bool:
 
 
 def given_mask(obs: Any, info: Any) -> Any:
+    """The action mask in an observation or its info, or None."""
     mask = info.get("action_mask") if info else None
     if type(mask) is KeptMask:
         return mask.mask

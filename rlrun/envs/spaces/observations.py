@@ -35,14 +35,17 @@ class Leaf:
 
     @property
     def dtype(self) -> type:
+        """Of its arrays in buffers and rollouts."""
         return {"real": np.float32, "pixels": np.uint8, "index": np.int64}[self.kind]
 
     @property
     def sizes(self) -> np.ndarray:
+        """How many values each element of an `index` leaf has."""
         return np.asarray(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec, np.int64)
 
     @property
     def start(self) -> np.ndarray:
+        """The least value of each element of an `index` leaf."""
         return np.asarray(self.space.start, np.int64)
 
     @property
@@ -58,6 +61,7 @@ class Leaf:
         return bool((self.space.low == 0).all() and (self.space.high == 255).all())
 
     def find(self, obs: Any) -> Any:
+        """Its part of a whole observation. Raises EnvError if that is missing."""
         try:
             for key in self.path:
                 obs = obs[key]
@@ -128,6 +132,8 @@ class Leaf:
 
 
 class ObservationLayout:
+    """The leaves of an observation space, by name."""
+
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.space = space
         self.leaves = {leaf.name: leaf for leaf in _leaves(space)}

@@ -16,6 +16,8 @@ SOLE_POLICY = "policy"  # the name of the policy of an env without agents
 
 @dataclass(frozen=True, eq=False)
 class PolicySpec:
+    """One policy's spaces and agents."""
+
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     agents: tuple[str, ...] = ()  # those it acts for; empty in an env without agents
@@ -25,10 +27,12 @@ class PolicySpec:
 
     @cached_property
     def observations(self) -> ObservationLayout:
+        """The layout of its observations."""
         return ObservationLayout(self.observation_space)
 
     @cached_property
     def actions(self) -> ActionLayout:
+        """The layout of its actions."""
         return action_layout(self.action_space)
 
     @property
@@ -42,6 +46,7 @@ class PolicySpec:
         return ", ".join(self.agents) or None
 
     def state_dict(self) -> dict[str, Any]:
+        """As plain data."""
         return {
             "observation_space": _stored(self.observation_space),
             "action_space": _stored(self.action_space),
@@ -52,6 +57,7 @@ class PolicySpec:
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any]) -> "PolicySpec":
+        """From what `state_dict` gave."""
         return cls(
             _restored(state["observation_space"]),
             _restored(state["action_space"]),

@@ -25,4 +25,5 @@ class KeepElements(gym.ObservationWrapper[Any, Any, Any]):
         self.observation_space = spaces.Box(space.low[self.indices], space.high[self.indices], dtype=space.dtype.type)
 
     def observation(self, observation: Any) -> Any:
+        """The kept elements."""
         return np.asarray(observation)[self.indices]

@@ -20,6 +20,7 @@ class KeepNumbers(gym.ObservationWrapper[Any, Any, Any]):
         self.observation_space = space
 
     def observation(self, observation: Any) -> Any:
+        """The parts that are numbers."""
         return _kept(self.env.observation_space, observation)
 
 

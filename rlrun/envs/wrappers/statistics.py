@@ -30,7 +30,7 @@ def gymnasiums_normalizer(env: Any) -> str | None:
 
 def suspected_statistics(env: Any) -> dict[str, bytes]:
     """The contents of what other wrappers hold under names such as `mean`, by `Wrapper.name`."""
-    found = {}
+    found: dict[str, bytes] = {}
     for layer in layers_of_all_copies(env):
         is_wrapper = "env" in getattr(layer, "__dict__", ()) and bare(getattr(layer, "unwrapped", None)) is not layer
         if is_wrapper and not type(layer).__module__.startswith("gymnasium."):

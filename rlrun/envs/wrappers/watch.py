@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import wrappers
 
-from rlrun.envs.layers import PLAIN, Proxy, distinct, insert, stack
+from rlrun.envs.layers import PLAIN, Proxy, distinct, insert, layers, stack
 from rlrun.envs.spaces.masks import KeptMask, fits
 from rlrun.envs.wrappers.score import OWN_SCORE, OwnScore, changed_by
 
@@ -33,16 +33,16 @@ def watched(stages: Sequence[Any], play_on: PlayOn = "never") -> Any:
 
     `stages` are the env as it was built, and after each of env.wrappers, which need not be Gymnasium's kind.
     """
-    layers = distinct(map(stack, stages))
-    if all(type(layer) in PLAIN for layer in layers[1:]):
+    found = distinct(map(stack, stages))
+    if all(type(layer) in PLAIN for layer in found[1:]):
         return stages[-1]
     taps: list[Tap] = []
-    for depth, layer in enumerate(layers[:-1]):
+    for depth, layer in enumerate(found[:-1]):
         if type(layer) not in PLAIN:
             taps.append(Tap(layer, taps[-1] if taps else None))
-            insert(Proxy(layer, taps[-1].step, taps[-1].reset), layers[depth + 1 :])
-    outer = OuterTap(layers[-1], taps, play_on)
-    return Proxy(layers[-1], outer.step, outer.reset)
+            insert(Proxy(layer, taps[-1].step, taps[-1].reset), found[depth + 1 :])
+    outer = OuterTap(found[-1], taps, play_on)
+    return Proxy(found[-1], outer.step, outer.reset)
 
 
 class Tap:
@@ -57,7 +57,7 @@ class Tap:
         self.terminated: Any = False
         self.truncated: Any = False
         self.mask: Any = None  # from an observation, at this layer or further in
-        self._delayed_rewards = bool(getattr(layer, "delayed_rewards", False) or (inner and inner._delayed_rewards))
+        self._delayed_rewards = any(getattr(one, "delayed_rewards", False) for one in layers(layer))
         self._same_actions = inner is not None and _action_space(layer) == _action_space(inner.layer)
         self._may_set_mask = may_set_mask(layer)
 

@@ -10,10 +10,12 @@ from rlrun.guards.records import Record
 
 
 def is_pool(env: Any) -> bool:
+    """Whether it is one of EnvPool's envs."""
     return any(base.__module__.partition(".")[0] == "envpool" for base in type(env).__mro__)
 
 
 def fixed_seed() -> Record:
+    """The warning for a pool that cannot follow the run's seed."""
     message = (
         "this EnvPool keeps the seed that it was built with, so its episodes do not follow the run's seed, "
         "and resume and explain may not repeat them."
@@ -39,6 +41,7 @@ class SeededPool(VectorEnv):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """With a seed, it builds a new pool."""
         if seed is not None:
             self.pool.close()
             self.pool = self._build(seed)

@@ -37,6 +37,7 @@ def column(values: Any, name: str, count: int) -> Any:
 
 
 def read_flags(values: Any, name: str, count: int) -> np.ndarray:
+    """`terminated` or `truncated` as a new array of booleans."""
     values = column(values, name, count)
     if type(values) is np.ndarray and values.dtype == bool and values.ndim == 1:
         return values.copy()
@@ -105,6 +106,7 @@ def info_masks(infos: Any, count: int) -> Any:
 
 
 def observed_masks(obs: Any, count: int) -> Any:
+    """Each copy's `action_mask` from a batch of Dict observations, or None."""
     masks = obs.get("action_mask") if isinstance(obs, Mapping) else None
     return [_final_obs(masks, index) for index in range(count)] if isinstance(masks, Mapping | tuple) else masks
 

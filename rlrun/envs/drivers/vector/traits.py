@@ -23,11 +23,13 @@ def holds_envs(env: Any) -> bool:
 
 
 def each_has(env: Any, name: str) -> bool:
+    """Whether each copy is an ordinary env with that attribute."""
     # Asking for a missing attribute would shut an AsyncVectorEnv's workers down.
     return holds_envs(env) and all(env.unwrapped.call("has_wrapper_attr", name))
 
 
 def autoreset_mode(env: Any) -> AutoresetMode | None:
+    """The mode that it declares, if any."""
     declared = (env.metadata or {}).get("autoreset_mode") or outermost(env, "autoreset_mode")
     try:
         return None if declared is None else AutoresetMode(declared)
@@ -43,6 +45,7 @@ def batch_masks(env: Any) -> Callable[[], Any] | None:
 
 
 def batch_time_limit(env: Any) -> int | None:
+    """The episode length at which it truncates, if that is known."""
     if each_has(env, "_max_episode_steps"):
         return int(max(env.unwrapped.call("_max_episode_steps")))
     limit = outermost(env, "max_episode_steps") or getattr(outermost(env, "spec"), "max_episode_steps", None)
