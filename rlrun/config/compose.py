@@ -54,9 +54,8 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     written = raw if unresolved == values else resolver.resolve(unresolved)[0]
     beside = {"variables": resolver.variables, "hydra": own_hydra}
     secrets = find_secrets(raw | beside, written | beside, draft.hydra["overrides"]["task"])
-    for key, value in flatten(raw).items() if is_stored else ():
-        if not key.startswith("trainer.env_set."):  # the environment may bring those
-            refuse_unstored(key, value)
+    if is_stored:
+        refuse_unstored(flatten(raw))
     config = validate(raw)
 
     asked = {key for key, value in given.items() if key in draft.typed or value != select(base, key)}

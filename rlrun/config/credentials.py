@@ -7,22 +7,27 @@ from collections.abc import Iterator, Sequence
 
 # Words of a name that always mean a secret, and words that may also mean a mapping's key or a text's token.
 _SECRET_WORDS = re.compile(
-    r"\w*(password|passwd|passphrase|secret|credential|api_?key)s?|pwd|pw|pass_?word|auth|authorization|bearer|cookies?"
+    r"\w*(password|passwd|passphrase|passcode|secret|credential|apikey|pwd)s?|(db|user|admin)pass|pw|creds?|mnemonic|"
+    r"auth|authorization|bearer|cookies?"
 )
-_AMBIGUOUS_WORDS = re.compile(r"\w*(key|token)s?|pass|pat|sig|signature|jwt|sas|otp|pin")
+_AMBIGUOUS_WORDS = re.compile(r"(?!(mon|don|tur|hoc|hot)key)\w*(key|token)s?|pass|pat|sig|signature|jwt|sas|otp|pin")
 _SERVICES = re.compile(
     r"x|api|app|access|auth|secret|private|licen[sc]e|session|service|subscription|refresh|client|account|master|"
-    r"signing|encryption|shared|db|user|admin|login|bot|wandb|hf|hub|openai|anthropic|aws|azure|google|github|slack"
+    r"signing|encryption|shared|db|user|admin|login|bot|wandb|hf|hub|openai|anthropic|aws|azure|google|github|slack|"
+    r"gemini|groq|mistral|cohere|openrouter|kaggle|stripe|alpaca|binance|broker|exchange|vendor"
 )
 _HARMLESS_WORDS = re.compile(
     r"start|end|stop|pad|padding|eos|bos|unk|sep|cls|mask|special|max|min|num|first|last|forward|backward|"
-    r"obs|observation|action|reward|state|info|image|pixel|goal|agent|sort|index|column|metric|success"
+    r"obs|observation|action|reward|state|info|image|pixel|goal|agent|sort|index|column|metric|success|"
+    r"filter|base|quote|budget|total"
 )
+# Beside those, the words of a value that names a field.
+_FIELD_WORDS = re.compile(r"id|name|target|feature|label|position|velocity|time|timestamp|date|price|close|return|cost")
 # Under these mappings, a key or a token is always a credential.
 _CREDENTIAL_HOLDERS = re.compile(r"\w*headers|env_set|environ|env_vars")
 _IDENTIFIER_WORDS = re.compile(r"id|target|name|revision|commit|sha\d*|hash|checksum|digest|md5|uuid|seed")
 
-_PLAIN_WORD = re.compile(r"[<\[|/ ]*[A-Za-z][a-z]{0,7}[>\]|]*|\W*\w?\W*")
+_PLAIN_WORD = re.compile(r"[<\[|/ ]*[A-Za-z][a-z]{0,7}[>\]|]*|<[|/]?[A-Za-z_]+\|?>|\W*\w?\W*")
 _NUMBER = re.compile(r"[-+]?[\d_]*\.?\d+(e[-+]?\d+)?")
 _ISSUED = re.compile(
     r"(?<![\w-])(?:(?:sk|pk|rk|gsk|xai|glpat|pypi|xox[a-z]|wandb_v1|github_pat)[-_](?=[\w-]*\d)[\w-]{16,}"
@@ -33,15 +38,25 @@ _ISSUED = re.compile(
 _AFTER_MARKER = re.compile(
     r"\b(?:Bearer|Basic|Token) (?=[\w.~+/=-]*[\d=])([\w.~+/=-]{8,})"
     r"|(?:hooks\.slack\.com/services|/api/webhooks)/([\w/-]+)"
+    r"|(?:^|(?<= ))(?:-u|--user) [\"']?[\w.@-]+:([^\s\"']+)"
+    r"|\b(?i:cookie): ?([^\"'\n]+=[^\"'\n]+)"
+    r"|\b(?i:authorization):(?!Bearer|Basic|Token)([^\s\"',}]+)"
 )
-_USER_INFO = re.compile(r"://([^/\s:@]*)(?::([^/\s]*))?@|^\w+:([^/\s]+)@tcp\(")
+# A password may hold a slash, where digits before it would be a port. Without a scheme, a port or a path must follow.
+_USER_INFO = re.compile(
+    r"(?P<web>https?)?://(?P<user>[^/\s:@]*)(?::(?P<password>[^/\s]*|(?!\d+/)[^\s@,'\"]+))?@"
+    r"|(?:^|(?<=[='\"]))\w+[:/](?P<schemeless>[^/\s:]+)@(?=tcp\(|[\w.-]+(?::\d{2,5}\b|/))"
+)
+_WORDS_OF_PROSE = re.compile(r"([a-z]{1,8} ){2}[a-z]")  # as after the colon of "Find the secret: it is in room 3"
+_URL_PATH = re.compile(r"https?://[^/\s]+(/[^\s?'\"]*)")
 # `name=value` in a query, a DSN or an override; `Name: value` in a header or in JSON; `--name value`.
 _PAIR = re.compile(
     r"""(?<![\w.-])(?:--(?P<flag>[\w-]{1,80})\ +(?!-)
         |(?P<header>\w{1,40}-[\w-]{1,40}):\ ?
         |-{0,2}(?P<name>\w[\w.-]{0,120})(?:\ ?=\ ?|["']:\ ?|:\ ))
     (?=(?:(?:Bearer|Basic|Token)\ )?
-       (?:"(?P<double>[^"]*)|'(?P<single>[^']*)|(?P<dsn>[^;=&'"]+(?=;))|(?P<bare>[^\s&;'"]+)))""",
+       (?:"(?P<double>[^"]*)|'(?P<single>[^']*)|\{(?P<braced>[^}:,]*)\}
+          |(?P<dsn>[^;='"]+(?=;))|(?P<bare>[^\s&;'"]+)))""",
     re.VERBOSE,
 )
 
@@ -63,14 +78,14 @@ def is_secret(path: Sequence[str], value: object) -> bool:
     if text.lower() in ("", "null", "none", "true", "false"):
         return False
     if _NUMBER.fullmatch(text):  # a short one is a setting, as in pad_token=0
-        is_password = bool(re.search(r"passw|pwd?$", path[-1], re.IGNORECASE))
+        is_password = level == Suspicion.CERTAIN and bool(re.search(r"pass|pwd?$", path[-1], re.IGNORECASE))
         return is_password or (level >= Suspicion.LIKELY and text.isdecimal() and len(text) >= 6)
     if level == Suspicion.CERTAIN:
         return True
     if names_a_file(text):
         return False
     if level == Suspicion.LIKELY:
-        return not all(map(is_plain_word, text.split(",")))
+        return not all(is_plain_word(item) or _names_a_field(item) for item in text.strip("[]").split(","))
     if level == Suspicion.MENTIONED and re.fullmatch(r"(?=.*\d)[\w+/=-]{10,}", text):
         return True
     return _looks_random(text) and not any(map(_IDENTIFIER_WORDS.fullmatch, _words(path[-1])))
@@ -81,19 +96,26 @@ def secrets_inside(text: str) -> Iterator[tuple[int, int]]:
     yield from (match.span() for match in _ISSUED.finditer(text))
     yield from (match.span(match.lastindex or 0) for match in _AFTER_MARKER.finditer(text))
     for match in _USER_INFO.finditer(text):
-        user, password = match[1], match[2]
+        user, password = match["user"], match["password"]
         # In https://TOKEN@host and https://TOKEN:x-oauth-basic@host, the user's name is the secret.
         stands_alone = not password or password.startswith("x-") or len(password) == 1
-        if user and ((stands_alone and not is_plain_word(user)) or _looks_random(user)):
-            yield match.span(1)
-        yield from (match.span(group) for group in (2, 3) if match[group])
+        if user and ((stands_alone and (match["web"] or not is_plain_word(user))) or _looks_random(user)):
+            yield match.span("user")
+        yield from (match.span(group) for group in ("password", "schemeless") if match[group])
+    for url in _URL_PATH.finditer(text):
+        for part in re.compile(r"[\w-]+").finditer(text, *url.span(1)):
+            if _looks_random(part[0]) and len(part[0]) not in (40, 64):  # those are commits and checksums
+                yield part.span()
     for match in _PAIR.finditer(text):
         name = match["flag"] or match["header"] or match["name"]
-        group = next(group for group in ("double", "single", "dsn", "bare") if match[group] is not None)
+        group = next(group for group in ("double", "single", "braced", "dsn", "bare") if match[group] is not None)
         value = match[group]
         if group == "bare" and not value.startswith(("[", "{")):
             value = value.rstrip(",]})")
-        if is_secret(name.split("."), value):
+        elif group == "bare" and not value.endswith(("]", "}")):
+            continue  # only the start of a list or a mapping, up to its first quote
+        is_sentence = match["name"] and match[0].endswith(": ") and _WORDS_OF_PROSE.match(text, match.end())
+        if is_secret(name.split("."), value) and not is_sentence:
             yield match.start(group), match.start(group) + len(value)
 
 
@@ -101,7 +123,8 @@ def suspicion(path: Sequence[str]) -> Suspicion:
     """What a name says of its value. All that lies under `credentials` is secret, whatever it is called."""
     *holders, own = map(_own_suspicion, path)
     in_holder = any(_CREDENTIAL_HOLDERS.fullmatch(name.lower()) for name in path[:-1])
-    if Suspicion.CERTAIN in holders or (in_holder and own == Suspicion.LIKELY):
+    is_services_key = Suspicion.LIKELY in holders and _SERVICES.fullmatch(path[-1].lower())  # keys.openai
+    if Suspicion.CERTAIN in holders or (in_holder and own == Suspicion.LIKELY) or is_services_key:
         return Suspicion.CERTAIN
     return max(own, Suspicion.MENTIONED) if in_holder or Suspicion.LIKELY in holders else own
 
@@ -114,6 +137,14 @@ def is_plain_word(text: str) -> bool:
 def names_a_file(text: str) -> bool:
     """Whether the text is the path of a file or a folder."""
     return os.sep in text and os.path.exists(os.path.expanduser(text))
+
+
+def _names_a_field(text: str) -> bool:
+    """Whether the text reads as a key of an observation or a table, such as `achieved_goal` or `state_0`."""
+    is_name = re.fullmatch(r"[a-z]{1,12}(_[a-z]{1,12}){0,2}(_\d)?", text)
+    words = [word.removesuffix("s") for word in _words(text)]
+    is_known = any(_HARMLESS_WORDS.fullmatch(word) or _FIELD_WORDS.fullmatch(word) for word in words)
+    return bool(is_name) and is_known and not _own_suspicion(text)
 
 
 def _own_suspicion(name: str) -> Suspicion:

@@ -21,7 +21,7 @@ from rlrun.config.choices import for_hydra, implied, wanted_option
 from rlrun.config.groups import GROUPS, REQUIRED, options, unread_files
 from rlrun.config.hydra_keys import PARAMS, RUN_DIR
 from rlrun.config.loader import Loaded, Loader
-from rlrun.config.overrides import first_line, parse_single
+from rlrun.config.overrides import first_line, parse_single, with_option
 from rlrun.config.schema import KINDS
 from rlrun.config.secrets import find_secrets
 from rlrun.config.settings_file import Migration, SettingsFile
@@ -99,15 +99,22 @@ class Drafter:
             typed |= {} if override.is_delete() else flatten({override.key_or_group: override.value()})
         searchpath = typed.get("hydra.searchpath") or select(self.file.content, "hydra.searchpath")
         folders = (*self._folders, *_search_folders(searchpath))
+        # A run's config.yaml has no defaults list in which Hydra could choose.
+        is_stored = self.file.is_stored_run
+        switches = [o for _, o in parsed if is_stored and o.key_or_group in KINDS and not isinstance(o.value(), dict)]
+        parsed = [(line, override) for line, override in parsed if override not in switches]
         of_values = [override for line, override in parsed if self._for_hydra(line, folders) is None]
         lines = list(filter(None, (self._for_hydra(line, folders) for line, _ in parsed)))
-        if not self.file.is_stored_run:
+        if not is_stored:
             lines = [*implied(lines, typed.keys() | ({"env"} if self._home else set())), *lines]
         given = {parse_single(line).key_or_group for line in overrides}
         settled = set[str]()
         while True:  # once, unless a value such as algo.name asks for another option
             loaded = self.files.load(lines, folders)
             values = merged(loaded.values, self.file.values)
+            for switch in switches:
+                group = switch.key_or_group
+                values[group] = with_option(group, switch.value(), values[group])
             for override in of_values:
                 if override.is_delete():
                     remove(values, override.key_or_group)

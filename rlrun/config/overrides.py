@@ -81,6 +81,15 @@ def stored_secrets(raw: Mapping[str, Any], lines: Sequence[str]) -> Secrets:
     return find_secrets(_resolved(tree, only_unset=True), _resolved(tree, only_unset=False), lines)
 
 
+def with_option(group: str, option: Any, stored: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A stored run's section after `group=option`. Only its loggers can become others."""
+    if group == "logger":
+        return switched_loggers(option, stored)
+    if option != (chosen := stored.get("name") or stored.get("kind")):
+        raise UsageError(f"This run has {group}={chosen}, which cannot become {group}={option}.")
+    return stored
+
+
 def _resolved(tree: Mapping[str, Any], only_unset: bool) -> dict[str, Any]:
     kept = keeping_environment(tree, only_unset)
     if "${" not in repr(kept):
@@ -96,14 +105,9 @@ def _overridden(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, Any]:
     try:
         for override in map(parse_single, lines):
             name, value = override.key_or_group, override.value()
-            if name == "logger" and not isinstance(value, dict):
-                tree[name] = switched_loggers(value, tree.get(name, {}))
+            if (name == "logger" or isinstance(raw.get(name), Mapping)) and not isinstance(value, dict):
+                tree[name] = with_option(name, value, tree.get(name, {}))
                 continue
-            if isinstance(raw.get(name), Mapping) and not isinstance(value, dict):
-                option = raw[name].get("name") or raw[name].get("kind")
-                if value == option:
-                    continue
-                raise UsageError(f"This run has {name}={option}, which cannot become {name}={value}.")
             if name.startswith("hydra"):
                 raise UsageError(f"{name} applies when a run starts, and this one exists. Leave it out.")
             if override.is_delete():

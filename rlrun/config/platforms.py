@@ -15,7 +15,7 @@ def require_posix(feature: str, alternative: str) -> None:
 
 def check_platform(config: Config) -> None:
     """Refuse the settings that this operating system cannot honour."""
-    if config.logger.kind == "wandb":
+    if config.logger.uses("wandb"):
         require_posix("logger=wandb", "set logger=none")
     if config.trainer.devices > 1:
         require_posix(f"trainer.devices={config.trainer.devices}", "set trainer.devices=1")

@@ -39,8 +39,12 @@ class Secrets:
         """The text without the secrets, also where they are escaped, quoted or percent-encoded."""
         for pattern, stand_in in self._patterns:
             text = pattern.sub(stand_in.replace("\\", r"\\"), text)
-        if any(len(secret) < _MIN_ANYWHERE for secret in self.stand_ins):
-            for start, end in sorted(secrets_inside(text), reverse=True):
+        if short := [secret for secret in self.stand_ins if len(secret) < _MIN_ANYWHERE]:
+            spans = set(secrets_inside(text))
+            if re.match(r"\+*[\w.-]+=[\[{]", text):  # an override with a list or a mapping, whose items may be such
+                items = re.finditer(rf"""[\[,:] ?['"]?({"|".join(map(re.escape, short))})(?=['"]?[\]}},])""", text)
+                spans |= {item.span(1) for item in items}
+            for start, end in sorted(spans, reverse=True):
                 text = text[:start] + self.stand_ins.get(text[start:end], text[start:end]) + text[end:]
         return text
 
@@ -160,18 +164,26 @@ def _escaped(text: str, only_unset: bool) -> str:
     return "".join("\\" * (place in kept) + character for place, character in enumerate(text))
 
 
-def refuse_unstored(key: str, value: Any) -> None:
-    """Raise if a stored value lacks its secret, or still has a reference to a variable that is not set."""
-    if REDACTED in str(value):
+def refuse_unstored(settings: Mapping[str, Any], optional: tuple[str, ...] = ("trainer.env_set.",)) -> None:
+    """Raise if a stored setting lacks its secret, or refers to a variable that is not set.
+
+    Keys are dotted. Those that begin with one of `optional` may get their values from the environment later.
+    """
+    values = {key: str(value) for key, value in settings.items() if not key.startswith(optional)}
+    if lacking := [key for key, value in values.items() if REDACTED in value]:
+        key, *others = lacking
         raise UsageError(
             f"{key} holds a secret, which the run did not store. Give it again as {key}=VALUE; "
             f"as '{key}=${{oc.env:NAME}}' it is read from the environment each time."
+            + f" The same goes for {', '.join(others)}."
+            * bool(others)
         )
-    if match := next(filter(_is_unset, FROM_ENVIRONMENT.finditer(str(value))), None):
-        name = match["variable"]
-        raise UsageError(
-            f"{key} is read from the variable {name}, which is not set. Export {name}, or give {key}=VALUE."
-        )
+    for key, value in values.items():
+        if match := next(filter(_is_unset, FROM_ENVIRONMENT.finditer(value)), None):
+            name = match["variable"]
+            raise UsageError(
+                f"{key} is read from the variable {name}, which is not set. Export {name}, or give {key}=VALUE."
+            )
 
 
 @dataclass

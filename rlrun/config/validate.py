@@ -43,6 +43,7 @@ ALIASES = {
     "net_arch": "model.hidden_sizes",
     "total_timesteps": "total_steps",
     "max_steps": "total_steps",
+    "max_episode_steps": "env.kwargs.max_episode_steps",
 }
 
 
@@ -108,8 +109,11 @@ def _checked(value: Any, hint: Any, rule: Rule, key: str) -> Any:
         raise UsageError(f"{key} has {len(given):,} items, and the limit is {MAX_ITEMS:,}.")
     if kind == "less_than_equal" and given > MAX_WHOLE:
         raise UsageError(f"{key} must be {rule.valid_values() if rule.high else f'at most {MAX_WHOLE:,}'}.")
-    expected = _EXPECTED.get(kind.partition("_")[0], "").format(key=key, value=given) or rule.valid_values()
+    item = given if isinstance(given, str | int | float) else "a,b"
+    expected = _EXPECTED.get(kind.partition("_")[0], "").format(key=key, value=item) or rule.valid_values()
     advice = did_you_mean(given, rule.choices) if isinstance(given, str) else ""
+    if given in ("None", "none") and type(None) in typing.get_args(hint):
+        advice = f" For no value, write {key}=null."
     raise UsageError(f"{key} must be {expected}, not {'null' if given is None else repr(given)}.{advice}")
 
 
@@ -161,7 +165,8 @@ def _unknown_key(path: str, option: str | None, known: list[str]) -> str:
     siblings = [key.partition(".")[2] for key in known if rest and key.startswith(f"{group}.")]
     sibling = nearest(name, siblings)
     match = (
-        (same_name[0] if same_name else None)
+        (ALIASES.get(last) if group == "env" else None)
+        or (same_name[0] if same_name else None)
         or ALIASES.get(last)
         or (sibling and f"{group}.{sibling}")
         or (None if siblings else nearest(path, known))

@@ -50,9 +50,7 @@ def stored_config(
     if stands_in and "env.id" in given and "env.vectorization" not in given:
         raw["env"]["vectorization"] = "compiled" if str(raw["env"].get("id")) in SHIPPED else "sync"
     folder.secrets = stored_secrets(stored, overrides)
-    for key, value in flatten(raw).items():
-        if _among(key, needs) and not key.startswith("trainer.env_set."):  # the environment may bring those
-            refuse_unstored(key, value)
+    refuse_unstored({key: value for key, value in flatten(raw).items() if _among(key, needs)})
     config: Config = with_absolute_paths(validate(raw))
     for key in folder.secrets.changed_since(folder.record.get("hidden") or {}, dataclasses.asdict(config)):
         if _among(key, needs):

@@ -67,8 +67,7 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
                 jobs = {_setting(job): job for job in unfinished or sweep.jobs[:1]}
                 runner = Runner(plan, [plan.compose(job.params) for job in jobs.values()], None)
             for sample in runner.samples:
-                for key, value in flatten(dataclasses.asdict(sample.config)).items():
-                    refuse_unstored(key, value)
+                refuse_unstored(flatten(dataclasses.asdict(sample.config)), optional=())
             snapshot = sweep_snapshot(source, runner.samples, "sweep")
         if source.frozen and snapshot.files and not source.kept.files:
             raise UsageError(f"{folder} has no copy of its code. Leave out --code run.")

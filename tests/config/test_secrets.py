@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from rlrun.config.compose import compose
 from rlrun.config.overrides import literal
-from rlrun.config.secrets import REDACTED, Secrets
+from rlrun.config.secrets import REDACTED, Secrets, refuse_unstored
+from rlrun.errors import UsageError
 
 PLANTED = "zq7Planted41x"
 
@@ -35,6 +36,17 @@ def stored(*overrides):
         ("url", "https://host/a?page=2&access_token={}&x=1", PLANTED),
         ("url", "https://host/blob?sv=2020&sig={}", PLANTED),
         ("dsn", "Server=db;Uid=me;Pwd={};Port=1", "two words"),
+        ("url", "https://{}@host", "sesame"),
+        ("url", "https://me:{}@host/a", "zq7/41x"),
+        ("url", "https://host/v3/{}", "9f86d081884c7d659a2feaa0c55ad015"),
+        ("dsn", "me:{}@host:5432", PLANTED),
+        ("dsn", "Driver={{ODBC}};PWD={{ab;{}}};UID=me", PLANTED),
+        ("dsn", "Server=db;Pwd=ab&{};Port=1", PLANTED),
+        ("flags", "curl -u me:{} host", PLANTED),
+        ("header", "Cookie: theme=dark; sid={}", PLANTED),
+        ("header", "Authorization:{}", PLANTED),
+        *((name, "{}", "ab1") for name in ("passcode", "creds", "dbpass", "keys.openai")),
+        ("key", "{}", "secret_name"),
         ("dsn", "Pwd={}", "ab1"),
         ("dsn", "host=db password={} port=1", PLANTED),
         ("header", "X-Key: {}", PLANTED),
@@ -87,10 +99,38 @@ def test_a_secret_is_found_wherever_the_config_holds_it(setting):
         "task=MiniGridDoorKey16x16EnvWithLava",
         "weights=Qwen/Qwen2.5-0.5B-Instruct-GPTQ-Int4",
         "monkey=rhesus",
+        "donkey=track_2",
+        "key=observation",
+        "keys=[position,achieved_goal]",
+        "filter_keys=[observation,touch_sensors]",
+        "price_key=adj_close",
+        "base_token=USDC",
+        "think_token=<|im_start|>",
+        "budget_tokens=1000000",
+        "password_length=8",
+        "prompt='Find the secret: it is in room 3'",
+        "url=https://host:8080/user@2/9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
+        "maker=./envs/a.py:Env",
     ],
 )
 def test_an_ordinary_setting_stays_visible(setting):
     assert compose([f"env.kwargs.{setting}"]).secrets == Secrets()
+
+
+@pytest.mark.parametrize(
+    ("given", "recorded"),
+    [
+        ("env.kwargs={pwd:tiger,n:1}", "env.kwargs={pwd:<redacted>,n:1}"),
+        ("env.kwargs.auth=['me','tiger']", "env.kwargs.auth=['<redacted>','<redacted>']"),
+    ],
+)
+def test_short_secrets_leave_the_commands_lists_and_mappings(given, recorded):
+    assert stored(given)[1] == [recorded]
+
+
+def test_every_secret_that_a_stored_run_lacks_is_named_at_once():
+    with pytest.raises(UsageError, match=r"env\.kwargs\.pwd holds a secret.* for env\.kwargs\.key\.$"):
+        refuse_unstored({"env.kwargs.pwd": REDACTED, "seed": 1, "env.kwargs.key": REDACTED})
 
 
 @pytest.mark.parametrize("value", [PLANTED, "7", "linear", "two words"])

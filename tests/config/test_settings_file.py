@@ -1,4 +1,7 @@
+import dataclasses
+
 import pytest
+import yaml
 
 from rlrun.config.compose import compose
 from rlrun.errors import UsageError
@@ -32,6 +35,16 @@ def test_a_plain_file_changes_the_defaults_and_the_command_line_wins(tmp_path, e
 def test_a_file_that_names_no_algorithm_trains_ppo(tmp_path):
     (tmp_path / "mine.yaml").write_text("algo: {gamma: 0.9}")
     assert compose([], primary=tmp_path / "mine.yaml").config == compose(["algo.gamma=0.9"]).config
+
+
+def test_a_runs_config_takes_other_loggers_and_keeps_its_other_options(tmp_path):
+    file = tmp_path / "config.yaml"
+    first = compose([]).config
+    file.write_text(yaml.safe_dump(dataclasses.asdict(first)))
+    again = compose(["logger=none", "algo=ppo"], primary=file).config
+    assert (again.logger.uses("wandb"), again.algo) == (False, first.algo)
+    with pytest.raises(UsageError, match="algo=ppo, which cannot become algo=a2c"):
+        compose(["algo=a2c"], primary=file)
 
 
 @pytest.mark.parametrize("content", ["", "- a", "seed: [", "sed: 1", "algo: pop", "seed:", "just words"])

@@ -78,7 +78,13 @@ def test_two_ranks_meet_in_a_temporary_folder_with_an_odd_name(train, tmp_path, 
 
 @pytest.mark.parametrize(
     "arguments",
-    [["logger=wandb"], ["trainer.devices=2"], ["env.vectorization=async"], ["-m", "seed=0,1"]],
+    [
+        ["logger=[wandb,tensorboard]"],
+        ["logger=wandb"],
+        ["trainer.devices=2"],
+        ["env.vectorization=async"],
+        ["-m", "seed=0,1"],
+    ],
     ids=lambda arguments: arguments[0],
 )
 def test_windows_is_sent_to_wsl_for_what_needs_posix(cli, tmp_path, monkeypatch, arguments):
