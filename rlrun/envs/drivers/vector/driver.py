@@ -239,8 +239,8 @@ class VectorDriver(Driver):
             begun = self.resetting
             self.resetting = ended
         self._clear(ended | begun)
-        for copy in itertools.compress(self.copies, begun.tolist()):
-            copy.episodes += 1
+        for index in begun.nonzero()[0].tolist():
+            self.copies[index].episodes += 1
         if self.mode is AutoresetMode.DISABLED:
             # A new dict and array, since Gymnasium's envs take the mask out of it.
             obs, infos = results.unpacked(self.env.reset(options={"reset_mask": ended.copy()}), "reset")
@@ -253,10 +253,10 @@ class VectorDriver(Driver):
         if self.scores:
             self.scores.totals[:, rows] = 0
         tallies = self.log.infos.reductions
-        for copy in itertools.compress(self.copies, rows.tolist()):
-            copy.length = 0
+        for index in rows.nonzero()[0].tolist():
+            self.copies[index].length = 0
             if tallies:
-                copy.info = EpisodeInfo()
+                self.copies[index].info = EpisodeInfo()
 
     def _rows_of(self, active: Sequence[int]) -> np.ndarray:
         rows = np.zeros(len(self.copies), bool)
