@@ -23,7 +23,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed
-	$(BIN)/python -m rlrun.config.reference > docs/config.md
+	$(BIN)/python -m rlrun.config.reference > docs/reference/config.md
 
 # The ray extra needs cloudpickle 2, so that pin is a range.
 constraints: $(VENV)/.installed-dev

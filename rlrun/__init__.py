@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rlrun.inference.trained import TrainedPolicy
     from rlrun.runs.run import Run
 
-# What a part of your own is built from (docs/extending.md), by the module that holds it.
+# What a part of your own is built from (docs/guide/extending.md), by the module that holds it.
 _SEAMS = {
     "rlrun.algos.algorithm": ("Algorithm", "Setup"),
     "rlrun.algos.estimators": ("Estimator", "Gae", "discounted_sums"),

@@ -9,7 +9,7 @@ import pytest
 from tests.conftest import ROOT
 from tests.doc_commands import blocks, commands, shrunk
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Their commands start many processes or compile much. .ci/plain-install runs the README's in any case.
 SLOW = re.compile("README|compare|envs|external|graphs|memory|metrics|models|portfolio|routing|runs|sweeps")
 
@@ -42,7 +42,7 @@ def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
 
 
 def test_the_documented_model_trains(train, tmp_path):
-    (tmp_path / "net.py").write_text(blocks(ROOT / "docs/models.md", "python")[0])
+    (tmp_path / "net.py").write_text(blocks(ROOT / "docs/guide/models.md", "python")[0])
     run = train("model=custom", f"model.id={tmp_path}/net.py:Net", "model.kwargs.width=16", "total_steps=1")
     assert (run.status, run.record["warnings"]) == ("finished", [])
 
@@ -55,4 +55,4 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []

@@ -1,6 +1,6 @@
 # @package _global_
 # Kool, van Hoof and Welling (2019): 100 epochs of 1.28 million instances.
-# docs/routing.md lists the differences.
+# docs/domains/routing.md lists the differences.
 defaults:
   - override /env: tsp
   - override /model: graph_attn

@@ -1,5 +1,5 @@
 # @package _global_
-# POMO (Kwon et al., 2020): one start from every node. docs/routing.md lists the differences.
+# POMO (Kwon et al., 2020): one start from every node. docs/domains/routing.md lists the differences.
 defaults:
   - override /env: tsp
   - override /model: graph_attn

@@ -8,7 +8,7 @@
 //   }
 //
 // Under rlrun, the header takes over standard input and output before main() starts. Whatever the
-// program prints goes to standard error. docs/external.md describes the protocol.
+// program prints goes to standard error. docs/domains/external.md describes the protocol.
 #ifndef RLRUN_HPP
 #define RLRUN_HPP
 

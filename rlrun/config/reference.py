@@ -1,4 +1,4 @@
-"""Prints docs/config.md from the schema: `make docs`."""
+"""Prints docs/reference/config.md from the schema: `make docs`."""
 
 import json
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ Choose an option of a group with `algo=a2c`, and set a key with `optim.lr=1e-3`.
 
 `python -m rlrun algo=a2c --cfg job` prints the outcome. A learning rate suits one optimizer only, so algorithms
 and presets give theirs under `tuned_lr`, by optimizer, and `optim.lr` takes the chosen optimizer's entry.
-[Hydra](hydra.md) covers your own config files, `_target_` and the `hydra.*` keys.
+[Hydra](../guide/hydra.md) covers your own config files, `_target_` and the `hydra.*` keys.
 
 An unknown key is refused. A key that you set, and that the rest of the config leaves without effect, is named
 when the run starts.

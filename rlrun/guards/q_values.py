@@ -7,7 +7,7 @@ import numpy as np
 from rlrun.guards.records import Record
 from rlrun.guards.values import spell
 
-# Healthy runs overshoot for a while, and a fresh network says anything; docs/off-policy.md states each of these.
+# Healthy runs overshoot for a while, and a fresh network says anything; docs/guide/off-policy.md states each of these.
 Q_MARGIN, Q_FLOOR, SETTLING_UPDATES = 3.0, 10.0, 200
 TEMPERATURE_HIGH, TEMPERATURE_LOW = 10.0, 1e-10
 

@@ -11,7 +11,7 @@ from rlrun.guards.values import element_name, spell
 
 # Raising any of these makes a policy try more.
 EXPLORING = ("entropy_coef", "epsilon_steps", "target_entropy")
-# Set so that the shipped presets raise none of them; docs/guards.md states each one.
+# Set so that the shipped presets raise none of them; docs/reference/guards.md states each one.
 STD_HIGH, STD_LOW = 2.7, 0.01
 ENTROPY_LOW, EARLY_SHARE = 0.005, 0.1
 KL_HIGH, STEP_HIGH, STEP_LOW = 1.0, 1.0, 1e-7

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-FORMAT = 3  # docs/runs.md describes each
+FORMAT = 3  # docs/guide/runs.md describes each
 
 # In format 1, only these problems had a distance bias, and not their subclasses.
 _WITH_COORDINATES = ("rlrun.envs.routing.tsp:TSP", "rlrun.envs.routing.cvrp:CVRP")

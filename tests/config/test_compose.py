@@ -129,4 +129,4 @@ def test_gamma_is_accepted_exactly_inside_its_range(gamma):
 
 
 def test_the_key_reference_is_current():
-    assert (CONF_DIR.parent / "docs" / "config.md").read_text() == reference(), "run `make docs`"
+    assert (CONF_DIR.parent / "docs/reference/config.md").read_text() == reference(), "run `make docs`"

@@ -58,7 +58,7 @@ def test_another_class_is_refused(train):
 
 
 def test_the_documented_off_policy_algorithm_learns_it(train, tmp_path):
-    (tmp_path / "q_learning.py").write_text(blocks(ROOT / "docs/off-policy.md", "python")[-1])
+    (tmp_path / "q_learning.py").write_text(blocks(ROOT / "docs/guide/off-policy.md", "python")[-1])
     algorithm = ["algo=custom", f"algo.id={tmp_path}/q_learning.py:QLearning"]
     run = train(*BANDIT, *algorithm, "optim.lr=3e-3", "total_steps=1024")
     assert run.record["eval"]["regret"] < 0.15

@@ -181,7 +181,7 @@ def test_a_loaded_policy_keeps_each_agents_state_apart(train):
 
 @slow
 def test_the_documented_model_trains_and_exports(train, cli, tmp_path):
-    (tmp_path / "net.py").write_text(blocks(ROOT / "docs/memory.md", "python")[1])
+    (tmp_path / "net.py").write_text(blocks(ROOT / "docs/guide/memory.md", "python")[1])
     run = train("model=custom", f"model.id={tmp_path}/net.py:Recurrent", *SMALL, *PASSES)
     assert (run.status, run.record["warnings"]) == ("finished", [])
     assert "next_memory: float [batch, 64]" in cli("export", run.dir, "--out", tmp_path / "net.onnx").stdout

@@ -120,8 +120,8 @@ class PolicyGradientAlgo(AlgoConfig):
     normalize_returns: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
     entropy_schedule: str = key("constant", "How `entropy_coef` falls to 0 over `total_steps`.", choices=SCHEDULES)
     clip_schedule: str = key("constant", "How `clip_range` falls to 0 over `total_steps`.", choices=SCHEDULES)
-    objective: Any = key(None, "A [part](extending.md#an-objective) that replaces the loss.", path=True)
-    estimator: Any = key(None, "A [part](extending.md#an-estimator) that replaces the advantages.", path=True)
+    objective: Any = key(None, "A [part](../guide/extending.md#an-objective) that replaces the loss.", path=True)
+    estimator: Any = key(None, "A [part](../guide/extending.md#an-estimator) that replaces the advantages.", path=True)
 
     @property
     def part(self) -> tuple[str, dict[str, Any]]:

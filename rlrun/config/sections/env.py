@@ -89,7 +89,7 @@ class GymEnv(EnvConfig):
     vectorization: str = key(
         "sync",
         "`async` steps the copies in worker processes, and `auto` does where there are several cores; `native` takes "
-        "the registered id's own vector env; `compiled` takes a [compiled env](compiled-envs.md).",
+        "the registered id's own vector env; `compiled` takes a [compiled env](../guide/compiled-envs.md).",
         choices=("sync", "async", "auto", "native", "compiled"),
     )
     workers: int | None = key(None, WORKERS_DOC, low=1)
@@ -100,7 +100,7 @@ class GymEnv(EnvConfig):
     score: str | None = key(
         None,
         "Whose return is reported: the env's `own`, or the `wrapped` one that is learnt from. "
-        "Null is the env's own, over [the episodes that its wrappers define](envs.md#the-score).",
+        "Null is the env's own, over [the episodes that its wrappers define](../guide/envs.md#the-score).",
         choices=("own", "wrapped"),
     )
     log_info: dict[str, Any] = key(

@@ -34,7 +34,9 @@ class ModelConfig(Option):
     init_log_std: float = key(
         0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
     )
-    memory: str = key("none", "A [recurrent layer](memory.md), for `mlp` and `cnn`.", choices=("none", "lstm", "gru"))
+    memory: str = key(
+        "none", "A [recurrent layer](../guide/memory.md), for `mlp` and `cnn`.", choices=("none", "lstm", "gru")
+    )
     memory_size: int = key(64, "That layer's width.", low=1, high=100_000)
     sequence_length: int = key(
         64, "With memory, the most steps through which a gradient flows back.", low=1, high=10_000_000
@@ -219,11 +221,15 @@ class CustomModel(ModelConfig):
     network_builder = "rlrun.training.assembly.networks:custom"
     q_builder = "rlrun.training.assembly.networks:custom_q_layers"
     is_users = True
-    memory_advice = "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/memory.md shows."
+    memory_advice = (
+        "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/guide/memory.md shows."
+    )
 
     id: str = key("", "Your nn.Module, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Arguments after the observation and action spaces.")
-    q_network: Any = key(None, "A [part](off-policy.md#your-own-networks) that gives SAC its critics.", path=True)
+    q_network: Any = key(
+        None, "A [part](../guide/off-policy.md#your-own-networks) that gives SAC its critics.", path=True
+    )
 
     def check(self) -> None:
         if not self.id:

@@ -40,7 +40,9 @@ class TrainerConfig(Section):
     log_every: int | None = key(
         None, "Steps between metric rows; null is 1% of the steps so far, and at least 512.", low=1
     )
-    callbacks: list[Any] = key([], "A list of [parts](extending.md#parts), each a `lightning.Callback`.", path=True)
+    callbacks: list[Any] = key(
+        [], "A list of [parts](../guide/extending.md#parts), each a `lightning.Callback`.", path=True
+    )
     stop_at: float | None = key(None, "Finish once an evaluation's `eval.metric` reaches this value.")
     keep_every: int | None = key(None, "Keep the weights every so many steps, as `checkpoints/step_N.ckpt`.", low=1)
     env_set: dict[str, Any] = key({}, "Environment variables of the run; `hydra.job.env_set` sets them.")
@@ -105,7 +107,7 @@ class EvalConfig(Section):
     deterministic: bool = key(True, "Take the most likely action instead of sampling one.")
     max_episode_steps: int | None = key(
         None,
-        "Longer episodes are cut and counted; null [plays episodes out](policies.md#episodes-that-do-not-end).",
+        "Longer episodes are cut and counted; null [plays them out](../guide/policies.md#episodes-that-do-not-end).",
         low=1,
     )
     metric: str = key("eval/return", "What picks `best.ckpt` and ranks a search, such as `eval/info/is_success`.")

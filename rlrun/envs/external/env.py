@@ -22,7 +22,7 @@ Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
 
 class ExternalEnv(gym.Env):
-    """Starts `command`, and speaks the protocol of docs/external.md with it.
+    """Starts `command`, and speaks the protocol of docs/domains/external.md with it.
 
     The program owns its loop and cannot be told to drop an episode, so a reset in mid-episode restarts it.
     """

@@ -1,4 +1,4 @@
-"""Version 1 of the protocol that docs/external.md describes: its words, limits and greeting."""
+"""Version 1 of the protocol that docs/domains/external.md describes: its words, limits and greeting."""
 
 import json
 import math
@@ -29,7 +29,7 @@ HINTS = {
     "The C++ header arranges that.",
     "external_oversized": "Send observations of exactly the declared size, and end each message's line.",
     "external_reward_count": "Give exactly one reward for each action.",
-    "external_protocol": "docs/external.md lists the messages and their order.",
+    "external_protocol": "docs/domains/external.md lists the messages and their order.",
 }
 
 

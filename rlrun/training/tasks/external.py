@@ -1,4 +1,4 @@
-"""Programs that speak the protocol of docs/external.md."""
+"""Programs that speak the protocol of docs/domains/external.md."""
 
 import functools
 from collections.abc import Callable

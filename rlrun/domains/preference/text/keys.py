@@ -43,7 +43,7 @@ class TextEnv(JudgedEnv):
     opponents: int = key(2, "The opponent's completions of each prompt; every sample meets each.", low=1, high=4_096)
     judge: Any = key(
         None,
-        "A [part](language-models.md#the-judge), or a classifier's name or folder; null fits a judge to `data`.",
+        "A [part](../domains/language-models.md#the-judge), or a classifier or its folder; null fits one to `data`.",
         path=True,
         folder=True,
     )

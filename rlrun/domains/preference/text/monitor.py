@@ -10,7 +10,7 @@ from rlrun.domains.preference.data import digest
 from rlrun.domains.preference.text.sampling import Completions
 from rlrun.guards.records import Record, Warn
 
-# docs/language-models.md states each of these.
+# docs/domains/language-models.md states each of these.
 COMPLETIONS = 64  # the window
 LEAST_COMPLETIONS = 32
 COMPARISONS = 256
