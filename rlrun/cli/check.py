@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
         lines += [warning.as_warning() for warning in found.warnings]
         if not found.fault:
             lines.append(f"The config, env, model and optimizer pass, with {len(found.warnings) or 'no'} warning(s).")
-        print(composed.secrets.scrub("\n".join(lines)), flush=True)
+        print("\n".join(lines), flush=True)
     if found.fault:
-        to_stderr(composed.secrets.scrub(found.fault.as_stop()))
+        to_stderr(found.fault.as_stop())
     return 3 if found.fault else 0

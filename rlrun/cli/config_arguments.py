@@ -13,7 +13,7 @@ from rlrun.config.compose import Composed, finish
 from rlrun.config.draft import Drafter
 from rlrun.config.groups import SUFFIXES
 from rlrun.config.hydra_keys import SWEEP_ONLY
-from rlrun.config.overrides import literal, parse_override
+from rlrun.config.overrides import key_of, literal, parse_override
 from rlrun.errors import UsageError
 from rlrun.runs.code import CodeSource
 from rlrun.runs.migrations import migrate_config_file
@@ -76,7 +76,7 @@ def drafter_for(args: argparse.Namespace) -> Drafter:
 def compose_arguments(args: argparse.Namespace) -> Composed:
     """The config of one run."""
     drafter = drafter_for(args)
-    for key in (line.lstrip("+~").partition("=")[0] for line in args.overrides):
+    for key in map(key_of, args.overrides):
         if key.startswith(SWEEP_ONLY):
             raise UsageError(f"{key} applies to a sweep. Add -m, or leave it out; one run's folder is hydra.run.dir.")
     draft = drafter.draft(args.overrides)
@@ -98,7 +98,7 @@ def asks_for_sweep(argv: Sequence[str]) -> bool:
     try:
         args = config_parser("", "").parse_intermixed_args(argv)
         fixed = [line for line in args.overrides if not parse_override(line).is_sweep_override()]
-        fixed = [line for line in fixed if not line.lstrip("+").startswith(SWEEP_ONLY)]
+        fixed = [line for line in fixed if not key_of(line).startswith(SWEEP_ONLY)]
         return bool(drafter_for(args).draft(fixed).hydra["mode"] == "MULTIRUN")
     except UsageError:
         return False  # the command itself reports it

@@ -35,9 +35,9 @@ def main(argv: list[str]) -> int:
     draft = drafter.draft(args.overrides)
     composed = finish(drafter, draft)
     for notice in composed.notices:
-        to_stderr(composed.secrets.scrub(notice))
+        to_stderr(notice)
     if args.info:
-        print(composed.secrets.scrub(_info(drafter, draft, TOPICS[args.info])), end="")
+        print(_info(drafter, draft, TOPICS[args.info]), end="")
     if args.cfg or args.info in ("all", "config"):
         _print(_shown(composed, draft, args), args)
     return 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rlrun.cli.common import print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import config_parser, primary_config
-from rlrun.config.platforms import require_posix
+from rlrun.config.resources import require_posix
 from rlrun.sweep import report, runner
 from rlrun.sweep.record import Sources
 from rlrun.sweep.resume import resume as resume_sweep

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -21,7 +20,7 @@ from rlrun.config.choices import for_hydra, implied, wanted_option
 from rlrun.config.groups import GROUPS, REQUIRED, options, unread_files
 from rlrun.config.hydra_keys import PARAMS, RUN_DIR
 from rlrun.config.loader import Loaded, Loader
-from rlrun.config.overrides import first_line, parse_single, with_option
+from rlrun.config.overrides import first_line, key_of, parse_single, with_option
 from rlrun.config.schema import KINDS
 from rlrun.config.secrets import find_secrets
 from rlrun.config.settings_file import Migration, SettingsFile
@@ -76,11 +75,6 @@ class Drafter:
         self._home = primary.parent if primary and file.content and not file.is_stored_run else None
         self._folders = [*([self._home] if self._home else []), *config_dirs]
         self._for_hydra = functools.cache(lambda line, folders: for_hydra(parse_single(line), folders))
-
-    @property
-    def loader(self) -> ConfigLoader:
-        """Hydra's loader, which lists a group's options."""
-        return self.files.hydra
 
     @functools.cached_property
     def notices(self) -> list[str]:
@@ -183,7 +177,7 @@ def _check_stored_names(values: Tree, loaded: Loaded) -> None:
 def _completed_hydra(hydra: Tree, overrides: Sequence[str], typed: dict[str, Any]) -> Tree:
     """Hydra's own keys, as they would be if it had seen every override."""
     job, style = hydra["job"], hydra["job"]["config"]["override_dirname"]
-    task = [line for line in overrides if not line.lstrip("+~").startswith("hydra")]
+    task = [line for line in overrides if not key_of(line).startswith("hydra")]
     pairs = sorted(line.lstrip("+").partition("=") for line in task if not find_secrets({}, {}, [line]).stand_ins)
     kept = (f"{key}{style['kv_sep']}{value}" for key, _, value in pairs if key not in style["exclude_keys"])
     changes: Tree = {

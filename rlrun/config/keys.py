@@ -6,7 +6,10 @@ import functools
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from rlrun.config.schema import Config
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,8 @@ class Need:
     size: int  # in bytes
 
 
-# The whole config as a section sees it. `schema.Config` is made of the sections, so they cannot import it.
-Sections: TypeAlias = Any
+# The whole config, for annotations. It is made of the sections, so they cannot import it at run time.
+Sections: TypeAlias = "Config"
 
 
 @dataclass(frozen=True)

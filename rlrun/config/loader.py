@@ -19,6 +19,7 @@ from rlrun.compat.hydra_loader import info_text, make_loader
 from rlrun.config import pinned
 from rlrun.config.defaults_list import completed
 from rlrun.config.groups import CONF_DIR
+from rlrun.config.overrides import key_of
 from rlrun.config.trees import Tree, merged
 from rlrun.config.yaml_files import find_file, package_of, read_config, read_text, source_folder
 from rlrun.errors import UsageError
@@ -117,7 +118,7 @@ class Loader:
 
     def load(self, lines: Sequence[str], searched: Sequence[Path] = ()) -> Loaded:
         """The files that the overrides `lines` choose. `searched` are the folders of hydra.searchpath."""
-        sets_hydra = any(line.lstrip("+~").startswith("hydra") and "hydra.mode=" not in line for line in lines)
+        sets_hydra = any(key.startswith("hydra") and key != "hydra.mode" for key in map(key_of, lines))
         if self._folders == [CONF_DIR] and not self._primary and not sets_hydra:
             self._loads[tuple(lines)] = self._loads.get(tuple(lines)) or _load_shipped(tuple(lines), pinned.contents())
         # Hydra would read the folders of hydra.searchpath itself, as they are now.
@@ -139,7 +140,7 @@ class Loader:
 
     @contextlib.contextmanager
     def _reading(self, lines: Sequence[str], searched: Sequence[Path]) -> Iterator[Mapping[Path, Tree]]:
-        chosen = {line.lstrip("+~").partition("=")[0] for line in lines}
+        chosen = set(map(key_of, lines))
         primary = {file: completed(tree, [*self._folders, *searched], chosen) for file, tree in self._primary.items()}
         token = _replaced.set(primary)
         try:

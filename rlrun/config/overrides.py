@@ -70,15 +70,29 @@ def parse_single(line: str) -> Override:
     return override
 
 
-def apply_overrides(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, Any]:
-    """A stored config with some values replaced, resolved but for references to variables that are not set."""
-    return _resolved(_overridden(raw, lines), only_unset=True)
+def key_of(line: str) -> str:
+    """The key of an override, without the `+` or `~` before it."""
+    return line.lstrip("+~").partition("=")[0]
 
 
-def stored_secrets(raw: Mapping[str, Any], lines: Sequence[str]) -> Secrets:
-    """The secrets of the config that `apply_overrides` gives."""
-    tree = _overridden(raw, lines)
-    return find_secrets(_resolved(tree, only_unset=True), _resolved(tree, only_unset=False), lines)
+def apply_overrides(stored: Mapping[str, Any], lines: Sequence[str]) -> tuple[dict[str, Any], Secrets]:
+    """A stored config with some values replaced, and its secrets. References to unset variables stay unresolved."""
+    tree = copy.deepcopy(dict(stored))
+    try:
+        for override in map(parse_single, lines):
+            name, value = override.key_or_group, override.value()
+            if (name == "logger" or isinstance(stored.get(name), Mapping)) and not isinstance(value, dict):
+                tree[name] = with_option(name, value, tree.get(name, {}))
+            elif name.startswith("hydra"):
+                raise UsageError(f"{name} applies when a run starts, and this one exists. Leave it out.")
+            elif override.is_delete():
+                raise UsageError(f"A stored run keeps its keys. Instead of ~{name}, give it a value.")
+            else:
+                assign(tree, name, value)
+        resolved = _resolved(keeping_environment(tree, only_unset=True))
+        return resolved, find_secrets(resolved, _resolved(keeping_environment(tree)), lines)
+    except OmegaConfBaseException as error:
+        raise UsageError(first_line(error)) from error
 
 
 def with_option(group: str, option: Any, stored: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -90,32 +104,8 @@ def with_option(group: str, option: Any, stored: Mapping[str, Any]) -> Mapping[s
     return stored
 
 
-def _resolved(tree: Mapping[str, Any], only_unset: bool) -> dict[str, Any]:
-    kept = keeping_environment(tree, only_unset)
-    if "${" not in repr(kept):
-        return dict(kept)
-    try:
-        return as_dict(OmegaConf.create(kept), resolve=True)
-    except OmegaConfBaseException as error:
-        raise UsageError(first_line(error)) from error
-
-
-def _overridden(raw: Mapping[str, Any], lines: Sequence[str]) -> dict[str, Any]:
-    tree = copy.deepcopy(dict(raw))
-    try:
-        for override in map(parse_single, lines):
-            name, value = override.key_or_group, override.value()
-            if (name == "logger" or isinstance(raw.get(name), Mapping)) and not isinstance(value, dict):
-                tree[name] = with_option(name, value, tree.get(name, {}))
-                continue
-            if name.startswith("hydra"):
-                raise UsageError(f"{name} applies when a run starts, and this one exists. Leave it out.")
-            if override.is_delete():
-                raise UsageError(f"A stored run keeps its keys. Instead of ~{name}, give it a value.")
-            assign(tree, name, value)
-        return tree
-    except OmegaConfBaseException as error:
-        raise UsageError(first_line(error)) from error
+def _resolved(tree: dict[str, Any]) -> dict[str, Any]:
+    return as_dict(OmegaConf.create(tree), resolve=True) if "${" in repr(tree) else tree
 
 
 def as_dict(tree: Any, resolve: bool) -> dict[str, Any]:

@@ -1,13 +1,27 @@
-"""The fixed rules for a run's threads and device, which single runs and sweeps share. Imports no torch."""
+"""The cores, GPUs and operating system that a run has, and the rules that single runs and sweeps share for them.
+
+Imports no torch.
+"""
 
 import contextlib
+import itertools
 import os
+import shutil
+import subprocess
+import sys
 from collections.abc import Sequence
 
 from rlrun.compat.cgroups import cpu_quota
 from rlrun.config.keys import Sections
+from rlrun.errors import UsageError
 
 MAX_THREADS = 8
+# A sweep sets it for a job that holds GPUs, which must then not fall back to the CPU.
+LEASED_VARIABLE = "RLRUN_LEASED_GPUS"
+CUDA_BUILD_HINT = (
+    "Install a build of torch that fits the driver (https://pytorch.org/get-started/locally/), "
+    "or set trainer.accelerator=cpu."
+)
 
 
 def threads_per_rank(config: Sections, cores: int) -> int:
@@ -39,3 +53,38 @@ def usable_cores() -> int:
     """A container may see many cores and have time on fewer."""
     allowed = len(allowed_cores())
     return min(allowed, cpu_quota() or allowed)
+
+
+def offered_gpus() -> tuple[str, ...]:
+    """Each by the name that selects it in CUDA_VISIBLE_DEVICES. torch may be unable to use them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is not None:
+        # CUDA reads the list up to its first invalid entry, which is why -1 hides every GPU.
+        names = itertools.takewhile(_names_a_gpu, (name.strip() for name in listed.split(",")))
+        return tuple(dict.fromkeys(names))
+    if shutil.which("nvidia-smi") is None:
+        return ()
+    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    return tuple(filter(_names_a_gpu, answer.stdout.split()))
+
+
+def _names_a_gpu(name: str) -> bool:
+    return name.isdecimal() or name.startswith(("GPU-", "MIG-"))
+
+
+def require_posix(feature: str, alternative: str) -> None:
+    """Refuse `feature` on Windows, and suggest `alternative`."""
+    if os.name != "posix" or sys.platform == "win32":
+        raise UsageError(f"{feature} needs Linux or macOS. On Windows, use WSL, or {alternative}.")
+
+
+def check_platform(config: Sections) -> None:
+    """Refuse the settings that this operating system cannot honour."""
+    if config.logger.uses("wandb"):
+        require_posix("logger=wandb", "set logger=none")
+    if config.trainer.devices > 1:
+        require_posix(f"trainer.devices={config.trainer.devices}", "set trainer.devices=1")

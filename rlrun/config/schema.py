@@ -9,7 +9,7 @@ from typing import Any
 from rlrun.config.keys import Option, Rule, Section, key, rules, types_of
 from rlrun.config.registry import domains
 from rlrun.config.sections.algo import AlgoConfig, CustomAlgo, PolicyGradientAlgo
-from rlrun.config.sections.env import EnvConfig, GymEnv
+from rlrun.config.sections.env import EnvConfig, GymEnv, TaskEnv
 from rlrun.config.sections.external import ExternalEnv
 from rlrun.config.sections.logger import LOGGER_KINDS, LoggerConfig
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
@@ -17,9 +17,7 @@ from rlrun.config.sections.off_policy import DqnAlgo, SacAlgo
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.sections.pettingzoo import PettingZooEnv, RllibEnv
 from rlrun.config.sections.problem import ProblemEnv
-from rlrun.config.sections.run import EvalConfig, GuardsConfig, TrainerConfig
-from rlrun.config.sections.sweep import SweepConfig
-from rlrun.config.sections.task import TaskEnv
+from rlrun.config.sections.run import EvalConfig, GuardsConfig, SweepConfig, TrainerConfig
 
 _TEXT_KEYS: tuple[str, ...] = ("trainer.env_set.", "hydra.job.env_set.", "hydra.job.name", "hydra.run.dir")
 _TEXT_KEYS += ("hydra.sweep.dir", "hydra.sweep.subdir")
@@ -71,8 +69,20 @@ class Config(Section):
         return [getattr(self, name) for name in SECTIONS]
 
 
+def _declared() -> dict[str, list[tuple[Any, Rule]]]:
+    declared: dict[str, list[tuple[Any, Rule]]] = {}
+    for section, base in {"": Config, **SECTIONS}.items():
+        classes: Any = KINDS[section].values() if section in KINDS else [base]
+        for cls in classes:
+            for name, rule in rules(cls).items():
+                declared.setdefault(f"{section}.{name}".lstrip("."), []).append((types_of(cls)[name], rule))
+    return declared
+
+
 # Each section's name, with its class or the base class of its kinds.
 SECTIONS: dict[str, Any] = {name: cls for name, cls in types_of(Config).items() if name not in rules(Config)}
+# Each dotted key, with its type and its rule in each kind of section that has it.
+DECLARED = _declared()
 
 
 def pairing_hints(config: Config) -> list[str]:
@@ -91,12 +101,11 @@ def unused_settings(config: Config, asked: Collection[str]) -> list[str]:
     ]
 
 
-@functools.lru_cache(maxsize=4096)
 def holds_text(key: str) -> bool:
     """Whether the value is a name or a path, which stays as typed even if it looks like a number: 2026_01, 1.10."""
     if key.startswith(_TEXT_KEYS) or key in (*KINDS, "experiment"):
         return True
-    hints = {hint for hint, _ in _declarations(key)}
+    hints = {hint for hint, _ in DECLARED.get(key, [])}
     return bool(hints) and hints <= {str, str | None, list[str]}
 
 
@@ -106,12 +115,5 @@ def takes_any_text(key: str) -> bool:
     group, name, *_ = [*key.split("."), ""]
     if group in KINDS and (name == "kind" or (name == "name" and group != "logger")):
         return False
-    declared = _declarations(f"{group}.{name}" if group in SECTIONS else group)
+    declared = DECLARED.get(f"{group}.{name}" if group in SECTIONS else group)
     return not declared or any(not rule.choices and re.search("str|Any", str(hint)) for hint, rule in declared)
-
-
-def _declarations(key: str) -> list[tuple[Any, Rule]]:
-    """The type and the rule of a dotted key, in each kind of section that has it."""
-    group, _, name = key.rpartition(".")
-    classes: Any = KINDS[group].values() if group in KINDS else [SECTIONS.get(group)] if group else [Config]
-    return [(types_of(cls)[name], rules(cls)[name]) for cls in classes if cls and name in rules(cls)]

@@ -8,7 +8,6 @@ import os
 import re
 import sys
 import traceback
-import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -17,11 +16,12 @@ from typing import Any
 from rlrun.compat.frozen_imports import SourceFile, import_file
 from rlrun.config import objects
 from rlrun.config.keys import Section, rules
-from rlrun.config.schema import KINDS, Config
+from rlrun.config.schema import DECLARED, Config
 from rlrun.config.snapshot import Snapshot, active_snapshot, is_library_module
 from rlrun.errors import UsageError, did_you_mean, install_hint, tolerate_library_warnings
 
 COMMAND = "env.command"  # a program, which runs from where it lies
+_PATH_KEYS = {key for key, kinds in DECLARED.items() if any(rule.path for _, rule in kinds)}
 _BUILDS_ENVS = re.compile(r"/(rlrun/envs/factory|gymnasium/envs/registration)\.py$")
 _NOT_AN_ENV = re.compile(r"site-packages/(rlrun/|torch/|lightning/|gymnasium/(core|envs/registration)\.py)")
 _EXTRAS = {"mpe2": "mpe", "mujoco": "mujoco", "Box2D": "box2d", "minigrid": "minigrid", "ale_py": "atari"}
@@ -141,7 +141,7 @@ def with_absolute_paths(section: Any, kept: Snapshot | None = None) -> Any:
 def references(config: Config | Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each (key, text) that may name the user's code or data, in a Config or in a config as it is stored."""
     for name, value in _entries(config):
-        if name in _path_keys() or not isinstance(value, Section | Mapping):
+        if name in _PATH_KEYS or not isinstance(value, Section | Mapping):
             keys = [(name, value)]
         else:
             keys = [(f"{name}.{key}", item) for key, item in _entries(value)]
@@ -150,7 +150,7 @@ def references(config: Config | Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 for part, inner in item.items():
                     yield from ((f"eval.env.{part}", text) for text in _references(inner, part != "kwargs"))
             elif key != "init_from":  # a run's folder, which only the first start reads
-                yield from ((key, text) for text in _references(item, key in _path_keys() or key.endswith("_target_")))
+                yield from ((key, text) for text in _references(item, key in _PATH_KEYS or key.endswith("_target_")))
 
 
 def imports_for(key: str, reference: str) -> list[str]:
@@ -167,23 +167,6 @@ def imports_for(key: str, reference: str) -> list[str]:
         return [entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", None) or "builtins"]
     module = place if name else place.rpartition(".")[0]
     return [module] if re.fullmatch(r"[\w-]+(\.[\w-]+)*", module) else []
-
-
-@functools.cache
-def section_keys() -> dict[str, list[type]]:
-    """Each key at the top of a config, with the classes that it can have if it is a section."""
-    hints = typing.get_type_hints(Config)
-    names = (field.name for field in dataclasses.fields(Config))
-    return {
-        name: list(KINDS[name].values()) if name in KINDS else [] if name in rules(Config) else [hints[name]]
-        for name in names
-    }
-
-
-@functools.cache
-def _path_keys() -> set[str]:
-    sections = [("", Config), *((f"{name}.", kind) for name, kinds in section_keys().items() for kind in kinds)]
-    return {prefix + key for prefix, kind in sections for key, rule in rules(kind).items() if rule.path}
 
 
 def _entries(section: Any) -> list[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.compiled_envs import SHIPPED
-from rlrun.config.overrides import apply_overrides, parse_single, stored_secrets
+from rlrun.config.overrides import apply_overrides, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import refuse_unstored
 from rlrun.config.sections.logger import switched_loggers
@@ -46,10 +46,9 @@ def stored_config(
             _find(file, stored, folder, notify, needed=_among(file["key"], needs))
     env = stored.get("env", {})
     stands_in = env.get("vectorization") == "compiled" and env.get("id") in SHIPPED
-    raw = apply_overrides(stored, overrides)
+    raw, folder.secrets = apply_overrides(stored, overrides)
     if stands_in and "env.id" in given and "env.vectorization" not in given:
         raw["env"]["vectorization"] = "compiled" if str(raw["env"].get("id")) in SHIPPED else "sync"
-    folder.secrets = stored_secrets(stored, overrides)
     refuse_unstored({key: value for key, value in flatten(raw).items() if _among(key, needs)})
     config: Config = with_absolute_paths(validate(raw))
     for key in folder.secrets.changed_since(folder.record.get("hidden") or {}, dataclasses.asdict(config)):

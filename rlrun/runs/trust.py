@@ -15,13 +15,14 @@ from typing import Any
 
 from rlrun.config.compiled_envs import SHIPPED
 from rlrun.config.groups import CONF_DIR, REQUIRED
+from rlrun.config.keys import types_of
 from rlrun.config.objects import PLACE
-from rlrun.config.schema import KINDS
+from rlrun.config.schema import KINDS, Config
 from rlrun.config.secrets import Secrets
 from rlrun.config.signatures import Executable, not_allowed, read_signatures, sign, unsigned
 from rlrun.config.snapshot import executable, fingerprint, stored_files
 from rlrun.config.trees import flatten, texts
-from rlrun.config.user_code import COMMAND, references, section_keys, split_reference
+from rlrun.config.user_code import COMMAND, references, split_reference
 from rlrun.errors import UsageError
 from rlrun.runs.files import short_path
 from rlrun.runs.folder import RunFolder
@@ -171,7 +172,7 @@ def _shipped_parts() -> set[str]:
 def _beyond_the_schema(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """What rlrun never stores, and `--config` would obey: Hydra's keys, dotted keys, and options given as paths."""
     for name, value in config.items():
-        if name not in section_keys() or (name in KINDS and not isinstance(value, Mapping)):
+        if name not in types_of(Config) or (name in KINDS and not isinstance(value, Mapping)):
             yield from flatten({name: value}).items()
         elif name != "per_policy" and isinstance(value, Mapping):
             for key, item in value.items():

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
 
-from rlrun.config.gpus import CUDA_BUILD_HINT, offered_gpus
-from rlrun.config.resources import allowed_cores, stays_on_cpu, usable_cores
+from rlrun.config.resources import CUDA_BUILD_HINT, allowed_cores, offered_gpus, stays_on_cpu, usable_cores
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError, to_stderr
 from rlrun.sweep.outcome import error_line

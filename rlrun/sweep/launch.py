@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from rlrun.config.gpus import LEASED_VARIABLE, offered_gpus
 from rlrun.config.overrides import literal
 from rlrun.config.pinned import SECRET_VARIABLE
-from rlrun.config.resources import confine
+from rlrun.config.resources import LEASED_VARIABLE, confine, offered_gpus
 from rlrun.processes import ChildProcess, ForkServer
 from rlrun.runs.code import SWEEP_VARIABLE
 from rlrun.runs.folder import USED_CONFIG, RunFolder

@@ -116,7 +116,7 @@ class Plan:
         if key.lstrip("~").startswith(STEERING):
             self.steering.append(line)
         else:
-            entry.config_loader = self.drafter.loader  # for glob()
+            entry.config_loader = self.drafter.files.hydra  # for glob()
             self.entries[key] = entry
 
     @contextlib.contextmanager
@@ -204,7 +204,7 @@ def _parse_values(line: str) -> Override:
 
 
 def _check_choices(plan: Plan) -> None:
-    loader = plan.drafter.loader
+    loader = plan.drafter.files.hydra
     for line in plan.steering:
         group, _, option = line.lstrip("+").partition("=")
         if group.startswith("hydra/") and option not in (known := loader.get_group_options(group)):

@@ -83,7 +83,7 @@ def _verdict(sweep: Sweep, best: Best) -> Iterator[str]:
         yield f"It is a tie: its episodes do not show it to beat {tied} of the other {best.others} trials."
     elif best.others:
         yield f"It beats the other {best.others} trials there. Each ran one seed, so confirm it on new seeds."
-    yield f"Best overrides: {sweep.secrets.scrub(shlex.join(job.overrides))}"
+    yield f"Best overrides: {shlex.join(map(sweep.secrets.scrub, job.overrides))}"
 
 
 def sync_commands(sweep: Sweep) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from rlrun.config.overrides import literal, parse_single
+from rlrun.config.overrides import key_of, literal, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
@@ -44,15 +44,15 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         stack.enter_context(sweep.configs.in_use())
         source = CodeSource.of_folder(folder, code, {})
         _wait_for_strays(sweep)
-        changes = [line for line in overrides if not _key(line).startswith((*STEERING, "sweep."))]
+        changes = [line for line in overrides if not key_of(line).startswith((*STEERING, "sweep."))]
         fixed = {"hydra/sweeper", *(key for job in sweep.jobs for key in job.params)}
         for key in (parse_single(line).key_or_group for line in overrides):
             if key in fixed or key.startswith(("hydra.sweep.", "hydra.sweeper.params")):
                 raise UsageError(f"{key} defines this sweep's jobs, so it cannot change. Start a new sweep.")
-        if any(_key(line) == "hydra/launcher" for line in overrides):
-            sweep.overrides = [line for line in sweep.overrides if not _key(line).startswith("hydra.launcher")]
+        if any(key_of(line) == "hydra/launcher" for line in overrides):
+            sweep.overrides = [line for line in sweep.overrides if not key_of(line).startswith("hydra.launcher")]
         sweep.overrides = _replaced(sweep.overrides, overrides)
-        if secret := next((_key(line) for line in sweep.overrides if REDACTED in line), None):
+        if secret := next((key_of(line) for line in sweep.overrides if REDACTED in line), None):
             raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
         _keep_old_settings(sweep)
         plan = make_plan(sweep.overrides, sweep.sources)
@@ -83,7 +83,7 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
 
 def _keep_old_settings(sweep: Sweep) -> None:
     """Where a default has changed since the sweep's runs were made, its other jobs keep the earlier one too."""
-    given = {"env.id", *map(_key, sweep.overrides)}
+    given = {"env.id", *map(key_of, sweep.overrides)}
     kept: dict[tuple[object, ...], list[str]] = {}
     for job in sweep.jobs:
         if _parts(job) not in kept and read_run(sweep.run_dir(job)).get("format", FORMAT) < FORMAT:
@@ -122,7 +122,7 @@ def _refresh(sweep: Sweep, job: Job) -> None:
 def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
     """Give `changes` to the jobs that have work left, and return those."""
     unfinished, too_late = [], set()
-    extends = "total_steps" in map(_key, changes)
+    extends = "total_steps" in map(key_of, changes)
     for job in sweep.jobs:
         if plan.is_search and job.status == "failed":
             continue  # a failed trial is a result
@@ -155,7 +155,7 @@ def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
 
 def _missed_changes(sweep: Sweep, job: Job, config: Config, changes: list[str]) -> set[str]:
     """What `changes` would change in a finished job. Refuses what no run can change."""
-    others = [line for line in changes if _key(line) != "total_steps"]
+    others = [line for line in changes if key_of(line) != "total_steps"]
     missed = resume_changes(RunFolder.open(sweep.run_dir(job)), with_absolute_paths(config), others)
     if others != changes and config.total_steps < job.total_steps:
         missed["total_steps"] = {"from": job.total_steps, "to": config.total_steps}
@@ -175,10 +175,6 @@ def _setting(job: Job) -> tuple[object, ...]:
     return tuple(value for key, value in job.params.items() if key != "seed")
 
 
-def _key(line: str) -> str:
-    return line.partition("=")[0].lstrip("+~")
-
-
 def _replaced(lines: Sequence[str], newer: Sequence[str]) -> list[str]:
-    keys = set(map(_key, newer))
-    return [*(line for line in lines if _key(line) not in keys), *newer]
+    keys = set(map(key_of, newer))
+    return [*(line for line in lines if key_of(line) not in keys), *newer]

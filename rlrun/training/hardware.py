@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from rlrun.config.gpus import CUDA_BUILD_HINT, LEASED_VARIABLE
-from rlrun.config.resources import stays_on_cpu, threads_per_rank, usable_cores
+from rlrun.config.resources import CUDA_BUILD_HINT, LEASED_VARIABLE, stays_on_cpu, threads_per_rank, usable_cores
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError
 from rlrun.training.assembly.backends import choose_backend

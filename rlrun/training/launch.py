@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.compose import Composed
-from rlrun.config.platforms import check_platform
 from rlrun.config.python_settings import objects_notice
+from rlrun.config.resources import check_platform
 from rlrun.config.schema import Config, pairing_hints
 from rlrun.config.secrets import keeping_secret
 from rlrun.config.snapshot import Snapshot

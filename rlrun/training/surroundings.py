@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from rlrun.config.gpus import CUDA_BUILD_HINT, offered_gpus
-from rlrun.config.resources import stays_on_cpu
+from rlrun.config.resources import CUDA_BUILD_HINT, offered_gpus, stays_on_cpu
 from rlrun.config.schema import Config
 from rlrun.guards.records import Record
 from rlrun.training.hardware import Hardware, why_no_cuda

@@ -89,8 +89,8 @@ def test_two_ranks_meet_in_a_temporary_folder_with_an_odd_name(train, tmp_path, 
 )
 def test_windows_is_sent_to_wsl_for_what_needs_posix(cli, tmp_path, monkeypatch, arguments):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rlrun.config.platforms.sys", type(sys)("sys"))
-    monkeypatch.setattr("rlrun.config.platforms.sys.platform", "win32", raising=False)
+    monkeypatch.setattr("rlrun.config.resources.sys", type(sys)("sys"))
+    monkeypatch.setattr("rlrun.config.resources.sys.platform", "win32", raising=False)
     result = cli("logger=none", *BRIEF, *arguments)
     assert result.returncode == 2 and "use WSL" in result.stderr
     assert list(tmp_path.rglob("run.json")) == []

@@ -1,4 +1,4 @@
-"""Keys that all environments share, and those of Gymnasium envs."""
+"""Keys that all environments share, those of Gymnasium envs, and those of a user's own Task."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -134,6 +134,25 @@ class GymEnv(EnvConfig):
             raise UsageError(f"eval.env.wrappers must be a list, as in 'eval.env.wrappers=[{wrappers}]'.")
         wrappers = self.wrappers if wrappers is None else wrappers
         return replace(self, kwargs=_merged(self.kwargs, kwargs or {}), wrappers=wrappers)
+
+
+@dataclass(frozen=True)
+class TaskEnv(EnvConfig):
+    """The keys of `env=task`."""
+
+    task = "rlrun.training.tasks.custom:users_task"
+
+    id: str = key("", "Your `rlrun.Task`, as `package.module:Name` or `./file.py:Name`.", path=True)
+    kwargs: dict[str, Any] = key({}, "Arguments after the config, the ranks and the function that warns.")
+
+    def check(self) -> None:
+        """It needs a class."""
+        if not self.id:
+            raise UsageError("env=task needs env.id, such as env.id=./file.py:Name.")
+
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
+        """The keys that only rlrun's own env copies obey."""
+        yield "guards.on_env_fault guards.max_env_resets", "with env=task, whose collector steps its envs itself"
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

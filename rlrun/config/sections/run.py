@@ -1,4 +1,4 @@
-"""Keys of how a run is carried out, guarded, evaluated and logged."""
+"""Keys of how a run is carried out, guarded, evaluated and swept."""
 
 import re
 from collections.abc import Iterator
@@ -134,3 +134,25 @@ class EvalConfig(Section):
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if self.episodes == 0:
             yield "eval.every", "with eval.episodes=0"
+
+
+@dataclass(frozen=True)
+class SweepConfig(Section):
+    """How a sweep's jobs share the machine."""
+
+    devices: Any = key(
+        "auto", "The GPUs, or without any the cores, that jobs get: `auto`, a number, or a list like `[0,2]`."
+    )
+    jobs_per_device: int = key(1, "Jobs that share one GPU or one core.", low=1, high=1_024)
+
+    def check(self) -> None:
+        numbers = self.devices if isinstance(self.devices, list) else [self.devices]
+        lowest = 0 if isinstance(self.devices, list) else 1
+        if self.devices != "auto" and not (numbers and all(type(n) is int and n >= lowest for n in numbers)):
+            raise UsageError(
+                "sweep.devices must be auto, a number of devices of at least 1, or a list such as "
+                f"'sweep.devices=[0,2]', not {self.devices!r}."
+            )
+
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
+        yield "sweep.devices sweep.jobs_per_device", "on one run; -m starts a sweep"

@@ -8,8 +8,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rlrun.config.platforms import require_posix
-from rlrun.config.resources import allowed_cores, confine
+from rlrun.config.resources import allowed_cores, confine, require_posix
 from rlrun.envs.access import unpacked
 from rlrun.envs.drivers.base import Make
 from rlrun.envs.drivers.local import LocalDriver
