@@ -9,15 +9,18 @@ only the standard library is imported at the top.
 """
 
 import contextlib
+import functools
 import importlib
 import os
+import pickle
 import select
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import IO, Any, Protocol, Self
 
 POLL_SECONDS = 0.02
@@ -29,7 +32,9 @@ _PRELOAD_VARIABLE = "RLRUN_FORK_SERVER_PRELOAD"
 class Handle(Protocol):
     """The part of `subprocess.Popen` that a ChildProcess needs."""
 
-    pid: int
+    @property
+    def pid(self) -> int:
+        """The process's id."""
 
     def poll(self) -> int | None:
         """The exit code, once there is one."""
@@ -108,37 +113,43 @@ class ChildProcess:
 class ForkServer:
     """multiprocessing's fork server, which starts Python modules without repeating their slow imports. For Linux.
 
-    multiprocessing offers no way to stop its server, or for a copy to use the one that it came from. So this uses the
-    private object behind it, and tests/sweep/test_fork_server.py holds that to its effect.
+    A `multiprocessing.Process` would run the caller's main script again, and share the one server with the caller's own
+    processes. So requests go straight to a server object, which is private. An empty request comes first, and if that
+    fails the server is not used. tests/sweep/test_fork_server.py holds it all to its effect.
     """
 
     origin: "ForkServer | None" = None  # the server of which this process is a copy
 
-    def __init__(self, pid: int | None) -> None:
-        from multiprocessing import forkserver
-
-        self._pid = pid
-        self._server: Any = forkserver._forkserver
-        self._first_request = threading.Thread(target=self._fork, args=[int], daemon=True)
+    def __init__(self, server: Any) -> None:
+        server.ensure_running = lambda: None  # it would start another, without the preload
+        self._server = server
+        self._trial: _Copy | None = None
 
     @classmethod
-    def start(cls, preload: str, env: Mapping[str, str], cwd: str) -> Self:
-        """Start this process's one server, which calls the `module:function` `preload` with `env`, in `cwd`."""
+    def start(cls, preload: str, env: Mapping[str, str], cwd: str) -> Self | None:
+        """Start a server that calls the `module:function` `preload` with `env`, in `cwd`. None if it cannot start."""
+        import multiprocessing.forkserver
         from unittest import mock
 
-        self = cls(None)
-        self._server.set_forkserver_preload([__name__])
+        server = multiprocessing.forkserver.ForkServer()
+        server.set_forkserver_preload([__name__])
         variables = _with_module_path(env) | {_PRELOAD_VARIABLE: preload}
-        with contextlib.suppress(OSError), contextlib.chdir(cwd), mock.patch.dict(os.environ, variables, clear=True):
-            self._server.ensure_running()
-            self._pid = self._server._forkserver_pid
-        self._first_request.start()  # it is answered once the server has loaded
+        method = multiprocessing.get_start_method(allow_none=True)
+        try:
+            with contextlib.chdir(cwd), mock.patch.dict(os.environ, variables, clear=True):
+                server.ensure_running()
+            self = cls(server)
+            self._trial = _Copy(server, _do_nothing)
+        except OSError:
+            return None
+        finally:
+            multiprocessing.set_start_method(method, force=True)  # it stays the user's to choose
         return self
 
     @property
     def is_loading(self) -> bool:
         """Whether `python` would have to wait."""
-        return self._first_request.is_alive()
+        return self._trial is not None and self._trial.poll() is None
 
     def python(
         self,
@@ -152,59 +163,64 @@ class ForkServer:
         orphan_signal: int = signal.SIGTERM,
         **streams: IO[bytes],
     ) -> ChildProcess | None:
-        """Start what `ChildProcess.python` would, or give None if the server has failed. `top` knows it by `name`.
+        """Start what `ChildProcess.python` would, or give None unless the server is ready. `top` knows it by `name`.
 
-        `streams` are files for `stdin`, `stdout` and `stderr`. A copy ends as multiprocessing's processes do, without
-        exit handlers or flushing what was left open. With `finalize` it ends as an interpreter does, which is slower.
+        `streams` are files for `stdin`, `stdout` and `stderr`. A copy runs Python's exit handlers. With `finalize` it
+        also flushes the files that were left open and runs C's exit handlers, as an interpreter does, which is slower.
         """
-        from multiprocessing.connection import Connection
-
+        if self._trial and self._trial.poll() != 0:
+            return None
         argv = [module, *map(str, arguments)]
-        with contextlib.ExitStack() as stack:
-            # multiprocessing passes on a descriptor only as a Connection.
-            files = {
-                _STREAMS.index(stream): stack.enter_context(Connection(os.dup(file.fileno())))
-                for stream, file in streams.items()
-            }
-            process = self._fork(_run_module, argv, name, _with_module_path(env), cwd, files, finalize)
-        return process and ChildProcess(_Forked(process), grace, orphan_signal)
+        numbers = [_STREAMS.index(stream) for stream in streams]
+        run = functools.partial(_run_module, argv, name, _with_module_path(env), cwd, numbers, finalize)
+        try:
+            return ChildProcess(_Copy(self._server, run, streams.values()), grace, orphan_signal)
+        except (OSError, EOFError):
+            return None
 
     def close(self) -> None:
         """End the server that `start` began. Close its children first, since it is what learns their exit codes."""
-        import multiprocessing
-
-        if self._pid:
-            os.kill(self._pid, signal.SIGKILL)
-            self._first_request.join()
-            self._server._stop()
-        multiprocessing.active_children()  # which lets go of the ended ones' pipes
-
-    def _fork(self, target: Any, *arguments: Any) -> Any:
-        import multiprocessing
-        from unittest import mock
-
-        process = multiprocessing.get_context("forkserver").Process(target=target, args=arguments)
-        method = multiprocessing.get_start_method(allow_none=True)
-        # multiprocessing would start another server, without the preload, in a copy or after a failure.
-        with contextlib.suppress(OSError, EOFError), mock.patch.object(self._server, "ensure_running", lambda: None):
-            try:
-                if self._pid:
-                    process.start()
-            finally:
-                multiprocessing.set_start_method(method, force=True)  # it stays the user's to choose
-        return process if process.pid else None
+        os.kill(self._server._forkserver_pid, signal.SIGKILL)
+        self._server._stop()
 
 
-class _Forked:
-    """A multiprocessing process as a Handle."""
+class _Copy:
+    """A Handle on a copy of the server, which exits with what `run` returns. The server sends its pid, then that."""
 
-    def __init__(self, process: Any) -> None:
-        self.pid: int = process.pid
-        self._process = process
+    def __init__(self, server: Any, run: Callable[[int], int], files: Iterable[IO[bytes]] = ()) -> None:
+        from multiprocessing.connection import Connection
+
+        replies, request = server.connect_to_new_process([file.fileno() for file in files])
+        self._replies = Connection(replies)
+        self._code: int | None = None
+        with open(request, "wb") as pipe:
+            pickle.dump({}, pipe)  # what the copy is to take over from this process
+            pickle.dump(SimpleNamespace(_bootstrap=run), pipe)
+
+    @functools.cached_property
+    def pid(self) -> int:
+        return self._read()
 
     def poll(self) -> int | None:
-        code: int | None = self._process.exitcode
-        return None if code == 255 and is_running(self.pid) else code  # 255 also says that the server has died
+        if self._code is None and self._replies.poll():
+            pid = 0
+            try:
+                pid = self.pid
+                self._code = self._read() if self._replies.poll() else None
+            except EOFError:  # the server has died, so the code is unknown
+                self._code = None if pid and is_running(pid) else 255
+        if self._code is not None:
+            self._replies.close()
+        return self._code
+
+    def _read(self) -> int:
+        from multiprocessing import forkserver
+
+        return forkserver.read_signed(self._replies.fileno())
+
+
+def _do_nothing(_: int) -> int:
+    return 0
 
 
 def _become_fork_server(preload: str) -> None:
@@ -224,19 +240,21 @@ def _become_fork_server(preload: str) -> None:
 
 
 def _run_module(
-    argv: list[str], name: str, env: dict[str, str], cwd: str, files: dict[int, Any], finalize: bool
-) -> None:
+    argv: list[str], name: str, env: dict[str, str], cwd: str, streams: list[int], finalize: bool, _: int
+) -> int:
     """Make this copy of the server what a new interpreter would be, and run the module."""
+    import atexit
+    import copy
     import ctypes
-    import multiprocessing
     import runpy
     import traceback
+    from multiprocessing import forkserver
 
-    ForkServer.origin = ForkServer(os.getppid())
+    ForkServer.origin = ForkServer(copy.copy(forkserver._forkserver))
     os.setsid()
-    for number, file in files.items():
-        os.dup2(file.fileno(), number)
-        file.close()
+    for number, descriptor in zip(streams, forkserver.get_inherited_fds() or (), strict=True):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
@@ -245,19 +263,23 @@ def _run_module(
     sys.path.insert(0, os.getcwd())
     sys.argv = argv
     importlib.invalidate_caches()
-    multiprocessing.set_start_method(None, force=True)
-    code = 0
+    code: Any = 0
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
         runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
     except SystemExit as request:
-        code = request.code if isinstance(request.code, int) else int(request.code is not None)
+        code = request.code or 0
     except BaseException as error:
         traceback.print_exc()
         code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    if not isinstance(code, int):  # as after sys.exit("why")
+        print(code, file=sys.stderr)
+        code = 1
     if finalize:
         ctypes.pythonapi.Py_Exit(code)
-    sys.exit(code)
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    return code
 
 
 def _with_module_path(env: Mapping[str, str] | None) -> dict[str, str]:

@@ -73,7 +73,7 @@ class _Jobs:
         can_fork = sys.platform == "linux" and not own_variables  # macOS's system libraries do not survive a fork
         launch = Launch.of(sweep, first)
         env = launch.environment() | {PRELOAD_VARIABLE: json.dumps([first.overrides, samples[0].logger.uses("wandb")])}
-        # Only the user's own code can have exit handlers, or leave files open.
+        # Only the user's own code leaves files open.
         self._finalize = any(config_executables(dataclasses.asdict(config)) for config in samples)
         self._server = ForkServer.start(PRELOAD, env, launch.cwd) if can_fork else None
 

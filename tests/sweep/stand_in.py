@@ -4,6 +4,7 @@ conftest.py makes it the `__main__` of a package that shadows rlrun in a test's 
 to what a run promises a sweep, and notes each start in starts.jsonl. test_real_jobs.py runs real ones.
 """
 
+import atexit
 import json
 import math
 import os
@@ -101,6 +102,9 @@ def play(argv):
             end("failed", 1, error="RuntimeError: the disk is on fire")
         if script in ("exit0", "exit7"):
             os._exit(int(script[-1]))
+        if script == "give_up":
+            atexit.register(print, "atexit ran")
+            sys.exit("The simulator has no licence")
         if script == "unsent":
             print("wandb did not get all of the run. Upload the rest: wandb sync s/wandb --include-online")
         if script == "kill_tracked":

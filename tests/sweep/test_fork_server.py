@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 import sys
 import time
 
@@ -61,6 +62,19 @@ def test_a_job_of_built_in_parts_takes_its_wandb_client_from_the_server_too(real
         time.sleep(0.05)
     assert sweep.returncode == 0 and {"rlrun-job-", "wandb-"} <= names
     assert [run.exit_code for run in read_offline(real.folder)] == [0]
+
+
+def test_a_script_that_starts_a_sweep_runs_once_and_keeps_its_choice_of_start_method(bench):
+    (bench.root / "script.py").write_text(
+        "import multiprocessing\n"
+        "from rlrun.cli.main import main\n"
+        "open('script.jsonl', 'a').write('1\\n')\n"
+        "assert main(['-m', 'env.kwargs.do=finish,give_up', 'hydra.sweep.dir=s']) == 1\n"
+        "multiprocessing.set_start_method('spawn')\n"
+    )
+    subprocess.run([sys.executable, "script.py"], check=True)
+    assert bench.notes("script") == [1] and [note["forked"] for note in bench.notes()] == [True, True]
+    assert (bench.folder / "logs/1.log").read_text() == "The simulator has no licence\natexit ran\n"
 
 
 def preload_with(bench, code):
