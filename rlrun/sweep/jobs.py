@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -117,12 +117,12 @@ def make_job(plan: Plan, number: int, point: Mapping[str, Any], composed: Compos
         group=config.logger.group,
         wandb_dir=config.logger.dir,
         params=dict(point),
+        validates_once=plan.is_search and config.eval.episodes == 0,
     )
 
 
-def check_dirs(jobs: Sequence[Job]) -> None:
-    """Each job needs a folder to itself, inside the sweep's."""
-    owners: dict[PurePath, Job] = {}
+def claim_dirs(jobs: Iterable[Job], owners: dict[PurePath, Job]) -> None:
+    """Add the jobs to `owners`, by folder. Each needs one to itself, inside the sweep's."""
     for job in jobs:
         path = PurePath(job.dir)
         if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] in RESERVED:

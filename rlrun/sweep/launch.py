@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,8 @@ GRACE_SECONDS = 120.0
 ECHO_SECONDS = 0.5
 # It carries to a cluster's workers what their tickets leave out.
 SECRETS_VARIABLE = "RLRUN_TICKET_SECRETS"
+# A trial's one validation, after its last step.
+VALIDATE_ONCE = ("eval.episodes=null", f"eval.every={sys.maxsize}")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Jobs must not share a port or a wandb run, nor take themselves for ranks that Slurm started.
 WITHHELD_VARIABLES = ("MASTER_PORT", "WANDB_RUN_ID", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID", SECRETS_VARIABLE)
@@ -54,7 +57,9 @@ class Launch:
             "logger.dir": str(sweep.wandb_dir(job)),
         }
         placement = [f"{key}=" + literal(text.replace("${", r"\${")) for key, text in texts.items()]
-        fresh = [*sweep.sources.flags(), *job.overrides, AS_JOB, f"trainer.threads={job.threads}", *placement]
+        validation = VALIDATE_ONCE if job.validates_once else ()
+        fresh = [*sweep.sources.flags(), *job.overrides, *validation]
+        fresh += [AS_JOB, f"trainer.threads={job.threads}", *placement]
         variables = dict.fromkeys(THREAD_VARIABLES, str(job.threads)) | sweep.configs.for_job(sweep.folder / CONFIGS)
         variables |= {SWEEP_VARIABLE: str(sweep.folder), "PYTHONUNBUFFERED": "1"}
         secret = [text for text in (*fresh, *job.changes) if sweep.secrets.scrub(text) != text]
@@ -64,7 +69,7 @@ class Launch:
             log=str(sweep.log(job)),
             cwd=str(sweep.working_dir),
             fresh_arguments=fresh,
-            resume_arguments=["resume", run_dir, *job.changes],
+            resume_arguments=["resume", run_dir, *job.changes, *validation],
             variables=variables,
             secret_texts=[*secret, *filter(None, [variables.get(SECRET_VARIABLE)])],
         )

@@ -58,6 +58,7 @@ class Job:
     wandb_dir: str | None = None  # the user's logger.dir
     params: dict[str, Any] = field(default_factory=dict)  # its value of each swept key
     changes: list[str] = field(default_factory=list)  # overrides that its run has yet to take on
+    validates_once: bool = False  # a trial with eval.episodes=0, which a search must still rank
     status: str = "queued"
     device: str = ""
     steps: int = 0

@@ -140,6 +140,7 @@ def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
                 job.changes = _replaced(job.changes, changes)
             job.overrides = _replaced(job.overrides, changes)
             job.total_steps = composed.config.total_steps
+            job.validates_once = plan.is_search and composed.config.eval.episodes == 0
             job.threads = composed.config.trainer.threads or job.threads
             job.cores = max(job.cores, job.ranks * job.threads)
         job.status = "queued"

@@ -1,10 +1,11 @@
 """A sweep from start to end: plan it, claim its folder, run its jobs and report."""
 
+import functools
 import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from rich.console import Console
@@ -21,7 +22,7 @@ from rlrun.sweep import report
 from rlrun.sweep.cluster import Cluster, run_on_cluster
 from rlrun.sweep.devices import Pool, make_pool
 from rlrun.sweep.display import showing
-from rlrun.sweep.jobs import Grid, check_dirs, check_names, expand, grid_warnings, make_job
+from rlrun.sweep.jobs import Grid, check_names, claim_dirs, expand, grid_warnings, make_job
 from rlrun.sweep.launch import Stop
 from rlrun.sweep.local import run_here
 from rlrun.sweep.outcome import has_run
@@ -72,7 +73,8 @@ class Runner:
         sweep.save_configs()
         sweep.save()
         sign_sweep(sweep.folder)
-        search = self.space and Search(self.space, sweep, unfinished, lambda point: self._trial(sweep, point))
+        owners = {PurePath(job.dir): job for job in sweep.jobs}
+        search = self.space and Search(self.space, sweep, unfinished, functools.partial(self._trial, sweep, owners))
         queue = search or Grid(unfinished)
         console = Console(highlight=False)
         console.out(self._opening(sweep, unfinished))
@@ -93,7 +95,7 @@ class Runner:
         failed = not all(job.succeeded for job in sweep.jobs)
         return Result(sweep, best, 128 + stop.received if stop.requested else int(failed))
 
-    def _trial(self, sweep: Sweep, point: Mapping[str, Any]) -> Job:
+    def _trial(self, sweep: Sweep, owners: dict[PurePath, Job], point: Mapping[str, Any]) -> Job:
         """Add the job for a proposed point. One that is invalid only in combination fails at once."""
         assert self.space is not None
         number, settings = len(sweep.jobs), self.space.settings
@@ -101,7 +103,7 @@ class Runner:
             composed = self.plan.compose(point)
             sweep.secrets |= composed.secrets
             job = self.job(number, point, composed, min(settings["n_trials"], settings["n_jobs"] or sys.maxsize))
-            check_dirs([*sweep.jobs, job])
+            claim_dirs([job], owners)
         except UsageError as error:
             job = Job(number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point))
             job.status = "failed"
@@ -139,7 +141,7 @@ def _start(overrides: Sequence[str], sources: Sources, code: CodeSource | None, 
         points = expand(plan)
         runner = Runner(plan, [composed for _, composed in points], None)
         jobs = [runner.job(number, *point, len(points)) for number, point in enumerate(points)]
-        check_dirs(jobs)
+        claim_dirs(jobs, {})
         warn(grid_warnings(plan, points))
     snapshot = sweep_snapshot(code or CodeSource(), runner.samples, "run")
     with snapshot.in_use():

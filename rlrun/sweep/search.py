@@ -6,7 +6,6 @@ slots come free, with no batch to wait for.
 
 import inspect
 import math
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -41,7 +40,6 @@ class Space:
         if not (isinstance(rate := settings["max_failure_rate"], int | float) and 0 <= rate <= 1):
             raise UsageError(f"hydra.sweeper.max_failure_rate must be between 0 and 1, not {rate}.")
         self.distributions = {key: self._distribution(entry) for key, entry in plan.swept.items()}
-        self._plan = plan
         self._check_sampler()
 
     def corners(self) -> Iterator[dict[str, Any]]:
@@ -57,12 +55,8 @@ class Space:
             raise UsageError("A search ranks all its trials by one measure, so eval.metric and eval.mode cannot vary.")
         if evaluations[0].mode == "min":
             self.settings["direction"] = "minimize"
-        if any(one.episodes == 0 for one in evaluations):
-            if "eval.episodes" in self.distributions:
-                raise UsageError("A search ranks its trials on eval.episodes validation episodes, so it cannot be 0.")
-            # One validation, after the last step.
-            self._plan.add("eval.episodes=null")
-            self._plan.add(f"eval.every={sys.maxsize}")
+        if "eval.episodes" in self.distributions and any(one.episodes == 0 for one in evaluations):
+            raise UsageError("A search ranks its trials on eval.episodes validation episodes, so it cannot be 0.")
 
     def new_study(self) -> Any:
         """An empty study in memory, with a new sampler."""

@@ -100,9 +100,10 @@ def test_a_portfolio_search_never_ranks_on_the_test_period(bench):
     assert result.best_value == -abs(math.log10(max(rates(bench))) + 3) and len(result.ties) == 2
 
 
-def test_a_search_without_evaluations_still_validates_each_trial_once(bench):
+def test_a_search_without_evaluations_still_validates_each_trial_once(bench, capsys):
     assert bench.run(*SEARCH, "optim.lr=1e-3,1e-4", "hydra.sweeper.n_trials=1", "eval.episodes=0") == 0
     assert bench.notes()[0]["settings"]["eval.episodes"] == "null"
+    assert f"Best overrides: optim.lr={rates(bench)[0]} eval.episodes=0\n" in capsys.readouterr().out
 
 
 def test_a_sampler_with_a_state_of_its_own_repeats_no_point(bench):
