@@ -181,6 +181,20 @@ def test_an_offline_start_is_uploaded_before_an_online_resume(tmp_path, server, 
     assert (run.summary["status"], run.exit_code) == ("finished", 0)
 
 
+@pytest.mark.parametrize("size", [pytest.param(0, marks=pytest.mark.slow), 32_768])
+def test_an_offline_start_that_was_cut_off_does_not_hold_back_the_rest(tmp_path, server, key, monkeypatch, size):
+    """The client writes whole blocks, so that is what a killed one leaves."""
+    monkeypatch.setattr("rlrun.compat.wandb_log.QUIET_SECONDS", 0)
+    start(tmp_path, range(1, 200), mode="offline").finish({}, 0, None)
+    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    os.truncate(log, size)
+    start(tmp_path, [300], resumed=True).finish({"status": "finished"}, 0, None)
+    (run,) = server.runs.values()
+    *kept, last = [step for step, _ in run.column("train/return")]
+    assert kept == list(range(1, len(kept) + 1)) and bool(kept) == bool(size)
+    assert (last, run.summary["status"], run.exit_code) == (300, "finished", 0)
+
+
 @pytest.mark.slow
 def test_a_server_that_goes_away_in_mid_run_loses_nothing(tmp_path, server, key, monkeypatch):
     monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")

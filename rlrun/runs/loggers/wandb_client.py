@@ -13,10 +13,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from rlrun.compat.wandb_log import drop_cut_record
 from rlrun.processes import ChildProcess, ForkServer, describe_exit
 from rlrun.runs.files import short_path
 from rlrun.runs.loggers import wandb_worker
@@ -90,6 +91,9 @@ class WandbClient:
         init_seconds = _seconds("WANDB_INIT_TIMEOUT", INIT_SECONDS)
         finish_seconds = _seconds("WANDB_FINISH_TIMEOUT", FINISH_SECONDS)
         self._patience = (1 + resumed) * (init_seconds + finish_seconds) + SLACK_SECONDS
+        for log in wandb_worker.unsynced_logs(directory / "wandb", run_id) if resumed else ():
+            with suppress(OSError):  # the upload then says what is wrong
+                drop_cut_record(log)
         try:
             self._sync = sync_command(directory)
             self._worker = _Worker(self._patience)

@@ -238,19 +238,20 @@ class Session:
             os.kill(self._parent, signal.SIGINT)
 
 
+def unsynced_logs(folder: Path, run_id: str | None = None) -> list[Path]:
+    """The offline logs in a wandb/ folder that `wandb sync` has yet to upload: those of one run, or of all."""
+    logs = folder.glob(f"offline-run-*/run-{glob.escape(run_id) if run_id else '*'}.wandb")
+    return [log for log in logs if not log.with_suffix(".wandb.synced").exists()]
+
+
 def _upload_earlier_starts(wandb: Any, folder: Path, run_id: str, seconds: float) -> None:
     """Sync what the run logged offline. Synced after this start, it would overwrite its rows and its status."""
-
-    def unsynced() -> list[Path]:
-        files = folder.glob(f"offline-run-*/run-{glob.escape(run_id)}.wandb")
-        return [file for file in files if not file.with_suffix(".wandb.synced").exists()]
-
-    if files := unsynced():
+    if files := unsynced_logs(folder, run_id):
         wandb.login(verify=False)  # raises if there is no key
         with contextlib.suppress(subprocess.TimeoutExpired):
             command = [sys.executable, "-P", "-m", "wandb", "sync", *map(str, files)]
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=False)
-    if unsynced():
+    if unsynced_logs(folder, run_id):
         raise wandb.errors.UsageError("An earlier start of the run, which must go first, could not be uploaded")
 
 
