@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.compat.idle_cuda import hiding_cuda
 from rlrun.config.user_code import describe
 from rlrun.envs.spaces.actions import ActionLayout, ActionPart, NestedLayout
 from rlrun.errors import UsageError, require
@@ -187,7 +188,7 @@ def _converted(module: Exported) -> bytes:
     nodes = "nodes"
     shapes = tuple({0: batch} | dict.fromkeys(range(1, 1 + axes), nodes) for axes in module.node_axes())
     try:
-        with _quiet():
+        with _quiet(), hiding_cuda():
             program = torch.onnx.export(
                 module,
                 tuple(example.values()),

@@ -18,7 +18,7 @@ from rlrun.errors import UsageError
 from rlrun.sweep.local import PRELOAD_VARIABLE
 from rlrun.sweep.plan import AS_JOB
 
-MODULES = ("rlrun.cli.main", "rlrun.cli.train", "rlrun.compat.idle_cuda", "gymnasium.envs.classic_control")
+MODULES = ("rlrun.cli.main", "rlrun.cli.train", "gymnasium.envs.classic_control")
 
 
 def preload() -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from rlrun.compat.idle_cuda import leaving_cuda_idle
 from rlrun.config.resources import CUDA_BUILD_HINT, LEASED_VARIABLE, stays_on_cpu, threads_per_rank, usable_cores
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError
@@ -49,8 +50,6 @@ def choose_hardware(config: Config) -> Hardware:
 @contextlib.contextmanager
 def using(hardware: Hardware, rank: int, deterministic: bool) -> Iterator[None]:
     """Have torch compute on a rank's device and threads, and put its settings back afterwards."""
-    from rlrun.compat.idle_cuda import leaving_cuda_idle  # it imports Lightning, which only training needs
-
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(hardware.threads)

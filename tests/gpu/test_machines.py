@@ -42,6 +42,12 @@ def test_a_run_on_the_cpu_never_starts_cuda(old_driver, train, cli, overrides):
     assert not old_driver
 
 
+def test_an_export_never_starts_cuda(old_driver, train, cli, tmp_path):
+    pytest.importorskip("onnxscript")
+    assert cli("export", train(*BRIEF).dir, "--out", tmp_path / "policy.onnx").returncode == 0
+    assert not old_driver
+
+
 def test_with_a_driver_that_is_too_old_the_cpu_trains_unless_the_gpu_was_asked_for(old_driver, train, cli, tmp_path):
     run = train(*BRIEF, WIDE, *TORCHS_OPTIMIZER)
     assert (run.status, run.record["hardware"]["accelerator"]) == ("finished", "cpu")
