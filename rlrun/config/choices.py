@@ -6,6 +6,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
+from rlrun.config import pinned
 from rlrun.config.groups import GROUPS, REQUIRED, SUFFIXES, options
 from rlrun.config.hydra_keys import OPEN, PARAMS, RUN_DIR
 from rlrun.config.keys import rules
@@ -42,7 +43,7 @@ def for_hydra(override: Override, folders: Sequence[Path]) -> str | None:
         if value is None and name == "experiment":
             return ""
         return f"{name}='{_option(name, 'none' if value is None else str(value), folders)}'"
-    is_group = name in (*GROUPS, "preset") or any((folder / name).is_dir() for folder in folders)
+    is_group = name in (*GROUPS, "preset") or any(pinned.is_dir(folder / name) for folder in folders)
     return line if is_group else None
 
 

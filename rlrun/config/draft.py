@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.compat.hydra_loader import as_current_config
+from rlrun.config import pinned
 from rlrun.config.choices import for_hydra, implied, wanted_option
 from rlrun.config.groups import GROUPS, REQUIRED, options, unread_files
 from rlrun.config.hydra_keys import PARAMS, RUN_DIR
@@ -67,7 +68,7 @@ class Drafter:
         """`settings` count as a file of settings does, where there is no `primary`."""
         setup_globals()
         with as_usage_errors():
-            own_groups = (path.name for folder in config_dirs for path in folder.glob("*/") if path.is_dir())
+            own_groups = (path.name for folder in config_dirs for path in pinned.entries(folder) if pinned.is_dir(path))
             groups = frozenset([*GROUPS, *own_groups])
             file = SettingsFile.read(primary, groups, migrate) if primary else SettingsFile.of(settings or {}, groups)
         self.file = file
@@ -200,6 +201,6 @@ def _search_folders(searchpath: Any) -> Iterator[Path]:
     for entry in searchpath if isinstance(searchpath, list) else []:
         scheme, _, place = str(entry).rpartition("://")
         if "${" not in place and (folder := source_folder(scheme, place)):
-            if scheme != "pkg" and not folder.is_dir():
+            if scheme != "pkg" and not pinned.is_dir(folder):
                 raise UsageError(f"hydra.searchpath: {place} is not a folder.")
             yield folder

@@ -68,7 +68,7 @@ class FolderSource(ConfigSource):
 
     def is_group(self, config_path: str) -> bool:
         """Whether there is such a subfolder."""
-        return Path(self.path, config_path).is_dir()
+        return pinned.is_dir(Path(self.path, config_path))
 
     def is_config(self, config_path: str) -> bool:
         """Whether there is such a file, with or without its suffix."""
@@ -86,7 +86,7 @@ class FolderSource(ConfigSource):
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         """The options or the subgroups of a group."""
         names: list[str] = []
-        for entry in Path(self.path, config_path).iterdir():
+        for entry in pinned.entries(Path(self.path, config_path)):
             self._list_add_result(names, f"{config_path}/{entry.name}".lstrip("/"), entry.name, results_filter)
         return sorted(set(names))
 
@@ -99,7 +99,7 @@ class Loader:
 
     def __init__(self, config_dirs: Sequence[Path] = (), primary: Path | None = None, content: Tree | None = None):
         for folder in config_dirs:
-            if not folder.is_dir():
+            if not pinned.is_dir(folder):
                 raise UsageError(f"--config-dir {folder} is not a folder.")
         self._folders = [
             folder.resolve() for folder in (*([primary.parent] if primary else []), CONF_DIR, *config_dirs)

@@ -105,7 +105,8 @@ def contents() -> frozenset[tuple[str, str | None]] | None:
 
 def is_file(path: Path) -> bool:
     """Whether there is such a config file, or was when the sweep first looked."""
-    files, name = _active.get(), os.path.abspath(path)
+    files = _active.get()
+    name = os.path.abspath(path)
     if files is None:
         return path.is_file()
     if name not in files.texts and not path.is_file():
@@ -124,9 +125,21 @@ def text_of(path: Path, read: Callable[[Path], str]) -> str:
 
 def files_under(folder: Path) -> list[Path]:
     """The pinned files in `folder` and below, which may since have left it."""
-    files, start = _active.get(), os.path.abspath(folder) + os.sep
+    files = _active.get()
+    start = os.path.abspath(folder) + os.sep
     texts = files.texts.items() if files else ()
     return [folder / name.removeprefix(start) for name, text in texts if text is not None and name.startswith(start)]
+
+
+def is_dir(folder: Path) -> bool:
+    """Whether there is such a config folder, or was when the sweep read a file in it."""
+    return folder.is_dir() or bool(files_under(folder.resolve()))
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a config folder holds, with the pinned files and their folders that have since left it."""
+    home = folder.resolve()
+    return sorted({*folder.glob("*"), *(folder / file.relative_to(home).parts[0] for file in files_under(home))})
 
 
 def same_settings(stored: str, text: str) -> bool:

@@ -30,13 +30,8 @@ def read_settings(argv):
 
 
 def note_config(argv):
-    """Compose as a real job does, and then do to the config files what after.sh says."""
-    from rlrun.cli.config_arguments import compose_arguments, config_parser
-    from rlrun.config.pinned import job_files
-
-    with job_files():
-        config = compose_arguments(config_parser("", "").parse_intermixed_args(argv)).config
-    note("configs.jsonl", lr=config.optim.lr, api_key=config.env.kwargs["api_key"])
+    """Note all that a real job composes its config from, and then do to the config files what after.sh says."""
+    note("configs.jsonl", argv=argv, variables={name: text for name, text in os.environ.items() if "PINNED" in name})
     subprocess.run(["sh", "after.sh"], check=True)
 
 
@@ -44,7 +39,8 @@ def play(argv):
     if Path("after.sh").exists():
         note_config(argv)
     settings, resumed = read_settings(argv)
-    folder, script = Path(settings["hydra.run.dir"]), settings.get("env.kwargs.do", "finish")
+    folder = Path(settings["hydra.run.dir"])
+    script = settings.get("env.kwargs.do", "finish")
     total = int(settings.get("total_steps", 200_000))
 
     def end(status, code, steps=1, **more):

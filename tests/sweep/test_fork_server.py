@@ -15,7 +15,7 @@ from tests.sweep.test_real_jobs import TINY, same_weights
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the fork server")
 
-# It notes what it finds as it is imported, and leaves a file unflushed in Python and another in C.
+# As it is imported it notes what it finds, spoils the config file, and leaves a file unflushed in Python and one in C.
 WITNESS = """
 import atexit, ctypes, json, multiprocessing, os, sys
 import gymnasium, psutil
@@ -24,6 +24,7 @@ facts = {"cmdline": psutil.Process().cmdline(), "pid": os.getpid(), "session": o
 facts |= {"leak": os.environ.get("LEAK"), "argv": sys.argv, "name": psutil.Process().name()}
 facts["start"] = multiprocessing.get_start_method(allow_none=True)
 os.environ["LEAK"] = "1"
+open("mine.yaml", "w").write("optim: [")
 file = open("python.jsonl", "a")
 file.write(json.dumps(facts) + "\\n")
 atexit.register(print, "atexit ran")
@@ -38,7 +39,8 @@ def make():
 
 def test_jobs_share_one_import_and_nothing_else(real):
     (real.root / "witness.py").write_text(WITNESS)
-    assert real.run("env.id=./witness.py:make", "seed=0,1", "sweep.devices=1", "trainer.backend=torch", *TINY) == 0
+    (real.root / "mine.yaml").write_text("env: {id: ./witness.py:make}")
+    assert real.run("--config", "mine.yaml", "seed=0,1", "sweep.devices=1", "trainer.backend=torch", *TINY) == 0
     first, second = notes = real.notes("python")
     assert first["cmdline"] == second["cmdline"] and "forkserver" in first["cmdline"][-1]
     assert first["pid"] != second["pid"]

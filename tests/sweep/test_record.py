@@ -1,15 +1,18 @@
 """What a sweep keeps in its folder, and what keeping it costs."""
 
 import json
+import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from omegaconf import OmegaConf
 
+from rlrun.cli.config_arguments import compose_arguments, config_parser
 from rlrun.config.compose import compose
 from rlrun.config.groups import CONF_DIR
-from rlrun.config.pinned import PinnedFiles
+from rlrun.config.pinned import PinnedFiles, job_files
 from rlrun.config.secrets import Secrets
 from rlrun.errors import UsageError
 from rlrun.sweep import record
@@ -22,6 +25,7 @@ WAYS = {
     "a file of settings": ("mine.yaml", "", ["--config", "mine.yaml"]),
     "a primary config": ("conf/mine.yaml", "defaults: [_self_]\n", ["--config", "conf/mine.yaml"]),
     "an option": ("conf/experiment/mine.yaml", "# @package _global_\n", ["--config-dir", "conf", "experiment=mine"]),
+    "a group of one's own": ("conf/tuning/mine.yaml", "# @package _global_\n", ["-cd", "conf", "+tuning=mine"]),
     "the search path": (
         "conf/experiment/mine.yaml",
         "# @package _global_\n",
@@ -76,28 +80,39 @@ def unstart(bench, job):
     shutil.rmtree(bench.folder / str(job))
 
 
+def jobs_settings(bench):
+    """The rate and the secret in the config of each job that was started, composed as the job would."""
+    found = []
+    for note in bench.notes("configs"):
+        with mock.patch.dict(os.environ, note["variables"]), job_files():
+            config = compose_arguments(config_parser("", "").parse_intermixed_args(note["argv"])).config
+        found.append((config.optim.lr, config.env.kwargs["api_key"]))
+    return found
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_jobs_run_what_was_validated_whatever_becomes_of_its_file(bench, capsys, way):
-    """Each job edits the file, as `after.sh` says."""
     Path("after.sh").write_text(f"sed -i 's/lr: [0-9.]*/lr: 0.5/' {WAYS[way][0]}")
-    assert bench.run(*write_config(way, "0.02"), "seed=0,1", "sweep.devices=1") == 0
+    assert bench.run(*write_config(way, "0.02")) == 0
     assert "lr: 0.5" in Path(WAYS[way][0]).read_text()
-    unstart(bench, 1)
-    assert bench.resume() == 0
-    assert bench.notes("configs") == [{"lr": 0.02, "api_key": SECRET}] * 3
-    assert f"{WAYS[way][0]} has changed" in capsys.readouterr().err
-    assert not any(b"hunter2" in path.read_bytes() for path in bench.folder.rglob("*") if path.is_file())
-
-
-def test_a_deleted_file_still_counts_but_its_secret_must_be_given_again(bench):
-    Path("after.sh").write_text("rm -f conf/experiment/mine.yaml")
-    assert bench.run(*write_config("an option", "0.02"), "seed=0,1", "sweep.devices=1") == 0
     unstart(bench, 0)
-    unstart(bench, 1)
+    assert bench.resume() == 0
+    assert f"{WAYS[way][0]} has changed" in capsys.readouterr().err
+    assert jobs_settings(bench) == [(0.02, SECRET)] * 2
+    assert not any(b"hunter2" in path.read_bytes() for path in bench.folder.rglob("*") if path.is_file())
+    Path(WAYS[way][0]).unlink()
+    shutil.rmtree("conf", ignore_errors=True)
+    assert jobs_settings(bench) == [(0.02, SECRET)] * 2
+
+
+def test_a_deleted_folder_still_counts_but_its_secret_must_be_given_again(bench):
+    Path("after.sh").write_text("rm -rf conf")
+    assert bench.run(*write_config("an option", "0.02")) == 0
+    unstart(bench, 0)
     with pytest.raises(UsageError, match=r"env\.kwargs\.api_key holds a secret"):
         bench.resume()
     assert bench.resume(f"env.kwargs.api_key={SECRET}") == 0
-    assert bench.notes("configs") == [{"lr": 0.02, "api_key": SECRET}] * 4
+    assert jobs_settings(bench) == [(0.02, SECRET)] * 2
 
 
 def test_the_later_trials_of_a_search_use_the_file_as_it_was(bench):
@@ -106,7 +121,7 @@ def test_the_later_trials_of_a_search_use_the_file_as_it_was(bench):
     search = ["hydra/sweeper=optuna", "algo.gamma=interval(0.9,0.99)", "hydra.sweeper.n_trials=1"]
     assert bench.run(*write_config("a file of settings", "0.02"), *search) == 0
     assert bench.resume("hydra.sweeper.n_trials=2") == 0
-    assert [note["lr"] for note in bench.notes("configs")] == [0.02, 0.02]
+    assert jobs_settings(bench) == [(0.02, SECRET)] * 2
 
 
 def test_the_stored_copy_of_a_file_has_the_same_values():
