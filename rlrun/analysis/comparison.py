@@ -25,7 +25,9 @@ def compare(
     found = discover(folders)
     is_default = not metric
     metric, notes = (metric, []) if metric else own_metric(found.runs)
-    excluded, results, unusable = list(found.excluded), [], []
+    excluded = list(found.excluded)
+    results = []
+    unusable = []
     for folder in found.runs:
         try:
             results.append(read_result(folder, metric, timed_out, is_default))
@@ -66,7 +68,8 @@ def compare(
         rankings, left_out, remarks = rank_by(by, samples, lost, list(empty.values()))
         excluded += [Excluded(folder, reason, found.jobs.get(folder, "")) for folder, reason in left_out.items()]
     else:
-        rankings, remarks = rank(samples, lost), _advice(useful_keys(_settings(samples)))
+        rankings = rank(samples, lost)
+        remarks = _advice(useful_keys(_settings(samples)))
     excluded.sort(key=lambda item: (item.run.parent, len(item.run.name), item.run.name))
     notes += versions.notes() + _notes(rankings, found.repeats) + remarks
     return Comparison(metric, rankings, excluded, notes, by)
@@ -99,7 +102,8 @@ def _cut_among_whole(results: Sequence[Result]) -> list[Result]:
 def rank(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Ranking]:
     """Each of `samples` becomes a group."""
     settings = _settings(samples)
-    names, keys = _names_within_envs(settings), differing(settings)
+    names = _names_within_envs(settings)
+    keys = differing(settings)
     groups = [
         _group(label, names.get(own.identity, label), [runs], keys, lost)
         for label, own, runs in zip(labels(settings), settings, samples, strict=True)
@@ -115,10 +119,13 @@ def rank_by(
     `failed` has the settings of which no run has a result.
     """
     settings = _settings(samples)
-    found, keys = designs(settings, key, failed), differing(settings)
+    found = designs(settings, key, failed)
+    keys = differing(settings)
     outcomes = [(runs, lost.get(own.identity, ())) for own, runs in zip(settings, samples, strict=True)]
     outcomes += [((), lost[own.identity]) for own in failed]
-    rankings, left_out, notes = [], dict[Path, str](), []
+    rankings = []
+    left_out: dict[Path, str] = {}
+    notes = []
     for design in found:
         for index, level in design.incomplete.items():
             left_out |= {run.folder: f"its other settings have no result for {level}" for run in samples[index]}

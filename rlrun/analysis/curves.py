@@ -19,6 +19,7 @@ class Curve:
 
     @classmethod
     def of(cls, points: Mapping[float, float]) -> Self:
+        """The curve through values by step."""
         steps, values = np.array(sorted(points.items()), dtype=float).T
         return cls(steps, values)
 

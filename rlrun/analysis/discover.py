@@ -38,6 +38,8 @@ class Excluded:
 
 @dataclass
 class Found:
+    """The runs under some folders, and what else is there or should be."""
+
     runs: list[Path] = field(default_factory=list)
     excluded: list[Excluded] = field(default_factory=list)
     jobs: dict[Path, str] = field(default_factory=dict)  # what each job of a sweep is called

@@ -45,7 +45,8 @@ def plot_curves(comparison: Comparison, path: Path) -> None:
 
 
 def _curves(axes: Axes, groups: Sequence[Group]) -> None:
-    extremes, keys = [], set()
+    extremes = []
+    keys = set()
     for group, colour in zip(groups, COLOURS, strict=False):
         if not (curves := [run.curve for run in group.runs if run.curve]):
             continue

@@ -146,7 +146,8 @@ def _rows(comparison: Comparison) -> list[dict[str, Any]]:
 
 
 def _row(ranking: Ranking, group: Group) -> dict[str, Any]:
-    value, area = group.value, group.area
+    value = group.value
+    area = group.area
     return {
         "label": group.label,
         "env": ranking.env,

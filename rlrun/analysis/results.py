@@ -57,7 +57,8 @@ def read_result(path: Path, metric: str, timed_out: bool, is_default: bool = Fal
     """Raises Unusable. A metric that `is_default` comes from the validation period, where a run is ranked by one."""
     try:
         folder = RunFolder.open(path)
-        record, config = folder.record, folder.read_config()
+        record = folder.record
+        config = folder.read_config()
     except (UsageError, OSError) as error:
         reason = str(error).replace(f"{path.absolute()}/", "").removeprefix(f"{path}/").removeprefix(f"{path} ")
         raise Unusable(reason) from error
@@ -74,7 +75,8 @@ def read_result(path: Path, metric: str, timed_out: bool, is_default: bool = Fal
             settings = settings.stopped_at(_mapping(config.get("trainer")).get("max_time"))
         return _result(path, record, config, settings, metric, is_default)
     except Unusable as error:
-        error.settings, error.seed = settings, seed
+        error.settings = settings
+        error.seed = seed
         raise
 
 
@@ -130,7 +132,8 @@ def _result(
     if metric != RETURN and _final(metric) in recorded and not any(metric in row for row in rows):
         metric = _final(metric)  # a run with no evaluations but the final one
     logged = metric not in recorded and metric not in (AREA, FINAL_RETURN)
-    curve, curve_key = None, ""
+    curve = None
+    curve_key = ""
     own_curve = (_logged(metric),) if metric.startswith(("eval.info.", "eval.return/")) else ()
     for curve_key in (metric,) if logged else own_curve or CURVE_KEYS:
         if points := {row["step"]: row[curve_key] for row in rows if _is_number(row.get(curve_key))}:
@@ -181,7 +184,8 @@ def _validation_key(metric: str, record: Mapping[str, Any], recorded: Collection
 
 def _unfinished(folder: RunFolder) -> str:
     record = folder.record
-    status, steps = record.get("status"), record.get("steps")
+    status = record.get("status")
+    steps = record.get("steps")
     place = f" at step {steps:,}" if isinstance(steps, int) else ""
     if status == "failed":
         cause = _mapping(record.get("fault")).get("message") or record.get("error") or "see its train.log"

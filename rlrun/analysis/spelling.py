@@ -49,6 +49,7 @@ def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) 
 
 
 def is_seeded(value: str) -> bool:
+    """Whether a value interpolates the seed, as `${seed}` does."""
     return bool(_SEED.search(value))
 
 

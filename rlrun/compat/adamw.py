@@ -51,7 +51,8 @@ class DirectStep:
 
     def __call__(self) -> None:
         optimizer = self._optimizer
-        state, group = optimizer.state[self._weights], optimizer.param_groups[0]
+        state = optimizer.state[self._weights]
+        group = optimizer.param_groups[0]
         if not state:
             optimizer.step()
             return

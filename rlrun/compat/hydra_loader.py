@@ -42,8 +42,10 @@ def as_current_config(tree: DictConfig | None) -> Iterator[None]:
 
 def info_text(loader: ConfigLoader, topic: str, config_name: str, overrides: Sequence[str]) -> str:
     """What Hydra's `--info TOPIC` prints. Only `hydra.main` offers it, and it writes through the root logger."""
-    root, text = logging.getLogger(), io.StringIO()
-    handlers, level = root.handlers, root.level
+    root = logging.getLogger()
+    text = io.StringIO()
+    handlers = root.handlers
+    level = root.level
     root.handlers = []
     try:
         with contextlib.redirect_stdout(text), as_current_config(None):

@@ -109,7 +109,8 @@ class _Unfinished:
     """An import hook that runs a package's `__init__.py` in the module that already holds some of its submodules."""
 
     def __init__(self, package: ModuleType, spec: ModuleSpec) -> None:
-        self.package, self.spec = package, spec
+        self.package = package
+        self.spec = spec
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name != self.spec.name:

@@ -3,8 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -73,7 +72,7 @@ class Board:
 
     def tally(self) -> str:
         """How many jobs have each status."""
-        return _tally({status: len(jobs) for status, jobs in self._jobs.items()})
+        return ", ".join(f"{len(jobs)} {status}" for status, jobs in reversed(self._jobs.items()) if jobs)
 
     def _place(self, job: Job) -> str:
         """Returns the status that it had."""
@@ -96,10 +95,12 @@ def table(sweep: Sweep, jobs: list[Job]) -> Table:
     for header in ("status", "device", "steps", "return"):
         grid.add_column(header, justify="right" if header in ("steps", "return") else "left", no_wrap=True)
     for job in sorted(jobs, key=lambda job: job.number):
-        done, score = job.steps, job.mean_return
+        done = job.steps
+        score = job.mean_return
         if job.status == "running":
             latest = latest_metrics(sweep.run_dir(job))
-            done, score = latest.get("step", done), latest.get("train/return")
+            done = latest.get("step", done)
+            score = latest.get("train/return")
         params = sweep.secrets.hide(job.params)
         grid.add_row(
             str(job.number),
@@ -110,15 +111,6 @@ def table(sweep: Sweep, jobs: list[Job]) -> Table:
             "" if score is None else f"{score:.4g}",
         )
     return grid
-
-
-def tally(jobs: list[Job]) -> str:
-    """How many jobs have each status."""
-    return _tally(Counter(job.status for job in jobs))
-
-
-def _tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[status]} {status}" for status in reversed(STYLES) if counts[status])
 
 
 def title(sweep: Sweep, job: Job) -> str:

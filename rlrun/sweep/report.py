@@ -10,7 +10,8 @@ from omegaconf import OmegaConf
 from rlrun.config.overrides import parse_single
 from rlrun.runs.files import short_path
 from rlrun.runs.loggers.wandb_client import sync_command
-from rlrun.sweep.display import tally, title
+from rlrun.runs.loggers.wandb_worker import unsynced_logs
+from rlrun.sweep.display import Board, title
 from rlrun.sweep.outcome import logger_trouble
 from rlrun.sweep.record import Job, Sweep
 from rlrun.sweep.trials import Best
@@ -18,7 +19,7 @@ from rlrun.sweep.trials import Best
 
 def summary(sweep: Sweep, best: Best | None, can_resume: bool) -> Iterator[str]:
     """The lines that end a sweep."""
-    yield f"Jobs: {tally(sweep.jobs) or 'none'}."
+    yield f"Jobs: {Board(sweep).tally() or 'none'}."
     for job in sweep.jobs:
         if job.cause:
             yield f"  {title(sweep, job)} {job.status}: {job.cause}"
@@ -29,7 +30,7 @@ def summary(sweep: Sweep, best: Best | None, can_resume: bool) -> Iterator[str]:
     if best:
         yield from _verdict(sweep, best)
     yield f"Folder: {shown(sweep.folder)}"
-    yield from (f"wandb has runs to upload: {command}" for command in sync_commands(sweep))
+    yield from (f"wandb has runs to upload: {command}" for command in _sync_commands(sweep))
     yield from dict.fromkeys(line for job in sweep.jobs for line in logger_trouble(sweep.log(job)))
     if can_resume:
         yield f"To run what is unfinished: rlrun resume {shown(sweep.folder)}"
@@ -86,10 +87,11 @@ def _verdict(sweep: Sweep, best: Best) -> Iterator[str]:
     yield f"Best overrides: {shlex.join(map(sweep.secrets.scrub, job.overrides))}"
 
 
-def sync_commands(sweep: Sweep) -> list[str]:
+def _sync_commands(sweep: Sweep) -> list[str]:
     folders = dict.fromkeys(map(sweep.wandb_dir, sweep.jobs))
-    return [sync_command(folder) for folder in folders if any(folder.glob("wandb/offline-run-*"))]
+    return [sync_command(folder) for folder in folders if unsynced_logs(folder / "wandb")]
 
 
 def shown(path: Path) -> str:
+    """A path as a printed command has it: short, and quoted for the shell."""
     return shlex.quote(short_path(path))

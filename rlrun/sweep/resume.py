@@ -121,7 +121,8 @@ def _refresh(sweep: Sweep, job: Job) -> None:
 
 def _take_changes(sweep: Sweep, plan: Plan, changes: list[str]) -> list[Job]:
     """Give `changes` to the jobs that have work left, and return those."""
-    unfinished, too_late = [], set()
+    unfinished = []
+    too_late = set()
     extends = "total_steps" in map(key_of, changes)
     for job in sweep.jobs:
         if plan.is_search and job.status == "failed":

@@ -98,7 +98,8 @@ class Runner:
     def _trial(self, sweep: Sweep, owners: dict[PurePath, Job], point: Mapping[str, Any]) -> Job:
         """Add the job for a proposed point. One that is invalid only in combination fails at once."""
         assert self.space is not None
-        number, settings = len(sweep.jobs), self.space.settings
+        number = len(sweep.jobs)
+        settings = self.space.settings
         try:
             composed = self.plan.compose(point)
             sweep.secrets |= composed.secrets
@@ -134,7 +135,8 @@ def start(overrides: Sequence[str], sources: Sources, code: CodeSource | None = 
 def _start(overrides: Sequence[str], sources: Sources, code: CodeSource | None, configs: PinnedFiles) -> Result:
     plan = make_plan(overrides, sources)
     if plan.is_search:
-        runner, jobs = search_runner(plan), []
+        runner = search_runner(plan)
+        jobs = []
         if "seed" in plan.swept:
             warn(["The search treats seed as a setting to tune, so its best trial may only be the luckiest."])
     else:

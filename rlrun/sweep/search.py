@@ -88,14 +88,16 @@ class Space:
         """The study at `hydra.sweeper.storage`, if one is set."""
         if not (storage := self.settings["storage"]):
             return None
-        name, direction = self.settings["study_name"] or default_name, self.settings["direction"]
+        name = self.settings["study_name"] or default_name
+        direction = self.settings["direction"]
         try:
             return self.optuna.create_study(storage=storage, study_name=name, direction=direction, load_if_exists=True)
         except Exception as error:
             raise UsageError(f"Cannot open hydra.sweeper.storage ({type(error).__name__}).") from error
 
     def _distribution(self, entry: Override) -> Any:
-        kinds, sweep = self.optuna.distributions, entry.value()
+        kinds = self.optuna.distributions
+        sweep = entry.value()
         try:
             if isinstance(sweep, IntervalSweep):
                 whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from rlrun.errors import UsageError
 from rlrun.runs.eval_metric import RETURN, EvalMetric
-from rlrun.runs.folder import RunFolder
+from rlrun.sweep.outcome import read_run
 from rlrun.sweep.record import Job, Sweep
 
 if TYPE_CHECKING:
@@ -26,10 +25,7 @@ class Trial:
     @classmethod
     def read(cls, sweep: Sweep, job: Job, mode: str) -> Self | None:
         """The job's result from its run.json, if it has one."""
-        try:
-            record = RunFolder.open(sweep.run_dir(job)).record if job.succeeded else {}
-        except (UsageError, OSError):
-            return None
+        record = read_run(sweep.run_dir(job)) if job.succeeded else {}
         metric = EvalMetric((record.get("eval_metric") or {}).get("name", RETURN), mode)
         final = record.get("eval") or {}
         # Formats 1 and 2 validated only the portfolio, within its final evaluation.

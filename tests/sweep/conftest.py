@@ -22,7 +22,8 @@ class Bench:
     """Runs sweeps into ./s, in this process or in one of their own, and reads what they leave."""
 
     def __init__(self, root):
-        self.root, self.folder = root, root / "s"
+        self.root = root
+        self.folder = root / "s"
         self.processes = []
 
     def run(self, *overrides):

@@ -9,7 +9,8 @@ class Faulty(gym.Wrapper):
 
     def __init__(self, fault="none"):
         super().__init__(gym.make("CartPole-v1"))
-        self.fault, self.calls = fault, 0
+        self.fault = fault
+        self.calls = 0
 
     def step(self, action):
         self.calls += 1

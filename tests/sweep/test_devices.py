@@ -35,7 +35,8 @@ def test_no_slot_ever_holds_two_jobs(gpus, cores, per_device, moves):
 
 def test_a_freed_gpu_is_the_one_leased_next():
     pool = Pool(GPUS)
-    first, second = pool.acquire(1), pool.acquire(1)
+    first = pool.acquire(1)
+    second = pool.acquire(1)
     assert (first.gpus, first.cores, second.gpus, second.cores) == (["3"], [0, 1, 2, 3], ["5"], [4, 5, 6, 7])
     assert pool.acquire(1) is None
     pool.release(second)

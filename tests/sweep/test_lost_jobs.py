@@ -52,7 +52,8 @@ def test_a_sweep_whose_folder_was_deleted_stops_and_leaves_the_next_one_whole(be
 def test_stale_handles_on_its_files_do_not_end_a_sweep(bench, monkeypatch, launcher):
     pytest.importorskip("submitit")
     monkeypatch.setattr(files, "STALE_PAUSES", (0, 0))
-    calls, real_open = Counter(), Path.open
+    calls = Counter()
+    real_open = Path.open
 
     def stale_every_other_time(path, *arguments, **options):
         calls[path] += 1
@@ -68,7 +69,8 @@ def test_stale_handles_on_its_files_do_not_end_a_sweep(bench, monkeypatch, launc
 
 def test_a_ticket_that_cannot_be_read_is_not_withdrawn(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "STALE_PAUSES", ())
-    ticket, launch = Ticket(tmp_path, 0), Launch("job", "run", "log", ".", [], [])
+    ticket = Ticket(tmp_path, 0)
+    launch = Launch("job", "run", "log", ".", [], [])
     (tmp_path / NEWS).mkdir()
     ticket.issue(launch, {})
     ticket.beat()

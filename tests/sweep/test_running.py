@@ -207,7 +207,8 @@ def test_the_table_shows_progress_and_keeps_running_jobs_on_a_short_terminal(ben
     bench.run("seed=range(5)")
     sweep = Sweep.load(bench.folder)
     for job, status in zip(sweep.jobs, ["finished", "failed", "queued", "running", "finished"], strict=True):
-        job.status, job.device = status, "gpu 1"
+        job.status = status
+        job.device = "gpu 1"
     console = Console(file=io.StringIO(), width=100)
     console.print(table(sweep, Board(sweep).first(3)))
     rows = [line.split() for line in console.file.getvalue().splitlines()[1:]]
