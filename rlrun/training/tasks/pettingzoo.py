@@ -59,10 +59,10 @@ class PettingZooTask(AgentsTask, GymTask):
         wanted = self.settings.self_play
         if wanted and sum(spec.slots for spec in self.specs.values()) < 2:
             raise UsageError("env.self_play=true needs at least two agents, and this env has one. Leave it out.")
-        if wanted is not None:
-            return _Game(wanted, DEFAULT_GAMES if wanted else None)
+        if wanted:
+            return _Game(True, DEFAULT_GAMES)
         with own_globals(0), self.scratch_group() as envs:
-            if is_zero_sum_game(envs):
+            if wanted is None and is_zero_sum_game(envs):
                 return _Game(True, DEFAULT_GAMES)
             length = opposed_game_length(envs)
         if length is None:
