@@ -19,6 +19,10 @@ LEAST_SHARE = 0.15
 LEAST_AGREEMENTS = 8
 # A position on a grid of up to this size is no row of a data set.
 GRID_SIZES = np.arange(1, 33)[:, None]
+# Whole numbers are a row of a data set too, if an episode is one decision on one of so many observations, in which so
+# many elements stand out, as in an image.
+LEAST_ROWS = 100
+LEAST_DETAIL = 16
 _WEIGHTS = np.cumprod(np.full(HASHED_ELEMENTS + 1, 0x9E3779B97F4A7C15, np.uint64))
 
 
@@ -27,12 +31,14 @@ class Start(NamedTuple):
 
     hashes: tuple[int, ...]
     is_data: bool  # it holds real numbers that are not round, which only a table or a constant repeats
+    is_detailed: bool  # see LEAST_DETAIL
 
     @classmethod
     def of(cls, envs: EnvGroup, index: int) -> "Start":
         """Of a copy that has just been reset."""
         hashes: list[int] = []
         is_data = False
+        detail = 0
         for buffer in envs.buffers.values():
             rows = index * buffer.spec.slots + np.arange(buffer.spec.slots)
             leaves = _sampled(buffer.spec, buffer.obs, buffer.rows, rows[buffer.live[rows]])
@@ -41,7 +47,8 @@ class Start(NamedTuple):
                 multiples = GRID_SIZES * values.ravel().astype(np.float64)
                 is_round = np.isclose(multiples, multiples.round(), rtol=2e-7, atol=0).any(0)
                 is_data = is_data or not is_round.all()
-        return cls(tuple(hashes), is_data)
+                detail += values.size - np.unique(values, return_counts=True)[1].max(initial=0)
+        return cls(tuple(hashes), is_data, bool(detail >= LEAST_DETAIL))
 
 
 class SeenObservations:
@@ -69,7 +76,9 @@ class SeenObservations:
         """
         varies = len({start.hashes for start in starts}) > 1
         ends_alike = len({(episode.total, episode.length) for episode in episodes}) == 1
-        if not (in_order or (any(start.is_data for start in starts) and (varies or ends_alike))):
+        classifies = len(self.training) >= LEAST_ROWS and all(episode.length == 1 for episode in episodes)
+        is_data = any(start.is_data or (start.is_detailed and classifies) for start in starts)
+        if not (in_order or (is_data and (varies or ends_alike))):
             return {}
         for name, seen in (("training_episodes", self.training), ("validation_episodes", self.validation)):
             count = sum(seen.issuperset(start.hashes) for start in starts)

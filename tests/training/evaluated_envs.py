@@ -41,6 +41,9 @@ class Rows(gym.Env):
         table = {
             "real": rng.normal(size=(rows, 4)),
             "counts": rng.integers(9, size=(rows, 8)),
+            "pixels": rng.integers(9, size=(rows, 36)),
+            "bits": rng.integers(2, size=(rows, 64)),
+            "one_hot": np.eye(150)[rng.integers(150, size=rows)] if values == "one_hot" else None,
             "grid": rng.integers(7, size=(rows, 2)) / 7,
         }
         self.table = np.float32(table[values])

@@ -92,6 +92,9 @@ def test_rows_that_training_saw_are_marked_and_held_out_ones_are_not(train, cli,
         (["env.num_envs=1"], "training_episodes"),
         (["env.kwargs={drawn:true,rows:50}"], "training_episodes"),
         (["env.kwargs.rows=1"], "training_episodes"),
+        (["env.kwargs={drawn:true,rows:200,values:pixels}"], "training_episodes"),
+        (["env.kwargs.values=bits", "env.num_envs=1"], "training_episodes"),
+        (["env.kwargs={drawn:true,values:one_hot}"], None),
         (["eval.env.kwargs.split=1", "eval.episodes=10"], "validation_episodes"),
         (["env.kwargs={drawn:true,rows:100000}"], None),
         (["env.kwargs={drawn:true,values:grid}"], None),
@@ -103,9 +106,12 @@ def test_only_repeated_data_is_marked(train, settings, mark):
     assert [key for key in result if key.endswith("_episodes")] == [mark] * bool(mark)
 
 
-def test_opponents_who_move_at_once_are_scored_against_random_play(train):
+@pytest.mark.parametrize("self_play", ["null", "false"])
+def test_opponents_who_move_at_once_are_scored_against_random_play(train, self_play):
     settings = ["algo.rollout_steps=32", "optim.lr=3e-3", "total_steps=1024", "eval.episodes=20", "eval.every=512"]
-    run = train("env=pettingzoo", f"env.id={ENVS}:Duel", *settings, "eval.final_episodes=400")
+    run = train(
+        "env=pettingzoo", f"env.id={ENVS}:Duel", *settings, "eval.final_episodes=400", f"env.self_play={self_play}"
+    )
     # Random play names the cue one time in four.
     assert run.record["eval"]["mean_return"] == pytest.approx(0.75, abs=0.07)
     assert run.record["best"]["mean_return"] == max(row.get("eval/return", 0) for row in run.history) > 0
