@@ -46,7 +46,7 @@ class SavedRun:
             notify(notice)
         self._notify = notify
         self._overrides = overrides
-        self._overridden = {parse_single(line).key_or_group for line in overrides}
+        self.overridden = {parse_single(line).key_or_group for line in overrides}
 
     @cached_property
     def device(self) -> torch.device:
@@ -56,7 +56,7 @@ class SavedRun:
             return CPU
         if usable_gpus():
             return torch.device("cuda", torch.cuda.current_device())
-        if asked != "auto" and "trainer.accelerator" in self._overridden:
+        if asked != "auto" and "trainer.accelerator" in self.overridden:
             raise no_gpu_error(asked)
         if self.folder.record.get("hardware", {}).get("accelerator") == "cuda":
             self._notify("This run was trained on a GPU, and torch sees none here. The CPU rounds differently.")
@@ -74,7 +74,7 @@ class SavedRun:
 
     def acting_specs(self) -> dict[str, PolicySpec]:
         """The spaces of the env as the overrides have changed it. Only then is an env built."""
-        if not any(key.partition(".")[0] == "env" for key in self._overridden):
+        if not any(key.partition(".")[0] == "env" for key in self.overridden):
             return self.specs
         from rlrun.training.tasks.task import make_task
 

@@ -36,7 +36,9 @@ def load_policy(run_dir: str | PathLike[str], checkpoint: str, overrides: Sequen
         if saved.config.model.loader:
             return pkgutil.resolve_name(saved.config.model.loader)(saved)
         masked = [name for name, state in saved.checkpoint["policies"].items() if state["masked"]]
-        return TrainedPolicy(saved.policies(saved.acting_specs(), saved.device), saved.config.seed, masked, saved.code)
+        # A program that loads a mixed strategy for each request must not make the same first draw each time.
+        seed = saved.config.seed if "seed" in saved.overridden else None
+        return TrainedPolicy(saved.policies(saved.acting_specs(), saved.device), seed, masked, saved.code)
     finally:
         for notice in notices:
             warnings.warn(notice.removeprefix("Warning: "), stacklevel=3)
@@ -46,7 +48,11 @@ class TrainedPolicy:
     """A run's policies, which take raw observations and return actions that the env accepts."""
 
     def __init__(
-        self, policies: Mapping[str, Policy], seed: int, masked: Collection[str] = (), code: Snapshot | None = None
+        self,
+        policies: Mapping[str, Policy],
+        seed: int | None,
+        masked: Collection[str] = (),
+        code: Snapshot | None = None,
     ) -> None:
         """`masked` names the policies that were trained with action masks. `code` is what the models import."""
         self._code = code or Snapshot()
@@ -54,7 +60,7 @@ class TrainedPolicy:
         self._by_agent = {agent: actor for actor in actors for agent in actor.policy.spec.agents}
         self._masked = {policies[name] for name in masked}
         self._sole = actors[0]
-        self._rng = generator(seed, "load_policy")
+        self._rng = np.random.default_rng() if seed is None else generator(seed, "load_policy")
         self._states = RecurrentStates()
         self._lacks_mask = False  # in this call
 

@@ -53,7 +53,7 @@ def test_onnx_acts_as_load_policy_does(train, cli, obs, action, mask, model):
 def test_exported_probabilities_are_those_that_the_policy_samples_from(train, cli, action, mask):
     run = train(*toys.env("Spaces", obs="box", action=action, mask=mask or "null"), *SHORT, "model.init_log_std=-3")
     assert cli("export", run.dir, "--out", run.dir / "policy.onnx", "--probabilities").returncode == 0
-    env, policy = toys.Spaces("box", action, mask), rlrun.load_policy(run.dir)
+    env, policy = toys.Spaces("box", action, mask), rlrun.load_policy(run.dir, overrides=["seed=0"])
     obs, info = env.reset(seed=0)
     feed = {"obs": np.float32([obs])} | {name: np.array([value], bool) for name, value in info.items()}
     (found,) = onnxruntime.InferenceSession(run.dir / "policy.onnx").run(["probabilities"], feed)[0]

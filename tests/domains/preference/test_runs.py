@@ -96,10 +96,18 @@ def test_the_mixture_penalty_and_reference_set_the_answer(train, cli, data, tmp_
 
 
 def test_a_loaded_policy_plays_the_mixture_and_only_real_responses(brief):
-    policy, mixture = rlrun.load_policy(brief.dir), truth.learnt(brief.dir)[0]
+    policy, mixture = rlrun.load_policy(brief.dir, overrides=["seed=0"]), truth.learnt(brief.dir)[0]
     for actions in ([policy.act(0) for _ in range(600)], policy.act_batch([0] * 600)):
         assert np.bincount(actions) / 600 == pytest.approx(mixture, abs=0.07)
     assert {policy.act(0, deterministic=True) for _ in range(20)} == {mixture.argmax()}
+
+
+def test_each_load_draws_anew_unless_it_is_given_a_seed(brief):
+    def draws(*overrides):
+        return rlrun.load_policy(brief.dir, overrides=overrides).act_batch([0] * 200).tolist()
+
+    assert draws() != draws()
+    assert draws("seed=0") == draws("seed=0") != draws("seed=1")
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(train, cli):
