@@ -1,7 +1,8 @@
 """Random legal actions, as the baseline that a policy should beat."""
 
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.collect.actor import Acted, Actor
+from rlrun.collect.episodes import play
+from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
+from rlrun.envs.step_buffer import StepBuffer
 from rlrun.models.distributions import ActionHead, Categorical
 from rlrun.models.policy import Decision, Policy, Tensors
 from rlrun.models.sequences import MEMORY
@@ -37,6 +41,16 @@ def random_actions(layout: ActionLayout, rng: np.random.Generator, rows: int, ma
     with torch.no_grad():
         distribution = ActionHead(layout, 0.0)(torch.zeros(rows, layout.num_outputs), legal)
         return distribution.sample(torch.as_tensor(noise)).numpy()
+
+
+def play_at_random(envs: EnvGroup, steps: int) -> Iterator[list[Episode]]:
+    """Take so many random steps in every copy, the same for every run, and yield the episodes that each ended."""
+    rng = np.random.default_rng(0)
+
+    def act(_: str, buffer: StepBuffer) -> np.ndarray:
+        return random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask)
+
+    return itertools.islice(play(envs, act, range(envs.num_envs)), steps)
 
 
 class RandomActor:

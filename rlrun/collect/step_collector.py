@@ -45,7 +45,6 @@ class StepCollector(Collector):
     """Steps env copies with each policy's actor."""
 
     opponents: Opponents | None = None
-    samples = True  # or else it takes the likeliest actions
 
     def __init__(self, envs: EnvGroup, actors: Mapping[str, Actor], horizon: Horizon, rng: np.random.Generator) -> None:
         self.envs = envs
@@ -126,11 +125,12 @@ class StepCollector(Collector):
 
     def noise(self, layout: ActionLayout, rows: int) -> np.ndarray:
         """What turns the distributions of so many rows into actions."""
-        noise = layout.noise(self.rng, rows)
-        return noise if self.samples else np.zeros_like(noise)
+        return layout.noise(self.rng, rows)
 
-    def for_evaluation(self, envs: EnvGroup, actors: Mapping[str, Actor]) -> "StepCollector | None":
-        """One that takes these actors' likeliest actions on `envs`, if that is faster than single steps."""
+    def for_evaluation(
+        self, envs: EnvGroup, actors: Mapping[str, Actor], rng: np.random.Generator | None
+    ) -> "StepCollector | None":
+        """One that plays these actors on `envs`, if that is faster than single steps. It samples only with `rng`."""
         return None
 
     def _forget_broken_turns(self) -> None:

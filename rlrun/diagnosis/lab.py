@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlrun.collect.episodes import play
+from rlrun.collect.random_play import random_actions
 from rlrun.diagnosis.attributes import freeze_statistics
 from rlrun.diagnosis.deadline import Deadline
-from rlrun.diagnosis.random_play import random_actions
 from rlrun.envs import access
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.spaces.observations import Arrays

@@ -1,15 +1,10 @@
 """Refusing a wrapper that standardises observations by running statistics, which no saved policy would have."""
 
 import contextlib
-import itertools
 from collections.abc import Callable
 
-import numpy as np
-
-from rlrun.collect.episodes import play
-from rlrun.diagnosis.random_play import random_actions
+from rlrun.collect.random_play import play_at_random
 from rlrun.envs.group import EnvGroup
-from rlrun.envs.step_buffer import StepBuffer
 from rlrun.envs.wrappers.statistics import gymnasiums_normalizer, suspected_statistics
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault
@@ -35,10 +30,6 @@ def refuse_running_statistics(envs: EnvGroup, build: Callable[[], EnvGroup]) -> 
 
 def _drifting(envs: EnvGroup) -> str | None:
     """A wrapper whose statistics outlast a reset, if one seed gives another observation after some steps."""
-    rng = np.random.default_rng(0)
-
-    def act(_: str, buffer: StepBuffer) -> np.ndarray:
-        return random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask)
 
     def start() -> tuple[list[bytes], dict[str, bytes]]:
         envs.start()
@@ -47,7 +38,7 @@ def _drifting(envs: EnvGroup) -> str | None:
 
     envs.seeds = lambda *_: 0
     first, before = start()
-    for _ in itertools.islice(play(envs, act, range(envs.num_envs)), STEPS):
+    for _ in play_at_random(envs, STEPS):
         pass
     second, after = start()
     moved = [path.partition(".")[0] for path, value in after.items() if before.get(path) != value]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from rlrun.collect.random_play import random_actions
 from rlrun.diagnosis.case import Case
 from rlrun.diagnosis.evidence import ranked
-from rlrun.diagnosis.random_play import random_actions
 from rlrun.diagnosis.signals import explained_variance
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.guards.watchers import EnvWatcher

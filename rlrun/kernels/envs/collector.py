@@ -14,12 +14,14 @@ from gymnasium import spaces
 from rlrun.algos.algorithm import Algorithm
 from rlrun.collect.actor import Actor
 from rlrun.collect.collector import Collected
+from rlrun.collect.random_play import RandomActor, random_actions
 from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.compiled.memory import LENGTH, TERMINATED
 from rlrun.envs.episode_log import MAX_REPLAY_STEPS
 from rlrun.envs.group import EnvGroup
+from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import HISTORY, EpisodeEnd
 from rlrun.guards.records import Fault
@@ -154,17 +156,22 @@ class CompiledCollector(StepCollector):
         self._log_actions()
         return super().collect()
 
-    def for_evaluation(self, envs: EnvGroup, actors: Mapping[str, Actor]) -> StepCollector | None:
-        """Where `envs` run the machine code of training's, and `actors` are the algorithm's own."""
+    def for_evaluation(
+        self, envs: EnvGroup, actors: Mapping[str, Actor], rng: np.random.Generator | None
+    ) -> StepCollector | None:
+        """Where `envs` run the machine code of training's, and `actors` are the algorithm's own or play at random."""
         codes = [copy.env.code if isinstance(copy.env, CompiledEnv) else None for copy in envs.copies]
         address = self.envs.copies[0].env.code.address
-        is_same = all(code and code.address == address for code in codes)
-        if not is_same or actors[SOLE_POLICY] is not self._algorithm.actor:
+        if not all(code and code.address == address for code in codes):
             return None
+        actor = actors[SOLE_POLICY]
         horizon = Horizon(_EVALUATION_STEPS, False, _EVALUATION_STEPS)
-        collector = CompiledCollector(StepCollector(envs, self.actors, horizon, np.random.default_rng(0)))
-        collector.samples = False
-        return collector
+        if isinstance(actor, RandomActor) and actor.actor is self._algorithm.actor:
+            return _RandomCollector(StepCollector(envs, actors, horizon, actor.rng))
+        if actor is not self._algorithm.actor:
+            return None
+        stepwise = StepCollector(envs, self.actors, horizon, rng or np.random.default_rng(0))
+        return CompiledCollector(stepwise) if rng else _GreedyCollector(stepwise)
 
     def state_dict(self) -> dict[str, Any]:
         """With the actions that the kernel has played in each open episode."""
@@ -177,6 +184,10 @@ class CompiledCollector(StepCollector):
         self._unlogged.clear()
         return super().load_state_dict(state, replay)
 
+    def _network(self) -> tuple[Any, ...]:
+        """The kernel's arguments that describe the policy."""
+        return tuple(self._algorithm.actor.shared)
+
     def _at_once(self) -> Collected | None:
         copies, steps, table = self.envs.copies, self.horizon.steps, self._copies
         env, present = copies[0].env, self._buffer.obs["obs"]
@@ -188,7 +199,7 @@ class CompiledCollector(StepCollector):
         played.obs[: len(copies)] = present.reshape(len(copies), -1)
         code = env.code.address, env.places.action.start, env.places.obs.start, int(self._layout.kind == "gaussian")
         noise = self.noise(self._layout, len(played.rewards))
-        arguments = *self._algorithm.actor.shared, code, self._bounds, memories, table, NO_MASK, noise
+        arguments = *self._network(), code, self._bounds, memories, table, NO_MASK, noise
         time = ended = 0
         while time < steps:
             self._draw_seeds()
@@ -269,3 +280,23 @@ class CompiledCollector(StepCollector):
                 logged = len(copy.actions)
                 if logged < min(copy.length, MAX_REPLAY_STEPS):
                     copy.actions += actions[logged - copy.length :, index][: MAX_REPLAY_STEPS - logged].tolist()
+
+
+class _GreedyCollector(CompiledCollector):
+    """Takes the likeliest actions."""
+
+    def noise(self, layout: ActionLayout, rows: int) -> np.ndarray:
+        return np.zeros_like(super().noise(layout, rows))
+
+
+class _RandomCollector(CompiledCollector):
+    """Plays at random: with all weights 0, every choice is equally likely, and a Box action is its noise."""
+
+    def noise(self, layout: ActionLayout, rows: int) -> np.ndarray:
+        return (
+            random_actions(layout, self.rng, rows, None) if layout.kind == "gaussian" else super().noise(layout, rows)
+        )
+
+    def _network(self) -> tuple[Any, ...]:
+        head, weights, *rest = super()._network()
+        return head, np.zeros_like(weights), *rest

@@ -15,6 +15,7 @@ from rlrun.collect.decoding import best_returns, best_solutions
 from rlrun.collect.instances import DIGEST_BYTES, Generated, InstanceSource, OwnInstances
 from rlrun.collect.problem_calls import calling, problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
+from rlrun.collect.random_play import UniformPolicy
 from rlrun.collect.rollout import Rollout
 from rlrun.config.parts import instantiated
 from rlrun.config.schema import Config
@@ -22,7 +23,6 @@ from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.user_code import check_arguments, load_object
 from rlrun.diagnosis.matches import Round, Side
-from rlrun.diagnosis.random_play import UniformPolicy
 from rlrun.envs.group import Episode
 from rlrun.envs.instances import extent
 from rlrun.envs.problem import Problem

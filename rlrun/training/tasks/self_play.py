@@ -8,8 +8,8 @@ import numpy as np
 
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.collect.opponents import OpponentPool, Play, SeatedActor, load_member, sampled_play
+from rlrun.collect.random_play import RandomActor
 from rlrun.config.schema import Config
-from rlrun.diagnosis.random_play import RandomActor
 from rlrun.envs.group import Episode
 from rlrun.seeding import generator
 from rlrun.training.assembly.backends import make_actor

@@ -14,6 +14,7 @@ import numpy as np
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
 from rlrun.collect.episodes import EpisodeLimit, collect_episodes, play_episodes
+from rlrun.collect.random_play import RandomActor
 from rlrun.collect.rollout import Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.memory import check_memory
@@ -25,7 +26,6 @@ from rlrun.diagnosis.determinism import can_share_a_process, refuse_one_instance
 from rlrun.diagnosis.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_in_order
-from rlrun.diagnosis.random_play import RandomActor
 from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
 from rlrun.envs.drivers.workers import Workers
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy, Make, Seeds
@@ -48,13 +48,13 @@ ENDLESS_STEPS = 5_000
 LEAST_PATIENCE, MOST_PATIENCE, SHORT_PATIENCE = 200_000, 1_000_000, 20_000
 MANY_COPIES = 256
 MAX_FRAMES = 1_000
-EVALUATING = ("validation", "test", "video")
+EVALUATING = ("validation", "test", "verdict", "video")
 
 
 class StepTask(Task):
     """A kind of env that is stepped, with a group of copies for each purpose.
 
-    A `purpose` is train, check, validation (during training), test (at the end) or video.
+    A `purpose` is train, check, validation (during training), test (at the end), verdict or video.
     """
 
     held_out_hint = "Give the evaluation's env other data through eval.env.kwargs, such as eval.env.kwargs.split=test."
@@ -263,15 +263,18 @@ class StepTask(Task):
             limit.longest = known.longest
         self._limits[purpose] = limit
         with _purpose(purpose):
-            if collector := self._fast_collector(envs, actors, limit):
+            # Whole rollouts would draw their noise in another order than `rlrun eval` does.
+            if self.config.eval.deterministic and (collector := self._fast_collector(envs, actors, limit, None)):
                 return collect_episodes(collector, count)
             return play_episodes(envs, actors, count, limit, self._noise(stream), on_start=on_start)
 
-    def _fast_collector(self, envs: EnvGroup, actors: Actors, limit: EpisodeLimit) -> StepCollector | None:
+    def _fast_collector(
+        self, envs: EnvGroup, actors: Actors, limit: EpisodeLimit, rng: np.random.Generator | None
+    ) -> StepCollector | None:
         """Whole rollouts can neither cut an episode nor try a faulty one again."""
         ends_in_time = 0 < (envs.time_limit or 0) <= limit.steps
-        if self.training and ends_in_time and self.config.eval.deterministic and not envs.faults.max_resets:
-            return self.training.for_evaluation(envs, actors)
+        if self.training and ends_in_time and not envs.faults.max_resets:
+            return self.training.for_evaluation(envs, actors, rng)
         return None
 
     def evaluation(self, episodes: list[Episode], request: EvalRequest) -> Evaluation:
@@ -318,8 +321,10 @@ class StepTask(Task):
         return SpareCopies(self._spare_copy, self.envs(evaluation=False).parallel, self._build_seconds)
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
-        """On the final evaluation's envs. The first round is small, so that a slow simulator finishes it."""
-        envs = self.group("test", min(self.eval_request(final=True).episodes, self.config.env.num_envs))
+        """The first round is small, so that a slow simulator finishes it."""
+        # The test may play the original of a compiled env, which is slower than its machine code.
+        purpose = "verdict" if self.training else "test"
+        envs = self.group(purpose, min(self.eval_request(final=True).episodes, self.config.env.num_envs))
         stream = f"verdict {match.number}"
         envs.seeds = self._seeds(stream, len(envs.copies))
         rng = generator(self.config.seed, stream, "random")
@@ -330,6 +335,8 @@ class StepTask(Task):
         count = min(len(envs.copies), 2 * 8**match.number)
         final = self._limits.get("test") or self._limit(envs)
         limit = dataclasses.replace(final, patience=min(final.patience, SHORT_PATIENCE))
+        if collector := self._fast_collector(envs, actors, limit, noise):
+            return collect_episodes(collector, count)
         return play_episodes(envs, actors, count, limit, noise, match.before_step)
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:

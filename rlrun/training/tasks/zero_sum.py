@@ -1,16 +1,13 @@
 """Telling from random play whether an env's agents are opponents, and how much to explore in such a game."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rlrun.collect.episodes import play
-from rlrun.diagnosis.random_play import random_actions
+from rlrun.collect.random_play import play_at_random
 from rlrun.envs.group import Episode
 from rlrun.envs.multiagent.group import MultiAgentGroup
-from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.records import Fault
 
 # Random chess is drawn five times in six, after some 300 moves.
@@ -86,13 +83,8 @@ def fitting_entropy(envs: MultiAgentGroup) -> float:
 
 def _random_play(envs: MultiAgentGroup, steps: int) -> Iterator[list[Episode]]:
     """Steps the one copy, and yields the episodes that each step ended. A fault is left for training to report."""
-    rng = np.random.default_rng(0)
-
-    def act(name: str, buffer: StepBuffer) -> np.ndarray:
-        return random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask)
-
     with contextlib.suppress(Fault):
-        yield from itertools.islice(play(envs, act, [0]), steps)
+        yield from play_at_random(envs, steps)
 
 
 def _add_up_to_zero(by_agent: Mapping[str, float]) -> bool:

@@ -7,6 +7,7 @@ import time
 
 import gymnasium as gym
 import lightning
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -200,3 +201,24 @@ def test_evaluation_takes_no_single_steps_and_gives_their_figures(train, monkeyp
     slow = train(*settings)
     assert 7 in played
     assert all(fast.record[key] == slow.record[key] for key in ("validation", "best", "eval"))
+
+
+@pytest.mark.parametrize("env", [["env=cartpole", "env.vectorization=compiled"], ["env=pendulum"]], ids=str)
+def test_the_verdict_takes_no_single_steps_and_its_random_play_is_uniform(train, monkeypatch, env):
+    played, usual = [], stepwise.play_episodes
+    monkeypatch.setattr(stepwise, "play_episodes", lambda *args, **named: played.append(1) or usual(*args, **named))
+    monkeypatch.setattr("rlrun.diagnosis.verdict.LEAST_STEPS", 0)
+    noted, collect = [], stepwise.collect_episodes
+
+    def noting(collector, count):
+        if hasattr(collector.actors["policy"], "replaced"):
+            collector.start()
+            noted.append(collector.collect().rollouts["policy"].actions.ravel())
+        return collect(collector, count)
+
+    monkeypatch.setattr(stepwise, "collect_episodes", noting)
+    run = train(*env, "optim.lr=0.01", "total_steps=2048")
+    assert len(played) == 1 and run.record["diagnosis"]["sampled"]  # the final evaluation alone
+    span = (-1, 1) if env == ["env=pendulum"] else (0, 2)
+    counts = np.histogram(noted[0], 4 if span[0] else 2, span)[0]
+    assert counts / len(noted[0]) == pytest.approx(1 / len(counts), abs=0.06)
