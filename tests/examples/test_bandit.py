@@ -52,6 +52,52 @@ def test_an_exception_in_it_is_a_fault_that_names_the_method(train, cli, tmp_pat
     assert cli("check", *settings).returncode == 3
 
 
+def edited(tmp_path, *replacements):
+    text = FILE.read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    (tmp_path / "edited.py").write_text(text)
+    return [*BANDIT, f"env.id={tmp_path}/edited.py:Bandit", "algo.rollout_steps=8", "total_steps=16"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("rewards=shaped(rewards)", "rewards=rewards[None]", "rewards as [1, 16], not [1, 16, 1]"),
+        ("rewards=shaped(rewards)", "rewards=shaped(rewards * np.nan)", "NaN or inf in rewards"),
+        ('act({"obs": obs}', 'act({"state": obs}', "observations of actor.act() are state"),
+        ('Collected({"policy": rollout}, self.size', 'Collected({"policy": rollout}, 0', "took 0 steps"),
+        ('Collected({"policy"', 'Collected({"agent"', "the policies are ['policy']"),
+        ("Evaluation(earned.tolist()", "Evaluation(earned * np.nan", "Bandit.evaluate() gave a NaN"),
+    ],
+)
+def test_a_wrong_result_is_named(train, tmp_path, old, new, said):
+    fault = train(*edited(tmp_path, (old, new)), "trainer.backend=torch").record["fault"]
+    assert fault["code"] == "task_contract" and said in fault["message"]
+
+
+def test_numpys_own_types_and_generators_are_taken(train, cli, tmp_path):
+    settings = edited(
+        tmp_path,
+        (".astype(np.float32)", ""),
+        (".tolist()", ""),
+        ("float(np.mean(", "np.float32(np.mean("),
+        ("self.rng.bit_generator.state", "self.rng"),
+        ("        return 0\n", ""),
+    )
+    half = train(*settings, "trainer.backend=torch")
+    assert cli("resume", half.dir, "total_steps=32").returncode == 0
+    whole = train(*settings, "trainer.backend=torch", "total_steps=32")
+    torch.testing.assert_close(weights(half.dir), weights(whole.dir), rtol=0, atol=0)
+    assert type(whole.record["eval"]["regret"]) is float
+
+
+def test_a_recurrent_model_is_refused(train):
+    with pytest.raises(rlrun.UsageError, match="no recurrent state"):
+        train(*BANDIT, "model.memory=gru", "trainer.backend=torch")
+
+
 def test_another_class_is_refused(train):
     with pytest.raises(rlrun.UsageError, match=r"no subclass of rlrun\.Task"):
         train("env=task", f"env.id={FILE}:Batches")
