@@ -70,10 +70,7 @@ class TorchActor:
 
     def decide(self, batch: Batch) -> Decision:
         """The present policy on a batch's observations, with gradients."""
-        obs, masks = self.tensors(batch.obs), self.tensor(batch.masks)
-        if batch.by_instance:
-            return self.policy.decide(self.policy.encode(self.tensors(batch.static or {})), obs, masks)
-        return self.policy(obs, masks)
+        return batch.decision(self.policy, self.tensors, self.tensor(batch.masks))
 
     def _memory(self, obs: Arrays) -> Tensors:
         """Encodings, computed anew only for the rows whose static leaves have changed."""

@@ -1,14 +1,16 @@
 """The data that flows through one iteration: Rollout, then Targets, then Batch."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.step_buffer import EpisodeEnd
+from rlrun.models.policy import Decision, Policy, Tensors
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,8 @@ class InstanceRollout(Rollout):
 
     def batch(self, targets: "Targets") -> "Batch":
         """With the instances, and with which of their decisions are real."""
-        return dataclasses.replace(super().batch(targets), static=self.static, valid=self.as_samples(self.valid))
+        fields = super().batch(targets).as_dict()
+        return InstanceBatch(**fields | {"static": self.static, "valid": self.as_samples(self.valid)})
 
     def credited(self, returns: np.ndarray) -> np.ndarray:
         """The whole episode's return, since the baselines are costs of whole solutions."""
@@ -159,10 +162,7 @@ class Targets:
 
 @dataclass(frozen=True)
 class Batch:
-    """What minibatches are cut from, along the first axis.
-
-    Either valid transitions, as [n, ...], or, with `static` and `valid`, instances, as [n, decisions, ...].
-    """
+    """Valid transitions, as [n, ...]. Minibatches are cut from it along the first axis."""
 
     obs: Arrays
     masks: np.ndarray | None
@@ -170,6 +170,7 @@ class Batch:
     log_probs: np.ndarray
     advantages: np.ndarray
     targets: np.ndarray | None
+    # Only an InstanceBatch has these.
     static: Arrays | None = None
     valid: np.ndarray | None = None
     # Only a batch that is made `complete` has these.
@@ -181,10 +182,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.actions)
 
-    @property
-    def by_instance(self) -> bool:
-        """Whether it comes from an InstanceRollout."""
-        return self.valid is not None
+    def decision(self, policy: Policy, tensors: Callable[[Arrays], Tensors], masks: Tensor | None) -> Decision:
+        """The policy on these observations. `tensors` puts arrays on its device."""
+        decision: Decision = policy(tensors(self.obs), masks)
+        return decision
 
     def take(self, index: np.ndarray) -> "Batch":
         """The samples at `index`, as copies."""
@@ -194,11 +195,25 @@ class Batch:
                 return {name: array[index] for name, array in value.items()}
             return None if value is None else value[index]
 
-        return Batch(*map(taken, vars(self).values()))
+        return type(self)(*map(taken, vars(self).values()))
 
     def as_dict(self) -> dict[str, Any]:
         """Its fields by name, for a fault's evidence."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @staticmethod
+    def from_dict(fields: dict[str, Any]) -> "Batch":
+        """The batch that `as_dict` was called on."""
+        return Batch(**fields) if fields.get("valid") is None else InstanceBatch(**fields)
+
+
+@dataclass(frozen=True)
+class InstanceBatch(Batch):
+    """Whole instances, as [n, decisions, ...], with their `static` leaves. `valid` is false for padding."""
+
+    def decision(self, policy: Policy, tensors: Callable[[Arrays], Tensors], masks: Tensor | None) -> Decision:
+        """Each instance is encoded once, for all of its decisions."""
+        return policy.decide(policy.encode(tensors(self.static or {})), tensors(self.obs), masks)
 
 
 def make_batch(rollout: Rollout, targets: Targets, complete: bool = False) -> Batch:

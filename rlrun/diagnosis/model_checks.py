@@ -67,7 +67,7 @@ def _outputs(actor: TorchActor, batch: Batch) -> dict[str, torch.Tensor]:
     distribution, value, *_ = actor.decide(batch)
     log_probs = distribution.log_prob(torch.as_tensor(batch.actions, device=actor.device))
     outputs = {"log-probability": log_probs} | ({} if value is None else {"value": value})
-    if not batch.by_instance:
+    if batch.valid is None:  # no padding
         return outputs
     valid = torch.as_tensor(batch.valid, device=actor.device)
     return {field: output.where(valid, 0) for field, output in outputs.items()}
@@ -79,7 +79,7 @@ def empty_rows(actor: TorchActor, batch: Batch) -> Iterator[Record]:
     Only real decisions count: a model that masks by itself may well leave nothing in a final state.
     """
     spec = actor.policy.spec
-    logits = raw_outputs(actor, batch) if spec.actions.kind == "categorical" and not batch.by_instance else None
+    logits = raw_outputs(actor, batch) if spec.actions.kind == "categorical" and batch.valid is None else None
     if logits is None:
         return
     out = np.isneginf(logits) if batch.masks is None else np.isneginf(logits) | ~batch.masks

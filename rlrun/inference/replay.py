@@ -200,7 +200,7 @@ def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) ->
         found = (
             _acting(backend, bundle)
             if "obs" in bundle
-            else _updating(backend, stepper, record, Batch(**bundle["batch"]))
+            else _updating(backend, stepper, record, Batch.from_dict(bundle["batch"]))
         )
     except Fault as fault:
         return Replay(fault.record.code == record.code, f"With the saved weights and inputs, {fault.record.message}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from rlrun.config.keys import Option, Sections, key
+from rlrun.config.sections.model import ModelConfig
 from rlrun.config.sections.optim import SCHEDULES
 from rlrun.errors import UsageError
 
@@ -47,6 +48,10 @@ class AlgoConfig(Option):
     def needs_whole_episodes(self) -> bool:
         """Whether a rollout holds complete episodes only."""
         return bool(self.whole_episodes)
+
+    def kernel_obstacle(self, model: ModelConfig) -> str | None:
+        """What of this algorithm the compiled kernels do not cover with that model, if anything."""
+        return f"algo={self.name}"
 
     def for_check(self, total_steps: int) -> "AlgoConfig":
         """With settings under which the one short rollout of `rlrun check` leads to an update."""
@@ -126,6 +131,9 @@ class PolicyGradientAlgo(AlgoConfig):
     @property
     def part(self) -> tuple[str, dict[str, Any]]:
         return "rlrun.algos.policy_gradient:PolicyGradient", {}
+
+    def kernel_obstacle(self, model: ModelConfig) -> str | None:
+        return "algo.objective" if self.objective else None
 
     @property
     def has_critic(self) -> bool:

@@ -19,6 +19,7 @@ class ModelConfig(Option):
     network_builder: ClassVar[str]
     # A `module:function` that takes this section and a PolicySpec, and gives the layers of a Q-network, as SAC needs.
     q_builder: ClassVar[str | None] = None
+    has_q_kernels: ClassVar[bool] = False  # SAC's and DQN's compiled kernels cover its networks
     is_users: ClassVar[bool] = False  # the user wrote it, so the experiments on the model apply
     may_share_layers: ClassVar[bool] = True  # between the actor and the critic
     # A `module:function` that writes a SavedRun for `rlrun export`, as the ONNX one does.
@@ -50,6 +51,16 @@ class ModelConfig(Option):
     @property
     def is_small(self) -> bool:
         """Whether it runs fastest on one CPU thread, where a GPU or more threads only add latency."""
+        return False
+
+    @property
+    def kernel_obstacle(self) -> str | None:
+        """What of this model the compiled kernels do not cover, if anything."""
+        return f"model={self.name}, only model=mlp, model=cnn and model=custom"
+
+    @property
+    def prefers_torch(self) -> bool:
+        """Whether it gains more from torch's threads than from the kernels, which use one."""
         return False
 
     @property
@@ -118,6 +129,8 @@ class MlpModel(ModelConfig):
 
     network_builder = "rlrun.training.assembly.networks:mlp"
     q_builder = "rlrun.training.assembly.networks:mlp_q_layers"
+    has_q_kernels = True
+    kernel_obstacle = None
     may_share_layers = False
     takes_memory = True
 
@@ -134,6 +147,10 @@ class MlpModel(ModelConfig):
     @property
     def is_small(self) -> bool:
         return max([*self.hidden_sizes, self.memory_size * self.has_memory]) <= 256
+
+    @property
+    def prefers_torch(self) -> bool:
+        return not self.is_small
 
     @property
     def size_keys(self) -> str:
@@ -159,6 +176,10 @@ class CnnModel(ModelConfig):
 
     channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1, high=10_000)
     hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1, high=100_000)
+
+    @property
+    def kernel_obstacle(self) -> str | None:
+        return "model=cnn with a memory" if self.has_memory else None
 
     @property
     def size_keys(self) -> str:
@@ -221,6 +242,7 @@ class CustomModel(ModelConfig):
     network_builder = "rlrun.training.assembly.networks:custom"
     q_builder = "rlrun.training.assembly.networks:custom_q_layers"
     is_users = True
+    kernel_obstacle = None
     memory_advice = (
         "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/guide/memory.md shows."
     )

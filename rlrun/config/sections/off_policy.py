@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from rlrun.config.keys import Need, Sections, key
 from rlrun.config.sections.algo import AlgoConfig
+from rlrun.config.sections.model import ModelConfig
 from rlrun.errors import UsageError
 
 # The least that an entry of the buffer takes, and a transition of a minibatch for each hidden unit.
@@ -20,6 +21,7 @@ class OffPolicyAlgo(AlgoConfig):
     builder = "rlrun.training.assembly.algorithms:off_policy"
     takes_memory = False
     algorithm: ClassVar[str]  # its class, as `module:Name`
+    kernels: ClassVar[str]  # likewise, the class of its compiled back end
 
     buffer_size: int = key(100_000, "Observations that each policy's replay buffer keeps, on each rank.", low=2)
     learning_starts: int = key(1_000, "Env steps of random actions before the first update.", low=0)
@@ -30,6 +32,9 @@ class OffPolicyAlgo(AlgoConfig):
     def part(self) -> tuple[str, dict[str, Any]]:
         shared = {field.name for field in dataclasses.fields(OffPolicyAlgo)}
         return self.algorithm, {name: value for name, value in vars(self).items() if name not in shared}
+
+    def kernel_obstacle(self, model: ModelConfig) -> str | None:
+        return None if model.has_q_kernels else f"algo={self.name} with model={model.name}, only with model=mlp"
 
     @property
     def has_critic(self) -> bool:
@@ -70,6 +75,7 @@ class SacAlgo(OffPolicyAlgo):
     """Soft actor-critic."""
 
     algorithm = "rlrun.algos.sac:Sac"
+    kernels = "rlrun.kernels.off_policy:SacKernels"
 
     tau: float = key(0.005, "Share of the way that the target critics move at each update.", above=0, high=1)
     temperature: float = key(1.0, "Weight of the entropy bonus, at the start.", above=0, high=1_000_000)
@@ -89,6 +95,7 @@ class DqnAlgo(OffPolicyAlgo):
     """Deep Q-learning."""
 
     algorithm = "rlrun.algos.dqn:Dqn"
+    kernels = "rlrun.kernels.off_policy:DqnKernels"
 
     n_steps: int = key(3, "Rewards that a target sums before it bootstraps.", low=1, high=1_000)
     target_every: int = key(250, "Updates between copies of the network to the target network.", low=1)

@@ -18,6 +18,7 @@ class OptimConfig(Option):
 
     # A `module:function` that takes this section, the FlatParameters and their groups, and gives the optimizer.
     builder: ClassVar[str]
+    is_users: ClassVar[bool] = False  # its steps are not rlrun's, so no kernel repeats them
 
     lr: float = key(3e-4, "Peak learning rate.", low=0)
     part_lr: dict[str, Any] = key({}, "Peak rates of parts of the model, by name, as in `{critic: 1e-3}`.")
@@ -80,6 +81,7 @@ class CustomOptim(OptimConfig):
     """Any torch optimizer."""
 
     builder = "rlrun.training.assembly.optimizers:build_custom"
+    is_users = True
 
     id: str = key("", "Any torch optimizer: `torch.optim:SGD`, `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Further arguments for it.")

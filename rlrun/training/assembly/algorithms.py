@@ -131,5 +131,5 @@ def off_policy(algo: OffPolicyAlgo, setup: Setup, task: Task, backend: str) -> A
     replay = ReplayConfig(algo.buffer_size, algo.learning_starts, algo.minibatch_size, algo.updates_per_step)
     algorithm: OffPolicy = make(setup, replay)
     if backend == "numba":
-        compile_losses(algorithm, make, task.config)
+        compile_losses(algorithm, make, pkgutil.resolve_name(algo.kernels), task.config)
     return algorithm

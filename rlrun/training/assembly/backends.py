@@ -12,11 +12,8 @@ from rlrun.algos.backend import Backend, TorchBackend
 from rlrun.algos.objectives import Objective
 from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.policy_gradient import MakeBackend
-from rlrun.algos.sac import Sac
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.config.schema import Config
-from rlrun.config.sections.algo import PolicyGradientAlgo
-from rlrun.config.sections.off_policy import OffPolicyAlgo
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels.support import missing_support
@@ -33,10 +30,9 @@ MIXED = "Tuple and Dict actions that mix kinds"
 
 def choose_backend(config: Config, device: torch.device) -> str:
     """`torch` or `numba`, as far as the config tells."""
-    asked, obstacle = config.trainer.backend, _obstacle(config, device)
-    # Wider layers gain more from torch's threads than from the kernels, which use one.
-    wide = config.model.kind == "mlp" and not config.model.is_small
-    if asked == "torch" or (asked == "auto" and (obstacle or wide)):
+    asked = config.trainer.backend
+    obstacle = _obstacle(config, device)
+    if asked == "torch" or (asked == "auto" and (obstacle or config.model.prefers_torch)):
         return "torch"
     if not obstacle and (lack := missing_support()):
         if asked == "auto":
@@ -49,17 +45,8 @@ def choose_backend(config: Config, device: torch.device) -> str:
 
 
 def _obstacle(config: Config, device: torch.device) -> str | None:
-    if isinstance(config.algo, OffPolicyAlgo):
-        if config.model.kind != "mlp":
-            return f"algo={config.algo.name} with model={config.model.name}, only with model=mlp"
-    elif not isinstance(config.algo, PolicyGradientAlgo):
-        return f"algo={config.algo.name}"
-    elif config.algo.objective:
-        return "algo.objective"
-    if config.model.kind not in ("mlp", "cnn", "custom"):
-        return f"model={config.model.name}, only model=mlp, model=cnn and model=custom"
-    if config.model.kind == "cnn" and getattr(config.model, "has_memory", False):
-        return "model=cnn with a memory"
+    if found := config.algo.kernel_obstacle(config.model) or config.model.kernel_obstacle:
+        return found
     if not config.env.stepwise:
         return f"batched problems such as env={config.env.name}"
     if device.type != "cpu":
@@ -95,7 +82,7 @@ def make_backend(
     in_network = whole and comparison.backend_difference(policy, objective, whole)
     if whole and not in_network:
         backend = whole(policy, flat, objective)
-        is_built_in = config.optim.kind != "custom"
+        is_built_in = not config.optim.is_users
         if isinstance(backend, MlpBackend) and is_built_in and (in_steps := comparison.steps_difference(setup)):
             setup.warn(comparison.stepped_aside(in_steps, "Python takes each of the optimizer's steps"))
             backend.takes_steps = False
@@ -117,12 +104,12 @@ def _whole_network_backend(policy: Policy) -> MakeBackend | None:
     return backends.get(type(policy.network))
 
 
-def compile_losses(algorithm: OffPolicy, build: Callable[[Setup, ReplayConfig], OffPolicy], config: Config) -> None:
-    """Give SAC or DQN its compiled back end, if that agrees with the torch code. `build` makes another like it."""
+def compile_losses(
+    algorithm: OffPolicy, build: Callable[[Setup, ReplayConfig], OffPolicy], kernels: Any, config: Config
+) -> None:
+    """Give SAC or DQN its `kernels`, if they agree with the torch code. `build` makes another algorithm like it."""
     from rlrun.kernels.comparison import off_policy_difference
-    from rlrun.kernels.off_policy import DqnKernels, SacKernels
 
-    kernels: Any = SacKernels if isinstance(algorithm, Sac) else DqnKernels
     if found := off_policy_difference(algorithm.setup, build, kernels):
         _leave_to_torch(found, config, algorithm.setup)
     else:
