@@ -9,7 +9,7 @@ from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
     from rlrun.inference.trained import TrainedPolicy
-    from rlrun.runs.run import Run
+    from rlrun.runs.folder import Run
 
 # What a part of your own is built from (docs/guide/extending.md), by the module that holds it.
 _SEAMS = {

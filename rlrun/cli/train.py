@@ -11,7 +11,7 @@ from rlrun.config.groups import GROUPS
 from rlrun.config.overrides import literal
 from rlrun.config.python_settings import plain_settings
 from rlrun.errors import UsageError
-from rlrun.runs.run import Run
+from rlrun.runs.folder import Run
 
 
 def main(argv: list[str]) -> int:

@@ -17,9 +17,8 @@ import torch
 from rlrun.config.secrets import Secrets
 from rlrun.config.signatures import signatures_of
 from rlrun.errors import UsageError
-from rlrun.runs.files import write_atomically
+from rlrun.runs.files import check_ours, write_atomically
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.lock import check_ours
 from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 from rlrun.runs.side_files import SideFiles
 from rlrun.runs.trust import check_checkpoint, pickled_state, pickles_in
@@ -35,8 +34,6 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
 class DamagedFile(UsageError):
     """A checkpoint or a bundle cannot be read."""
-
-    pass
 
 
 class LostArrays(DamagedFile):

@@ -77,7 +77,7 @@ class EvalMetric:
         return self._rank(self.cut_episodes(best), best.get("value", best["mean_return"]))
 
     def as_final(self, result: Mapping[str, Any]) -> dict[str, Any]:
-        """What a search ranks the run by. It must not tune on a held-out test period."""
+        """The metric's name and final value, for run.json. A held-out test period does not give that value."""
         return {"name": self.name, "value": self.value(result.get("validation", result))}
 
     def require(self, result: Mapping[str, Any]) -> None:

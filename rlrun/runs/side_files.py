@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.runs.lock import check_ours
+from rlrun.runs.files import check_ours
 
 FOLDER = "arrays"
 

@@ -22,7 +22,7 @@ from typing import Any, Protocol
 
 from rlrun.errors import UsageError, install_hint, require
 from rlrun.processes import ChildProcess
-from rlrun.runs.lock import check_ours
+from rlrun.runs.files import check_ours
 from rlrun.sweep.devices import Pool
 from rlrun.sweep.launch import GRACE_SECONDS, SECRETS_VARIABLE, Launch, Stop
 from rlrun.sweep.local import Queue

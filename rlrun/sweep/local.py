@@ -12,7 +12,7 @@ from typing import Protocol
 
 from rlrun.config.schema import Config
 from rlrun.processes import POLL_SECONDS, ChildProcess, ForkServer, wait_for_orphans
-from rlrun.runs.lock import check_ours
+from rlrun.runs.files import check_ours
 from rlrun.runs.trust import config_executables
 from rlrun.sweep.devices import Lease, Pool
 from rlrun.sweep.launch import GRACE_SECONDS, Launch, Stop

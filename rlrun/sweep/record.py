@@ -14,8 +14,7 @@ from rlrun.config.pinned import PinnedFiles
 from rlrun.config.secrets import Secrets
 from rlrun.config.snapshot import CODE
 from rlrun.errors import UsageError
-from rlrun.runs.files import despite_stale_handles, write_atomically
-from rlrun.runs.lock import check_ours, locking
+from rlrun.runs.files import check_ours, despite_stale_handles, locking, write_atomically
 
 FORMAT = 2  # format 1 had neither the journal nor the copy of the config files
 RECORD = "sweep.json"

@@ -16,10 +16,10 @@ from rlrun.config.trees import flatten
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.config.yaml_files import read_from_disk
 from rlrun.errors import UsageError
-from rlrun.runs.changes import resume_changes
 from rlrun.runs.code import CodeSource, keep_earlier_copy
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.migrations import FORMAT
+from rlrun.runs.stored import resume_changes
 from rlrun.runs.trust import check_run
 from rlrun.sweep.cluster import withdraw_tickets
 from rlrun.sweep.outcome import has_run, read_run, take_result

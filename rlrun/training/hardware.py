@@ -1,4 +1,4 @@
-"""The fixed rules that pick a run's device and threads. They never depend on a timing."""
+"""The fixed rules that pick a run's device and threads, and warnings about where it was started."""
 
 import contextlib
 import os
@@ -9,10 +9,25 @@ from dataclasses import dataclass
 import torch
 
 from rlrun.compat.idle_cuda import leaving_cuda_idle
-from rlrun.config.resources import CUDA_BUILD_HINT, LEASED_VARIABLE, stays_on_cpu, threads_per_rank, usable_cores
+from rlrun.config.resources import (
+    CUDA_BUILD_HINT,
+    LEASED_VARIABLE,
+    offered_gpus,
+    stays_on_cpu,
+    threads_per_rank,
+    usable_cores,
+)
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError
+from rlrun.guards.records import Record
 from rlrun.training.assembly.backends import choose_backend
+
+# A launcher, the variable that numbers its processes, and those that may count them.
+LAUNCHERS = (
+    ("torchrun", "RANK", ("WORLD_SIZE",)),
+    ("mpirun", "OMPI_COMM_WORLD_RANK", ("OMPI_COMM_WORLD_SIZE",)),
+    ("srun", "SLURM_PROCID", ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")),
+)
 
 
 @dataclass(frozen=True)
@@ -103,3 +118,25 @@ def no_gpu_error(accelerator: str) -> UsageError:
     return UsageError(
         f"trainer.accelerator={accelerator} needs a GPU, but torch sees 0: {why_no_cuda()}. {CUDA_BUILD_HINT}"
     )
+
+
+def surroundings_records(config: Config, hardware: Hardware) -> Iterator[Record]:
+    """The warnings that apply to this run."""
+    wanted_gpu = hardware.accelerator == "cpu" and not stays_on_cpu(config)
+    if wanted_gpu and (gpus := offered_gpus() or tuple(map(str, range(torch.cuda.device_count())))):
+        message = f"torch cannot use GPU {','.join(gpus)}, so the CPU trains: {why_no_cuda()}."
+        yield Record("gpu_unusable", message, CUDA_BUILD_HINT, "machine")
+    for launcher, number, counters in LAUNCHERS:
+        counter = next((name for name in counters if name in os.environ), "")
+        count = os.environ.get(counter, "")
+        if number in os.environ and count.isdecimal() and int(count) > 1:
+            message = (
+                f"{counter} is {count}, but rlrun does not join the ranks of {launcher}. Each process that it "
+                f"starts trains a whole run of its own, and with one seed the {count} runs are equal."
+            )
+            hint = (
+                f"For one run on {count} ranks, start one process with trainer.devices={count}. "
+                f"For {count} different runs, sweep with -m 'seed=range({count})'."
+            )
+            yield Record("separate_runs", message, hint, "machine")
+            break

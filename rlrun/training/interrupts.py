@@ -35,7 +35,6 @@ class Interrupts:
 
     def install(self) -> None:
         """Take over the signals, which only the main thread can."""
-        """Take over the stop signals."""
         if threading.current_thread() is threading.main_thread():
             for number in stop_signals():
                 signal.signal(number, self._handle)

@@ -18,15 +18,13 @@ from rlrun.config.secrets import keeping_secret
 from rlrun.config.snapshot import Snapshot
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.errors import UsageError
-from rlrun.runs.changes import resume_changes
 from rlrun.runs.code import CodeSource, code_files, keep_code, keep_earlier_copy, legacy_changes, record_code
-from rlrun.runs.folder import RunFolder
+from rlrun.runs.folder import Run, RunFolder
 from rlrun.runs.migrations import FORMAT
 from rlrun.runs.provenance import git_commit, versions
-from rlrun.runs.run import Run
-from rlrun.runs.stored import stored_config
+from rlrun.runs.stored import resume_changes, stored_config
 from rlrun.runs.trust import sign_run
-from rlrun.training.display import Display
+from rlrun.training.reporter import Display
 from rlrun.training.run import run
 
 

@@ -16,8 +16,7 @@ from rlrun.envs.group import EnvGroup
 from rlrun.models.policy import Policy
 from rlrun.runs.checkpoints import load_weights
 from rlrun.seeding import global_state, set_global_state
-from rlrun.training.accumulator import MetricAccumulator
-from rlrun.training.callbacks.logged import LoggedValues, reduced
+from rlrun.training.metrics import LoggedValues, MetricAccumulator, reduced
 from rlrun.training.tasks.task import Task
 
 # Lightning's work around a training step costs as much as a small iteration, so a step holds several.
@@ -68,7 +67,8 @@ class RLModule(lightning.LightningModule):
         """Collect, then learn. The callbacks follow, in the order that fit.py gives them."""
         progress = self.progress
         self.latest = None  # so that two rollouts are never held at once
-        collected = self.latest = self.collector.collect()
+        collected = self.collector.collect()
+        self.latest = collected
         self.accumulator.add_episodes(collected)
         self.task.note_rollouts(collected.rollouts, progress.steps)
         for name, learner in self.learners.items():
@@ -77,9 +77,7 @@ class RLModule(lightning.LightningModule):
             self.accumulator.add(name, self.learnt[name])
             if rollout.masks is not None:
                 self.masked.add(name)
-        progress.steps += (
-            collected.steps if self.ranks.size == 1 else int(self.ranks.all_reduce_sum(np.array(collected.steps)))
-        )
+        progress.steps += int(self.ranks.all_reduce_sum(np.array(collected.steps)))
         progress.iterations += 1
         self._counted = self.collector.steps_taken()
 

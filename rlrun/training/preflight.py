@@ -100,9 +100,8 @@ def _outputs(actor: TorchActor, batch: Batch) -> tuple[torch.Tensor, torch.Tenso
     """The log-probabilities, and the sum of all other outputs."""
     distribution, values, extras = actor.decide(batch.take(np.arange(len(batch))))
     others = [output.sum() for output in (values, *extras.values()) if output is not None]
-    return distribution.log_prob(torch.as_tensor(batch.actions, device=actor.device)), torch.stack(
-        others
-    ).sum() if others else None
+    log_probs = distribution.log_prob(torch.as_tensor(batch.actions, device=actor.device))
+    return log_probs, torch.stack(others).sum() if others else None
 
 
 def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:

@@ -27,9 +27,8 @@ from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly.backends import MIXED, backend_for
 from rlrun.training.assembly.learners import assemble
-from rlrun.training.callbacks.checkpoint_and_stop import CheckpointAndStop, Stop
+from rlrun.training.callbacks.checkpoints import CheckpointAndStop, KeepWeights, Stop
 from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
-from rlrun.training.callbacks.keep_weights import KeepWeights
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.callbacks.users import UserCallbacks, build_callbacks
 from rlrun.training.fit import fit
@@ -60,6 +59,7 @@ class RankRunner:
         self.folder = folder
         self.reporter = reporter
         self.ranks = ranks
+        self.leading = ranks.rank == 0  # it writes the run's files
         self.task = make_task(config, ranks, reporter.warn)
         self.files = SideFiles(folder.checkpoints)
         self._files_of_last: list[str] = []
@@ -89,7 +89,8 @@ class RankRunner:
 
     def train(self, interrupts: Interrupts) -> Stop:
         """Build or restore the run, train until it stops, and save. Returns why it stopped."""
-        self._prepare()
+        self._build()
+        self._begin()
         module, evaluate, rows = self.module, self.evaluate, self.rows
         stopper = CheckpointAndStop(self.config, module, interrupts, self.save)
         if not stopper.decide():
@@ -108,37 +109,33 @@ class RankRunner:
             return self.reporter.loggers.loggers
         return loggers_of_other_ranks(self.config)
 
-    def _settle_backend(self, leading: bool) -> None:
-        backend = backend_for(self.config, self.hardware.backend, self.task.specs.values())
-        if backend != self.hardware.backend:
-            self.reporter.say(f"The kernels do not cover {MIXED}, so torch trains.")
-            self._change_backend(backend, leading)
-
-    def _change_backend(self, backend: str, leading: bool) -> None:
-        self.hardware = dataclasses.replace(self.hardware, backend=backend)
-        if leading:
-            self.folder.update(hardware=self.folder.record["hardware"] | {"backend": backend})
-
-    def _prepare(self) -> None:
-        leading = isinstance(self.reporter, RunReporter)
+    def _build(self) -> None:
+        """Assemble the module and the callbacks."""
         self.task.check_memory()
-        self._settle_backend(leading)
+        if backend_for(self.config, self.hardware.backend, self.task.specs.values()) != self.hardware.backend:
+            self.reporter.say(f"The kernels do not cover {MIXED}, so torch trains.")
+            self._leave_to_torch()
         callbacks = build_callbacks(self.config)  # first, since their files may patch what the kernels repeat
-        self.module = module = assemble(self.task, self.hardware, self.files)
+        module = assemble(self.task, self.hardware, self.files)
+        self.module = module
         if self.hardware.backend != "torch" and any(isinstance(actor, TorchActor) for actor in module.actors.values()):
-            self._change_backend("torch", leading)
+            self._leave_to_torch()
         tolerate_library_warnings()
-        policies = [learner.policy for learner in module.learners.values()]
-        normalizes = any(policy.normalizers for policy in policies)
-        box_actions = any(policy.spec.actions.width > len(policy.spec.actions.sizes) for policy in policies)
-        for notice in self.config.model.unused_on(normalizes, box_actions) if self.config.env.stepwise else ():
+        for notice in _notices(self.config, module):
             self.reporter.say(notice)
-        for need in next(iter(module.learners.values())).setup.reserve.needs:  # the policies share one list
-            self.reporter.say(f"{need.what} takes up to {size_text(need.size)} of memory.")
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
         self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)
         self.users = UserCallbacks(callbacks, self.rows)
-        stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if leading else None
+
+    def _leave_to_torch(self) -> None:
+        self.hardware = dataclasses.replace(self.hardware, backend="torch")
+        if self.leading:
+            self.folder.update(hardware=self.folder.record["hardware"] | {"backend": "torch"})
+
+    def _begin(self) -> None:
+        """Go on from the last checkpoint, or check a new run and start it."""
+        module = self.module
+        stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if self.leading else None
         stored = self.ranks.gather(stored)[0]
         if stored and stored["steps"]:
             self.task.check_weights(stored, self.folder.path)
@@ -149,9 +146,9 @@ class RankRunner:
         self.ready = True
         if not module.steps:
             self.task.check_new_run()
-            if self.config.guards.enabled and leading:
+            if self.config.guards.enabled and self.leading:
                 self.folder.update(diagnosis={"policies": preflight(self.task, module, thorough=False)})
-            if leading:
+            if self.leading:
                 check_evaluation(self.task, module)
             module.collector.start()
 
@@ -176,7 +173,7 @@ class RankRunner:
                 f"The env could not be restored in mid-episode ({why}), so {fresh} of its copies continue from "
                 "fresh episodes. The run will differ from an uninterrupted one."
             )
-        if isinstance(self.reporter, RunReporter):
+        if self.leading:
             self.folder.record["resumes"][-1] |= {"step": self.module.steps, "fresh_episodes": fresh}
 
     def save(self, **extra: Any) -> None:
@@ -212,6 +209,17 @@ class RankRunner:
             # The weights were put back; what an optimizer at fault has accumulated cannot be.
             self.save(after_fault=True, **({"optimizer_states": []} if fault.record.source == "optimizer" else {}))
         return fault
+
+
+def _notices(config: Config, module: RLModule) -> Iterator[str]:
+    """The model's keys that these spaces leave without effect, and the memory that the algorithm has set aside."""
+    policies = [learner.policy for learner in module.learners.values()]
+    normalizes = any(policy.normalizers for policy in policies)
+    box_actions = any(policy.spec.actions.width > len(policy.spec.actions.sizes) for policy in policies)
+    if config.env.stepwise:
+        yield from config.model.unused_on(normalizes, box_actions)
+    for need in next(iter(module.learners.values())).setup.reserve.needs:  # the policies share one list
+        yield f"{need.what} takes up to {size_text(need.size)} of memory."
 
 
 def start_from(module: RLModule, source: Path, reporter: Reporter) -> None:

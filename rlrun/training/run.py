@@ -1,4 +1,4 @@
-"""One run, from its prepared folder to its status. No other file decides one."""
+"""One run, from its prepared folder to its status and its summary. No other file decides a status."""
 
 import contextlib
 import dataclasses
@@ -8,6 +8,7 @@ import shutil
 import signal
 import traceback
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.job_settings import job_settings
@@ -16,16 +17,16 @@ from rlrun.config.schema import Config
 from rlrun.config.user_code import describe
 from rlrun.guards.records import Fault
 from rlrun.processes import limit_thread_spinning
-from rlrun.runs.folder import RunFolder
+from rlrun.runs.folder import Run, RunFolder
 from rlrun.runs.loggers.group import LoggerGroup
 from rlrun.runs.metrics import read_metrics
-from rlrun.runs.run import Run
-from rlrun.training.display import Display
 from rlrun.training.interrupts import Interrupts, leaving_when_stuck
 from rlrun.training.loggers import build_loggers, finish_loggers
 from rlrun.training.memory import blame_sizes, naming_sizes
-from rlrun.training.reporter import RunReporter
-from rlrun.training.summary import opening, summary, title
+from rlrun.training.reporter import Display, RunReporter
+
+if TYPE_CHECKING:
+    from rlrun.training.hardware import Hardware
 
 STATUS = {"TOTAL_STEPS": "finished", "REQUESTED": "finished", "MAX_TIME": "timed_out", "SIGNAL": "interrupted"}
 EXIT_CODES = {"finished": 0, "timed_out": 0, "failed": 3}
@@ -84,9 +85,8 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tup
         import_lightning()
         from rlrun.training.distributed import lead_ranks
         from rlrun.training.ending import evaluate_and_report
-        from rlrun.training.hardware import choose_hardware
+        from rlrun.training.hardware import choose_hardware, surroundings_records
         from rlrun.training.rank_runner import RankRunner
-        from rlrun.training.surroundings import surroundings_records
 
         hardware = choose_hardware(config)  # which may import numba
     folder = reporter.folder
@@ -134,3 +134,41 @@ def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
         rows.append({"step": record["steps"], FINAL: score, CUT: record["eval"].get("cut_episodes", 0)})
     draw_curve(rows, path, title(config))
     reporter.loggers.image("curve", path)
+
+
+def title(config: Config) -> str:
+    """The run's algorithm, model, optimizer, env and seed."""
+    parts = f"{config.algo.name} with {config.model.name} and {config.optim.name}"
+    return f"{parts} on {config.env.label}, seed {config.seed}"
+
+
+def opening(config: Config, hardware: "Hardware") -> str:
+    """The first line of a run: its title, and what it runs on."""
+    place = f"{config.trainer.devices} × " * (config.trainer.devices > 1) + hardware.accelerator
+    threads = f"{hardware.threads} thread{'s' * (hardware.threads > 1)}"
+    compiled = ", compiled env" * (getattr(config.env, "vectorization", None) == "compiled")
+    return f"{title(config)} ({place}, {threads}, {hardware.backend}{compiled})"
+
+
+def summary(config: Config, run: RunFolder, evaluation: Sequence[str]) -> list[str]:
+    """The last lines of a run: how it ended, its `evaluation`, and the command to try next."""
+    record, folder = run.record, shlex.quote(str(run))
+    verb = {
+        "finished": "Finished early, as asked, after" if record.get("stopped_early") else "Finished",
+        "timed_out": "Stopped at trainer.max_time after",
+        "interrupted": "Interrupted and saved after",
+    }
+    lines = [
+        f"{verb[record['status']]} {record['steps']:,} steps in {record['train_seconds']:.1f} s.",
+        *evaluation,
+    ]
+    if record["warnings"]:
+        lines.append(f"  warned {', '.join(dict.fromkeys(warning['code'] for warning in record['warnings']))}")
+    follow_up = f"eval {folder}" + (" --decode augment" if config.env.decodes else "")
+    if any(warning["code"] in ("not_learning", "eval_gap") for warning in record["warnings"]):
+        follow_up = f"explain {folder}"
+    return [
+        *lines,
+        f"  folder {folder}",
+        f"  next   rlrun {follow_up if record['status'] == 'finished' else f'resume {folder}'}",
+    ]

@@ -8,10 +8,10 @@ from gymnasium import spaces
 from rlrun.collect.random_play import random_actions
 from rlrun.diagnosis.case import Case
 from rlrun.diagnosis.evidence import ranked
-from rlrun.diagnosis.signals import explained_variance
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.guards.watchers import EnvWatcher
 from rlrun.runs.folder import RunFolder
+from rlrun.training.monitors import explained_variance
 from tests import toys
 from tests.diagnosis import cases
 

@@ -15,8 +15,8 @@ import pytest
 
 import rlrun
 from rlrun.runs import files
+from rlrun.runs.files import FolderLost
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.lock import FolderLost
 from rlrun.runs.metrics import MetricsFile, read_metrics
 from rlrun.training.interrupts import Interrupts
 from tests.conftest import QUIET

@@ -8,8 +8,7 @@ import tempfile
 import pytest
 
 from rlrun.config.compose import compose
-from rlrun.training.hardware import Hardware
-from rlrun.training.surroundings import surroundings_records
+from rlrun.training.hardware import Hardware, surroundings_records
 from tests import toys
 
 BRIEF = ["total_steps=1", "env.num_envs=2", "algo.rollout_steps=4", "trainer.backend=torch"]

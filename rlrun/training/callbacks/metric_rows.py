@@ -5,9 +5,8 @@ from typing import Any
 import lightning
 
 from rlrun.config.schema import Config
-from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.callbacks.evaluate import Evaluate
-from rlrun.training.callbacks.logged import reduced
+from rlrun.training.metrics import MetricAccumulator, reduced
 from rlrun.training.module import RLModule
 from rlrun.training.monitors import EarlyWarnings, RowSignals
 from rlrun.training.reporter import Reporter
@@ -27,8 +26,10 @@ class MetricRows(lightning.Callback):
         self.warnings = EarlyWarnings(config, module)
         self.signals = RowSignals(config, module, reporter.warn)
         self.latest: dict[str, float] = {}
-        self.last_row = self.episodes = 0
-        self._next_row = self._row_steps = 0
+        self.last_row = 0
+        self.episodes = 0
+        self._next_row = 0
+        self._row_steps = 0
         self._row_seconds = 0.0
         self.ready = False
 

@@ -21,8 +21,8 @@ from rlrun.config.schema import Config
 from rlrun.envs.access import packed, unpacked
 from rlrun.errors import UsageError
 from rlrun.guards.records import Record
-from rlrun.training.accumulator import MetricAccumulator
 from rlrun.training.callbacks.metric_rows import MetricRows
+from rlrun.training.metrics import MetricAccumulator
 
 # The hooks that a run never calls, and what to use in their place.
 _IN_UPDATES = "To change an update, give algo.objective or an algorithm; to watch it, use on_train_batch_end"
