@@ -139,17 +139,20 @@ def decode(
     known: Tensors | None = None,
 ) -> Solutions:
     """Every solution that a decode mode builds for each of a few instances; `most` for each symmetry."""
-    returns, actions = [], []
+    returns = []
+    actions = []
     with problem_calls.calling("symmetries"):
         versions = problem.symmetries(instances) if mode == "augment" else [instances]
     for version in versions:
-        first, starts = None, min(SAMPLES, most or SAMPLES) if mode == "sample" else 1
+        first = None
+        starts = min(SAMPLES, most or SAMPLES) if mode == "sample" else 1
         if mode in ("multistart", "augment"):
             first = first_choices(problem, version, None, None)
             if most and first.shape[1] > most:
                 first = first_choices(problem, version, most, rng)
             starts = first.shape[1]
-        total, chosen = torch.zeros((), dtype=torch.float64), []
+        total = torch.zeros((), dtype=torch.float64)
+        chosen = []
         for step in unroll(policy, problem, version, starts, first, rng if mode == "sample" else None, known):
             total = total + step.rewards.double()
             chosen.append(torch.where(step.valid, step.actions.squeeze(-1), -1))
@@ -168,7 +171,8 @@ def best_solutions(
     rng = torch.Generator(device).manual_seed(seed)
     count, size = extent(instances)
     chunk = max(1, CHUNK_ELEMENTS // (size * max(size, SAMPLES if mode == "sample" else 64)))
-    returns, solutions = [], []
+    returns = []
+    solutions = []
     for start in range(0, count, chunk):
         part = as_tensors(taken(instances, slice(start, start + chunk)), device)
         best, chosen = decode(policy, problem, part, mode, rng).best()

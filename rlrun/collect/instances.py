@@ -154,7 +154,8 @@ class OwnInstances(InstanceSource):
         picked = rng.choice(len(counts), len(shares), p=counts / counts.sum())
         groups: list[InstanceGroup] = []
         for index in np.unique(picked):
-            share, before = int(np.dot(shares, picked == index)), sum(len(group.places) for group in groups)
+            share = int(np.dot(shares, picked == index))
+            before = sum(len(group.places) for group in groups)
             problem, instances, _ = self.training[index]
             rows = rng.choice(counts[index], share, replace=bool(share > counts[index]))
             groups.append(InstanceGroup(problem, taken(instances, rows), before + np.arange(share)))

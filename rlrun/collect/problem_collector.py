@@ -56,7 +56,8 @@ def _joined(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
     """Concatenated along `axis`, with every other axis filled up with zeros."""
     shape = np.max([array.shape for array in arrays], 0)
     shape[axis] = sum(array.shape[axis] for array in arrays)
-    whole, begin = np.zeros(shape, arrays[0].dtype), 0
+    whole = np.zeros(shape, arrays[0].dtype)
+    begin = 0
     for array in arrays:
         place = [slice(length) for length in array.shape]
         place[axis] = slice(begin, begin := begin + array.shape[axis])

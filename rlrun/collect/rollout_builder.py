@@ -85,7 +85,9 @@ class RolloutBuilder:
 
     def rollout(self, steps: Steps, final_values: list[float], whole_episodes: bool) -> Rollout:
         """`final_values` follow the truncated endings."""
-        valid, rewards, last = steps.acted, steps.rewards, steps.last
+        valid = steps.acted
+        rewards = steps.rewards
+        last = steps.last
         next_values = np.concatenate([steps.columns[VALUES][1:], last[VALUES][None]])
         ends = np.zeros(valid.shape, bool)
         finals = iter(final_values)

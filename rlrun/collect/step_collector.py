@@ -62,7 +62,8 @@ class StepCollector(Collector):
 
     def collect(self) -> Collected:
         """Act and step for one horizon, and bootstrap the values of unfinished episodes."""
-        envs, horizon = self.envs, self.horizon
+        envs = self.envs
+        horizon = self.horizon
         memories = self.memories
         for own in memories.values():
             own.follow(envs)
@@ -74,7 +75,9 @@ class StepCollector(Collector):
             self.opponents.refresh()
         self._forget_broken_turns()
         idle_before = envs.idle_steps
-        active, lengths, time = list(range(len(envs.copies))), [horizon.steps] * len(envs.copies), 0
+        active = list(range(len(envs.copies)))
+        lengths = [horizon.steps] * len(envs.copies)
+        time = 0
         # Drawn for many steps at once, since a call costs more than its numbers.
         noise: dict[str, np.ndarray] = {}
         while active:
@@ -141,7 +144,8 @@ class StepCollector(Collector):
                 turns.open &= same.repeat(len(turns.open) // len(same))
 
     def _unfinished(self, active: list[int], time: int, lengths: list[int]) -> list[int]:
-        copies, cap = self.envs.copies, self.horizon.max_episode_steps
+        copies = self.envs.copies
+        cap = self.horizon.max_episode_steps
         for index in active:
             lengths[index] = time
             if copies[index].length >= cap:
@@ -156,7 +160,8 @@ class StepCollector(Collector):
         return [index for index in active if time < self.horizon.steps or copies[index].length]
 
     def _rollout(self, name: str, builder: RolloutBuilder, lengths: list[int]) -> Rollout:
-        buffer, actor = self.envs.buffers[name], self.actors[name]
+        buffer = self.envs.buffers[name]
+        actor = self.actors[name]
         # A bootstrap's next state is dropped.
         last = builder.memory.beside(buffer.obs) if builder.memory else buffer.obs
         last_values = checked_act(actor, self.envs, last, buffer.mask, None, buffer.live)[2]
@@ -168,10 +173,8 @@ class StepCollector(Collector):
         final_values = []
         if cut:
             rows, obs, masks = zip(*cut, strict=True)
-            finals, mask = (
-                {leaf: array[:, 0] for leaf, array in single_steps(stacked_obs(obs)).items()},
-                stacked_masks(masks),
-            )
+            finals = {leaf: array[:, 0] for leaf, array in single_steps(stacked_obs(obs)).items()}
+            mask = stacked_masks(masks)
             mask = None if mask is None else mask[:, 0]
             acted = checked_act(actor, self.envs, finals, mask, None, np.ones(len(cut), bool), list(rows))
             final_values = acted[2].tolist()

@@ -15,7 +15,9 @@ import numpy as np
 from rlrun.envs.access import layers
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_DEPTH, _ITEMS, _ARRAY_SIZE = 2, 200, 1_000_000
+_DEPTH = 2
+_ITEMS = 200
+_ARRAY_SIZE = 1_000_000
 
 
 class Value(NamedTuple):

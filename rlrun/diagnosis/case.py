@@ -11,7 +11,8 @@ import numpy as np
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.metrics import read_metrics
 
-LATE_SHARE, LATE_EPISODES = 0.1, 20
+LATE_SHARE = 0.1
+LATE_EPISODES = 20
 DECIDED = 0.1  # nats of entropy
 
 
@@ -134,7 +135,8 @@ class Case:
 
     def late_return(self) -> tuple[float, int]:
         """The mean return of training's last episodes, and their number."""
-        total, count = 0.0, 0
+        total = 0.0
+        count = 0
         for before, row in reversed(list(zip([{}, *self.rows], self.rows, strict=False))):
             if count >= LATE_EPISODES and row["step"] < (1 - LATE_SHARE) * self.steps:
                 break

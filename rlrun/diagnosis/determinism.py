@@ -205,7 +205,8 @@ def _generators(lab: Lab, conditions: Conditions) -> Values:
     return values | {"np.random": Value(repr(np.random.random()), False, True)}
 
 
-SHARING_STEPS, SHARING_SECONDS = 16, 6.0
+SHARING_STEPS = 16
+SHARING_SECONDS = 6.0
 
 
 def can_share_a_process(build: Callable[[], EnvGroup]) -> bool:

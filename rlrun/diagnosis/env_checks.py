@@ -70,7 +70,8 @@ def _boxes(space: Any, name: str) -> Iterator[tuple[str, spaces.Box]]:
 
 
 # Before actions are called idle: how many must have differed, and the steps of the longer plays that confirm it.
-LEAST_CHANGED, CONFIRMING_STEPS = 30, 1_000
+LEAST_CHANGED = 30
+CONFIRMING_STEPS = 1_000
 MOST_POLICIES = 6
 LEAST_VARIED = 8
 
@@ -127,7 +128,9 @@ def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
 
 
 # A suspicion is confirmed on this many further seeds, since an observation may change only between episodes.
-SEEDS, STEPS_EACH, LEAST_OBSERVATIONS = 20, 4, 60
+SEEDS = 20
+STEPS_EACH = 4
+LEAST_OBSERVATIONS = 60
 # Bytes up to DIM are codes, as MiniGrid's are, or a dark picture: worth a word only if the run fails.
 DIM = 16
 
@@ -207,7 +210,8 @@ def reward_delay(lab: Lab) -> Iterator[Record]:
     It gives no warning, only a fact. Where actions move the state, a later reward may always depend on them.
     """
     for name in lab.unmoved:
-        steps, most = len(lab.base), min(16 * (lab.most_steps - LEAST_STEPS), MOST_DELAY_STEPS)
+        steps = len(lab.base)
+        most = min(16 * (lab.most_steps - LEAST_STEPS), MOST_DELAY_STEPS)
         while (immediate := _immediate(lab, name, steps)) is None and steps < most:
             steps = min(4 * steps, most)
         lab.facts[name]["rewards_immediate"] = bool(immediate)

@@ -33,10 +33,13 @@ def warned(case: Case) -> Iterator[Evidence]:
             yield Evidence(warning["code"], weight, *said, agent=warning.get("agent"))
 
 
-PARTS, ERRORS = 5, 3.0
+PARTS = 5
+ERRORS = 3.0
 # Of all that the run gained: what its last fifth must add to be rising, and what it must lose to have fallen.
-RISING, FALLEN = 0.08, 0.4
-RETURN, SCORE = "train/return", "eval/score"
+RISING = 0.08
+FALLEN = 0.4
+RETURN = "train/return"
+SCORE = "eval/score"
 
 
 def curve(case: Case) -> Iterator[Evidence]:
@@ -50,7 +53,10 @@ def curve(case: Case) -> Iterator[Evidence]:
         return
     means = [float(part.mean()) for part in parts]
     error = ERRORS * noise(returns[-2 * max(len(parts[-1]), 3) :]) * (2 / len(parts[-1])) ** 0.5
-    start, peak, before, last = min(float(returns[0]), means[0]), max(means), means[-2], means[-1]
+    start = min(float(returns[0]), means[0])
+    peak = max(means)
+    before = means[-2]
+    last = means[-1]
     if last == peak and last - before > max(error, RISING * (last - start)):
         message = f"the {name} was still rising: from {before:.4g} to {last:.4g} over the last two fifths of the run."
         hint = f"Raise total_steps, to {2 * case.setting('total_steps', case.steps):,} or so."
@@ -107,7 +113,9 @@ def experiments(case: Case) -> Iterator[Evidence]:
         yield Evidence("reward_ignores_actions", weight, message, hint, "reward", "env")
 
 
-POOR, LARGE_LOSS, DROWNING = 0.1, 100.0, 30.0
+POOR = 0.1
+LARGE_LOSS = 100.0
+DROWNING = 30.0
 NORMALIZE = "Set algo.normalize_returns=true."
 REMEMBER = "give the policy its past, by model.memory=lstm or FrameStackObservation in env.wrappers"
 LONGER = "raise model.sequence_length and algo.rollout_steps, so that gradients reach further back"
@@ -116,7 +124,8 @@ LONGER = "raise model.sequence_length and algo.rollout_steps, so that gradients 
 def critic(case: Case) -> Iterator[Evidence]:
     """Does the critic explain the returns, and does its loss leave the policy room?"""
     metric = "train/explained_variance"
-    explained, loss = case.late(metric), case.late("loss/value")
+    explained = case.late(metric)
+    loss = case.late("loss/value")
     can_scale = case.setting("algo.normalize_returns") is False
     if not case.struggling:
         return
@@ -135,7 +144,8 @@ def critic(case: Case) -> Iterator[Evidence]:
             yield Evidence("critic_poor", 0.3, f"{message}.", hint, "env.wrappers", "env", explained, metric)
 
 
-UNMOVED, LARGE_BONUS = 0.9, 0.05
+UNMOVED = 0.9
+LARGE_BONUS = 0.05
 
 
 def entropy(case: Case) -> Iterator[Evidence]:
@@ -158,8 +168,10 @@ def entropy(case: Case) -> Iterator[Evidence]:
         yield Evidence("entropy_flat", 0.35, message, hint, "total_steps", "model", last, "loss/entropy")
 
 
-KL_HIGH, CLIPPED_HIGH = 0.1, 0.4
-FEW_UPDATES, FEW_STEPS = 50, 20_000
+KL_HIGH = 0.1
+CLIPPED_HIGH = 0.4
+FEW_UPDATES = 50
+FEW_STEPS = 20_000
 # Adam and Lion move a weight by at most the rate in each update, and weights are of size 0.1 or so.
 LEAST_TRAVEL = 0.02
 
@@ -167,7 +179,8 @@ LEAST_TRAVEL = 0.02
 def updates(case: Case) -> Iterator[Evidence]:
     """Were the updates too large, too small or too few?"""
     rate = case.first("train/lr")
-    kl, clipped = case.late("loss/kl", 1.0), case.late("loss/clip_fraction", 1.0)
+    kl = case.late("loss/kl", 1.0)
+    clipped = case.late("loss/clip_fraction", 1.0)
     if kl > KL_HIGH or (clipped > CLIPPED_HIGH and case.struggling):
         share = f", and {clipped:.0%} of the ratios are clipped" if clipped > 0 else ""
         message = f"updates are too large: KL is typically {kl:.2g}, where 0.02 is usual{share}."
@@ -175,7 +188,8 @@ def updates(case: Case) -> Iterator[Evidence]:
             message = f"updates are too large: {clipped:.0%} of the ratios are clipped."
         hint = f"Lower optim.lr={case.setting('optim.lr', rate):g} or algo.epochs, or set algo.target_kl=0.03."
         yield Evidence("updates_too_large", 0.7, message, hint, "optim.lr", figure=kl, metric="loss/kl")
-    counts, rates = case.series("train/updates")[1], case.series("train/lr")[1]
+    counts = case.series("train/updates")[1]
+    rates = case.series("train/lr")[1]
     if not len(counts) or not len(rates):
         return
     travel = float(counts[-1] * np.mean(rates))
@@ -200,7 +214,8 @@ REWARD_RATE = "train/reward_rate"
 
 def rewards(case: Case) -> Iterator[Evidence]:
     """How rare are the rewards that tell actions apart?"""
-    rates, lengths = case.series(REWARD_RATE)[1], case.series("train/episode_length")[1]
+    rates = case.series(REWARD_RATE)[1]
+    lengths = case.series("train/episode_length")[1]
     if not case.struggling or not len(rates):
         return
     rate = float(rates.mean())
@@ -236,13 +251,15 @@ def bounds(case: Case) -> Iterator[Evidence]:
 
 
 GAMMA = "algo.gamma"
-FADED, SHORT_SIGHTED = 0.02, 0.85
+FADED = 0.02
+SHORT_SIGHTED = 0.85
 LEAST_LENGTH = 3
 
 
 def discount(case: Case) -> Iterator[Evidence]:
     """Does the discount suit the delay between an action and its reward?"""
-    gamma, length = case.setting(GAMMA), case.late("train/episode_length", 1.0)
+    gamma = case.setting(GAMMA)
+    length = case.late("train/episode_length", 1.0)
     if gamma is None or not length >= LEAST_LENGTH:
         return
     horizon = min(length, 1 / max(1 - gamma, 1e-9))

@@ -169,7 +169,8 @@ class Lab:
         self.specs = self.envs.specs
         self.facts = {name: {} for name in self.specs}
         self.deadline = Deadline(OVERTIME * self.seconds)
-        started, wanted = time.monotonic(), self.most_steps
+        started = time.monotonic()
+        wanted = self.most_steps
         size = sum(array.nbytes for buffer in self.envs.buffers.values() for array in buffer.obs.values())
         self.most_steps = min(self.most_steps, max(TRACE_BYTES // size, 8))
         for step in self.steps(self.envs):

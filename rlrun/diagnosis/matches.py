@@ -13,10 +13,12 @@ from rlrun.envs.group import Episode
 from rlrun.runs.eval_metric import return_figures
 
 # Standard errors that make a gain real: once all episodes are in, and at any look before that.
-REAL, CLEAR = 2.3, 4.0
+REAL = 2.3
+CLEAR = 4.0
 # A gain below this share of the episodes' spread is none to speak of.
 SLIGHT = 0.35
-FEW_EPISODES, LEAST_EPISODES = 20, 5
+FEW_EPISODES = 20
+LEAST_EPISODES = 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Side:
     everyone: bool = False
 
 
-EVALUATED, SAMPLED, RANDOM = Side(), Side(sampled=True), Side(everyone=True)
+EVALUATED = Side()
+SAMPLED = Side(sampled=True)
+RANDOM = Side(everyone=True)
 
 
 @dataclass(frozen=True)

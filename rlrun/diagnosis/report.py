@@ -66,8 +66,13 @@ PANELS: dict[str, tuple[str, float | None]] = {
     "train/actions_at_bounds": ("Share of actions at a bound", None),
     "loss/value": ("Value loss", None),
 }
-COLUMNS, WIDTH, PANEL_HEIGHT, LINE_HEIGHT, LINE_LENGTH = 3, 12.0, 2.3, 0.2, 150
-MOST_FINDINGS, MOST_POLICIES = 6, 6
+COLUMNS = 3
+WIDTH = 12.0
+PANEL_HEIGHT = 2.3
+LINE_HEIGHT = 0.2
+LINE_LENGTH = 150
+MOST_FINDINGS = 6
+MOST_POLICIES = 6
 FLAGGED = "#b3261e"
 
 

@@ -14,7 +14,9 @@ CODES = ("not_learning", "eval_gap")
 # A shorter run is a trial of the setup, and nobody expects it to have learnt.
 LEAST_STEPS = 5_000
 # Each side plays no more steps than the run took.
-MOST_EPISODES, MOST_STEPS, TRIAL_STEPS = 160, 60_000, 1_000
+MOST_EPISODES = 160
+MOST_STEPS = 60_000
+TRIAL_STEPS = 1_000
 MOST_AGENTS = 8
 # An agent is singled out only if its gain is surely below this share of another agent's.
 LAGGING = 0.25
@@ -27,7 +29,8 @@ def is_trial(case: Case) -> bool:
 
 def judge(matches: Matches, case: Case, agents: Sequence[str]) -> dict[str, Any]:
     """Plays what the verdict needs. Returns its figures, as run.json holds them under `diagnosis`."""
-    trial, steps = is_trial(case), min(case.steps, MOST_STEPS)
+    trial = is_trial(case)
+    steps = min(case.steps, MOST_STEPS)
     matches.run([RANDOM], case.evaluation["episodes"], TRIAL_STEPS if trial else steps // 2)
     random = matches.figures(RANDOM)
     if trial or not random:
@@ -100,7 +103,8 @@ def verdict_records(case: Case) -> Iterator[Record]:
     found = case.diagnosis
     # Where training did well, the gap is the whole story.
     if found.get("at_chance") and not (gap and gap.field != "eval.deterministic"):
-        ours, random = case.evaluation["mean_return"], found["random"]
+        ours = case.evaluation["mean_return"]
+        random = found["random"]
         sampled = f" (sampled {found['sampled']['mean_return']:.4g})" if found.get("evaluated") else ""
         agents = [agent for policy in case.policies() for agent in policy.agents]
         who = f"the agents ({', '.join(agents[:MOST_AGENTS])}) are" if len(agents) > 1 else "the policy is"
@@ -129,7 +133,8 @@ def _not_learning(case: Case, result: str, agent: str | None) -> Record:
 
 
 # A gap counts from this share of what training gained over random play, and from this many standard errors.
-FAR, ERRORS = 0.3, 3.0
+FAR = 0.3
+ERRORS = 3.0
 LEAST_EPISODES = 10
 # With this chance of a random action, training's returns say little about the greedy policy.
 EXPLORING = 0.2

@@ -161,7 +161,8 @@ def load_weights(
     for name, policy in policies.items():
         if name not in stored_names:
             raise UsageError(f"{source} has no policy {name}, only {', '.join(stored_names)}.")
-        prefix, own = f"policies.{stored_names.index(name)}.", policy.state_dict()
+        prefix = f"policies.{stored_names.index(name)}."
+        own = policy.state_dict()
         stored = {k.removeprefix(prefix): v for k, v in checkpoint["state_dict"].items() if k.startswith(prefix)}
         for key in own | stored:
             shapes = [list(side[key].shape) if key in side else None for side in (stored, own)]

@@ -19,10 +19,16 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 _OPPONENTS = {"random": "against random play", "earlier": "against earlier checkpoints"}
 _OUTCOMES = {"wins": "tab:green", "draws": "tab:gray", "losses": "tab:red"}
-MAX_PANELS, PANEL_COLUMNS = 24, 4
+MAX_PANELS = 24
+PANEL_COLUMNS = 4
 # In inches.
-WIDTH, RIGHT_MARGIN = 7.0, 0.2
-MAIN_HEIGHT, OUTCOME_HEIGHT, PANEL_HEIGHT, TITLE_HEIGHT, CAPTION_HEIGHT = 4.0, 2.2, 1.7, 0.35, 0.3
+WIDTH = 7.0
+RIGHT_MARGIN = 0.2
+MAIN_HEIGHT = 4.0
+OUTCOME_HEIGHT = 2.2
+PANEL_HEIGHT = 1.7
+TITLE_HEIGHT = 0.35
+CAPTION_HEIGHT = 0.3
 
 
 def draw_curve(rows: Rows, path: Path | IO[bytes], title: str) -> None:

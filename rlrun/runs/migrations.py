@@ -14,7 +14,8 @@ _WITH_COORDINATES = ("rlrun.envs.routing.tsp:TSP", "rlrun.envs.routing.cvrp:CVRP
 
 def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] = ()) -> dict[str, Any]:
     """A stored config with the settings that its `format` implied. `warnings` are those of its run."""
-    env, model = config.get("env"), config.get("model")
+    env = config.get("env")
+    model = config.get("model")
     if format == 1 and isinstance(env, dict) and isinstance(model, dict):
         undeclared = model.get("kind") == "graph_attn" and model.get("coordinates") is None
         if undeclared and env.get("kind") == "problem" and env.get("id") not in _WITH_COORDINATES:

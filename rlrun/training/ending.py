@@ -21,7 +21,9 @@ from rlrun.training.reporter import RunReporter
 from rlrun.training.tasks.task import Task
 
 # The verdict's episodes get the longest of: these seconds, this share of training, and this many evaluations.
-SECONDS, SHARE_OF_TRAINING, EVALUATIONS = 5.0, 0.1, 2
+SECONDS = 5.0
+SHARE_OF_TRAINING = 0.1
+EVALUATIONS = 2
 WORTH_A_LINE = 0.5
 
 
@@ -64,7 +66,8 @@ def _stored(evaluation: Mapping[str, Any]) -> dict[str, Any]:
 
 def give_verdict(task: Task, module: RLModule, reporter: RunReporter, evaluation_seconds: float) -> list[str]:
     """Compare the policy with random play, store the figures and warn. Returns the lines for the summary."""
-    config, folder = task.config, reporter.folder
+    config = task.config
+    folder = reporter.folder
     # A resumed run is judged anew.
     noted = {"policies": (folder.record.get("diagnosis") or {}).get("policies", {})}
     folder.record["diagnosis"] = noted

@@ -56,7 +56,8 @@ def finish_loggers(loggers: LoggerGroup, config: Config, folder: RunFolder, exit
     except OSError:
         loggers.abandon()
         return
-    record, last = folder.record, folder.checkpoints / "last.ckpt"
+    record = folder.record
+    last = folder.checkpoints / "last.ckpt"
     summary = {key: record.get(key) for key in ("status", "steps", "train_seconds")}
     summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items()}
     loggers.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
@@ -105,7 +106,8 @@ def _wandb(logger: LoggerConfig, folder: RunFolder, public: Mapping[str, Any]) -
 
 def _wandb_address(logger: LoggerConfig, folder: RunFolder) -> dict[str, Any]:
     """Which wandb run this is. run.json keeps it, since a resume lacks the variables that a sweep agent set."""
-    record, variables = folder.record, os.environ
+    record = folder.record
+    variables = os.environ
     address = {"id": record.get("id", folder.path.name), "project": logger.project, "entity": logger.entity}
     address["job_type"] = variables.get("WANDB_JOB_TYPE") or "train"
     if not record["resumes"]:

@@ -34,7 +34,8 @@ class EarlyWarnings:
 
     def review(self, accumulator: MetricAccumulator, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
         """The warnings of one row. `signals` are each policy's metrics since the row before."""
-        module, means = self.module, accumulator.means("")
+        module = self.module
+        means = accumulator.means("")
         assert module.latest
         for key in means.keys() & {"train/return", "train/episode_length"}:
             self.env.see(key, round(means[key], 9), round(means[key], 9))
@@ -52,7 +53,8 @@ class EarlyWarnings:
     def _review_policy(
         self, name: str, rollout: Rollout, signals: dict[str, float], improved: bool
     ) -> Iterator[Record]:
-        watcher, policy = self.policies[name], self.module.learners[name].policy
+        watcher = self.policies[name]
+        policy = self.module.learners[name].policy
         rewards = rollout.rewards[rollout.valid]
         self.env.see(f"reward/{name}", float(rewards.min()), float(rewards.max()))
         sampled = tuple(axis[:: 1 + rewards.size // SAMPLED_DECISIONS] for axis in rollout.valid.nonzero())
@@ -94,10 +96,12 @@ class RowSignals:
 
     def of(self, name: str, last_row: int) -> dict[str, float]:
         """Those of one policy. `last_row` is the step of the row before."""
-        module, config = self.module, self.configs[name]
+        module = self.module
+        config = self.configs[name]
         if module.latest is None:
             return {}
-        learner, rollout = module.learners[name], module.latest.rollouts[name]
+        learner = module.learners[name]
+        rollout = module.latest.rollouts[name]
         signals = rollout_signals(rollout, learner.algorithm.value_targets(rollout), learner.policy.spec.actions)
         if config.guards.enabled and module.ranks.rank == 0 and comparison_due(last_row, module.steps):
             signals |= compare_gradients(config, name, learner, rollout, self.warn)

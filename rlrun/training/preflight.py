@@ -27,7 +27,8 @@ from rlrun.training.assembly.policies import build_policy
 from rlrun.training.module import RLModule
 from rlrun.training.tasks.task import Task
 
-TRAINING_STEPS, THOROUGH_STEPS = 16, 512
+TRAINING_STEPS = 16
+THOROUGH_STEPS = 512
 PROBE_SECONDS = 3.0
 
 
@@ -80,7 +81,8 @@ def _try_shapes(actor: TorchActor) -> None:
 def _review(actor: TorchActor, rollout: Rollout, thorough: bool) -> Iterator[Record]:
     if not rollout.valid.any():
         return
-    policy, spec = actor.policy, actor.policy.spec
+    policy = actor.policy
+    spec = actor.policy.spec
     batch = make_batch(rollout, Targets(rollout.rewards))
     yield from _outside_bounds(spec, rollout)
     yield from policy.review(rollout.observations())
@@ -111,21 +113,25 @@ def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:
         if leaf and isinstance(space := leaf.space, spaces.Box) and values.shape[1:] == leaf.shape:
             slack = 1e-4 * (1 + np.abs(values))
             for row, *index in np.argwhere((values + slack < space.low) | (values - slack > space.high))[:1]:
-                field, at = element_name(name, index), tuple(index)
+                field = element_name(name, index)
+                at = tuple(index)
                 bounds = f"{space.low[at]:g} to {space.high[at]:g}"
                 message = f"{field} was {values[row][at]:.4g}, outside its declared {bounds}."
                 hint = "Training goes on with the value as it is. Correct observation_space, or the value."
                 yield Record("obs_outside_bounds", message, hint, "env", field, spec.who)
 
 
-SECONDS, THOROUGH_SECONDS = 1.0, 2.0
-MOST_STEPS, SHARE_OF_RUN = 1_200, 1 / 40
+SECONDS = 1.0
+THOROUGH_SECONDS = 2.0
+MOST_STEPS = 1_200
+SHARE_OF_RUN = 1 / 40
 # A copy that takes longer than this many times the experiments' seconds to build is not built again for them.
 SLOW_START = 5
 # A shorter run does not pay for one more process.
 PROCESS_STEPS = 2_000
 # Gradients are first compared at this step, and again each time the run is four times as long, as returns grow.
-FIRST_COMPARISON, COMPARED_ROWS = 4_000, 128
+FIRST_COMPARISON = 4_000
+COMPARED_ROWS = 128
 
 
 @dataclasses.dataclass
@@ -174,7 +180,8 @@ def comparison_due(before: int, now: int) -> bool:
 
 def compare_gradients(config: Config, name: str, learner: Learner, rollout: Rollout, warn: Warn) -> dict[str, float]:
     """On the rollout that `learner` has just learnt from. Returns the metric, if actor and critic share layers."""
-    targets, value_coef = learner.algorithm.value_targets(rollout), getattr(config.algo, "value_coef", 0.0)
+    targets = learner.algorithm.value_targets(rollout)
+    value_coef = getattr(config.algo, "value_coef", 0.0)
     if not config.model.may_share_layers or targets is None or not value_coef or learner.policy.spec.batched:
         return {}
     with harmless("Comparing gradients"), own_globals(derive_seed(config.seed, "gradients")):

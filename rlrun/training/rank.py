@@ -19,7 +19,9 @@ from rlrun.training.reporter import Reporter
 
 def main() -> None:
     """Train as the rank that the command line names, on the job that standard input brings."""
-    rank, rendezvous, ready = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+    rank = int(sys.argv[1])
+    rendezvous = Path(sys.argv[2])
+    ready = int(sys.argv[3])
     survive_closed_output()
     warnings.simplefilter("ignore")
     with Interrupts() as interrupts:

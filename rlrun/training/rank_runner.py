@@ -91,7 +91,9 @@ class RankRunner:
         """Build or restore the run, train until it stops, and save. Returns why it stopped."""
         self._build()
         self._begin()
-        module, evaluate, rows = self.module, self.evaluate, self.rows
+        module = self.module
+        evaluate = self.evaluate
+        rows = self.rows
         stopper = CheckpointAndStop(self.config, module, interrupts, self.save)
         if not stopper.decide():
             keep = KeepWeights(self.config.trainer.keep_every, module, self.folder)

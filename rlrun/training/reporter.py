@@ -19,7 +19,8 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.loggers.group import LoggerGroup
 from rlrun.runs.metrics import MetricsFile
 
-BAR_SECONDS, LINE_SECONDS = 0.2, 5.0
+BAR_SECONDS = 0.2
+LINE_SECONDS = 5.0
 
 
 class Display:

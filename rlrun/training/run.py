@@ -128,7 +128,8 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
 def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
     from rlrun.runs.curve import CUT, FINAL, draw_curve
 
-    path, record = reporter.folder.path / "curve.png", reporter.folder.record
+    path = reporter.folder.path / "curve.png"
+    record = reporter.folder.record
     rows = read_metrics(reporter.folder.metrics_file)
     if evaluated and (score := record["eval"].get("mean_return")) is not None:
         rows.append({"step": record["steps"], FINAL: score, CUT: record["eval"].get("cut_episodes", 0)})
@@ -152,7 +153,8 @@ def opening(config: Config, hardware: "Hardware") -> str:
 
 def summary(config: Config, run: RunFolder, evaluation: Sequence[str]) -> list[str]:
     """The last lines of a run: how it ended, its `evaluation`, and the command to try next."""
-    record, folder = run.record, shlex.quote(str(run))
+    record = run.record
+    folder = shlex.quote(str(run))
     verb = {
         "finished": "Finished early, as asked, after" if record.get("stopped_early") else "Finished",
         "timed_out": "Stopped at trainer.max_time after",

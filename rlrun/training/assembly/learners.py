@@ -47,7 +47,9 @@ def _learner(
     reserve: Reservations,
     files: SideFiles,
 ) -> Learner:
-    optim, ranks, spec = config.optim, task.ranks, task.specs[name]
+    optim = config.optim
+    ranks = task.ranks
+    spec = task.specs[name]
     device = hardware.device(ranks.rank)
     policy = build_policy(config, name, spec).to(device)
     policy.mixed_precision = config.trainer.precision == "bf16-mixed"

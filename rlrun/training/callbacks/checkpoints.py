@@ -53,7 +53,9 @@ class CheckpointAndStop(lightning.Callback):
 
     def decide(self, requested: bool = False) -> bool:
         """Every rank must call it. Returns whether to stop."""
-        now, trainer, received = time.monotonic(), self.config.trainer, self.interrupts.received
+        now = time.monotonic()
+        trainer = self.config.trainer
+        received = self.interrupts.received
         late = trainer.max_time is not None and now - self._started >= trainer.max_time and self.module.steps > 0
         due = now - self._saved >= min([trainer.checkpoint_seconds, *self._early])
         votes = np.array([requested, received == signal.SIGINT, bool(received), late, due], np.int64)

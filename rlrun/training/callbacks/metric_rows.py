@@ -65,7 +65,8 @@ class MetricRows(lightning.Callback):
             self.reporter.row(self.latest)
 
     def _make_row(self) -> None:
-        module, steps = self.module, self.module.steps
+        module = self.module
+        steps = self.module.steps
         shared = module.ranks.gather((module.accumulator, module.collector.counters(), self.reporter.pending))
         accumulators, counters, pending = zip(*shared, strict=True)
         accumulator = MetricAccumulator.merged(accumulators)

@@ -181,5 +181,6 @@ class UserCallbacks(lightning.Callback):
 
 def _state_of(callback: lightning.Callback) -> tuple[str, bytes | None]:
     """Pickled, as Lightning would, so that every type comes back as it was."""
-    name, state = type(callback).__name__, callback.state_dict()
+    name = type(callback).__name__
+    state = callback.state_dict()
     return name, packed(state, f"{name}.state_dict()") if state else None

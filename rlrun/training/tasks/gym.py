@@ -73,7 +73,8 @@ class GymTask(StepTask):
 
     def collector(self, actors: Actors) -> Collector:
         """The compiled one, with env.vectorization=compiled."""
-        env, stepwise = self.config.env, super().collector(actors)
+        env = self.config.env
+        stepwise = super().collector(actors)
         assert isinstance(env, GymEnv)
         if env.vectorization != "compiled":
             return stepwise

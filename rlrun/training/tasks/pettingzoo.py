@@ -99,7 +99,8 @@ class PettingZooTask(AgentsTask, GymTask):
 
     def collector(self, actors: Actors) -> Collector:
         """In self-play, past checkpoints play some of the seats."""
-        collector, settings = super().collector(actors), self.settings
+        collector = super().collector(actors)
+        settings = self.settings
         if self.self_play:
             assert isinstance(collector, StepCollector) and isinstance(collector.envs, MultiAgentGroup)
             policies = {name: actor.policy for name, actor in actors.items()}

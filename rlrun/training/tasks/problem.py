@@ -86,7 +86,8 @@ class ProblemTask(Task):
     def collector(self, actors: Actors) -> Collector:
         """Solves env.num_envs instances in each iteration."""
         rng = self.generator("train")
-        env, policy = self.env, actors[SOLE_POLICY].policy
+        env = self.env
+        policy = actors[SOLE_POLICY].policy
         return ProblemCollector(self.source, policy, env.num_envs, env.num_starts, rng, env.forced_starts)
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
@@ -131,7 +132,8 @@ class ProblemTask(Task):
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
         """The best return that decoding finds for each instance of a fixed set."""
         groups = self.source.fixed(request.episodes, request.final)
-        mode, seed = request.decode or self.env.decode, derive_seed(self.config.seed, "decode")
+        mode = request.decode or self.env.decode
+        seed = derive_seed(self.config.seed, "decode")
         returns = best_returns(actors[SOLE_POLICY].policy, groups, mode, seed)
         returns, figures = self.source.judged(returns, request.final, range(len(returns)))
         if len(groups) > 1 and request.final:
@@ -165,7 +167,8 @@ class ProblemTask(Task):
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Draw a few test instances with their solutions, if the problem can."""
-        (problem, instances, places), path = self.source.fixed(DRAWN_INSTANCES, True)[0], folder / "tours.png"
+        problem, instances, places = self.source.fixed(DRAWN_INSTANCES, True)[0]
+        path = folder / "tours.png"
         returns, solutions = best_solutions(actors[SOLE_POLICY].policy, problem, instances, self.env.decode, 0)
         problem.draw(path, instances, solutions, self.source.judged(returns, True, places)[0])
         return [path] if path.exists() else []

@@ -97,7 +97,8 @@ def against_random_play(actors: Actors, agent: str, rng: np.random.Generator) ->
 
 def by_seat(plays: Mapping[str, Sequence[Episode]]) -> list[Episode]:
     """One series from those that each agent played on the same seeds. The seats take turns to give the `total`."""
-    agents, merged = list(plays), []
+    agents = list(plays)
+    merged = []
     for number, episodes in enumerate(zip(*plays.values(), strict=True)):
         own = {agent: episode.by_agent.get(agent, 0.0) for agent, episode in zip(agents, episodes, strict=True)}
         seat = number % len(agents)

@@ -45,7 +45,9 @@ LONGEST_TIME_LIMIT = 200_000
 # Without such a limit, an episode that does not end counts this many steps. An evaluation first waits for the end of
 # one: for as long as a copy trains, within these bounds, and briefly once an episode has not ended.
 ENDLESS_STEPS = 5_000
-LEAST_PATIENCE, MOST_PATIENCE, SHORT_PATIENCE = 200_000, 1_000_000, 20_000
+LEAST_PATIENCE = 200_000
+MOST_PATIENCE = 1_000_000
+SHORT_PATIENCE = 20_000
 MANY_COPIES = 256
 MAX_FRAMES = 1_000
 EVALUATING = ("validation", "test", "verdict", "video")
@@ -181,7 +183,9 @@ class StepTask(Task):
         self._observations.update((checkpoint.get("seen_data") or {}).get("observations", {}))
 
     def _seeds(self, stream: str, count: int) -> Seeds:
-        seed, rank, stream = self.config.seed, self.ranks.rank, "test" if stream == "video" else stream
+        seed = self.config.seed
+        rank = self.ranks.rank
+        stream = "test" if stream == "video" else stream
         return lambda copy, episode: derive_seed(seed, stream, rank, episode * count + copy)
 
     @cached_property
@@ -199,7 +203,8 @@ class StepTask(Task):
 
     def collector(self, actors: Actors) -> Collector:
         """Steps training's copies for algo.rollout_steps, or to their episodes' ends."""
-        envs, algo = self.group("train", self.config.env.num_envs), self.config.algo
+        envs = self.group("train", self.config.env.num_envs)
+        algo = self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
         whole = algo.needs_whole_episodes or envs.delayed_rewards
@@ -341,7 +346,8 @@ class StepTask(Task):
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:
         """The frames of the first test episode, and the env's frame rate."""
-        envs, frames = self.group("video", 1), []
+        envs = self.group("video", 1)
+        frames = []
         env = envs.copies[0].env
 
         def capture() -> None:

@@ -11,16 +11,21 @@ from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.guards.records import Fault
 
 # Random chess is drawn five times in six, after some 300 moves.
-DECIDED_GAMES, MAX_STEPS = 10, 10_000
+DECIDED_GAMES = 10
+MAX_STEPS = 10_000
 # Where all agents still act together after so many steps, they take no turns.
 OPENING_STEPS = 8
 # A game may hold stakes for a while. Returns that do not add up for longer end the look at a long episode.
 UNBALANCED_STEPS = 200
 # Fitted to tic-tac-toe, which needs about 0.2 over its 8 moves, and Connect Four, which does well at 0.08 over 21.
-ENTROPY_PER_GAME, MOST_ENTROPY, MEASURED_GAMES = 1.6, 0.2, 40
+ENTROPY_PER_GAME = 1.6
+MOST_ENTROPY = 0.2
+MEASURED_GAMES = 40
 # The deviation of the returns' sum, over what independent returns would give: opponents stay below the first, and a
 # few games above the second end the look.
-OPPOSED_BELOW, UNOPPOSED_ABOVE, FEW_GAMES = 0.2, 0.7, 5
+OPPOSED_BELOW = 0.2
+UNOPPOSED_ABOVE = 0.7
+FEW_GAMES = 5
 OPPOSITION_STEPS = 4_000
 
 
