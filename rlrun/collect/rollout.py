@@ -133,7 +133,8 @@ class InstanceRollout(Rollout):
     def batch(self, targets: "Targets") -> "Batch":
         """With the instances, and with which of their decisions are real."""
         fields = super().batch(targets).as_dict()
-        return InstanceBatch(**fields | {"static": self.static, "valid": self.as_samples(self.valid)})
+        fields.update(static=self.static, valid=self.as_samples(self.valid))
+        return InstanceBatch(**fields)
 
     def credited(self, returns: np.ndarray) -> np.ndarray:
         """The whole episode's return, since the baselines are costs of whole solutions."""
