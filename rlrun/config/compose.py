@@ -53,7 +53,8 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     unresolved = keeping_environment(values)
     written = raw if unresolved == values else resolver.resolve(unresolved)[0]
     beside = {"variables": resolver.variables, "hydra": own_hydra}
-    secrets = find_secrets(raw | beside, written | beside, draft.hydra["overrides"]["task"])
+    stored = drafter.file.content if is_stored else None
+    secrets = find_secrets(raw | beside, written | beside, draft.hydra["overrides"]["task"], stored)
     if is_stored:
         refuse_unstored(flatten(raw))
     config = validate(raw)

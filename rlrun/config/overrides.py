@@ -90,7 +90,7 @@ def apply_overrides(stored: Mapping[str, Any], lines: Sequence[str]) -> tuple[di
             else:
                 assign(tree, name, value)
         resolved = _resolved(keeping_environment(tree, only_unset=True))
-        return resolved, find_secrets(resolved, _resolved(keeping_environment(tree)), lines)
+        return resolved, find_secrets(resolved, _resolved(keeping_environment(tree)), lines, stored)
     except OmegaConfBaseException as error:
         raise UsageError(first_line(error)) from error
 

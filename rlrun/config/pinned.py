@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import yaml
 
-from rlrun.config.secrets import REDACTED, Secrets, find_secrets
+from rlrun.config.secrets import Secrets, filled_in, find_secrets
 from rlrun.config.trees import KeyPath, leaves
 from rlrun.errors import UsageError
 
@@ -82,7 +82,7 @@ class PinnedFiles:
             except (OSError, UsageError, yaml.YAMLError):
                 now = {}
             then = _values(text)
-            if found := {key: now[key] for key, value in then.items() if key in now and _hides(value, now[key])}:
+            if found := {key: now[key] for key, value in then.items() if key in now and filled_in(value, now[key])}:
                 self.texts[path] = _rewritten(text, found)
             if then | found != now:
                 edited.append(path)
@@ -169,11 +169,6 @@ def _hidden_values(text: str, secrets: Secrets) -> dict[KeyPath, str]:
     hidden = (secrets | find_secrets(tree, tree)).hide(tree)
     plain = dict(leaves(tree))
     return {key[2:]: value for key, value in leaves(hidden) if value != plain[key]}
-
-
-def _hides(stored: str, value: str) -> bool:
-    """Whether `stored` is `value` without its secrets."""
-    return REDACTED in stored and bool(re.fullmatch(".*".join(map(re.escape, stored.split(REDACTED))), value, re.S))
 
 
 def _rewritten(text: str, values: Mapping[KeyPath, str]) -> str:

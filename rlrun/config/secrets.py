@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -110,16 +110,22 @@ class Secrets:
         return {secret: _filler(self.origins[secret], len(secret.encode())) for secret in long}
 
 
-def find_secrets(resolved: Mapping[str, Any], written: Mapping[str, Any], arguments: Iterable[str] = ()) -> Secrets:
+def find_secrets(
+    resolved: Mapping[str, Any],
+    written: Mapping[str, Any],
+    arguments: Iterable[str] = (),
+    stored: Mapping[str, Any] | None = None,
+) -> Secrets:
     """The secrets of a config, and of the `arguments` that gave it.
 
-    `written` is the same config with its references to the environment unresolved.
+    `written` is the same config with its references to the environment unresolved. `stored` is the run's config that
+    it was made from: what is hidden there stays a secret, whatever it looks like.
     """
     values, templates = dict(leaves(resolved)), dict(leaves(written))
     templates = {path: text for path, text in templates.items() if FROM_ENVIRONMENT.search(str(text))}
     public = [os.getcwd(), *(str(value) for path, value in values.items() if path not in templates)]
     stand_ins: dict[str, str] = {}
-    origins: dict[str, str] = {}
+    earlier = dict(leaves(stored or {}))
     settings: dict[tuple[str, str], str] = {}
     for path, value in (values | dict.fromkeys(templates.keys() - values.keys())).items():
         key = ".".join(map(str, path))
@@ -129,13 +135,14 @@ def find_secrets(resolved: Mapping[str, Any], written: Mapping[str, Any], argume
             literal = [text]
         else:
             literal = [*_inside(text), *_secret_defaults(text, names)]
+        if not literal and path not in templates and type(value) in (str, int):
+            literal = filled_in(str(earlier.get(path)), text)
         found = dict.fromkeys(literal, REDACTED) | _from_environment(text, names, public)
-        for number, secret in enumerate(found):
-            origins.setdefault(secret, f"{key} {number}")
         stand_ins = found | {secret: old for secret, old in stand_ins.items() if old != REDACTED or secret not in found}
         # A number or a choice of rlrun's own is no secret, and a resumed run must keep it.
         if literal or (path in templates and takes_any_text(key)):
             settings[key, str(value)] = _without(text, literal)
+    origins = _origins(stand_ins, values)
     for argument in arguments:
         for secret in [*_inside(argument), *_secret_defaults(argument, argument.partition("=")[0].split("."))]:
             stand_ins.setdefault(secret, REDACTED)
@@ -143,6 +150,12 @@ def find_secrets(resolved: Mapping[str, Any], written: Mapping[str, Any], argume
     for guard in _guards:
         guard.secrets |= secrets
     return secrets
+
+
+def filled_in(stored: str, text: str) -> list[str]:
+    """What `text` has in the places where `stored` has REDACTED, if the two are otherwise equal."""
+    match = REDACTED in stored and re.fullmatch("(.+)".join(map(re.escape, stored.split(REDACTED))), text, re.DOTALL)
+    return [secret for secret in match.groups() if REDACTED not in secret] if match else []
 
 
 def keeping_environment(tree: Any, only_unset: bool = False) -> Any:
@@ -226,6 +239,16 @@ class _ScrubbedStream:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+def _origins(secrets: Collection[str], values: Mapping[KeyPath, Any]) -> dict[str, str]:
+    """Where a config first has each secret, which is the same when its run is resumed."""
+    origins: dict[str, str] = {}
+    for path, value in values.items():
+        inside = sorted((secret for secret in secrets if secret in str(value)), key=str(value).index)
+        for number, secret in enumerate(inside):
+            origins.setdefault(secret, f"{'.'.join(map(str, path))} {number}")
+    return origins
 
 
 def _names(path: KeyPath, values: Mapping[KeyPath, Any]) -> list[str]:

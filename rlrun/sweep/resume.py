@@ -5,14 +5,15 @@ import dataclasses
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from rlrun.config.overrides import key_of, literal, parse_single
 from rlrun.config.schema import Config
-from rlrun.config.secrets import REDACTED, refuse_unstored
+from rlrun.config.secrets import FROM_ENVIRONMENT, REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
-from rlrun.config.trees import flatten
+from rlrun.config.trees import KeyPath, flatten, leaves, map_leaves
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.config.yaml_files import read_from_disk
 from rlrun.errors import UsageError
@@ -22,6 +23,7 @@ from rlrun.runs.migrations import FORMAT
 from rlrun.runs.stored import resume_changes
 from rlrun.runs.trust import check_run
 from rlrun.sweep.cluster import withdraw_tickets
+from rlrun.sweep.jobs import expand
 from rlrun.sweep.outcome import has_run, read_run, take_result
 from rlrun.sweep.plan import STEERING, Plan, make_plan
 from rlrun.sweep.record import Job, Sweep, locked
@@ -44,6 +46,11 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         stack.enter_context(sweep.configs.in_use())
         source = CodeSource.of_folder(folder, code, {})
         _wait_for_strays(sweep)
+        hidden = {key for job in sweep.jobs for key, value in job.params.items() if REDACTED in str(value)}
+        # Swept secrets keep their places, which decide the order of the grid.
+        listed = {key_of(line): line for line in overrides if key_of(line) in hidden}
+        sweep.overrides = [listed.get(key_of(line), line) for line in sweep.overrides]
+        overrides = [line for line in overrides if key_of(line) not in hidden]
         changes = [line for line in overrides if not key_of(line).startswith((*STEERING, "sweep."))]
         fixed = {"hydra/sweeper", *(key for job in sweep.jobs for key in job.params)}
         for key in (parse_single(line).key_or_group for line in overrides):
@@ -53,14 +60,20 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
             sweep.overrides = [line for line in sweep.overrides if not key_of(line).startswith("hydra.launcher")]
         sweep.overrides = _replaced(sweep.overrides, overrides)
         if secret := next((key_of(line) for line in sweep.overrides if REDACTED in line), None):
-            raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
+            value = "A,B,..., in the sweep's order" if secret in hidden else "VALUE"
+            raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}={value}.")
         _keep_old_settings(sweep)
         plan = make_plan(sweep.overrides, sweep.sources)
         for job in sweep.jobs:
             _refresh(sweep, job)
         # Relative paths in the overrides start where the sweep did.
         with contextlib.chdir(sweep.working_dir):
+            if hidden:
+                _restore_points(sweep, plan, hidden)
             unfinished = _take_changes(sweep, plan, changes)
+            for job in unfinished:
+                if has_run(sweep.run_dir(job)):
+                    job.changes = _replaced(job.changes, _secrets_for(sweep, plan, job))
             if plan.is_search:
                 runner = search_runner(plan)
             else:
@@ -79,6 +92,40 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         keep_earlier_copy(folder, number, bool(source.changes(snapshot)))
         snapshot.save(folder)
         return runner.run(sweep, unfinished)
+
+
+def _restore_points(sweep: Sweep, plan: Plan, hidden: set[str]) -> None:
+    """Give each job of a grid its values of the swept keys that are `hidden` in the record."""
+    names = ", ".join(sorted(hidden))
+    if plan.is_search:
+        raise UsageError(f"The trials' values of {names} are secrets, which were not stored. Start a new search.")
+    points = expand(plan)
+    if len(points) != len(sweep.jobs):
+        raise UsageError(f"This sweep has {len(sweep.jobs)} jobs. List the values of {names} as it began with them.")
+    for job, (point, composed) in zip(sweep.jobs, points, strict=True):
+        sweep.secrets |= composed.secrets
+        job.params = dict(point)
+        job.overrides = _replaced(job.overrides, [line for line in plan.overrides(point) if key_of(line) in hidden])
+
+
+def _secrets_for(sweep: Sweep, plan: Plan, job: Job) -> list[str]:
+    """Overrides that give a job's run the secrets that it did not store, wherever the sweep has them from."""
+    file = sweep.run_dir(job) / "config.yaml"
+    if not file.is_file() or REDACTED not in file.read_text("utf-8", errors="replace"):
+        return []
+    composed = plan.compose(job.params)
+    sweep.secrets |= composed.secrets
+    now = dict(leaves(dataclasses.asdict(composed.config)))
+
+    def restored(path: KeyPath, value: Any) -> Any:
+        """A text that also reads the environment is left for the user to give, who has its reference."""
+        if REDACTED not in str(value) or FROM_ENVIRONMENT.search(str(value)) or path not in now:
+            return value
+        return now[path].replace("${", r"\${") if isinstance(now[path], str) else now[path]
+
+    stored = RunFolder.open(sweep.run_dir(job)).read_config()
+    before, after = flatten(stored), flatten(map_leaves(stored, restored))
+    return [f"{key}={literal(value)}" for key, value in after.items() if value != before[key]]
 
 
 def _keep_old_settings(sweep: Sweep) -> None:

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrun.config.compose import compose
-from rlrun.config.overrides import literal
+from rlrun.config.overrides import apply_overrides, literal
 from rlrun.config.secrets import REDACTED, Secrets, refuse_unstored
 from rlrun.errors import UsageError
 
@@ -166,6 +166,14 @@ def test_a_checkpoint_gets_its_secret_back_from_the_resumed_config():
     assert PLANTED not in repr(masked)
     state = second.unmask(masked)
     assert (pickle.loads(state["env"]), state["own"]) == ({"url": f"a/{PLANTED.upper()}"}, [PLANTED.upper(), 1])
+
+
+def test_a_secret_that_is_given_again_stays_hidden_whatever_its_key_is_called():
+    first = compose([f"+api_key={PLANTED}", "env.kwargs.login=me-${api_key}"])
+    config = first.secrets.hide(dataclasses.asdict(first.config))
+    resumed, secrets = apply_overrides(config, [f"env.kwargs.login=me-{PLANTED}"])
+    assert secrets.hide(resumed)["env"]["kwargs"] == {"login": f"me-{REDACTED}"}
+    assert secrets.unmask(first.secrets.mask([PLANTED])) == [PLANTED]
 
 
 def test_a_folders_name_has_no_secret():

@@ -109,3 +109,12 @@ def test_real_runs_through_an_extra(real, module, overrides):
     returns = [json.loads(path.read_text())["eval"]["mean_return"] for path in sorted(real.folder.glob("*/run.json"))]
     assert [job["mean_return"] for job in real.jobs()] == returns
     assert len(returns) == 2
+
+
+def test_a_resumed_sweep_gives_its_runs_the_secrets_of_its_files(real):
+    secret = "zq7Planted41x"
+    Path("mine.yaml").write_text(f"hydra: {{job: {{env_set: {{OPENAI_KEY: {secret}}}}}}}")
+    assert real.run("--config", "mine.yaml", *TINY, "logger=none", "trainer.backend=torch") == 0
+    assert real.resume("total_steps=384") == 0
+    assert real.run_json(0)["steps"] == 384
+    assert not any(secret.encode() in path.read_bytes() for path in real.folder.rglob("*") if path.is_file())

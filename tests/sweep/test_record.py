@@ -115,6 +115,20 @@ def test_a_deleted_folder_still_counts_but_its_secret_must_be_given_again(bench)
     assert jobs_settings(bench) == [(0.02, SECRET)] * 2
 
 
+def test_a_grid_over_secrets_resumes_once_they_are_listed_again(bench):
+    secrets = f"env.kwargs.api_key={SECRET}a,{SECRET}b"
+    assert bench.run(secrets, "seed=0,1", "sweep.devices=1") == 0
+    unstart(bench, 2)
+    with pytest.raises(UsageError, match="in the sweep's order"):
+        bench.resume()
+    with pytest.raises(UsageError, match="has 4 jobs"):
+        bench.resume(f"{secrets},{SECRET}c")
+    assert bench.resume(secrets) == 0
+    *first, again = (start["settings"] for start in bench.notes())
+    assert (len(first), again["env.kwargs.api_key"], again["seed"]) == (4, f"{SECRET}b", "0")
+    assert SECRET not in (bench.folder / "sweep.json").read_text()
+
+
 def test_the_later_trials_of_a_search_use_the_file_as_it_was(bench):
     pytest.importorskip("optuna")
     Path("after.sh").write_text("sed -i 's/lr: [0-9.]*/lr: 0.5/' mine.yaml")
