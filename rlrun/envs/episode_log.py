@@ -79,13 +79,14 @@ class EpisodeLog:
     def as_reported(self, index: int) -> Episode:
         """A copy's episode so far, with its score and the numbers of its info."""
         copy = self.copies[index]
-        episode = self.as_played(index)
+        episode = self._episode(index, copy.returns or copy.total)
         if info := self.infos.read(copy.info):
             episode = episode._replace(info=info)
-        score = (copy.info.last or {}).get(OWN_SCORE)
-        if score:
-            self.scoring.note_wrappers(score)
-        if not (score and self.scoring.differs):
+        score = copy.info.last and copy.info.last.get(OWN_SCORE)
+        if not score:
+            return episode
+        self.scoring.note_wrappers(score)
+        if not self.scoring.differs:
             return episode
         own = self._episode(index, {agent: score.total.get(agent, 0.0) for agent in copy.returns} or score.total)
         reported, other = (episode, own) if self.scoring.wrapped else (own, episode)

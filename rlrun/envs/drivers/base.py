@@ -119,7 +119,7 @@ class Driver(ABC):
         return self.copies[index].length
 
     def update(self, index: int) -> None:  # noqa: B027 - optional
-        """Bring the log's account of a copy's episode up to date, where steps leave that for later."""
+        """Give the log a copy's latest info, where steps leave that for later."""
 
     def restart(self, index: int) -> None:
         """Reset a copy's env with its next seed, as often as the fault policy allows."""

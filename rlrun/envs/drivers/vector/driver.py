@@ -1,7 +1,6 @@
 """Stepping a vector env in each of its autoreset modes, so that no transition spans two episodes."""
 
 import hashlib
-import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -36,6 +35,27 @@ MAX_LOGGED_STEPS, MAX_LOGGED_BYTES = 1_000_000, 32 << 20
 SEED_RANGE = 2**31 - 2**20
 
 
+def _entry_of(array: str) -> Any:
+    def write(copy: "_BatchedSubEnv", value: Any) -> None:
+        getattr(copy.driver, array)[copy.index] = value
+
+    return property(lambda copy: getattr(copy.driver, array).item(copy.index), write)
+
+
+class _BatchedSubEnv(SubEnv):
+    """Its counts lie in the driver's arrays, so that a step runs no Python for each copy."""
+
+    steps = _entry_of("steps")
+    episodes = _entry_of("episodes")
+    length = _entry_of("lengths")
+    total = _entry_of("totals")
+
+    def __init__(self, env: Any, history: History, driver: "VectorDriver", index: int) -> None:
+        self.driver = driver
+        self.index = index
+        super().__init__(env, history)
+
+
 class VectorDriver(Driver):
     """A vector env can neither pause nor restart one copy, so a row is `live` only while its steps count.
 
@@ -50,10 +70,13 @@ class VectorDriver(Driver):
     def _build(self, count: int) -> None:
         """The env decides how many copies there are."""
         env = self._made()
+        self.steps = np.zeros(env.num_envs, np.int64)
+        self.episodes = np.zeros(env.num_envs, np.int64)
+        self.lengths = np.zeros(env.num_envs, np.int64)
+        self.totals = np.zeros(env.num_envs)
         history = History()
-        self.copies.extend(SubEnv(env, history) for _ in range(env.num_envs))
+        self.copies.extend(_BatchedSubEnv(env, history, self, index) for index in range(env.num_envs))
         self._attach(env)
-        self.totals = np.zeros(env.num_envs)  # a copy's own `total` is set only when it is reported
         self.resetting = np.zeros(env.num_envs, bool)  # the rows whose next step is a reset
         self.declared_mode = traits.autoreset_mode(env)
         self.mode = self.declared_mode or AutoresetMode.NEXT_STEP
@@ -88,8 +111,7 @@ class VectorDriver(Driver):
         return self._position
 
     def _next_seed(self, index: int) -> int:
-        for copy in self.copies[1:]:
-            copy.episodes += 1
+        self.episodes[1:] += 1
         return self.log.next_seed(0) % SEED_RANGE
 
     def reset(self, index: int, seed: int) -> None:
@@ -110,9 +132,8 @@ class VectorDriver(Driver):
         if wanted is not None:
             live &= wanted
         self.idle_steps += len(active) - int(np.count_nonzero(live))
-        for copy in itertools.compress(self.copies, live.tolist()):
-            copy.steps += 1
-            copy.length += 1
+        self.steps += live
+        self.lengths += live
         self._log_actions(actions[SOLE_POLICY])
         try:
             self._advance(actions[SOLE_POLICY], wanted)
@@ -133,7 +154,8 @@ class VectorDriver(Driver):
         ended = terminated | results.read_flags(truncated, "truncated", count)
         # The observation comes first: a bad reward beside a bad state is usually its echo.
         self._show(obs, infos, over=ended & (self.mode is not AutoresetMode.SAME_STEP))
-        endings = self._endings(ended, terminated, infos) if ended.any() else []
+        any_ended = ended.any()
+        endings = self._endings(ended, terminated, infos) if any_ended else []
         rewards = results.read_rewards(reward, buffer.live, buffer.check)
         buffer.reward[:] = rewards
         self.totals += rewards
@@ -143,7 +165,7 @@ class VectorDriver(Driver):
         self._latest_infos = infos
         for ending, info in endings:
             self._finish(ending, info)
-        if ended.any() or self.resetting.any():
+        if any_ended or self.resetting.any():
             self._turn_over(ended, wanted)
 
     def _for_env(self, rows: np.ndarray) -> Any:
@@ -183,7 +205,7 @@ class VectorDriver(Driver):
     def _last_seen(self, index: int, info: dict[Any, Any], terminated: bool) -> tuple[Any, dict[Any, Any]]:
         """An episode's last observation and mask, and its last info."""
         buffer = self.buffer
-        obs = next((info[key] for key in results.FINAL_OBS if info.get(key) is not None), None)
+        obs = next((info[key] for key in results.FINAL_OBS if info.get(key) is not None), None) if info else None
         if self.mode is AutoresetMode.SAME_STEP:
             info = info.get(results.FINAL_INFO, info) or {}
             if obs is None and not terminated:
@@ -209,14 +231,14 @@ class VectorDriver(Driver):
     def _finish(self, ending: EpisodeEnd, info: Mapping[Any, Any]) -> None:
         index = ending.row
         copy = self.copies[index]
-        copy.total = self.totals.item(index)
         if self.delayed_rewards:
+            before = copy.total
             try:
                 ending = ending._replace(rewards=self.reader.read_delayed_rewards(index, info))
             except EnvError as error:
                 raise CopyError(index, error) from None
             if self.scores:
-                self.scores.totals[:, index] += copy.total - self.totals[index]
+                self.scores.totals[:, index] += copy.total - before
         if self.log.infos.reductions:
             self.log.infos.tally(copy.info, NO_AGENT, info)
         self.buffer.endings.append(ending)
@@ -224,7 +246,6 @@ class VectorDriver(Driver):
         self.log.finish(index)
 
     def update(self, index: int) -> None:
-        self.copies[index].total = self.totals.item(index)
         self._note_info(index, results.info_of(self._latest_infos, index, len(self.copies)))
 
     def _note_info(self, index: int, info: Mapping[Any, Any]) -> None:
@@ -239,8 +260,7 @@ class VectorDriver(Driver):
             begun = self.resetting
             self.resetting = ended
         self._clear(ended | begun)
-        for index in begun.nonzero()[0].tolist():
-            self.copies[index].episodes += 1
+        self.episodes += begun
         if self.mode is AutoresetMode.DISABLED:
             # A new dict and array, since Gymnasium's envs take the mask out of it.
             obs, infos = results.unpacked(self.env.reset(options={"reset_mask": ended.copy()}), "reset")
@@ -249,13 +269,12 @@ class VectorDriver(Driver):
         self.buffer.live |= begun if wanted is None else begun & wanted
 
     def _clear(self, rows: np.ndarray) -> None:
+        self.lengths[rows] = 0
         self.totals[rows] = 0
         if self.scores:
             self.scores.totals[:, rows] = 0
-        tallies = self.log.infos.reductions
-        for index in rows.nonzero()[0].tolist():
-            self.copies[index].length = 0
-            if tallies:
+        if self.log.infos.reductions:
+            for index in np.flatnonzero(rows).tolist():
                 self.copies[index].info = EpisodeInfo()
 
     def _rows_of(self, active: Sequence[int]) -> np.ndarray:
@@ -271,7 +290,7 @@ class VectorDriver(Driver):
         self._restart_if_idle()
 
     def _restart_if_idle(self) -> None:
-        if not any(copy.length for copy in self.copies) and not self.buffer.live.all():
+        if not self.lengths.any() and not self.buffer.live.all():
             self.restart(0)
 
     def _drop_step(self, error: BaseException) -> None:
@@ -280,7 +299,6 @@ class VectorDriver(Driver):
         culprit = self._culprit(error)
         for index, copy in enumerate(self.copies):
             if copy.length and culprit in (None, index):
-                copy.total = self.totals.item(index)
                 copy.info.last = None  # it is an earlier episode's
                 self.log.drop(index)
         self.buffer.endings[:] = [EpisodeEnd(row, dropped=True) for row in range(len(self.copies))]
@@ -328,8 +346,7 @@ class VectorDriver(Driver):
         return None
 
     def fingerprint(self, index: int) -> str:
-        lengths = np.array([copy.length for copy in self.copies], np.int64)
-        arrays = (*self.buffer.obs.values(), self.buffer.live, lengths, self.totals)
+        arrays = (*self.buffer.obs.values(), self.buffer.live, self.lengths, self.totals)
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def returns(self, index: int) -> Any:
