@@ -15,6 +15,7 @@ import gymnasium as gym
 
 _RLLIB = ["env", "env.multi_agent_env", "env.env_context", "utils", "utils.annotations", "utils.typing"]
 _TYPES = ["AgentID", "EnvConfigDict", "EnvID", "EnvType", "MultiAgentDict", "MultiEnvDict", "PolicyID"]
+_MARKS = ["PublicAPI", "DeveloperAPI", "ExperimentalAPI", "OldAPIStack"]  # decorators that only document
 
 
 class EnvContext(dict[str, Any]):
@@ -73,19 +74,24 @@ def space_of(agent: Any, by_agent: Any, single: Any) -> Any:
     return dict(single).get(agent, single) if isinstance(single, Mapping) else single
 
 
+def _unchanged(decorated: Any) -> Any:
+    return decorated
+
+
 def _override(_: type) -> Callable[[Any], Any]:
-    return lambda method: method
+    return _unchanged
 
 
 @contextlib.contextmanager
 def rllib_imports() -> Iterator[None]:
-    """Within it, a file can import MultiAgentEnv, EnvContext, `override` and type aliases from a missing RLlib."""
+    """Within it, a file can import MultiAgentEnv, EnvContext, decorators and type aliases from a missing RLlib."""
     has_ray = "ray" in sys.modules or importlib.util.find_spec("ray")
     names = [*([] if has_ray else ["ray"]), "ray.rllib", *(f"ray.rllib.{name}" for name in _RLLIB)]
     # Every Ray holds RLlib's code, but only ray[rllib] brings dm-tree, without which it cannot be imported.
     has_rllib = "ray.rllib" in sys.modules or (has_ray and importlib.util.find_spec("tree"))
     missing = [] if has_rllib else names
     contents = {"MultiAgentEnv": MultiAgentEnv, "EnvContext": EnvContext, "override": _override}
+    contents |= dict.fromkeys(_MARKS, _unchanged)
     for name in missing:
         sys.modules[name] = ModuleType(name)
         vars(sys.modules[name]).update(contents, **dict.fromkeys(_TYPES, Any), __path__=[])

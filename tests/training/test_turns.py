@@ -198,8 +198,9 @@ def test_an_rllib_env_inherits_what_rllib_gives_it_and_imports_outside_a_run(tmp
     (tmp_path / "new_style.py").write_text(
         "from gymnasium.spaces import Discrete\n"
         "from ray.rllib.env import MultiAgentEnv\n"
-        "from ray.rllib.utils.annotations import override\n"
+        "from ray.rllib.utils.annotations import PublicAPI, override\n"
         "from ray.rllib.utils.typing import MultiAgentDict\n"
+        "@PublicAPI\n"
         "class Game(MultiAgentEnv):\n"
         "    def __init__(self, config=None):\n"
         "        self.agents = ['a', 'b']\n"
