@@ -1,5 +1,11 @@
+import inspect
+import re
+import tomllib
+from pathlib import Path
+
 import gymnasium as gym
 import pytest
+from packaging.requirements import Requirement
 
 from rlrun.envs.drivers.vector.atari import native_settings
 from rlrun.errors import UsageError
@@ -16,6 +22,26 @@ def test_a_run_in_workers_resumes_to_the_weights_of_a_whole_one_in_one_process(t
     half = train(*settings, "total_steps=144", "env.vectorization=async", "env.workers=1")
     assert cli("resume", half.dir, "total_steps=288", "env.workers=2").returncode == 0
     assert toys.same_weights(whole, half)
+
+
+# What AtariVectorEnv takes in ale-py 0.11.2, of the arguments that prepare frames and rewards.
+ARGUMENTS_OF_THE_OLDEST = {
+    *("img_height", "img_width", "grayscale", "stack_num", "frameskip", "maxpool", "noop_max"),
+    *("episodic_life", "life_loss_info", "reward_clipping", "use_fire_reset"),
+}
+
+
+def test_the_oldest_ale_py_that_the_extra_allows_has_all_that_is_used():
+    root = Path(__file__).parents[2]
+    extra = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]["atari"]
+    (allowed,) = [one.specifier for one in map(Requirement, extra) if one.name == "ale-py"]
+    assert list(allowed.filter(["0.10.2", "0.11.0", "0.11.1", "0.11.2"])) == ["0.11.2"]
+    wrappers = ["AtariPreprocessing", {"id": "FrameStackObservation", "kwargs": {"stack_size": 4}}]
+    used, _ = native_settings(gym.spec("ALE/Pong-v5"), {}, wrappers, whole_episodes=True)
+    assert used.keys() <= ARGUMENTS_OF_THE_OLDEST & inspect.signature(ale_py.AtariVectorEnv).parameters.keys()
+    # All else goes through Gymnasium's interface, which every version has.
+    sources = (path.read_text() for path in (root / "rlrun").rglob("*.py"))
+    assert not any(re.search(r"(import|from) ale_py|\.ale\b", source) for source in sources)
 
 
 def test_the_vector_envs_arguments_come_from_the_wrappers_and_never_override_the_users():
