@@ -9,6 +9,7 @@ from rlrun.config.sections.env import GymEnv
 from rlrun.diagnosis.lab import SpareCopies
 from rlrun.envs.drivers.vector.driver import VectorDriver
 from rlrun.envs.drivers.vector.factory import VectorFactory
+from rlrun.envs.drivers.vector.traits import refuse_undeclared_mode
 from rlrun.envs.factory import EnvFactory, IsBatched
 from rlrun.envs.group import EnvGroup, FaultPolicy, Seeds
 from rlrun.envs.wrappers.watch import PlayOn
@@ -70,6 +71,13 @@ class GymTask(StepTask):
             count=count,
             required=purpose == "train",
         )
+
+    def check_new_run(self) -> None:
+        """Also refuse a vector env that does not say how it resets."""
+        envs = self.envs(evaluation=False)
+        if envs.driver.batched:
+            refuse_undeclared_mode(envs.built()[0], self.config.env.label)
+        super().check_new_run()
 
     def collector(self, actors: Actors) -> Collector:
         """The compiled one, with env.vectorization=compiled."""

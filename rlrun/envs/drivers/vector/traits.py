@@ -6,7 +6,8 @@ from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from rlrun.envs.layers import layers
+from rlrun.envs.drivers.vector.envpool import SeededPool, is_pool
+from rlrun.envs.layers import bare, layers
 from rlrun.errors import UsageError
 
 DECLARE_MODE = 'Set metadata["autoreset_mode"] to the gymnasium.vector.AutoresetMode that the env follows.'
@@ -31,10 +32,24 @@ def each_has(env: Any, name: str) -> bool:
 def autoreset_mode(env: Any) -> AutoresetMode | None:
     """The mode that it declares, if any."""
     declared = (env.metadata or {}).get("autoreset_mode") or outermost(env, "autoreset_mode")
+    core = bare(env.unwrapped)
+    if declared is None and (is_pool(core) or isinstance(core, SeededPool)):
+        return AutoresetMode.NEXT_STEP  # EnvPool's only mode
     try:
         return None if declared is None else AutoresetMode(declared)
     except ValueError:
         raise UsageError(f"The vector env's autoreset mode is {declared!r}, which is none. {DECLARE_MODE}") from None
+
+
+def refuse_undeclared_mode(env: Any, name: str) -> None:
+    """An env's results do not always show its mode, and a wrong guess changes every episode's return or length."""
+    if autoreset_mode(env) is None:
+        raise UsageError(
+            f"The vector env {name} does not say when it resets a copy whose episode has ended, and a wrong guess "
+            'would give wrong returns. In its class or factory, set metadata = {"autoreset_mode": MODE}. MODE is '
+            '"SameStep" if the step that ends an episode returns the first observation of the next, "NextStep" if '
+            'the step after it does and ignores its action, and "Disabled" if only reset() begins an episode.'
+        )
 
 
 def batch_masks(env: Any) -> Callable[[], Any] | None:

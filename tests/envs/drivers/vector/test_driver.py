@@ -128,6 +128,12 @@ def test_a_wrong_autoreset_mode_is_named(mode, label, code):
     assert caught.value.record.code == code
 
 
+def test_the_undeclared_mode_of_a_stored_run_is_next_step_with_a_warning():
+    warned = []
+    dice = batch(lambda: Dice(declared=False), warn=warned.append)
+    assert (dice.driver.mode.value, [record.code for record in warned]) == ("NextStep", ["autoreset_undeclared"])
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_saved_batch_goes_on_as_it_would_have_with_its_changes(mode):
     source = collector(batch(lambda: walks(3, mode)), 5)

@@ -34,8 +34,8 @@ def test_a_run_resumes_bit_for_bit(train, cli, env):
 
 
 def test_an_unseeded_env_is_named_at_the_start_and_on_resume(train, cli):
-    run = train(*SMALL, ENVS + "Dice", "env.kwargs.seeded=false", "env.kwargs.declared=false")
-    assert codes(run) == ["autoreset_undeclared", "env_not_seeded"]
+    run = train(*SMALL, ENVS + "Dice", "env.kwargs.seeded=false")
+    assert codes(run) == ["env_not_seeded"]
     assert "will differ from an uninterrupted one" in "".join(
         map(str, vars(cli("resume", run.dir, "total_steps=300")).values())
     )
@@ -68,6 +68,7 @@ def test_explain_replays_a_fault(train, cli):
     ("overrides", "words"),
     [
         ([ENVS + "three_walks", "env.num_envs=4"], "Set env.num_envs=3"),
+        ([ENVS + "Dice", "env.kwargs.declared=false"], 'set metadata = {"autoreset_mode": MODE}'),
         ([ENVS + "walks", "env.vectorization=async"], "Set env.vectorization=native"),
         ([ENVS + "walks", "env.wrappers=[TimeLimit]"], "gymnasium.wrappers.vector does not have"),
         ([ENVS + "walks", "env.wrappers=[gymnasium.wrappers:ClipAction]"], "needs a gymnasium.vector.VectorWrapper"),
