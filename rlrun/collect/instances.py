@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.collect.problem_calls import InstanceGroup, by_size, calling, generate, instances_from
-from rlrun.envs.instance_files import Stored
-from rlrun.envs.instances import Instances, by_key, checked, extent, mapped, taken
+from rlrun.envs.instances import Instances, Stored, by_key, checked, extent, mapped, taken
 from rlrun.envs.problem import Problem
 from rlrun.errors import UsageError
 from rlrun.guards.records import Fault

@@ -106,8 +106,7 @@ class EnvFactory:
             if "max_episode_steps" in kwargs and isinstance(env.unwrapped, CompiledEnv):
                 env.unwrapped.max_episode_steps = kwargs["max_episode_steps"]  # which gym.make keeps from it
             return env
-        parameters = inspect.signature(source).parameters
-        if self.render and ("render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())):
+        if self.render and takes(source, "render_mode"):
             kwargs["render_mode"] = "rgb_array"
         check_arguments(source, 0, kwargs, "env")
         return source(**kwargs)
@@ -161,13 +160,24 @@ def find_spec(env_id: str) -> EnvSpec:
     )
 
 
+def creator(entry_point: Any) -> Callable[..., Any]:
+    """The class or function that a registered env's entry point is, or names."""
+    return entry_point if callable(entry_point) else load_env_creator(entry_point)
+
+
+def takes(source: Callable[..., Any], name: str) -> bool:
+    """Whether it accepts a keyword argument of that name."""
+    parameters = inspect.signature(source).parameters
+    return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+
+
 def _is_batched(source: Any, kwargs: Mapping[str, Any]) -> bool:
     """As far as that is known without building it."""
     if not callable(source):
         spec = find_spec(source) if isinstance(source, str) else source
         if not spec.entry_point:
             return True
-        source = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
+        source = creator(spec.entry_point)
         kwargs = {**spec.kwargs, **kwargs}
     if isinstance(source, type) and issubclass(source, VectorEnv | gym.Env):
         return issubclass(source, VectorEnv)

@@ -1,16 +1,19 @@
-"""A batch of a problem's instances: one array of nodes [B, N, F], or a dict of arrays by key."""
+"""A batch of a problem's instances, as one array of nodes [B, N, F] or a dict of arrays by key, and their files."""
 
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from rlrun.errors import did_you_mean
+from rlrun.errors import UsageError, did_you_mean
 
 Instances = Any  # NumPy arrays from a problem, and tensors on their way back to it
 SHAPES = {"nodes": "count, N, F", "edges": "count, N, N, E", "adjacency": "count, N, N", "node_mask": "count, N"}
 FLAGS = ("adjacency", "node_mask")
+NUMPY_SUFFIXES = (".npy", ".npz")
 
 
 def by_key(instances: Instances) -> Mapping[str, Any]:
@@ -78,3 +81,36 @@ def checked(instances: Any) -> Instances:
             raise ValueError(f"{key} with values other than 0 and 1. Travel times and other weights belong in edges.")
     arrays = {key: array != 0 if key in FLAGS else array for key, array in arrays.items()}
     return arrays if isinstance(instances, Mapping) else arrays["nodes"]
+
+
+class Stored(NamedTuple):
+    """One instance from a file, without a batch axis."""
+
+    instance: Instances
+    unit: float = 1.0  # what a return of 1 is in the file's own units, if the instance was rescaled
+
+
+def load_arrays(path: Path) -> Instances:
+    """The array of a .npy file, or the arrays of a .npz file by key. Nothing is unpickled."""
+    if path.suffix.lower() not in NUMPY_SUFFIXES:
+        raise UsageError(
+            f"{path} is no .npy or .npz file. Save the instances with NumPy, or give the problem a read(path) method."
+        )
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is damaged, or holds no plain arrays of numbers"
+        raise UsageError(f"Cannot read {path}: {why}.") from error
+
+
+def singles(path: Path, arrays: Instances) -> list[Instances]:
+    """Each instance of a file that holds one, or a batch of them."""
+    if any(array.ndim == SHAPES[key].count(",") for key, array in by_key(arrays).items() if key in ("nodes", "edges")):
+        arrays = mapped(lambda array: array[None], arrays)
+    try:
+        batch = checked(arrays)
+    except ValueError as error:
+        raise UsageError(f"{path} holds {error}") from None
+    return [taken(batch, index) for index in range(extent(batch)[0])]

@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from rlrun.envs.instance_files import load_arrays, singles
-from rlrun.envs.instances import Instances
+from rlrun.envs.instances import Instances, load_arrays, singles
 from rlrun.errors import UsageError
 
 

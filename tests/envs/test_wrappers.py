@@ -18,8 +18,8 @@ from rlrun.envs.layers import layers
 from rlrun.envs.multiagent.factory import PettingZooFactory
 from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.spaces.masks import given_mask
+from rlrun.envs.wrappers.masks import mask_place
 from rlrun.envs.wrappers.score import OWN_SCORE, Scoring
-from rlrun.envs.wrappers.survey import mask_place
 
 HERE = "tests.envs.wrapped_envs"
 BRIEF = ["env.num_envs=1", "algo.rollout_steps=12", "algo.epochs=1", "total_steps=12", "trainer.backend=torch"]

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.envs.instance_files import Stored
-from rlrun.envs.instances import Instances
+from rlrun.envs.instances import Instances, Stored
 from rlrun.envs.routing.embedding import embed
 from rlrun.envs.routing.instance import Instance
 from rlrun.envs.routing.problem import RoutingProblem

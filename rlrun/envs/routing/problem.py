@@ -11,8 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rlrun.envs.instance_files import NUMPY_SUFFIXES, Stored, load_arrays, singles
-from rlrun.envs.instances import Instances, by_key, taken
+from rlrun.envs.instances import NUMPY_SUFFIXES, Instances, Stored, by_key, load_arrays, singles, taken
 from rlrun.envs.problem import Problem
 from rlrun.envs.routing.embedding import in_unit_square
 from rlrun.envs.routing.instance import Instance

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.envs.instance_files import Stored
+from rlrun.envs.instances import Stored
 from rlrun.envs.routing.embedding import in_unit_square, plane_points
 from rlrun.envs.routing.instance import Instance
 from rlrun.envs.routing.problem import PlaneProblem, distance

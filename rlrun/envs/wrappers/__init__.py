@@ -1,6 +1,5 @@
 """Wrappers that a config may name, and what rlrun learns of any env's wrappers."""
 
-from rlrun.envs.wrappers.keep_elements import KeepElements
-from rlrun.envs.wrappers.keep_numbers import KeepNumbers
+from rlrun.envs.wrappers.keep import KeepElements, KeepNumbers
 
 __all__ = ["KeepElements", "KeepNumbers"]

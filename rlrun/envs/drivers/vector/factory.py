@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from rlrun.config.parts import Part, instantiated
@@ -15,7 +14,7 @@ from rlrun.config.user_code import check_arguments
 from rlrun.envs.drivers.vector.atari import native_settings
 from rlrun.envs.drivers.vector.envpool import SeededPool, is_pool
 from rlrun.envs.drivers.vector.score import with_watched_copies
-from rlrun.envs.factory import EnvFactory, find_spec
+from rlrun.envs.factory import EnvFactory, creator, find_spec, takes
 from rlrun.errors import UsageError, did_you_mean
 
 
@@ -45,33 +44,30 @@ class VectorFactory(EnvFactory):
             spec = find_spec(source)
             if spec.vector_entry_point:
                 kwargs, wrappers = native_settings(spec, kwargs, wrappers, self.play_on != "never")
-                creator = spec.vector_entry_point
-                if self.render and not _takes(
-                    creator if callable(creator) else load_env_creator(creator), "render_mode"
-                ):
+                if self.render and not takes(creator(spec.vector_entry_point), "render_mode"):
                     raise UsageError(f"The vector env of {self.id} cannot render. Add env.vectorization=sync.")
                 rendering = {"render_mode": "rgb_array"} if self.render else {}
                 arguments = {"num_envs": self.count, **kwargs, **rendering}
                 return gym.make_vec(spec, vectorization_mode="vector_entry_point", **arguments), wrappers
-            source = spec.entry_point if callable(spec.entry_point) else load_env_creator(str(spec.entry_point))
+            source = creator(spec.entry_point)
             kwargs = spec.kwargs | kwargs
         env, kwargs = self._sized(source, kwargs)
         if not isinstance(env, VectorEnv):
             with contextlib.suppress(Exception):
                 env.close()
             raise UsageError(f"{self.id} has no vector env of its own. Set env.vectorization=sync or async.")
-        if is_pool(env) and "seed" not in kwargs and _takes(source, "seed"):
+        if is_pool(env) and "seed" not in kwargs and takes(source, "seed"):
             env = SeededPool(env, lambda seed: source(**kwargs, seed=seed))
         return env, wrappers
 
     def _sized(self, source: Callable[..., Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """The env, and all the arguments that it was built from."""
-        if self.render and _takes(source, "render_mode"):
+        if self.render and takes(source, "render_mode"):
             kwargs = kwargs | {"render_mode": "rgb_array"}
         sized = {"num_envs": self.count} | kwargs
         if "num_envs" in inspect.signature(source).parameters:
             kwargs = sized
-        elif _takes(source, "num_envs"):
+        elif takes(source, "num_envs"):
             with contextlib.suppress(TypeError):  # its **kwargs may go to something that does not take the number
                 return source(**sized), sized
         check_arguments(source, 0, kwargs, "env")
@@ -88,11 +84,6 @@ class VectorFactory(EnvFactory):
         partial = hasattr(core, "recv") and getattr(core, "batch_size", env.num_envs) != env.num_envs
         if partial or getattr(core, "is_async", False):
             raise UsageError(f"{self.id} steps only some of its copies at a time. Leave its batch_size out.")
-
-
-def _takes(source: Callable[..., Any], name: str) -> bool:
-    parameters = inspect.signature(source).parameters
-    return name in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values())
 
 
 def _wrapped(env: Any, part: Part) -> Any:

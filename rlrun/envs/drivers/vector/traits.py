@@ -18,15 +18,11 @@ def outermost(env: Any, name: str) -> Any:
     return next((found for layer in layers(env) if (found := getattr(layer, name, None)) is not None), None)
 
 
-def holds_envs(env: Any) -> bool:
-    """Whether each copy is an ordinary env, which `call` reaches."""
-    return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-
-
 def each_has(env: Any, name: str) -> bool:
     """Whether each copy is an ordinary env with that attribute."""
     # Asking for a missing attribute would shut an AsyncVectorEnv's workers down.
-    return holds_envs(env) and all(env.unwrapped.call("has_wrapper_attr", name))
+    core = env.unwrapped
+    return isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(core.call("has_wrapper_attr", name))
 
 
 def autoreset_mode(env: Any) -> AutoresetMode | None:

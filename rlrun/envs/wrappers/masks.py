@@ -8,7 +8,7 @@ from gymnasium import spaces, wrappers
 
 from rlrun.envs.layers import stack
 from rlrun.envs.spaces.masks import MaskPlace
-from rlrun.envs.wrappers.keep_numbers import KeepNumbers
+from rlrun.envs.wrappers.keep import KeepNumbers
 from rlrun.envs.wrappers.watch import may_set_mask
 
 # These leave each number of an observation as it is, and in its order.
