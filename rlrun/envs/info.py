@@ -1,10 +1,14 @@
 """Metrics from the `info` that an env's steps return."""
 
+import contextlib
+import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from rlrun.envs.layers import layers_of_all_copies
 from rlrun.errors import did_you_mean
 from rlrun.guards.records import Record, Warn
 
@@ -146,6 +150,23 @@ class InfoReader:
             found = f" Episodes' last infos hold {', '.join(others[:20])}." if others else ""
             hint = f"Check the spelling, and that step() puts a number there.{did_you_mean(keys[0], others)}{found}"
             self.warn(Record("info_key_missing", message, hint, "env"))
+
+
+def may_give_flag(key: str, env: Any) -> bool:
+    """Whether the source of an env or of a wrapper shows `key` as a flag.
+
+    Playing cannot tell a misspelt key from one that comes only on a success, which may take all of training.
+    """
+    quoted = rf"""["']{re.escape(key)}["']"""
+    pattern = rf"({quoted}\]?\s*[:=]\s*|\b{re.escape(key)}=)(True|1|1\.0)\s*[,)}}#\n]"
+    if re.fullmatch(r"is_\w+|\w*success", key):  # the name says so, whatever it is set to
+        pattern += f"|{quoted}"
+    classes = {kind for layer in layers_of_all_copies(env) for kind in type(layer).__mro__}
+    for module in set(map(inspect.getmodule, classes)):
+        with contextlib.suppress(OSError, TypeError):  # it has no source
+            if module and re.search(pattern, inspect.getsource(module)):
+                return True
+    return False
 
 
 def by_key(infos: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:

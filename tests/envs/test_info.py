@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlrun.envs.info import NO_AGENT, EpisodeInfo, InfoReader, number
+from rlrun.envs.info import NO_AGENT, EpisodeInfo, InfoReader, may_give_flag, number
 
 
 @pytest.mark.parametrize("value", [True, 1, 1.0, np.True_, np.int8(1), np.float32(1), np.array(1), torch.tensor(1.0)])
@@ -80,6 +80,34 @@ class RareSuccess(gym.Env):
     def step(self, action):
         won = self.np_random.random() < 0.1
         return np.zeros(1, "f"), float(won), True, False, {"is_success": True} if won else {}
+
+
+class NoSuccess(RareSuccess):
+    def step(self, action):
+        *result, info = super().step(action)
+        if action > 1:
+            info["docked"] = True
+            info["seconds_to_dock"] = 1.5
+            return *result, info
+        return *result, {}
+
+
+def test_a_flag_is_told_from_a_misspelling_and_a_measure_before_it_has_come():
+    env = gym.wrappers.TimeLimit(NoSuccess(), 5)
+    keys = [
+        "is_success",
+        "docked",
+        "is_" + "sucess",
+        "seconds_to_dock",
+        "suc" + "cess",
+    ]  # whole, this file would show them
+    assert [may_give_flag(key, env) for key in keys] == [True, True, False, False, False]
+
+
+def test_a_run_can_be_judged_by_a_success_that_has_not_come_yet(train):
+    settings = ["env.num_envs=2", "algo.rollout_steps=2", "total_steps=8", "eval.episodes=2", "trainer.backend=torch"]
+    run = train(f"env.id={__name__}:NoSuccess", *settings, "eval.metric=eval/info/is_success")
+    assert run.record["best"]["value"] == run.record["eval_metric"]["value"] == 0
 
 
 def rare_successes(num_envs):

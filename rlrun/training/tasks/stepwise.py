@@ -5,7 +5,7 @@ import dataclasses
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_i
 from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
 from rlrun.envs.drivers.workers import Workers
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy, Make, Seeds
-from rlrun.envs.info import InfoReader, by_key
+from rlrun.envs.info import InfoReader, by_key, may_give_flag
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.envs.wrappers.score import Scoring
 from rlrun.errors import UsageError, install_hint
@@ -151,9 +151,12 @@ class StepTask(Task):
                 self.warn(Record.from_dict(warning | {"step": None}))
 
     def check_evaluation(self) -> None:
-        """Build the env of eval.env now, which checks its spaces."""
+        """Build the env of eval.env now, which checks its spaces. A flag that eval.metric names is 0 until it comes."""
         if self.config.eval.env:
             self.envs(evaluation=True)
+        _, is_info, key = self.config.eval.metric.partition("eval/info/")
+        if is_info and self.envs(evaluation=True).apply(0, partial(may_give_flag, key)):
+            self._infos.add_flags([key])
 
     def state_dict(self) -> dict[str, Any]:
         """The validation envs' own state, and how long their episodes are waited for."""
