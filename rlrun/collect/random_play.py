@@ -43,9 +43,9 @@ def random_actions(layout: ActionLayout, rng: np.random.Generator, rows: int, ma
         return distribution.sample(torch.as_tensor(noise)).numpy()
 
 
-def play_at_random(envs: EnvGroup, steps: int) -> Iterator[list[Episode]]:
+def play_at_random(envs: EnvGroup, steps: int, seed: int = 0) -> Iterator[list[Episode]]:
     """Take so many random steps in every copy, the same for every run, and yield the episodes that each ended."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
 
     def act(_: str, buffer: StepBuffer) -> np.ndarray:
         return random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask)

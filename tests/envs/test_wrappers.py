@@ -132,6 +132,22 @@ def test_statistics_that_stay_or_change_no_observation_are_let_through(wrapper):
     refuse_running_statistics(group("Lives", [f"{HERE}:{wrapper}"]), lambda: group("Lives", [f"{HERE}:{wrapper}"]))
 
 
+def test_statistics_are_refused_in_an_env_whose_episodes_are_all_alike():
+    with pytest.raises(rlrun.UsageError, match="Remove Centre"):
+        refuse_running_statistics(group("Lives", [f"{HERE}:Centre"]), lambda: group("Lives", [f"{HERE}:Centre"]))
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "refused"), [("Peak", True), ("TensorCentre", True), ("FadingNoise", False), ("Shaken", False)]
+)
+def test_a_wrapper_is_refused_if_earlier_observations_change_later_ones(wrapper, refused):
+    def build():
+        return EnvGroup(EnvFactory("CartPole-v1", wrappers=[f"{HERE}:{wrapper}"]), 1, lambda *_: 0, FaultPolicy())
+
+    with pytest.raises(rlrun.UsageError, match=f"Remove {wrapper}") if refused else contextlib.nullcontext():
+        refuse_running_statistics(build(), build)
+
+
 @pytest.mark.parametrize(
     ("wrappers", "findable"),
     [

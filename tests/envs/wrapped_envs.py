@@ -168,6 +168,57 @@ class Extremes(gym.ObservationWrapper):
         return obs
 
 
+class Peak(gym.ObservationWrapper):
+    """Its statistic has no telling name."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.scale = np.full(4, 1e-3)
+
+    def observation(self, obs):
+        self.scale = np.maximum(self.scale, abs(obs))
+        return obs / self.scale
+
+
+class TensorCentre(gym.ObservationWrapper):
+    def __init__(self, env):
+        import torch  # late, since workers import this module
+
+        super().__init__(env)
+        self.mean = torch.zeros(4)
+
+    def observation(self, obs):
+        self.mean = 0.9 * self.mean + 0.1 * self.mean.new_tensor(obs)
+        return obs - self.mean.numpy()
+
+
+class FadingNoise(gym.ObservationWrapper):
+    """Its `sigma` moves, and it keeps a record, but neither comes back from earlier observations."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.sigma = 0.1
+        self.obs_max = np.zeros(4)
+        self.rng = np.random.default_rng(0)
+
+    def observation(self, obs):
+        self.sigma *= 0.999
+        self.obs_max = np.maximum(self.obs_max, obs)
+        return obs + self.sigma * self.rng.normal(size=4)
+
+
+class Shaken(gym.ObservationWrapper):
+    """Its noise follows no seed, and it keeps a record in the observation's shape."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.travelled = np.zeros(4)
+
+    def observation(self, obs):
+        self.travelled += abs(obs)
+        return obs + np.random.default_rng().normal(size=4)
+
+
 def frozen(env):
     env = wrappers.NormalizeObservation(env)
     env.update_running_mean = False
