@@ -141,23 +141,30 @@ def test_a_grid_over_max_array_size_is_several_arrays_that_share_the_parallelism
 
 @needs_submitit
 def test_a_job_that_slurm_ends_as_preempted_is_submitted_again_and_resumes(bench, slurm, monkeypatch):
+    """It is the second of an array, whose first has finished."""
     (bench.root / "bin/sbatch").write_text(SBATCH_LIMITED)
     (bench.root / "bin/sacct").write_text(SACCT_ARRAY)
-    (bench.root / "states").write_text("1|RUNNING|a\n")
+    (bench.root / "states").write_text("1_0|RUNNING|a\n1_1|RUNNING|a\n")
     monkeypatch.setattr("rlrun.sweep.cluster.PREEMPTED_SECONDS", 0.5)
     stored = []
 
+    def starts():
+        return [start for start in bench.notes() if start["job"] == "1"]
+
     def preempt():
-        bench.wait_until(bench.notes)
+        bench.wait_until(lambda: starts() and bench.statuses() == ["finished", "running"])
         files = [path for path in bench.folder.rglob("*") if path.is_file() and path.name not in ("run.json", "draft")]
-        stored.extend(path.read_bytes() for path in files if path.suffix not in (".draft", ".partial"))
-        os.kill(bench.notes()[0]["parent"], signal.SIGKILL)
-        (bench.root / "states").write_text("1|PREEMPTED|a\n2|RUNNING|a\n")
+        try:
+            stored.extend(path.read_bytes() for path in files if path.suffix not in (".draft", ".partial"))
+        finally:
+            os.kill(starts()[0]["parent"], signal.SIGKILL)
+            (bench.root / "states").write_text("1_0|COMPLETED|a\n1_1|PREEMPTED|a\n2|RUNNING|a\n")
 
     with ThreadPoolExecutor() as pool:
         pool.submit(preempt)
-        assert bench.run("hydra/launcher=submitit_slurm", "env.kwargs.do=wait", "env.kwargs.token=hunter2hunter2") == 0
-    assert [start["resumed"] for start in bench.notes()] == [False, True] and bench.statuses() == ["finished"]
+        overrides = ["env.kwargs.do=finish,wait", "env.kwargs.token=hunter2hunter2"]
+        assert bench.run("hydra/launcher=submitit_slurm", *overrides) == 0
+    assert [start["resumed"] for start in starts()] == [False, True] and len(bench.notes()) == 3
     assert stored and b"hunter2" not in b"".join(stored)  # in no ticket or pickle, while they existed
 
 

@@ -55,6 +55,15 @@ def test_a_sweep_outlasts_the_wandb_client_of_a_killed_job(bench):
     assert run.exit_code == 1
 
 
+def test_a_sweep_asks_to_upload_only_what_wandb_lacks(bench, capsys):
+    run = bench.folder / "wandb/offline-run-1-a"
+    run.mkdir(parents=True)
+    (run / "run-a.wandb").touch()
+    assert bench.run() == 0 and "wandb sync s/wandb" in capsys.readouterr().out
+    (run / "run-a.wandb.synced").touch()
+    assert bench.resume() == 0 and "wandb sync" not in capsys.readouterr().out
+
+
 def test_a_sweep_says_once_that_wandb_lacks_some_runs(bench, capsys):
     assert bench.run("env.kwargs.do=unsent", "seed=0,1") == 0
     assert capsys.readouterr().out.count("wandb did not get all of the run") == 1

@@ -97,7 +97,7 @@ def test_a_hundred_jobs_some_failing_leave_no_process_or_file_handle(bench):
     assert psutil.Process().num_fds() == handles
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_a_signal_saves_the_running_jobs_and_resume_runs_the_rest(bench, number):
     sweep = bench.spawn("env.kwargs.do=finish,wait,brief", "seed=0,1", *TWO_AT_ONCE)
     bench.wait_until(lambda: len(bench.notes()) == 4)
