@@ -87,6 +87,7 @@ class Algorithm(ABC):
     """How one policy acts in training and learns. `algo=custom` builds it as `Name(setup, **algo.kwargs)`.
 
     Its attributes are checkpointed as `PartState` describes, unless it defines `state_dict` and `load_state_dict`.
+    A class attribute `search_space`, as in `{"algo.kwargs.tau": [0.001, 0.01]}`, tells `rlrun tune` what to try.
     """
 
     def __init__(self, setup: Setup) -> None:

@@ -1,13 +1,17 @@
 """`python -m rlrun -m OVERRIDES`, and `rlrun resume SWEEP`."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from rlrun.cli.common import print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import config_parser, primary_config
 from rlrun.config.resources import require_posix
+from rlrun.runs.code import CodeSource
 from rlrun.sweep import report, runner
-from rlrun.sweep.record import Sources
+from rlrun.sweep.record import Sources, Sweep
+from rlrun.sweep.resume import amend, reopen
 from rlrun.sweep.resume import resume as resume_sweep
 
 
@@ -17,18 +21,36 @@ def main(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     primary = primary_config(args)
     sources = Sources([folder.absolute() for folder in args.config_dir], primary and primary.absolute())
-    return _conclude(lambda: runner.start(args.overrides, sources, args.code), args.json)
+    return conclude(lambda: _ending(runner.start(args.overrides, sources, args.code)), args.json)
 
 
 def resume(folder: Path, overrides: list[str], as_json: bool, code: str | None = None) -> int:
     """Continue a sweep's unfinished jobs. `code` is the value of `--code`."""
-    return _conclude(lambda: resume_sweep(folder, overrides, code), as_json)
+    if Sweep.load(folder).command:
+        return conclude(lambda: _repeat(folder.absolute(), overrides, code), as_json)
+    return conclude(lambda: _ending(resume_sweep(folder, overrides, code)), as_json)
 
 
-def _conclude(run: Callable[[], runner.Result], as_json: bool) -> int:
+def conclude(run: Callable[[], tuple[dict[str, Any], int]], as_json: bool) -> int:
+    """Call `run`, which gives what `--json` prints and the exit code."""
     require_posix("A sweep", "start the runs one by one")
     with stdout_to_stderr(as_json):
-        result = run()
+        result, exit_code = run()
     if as_json:
-        print_json(report.as_json(result.sweep, result.best))
-    return result.exit_code
+        print_json(result)
+    return exit_code
+
+
+def _ending(result: runner.Result) -> tuple[dict[str, Any], int]:
+    return report.as_json(result.sweep, result.best), result.exit_code
+
+
+def _repeat(folder: Path, overrides: list[str], code: str | None) -> tuple[dict[str, Any], int]:
+    """Give a tuning's or a study's command again, with the config files that it kept."""
+    from rlrun.sweep.tuning import tune
+
+    sweep = reopen(folder)
+    amend(sweep, overrides)
+    source = CodeSource.of_folder(folder, code, {})
+    with sweep.configs.in_use(), contextlib.chdir(sweep.working_dir):
+        return tune(sweep, source, folder)

@@ -85,7 +85,9 @@ class Board:
 
 def table(sweep: Sweep, jobs: list[Job]) -> Table:
     """A row for each of `jobs`, with its swept values and its progress."""
-    keys = list(sweep.jobs[0].params) if sweep.jobs else []
+    keys = list(sweep.jobs[-1].params) if sweep.jobs else []
+    if sweep.command:  # its jobs differ in too many keys for a column each
+        keys = ["run"]
     grid = Table(box=None, pad_edge=False)
     grid.add_column("job", justify="right", no_wrap=True)
     for key in keys:
@@ -101,10 +103,10 @@ def table(sweep: Sweep, jobs: list[Job]) -> Table:
             latest = latest_metrics(sweep.run_dir(job))
             done = latest.get("step", done)
             score = latest.get("train/return")
-        params = sweep.secrets.hide(job.params)
+        params = sweep.secrets.hide({"run": job.dir, **job.params})
         grid.add_row(
             str(job.number),
-            *(Text(brief(value), no_wrap=True, overflow="ellipsis") for value in params.values()),
+            *(Text(brief(params.get(key, "")), no_wrap=True, overflow="ellipsis") for key in keys),
             Text(job.status, style=STYLES[job.status]),
             job.device if job.status == "running" else "",
             f"{done:,}/{job.total_steps:,}" if job.status != "queued" else "",

@@ -72,10 +72,10 @@ class Plan:
             if key in point or not entry.is_sweep_override()
         ]
 
-    def compose(self, point: Mapping[str, Any]) -> Composed:
-        """A job's validated config. An error says which job it is."""
+    def compose(self, point: Mapping[str, Any], more: Sequence[str] = ()) -> Composed:
+        """A job's validated config, with `more` overrides. An error says which job it is."""
         try:
-            return finish(self.drafter, self.drafter.draft([*self.overrides(point), AS_JOB]))
+            return finish(self.drafter, self.drafter.draft([*self.overrides(point), *more, AS_JOB]))
         except UsageError as error:
             where = f" (In the job with {label(point)}.)" if point else ""
             raise UsageError(f"{error}{where}") from error
@@ -105,7 +105,7 @@ class Plan:
 
     def add(self, line: str) -> None:
         """Sort one override: it steers the sweep, or goes to the jobs."""
-        entry = _parse_values(line)
+        entry = parse_values(line)
         key = entry.get_key_element().lstrip("+")
         if entry.is_sweep_override() and ".params." in key and key.startswith("hydra.sweeper"):
             self.add(line.partition(".params.")[2])
@@ -192,7 +192,7 @@ def brief(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _parse_values(line: str) -> Override:
+def parse_values(line: str) -> Override:
     """Commas make a sweep even of values that Hydra's grammar refuses unquoted, such as paths with accents."""
     entry = parse_override(line)
     key, _, text = line.partition("=")

@@ -58,6 +58,7 @@ class Job:
     params: dict[str, Any] = field(default_factory=dict)  # its value of each swept key
     changes: list[str] = field(default_factory=list)  # overrides that its run has yet to take on
     validates_once: bool = False  # a trial with eval.episodes=0, which a search must still rank
+    fingerprint: str = ""  # in a tuning or a study, of its settings and code
     status: str = "queued"
     device: str = ""
     steps: int = 0
@@ -98,6 +99,7 @@ class Sweep:
     jobs: list[Job] = field(default_factory=list)
     configs: PinnedFiles = field(default_factory=PinnedFiles)
     secrets: Secrets = field(default_factory=Secrets)
+    command: dict[str, Any] = field(default_factory=dict)  # if `tune` or `study` made it: `name`, and its arguments
     news: deque[Job] = field(default_factory=deque)  # the jobs that have changed since the display last looked
     _journal_lines: int = 0
 
@@ -161,6 +163,7 @@ class Sweep:
             "config_dirs": [str(folder) for folder in self.sources.config_dirs],
             "config": primary and str(primary),
             "group": self.group,
+            "command": self.command,
             "jobs": [vars(job) for job in self.jobs],
         }
         with _surviving_stale_handles():
@@ -182,7 +185,9 @@ class Sweep:
             rows = {row["number"]: row for row in [*record["jobs"], *_journal(folder)]}
             jobs = [Job(**{key: row[key] for key in row.keys() & known}) for row in rows.values()]
             configs = PinnedFiles.load(folder / CONFIGS, _read) if (folder / CONFIGS).exists() else PinnedFiles()
-            return cls(folder, Path(record["cwd"]), sources, list(record["overrides"]), record["group"], jobs, configs)
+            sweep = cls(folder, Path(record["cwd"]), sources, list(record["overrides"]), record["group"], jobs, configs)
+            sweep.command = dict(record.get("command", {}))
+            return sweep
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UsageError(
                 f"{path} is damaged ({type(error).__name__}: {error}). Each of its runs can still be "

@@ -34,7 +34,7 @@ def summary(sweep: Sweep, best: Best | None, can_resume: bool) -> Iterator[str]:
     yield from dict.fromkeys(line for job in sweep.jobs for line in logger_trouble(sweep.log(job)))
     if can_resume:
         yield f"To run what is unfinished: rlrun resume {shown(sweep.folder)}"
-    if not best and sum(job.status == "finished" for job in sweep.jobs) > 1:
+    if not best and not sweep.command and sum(job.status == "finished" for job in sweep.jobs) > 1:
         yield f"Next: rlrun compare {shown(sweep.folder)}"
 
 

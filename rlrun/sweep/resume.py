@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
 
-from rlrun.config.overrides import key_of, literal, parse_single
+from rlrun.config.compose import Composed
+from rlrun.config.overrides import key_of, literal
 from rlrun.config.schema import Config
 from rlrun.config.secrets import FROM_ENVIRONMENT, REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
@@ -23,9 +24,9 @@ from rlrun.runs.migrations import FORMAT
 from rlrun.runs.stored import resume_changes
 from rlrun.runs.trust import check_run
 from rlrun.sweep.cluster import withdraw_tickets
-from rlrun.sweep.jobs import expand
+from rlrun.sweep.jobs import Point, check_names, claim_dirs, expand
 from rlrun.sweep.outcome import has_run, read_run, take_result
-from rlrun.sweep.plan import STEERING, Plan, make_plan
+from rlrun.sweep.plan import STEERING, Plan, make_plan, parse_values, values
 from rlrun.sweep.record import Job, Sweep, locked
 from rlrun.sweep.runner import Result, Runner, search_runner, sweep_snapshot, warn
 from rlrun.sweep.trust import check_sweep
@@ -35,53 +36,69 @@ PATIENCE_SECONDS = 15.0
 HOW = "Give any change as KEY=VALUE, or start a new sweep."
 
 
+def reopen(folder: Path) -> Sweep:
+    """A trusted sweep, with the config files that it began with."""
+    sweep = Sweep.load(folder)
+    check_sweep(sweep)
+    edited = sweep.configs.recover(read_from_disk)
+    how = "For the new ones, give its command again." if sweep.command else HOW
+    warn(f"{path} has changed, and the sweep keeps the settings that it began with. {how}" for path in edited)
+    return sweep
+
+
+def amend(sweep: Sweep, overrides: Sequence[str]) -> None:
+    """Lay `overrides` over the sweep's own, which must then have all their secrets."""
+    if any(key_of(line) == "hydra/launcher" for line in overrides):
+        sweep.overrides = [line for line in sweep.overrides if not key_of(line).startswith("hydra.launcher")]
+    sweep.overrides = _replaced(sweep.overrides, overrides)
+    if secret := next((key_of(line) for line in sweep.overrides if REDACTED in line), None):
+        raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
+
+
+def catch_up(sweep: Sweep, wait: bool = True) -> None:
+    """Take each job's state from its run. With `wait`, the runs that outlived their sweep end first."""
+    if wait:
+        _wait_for_strays(sweep)
+    for job in sweep.jobs:
+        _refresh(sweep, job)
+
+
 def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> Result:
-    """Run what a sweep has left, with `overrides`. `code` is the value of `--code`."""
+    """Run what a sweep has left, with `overrides`, whose lists grow a grid. `code` is the value of `--code`."""
     folder = folder.absolute()
     with locked(folder), contextlib.ExitStack() as stack:
-        sweep = Sweep.load(folder)
-        check_sweep(sweep)
-        edited = sweep.configs.recover(read_from_disk)
-        warn(f"{path} has changed, and the sweep keeps the settings that it began with. {HOW}" for path in edited)
+        sweep = reopen(folder)
         stack.enter_context(sweep.configs.in_use())
         source = CodeSource.of_folder(folder, code, {})
-        _wait_for_strays(sweep)
-        hidden = {key for job in sweep.jobs for key, value in job.params.items() if REDACTED in str(value)}
-        # Swept secrets keep their places, which decide the order of the grid.
-        listed = {key_of(line): line for line in overrides if key_of(line) in hidden}
-        sweep.overrides = [listed.get(key_of(line), line) for line in sweep.overrides]
-        overrides = [line for line in overrides if key_of(line) not in hidden]
-        changes = [line for line in overrides if not key_of(line).startswith((*STEERING, "sweep."))]
-        fixed = {"hydra/sweeper", *(key for job in sweep.jobs for key in job.params)}
-        for key in (parse_single(line).key_or_group for line in overrides):
-            if key in fixed or key.startswith(("hydra.sweep.", "hydra.sweeper.params")):
-                raise UsageError(f"{key} defines this sweep's jobs, so it cannot change. Start a new sweep.")
-        if any(key_of(line) == "hydra/launcher" for line in overrides):
-            sweep.overrides = [line for line in sweep.overrides if not key_of(line).startswith("hydra.launcher")]
-        sweep.overrides = _replaced(sweep.overrides, overrides)
-        if secret := next((key_of(line) for line in sweep.overrides if REDACTED in line), None):
-            value = "A,B,..., in the sweep's order" if secret in hidden else "VALUE"
-            raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}={value}.")
+        catch_up(sweep)
+        lists = [line for line in overrides if parse_values(line).is_sweep_override()]
+        singles = [line for line in overrides if line not in lists]
+        changes = [line for line in singles if not key_of(line).startswith((*STEERING, "sweep."))]
+        swept = {key for job in sweep.jobs for key in job.params}
+        for key in map(key_of, singles):
+            if key in (*swept, "hydra/sweeper") or key.startswith(("hydra.sweep.", "hydra.sweeper.params")):
+                grow = f", or grow a grid with a list, as in {key}=A,B" * (key in swept)
+                raise UsageError(f"{key} defines this sweep's jobs, so it cannot change. Start a new sweep{grow}.")
+        amend(sweep, singles)
         _keep_old_settings(sweep)
         plan = make_plan(sweep.overrides, sweep.sources)
-        for job in sweep.jobs:
-            _refresh(sweep, job)
         # Relative paths in the overrides start where the sweep did.
         with contextlib.chdir(sweep.working_dir):
-            if hidden:
-                _restore_points(sweep, plan, hidden)
+            added = _widen(sweep, plan, lists) if lists else []
             unfinished = _take_changes(sweep, plan, changes)
-            for job in unfinished:
-                if has_run(sweep.run_dir(job)):
-                    job.changes = _replaced(job.changes, _secrets_for(sweep, plan, job))
             if plan.is_search:
                 runner = search_runner(plan)
             else:
-                jobs = {_setting(job): job for job in unfinished or sweep.jobs[:1]}
-                runner = Runner(plan, [plan.compose(job.params) for job in jobs.values()], None)
+                points = [*(job.params for job in unfinished), *(point for point, _ in added)]
+                settings = {_setting(point): point for point in points or [sweep.jobs[0].params]}
+                runner = Runner(plan, list(map(plan.compose, settings.values())), None)
             for sample in runner.samples:
                 refuse_unstored(flatten(dataclasses.asdict(sample.config)), optional=())
             snapshot = sweep_snapshot(source, runner.samples, "sweep")
+            if added:
+                with snapshot.in_use():
+                    check_names(sample.config for sample in runner.samples)
+                unfinished += _add_jobs(sweep, runner, added)
         if source.frozen and snapshot.files and not source.kept.files:
             raise UsageError(f"{folder} has no copy of its code. Leave out --code run.")
         for job in unfinished:
@@ -126,6 +143,42 @@ def _secrets_for(sweep: Sweep, plan: Plan, job: Job) -> list[str]:
     stored = RunFolder.open(sweep.run_dir(job)).read_config()
     before, after = flatten(stored), flatten(map_leaves(stored, restored))
     return [f"{key}={literal(value)}" for key, value in after.items() if value != before[key]]
+
+
+def _widen(sweep: Sweep, plan: Plan, lists: Sequence[str]) -> list[tuple[Point, Composed]]:
+    """Add the values in `lists` to the grid, and return its points whose config no job has."""
+    if plan.is_search:
+        raise UsageError("A search keeps its space. For more trials, raise hydra.sweeper.n_trials.")
+    for line in lists:
+        key = key_of(line)
+        earlier = plan.entries.get(key)
+        plan.add(line)
+        if earlier and not earlier.is_delete() and plan.entries[key].is_discrete_sweep():
+            kept = values(earlier) if earlier.is_sweep_override() else [str(earlier.input_line).partition("=")[2]]
+            line = f"{line.partition('=')[0]}={','.join(dict.fromkeys([*kept, *values(plan.entries[key])]))}"
+            plan.add(line)
+            for job in sweep.jobs if not earlier.is_sweep_override() else ():
+                job.params[key] = kept[0]
+        sweep.overrides = _replaced(sweep.overrides, [line])
+    known = {repr(plan.compose(job.params).config): job for job in sweep.jobs}
+    added: dict[str, tuple[Point, Composed]] = {}
+    for point, composed in expand(plan):
+        if job := known.get(repr(composed.config)):
+            job.params = {**point, **job.params}
+        else:
+            added.setdefault(repr(composed.config), (point, composed))
+    return list(added.values())
+
+
+def _add_jobs(sweep: Sweep, runner: Runner, added: Sequence[tuple[Point, Composed]]) -> list[Job]:
+    size = len(sweep.jobs) + len(added)
+    jobs = [runner.job(number, *point, size) for number, point in enumerate(added, len(sweep.jobs))]
+    claim_dirs(jobs, {PurePath(job.dir): job for job in sweep.jobs})
+    if taken := next(filter(has_run, map(sweep.run_dir, jobs)), None):
+        raise UsageError(f"{taken} holds a run that is not this sweep's. Move it away.")
+    sweep.jobs += jobs
+    _keep_old_settings(sweep)
+    return jobs
 
 
 def _keep_old_settings(sweep: Sweep) -> None:
@@ -220,8 +273,8 @@ def _wait_for_strays(sweep: Sweep) -> None:
             time.sleep(0.2)
 
 
-def _setting(job: Job) -> tuple[object, ...]:
-    return tuple(value for key, value in job.params.items() if key != "seed")
+def _setting(point: Mapping[str, Any]) -> tuple[object, ...]:
+    return tuple(item for item in point.items() if item[0] != "seed")
 
 
 def _replaced(lines: Sequence[str], newer: Sequence[str]) -> list[str]:

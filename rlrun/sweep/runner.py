@@ -1,9 +1,10 @@
 """A sweep from start to end: plan it, claim its folder, run its jobs and report."""
 
+import contextlib
 import functools
 import secrets
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -24,7 +25,7 @@ from rlrun.sweep.devices import Pool, make_pool
 from rlrun.sweep.display import showing
 from rlrun.sweep.jobs import Grid, check_names, claim_dirs, expand, grid_warnings, make_job
 from rlrun.sweep.launch import Stop
-from rlrun.sweep.local import run_here
+from rlrun.sweep.local import Queue, run_here
 from rlrun.sweep.outcome import has_run
 from rlrun.sweep.plan import Plan, label, make_plan
 from rlrun.sweep.record import RECORD, Job, Sources, Sweep, locked
@@ -60,24 +61,25 @@ class Runner:
         if space and self.cluster and space.settings["n_jobs"] is None:
             space.settings["n_jobs"] = CLUSTER_TRIALS
 
-    def job(self, number: int, point: Mapping[str, Any], composed: Composed, at_once: int) -> Job:
-        """The job for a point, with its share of the cores if `at_once` jobs are to run."""
-        ranks = composed.config.trainer.devices
-        cores = (self.cluster.cores or 1) if self.cluster else self.pool.share(at_once, ranks)
-        return make_job(self.plan, number, point, composed, cores)
+    def cores(self, composed: Composed, at_once: int) -> int:
+        """A job's share of the cores, if `at_once` jobs are to run."""
+        return (self.cluster.cores or 1) if self.cluster else self.pool.share(at_once, composed.config.trainer.devices)
 
-    def run(self, sweep: Sweep, unfinished: list[Job]) -> Result:
-        """Run the unfinished jobs and a search's new ones, then print the summary."""
+    def job(self, number: int, point: Mapping[str, Any], composed: Composed, at_once: int) -> Job:
+        """The job for a point."""
+        return make_job(self.plan, number, point, composed, self.cores(composed, at_once))
+
+    @contextlib.contextmanager
+    def running(self, sweep: Sweep, queue: Queue, what: str) -> Iterator[Stop]:
+        """Run the queue's jobs, which `what` counts. The block comes after them, and no Ctrl-C cuts it short."""
         for found in (self.plan.secrets, *(sample.secrets for sample in self.samples)):
             sweep.secrets |= found
         sweep.save_configs()
         sweep.save()
         sign_sweep(sweep.folder)
-        owners = {PurePath(job.dir): job for job in sweep.jobs}
-        search = self.space and Search(self.space, sweep, unfinished, functools.partial(self._trial, sweep, owners))
-        queue = search or Grid(unfinished)
         console = Console(highlight=False)
-        console.out(self._opening(sweep, unfinished))
+        where = f"through {self.cluster.name}" if self.cluster else f"on {self.pool}"
+        console.out(f"Running {what} {where}, in {report.shown(sweep.folder)}")
         # Slurm's jobs go on without a terminal, and the sweep with them, since a search has more to submit.
         with Stop(outlive_terminal=bool(self.cluster and self.cluster.is_slurm)) as stop:
             with showing(sweep, stop, console) as show:
@@ -87,11 +89,23 @@ class Runner:
                 else:
                     run_here(sweep, queue, self.pool, stop, show, [sample.config for sample in self.samples])
             sweep.save()
+            yield stop
+
+    def run(self, sweep: Sweep, unfinished: list[Job]) -> Result:
+        """Run the unfinished jobs and a search's new ones, then print the summary."""
+        count = len(unfinished)
+        search = None
+        if self.space:
+            count += max(0, self.space.settings["n_trials"] - len(sweep.jobs))
+            new_job = functools.partial(self._trial, sweep, {PurePath(job.dir): job for job in sweep.jobs})
+            search = Search(self.space, sweep, unfinished, new_job, sweep.jobs)
+        what = f"{count} {'trial' if search else 'job'}{'s' * (count != 1)}"
+        with self.running(sweep, search or Grid(unfinished), what) as stop:
             best = search.best() if search else None
             if best:
                 report.save_best(sweep, best)
             complete = all(job.is_over if search else job.status == "finished" for job in sweep.jobs)
-            console.out("\n".join(report.summary(sweep, best, stop.requested or not complete)))
+            print("\n".join(report.summary(sweep, best, stop.requested or not complete)))
         failed = not all(job.succeeded for job in sweep.jobs)
         return Result(sweep, best, 128 + stop.received if stop.requested else int(failed))
 
@@ -116,14 +130,6 @@ class Runner:
             self._signed_choices |= choices
             sign_sweep(sweep.folder)
         return job
-
-    def _opening(self, sweep: Sweep, unfinished: list[Job]) -> str:
-        count = len(unfinished)
-        if self.space:
-            count += max(0, self.space.settings["n_trials"] - len(sweep.jobs))
-        what = f"{count} {'trial' if self.space else 'job'}{'s' * (count != 1)}"
-        where = f"through {self.cluster.name}" if self.cluster else f"on {self.pool}"
-        return f"Running {what} {where}, in {report.shown(sweep.folder)}"
 
 
 def start(overrides: Sequence[str], sources: Sources, code: CodeSource | None = None) -> Result:
@@ -151,9 +157,9 @@ def _start(overrides: Sequence[str], sources: Sources, code: CodeSource | None, 
     warn(dict.fromkeys(notice for sample in runner.samples for notice in sample.notices))
     if any(line.lstrip("+").startswith("hydra.run.dir") for line in plan.steering):
         warn(["hydra.run.dir does not apply to a sweep. Its folder is hydra.sweep.dir."])
-    folder = _make_folder(plan.folder(runner.samples[0].config))
+    folder = make_folder(plan.folder(runner.samples[0].config))
     with locked(folder):
-        _refuse_used(folder, jobs)
+        refuse_used(folder, jobs)
         group = f"{folder.name}-{secrets.token_hex(3)}"
         snapshot.save(folder)
         return runner.run(Sweep(folder, Path.cwd(), sources, list(overrides), group, jobs, configs), list(jobs))
@@ -180,21 +186,24 @@ def warn(messages: Iterable[str]) -> None:
         print(f"warning: {message}", file=sys.stderr)
 
 
-def _make_folder(asked: Path | None) -> Path:
+def make_folder(asked: Path | None, option: str = "hydra.sweep.dir") -> Path:
+    """The folder that `option` has asked for, or a new one."""
     try:
         if asked:
             asked.mkdir(parents=True, exist_ok=True)
         return (asked or fresh_folder("sweep")).absolute()
     except OSError as error:
-        raise UsageError(f"Cannot create {error.filename}: {error.strerror}. Set hydra.sweep.dir.") from error
+        raise UsageError(f"Cannot create {error.filename}: {error.strerror}. Set {option}.") from error
 
 
-def _refuse_used(folder: Path, jobs: list[Job]) -> None:
-    other = "Choose another hydra.sweep.dir"
+def refuse_used(folder: Path, jobs: list[Job], option: str = "hydra.sweep.dir", written: Sequence[str] = ()) -> None:
+    """Refuse a folder with a sweep or a run in it, or with one of the names that will be `written` there."""
+    other = f"Choose another {option}"
     if (folder / RECORD).exists():
         raise UsageError(f"{folder} holds a sweep. {other}, or continue it: rlrun resume {report.shown(folder)}")
-    if (folder / CODE).exists():
-        raise UsageError(f"A sweep would overwrite {folder / CODE}. {other}.")
+    for name in (CODE, *written):
+        if (folder / name).exists():
+            raise UsageError(f"A sweep would overwrite {folder / name}. {other}.")
     for place in (folder, *(folder / job.dir for job in jobs), *folder.iterdir()):
         if has_run(place):
             raise UsageError(f"{place} holds a run. {other}.")

@@ -111,25 +111,37 @@ class Space:
 
 
 class Search:
-    """Hands out the trials that an interruption left, then new ones, which `new_job` adds to the sweep."""
+    """Hands out the trials that an interruption left, then new ones, which `new_job` adds to `jobs`."""
 
     def __init__(
-        self, space: Space, sweep: Sweep, unfinished: list[Job], new_job: Callable[[Mapping[str, Any]], Job]
+        self,
+        space: Space,
+        sweep: Sweep,
+        unfinished: list[Job],
+        new_job: Callable[[Mapping[str, Any]], Job],
+        jobs: list[Job],
+        first: Mapping[str, Any] | None = None,
+        value_of: Callable[[Trial], float | None] = lambda trial: trial.value,
     ) -> None:
+        """`jobs` are those of the sweep's that belong to this search. `first` is the point to begin with."""
+        self._value_of = value_of
+        self._jobs = jobs
         self._space = space
         self._sweep = sweep
         self._unfinished = list(unfinished)
         self._new_job = new_job
         self._stored = space.stored_study(sweep.group)
         self._study = space.new_study()
-        self._open: dict[int, Any] = {}  # the study's trials that await a result, by their job's number
+        self._open: dict[int, tuple[Job, Any]] = {}  # the study's trials that await a result, by their job's number
         self._results: list[Trial] = []
         self._failures = 0
         self._imported: set[int] = set()  # the numbers of the stored trials that the study has
         self._exported: set[int] = set()  # the numbers of the jobs that the storage has
         self._read_storage()
-        for job in sweep.jobs:
+        for job in jobs:
             self._replay(job)
+        if first and not jobs:
+            self._study.enqueue_trial(first)
 
     def take(self) -> Job | None:
         """The next job to run, if one may start now."""
@@ -140,11 +152,11 @@ class Search:
         if self._unfinished:
             return self._unfinished.pop(0)
         allowed_failures = settings["max_failure_rate"] * settings["n_trials"]
-        while len(self._sweep.jobs) < settings["n_trials"] and self._failures <= allowed_failures:
+        while len(self._jobs) < settings["n_trials"] and self._failures <= allowed_failures:
             self._read_storage()
             asked = self._space.ask(self._study)
             job = self._new_job(asked.params)
-            self._open[job.number] = asked
+            self._open[job.number] = job, asked
             if job.status != "failed":  # an invalid point has failed without running
                 return job
             self._tell_results()
@@ -159,22 +171,22 @@ class Search:
         """Put an earlier start's job into the study. Asking once moves the sampler on, so that it repeats no point."""
         self._study.tell(self._space.ask(self._study), state=self._space.optuna.trial.TrialState.FAIL)
         self._study.enqueue_trial(job.params)
-        self._open[job.number] = self._space.ask(self._study)
+        self._open[job.number] = job, self._space.ask(self._study)
         self._tell_results()
 
     def _tell_results(self) -> None:
         states = self._space.optuna.trial.TrialState
-        for job in [self._sweep.jobs[number] for number in self._open]:
+        for job, asked in list(self._open.values()):
             if job.status in ("queued", "running") or (not job.is_over and job in self._unfinished):
                 continue
-            asked = self._open.pop(job.number)
+            del self._open[job.number]
             asked.set_user_attr("sweep", self._sweep.group)
             asked.set_user_attr("job", job.number)
             result = Trial.read(self._sweep, job, self._space.settings["direction"][:3])
             self._results += [result] if result else []
             self._failures += job.status == "failed"
             if result and not result.metric.cut_episodes(result.validation):
-                told = self._study.tell(asked, result.value)
+                told = self._study.tell(asked, self._value_of(result))
             else:
                 # A sampler learns nothing from a FAIL trial and would keep returning there. PRUNED ranks last.
                 told = self._study.tell(asked, state=states.PRUNED if job.is_over else states.FAIL)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from rlrun.runs.eval_metric import RETURN, EvalMetric
+from rlrun.runs.metrics import read_metrics
 from rlrun.sweep.outcome import read_run
 from rlrun.sweep.record import Job, Sweep
 
@@ -42,6 +43,13 @@ class Trial:
     def score(self) -> float | None:
         """The metric on episodes that chose nothing. A trial that was ranked on its final ones has none."""
         return None if self.validation is self.final else self.metric.value(self.final)
+
+    def curve(self, sweep: Sweep) -> list[tuple[float, float]]:
+        """The step and the metric of each validation."""
+        rows = read_metrics(sweep.run_dir(self.job) / "metrics.jsonl")
+        name = self.metric.name
+        earlier = [(row["step"], row[name]) for row in rows if name in row and row["step"] < self.job.steps]
+        return [*earlier, (self.job.steps, self.value or 0.0)]
 
     def estimate(self) -> "Estimate":
         """The final score with its error over episodes, which only the return records."""

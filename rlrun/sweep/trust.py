@@ -70,6 +70,8 @@ def _settings(sweep: Sweep) -> list[Executable]:
     """A job's override gives the same item as the sweep's that it comes from, so a search's new trials add none."""
     lines = dict.fromkeys(map(str, sweep.overrides))
     items = [Executable(f"the settings of {flag}", ["flag", flag]) for flag in sweep.sources.flags()]
+    if study := sweep.command.get("file"):
+        items.append(Executable(f"the study {study}", ["study", study]))
     for job in sweep.jobs:
         swept = (f"{key}={value}" for key, value in job.params.items())
         lines |= dict.fromkeys(map(str, [*job.overrides, *job.changes, *swept]))

@@ -81,7 +81,7 @@ def play(argv):
         gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         threads=os.environ["OMP_NUM_THREADS"],
     )
-    rate = float(settings.get("optim.lr", 1e-3))
+    rate = float(settings.get("optim.lr", settings.get("env.kwargs.default_rate", 1e-3)))
     if not resumed:
         if script == "fault" or rate > 0.1:
             end(

@@ -1,6 +1,6 @@
 """Keys of the algorithms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,6 +10,8 @@ from rlrun.config.sections.optim import SCHEDULES
 from rlrun.errors import UsageError
 
 BASELINES = ("none", "moving_average", "critic", "central_critic", "starts_mean", "greedy_rollout")
+RATE_FACTORS = (0.1, 0.2, 0.4, 0.6, 1.6, 2.5, 4, 6, 10)
+DISCOUNTS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class AlgoConfig(Option):
     def for_check(self, total_steps: int) -> "AlgoConfig":
         """With settings under which the one short rollout of `rlrun check` leads to an update."""
         return self
+
+    def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
+        """By key, the values that `rlrun tune` tries, beside the present one."""
+        rates = [float(f"{config.optim.lr * factor:.3g}") for factor in RATE_FACTORS]
+        return {"optim.lr": rates} | ({"algo.gamma": DISCOUNTS} if config.env.stepwise else {})
 
     @property
     def state_source(self) -> str | None:
@@ -151,6 +158,16 @@ class PolicyGradientAlgo(AlgoConfig):
     @property
     def needs_whole_episodes(self) -> bool:
         return bool(self.whole_episodes) or not self.learns_values
+
+    def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
+        space = super().search_space(config) | {"algo.entropy_coef": (0.0, 0.001, 0.003, 0.01, 0.03)}
+        if self.epochs > 1:
+            space["algo.epochs"] = (max(1, self.epochs // 4), self.epochs // 2, self.epochs * 2)
+        if config.env.stepwise:
+            space["algo.rollout_steps"] = [max(1, int(self.rollout_steps * factor)) for factor in (0.25, 0.5, 2, 4)]
+            space["algo.gae_lambda"] = (0.8, 0.9, 0.95, 0.98, 1.0)
+            space["algo.normalize_returns"] = (False, True)
+        return space
 
     def check(self) -> None:
         for schedule, coefficient in (("entropy_schedule", "entropy_coef"), ("clip_schedule", "clip_range")):

@@ -29,6 +29,7 @@ class LoggerConfig(Option):
     entity: str | None = key(None, "The wandb team or user; by default `WANDB_ENTITY`.")
     tags: list[str] = key([], "Tags of the wandb run; by default `WANDB_TAGS`.")
     group: str | None = key(None, "The wandb group; by default `WANDB_RUN_GROUP`, or one for each sweep.")
+    labels: dict[str, Any] = key({}, "Keys to group runs by; a study sets `method`, `env` and `phase`.")
     dir: str | None = key(None, "Where wandb keeps its files; by default `WANDB_DIR`, or the run's folder.")
     upload_checkpoint: bool = key(False, "Send the last checkpoint to wandb as an artifact.")
     upload_text: bool = key(False, "Send a language model's prompts and completions to wandb, as a table.")

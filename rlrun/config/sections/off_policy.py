@@ -1,7 +1,7 @@
 """Keys of the algorithms that learn from a replay buffer."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -45,6 +45,10 @@ class OffPolicyAlgo(AlgoConfig):
             return self  # so that the check reports it
         return dataclasses.replace(self, learning_starts=0, updates_per_step=0.25 if total_steps >= 4 else 1)
 
+    def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
+        sizes = (max(1, self.minibatch_size // 2), self.minibatch_size * 2)
+        return super().search_space(config) | {"algo.minibatch_size": sizes}
+
     def check_pairing(self, config: Sections) -> None:
         if not config.env.stepwise:
             raise UsageError(
@@ -84,6 +88,10 @@ class SacAlgo(OffPolicyAlgo):
         None, "With the actions' bounds as -1 and 1; null is -1 for each element of the action."
     )
 
+    def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
+        own = {"algo.tau": (0.002, 0.005, 0.01, 0.02, 0.05), "algo.temperature": (0.01, 0.1, 1.0)}
+        return {**super().search_space(config), **own}
+
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield from super().unused(config)
         if not self.tune_temperature:
@@ -102,6 +110,14 @@ class DqnAlgo(OffPolicyAlgo):
     epsilon_start: float = key(1.0, "Chance of a random action at step 0.", low=0, high=1)
     epsilon_end: float = key(0.05, "That chance from `epsilon_steps` on.", low=0, high=1)
     epsilon_steps: int = key(20_000, "Env steps over which it changes linearly.", low=1)
+
+    def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
+        return super().search_space(config) | {
+            "algo.n_steps": (1, 3, 5, 10),
+            "algo.target_every": (30, 100, 250, 1000),
+            "algo.epsilon_end": (0.01, 0.05, 0.1),
+            "algo.epsilon_steps": [max(1, int(config.total_steps * share)) for share in (0.05, 0.2, 0.5)],
+        }
 
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         yield from super().unused(config)

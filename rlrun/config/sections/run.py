@@ -44,6 +44,9 @@ class TrainerConfig(Section):
         [], "A list of [parts](../guide/extending.md#parts), each a `lightning.Callback`.", path=True
     )
     stop_at: float | None = key(None, "Finish once an evaluation's `eval.metric` reaches this value.")
+    must_reach: float | None = key(
+        None, "Finish at half of `total_steps` unless an evaluation has reached this value; `rlrun tune` sets it."
+    )
     keep_every: int | None = key(None, "Keep the weights every so many steps, as `checkpoints/step_N.ckpt`.", low=1)
     env_set: dict[str, Any] = key({}, "Environment variables of the run; `hydra.job.env_set` sets them.")
     chdir: bool = key(False, "Train with the run's folder as the working directory; `hydra.job.chdir` sets it.")
@@ -62,8 +65,9 @@ class TrainerConfig(Section):
         yield Need("A process with torch", RANK_BYTES)
 
     def check_pairing(self, config: Sections) -> None:
-        if self.stop_at is not None and config.eval.episodes == 0:
-            raise UsageError("trainer.stop_at looks at evaluations, and eval.episodes=0 leaves none. Raise it.")
+        for name in ("stop_at", "must_reach"):
+            if getattr(self, name) is not None and config.eval.episodes == 0:
+                raise UsageError(f"trainer.{name} looks at evaluations, and eval.episodes=0 leaves none. Raise it.")
 
 
 @dataclass(frozen=True)

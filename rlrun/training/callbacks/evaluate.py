@@ -55,10 +55,10 @@ class Evaluate(lightning.Callback):
         self._plan()
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
-        """Validate if that is due, and stop at trainer.stop_at."""
+        """Validate if that is due, and stop at trainer.stop_at or short of trainer.must_reach."""
         if self.module.steps >= self.next_step:
             self.validate()
-            if self._reached_goal():
+            if self._reached_goal() or self._is_lost():
                 trainer.should_stop = True
 
     def _reached_goal(self) -> bool:
@@ -73,6 +73,13 @@ class Evaluate(lightning.Callback):
             hint = "Raise eval.max_episode_steps, or give the env a time limit, at which an episode counts as whole."
             self.task.warn(Record("stop_at_cut_episodes", message, hint, "env", "trainer.stop_at"))
         return not cut
+
+    def _is_lost(self) -> bool:
+        config = self.task.config
+        bar = config.trainer.must_reach
+        if bar is None or self.best is None or self.module.steps < config.total_steps / 2:
+            return False
+        return not self.metric.reaches(self.best.get("value", self.best["mean_return"]), bar)
 
     def _plan(self) -> None:
         config = self.task.config

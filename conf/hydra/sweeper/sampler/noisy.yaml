@@ -1,0 +1,2 @@
+_target_: rlrun.sweep.sampler.NoisySampler
+seed: 0
