@@ -6,9 +6,13 @@ from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.part_state import PartState
 from rlrun.algos.user_results import as_metrics
 from rlrun.collect.rollout import Rollout
+from rlrun.compat.torch_hooks import has_call_hooks
+from rlrun.errors import UsageError
 from rlrun.guards.records import Fault, Record
+from rlrun.guards.updates import own_name
 from rlrun.optim.schedules import Schedule
 
+HOOK_CHECK_EVERY = 100  # iterations
 UNSAVED_HINT = (
     "Keep state in attributes of the part, as objects that pickle, or define state_dict and load_state_dict. "
     "Name an attribute that holds no state in the class's `transient`."
@@ -27,11 +31,15 @@ class Learner:
         lent = [*vars(setup).values(), setup, setup.spec, algorithm.actor, *self.updaters]
         lent += [item for updater in self.updaters for item in (updater.stepper.optimizer, *updater.stepper.optimizers)]
         self.state = PartState(algorithm, setup.device, lent, [updater.module for updater in self.updaters])
+        self._calls = 0
         self._named: set[str] = set()  # the unsaved state that has been warned of
         self._check_state()
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
         """Set the learning rates, let the algorithm learn, and update the normalisers. Returns the metrics."""
+        if self._calls % HOOK_CHECK_EVERY == 0:
+            self._refuse_skipped_hooks()
+        self._calls += 1
         factor = self.schedule.factor(self.setup.progress.iterations, self.setup.progress.steps)
         rates = [updater.stepper.set_rate(factor) for updater in self.updaters]
         try:
@@ -56,6 +64,18 @@ class Learner:
         if self.policy.normalizers:
             self.policy.observe(rollout.observations(), self.setup.ranks.all_reduce_sum)
         return {name if "/" in name else f"train/{name}": float(value) for name, value in metrics.items()}
+
+    def _refuse_skipped_hooks(self) -> None:
+        """A callback adds its hooks after the kernels were compared with torch, and kernels call no layer."""
+        if not getattr(self.algorithm.actor, "runs_network", False):
+            return
+        for updater in self.updaters:
+            for name, layer in updater.module.named_modules():
+                if has_call_hooks(layer):
+                    raise UsageError(
+                        f"The {updater.name}'s {own_name(name) or 'module'} has a hook, which the compiled kernels "
+                        "would never call. Set trainer.backend=torch."
+                    )
 
     def counters(self) -> dict[str, float]:
         """Totals since the start of the run."""

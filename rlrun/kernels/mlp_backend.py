@@ -29,6 +29,8 @@ _NO_INPUTS, _NO_SEGMENTS = np.empty((0, 0), np.float32), np.empty(0, SEGMENT)
 class MlpBackend(KernelBackend):
     """Kernels act, compute gradients and, unless `takes_steps` is turned off, take a built-in optimizer's steps."""
 
+    runs_network = True
+
     def __init__(self, policy: Policy, flat: FlatParameters, objective: Objective) -> None:
         network = policy.network
         assert isinstance(network, Mlp)

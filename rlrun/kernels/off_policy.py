@@ -30,6 +30,8 @@ _LARGEST_EXPONENT = 700.0  # math.exp raises a little past it
 class SquashedActor:
     """What `SquashedPolicy` and `SquashedGaussian` compute."""
 
+    runs_network = True
+
     def __init__(self, policy: Any, flat: FlatParameters) -> None:
         self.policy = policy
         self.width = policy.spec.actions.width

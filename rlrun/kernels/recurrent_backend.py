@@ -74,6 +74,8 @@ class CompiledTower:
 class RecurrentBackend(HeadBackend):
     """Kernels run the recurrent MLP's towers too, forwards and backwards through time."""
 
+    runs_network = True
+
     def __init__(self, policy: Policy, flat: FlatParameters, objective: Objective) -> None:
         network = policy.network
         assert isinstance(network, RecurrentMlp)

@@ -196,3 +196,11 @@ def test_the_kernels_learn_from_what_a_patched_sample_gives(monkeypatch, case):
         module.iterate()
     assert not isinstance(module.algorithm().actor, TorchActor)
     assert module.learnt["policy"]["loss/q"] == pytest.approx(1e6 if case is SAC else 1e3, rel=0.02)
+
+
+@pytest.mark.parametrize("case", [PPO, LSTM, SAC, DQN], ids=["ppo", "lstm", "sac", "dqn"])
+def test_a_hook_that_the_kernels_would_skip_is_refused(case):
+    with assembled(*case, "algo.rollout_steps=2") as module:
+        module.policy().network.actor.register_forward_hook(lambda *_: None)
+        with pytest.raises(rlrun.UsageError, match="actor has a hook"):
+            module.iterate()
