@@ -18,7 +18,7 @@ from rlrun.collect.rollout import Rollout
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
-from rlrun.guards.records import Warn
+from rlrun.guards.diagnostics import Warn
 from rlrun.models.policy import Policy
 
 

@@ -13,8 +13,8 @@ from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Actor, TorchActor
 from rlrun.collect.rollout import Batch
 from rlrun.collect.rollout_builder import LARGE_BYTES
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.exceptions import raised
-from rlrun.guards.records import Fault
 from rlrun.guards.updates import TOTAL
 from rlrun.models.policy import Decision, Policy
 from rlrun.optim.parameters import FlatParameters

@@ -8,7 +8,7 @@ from rlrun.algos.user_results import as_metrics
 from rlrun.collect.rollout import Rollout
 from rlrun.compat.torch_hooks import has_call_hooks
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.updates import own_name
 from rlrun.optim.schedules import Schedule
 
@@ -110,7 +110,7 @@ class Learner:
         if names := ", ".join(sorted(self.state.unsaved)):
             message = f"the checkpoint does not bring back {names}, so this run will differ from an uninterrupted one."
             self.setup.warn(
-                Record("state_not_restored", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who)
+                Diagnostic("state_not_restored", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who)
             )
         self.setup.rng.bit_generator.state = state["rng"]
         for updater, (updates, skipped) in zip(self.updaters, state["updaters"], strict=True):
@@ -126,4 +126,6 @@ class Learner:
         if names := ", ".join(sorted(self.state.unsaved - self._named)):
             self._named |= self.state.unsaved
             message = f"checkpoints cannot bring back {names}, so a resumed run will differ from an uninterrupted one."
-            self.setup.warn(Record("state_not_saved", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who))
+            self.setup.warn(
+                Diagnostic("state_not_saved", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who)
+            )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 
 
 class Ranks:

@@ -13,7 +13,7 @@ from rlrun.algos.algorithm import Setup
 from rlrun.collect.rollout import Rollout
 from rlrun.envs.spaces.observations import Arrays, Leaf
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 
 NONE = -1
 _REDRAWS = 16
@@ -160,7 +160,7 @@ class ReplayBuffer:
                 value = values[column[slots] != values][0]
                 message = f"{name} held {value}, which the replay buffer cannot keep in its declared {column.dtype}."
                 hint = "Declare the dtype that the env returns in observation_space."
-                raise Fault(Record("obs_out_of_space", message, hint, "env", name, self.setup.spec.who))
+                raise Fault(Diagnostic("obs_out_of_space", message, hint, "env", name, self.setup.spec.who))
 
     def _evict(self, first: int) -> None:
         """Forget the transitions that begin at the entries which those from `first` on replace."""

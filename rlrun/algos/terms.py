@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.updates import MODEL_TERMS, TOTAL
 
 Losses = dict[str, float]  # the terms as numbers, and the loss itself under TOTAL
@@ -16,7 +16,7 @@ def with_total(loss: Any, terms: Any, source: str, agent: str | None) -> dict[st
     """Every term and the loss as a scalar tensor. `source` gave them, and is blamed for any other shape."""
 
     def refused(message: str, hint: str, field: str | None = None) -> Fault:
-        return Fault(Record("loss_invalid", message, hint, source, field, agent))
+        return Fault(Diagnostic("loss_invalid", message, hint, source, field, agent))
 
     if not isinstance(loss, Tensor):
         raise refused(f"the {source}'s loss is a {type(loss).__name__}.", "Keep it a tensor: call no .item() on it.")

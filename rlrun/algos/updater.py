@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.terms import Losses, as_numbers, term_with_bad_gradient, with_total
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.exceptions import raised
-from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import TOTAL, UpdateGuard
 from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
@@ -58,7 +58,9 @@ class Updater:
         named = with_total(loss, terms, "algorithm", agent)
         if not loss.requires_grad:
             hint = "Remove .detach(), .item() or no_grad between the network and the loss."
-            raise Fault(Record("no_gradient", f"the {self.name} loss has no gradient.", hint, "algorithm", agent=agent))
+            raise Fault(
+                Diagnostic("no_gradient", f"the {self.name} loss has no gradient.", hint, "algorithm", agent=agent)
+            )
         self.stepper.flat.gradients.zero_()
         loss.backward(inputs=self.parameters, retain_graph=True)  # kept, to trace a bad gradient to its term
         losses = as_numbers(named)

@@ -10,8 +10,8 @@ import torch
 from rlrun.algos.estimators import Estimator
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Rollout, Targets
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.exceptions import raised
-from rlrun.guards.records import Fault, Record
 
 
 def as_metrics(returned: Any, agent: str | None) -> dict[str, float]:
@@ -57,7 +57,7 @@ def _described(value: Any) -> str:
 
 
 def _refused(message: str, hint: str, agent: str | None) -> Fault:
-    return Fault(Record("result_invalid", message, hint, "algorithm", agent=agent))
+    return Fault(Diagnostic("result_invalid", message, hint, "algorithm", agent=agent))
 
 
 class CheckedEstimator(Estimator):
@@ -98,7 +98,7 @@ class CheckedEstimator(Estimator):
         return array
 
     def _fault(self, message: str, hint: str, field: str) -> Fault:
-        return Fault(Record("estimate_invalid", message, hint, "estimator", field, self.agent))
+        return Fault(Diagnostic("estimate_invalid", message, hint, "estimator", field, self.agent))
 
     def metrics(self) -> dict[str, float]:
         """The inner estimator's, if it has any."""

@@ -10,7 +10,7 @@ from rlrun.diagnosis import report
 from rlrun.diagnosis.case import Case, Evidence
 from rlrun.diagnosis.evidence import ranked
 from rlrun.errors import to_stderr
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.runs.files import short_path
 from rlrun.runs.folder import RunFolder
 from rlrun.tables import printable
@@ -81,7 +81,7 @@ def _findings(case: Case, found: list[Evidence], result: dict[str, Any]) -> list
 
 def _story(folder: RunFolder, result: dict[str, Any]) -> list[str]:
     if result["fault"]:
-        parts = [Record.from_dict(result["fault"]).as_stop()]
+        parts = [Diagnostic.from_dict(result["fault"]).as_stop()]
     elif result["error"]:
         parts = [f"The run ended in an unexpected error: {result['error']}. The traceback is in {folder.log_file}."]
     elif result["status"] == "running" and not folder.is_busy():
@@ -91,7 +91,7 @@ def _story(folder: RunFolder, result: dict[str, Any]) -> list[str]:
         parts = [f"No fault: the run is {result['status'].replace('_', ' ')}, at step {result['steps']:,}."]
     told = {(item["code"], item["message"]) for item in result["evidence"]}
     others = [warning for warning in result["warnings"] if (warning["code"], warning["message"]) not in told]
-    parts += [Record.from_dict(warning).as_warning() for warning in others]
+    parts += [Diagnostic.from_dict(warning).as_warning() for warning in others]
     rows = result["metrics"]
     agent = (result["fault"] or {}).get("agent")
     keys = [next((k for k in (f"{key}/{agent}", key) if any(k in row for row in rows)), None) for key in SHOWN_KEYS]

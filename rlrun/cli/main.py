@@ -14,7 +14,7 @@ from rlrun.config.pinned import job_files
 from rlrun.config.registry import Command, domains
 from rlrun.config.secrets import find_secrets, keeping_secret
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.processes import limit_thread_spinning
 from rlrun.runs.files import FolderLost
 from rlrun.streams import survive_closed_output

@@ -11,8 +11,8 @@ from torch import Tensor
 from rlrun.collect.rollout import Batch
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.spaces.observations import Arrays
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.layers import output_record
-from rlrun.guards.records import Fault
 from rlrun.models.policy import Decision, Policy, Tensors
 from rlrun.models.sequences import MEMORY
 

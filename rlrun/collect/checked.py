@@ -12,7 +12,7 @@ from rlrun.collect.rollout import Rollout
 from rlrun.envs.access import packed, unpacked
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 
 _AXES = "A rollout's arrays are [time, copies, agents, ...], also with one agent."
 _NUMBERS = ("log_probs", "values", "next_values", "rewards")
@@ -20,7 +20,7 @@ _NUMBERS = ("log_probs", "values", "next_values", "rewards")
 
 def contract_fault(message: str, hint: str, field: str | None = None) -> Fault:
     """The fault of a Task or a Collector that has given something else than its interface asks for."""
-    return Fault(Record("task_contract", message, hint, "env", field))
+    return Fault(Diagnostic("task_contract", message, hint, "env", field))
 
 
 class CheckedActor:

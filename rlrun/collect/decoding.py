@@ -19,8 +19,8 @@ from rlrun.collect.problem_calls import (
 from rlrun.envs.instances import Instances, as_tensors, by_key, by_leaf, extent, mapped, taken
 from rlrun.envs.problem import Problem
 from rlrun.errors import UsageError
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.layers import output_record
-from rlrun.guards.records import Fault
 from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT
 from rlrun.models.policy import Policy, Tensors
 

@@ -13,7 +13,7 @@ from rlrun.collect.problem_calls import InstanceGroup, by_size, calling, generat
 from rlrun.envs.instances import Instances, Stored, by_key, checked, extent, mapped, taken
 from rlrun.envs.problem import Problem
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.values import OBSERVATION_LIMIT
 
 EVALUATED_SIZES = 5

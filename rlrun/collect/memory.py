@@ -9,7 +9,7 @@ from rlrun.collect.actor import Acted, Actor
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.step_buffer import StepBuffer
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY, PLACE
 
@@ -42,7 +42,7 @@ class RecurrentState:
         if len(acted) < 4:
             message = "the policy has a memory, but the algorithm's act() did not return its next state."
             hint = "Return all four arrays of super().act(obs, mask, noise); the last is the state."
-            raise Fault(Record("memory_missing", message, hint, "algorithm", MEMORY, self.buffer.spec.who))
+            raise Fault(Diagnostic("memory_missing", message, hint, "algorithm", MEMORY, self.buffer.spec.who))
         np.copyto(self.states, acted[3], where=live[:, None])
         self._lengths += live
         full = self._lengths >= self.sequence_length

@@ -16,7 +16,7 @@ from rlrun.envs.problem import Problem
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.guards.records import EnvError, Fault
+from rlrun.guards.diagnostics import EnvError, Fault
 from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT, check_numbers
 from rlrun.models.policy import Tensors
 

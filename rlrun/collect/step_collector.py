@@ -16,7 +16,7 @@ from rlrun.envs.group import EnvGroup
 from rlrun.envs.info import by_key
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.spaces.observations import Arrays
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.models.sequences import single_steps
 
 
@@ -149,7 +149,7 @@ class StepCollector(Collector):
         for index in active:
             lengths[index] = time
             if copies[index].length >= cap:
-                record = Record(
+                record = Diagnostic(
                     "episode_too_long",
                     f"an episode has not ended after {cap:,} steps, and this run collects whole episodes.",
                     "Give the env a time limit (the TimeLimit wrapper), raise algo.max_episode_steps, "

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from rlrun.config.user_code import describe
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 
 
 class OutOfTime(Exception):

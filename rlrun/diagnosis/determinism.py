@@ -12,7 +12,7 @@ from rlrun.diagnosis.lab import SAME, Conditions, Difference, Lab, Trace, differ
 from rlrun.envs.access import own_state, refuse_same_object
 from rlrun.envs.group import EnvGroup
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.seeding import global_state, own_globals, set_global_state
 
 TWO_RESULTS = "one seed and its actions gave two results"
@@ -23,7 +23,7 @@ GROSS = 0.5
 _OTHER = Conditions(seeds=1, actions=1)
 
 
-def repeats(lab: Lab) -> Iterator[Record]:
+def repeats(lab: Lab) -> Iterator[Diagnostic]:
     """Does one seed with the same actions repeat? If not: a global generator, a leak, shared state or no seeding?
 
     A sound env passes one play with every disturbance at once. Only a failure is taken apart.
@@ -92,7 +92,7 @@ def _unseeded_generators(lab: Lab) -> list[str]:
     return [name for name in changed(one, other) if one[name].is_generator]
 
 
-def _differs_when_new(lab: Lab, found: Difference, moved: list[str], shared: Values) -> Record:
+def _differs_when_new(lab: Lab, found: Difference, moved: list[str], shared: Values) -> Diagnostic:
     if generators := [name for name in moved if shared[name].is_generator]:
         return _global_generator(generators[0], found)
     unseeded = [] if lab.envs.parallel else _unseeded_generators(lab)
@@ -101,7 +101,7 @@ def _differs_when_new(lab: Lab, found: Difference, moved: list[str], shared: Val
     return _unseeded(found, unseeded)
 
 
-def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Iterator[Record]:
+def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Iterator[Diagnostic]:
     new = _after_reset(lab, lab.new_copy())
     old = _after_reset(lab, used)
     kept = changed(new, old)
@@ -113,7 +113,7 @@ def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Iterator[
             f"the env's copies are not distinct: {generators[0]} starts alike in each and ignores reset()'s seed, "
             "so all of them, and evaluation, draw the same numbers."
         )
-        yield Record("seed_ignored", message, SEED_IT, "env", generators[0])
+        yield Diagnostic("seed_ignored", message, SEED_IT, "env", generators[0])
         return
     # A physics engine that keeps its world, as Box2D does, solves contacts in another order after a reset.
     if not _gross(lab.base, found) and not any(clearly_differ(new[name], old[name]) for name in kept):
@@ -123,7 +123,7 @@ def _differs_when_used(lab: Lab, found: Difference, used: EnvGroup) -> Iterator[
     suspects = f" After reset() these differ from a new copy's: {', '.join(shown[:4])}." if kept else ""
     message = f"reset() leaves state behind, so {TWO_RESULTS}: {found}.{suspects}"
     hint = "Set it anew in reset(). If it is kept on purpose, give the env state_dict() and load_state_dict()."
-    yield Record("reset_leaves_state", message, hint, "env", kept[0] if kept else None)
+    yield Diagnostic("reset_leaves_state", message, hint, "env", kept[0] if kept else None)
 
 
 def _gross(base: Trace, found: Difference) -> bool:
@@ -134,20 +134,20 @@ def _gross(base: Trace, found: Difference) -> bool:
     return abs(float(found.first) - float(found.second)) >= GROSS * largest
 
 
-def _unseeded(found: Difference, generators: list[str]) -> Record:
+def _unseeded(found: Difference, generators: list[str]) -> Diagnostic:
     source = f"{generators[0]} is not seeded by reset()" if generators else "the env has randomness that no seed fixes"
     message = f"{source}, so {TWO_RESULTS}: {found}. {NOT_EXACT}, and one seed gives different runs."
-    return Record("env_not_seeded", message, SEED_IT, "env", generators[0] if generators else None)
+    return Diagnostic("env_not_seeded", message, SEED_IT, "env", generators[0] if generators else None)
 
 
-def _sharing(what: str, moved: list[str]) -> Record:
+def _sharing(what: str, moved: list[str]) -> Diagnostic:
     suspects = f" All copies hold and change {', '.join(moved[:4])}." if moved else ""
     hint = (
         "Build such state in __init__ or reset(), as an attribute of self; "
         "or give each copy a process, with env.vectorization=async and as many env.workers as copies."
     )
     message = f"the env's copies share state, so {what}.{suspects}"
-    return Record("copies_share_state", message, hint, "env", moved[0] if moved else None)
+    return Diagnostic("copies_share_state", message, hint, "env", moved[0] if moved else None)
 
 
 def _globals_used(lab: Lab) -> str:
@@ -163,12 +163,12 @@ def _bytes(state: object) -> bytes:
     return pickle.dumps(state.tolist() if hasattr(state, "tolist") else state)
 
 
-def _global_generator(name: str, found: Difference) -> Record:
+def _global_generator(name: str, found: Difference) -> Diagnostic:
     message = (
         f"the env draws from a global generator, {name}, so {TWO_RESULTS}: {found}. "
         f"{NOT_EXACT}, and env.vectorization=async gives other weights than sync."
     )
-    return Record("global_randomness", message, SEED_IT, "env", name)
+    return Diagnostic("global_randomness", message, SEED_IT, "env", name)
 
 
 OTHER_SEEDS = Conditions(seeds=1, globals=1)
@@ -179,7 +179,7 @@ def refuse_one_instance(groups: Iterable[EnvGroup], name: str) -> None:
     refuse_same_object([env for envs in groups for env in envs.built()], name)
 
 
-def seeds_matter(lab: Lab) -> Iterator[Record]:
+def seeds_matter(lab: Lab) -> Iterator[Diagnostic]:
     """Do other seeds give other episodes?
 
     Many sound envs have no randomness. One is at fault only if it has a generator and fixes its seed.
@@ -196,7 +196,7 @@ def seeds_matter(lab: Lab) -> Iterator[Record]:
         fixed = [name for name in fixed if name not in unused or name in changed(unused, first)]
     if fixed:
         message = f"every episode is the same one: {fixed[0]} is given a fixed seed in place of reset()'s."
-        yield Record("seed_ignored", message, SEED_IT, "env", fixed[0])
+        yield Diagnostic("seed_ignored", message, SEED_IT, "env", fixed[0])
 
 
 def _generators(lab: Lab, conditions: Conditions) -> Values:

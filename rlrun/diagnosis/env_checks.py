@@ -22,7 +22,7 @@ from rlrun.diagnosis.lab import (
 from rlrun.envs.spaces.actions import MAX_SCALED_RANGE
 from rlrun.envs.spaces.observations import Leaf
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.guards.values import element_name
 from rlrun.seeding import generator
 
@@ -31,7 +31,7 @@ INFINITE = 1e15
 RESCALE = "'env.wrappers=[{id:RescaleAction,kwargs:{min_action:-1.0,max_action:1.0}}]'"
 
 
-def action_bounds(spec: PolicySpec) -> Iterator[Record]:
+def action_bounds(spec: PolicySpec) -> Iterator[Diagnostic]:
     """Do the action space's bounds leave a choice, at a scale that a policy can reach?"""
     for name, box in _boxes(spec.action_space, "action"):
         low, high = box.low.astype(np.float64), box.high.astype(np.float64)
@@ -42,7 +42,7 @@ def action_bounds(spec: PolicySpec) -> Iterator[Record]:
             which = "every action is the same" if len(equal) == low.size and name == "action" else "it cannot change"
             message = f"action_space has equal bounds for {field}: low and high are both {low[at]:g}, so {which}."
             hint = "Correct low and high in action_space, or leave a fixed element out of it."
-            yield Record("action_bounds_equal", message, hint, "env", field, spec.who)
+            yield Diagnostic("action_bounds_equal", message, hint, "env", field, spec.who)
         finite = np.maximum(np.abs(low), np.abs(high)) < INFINITE
         wide = np.argwhere(np.atleast_1d(np.where(finite, high, 0) - np.where(finite, low, 0) > MAX_SCALED_RANGE))
         if len(wide):
@@ -55,7 +55,7 @@ def action_bounds(spec: PolicySpec) -> Iterator[Record]:
             )
             wrapper = f", as {RESCALE} does" if name == "action" and not spec.agents else ""
             hint = f"To use the range, take actions from -1 to 1 and scale them{wrapper}. For no bounds, use np.inf."
-            yield Record("action_bounds_wide", message, hint, "env", field, spec.who)
+            yield Diagnostic("action_bounds_wide", message, hint, "env", field, spec.who)
 
 
 def _boxes(space: Any, name: str) -> Iterator[tuple[str, spaces.Box]]:
@@ -76,7 +76,7 @@ MOST_POLICIES = 6
 LEAST_VARIED = 8
 
 
-def action_effect(lab: Lab) -> Iterator[Record]:
+def action_effect(lab: Lab) -> Iterator[Diagnostic]:
     """Do actions change anything? Plays of one seed with other actions tell."""
     if not lab.repeats:
         return
@@ -102,7 +102,7 @@ def _changed(lab: Lab, first: Trace, second: Trace, name: str) -> np.ndarray:
     return np.array([bool(len(one)) and repr(for_env(one)) != repr(for_env(other)) for one, other in pairs])
 
 
-def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
+def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Diagnostic]:
     """An effect may be rare, or come only at an episode's end."""
     steps = max(min(CONFIRMING_STEPS, int(lab.seconds / lab.step_seconds), 8 * lab.most_steps), len(lab.base))
     first = lab.play(lab.clean(), steps=steps)
@@ -124,7 +124,7 @@ def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Record]:
             f"steps ({episodes:,} episode{'s' * (episodes > 1)}) gave the very same observations and rewards."
         )
         hint = "Check that step() uses its argument: its type, its scale, and any cast to int or comparison."
-        yield Record("actions_ignored", message, hint, "env", "action", who)
+        yield Diagnostic("actions_ignored", message, hint, "env", "action", who)
 
 
 # A suspicion is confirmed on this many further seeds, since an observation may change only between episodes.
@@ -135,7 +135,7 @@ LEAST_OBSERVATIONS = 60
 DIM = 16
 
 
-def observations(lab: Lab) -> Iterator[Record]:
+def observations(lab: Lab) -> Iterator[Diagnostic]:
     """Does the observation vary, and use its declared range?"""
     traces = [lab.base, *lab.seen]
     suspects = [name for name in lab.specs if _suspect(lab, traces, name)]
@@ -163,7 +163,7 @@ def observations(lab: Lab) -> Iterator[Record]:
                     f"{high.max():.3g}. It is divided by 255, so at that scale the policy sees almost nothing."
                 )
                 hint = "Declare it as Box(0, 1, dtype=np.float32), or multiply it by 255."
-                yield Record("obs_range_unused", message, hint, "env", leaf.name, spec.who)
+                yield Diagnostic("obs_range_unused", message, hint, "env", leaf.name, spec.who)
 
 
 def _ranges(lab: Lab, traces: list[Trace], name: str) -> dict[Leaf, tuple[np.ndarray, np.ndarray]]:
@@ -184,7 +184,7 @@ def _suspect(lab: Lab, traces: list[Trace], name: str) -> bool:
 
 def _never_varies(
     lab: Lab, name: str, ranges: dict[Leaf, tuple[np.ndarray, np.ndarray]], count: int
-) -> Iterator[Record]:
+) -> Iterator[Diagnostic]:
     """A bandit has nothing to show, and says so with a placeholder: one number, or one step to an episode."""
     size = sum(low.size for low, _ in ranges.values())
     pictures = any(len(leaf.shape) > 1 for leaf in ranges)
@@ -196,7 +196,7 @@ def _never_varies(
     hint = "Check that reset() and step() return the present state."
     if leaf.is_bytes:
         hint = "Check that the frame is drawn, and that fractions are multiplied by 255 before a cast to uint8."
-    yield Record("obs_constant", message, hint, "env", leaf.name, lab.specs[name].who)
+    yield Diagnostic("obs_constant", message, hint, "env", leaf.name, lab.specs[name].who)
 
 
 # So many late rewards would all fall on changed steps once in 81 times.
@@ -204,7 +204,7 @@ LEAST_PAID = 4
 MOST_DELAY_STEPS = 2_000
 
 
-def reward_delay(lab: Lab) -> Iterator[Record]:
+def reward_delay(lab: Lab) -> Iterator[Diagnostic]:
     """Does each reward follow from that step's action alone? Then no discount but 0 suits the env.
 
     It gives no warning, only a fact. Where actions move the state, a later reward may always depend on them.

@@ -10,7 +10,7 @@ import torch
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch
 from rlrun.diagnosis.deadline import harmless
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.models.custom import CustomNetwork
 from rlrun.models.sequences import single_steps
 
@@ -39,7 +39,7 @@ TOLERANCE = 1e-3
 
 
 @torch.no_grad()
-def batch_rows(actor: TorchActor, batch: Batch) -> Iterator[Record]:
+def batch_rows(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
     """Does one row's output depend on the rest of its batch?
 
     The later half of the rows, alone and after the others, which a layer that reads them in order tells apart.
@@ -59,7 +59,7 @@ def batch_rows(actor: TorchActor, batch: Batch) -> Iterator[Record]:
                 "Look for a mean, softmax or reshape over dimension 0, or an LSTM or attention layer that takes the "
                 "batch for a sequence."
             )
-            yield Record("policy_not_repeatable", message, hint, "model", field, actor.policy.spec.who)
+            yield Diagnostic("policy_not_repeatable", message, hint, "model", field, actor.policy.spec.who)
             return
 
 
@@ -73,7 +73,7 @@ def _outputs(actor: TorchActor, batch: Batch) -> dict[str, torch.Tensor]:
     return {field: output.where(valid, 0) for field, output in outputs.items()}
 
 
-def empty_rows(actor: TorchActor, batch: Batch) -> Iterator[Record]:
+def empty_rows(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
     """Does the model rule out every legal action of some observation?
 
     Only real decisions count: a model that masks by itself may well leave nothing in a final state.
@@ -90,13 +90,13 @@ def empty_rows(actor: TorchActor, batch: Batch) -> Iterator[Record]:
             "There the policy acts at random and gets no gradient."
         )
         hint = "Leave masking to rlrun. If the model masks by itself, check that its mask is not inverted."
-        yield Record("logits_all_masked", message, hint, "model", "logits", spec.who)
+        yield Diagnostic("logits_all_masked", message, hint, "model", "logits", spec.who)
 
 
 LARGE_WEIGHTS = 5.0
 
 
-def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Record]:
+def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
     """Are the logits already probabilities, or squashed so that the policy cannot decide or reach its bounds?
 
     Untrained outputs are small by nature, so they are also taken with large random weights.
@@ -117,7 +117,7 @@ def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Record]:
             bounds = f"{layout.low[beyond[0]]:g} to {layout.high[beyond[0]]:g}"
             message = f"the model's action means stay within ±1 whatever its weights, but actions go from {bounds}."
             hint = "Means are in the env's own units: remove the last tanh or sigmoid, or scale it to the bounds."
-            yield Record("outputs_squashed", message, hint, "model", "action means", spec.who)
+            yield Diagnostic("outputs_squashed", message, hint, "model", "action means", spec.who)
         return
     totals = outputs.sum(1)
     groups = round(float(totals[0]))
@@ -127,12 +127,12 @@ def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Record]:
             "no action can become more than 2.7 times as likely as another."
         )
         hint = "Remove the softmax, and return the last linear layer's outputs."
-        yield Record("logits_are_probabilities", message, hint, "model", "logits", spec.who)
+        yield Diagnostic("logits_are_probabilities", message, hint, "model", "logits", spec.who)
     else:
         span = "0 and 1" if outputs.min() >= 0 else "-1 and 1"
         message = f"the model's logits stay between {span} whatever its weights, so the policy can never be sure."
         hint = "Remove the last sigmoid or tanh, and return the last linear layer's outputs."
-        yield Record("outputs_squashed", message, hint, "model", "logits", spec.who)
+        yield Diagnostic("outputs_squashed", message, hint, "model", "logits", spec.who)
 
 
 @torch.no_grad()
@@ -183,7 +183,7 @@ def gradient_ratio(actor: TorchActor, batch: Batch, value_coef: float) -> float 
     return theirs / ours if ours else None
 
 
-def drowned(ratio: float, batch: Batch, agent: str | None) -> Iterator[Record]:
+def drowned(ratio: float, batch: Batch, agent: str | None) -> Iterator[Diagnostic]:
     """Does the value loss's gradient, at this `ratio`, drown the policy's in the layers that they share?"""
     assert batch.targets is not None
     size = float(np.sqrt(np.square(batch.targets, dtype=np.float64).mean()))
@@ -193,4 +193,4 @@ def drowned(ratio: float, batch: Batch, agent: str | None) -> Iterator[Record]:
             f"policy's, as returns are of size {size:.3g}. Those layers learn values, and the policy little."
         )
         hint = "Set algo.normalize_returns=true, or give the actor and the critic layers of their own."
-        yield Record("value_drowns_policy", message, hint, "model", "value", agent)
+        yield Diagnostic("value_drowns_policy", message, hint, "model", "value", agent)

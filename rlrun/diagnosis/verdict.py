@@ -7,7 +7,7 @@ from typing import Any
 from rlrun.diagnosis.case import Case
 from rlrun.diagnosis.evidence import ranked
 from rlrun.diagnosis.matches import CLEAR, EVALUATED, FEW_EPISODES, RANDOM, REAL, SAMPLED, Gain, Matches, Side
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.runs.eval_metric import return_text
 
 CODES = ("not_learning", "eval_gap")
@@ -95,7 +95,7 @@ def _lags(gain: Gain, best: float) -> bool:
     return gain.absent and gain.episodes >= FEW_EPISODES and gain.size + 2 * gain.error < LAGGING * best
 
 
-def verdict_records(case: Case) -> Iterator[Record]:
+def verdict_records(case: Case) -> Iterator[Diagnostic]:
     """The verdict's warnings. `case` holds what `judge` returned."""
     gap = eval_gap(case)
     if gap:
@@ -122,14 +122,16 @@ def verdict_records(case: Case) -> Iterator[Record]:
             yield _not_learning(case, result, agent)
 
 
-def _not_learning(case: Case, result: str, agent: str | None) -> Record:
+def _not_learning(case: Case, result: str, agent: str | None) -> Diagnostic:
     causes = [item for item in ranked(case) if item.code != "eval_gap" and item.concerns(agent)]
     if not causes:
         hint = "Check that the observation tells what to do and that the reward follows the action, or train longer."
-        return Record("not_learning", f"{result} Nothing measured points to a cause.", hint, "env", agent=agent)
+        return Diagnostic("not_learning", f"{result} Nothing measured points to a cause.", hint, "env", agent=agent)
     cause = causes[0]
     message = f"{result} The likeliest cause ({cause.code}): {cause.message}"
-    return Record("not_learning", message, f"{cause.hint} `rlrun explain` has more.", cause.source, cause.key, agent)
+    return Diagnostic(
+        "not_learning", message, f"{cause.hint} `rlrun explain` has more.", cause.source, cause.key, agent
+    )
 
 
 # A gap counts from this share of what training gained over random play, and from this many standard errors.
@@ -147,7 +149,7 @@ def may_have_gap(case: Case, random: Mapping[str, float]) -> bool:
     return episodes >= LEAST_EPISODES and gap > FAR * abs(trained - random["mean_return"])
 
 
-def eval_gap(case: Case) -> Record | None:
+def eval_gap(case: Case) -> Diagnostic | None:
     """Does the final evaluation fall far below the last episodes of training?"""
     random, sampled, greedy = (case.diagnosis.get(side) for side in ("random", "sampled", "evaluated"))
     if not random or not sampled or sampled["episodes"] < 5 or not may_have_gap(case, random):
@@ -168,7 +170,7 @@ def eval_gap(case: Case) -> Record | None:
             "Set eval.deterministic=false to score it as it was trained. If it goes round in circles, it may lack "
             "information or training."
         )
-        return Record("eval_gap", message, unfinished or hint, "model", "eval.deterministic")
+        return Diagnostic("eval_gap", message, unfinished or hint, "model", "eval.deterministic")
     late = {"mean_return": trained, "std_return": sampled["std_return"], "episodes": episodes}
     # While few episodes have ended in each copy, those that have are the short ones.
     seasoned = case.steps / case.setting("env.num_envs", 1) >= 3 * sampled["mean_episode_length"]
@@ -182,7 +184,7 @@ def eval_gap(case: Case) -> Record | None:
         "Look for what training's envs have and new ones lack: eval.env, a normalising wrapper, a curriculum, or one "
         "fixed level. If the last updates ruined the policy, use --checkpoint best."
     )
-    return Record("eval_gap", message, unfinished or hint, "env")
+    return Diagnostic("eval_gap", message, unfinished or hint, "env")
 
 
 def _still_exploring(case: Case) -> str | None:

@@ -9,7 +9,7 @@ from rlrun.collect.random_play import play_at_random
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.wrappers.statistics import gymnasiums_normalizer, is_named_as_statistic, suspected_statistics
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.seeding import derive_seed, own_globals
 
 # The episodes of a trial, and their steps: so few that they seldom end by themselves.

@@ -13,7 +13,7 @@ import cloudpickle
 
 from rlrun.envs.layers import bare, layers
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import ENV_FAILURES, as_env_error
 
 _ABSENT = object()

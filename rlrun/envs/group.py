@@ -12,7 +12,7 @@ from rlrun.envs.drivers.workers import WorkerDriver, Workers
 from rlrun.envs.episode_log import Episode, EpisodeLog, Seeds
 from rlrun.envs.reader import GymReader, MakeReader
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 
 __all__ = ["EnvGroup", "Episode", "FaultPolicy", "Make", "Seeds"]
 
@@ -89,7 +89,7 @@ class EnvGroup:
         """Put a copy's episode into `finished` as it stands, and let another begin."""
         self.driver.end_episode(index)
 
-    def locate(self, index: int, record: Record) -> Fault:
+    def locate(self, index: int, record: Diagnostic) -> Fault:
         """A fault at the current step of a copy, with what replays its episode."""
         return self.driver.locate(index, record)
 
@@ -116,7 +116,7 @@ class EnvGroup:
         if self.faults.warn and (found := self.apply(0, access.half_kept)):
             name, has, lacks = found
             message = f"{name} has {has}() but no {lacks}(), so a resumed run will not get its state back."
-            self.faults.warn(Record("env_state_not_saved", message, f"Define {name}.{lacks}() too.", "env", lacks))
+            self.faults.warn(Diagnostic("env_state_not_saved", message, f"Define {name}.{lacks}() too.", "env", lacks))
 
     def replay(self, index: int, seed: int, actions: Sequence[Any], history: Mapping[str, Any] | None = None) -> None:
         """Repeat an episode on one copy, as far as it lasts. Any fault is raised."""

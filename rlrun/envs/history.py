@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rlrun.envs import access
-from rlrun.guards.records import EnvError, Record
+from rlrun.guards.diagnostics import Diagnostic, EnvError
 
 # For each copy: the most changes that are kept, and the most bytes of their arguments.
 MAX_CHANGES, MAX_BYTES = 10_000, 64 << 20
@@ -88,7 +88,7 @@ class History:
             change.apply(env)
         self.behind = False
 
-    def add(self, change: Change, env: Any) -> Record | None:
+    def add(self, change: Change, env: Any) -> Diagnostic | None:
         """Note a change that the env has had. Returns a warning if older ones had to be forgotten for it."""
         self.during.append(change)
         self._bytes += len(change.payload)
@@ -101,7 +101,7 @@ class History:
         latest = {(old.is_call, old.name): index for index, old in enumerate(self.earlier)}
         self.earlier = [self.earlier[index] for index in sorted(latest.values())]
         self._bytes = sum(len(old.payload) for old in self.earlier)
-        return Record(
+        return Diagnostic(
             "env_changes_forgotten",
             f"callbacks have changed an env more than {MAX_CHANGES:,} times or by more than {MAX_BYTES >> 20} MiB, "
             "so only the latest change of each name is kept. A resumed run may differ from an uninterrupted one.",

@@ -10,7 +10,7 @@ from typing import Any
 
 from rlrun.envs.layers import layers_of_all_copies
 from rlrun.errors import did_you_mean
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 
 _COMBINE: dict[str, Callable[[float, float], float]] = {
     "sum": operator.add,
@@ -138,7 +138,7 @@ class InfoReader:
             self._warned_of_nan = True
             message = f"the env gave {value} as info[{key!r}]. Metrics leave out values that are not finite."
             hint = "If that stands for 'does not apply', leave the key out of the info. Otherwise fix it in the env."
-            self.warn(Record("info_not_finite", message, hint, "env", field=f"info[{key!r}]"))
+            self.warn(Diagnostic("info_not_finite", message, hint, "env", field=f"info[{key!r}]"))
         return None
 
     def warn_of_unseen(self) -> None:
@@ -149,7 +149,7 @@ class InfoReader:
             message = f"env.log_info names {', '.join(keys)}, which no step's info has held as a number so far."
             found = f" Episodes' last infos hold {', '.join(others[:20])}." if others else ""
             hint = f"Check the spelling, and that step() puts a number there.{did_you_mean(keys[0], others)}{found}"
-            self.warn(Record("info_key_missing", message, hint, "env"))
+            self.warn(Diagnostic("info_key_missing", message, hint, "env"))
 
 
 def may_give_flag(key: str, env: Any) -> bool:

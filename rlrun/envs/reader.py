@@ -17,7 +17,7 @@ from rlrun.envs.spaces.masks import given_mask
 from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.envs.step_buffer import EpisodeEnd, StepBuffer
 from rlrun.envs.wrappers.masks import mask_place
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import REWARD_LIMIT, check_result, read_flag, read_reward
 
 _LEAST_REWARD = -REWARD_LIMIT

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlrun.envs.carried import Texts
 from rlrun.envs.drivers.base import Driver, FaultPolicy
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.values import ENV_FAILURES
 
 _COUNTS = ("steps", "episodes", "strikes")
@@ -131,7 +131,7 @@ def _restored(driver: Driver, index: int, stored: Mapping[str, Any]) -> bool:
     if lost := driver.carried[index].restore(stored["carried"]["now"]):
         message = f"{', '.join(lost[:4])} could not be saved, and a new env has other values. The run may differ."
         hint = "If that matters to later episodes, give the env state_dict() and load_state_dict()."
-        driver.warn(Record("env_state_not_saved", message, hint, "env", lost[0]))
+        driver.warn(Diagnostic("env_state_not_saved", message, hint, "env", lost[0]))
     return True
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 
 HISTORY = 12
 

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Mapping
 
 from rlrun.config.user_code import describe, is_library_file
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 
 FIX = "Fix it at the last line of the traceback."
 
@@ -13,7 +13,7 @@ def raised(error: BaseException, source: str, what: str, hint: str = FIX, agent:
     """The fault of a `source` part whose code, named by `what`, raised `error`."""
     details = "".join(traceback.format_exception(error))
     message = f"{what} raised {describe(error)}."
-    return Fault(Record(f"{source}_raised", message, hint, source, agent=agent, details=details))
+    return Fault(Diagnostic(f"{source}_raised", message, hint, source, agent=agent, details=details))
 
 
 def raised_in_part(error: Exception, seams: Mapping[type, str]) -> Fault | None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.updates import own_name
 from rlrun.optim.stepper import Stepper
 
@@ -37,7 +37,9 @@ def _floats(output: Any) -> list[Tensor]:
     return [output.detach().clone()] if isinstance(output, Tensor) and output.is_floating_point() else []
 
 
-def layer_records(network: nn.Module, forward: Callable[[int], Any], rows: int, agent: str | None) -> Iterator[Record]:
+def layer_records(
+    network: nn.Module, forward: Callable[[int], Any], rows: int, agent: str | None
+) -> Iterator[Diagnostic]:
     """Layers that would make the policy differ between acting and updating.
 
     `forward(n)` gives the log-probabilities of the first n of a batch's `rows`.
@@ -64,11 +66,11 @@ def layer_records(network: nn.Module, forward: Callable[[int], Any], rows: int, 
             message = f"{message} Its output changes with the other rows of the batch."
             remove = "the mean, norm or softmax over dimension 0, in that layer or before it"
         hint = f"Remove {remove}; use LayerNorm or model.normalize_obs=true instead."
-        yield Record("policy_not_repeatable", message, hint, "model", unsteady[0], agent)
+        yield Diagnostic("policy_not_repeatable", message, hint, "model", unsteady[0], agent)
     if idle:
         message = f"{_some(idle)} will do nothing: policies stay in eval mode, so that updates score what acted."
         hint = "Remove dropout; replace batch norm by LayerNorm or model.normalize_obs=true."
-        yield Record("layer_inactive", message, hint, "model", idle[0], agent)
+        yield Diagnostic("layer_inactive", message, hint, "model", idle[0], agent)
 
 
 def _differing(
@@ -89,7 +91,7 @@ def _agree(whole: Tensor, part: Tensor, tolerance: float) -> bool:
 
 def gradient_records(
     network: nn.Module, log_probs: Tensor, values: Tensor | None, agent: str | None, strict: bool
-) -> Iterator[Record]:
+) -> Iterator[Diagnostic]:
     """One backward pass: which parameters it does not reach. With `strict`, a non-finite gradient is a fault."""
     named = {own_name(name): p for name, p in network.named_parameters() if p.requires_grad}
     by_actions, by_value = (_gradients(outputs, named, agent) for outputs in (log_probs, values))
@@ -101,11 +103,11 @@ def gradient_records(
             f"{_some(unreached)} get no gradient from them."
         )
         hint = "Remove .detach(), .item(), .numpy(), torch.tensor(...) or no_grad between those layers and the output."
-        raise Fault(Record("no_gradient", message, hint, "model", unreached[0], agent))
+        raise Fault(Diagnostic("no_gradient", message, hint, "model", unreached[0], agent))
     # Without a critic, a model's value head is unused by design.
     if unreached and (values is not None or not getattr(network, "ignores_value", False)):
         hint = "Use those layers in forward() without .detach(), or freeze them with requires_grad_(False)."
-        yield Record(
+        yield Diagnostic(
             "no_gradient",
             f"{_some(unreached)} get no gradient, and will not learn.",
             hint,
@@ -119,7 +121,7 @@ def gradient_records(
     if bad and strict:
         hint = f"Look near {bad[-1]} for a root, log, norm or division at 0; an epsilon inside it usually helps."
         raise Fault(
-            Record(
+            Diagnostic(
                 "gradient_not_finite",
                 f"the gradient of {bad[-1]} is not finite.",
                 hint,
@@ -139,18 +141,18 @@ def _gradients(outputs: Tensor | None, named: dict[str, nn.Parameter], agent: st
         message = f"the backward pass raised: {str(error).partition('. ')[0]}."
         hint = "Avoid changing a layer's output in place."
         raise Fault(
-            Record("model_raised", message, hint, "model", agent=agent, details=traceback.format_exc())
+            Diagnostic("model_raised", message, hint, "model", agent=agent, details=traceback.format_exc())
         ) from error
     return {name: gradient.to_dense() for name, gradient in zip(named, found, strict=True) if gradient is not None}
 
 
-def optimizer_records(stepper: Stepper, agent: str | None) -> Iterator[Record]:
+def optimizer_records(stepper: Stepper, agent: str | None) -> Iterator[Diagnostic]:
     """A warning if the optimizer lacks some of the parameters. Raises a Fault if it lacks all."""
     held = {id(p) for group in stepper.groups() for p in group["params"]}
     missing = [own_name(name) for name, p in stepper.flat.named.items() if id(p) not in held]
     if missing and id(stepper.flat.weights) not in held and stepper.groups():
         hint = "In the optimizer of optim.id, pass on every parameter that it is given, not copies."
-        record = Record(
+        record = Diagnostic(
             "not_optimized",
             f"the optimizer does not hold {_some(missing)}.",
             hint,
@@ -202,7 +204,7 @@ def _labelled(network: nn.Module) -> Iterator[tuple[str, nn.Module]]:
         yield f"{kind}.forward" if own in ("", "model") else f"{own} ({kind})", layer
 
 
-def output_record(policy: nn.Module, field: str, value: float, agent: str | None) -> Record:
+def output_record(policy: nn.Module, field: str, value: float, agent: str | None) -> Diagnostic:
     """`field`, the action or the value, came out as NaN or inf from inputs that had passed their checks."""
     message = f"the model produced {'NaN' if np.isnan(value) else value} for its {field}, from a finite observation."
     hint = "Look for a log, root, division or exp in the model; for large inputs, set model.normalize_obs=true."
@@ -210,4 +212,4 @@ def output_record(policy: nn.Module, field: str, value: float, agent: str | None
     if broken:
         field, hint = own_name(broken[0]), "Check how it is initialised, or loaded."
         message = f"the model's parameter {field} holds NaN or inf."
-    return Record("model_not_finite", message, hint, "model", field, agent)
+    return Diagnostic("model_not_finite", message, hint, "model", field, agent)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.guards.values import spell
 
 # Healthy runs overshoot for a while, and a fresh network says anything; docs/guide/off-policy.md states each of these.
@@ -12,7 +12,7 @@ Q_MARGIN, Q_FLOOR, SETTLING_UPDATES = 3.0, 10.0, 200
 TEMPERATURE_HIGH, TEMPERATURE_LOW = 10.0, 1e-10
 
 
-def no_updates_record(learning_starts: int, updates_per_step: float, total_steps: int) -> Record | None:
+def no_updates_record(learning_starts: int, updates_per_step: float, total_steps: int) -> Diagnostic | None:
     """A warning if these settings add up to no update at all."""
     if learning_starts >= total_steps:
         message = f"algo.learning_starts={learning_starts:,} is not before the end, at total_steps={total_steps:,}"
@@ -22,7 +22,7 @@ def no_updates_record(learning_starts: int, updates_per_step: float, total_steps
         hint, field = "Raise algo.updates_per_step.", "algo.updates_per_step"
     else:
         return None
-    return Record("no_updates", f"{message}, so this run will learn nothing.", hint, "algorithm", field)
+    return Diagnostic("no_updates", f"{message}, so this run will learn nothing.", hint, "algorithm", field)
 
 
 class QWatcher:
@@ -41,7 +41,7 @@ class QWatcher:
         """Keep track of the largest reward."""
         self.largest_reward = float(np.abs(rewards).max(initial=self.largest_reward))
 
-    def review(self, metrics: Mapping[str, float], updates: int, steps: int) -> Iterator[Record]:
+    def review(self, metrics: Mapping[str, float], updates: int, steps: int) -> Iterator[Diagnostic]:
         """`metrics` are the means over an iteration's updates."""
         bonus = abs(metrics.get("temperature", 0.0) * metrics.get("entropy", 0.0))
         self.largest_bonus = max(self.largest_bonus, bonus)
@@ -51,7 +51,7 @@ class QWatcher:
                     self._said.add(record.code)
                     yield record
 
-    def _values(self, metrics: Mapping[str, float], steps: int) -> Record | None:
+    def _values(self, metrics: Mapping[str, float], steps: int) -> Diagnostic | None:
         horizon = 1 / (1 - self.gamma) if self.gamma < 1 else steps
         limit = (self.largest_reward + self.largest_bonus) * horizon
         if abs(metrics.get("q", 0.0)) <= Q_MARGIN * limit + Q_FLOOR:
@@ -62,9 +62,9 @@ class QWatcher:
         )
         slower = "lower algo.tau" if "temperature" in metrics else "raise algo.target_every"
         hint = f"Lower optim.lr or algo.updates_per_step, {slower}, or set model.normalize_obs=true."
-        return Record("q_diverged", message, hint, "algorithm", "train/q", self.agent)
+        return Diagnostic("q_diverged", message, hint, "algorithm", "train/q", self.agent)
 
-    def _temperature(self, metrics: Mapping[str, float]) -> Record | None:
+    def _temperature(self, metrics: Mapping[str, float]) -> Diagnostic | None:
         if not metrics.keys() >= {"temperature", "entropy_gap"}:
             return None
         temperature, gap = metrics["temperature"], metrics["entropy_gap"]
@@ -77,4 +77,4 @@ class QWatcher:
         else:
             return None
         message = f"the temperature is running away: at {spell(temperature)} it {cause}."
-        return Record("temperature_runaway", message, hint, "algorithm", "train/temperature", self.agent)
+        return Diagnostic("temperature_runaway", message, hint, "algorithm", "train/temperature", self.agent)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.guards.records import Fault, Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
 from rlrun.guards.values import spell
 from rlrun.optim.parameters import FlatParameters, norm_of, quick_view
 
@@ -58,9 +58,9 @@ class UpdateGuard:
             raise Fault(record, evidence())
         message = f"an update was skipped: {record.message}"
         hint = f"{record.hint} The run stops past guards.max_skipped_updates={self.max_skipped}."
-        self.warn(Record("update_skipped", message, hint, record.source, record.field, self.agent))
+        self.warn(Diagnostic("update_skipped", message, hint, record.source, record.field, self.agent))
 
-    def _cause(self, terms: Mapping[str, float], culprit: str | None) -> Record:
+    def _cause(self, terms: Mapping[str, float], culprit: str | None) -> Diagnostic:
         parameter = self.flat.first_not_finite(gradients=True)
         field = parameter and own_name(parameter)
         if term := first_bad_term(terms):
@@ -68,15 +68,15 @@ class UpdateGuard:
             message += f", and so is the gradient of {field}." if field else "."
             if term not in MODEL_TERMS:
                 hint = f"Look for a log, root, division or exp, or a mean over nothing, where {term} is computed."
-                return Record("loss_not_finite", message, hint, "objective", f"loss/{term}", self.agent)
+                return Diagnostic("loss_not_finite", message, hint, "objective", f"loss/{term}", self.agent)
             hint = "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
             if term == "value":
                 hint += " For very large rewards, set algo.normalize_returns=true."
-            return Record("loss_not_finite", message, hint, "model", field or f"loss/{term}", self.agent)
+            return Diagnostic("loss_not_finite", message, hint, "model", field or f"loss/{term}", self.agent)
         if culprit:
             message = f"the {culprit} loss is finite, but its gradient is not."
             hint = f"Look in {culprit} for a root, log, norm or division at 0; an epsilon inside it usually helps."
-            return Record("gradient_not_finite", message, hint, "objective", f"loss/{culprit}", self.agent)
+            return Diagnostic("gradient_not_finite", message, hint, "objective", f"loss/{culprit}", self.agent)
         if field is None:
             message, hint = (
                 "the gradient's norm overflows float32.",
@@ -85,7 +85,7 @@ class UpdateGuard:
         else:
             message = f"the gradient of {field} is not finite, though the loss is."
             hint = f"Look near {field} for a root, log, norm or division at 0; an epsilon inside it usually helps."
-        return Record("gradient_not_finite", message, hint, "model", field, self.agent)
+        return Diagnostic("gradient_not_finite", message, hint, "model", field, self.agent)
 
     @np.errstate(all="ignore")  # an overflow gets a message of its own
     def movement(self, evidence: Callable[[], dict[str, Any]]) -> float:
@@ -98,11 +98,11 @@ class UpdateGuard:
             if parameter:
                 message = f"the optimizer's step made {own_name(parameter)} non-finite, from finite gradients."
                 hint = "Lower optim.lr; in an optimizer of your own, look for a division by zero."
-                record = Record("weights_not_finite", message, hint, "optimizer", own_name(parameter), self.agent)
+                record = Diagnostic("weights_not_finite", message, hint, "optimizer", own_name(parameter), self.agent)
             else:
                 message = f"the optimizer moved the weights by {spell(typical)} each in one iteration."
                 hint = "optim.lr is far too high: usual rates lie between 1e-5 and 1e-2. Check optim.weight_decay too."
-                record = Record("weights_exploded", message, hint, "optimizer", "optim.lr", self.agent)
+                record = Diagnostic("weights_exploded", message, hint, "optimizer", "optim.lr", self.agent)
             raise Fault(record, evidence())
         return ratio
 

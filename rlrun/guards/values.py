@@ -11,7 +11,7 @@ from typing import Any, SupportsInt
 
 import numpy as np
 
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 
 # The square of a larger observation overflows float32. Rewards are summed before they are squared.
 OBSERVATION_LIMIT = 1.8e19

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.guards.values import element_name, spell
 
 # Raising any of these makes a policy try more.
@@ -44,7 +44,7 @@ class PolicyWatcher:
 
     def review(
         self, signals: Mapping[str, float], steps: int, improved: bool, largest_reward: float
-    ) -> Iterator[Record]:
+    ) -> Iterator[Diagnostic]:
         """`signals` are this policy's metrics; `improved` says whether the return has risen since the start."""
         yield from self._exploration(signals, steps, improved)
         yield from self._updates(signals)
@@ -60,7 +60,7 @@ class PolicyWatcher:
             hint = f"Lower optim.lr={self.settings.lr:g}, or set model.normalize_obs=true."
             yield self._record("value_loss_runaway", message, hint, "optimizer")
 
-    def _exploration(self, signals: Mapping[str, float], steps: int, improved: bool) -> Iterator[Record]:
+    def _exploration(self, signals: Mapping[str, float], steps: int, improved: bool) -> Iterator[Diagnostic]:
         coefficient = f"algo.entropy_coef={self.settings.entropy_coef:g}"
         if "guards/std_max" in signals:
             if signals["guards/std_max"] > STD_HIGH:
@@ -82,7 +82,7 @@ class PolicyWatcher:
             hint = f"Unless the task is solved, lower optim.lr={self.settings.lr:g} or raise {coefficient}."
             yield self._record("entropy_collapsed", message, hint, "model")
 
-    def _updates(self, signals: Mapping[str, float]) -> Iterator[Record]:
+    def _updates(self, signals: Mapping[str, float]) -> Iterator[Diagnostic]:
         lower = f"Lower optim.lr={self.settings.lr:g}"
         change = signals.get("guards/weight_change")
         if change is not None and change > STEP_HIGH:
@@ -109,7 +109,7 @@ class PolicyWatcher:
                 hint = "Check that rewards differ between actions, and that the model's outputs are not saturated."
             yield self._record("weights_not_moving", message, hint, "model" if flat else "optimizer")
 
-    def review_scale(self, name: str, samples: np.ndarray) -> Iterator[Record]:
+    def review_scale(self, name: str, samples: np.ndarray) -> Iterator[Diagnostic]:
         """`samples` [n, ...] of a leaf that reaches the network as it is."""
         sizes = np.sqrt(np.square(samples, dtype=np.float64).mean(0))
         if sizes.size and (sizes.max() > OBS_HIGH or 0 < sizes.max() < OBS_LOW):
@@ -117,8 +117,8 @@ class PolicyWatcher:
             message = f"observations are badly scaled: {field} is typically of size {spell(sizes.max())}, not near 1."
             yield self._record("obs_badly_scaled", message, "Set model.normalize_obs=true.", "env", field)
 
-    def _record(self, code: str, message: str, hint: str, source: str, field: str | None = None) -> Record:
-        return Record(code, message, hint, source, field, self.agent)
+    def _record(self, code: str, message: str, hint: str, source: str, field: str | None = None) -> Diagnostic:
+        return Diagnostic(code, message, hint, source, field, self.agent)
 
 
 class EnvWatcher:
@@ -149,13 +149,13 @@ class EnvWatcher:
             return False
         return mean_return is None or mean_return > self.seen["first_return"]
 
-    def review(self, steps: int, episodes: int, longest: int, last: bool) -> Iterator[Record]:
+    def review(self, steps: int, episodes: int, longest: int, last: bool) -> Iterator[Diagnostic]:
         """`episodes` have ended since the last review, and the `longest` is still going. None follows the `last`."""
         seen = self.seen
         seen["episodes"] += episodes
         seen["last_ending"] = steps if episodes else seen["last_ending"]
         if longest >= ENDLESS_EPISODE and steps - seen["last_ending"] >= ENDLESS_STEPS:
-            yield Record(
+            yield Diagnostic(
                 "no_episode_end",
                 f"no episode has ended for {steps - seen['last_ending']:,} steps, so there is no return to report.",
                 "If episodes should end, set `terminated` in step(), or add a TimeLimit to env.wrappers.",
@@ -166,7 +166,7 @@ class EnvWatcher:
         # Many copies reach any number of steps before the first episode's end, where the reward may be.
         long_enough = steps >= FLAT_STEPS and (seen["episodes"] or longest >= ENDLESS_EPISODE)
         if not varied and (long_enough or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= enough)):
-            yield Record(
+            yield Diagnostic(
                 "no_learning_signal",
                 f"neither the reward nor the episode length has varied in {steps:,} steps: "
                 "there is nothing to learn from.",

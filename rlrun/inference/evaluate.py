@@ -11,7 +11,7 @@ from PIL import Image
 
 from rlrun.algos.ranks import Ranks
 from rlrun.errors import UsageError, require, to_stderr
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.inference.saved import SavedRun
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly.backends import make_actor

@@ -24,8 +24,8 @@ from rlrun.envs.group import FaultPolicy
 from rlrun.envs.instances import as_tensors, extent
 from rlrun.envs.problem import Problem
 from rlrun.errors import UsageError
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_records
-from rlrun.guards.records import Fault, Record
 from rlrun.guards.updates import TOTAL, UpdateGuard, first_bad_term
 from rlrun.guards.values import spell
 from rlrun.inference.on_cpu import OnCpu
@@ -66,7 +66,7 @@ def replay_fault(folder: RunFolder, overrides: Sequence[str], code: str | None) 
         OnCpu() if "model" in needs else contextlib.nullcontext(),
         np.errstate(all="ignore"),
     ):
-        found = _replay(saved, Record.from_dict(folder.record["fault"]), bundle)
+        found = _replay(saved, Diagnostic.from_dict(folder.record["fault"]), bundle)
     return {
         "reproduced": found.reproduced,
         "finding": saved.folder.secrets.scrub(found.finding),
@@ -75,7 +75,7 @@ def replay_fault(folder: RunFolder, overrides: Sequence[str], code: str | None) 
     }
 
 
-def _replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
+def _replay(saved: SavedRun, record: Diagnostic, bundle: Mapping[str, Any]) -> Replay:
     if "episode" in bundle:
         return _replay_episode(saved, record, bundle)
     if EVIDENCE in bundle:
@@ -88,7 +88,7 @@ def _replay(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Repla
     )
 
 
-def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
+def _replay_episode(saved: SavedRun, record: Diagnostic, bundle: Mapping[str, Any]) -> Replay:
     seed = bundle["episode"]["seed"]
     actions = bundle["episode"]["actions"]
     if actions is None:
@@ -127,7 +127,7 @@ def _replay_episode(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) 
     )
 
 
-def _replay_problem(config: Config, record: Record, evidence: Mapping[str, Any]) -> Replay:
+def _replay_problem(config: Config, record: Diagnostic, evidence: Mapping[str, Any]) -> Replay:
     """The same call of a batched problem again, or the same choices on the same instances."""
     if "method" in evidence:
         how = f"called {evidence['method']}() as before"
@@ -184,7 +184,7 @@ def _solve(problem: Problem, evidence: Mapping[str, Any]) -> None:
     problem_calls.observe(problem, state, (count, starts, size))
 
 
-def _replay_model(saved: SavedRun, record: Record, bundle: Mapping[str, Any]) -> Replay:
+def _replay_model(saved: SavedRun, record: Diagnostic, bundle: Mapping[str, Any]) -> Replay:
     name, spec = next((name, spec) for name, spec in saved.specs.items() if spec.who == bundle["agent"])
     policy = build_policy(saved.config, name, spec)
     if {k: v.shape for k, v in policy.state_dict().items()} != {k: v.shape for k, v in bundle["weights"].items()}:
@@ -227,7 +227,7 @@ def _bad_layer(backend: TorchBackend, forward: Any) -> Replay | None:
     return Replay(True, finding, {"layer": layer}) if layer else None
 
 
-def _updating(backend: TorchBackend, stepper: Stepper, record: Record, batch: Batch) -> Replay | None:
+def _updating(backend: TorchBackend, stepper: Stepper, record: Diagnostic, batch: Batch) -> Replay | None:
     index = np.arange(len(batch))
     network = backend.policy.network
     if record.code == "no_gradient":
@@ -255,7 +255,7 @@ def _updating(backend: TorchBackend, stepper: Stepper, record: Record, batch: Ba
     return Replay(True, finding, {"layer": layer})
 
 
-def _stepping(backend: TorchBackend, stepper: Stepper, record: Record, batch: Batch) -> None:
+def _stepping(backend: TorchBackend, stepper: Stepper, record: Diagnostic, batch: Batch) -> None:
     """Raises the fault again, if a fresh optimizer also ruins the last good weights."""
     guard = UpdateGuard(stepper.flat, 0, record.agent, lambda _: None)
     index = np.arange(len(batch))[:256]

@@ -15,7 +15,7 @@ from rlrun.collect.actor import TorchActor
 from rlrun.config.snapshot import Snapshot
 from rlrun.envs.spaces.graph import padded
 from rlrun.envs.step_buffer import StepBuffer
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.inference.observed_masks import observed_mask
 from rlrun.inference.saved import SavedRun
 from rlrun.models.policy import Policy

@@ -31,7 +31,7 @@ from rlrun.collect.rollout import Batch
 from rlrun.config.user_code import describe
 from rlrun.envs.spaces.observations import Arrays, Leaf
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.guards.updates import UpdateGuard
 from rlrun.kernels.backend import HeadBackend
 from rlrun.kernels.mlp import NotCompiled
@@ -65,11 +65,11 @@ ORDINARY = Case(2e-4, (0.1, 0.3, 1, 1, 3, 20))
 CASES = (ORDINARY, Case(1e-2, (1,), LOG_STD_MIN - 1, masked=True), Case(1e-2, (1,), LOG_STD_MAX + 1, overflows=True))
 
 
-def stepped_aside(found: str, instead: str) -> Record:
+def stepped_aside(found: str, instead: str) -> Diagnostic:
     """The warning of a fast path that is not taken. `found` is what a comparison returned."""
     message = f"the compiled kernels do not match the Python code ({found}), so {instead}, more slowly."
     hint = "Nothing, if you have edited or patched rlrun: your change takes effect. Otherwise please report it."
-    return Record("kernels_differ", message, hint, "algorithm")
+    return Diagnostic("kernels_differ", message, hint, "algorithm")
 
 
 def difference(trial: Callable[["Trial"], tuple[Results, Results]], cases: tuple[Case, ...] = CASES) -> str | None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rlrun.config.user_code import describe
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.models.policy import NO_EXTRAS, Outputs, Tensors
 from rlrun.models.sequences import MEMORY, Sequences
 
@@ -99,7 +99,7 @@ class CustomNetwork(nn.Module):
         raise self._fault("output_shape", message, fix, field="value")
 
     def _fault(self, code: str, message: str, hint: str, field: str | None = None, details: str | None = None) -> Fault:
-        return Fault(Record(code, message, hint, "model", field, self.spec.who, details=details))
+        return Fault(Diagnostic(code, message, hint, "model", field, self.spec.who, details=details))
 
 
 def described(value: Any) -> str:

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from rlrun.envs.spaces.graph import graph_in
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 
 NODES, EDGES, ADJACENCY, NODE_MASK = "obs.nodes", "obs.edges", "obs.adjacency", "obs.node_mask"
 ACTION_MASK, CONTEXT, NODE_CONTEXT = "obs.action_mask", "obs.context", "obs.node_context"
@@ -49,7 +49,7 @@ def check_convention(spec: PolicySpec) -> None:
             )
 
 
-def weighted_adjacency(adjacency: np.ndarray, agent: str | None) -> list[Record]:
+def weighted_adjacency(adjacency: np.ndarray, agent: str | None) -> list[Diagnostic]:
     """A warning if it holds weights, which are lost. Its space cannot tell: 0 and 1 often come in a Box."""
     weights = adjacency[adjacency != 0]
     if not weights.size or weights.min() == weights.max():
@@ -59,7 +59,7 @@ def weighted_adjacency(adjacency: np.ndarray, agent: str | None) -> list[Record]
         "but the model sees only whether each is 0."
     )
     hint = "A matrix of travel times or costs belongs in edges [N, N, E]. Keep adjacency for which nodes are joined."
-    return [Record("weighted_adjacency", message, hint, "env", ADJACENCY, agent)]
+    return [Diagnostic("weighted_adjacency", message, hint, "env", ADJACENCY, agent)]
 
 
 def _wanted(name: str, shape: tuple[int, ...], count: int) -> str | None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.models.distributions import Categorical
 from rlrun.models.graph_convention import (
     ADJACENCY,
@@ -152,7 +152,7 @@ class GraphPolicy(Policy):
         count = node_count(obs, self.spec)
         return self.spec if count == self.spec.actions.num_choices else resized(self.spec, count)
 
-    def review(self, obs: Mapping[str, np.ndarray]) -> list[Record]:
+    def review(self, obs: Mapping[str, np.ndarray]) -> list[Diagnostic]:
         """A warning if the adjacency holds weights."""
         return weighted_adjacency(obs[ADJACENCY], self.spec.who) if ADJACENCY in obs else []
 

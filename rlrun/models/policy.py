@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rlrun.compat.cudnn import allow_recurrent_training
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.models.distributions import ActionHead, Distribution
 from rlrun.models.normalizer import Normalizer, Total
 from rlrun.models.sequences import MEMORY
@@ -105,7 +105,7 @@ class Policy(nn.Module, ABC):
         """The spaces in which to read one raw observation."""
         return self.spec
 
-    def review(self, obs: Mapping[str, np.ndarray]) -> list[Record]:
+    def review(self, obs: Mapping[str, np.ndarray]) -> list[Diagnostic]:
         """Warnings on what this model would not see in the first real observations."""
         return []
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from rlrun.compat.cudnn import allow_recurrent_training
 from rlrun.envs.spaces.spec import PolicySpec
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.exceptions import raised
-from rlrun.guards.records import Fault, Record
 from rlrun.models.cnn import ImageEncoder, is_image
 from rlrun.models.mlp import VALUE_GAIN, features, hidden_layers, initialized
 from rlrun.models.policy import FlatPolicy, Tensors
@@ -57,7 +57,7 @@ class CustomQLayers(nn.Module):
             given = f"shape {list(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
             message = f"model.q_network returned {given}, but [B] or [B, 1] with B = {rows} is expected."
             hint = "Return one value for each pair of an observation and an action."
-            raise Fault(Record("output_shape", message, hint, "model", "q", self.spec.who))
+            raise Fault(Diagnostic("output_shape", message, hint, "model", "q", self.spec.who))
         return values.reshape(rows)
 
 

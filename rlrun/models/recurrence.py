@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.models.cnn import Cnn
 from rlrun.models.mlp import POLICY_GAIN, VALUE_GAIN, features, hidden_layers, initialized
 from rlrun.models.policy import NO_EXTRAS, FlatPolicy, Outputs, Tensors
@@ -164,7 +164,7 @@ class RecurrentPolicy(FlatPolicy):
         if MEMORY not in obs:
             message = "the policy has a memory, and was called without its state."
             hint = "Pass on every entry of rollout.obs, or use a model without memory."
-            raise Fault(Record("memory_missing", message, hint, "algorithm", MEMORY, self.spec.who))
+            raise Fault(Diagnostic("memory_missing", message, hint, "algorithm", MEMORY, self.spec.who))
         sequences = Sequences(obs[PLACE].cpu().numpy()) if PLACE in obs else None
         leaves = self.prepare({name: value for name, value in obs.items() if name not in (MEMORY, PLACE)})
         with self.autocast(obs[MEMORY]):

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.models.distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN, ActionHead, Gaussian
 from rlrun.models.policy import Decision, FlatPolicy, Tensors
 
@@ -78,6 +78,6 @@ class SquashedPolicy(FlatPolicy):
             if log_std.shape != outputs.shape:
                 message = f"the model's log_std has shape {list(log_std.shape)}, and its means {list(outputs.shape)}."
                 hint = "Give one log deviation for each mean, or leave log_std out."
-                raise Fault(Record("output_shape", message, hint, "model", "log_std", self.spec.who))
+                raise Fault(Diagnostic("output_shape", message, hint, "model", "log_std", self.spec.who))
             outputs = torch.cat([outputs, log_std], -1)
         return Decision(self.head(outputs, None), None, extras)

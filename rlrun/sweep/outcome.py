@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.processes import describe_exit
 from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.files import despite_stale_handles
@@ -98,7 +98,7 @@ def logger_trouble(log: Path) -> list[str]:
 
 def _cause(run: dict[str, Any], code: int | None, log: Path) -> str:
     if code == 3 and (fault := run.get("fault")):
-        record = Record.from_dict(fault)
+        record = Diagnostic.from_dict(fault)
         place = record.place() and f"At {record.place()}."
         return " ".join(filter(None, [_sentence(record.message), place, record.hint]))
     if code == 3 and not run:

@@ -10,8 +10,8 @@ from typing import Any
 from rlrun.algos.ranks import Ranks
 from rlrun.config.schema import Config
 from rlrun.errors import tolerate_library_warnings
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.exceptions import raised_in_part
-from rlrun.guards.records import Fault, Record
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import own_globals
 from rlrun.training.assembly.learners import assemble
@@ -29,8 +29,8 @@ class Findings:
     """What `rlrun check` found: each policy's spaces and size, the warnings, and any fault."""
 
     policies: dict[str, dict[str, Any]] = field(default_factory=dict)
-    warnings: list[Record] = field(default_factory=list)
-    fault: Record | None = None
+    warnings: list[Diagnostic] = field(default_factory=list)
+    fault: Diagnostic | None = None
 
 
 def check(config: Config) -> Findings:

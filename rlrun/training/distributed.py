@@ -17,7 +17,7 @@ from torch import distributed
 
 from rlrun.algos.ranks import Ranks
 from rlrun.config.objects import for_another_process
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.processes import ChildProcess, describe_exit
 from rlrun.training.hardware import Hardware
 
@@ -87,7 +87,7 @@ class Distributed(Ranks):
         rank, code = next(((rank, code) for rank, code in codes.items() if code), (None, 0))
         message = f"rank {rank} died: it {describe_exit(code)}." if code else f"the ranks lost contact: {error}"
         hint = "Look above for its last words: a crash in native code or a lack of memory is usual. Resume the run."
-        return Fault(Record("rank_died", message, hint, "env", rank=rank))
+        return Fault(Diagnostic("rank_died", message, hint, "env", rank=rank))
 
     def close(self) -> None:
         """Leave the process group."""

@@ -19,7 +19,7 @@ from rlrun.config.resources import (
 )
 from rlrun.config.schema import Config
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.training.assembly.backends import choose_backend
 
 # A launcher, the variable that numbers its processes, and those that may count them.
@@ -120,12 +120,12 @@ def no_gpu_error(accelerator: str) -> UsageError:
     )
 
 
-def surroundings_records(config: Config, hardware: Hardware) -> Iterator[Record]:
+def surroundings_records(config: Config, hardware: Hardware) -> Iterator[Diagnostic]:
     """The warnings that apply to this run."""
     wanted_gpu = hardware.accelerator == "cpu" and not stays_on_cpu(config)
     if wanted_gpu and (gpus := offered_gpus() or tuple(map(str, range(torch.cuda.device_count())))):
         message = f"torch cannot use GPU {','.join(gpus)}, so the CPU trains: {why_no_cuda()}."
-        yield Record("gpu_unusable", message, CUDA_BUILD_HINT, "machine")
+        yield Diagnostic("gpu_unusable", message, CUDA_BUILD_HINT, "machine")
     for launcher, number, counters in LAUNCHERS:
         counter = next((name for name in counters if name in os.environ), "")
         count = os.environ.get(counter, "")
@@ -138,5 +138,5 @@ def surroundings_records(config: Config, hardware: Hardware) -> Iterator[Record]
                 f"For one run on {count} ranks, start one process with trainer.devices={count}. "
                 f"For {count} different runs, sweep with -m 'seed=range({count})'."
             )
-            yield Record("separate_runs", message, hint, "machine")
+            yield Diagnostic("separate_runs", message, hint, "machine")
             break

@@ -9,7 +9,7 @@ from rlrun.config.schema import Config
 from rlrun.config.sections.run import RANK_BYTES
 from rlrun.config.user_code import describe
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     from rlrun.envs.spaces.spec import PolicySpec
@@ -35,7 +35,7 @@ def naming_sizes(config: Config, keys: str | None = None) -> Iterator[None]:
         raise
 
 
-def blame_sizes(config: Config, fault: Record) -> None:
+def blame_sizes(config: Config, fault: Diagnostic) -> None:
     """Raise if a part of the learner failed for lack of memory, where the line that allocated is not the cause."""
     if fault.source != "env" and fault.code.endswith("_raised") and _is_refusal(fault.message):
         raise _out_of_memory(config, fault.message.rstrip("."), None) from None

@@ -9,7 +9,7 @@ from rlrun.collect.rollout import Rollout
 from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
 from rlrun.envs.spaces.actions import ActionLayout
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
 from rlrun.training.metrics import MetricAccumulator
 from rlrun.training.module import RLModule
@@ -32,7 +32,9 @@ class EarlyWarnings:
             self.policies[name] = PolicyWatcher(settings, specs[name].who)
         self.env = EnvWatcher(vars(config.algo))
 
-    def review(self, accumulator: MetricAccumulator, signals: Mapping[str, Mapping[str, float]]) -> Iterator[Record]:
+    def review(
+        self, accumulator: MetricAccumulator, signals: Mapping[str, Mapping[str, float]]
+    ) -> Iterator[Diagnostic]:
         """The warnings of one row. `signals` are each policy's metrics since the row before."""
         module = self.module
         means = accumulator.means("")
@@ -52,7 +54,7 @@ class EarlyWarnings:
 
     def _review_policy(
         self, name: str, rollout: Rollout, signals: dict[str, float], improved: bool
-    ) -> Iterator[Record]:
+    ) -> Iterator[Diagnostic]:
         watcher = self.policies[name]
         policy = self.module.learners[name].policy
         rewards = rollout.rewards[rollout.valid]

@@ -19,8 +19,8 @@ from rlrun.diagnosis.env_checks import action_bounds, run_env_experiments
 from rlrun.diagnosis.lab import LEAST_STEPS, Lab
 from rlrun.diagnosis.model_checks import RATIO_KEY, drowned, gradient_ratio, run_model_experiments, spread_rows
 from rlrun.envs.spaces.spec import PolicySpec
+from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
 from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
-from rlrun.guards.records import Fault, Record, Warn
 from rlrun.guards.values import element_name
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly.policies import build_policy
@@ -78,7 +78,7 @@ def _try_shapes(actor: TorchActor) -> None:
                 raise
 
 
-def _review(actor: TorchActor, rollout: Rollout, thorough: bool) -> Iterator[Record]:
+def _review(actor: TorchActor, rollout: Rollout, thorough: bool) -> Iterator[Diagnostic]:
     if not rollout.valid.any():
         return
     policy = actor.policy
@@ -106,7 +106,7 @@ def _outputs(actor: TorchActor, batch: Batch) -> tuple[torch.Tensor, torch.Tenso
     return log_probs, torch.stack(others).sum() if others else None
 
 
-def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:
+def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Diagnostic]:
     for name, values in rollout.observations().items():
         leaf = spec.observations.leaves.get(name)
         # A problem's instances of another size have no declared bounds.
@@ -118,7 +118,7 @@ def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Record]:
                 bounds = f"{space.low[at]:g} to {space.high[at]:g}"
                 message = f"{field} was {values[row][at]:.4g}, outside its declared {bounds}."
                 hint = "Training goes on with the value as it is. Correct observation_space, or the value."
-                yield Record("obs_outside_bounds", message, hint, "env", field, spec.who)
+                yield Diagnostic("obs_outside_bounds", message, hint, "env", field, spec.who)
 
 
 SECONDS = 1.0

@@ -10,7 +10,7 @@ from pathlib import Path
 from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.objects import adopt
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.runs.folder import RunFolder
 from rlrun.streams import survive_closed_output
 from rlrun.training.interrupts import Interrupts

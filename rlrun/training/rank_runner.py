@@ -17,8 +17,8 @@ from rlrun.config.job_settings import working_directory
 from rlrun.config.memory import size_text
 from rlrun.config.schema import Config
 from rlrun.errors import tolerate_library_warnings
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.exceptions import raised_in_part
-from rlrun.guards.records import Fault
 from rlrun.runs import checkpoints
 from rlrun.runs.checkpoints import load_weights
 from rlrun.runs.chosen import load_source

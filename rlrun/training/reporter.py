@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.loggers.group import LoggerGroup
 from rlrun.runs.metrics import MetricsFile
@@ -83,10 +83,10 @@ class Reporter:
     """The reporter of a rank other than 0, which writes nothing and keeps its warnings for rank 0 to collect."""
 
     def __init__(self) -> None:
-        self.pending: list[Record] = []
+        self.pending: list[Diagnostic] = []
         self.step = 0
 
-    def warn(self, record: Record) -> None:
+    def warn(self, record: Diagnostic) -> None:
         """Note a warning, once for each code and agent."""
         if not any(_same(record.as_dict(), known.as_dict()) for known in self.pending):
             self.pending.append(record)
@@ -133,7 +133,7 @@ class RunReporter(Reporter):
         self.log(text)
         self.display.alarm(self.folder.secrets.scrub(text))
 
-    def warn(self, record: Record) -> None:
+    def warn(self, record: Diagnostic) -> None:
         """Each code is reported once for each agent, over all starts of the run."""
         known = self.folder.record["warnings"]
         if not any(_same(record.as_dict(), stored) for stored in known):

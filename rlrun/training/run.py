@@ -15,7 +15,7 @@ from rlrun.config.job_settings import job_settings
 from rlrun.config.memory import check_memory
 from rlrun.config.schema import Config
 from rlrun.config.user_code import describe
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.processes import limit_thread_spinning
 from rlrun.runs.folder import Run, RunFolder
 from rlrun.runs.loggers.group import LoggerGroup

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlrun
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from tests.algos.replay_toys import assembled, env
 
 DQN = ["algo=dqn", "trainer.backend=torch", "algo.gamma=0.5", *env("Counter")]

@@ -14,7 +14,7 @@ from rlrun.collect.problem_calls import problem_spec
 from rlrun.collect.problem_collector import ProblemCollector
 from rlrun.envs.routing.cvrp import CVRP
 from rlrun.envs.routing.tsp import TSP
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.models.graph_policy import GraphPolicy, GraphSize
 
 MODES = ["greedy", "sample", "multistart", "augment"]

@@ -13,7 +13,7 @@ from rlrun.envs.group import FaultPolicy
 from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.multiagent.seats import assign_policies
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from tests.envs.parallel_envs import Mixed, Relay
 
 FILE = Path(__file__).with_name("parallel_envs.py")

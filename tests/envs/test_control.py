@@ -15,7 +15,7 @@ from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.runs import checkpoints
 from tests.envs.stateful_envs import Drift, wrapped_drift, wrapped_pair
 

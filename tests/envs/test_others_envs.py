@@ -12,7 +12,7 @@ from rlrun import UsageError
 from rlrun.envs import packages
 from rlrun.envs.factory import EnvFactory
 from rlrun.envs.group import EnvGroup, FaultPolicy
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from tests.envs.wrapped_envs import Gives
 
 BRIEF = ["env.num_envs=1", "algo.rollout_steps=8", "algo.epochs=1", "total_steps=8", "trainer.backend=torch"]

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlrun.envs.group import EnvGroup, FaultPolicy
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from tests import toys
 
 SHORT = ["env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=1", "total_steps=256"]

@@ -72,6 +72,6 @@ def test_the_broken_example_can_be_run_explained_fixed_and_resumed(train, cli, t
 def test_every_code_is_in_the_docs():
     source = "\n".join(path.read_text() for path in (ROOT / "rlrun").rglob("*.py"))
     docs = "\n".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
-    codes = set(re.findall(r'(?:EnvError|Record|_record|_fault)\(\s*"(\w+)"', source))
+    codes = set(re.findall(r'(?:EnvError|Diagnostic|_record|_fault)\(\s*"(\w+)"', source))
     assert len(codes) > 25
     assert {code for code in codes if f"`{code}`" not in docs} == set()

@@ -16,7 +16,7 @@ from rlrun.envs.multiagent.factory import PettingZooFactory, RllibFactory
 from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.training.tasks.agents import agent_lines
 from rlrun.training.tasks.self_play import Games, figures, outcome
 from rlrun.training.tasks.zero_sum import fitting_entropy, is_zero_sum_game

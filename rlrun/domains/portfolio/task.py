@@ -20,7 +20,7 @@ from rlrun.domains.portfolio.prices import Prices, read_prices
 from rlrun.envs.group import EnvGroup, FaultPolicy, Seeds
 from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.errors import to_stderr
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.runs.files import short_path
 from rlrun.tables import printable
 from rlrun.training.tasks.agents import AgentsTask, agent_lines
@@ -73,7 +73,7 @@ class PortfolioTask(AgentsTask):
             to_stderr(_describe(prices))
         if prices.notes:
             message = "the prices are irregular." + "".join(f"\n    {note}" for note in prices.notes)
-            self.warn(Record("prices_irregular", message, "If any of this is a surprise, check the file.", "env"))
+            self.warn(Diagnostic("prices_irregular", message, "If any of this is a surprise, check the file.", "env"))
         return Market.of(prices)
 
     @functools.cached_property
@@ -106,7 +106,7 @@ class PortfolioTask(AgentsTask):
             who = ", ".join(untrained)
             message = f"the training period has no prices for {who}, so they will trade untrained."
             hint = "Set env.policies=shared, so that all assets use one policy, or a later env.validation_start."
-            self.warn(Record("agent_untrained", message, hint, "env", agent=who))
+            self.warn(Diagnostic("agent_untrained", message, hint, "env", agent=who))
 
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
         """Backtest on the validation period, or finally on the test period, beside equal weights."""

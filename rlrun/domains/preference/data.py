@@ -12,7 +12,7 @@ from typing import Any
 
 from rlrun.domains.preference.layouts import AUTO, RANKED, UNRANKED, Layout, find_layout
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.guards import records
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.tables import Record, read_records, read_text, split_lines
 
 TITLE_LINES = 30
@@ -73,7 +73,7 @@ class PreferenceData:
     prompts: list[Prompt]  # each once, in the order of the file
     comparisons: list[Comparison]  # without those of an answer with itself
     counts: dict[str, int]  # rows, ties and empty_answers
-    warnings: list[records.Record]
+    warnings: list[Diagnostic]
 
 
 def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO) -> PreferenceData:
@@ -301,17 +301,17 @@ def _alike(first: Sequence[Any], second: Sequence[Any]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
-def _warnings(path: Path, lines: Mapping[str, list[int]], layout: Layout) -> Iterator[records.Record]:
+def _warnings(path: Path, lines: Mapping[str, list[int]], layout: Layout) -> Iterator[Diagnostic]:
     def some(kind: str) -> str:
         found = lines[kind]
         return f"{len(found):,} of {len(lines['rows']):,} rows of {path.name}, first at line {found[0]:,},"
 
     if layout.ignored:
         message = f"env.count=count leaves out the column {layout.ignored[0]!r}, so each row counts once."
-        yield records.Record("count_ignored", message, "Train with env.count=auto.", "env", "env.count")
+        yield Diagnostic("count_ignored", message, "Train with env.count=auto.", "env", "env.count")
     if lines["ties"]:
         message = f"{some('ties')} are ties. Each counts half for either answer, or not at all if the two are the same."
-        yield records.Record("ties", message, "Nothing, if they are meant.", "env", "env.data")
+        yield Diagnostic("ties", message, "Nothing, if they are meant.", "env", "env.data")
     if lines["empty_answers"]:
         message = f"{some('empty_answers')} have an empty answer, which is compared like any other."
-        yield records.Record("empty_answers", message, "If the text was lost, remove those rows.", "env", "env.data")
+        yield Diagnostic("empty_answers", message, "If the text was lost, remove those rows.", "env", "env.data")

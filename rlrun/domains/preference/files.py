@@ -12,7 +12,7 @@ from rlrun.domains.preference.data import read_data
 from rlrun.domains.preference.game import Game
 from rlrun.domains.preference.layouts import AUTO
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.tables import inert, read_records, write_csv
 
 LEAST_PROBABILITY = 1e-30
@@ -70,7 +70,7 @@ def write_probabilities(game: Game, policy: np.ndarray, folder: Path) -> Path:
     return write_sheet([dict(zip(names, row, strict=True)) for row in rows], folder / "probabilities.csv")
 
 
-def _lookalike_texts(responses: dict[str, dict[str, int]]) -> Iterator[Record]:
+def _lookalike_texts(responses: dict[str, dict[str, int]]) -> Iterator[Diagnostic]:
     groups: list[Iterable[str]] = [responses, *responses.values()]
     pairs = [pair for texts in groups for pair in _lookalikes(texts)]
     if pairs:
@@ -81,10 +81,10 @@ def _lookalike_texts(responses: dict[str, dict[str, int]]) -> Iterator[Record]:
         )
         public = f"{len(pairs):,} pairs of texts differ only in case, spacing, a full stop or Unicode form."
         hint = "If they are one text, spell them alike."
-        yield Record("lookalike_texts", message, hint, "env", "env.data", public=public)
+        yield Diagnostic("lookalike_texts", message, hint, "env", "env.data", public=public)
 
 
-def _single_comparisons(comparisons: Counter[str]) -> Iterator[Record]:
+def _single_comparisons(comparisons: Counter[str]) -> Iterator[Diagnostic]:
     """`comparisons` counts each prompt's distinct pairs of a chosen and a rejected response."""
     single = sum(count == 1 for count in comparisons.values())
     if single >= max(MANY_PROMPTS, MOSTLY * len(comparisons)):
@@ -93,7 +93,7 @@ def _single_comparisons(comparisons: Counter[str]) -> Iterator[Record]:
             "each prompt has its own table, and nothing carries over to another prompt or response."
         )
         hint = "Compare several responses to each prompt. To learn from the words themselves, use env=text model=lm."
-        yield Record("single_comparisons", message, hint, "env", "env.data")
+        yield Diagnostic("single_comparisons", message, hint, "env", "env.data")
 
 
 def _lookalikes(texts: Iterable[str]) -> Iterator[tuple[str, str]]:

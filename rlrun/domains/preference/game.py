@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Game:
     second: np.ndarray  # [E]
     margin: np.ndarray  # [E]
     wins: np.ndarray  # [R]: how often each response was chosen
-    warnings: tuple[Record, ...] = ()  # what looked unintended in its file
+    warnings: tuple[Diagnostic, ...] = ()  # what looked unintended in its file
 
     @cached_property
     def starts(self) -> np.ndarray:

@@ -13,8 +13,8 @@ from rlrun.domains.preference.game import Game
 from rlrun.domains.preference.policy import PromptPolicy
 from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.errors import UsageError
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.layers import output_record
-from rlrun.guards.records import Fault
 
 # Settling takes hundreds of iterations. They start small and grow with the run, so that a short one has enough.
 FIRST_ITERATION_STEPS = 256

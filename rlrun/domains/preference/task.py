@@ -21,7 +21,7 @@ from rlrun.domains.preference.nash import FIRST_ITERATION_STEPS, NashMd, Prefere
 from rlrun.domains.preference.policy import PromptPolicy
 from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.models.policy import Policy
 from rlrun.seeding import generator
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
@@ -66,7 +66,7 @@ class PreferenceTask(Task):
         if prompts > min(steps, FIRST_ITERATION_STEPS) and config.total_steps < FEW_ITERATIONS * prompts:
             message = f"{prompts:,} prompts take a step each an iteration, which leaves too few iterations."
             hint = f"Raise total_steps to at least {FEW_ITERATIONS * prompts:,}."
-            self.warn(Record("few_iterations", message, hint, "env", "total_steps"))
+            self.warn(Diagnostic("few_iterations", message, hint, "env", "total_steps"))
         rng = generator(config.seed, "actions", self.ranks.rank)
         exploration = self.nash.exploration if self.nash else 0.0
         return PreferenceCollector(self.game, policy, self.log_reference, steps, exploration, rng)

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rlrun.config.objects import name_in_module
 from rlrun.envs.compiled.memory import FAILED, LENGTH, LIMIT, REWARD, STEP, TERMINATED, TRUNCATED, Places
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import as_numbers, read_flag, read_reward, summary
 
 RETURNS = "(observation, reward, terminated), and perhaps truncated"

@@ -13,7 +13,7 @@ from rlrun.envs.episode_log import EpisodeLog
 from rlrun.envs.history import BEFORE_FIRST_RESET, Change
 from rlrun.envs.reader import MakeReader
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError, Fault, Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, EnvError, Fault, Warn
 from rlrun.guards.values import ENV_FAILURES, as_env_error, trend
 
 # So many good steps in a row show, like a finished episode, that a copy has recovered.
@@ -174,12 +174,12 @@ class Driver(ABC):
         record.hint = "guards/env_resets counts these. Set guards.on_env_fault=stop to stop and explain one."
         self.warn(record)
 
-    def warn(self, record: Record) -> None:
+    def warn(self, record: Diagnostic) -> None:
         """Pass a warning on, if anyone listens."""
         if self.faults.warn:
             self.faults.warn(record)
 
-    def locate(self, index: int, record: Record) -> Fault:
+    def locate(self, index: int, record: Diagnostic) -> Fault:
         """A fault at the current step of a copy, with what replays its episode."""
         copy = self.copies[index]
         record.env_index = index

@@ -21,7 +21,7 @@ from rlrun.envs.drivers.wire import PlainSteps, decoded, split_result
 from rlrun.envs.drivers.worker_process import COPY, IDLE, SINCE, Request
 from rlrun.envs.layers import layers
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import as_env_error
 from rlrun.processes import ignore_stop_signals
 from rlrun.streams import survive_closed_output

@@ -12,7 +12,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from rlrun.envs.drivers.wire import decoded_steps, encoded
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.processes import ChildProcess, describe_exit
 
 # Starting Python and importing a simulator may take far longer than a step.

@@ -16,7 +16,7 @@ from rlrun.envs.drivers.wire import decoded
 from rlrun.envs.drivers.worker_process import WorkerProcess
 from rlrun.envs.episode_log import SubEnv
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 
 
 class WorkerDriver(LocalDriver):

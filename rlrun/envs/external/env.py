@@ -13,7 +13,7 @@ from rlrun.envs.external import protocol
 from rlrun.envs.external.process import LineTooLong, Process
 from rlrun.envs.external.protocol import Declaration, Violation
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 
 GRACE_SECONDS = 2.0
 MIN_START_SECONDS = 10.0

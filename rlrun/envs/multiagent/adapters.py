@@ -10,7 +10,7 @@ import gymnasium as gym
 from rlrun.compat.rllib import space_of
 from rlrun.envs.multiagent.reader import check_mappings
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import check_result, read_flag, read_reward
 
 ALL, COMMON = "__all__", "__common__"

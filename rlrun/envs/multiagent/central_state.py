@@ -9,7 +9,7 @@ from gymnasium import spaces
 from rlrun.envs import access
 from rlrun.envs.episode_log import EpisodeLog
 from rlrun.envs.multiagent.reader import AgentsReader
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import OBSERVATION_LIMIT, as_env_error, as_numbers, check_numbers, summary
 
 MAX_STATE_SIZE = 100_000

@@ -12,7 +12,7 @@ from rlrun.envs.reader import Reader
 from rlrun.envs.spaces.actions import shown_action
 from rlrun.envs.spaces.masks import given_mask
 from rlrun.envs.step_buffer import EpisodeEnd
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import check_result, read_flag, read_reward, summary
 
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rlrun.envs.spaces.nesting import flattened, nested
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import as_numbers, summary
 
 # Wider bounds than this stand for "unbounded", and scaling to them would make every action huge.

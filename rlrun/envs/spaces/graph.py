@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 
 GRAPH_KEYS = ("nodes", "edges", "adjacency", "node_mask")
 MAX_NODES = 2_000

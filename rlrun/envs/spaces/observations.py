@@ -12,7 +12,7 @@ from gymnasium import spaces
 from rlrun.envs.packages import known_package
 from rlrun.envs.spaces.nesting import flattened, nested
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import OBSERVATION_LIMIT, as_numbers, check_numbers, element_name, summary
 
 Arrays = dict[str, np.ndarray]

@@ -24,7 +24,7 @@ from rlrun.envs.group import EnvGroup
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import HISTORY, EpisodeEnd
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.kernels.backend import NO_MASK
 from rlrun.kernels.comparison import ORDINARY, Results, Trial, difference, stepped_aside
 from rlrun.kernels.envs.rollout import COPY, ENDING, SEEDS_AHEAD, TROUBLE, compiled_play

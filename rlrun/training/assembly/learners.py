@@ -11,7 +11,7 @@ from rlrun.algos.storage import Reservations
 from rlrun.algos.updater import Updater
 from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.guards.updates import UpdateGuard
 from rlrun.optim.schedules import Schedule
 from rlrun.runs.side_files import SideFiles
@@ -80,6 +80,6 @@ def _learner(
     if not setup.updaters:
         message = "the algorithm takes no optimizer from rlrun, so the optim keys and the guards of updates do nothing."
         hint = "Call setup.optimizer(module) in its __init__, and .minimize(loss) on the result."
-        task.warn(Record("optimizer_unused", message, hint, "algorithm", agent=spec.who))
+        task.warn(Diagnostic("optimizer_unused", message, hint, "algorithm", agent=spec.who))
     schedule = Schedule(optim.schedule, config.total_steps, optim.warmup_iterations, optim.decay_start)
     return Learner(algorithm, setup, schedule)

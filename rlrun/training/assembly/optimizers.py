@@ -12,7 +12,7 @@ from rlrun.config.parts import instantiated
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.user_code import check_arguments, describe, load_object
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.updates import own_name
 from rlrun.models.policy import Policy
 from rlrun.optim import Hybrid, Lion
@@ -109,4 +109,4 @@ def build_custom(optim: CustomOptim, flat: FlatParameters, groups: Sequence[Any]
 
 def _fault(code: str, text: str, source: str) -> Fault:
     cause, _, fix = text.partition(". ")
-    return Fault(Record(code, f"{cause[0].lower()}{cause[1:]}.", fix, source, phase="check"))
+    return Fault(Diagnostic(code, f"{cause[0].lower()}{cause[1:]}.", fix, source, phase="check"))

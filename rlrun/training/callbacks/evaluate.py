@@ -7,7 +7,7 @@ from typing import Any
 
 import lightning
 
-from rlrun.guards.records import Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.runs import checkpoints
 from rlrun.runs.eval_metric import RETURN, EvalMetric, eval_metrics
 from rlrun.seeding import derive_seed, own_globals
@@ -71,7 +71,7 @@ class Evaluate(lightning.Callback):
         if cut := self.metric.cut_episodes(self._result):
             message = f"an evaluation reached trainer.stop_at={goal:g} with {cut:,} cut episodes, so training goes on."
             hint = "Raise eval.max_episode_steps, or give the env a time limit, at which an episode counts as whole."
-            self.task.warn(Record("stop_at_cut_episodes", message, hint, "env", "trainer.stop_at"))
+            self.task.warn(Diagnostic("stop_at_cut_episodes", message, hint, "env", "trainer.stop_at"))
         return not cut
 
     def _is_lost(self) -> bool:

@@ -20,7 +20,7 @@ from rlrun.config.parts import Part
 from rlrun.config.schema import Config
 from rlrun.envs.access import packed, unpacked
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.metrics import MetricAccumulator
 
@@ -119,7 +119,7 @@ class UserCallbacks(lightning.Callback):
             elif state:
                 message = f"the checkpoint has the state of a callback {name}, and trainer.callbacks now has none."
                 hint = "If you renamed its class, resume with the old name; it starts afresh otherwise."
-                self.rows.reporter.warn(Record("state_not_saved", message, hint, "callback", name))
+                self.rows.reporter.warn(Diagnostic("state_not_saved", message, hint, "callback", name))
         self._stored = None
 
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:

@@ -13,7 +13,7 @@ from rlrun.config.schema import Config
 from rlrun.config.sections.env import TaskEnv
 from rlrun.config.sections.off_policy import OffPolicyAlgo
 from rlrun.errors import UsageError
-from rlrun.guards.records import Warn
+from rlrun.guards.diagnostics import Warn
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 

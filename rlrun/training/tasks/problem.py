@@ -28,7 +28,7 @@ from rlrun.envs.instances import extent
 from rlrun.envs.problem import Problem
 from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError, to_stderr
-from rlrun.guards.records import Warn
+from rlrun.guards.diagnostics import Warn
 from rlrun.models.policy import Policy
 from rlrun.runs.folder import RunFolder
 from rlrun.seeding import derive_seed, generator

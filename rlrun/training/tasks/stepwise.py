@@ -33,7 +33,7 @@ from rlrun.envs.info import InfoReader, by_key, may_give_flag
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.envs.wrappers.score import Scoring
 from rlrun.errors import UsageError, install_hint
-from rlrun.guards.records import Fault, Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
 from rlrun.runs.folder import RunFolder
 from rlrun.seeding import derive_seed, generator
 from rlrun.training.memory import check_memory_for
@@ -148,7 +148,7 @@ class StepTask(Task):
         self._infos.add_flags((folder.record.get("eval") or {}).get("info_flags", ()))
         for warning in folder.record.get("warnings", ()):
             if warning["code"] == "wrapper_statistics":
-                self.warn(Record.from_dict(warning | {"step": None}))
+                self.warn(Diagnostic.from_dict(warning | {"step": None}))
 
     def check_evaluation(self) -> None:
         """Build the env of eval.env now, which checks its spaces. A flag that eval.metric names is 0 until it comes."""
@@ -240,7 +240,7 @@ class StepTask(Task):
         figures = evaluation.figures | self._observations.overlap(starts, episodes, in_order)
         if "training_episodes" in figures:
             message = f"{_replayed(figures['training_episodes'], len(episodes))}."
-            self.warn(Record("eval_on_training_episodes", message, self.held_out_hint, "env", "eval.env.kwargs"))
+            self.warn(Diagnostic("eval_on_training_episodes", message, self.held_out_hint, "env", "eval.env.kwargs"))
         return Evaluation(evaluation.returns, figures)
 
     def _play_noting_starts(self, actors: Actors, request: EvalRequest) -> tuple[list[Episode], list[Start]]:

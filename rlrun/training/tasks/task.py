@@ -21,7 +21,7 @@ from rlrun.diagnosis.matches import Round, Side
 from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
-from rlrun.guards.records import Warn
+from rlrun.guards.diagnostics import Warn
 from rlrun.models.policy import Policy
 from rlrun.runs.eval_metric import return_figures, return_text
 from rlrun.runs.folder import RunFolder

@@ -8,7 +8,7 @@ import numpy as np
 from rlrun.collect.random_play import play_at_random
 from rlrun.envs.group import Episode
 from rlrun.envs.multiagent.group import MultiAgentGroup
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 
 # Random chess is drawn five times in six, after some 300 moves.
 DECIDED_GAMES = 10

@@ -18,7 +18,7 @@ from rlrun.diagnosis.lab import Lab
 from rlrun.envs.drivers.wire import decoded, encoded
 from rlrun.envs.drivers.workers import Workers
 from rlrun.envs.group import EnvGroup, FaultPolicy
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 
 
 def noisy(**options):

@@ -15,7 +15,7 @@ import pytest
 from rlrun.config.compose import compose
 from rlrun.envs.external import ExternalEnv, env, protocol
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from tests.envs.external.programs import compiled, program
 
 

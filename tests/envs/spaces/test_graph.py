@@ -5,7 +5,7 @@ from gymnasium import spaces
 import rlrun
 from rlrun.envs.spaces.graph import padded, with_padded_graph
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from tests import graph_toys
 from tests.graph_toys import Roads
 

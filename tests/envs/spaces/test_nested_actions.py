@@ -8,7 +8,7 @@ from torch import distributions
 
 import rlrun
 from rlrun.envs.spaces.actions import action_layout, shown_action
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.models.distributions import ActionHead
 from tests.envs.nested_envs import Order
 

@@ -13,7 +13,7 @@ from rlrun.domains.preference.text.judges import Judge
 from rlrun.domains.preference.text.pairwise import Pairs, PairwiseModel, held_out_accuracy, train
 from rlrun.domains.preference.text.pretrained import ModelSource
 from rlrun.errors import UsageError, to_stderr
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 
 
 class FittedJudge(Judge):
@@ -51,7 +51,7 @@ class FittedJudge(Judge):
             limit = self.embedder.reader.max_tokens
             message = f"the judge's encoder reads only the first {limit:,} tokens of {cut:,} texts of env.data."
             hint = "Raise env.judge_max_tokens, if the encoder reads more."
-            self.warn(Record("long_answers", message, hint, "env", "env.judge_max_tokens"))
+            self.warn(Diagnostic("long_answers", message, hint, "env", "env.judge_max_tokens"))
         self._review()
 
     def _review(self) -> None:
@@ -59,13 +59,13 @@ class FittedJudge(Judge):
         hint = "Give more comparisons, of more prompts; or try another env.judge_encoder, or an env.judge."
         if (found := self.quality[f"held_out_{split}"]) is None:
             message = "there are too few comparisons to tell whether the fitted judge is any good."
-            self.warn(Record("judge_untested", message, hint, "env", "env.data"))
+            self.warn(Diagnostic("judge_untested", message, hint, "env", "env.data"))
         elif found["accuracy"] <= found["length_accuracy"] + 0.5 / found["pairs"] ** 0.5:  # one standard error
             message = (
                 f"the fitted judge is right in {found['accuracy']:.1%} of {found['pairs']:,} comparisons on held-out "
                 f"{split}, which is no better than length alone, at {found['length_accuracy']:.1%}."
             )
-            self.warn(Record("judge_no_better", message, hint, "env", "env.data"))
+            self.warn(Diagnostic("judge_no_better", message, hint, "env", "env.data"))
 
     def state_dict(self) -> dict[str, Any]:
         """The fitted model, its accuracy, and which encoder it reads."""

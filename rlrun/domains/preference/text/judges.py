@@ -22,8 +22,8 @@ from rlrun.domains.preference.text.keys import TextEnv
 from rlrun.domains.preference.text.pretrained import BatchedEncoder, ModelSource
 from rlrun.domains.preference.text.tokens import ChatTemplate
 from rlrun.errors import UsageError
+from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
 from rlrun.guards.exceptions import raised
-from rlrun.guards.records import Fault, Record, Warn
 from rlrun.tables import printable
 
 ORDER_BIAS = 0.1
@@ -123,7 +123,7 @@ class CustomJudge(Judge):
         if abs(sums.mean() - 1) > ORDER_BIAS + 2 * sums.std() / len(sums) ** 0.5:
             message = f"the judge's P(a, b) + P(b, a) is {sums.mean():.2f} on average, so it favours one place."
             hint = "Give 0.5 for a tie, and average its answer with 1 less its answer for the swapped pair."
-            self.warn(Record("judge_order_bias", message, hint, "env", "env.judge"))
+            self.warn(Diagnostic("judge_order_bias", message, hint, "env", "env.judge"))
 
     def state_dict(self) -> dict[str, Any]:
         """The judge's attributes and generators, without its networks."""
@@ -136,7 +136,7 @@ class CustomJudge(Judge):
         if names := ", ".join(sorted(self.state.unsaved)):
             message = f"the checkpoint does not bring back the judge's {names}, so the resume may not be exact."
             public = "the checkpoint does not bring back all of the judge's state."
-            self.warn(Record("state_not_restored", message, UNSAVED_HINT, "judge", "env.judge", public=public))
+            self.warn(Diagnostic("state_not_restored", message, UNSAVED_HINT, "judge", "env.judge", public=public))
 
 
 def _takes(function: Any, positional: int, kwargs: Mapping[str, Any]) -> bool:
@@ -160,7 +160,7 @@ def _judge_raised(error: BaseException) -> Fault:
 def _bad_answer(what: str) -> Fault:
     hint = "Return one probability from 0 to 1 for each pair. For scores, that is the sigmoid of their difference."
     public = "the judge did not return one probability for each pair."
-    return Fault(Record("judge_output", f"the judge returned {what}.", hint, "judge", "env.judge", public=public))
+    return Fault(Diagnostic("judge_output", f"the judge returned {what}.", hint, "judge", "env.judge", public=public))
 
 
 class ClassifierJudge(Judge):
@@ -187,11 +187,11 @@ class ClassifierJudge(Judge):
         scores, cut = self.reader.read(list(zip(*distinct, strict=True)), self._scores, self.layout != "chat")
         if not np.isfinite(scores).all():
             message = f"{self.source} gave a score that is not finite."
-            raise Fault(Record("judge_output", message, "Check the classifier's weights.", "judge", "env.judge"))
+            raise Fault(Diagnostic("judge_output", message, "Check the classifier's weights.", "judge", "env.judge"))
         if cut:
             message = f"{cut} of {len(distinct)} texts of one batch were cut to {self.reader.max_tokens:,} tokens."
             hint = "Raise env.judge_max_tokens, if the classifier reads more."
-            self.warn(Record("long_answers", message, hint, "env", "env.judge_max_tokens"))
+            self.warn(Diagnostic("long_answers", message, hint, "env", "env.judge_max_tokens"))
         score = dict(zip(distinct, scores.tolist(), strict=True))
         return expit(np.array([score[first] - score[second] for first, second in zip(*sides, strict=True)]))
 

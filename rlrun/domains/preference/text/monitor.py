@@ -8,7 +8,7 @@ import numpy as np
 
 from rlrun.domains.preference.data import digest
 from rlrun.domains.preference.text.sampling import Completions
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 
 # docs/domains/language-models.md states each of these.
 COMPLETIONS = 64  # the window
@@ -48,12 +48,12 @@ class RewardHackingMonitor:
                 f"the KL from the reference has run to {kl:.3g} nats a completion, {kl / length:.2g} a token, "
                 "so the texts may no longer be language."
             )
-            self.warn(Record("reference_kl_runaway", message, hint, "model", "algo.kl_coef"))
+            self.warn(Diagnostic("reference_kl_runaway", message, hint, "model", "algo.kl_coef"))
         count, commonest = max(zip(map(recent.count, digests), texts, strict=True))
         if count >= SAME_TEXT * len(recent) and kl > MOVED:
             public = f"the policy has collapsed: {count} of its last {len(recent)} completions are one text."
             message = public.replace("one text", repr(commonest.strip()[:60]))
-            self.warn(Record("text_collapsed", message, hint, "model", "algo.kl_coef", public=public))
+            self.warn(Diagnostic("text_collapsed", message, hint, "model", "algo.kl_coef", public=public))
 
     def see_comparisons(self, firsts: Sequence[str], seconds: Sequence[str], preferences: np.ndarray) -> None:
         """Warn of a judge that length alone wins."""
@@ -65,7 +65,7 @@ class RewardHackingMonitor:
                 f"{max(share, 1 - share):.0%} of its last {len(self.longer_won)} decisions."
             )
             hint = "Unless that is meant, take length out of the judge, or fit it to answers of like length."
-            self.warn(Record("judge_by_length", message, hint, "env", "env.judge"))
+            self.warn(Diagnostic("judge_by_length", message, hint, "env", "env.judge"))
 
     def state_dict(self) -> dict[str, Any]:
         """The latest completions and decisions, without their text."""

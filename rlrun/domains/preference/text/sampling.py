@@ -11,8 +11,8 @@ from torch import Tensor
 
 from rlrun.domains.preference.text.policy import PROMPT, LanguagePolicy
 from rlrun.domains.preference.text.tokens import PAD, Tokens, left_padded
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.layers import output_record
-from rlrun.guards.records import Fault
 from rlrun.models.distributions import MASKED
 
 

@@ -27,7 +27,7 @@ from rlrun.domains.preference.text.splits import OPENINGS, split_prompts, traine
 from rlrun.domains.preference.text.tokens import Tokens
 from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
-from rlrun.guards.records import Record, Warn
+from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.models.policy import Policy
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
@@ -81,7 +81,7 @@ class TextTask(Task):
         if not self.splits.test:
             message = "no prompt is held out, so evaluation uses those of training."
             hint = "Give more prompts and an env.held_out above 0, or env.eval_data."
-            self.warn(Record("no_held_out_prompts", message, hint, "env", "env.held_out"))
+            self.warn(Diagnostic("no_held_out_prompts", message, hint, "env", "env.held_out"))
         return self._collector(derive_seed(self.config.seed, "actions", self.ranks.rank))
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
@@ -154,7 +154,7 @@ class TextTask(Task):
             outcome = "so it leaves them out" if unseen else "so its figures are those of training"
             message = f"the run trained on {total - unseen:,} of the {total:,} prompts of the evaluation, {outcome}."
             hint = "Name new prompts with env.eval_data."
-            self.warn(Record("eval_prompts_seen", message, hint, "env", "env.eval_data"))
+            self.warn(Diagnostic("eval_prompts_seen", message, hint, "env", "env.eval_data"))
 
     def _bind(self, actors: Actors) -> None:
         policy = actors[SOLE_POLICY].policy
@@ -173,7 +173,7 @@ class TextTask(Task):
             hint = "Raise env.max_prompt_tokens."
             if room < self.env.max_prompt_tokens:
                 hint = f"The model reads {codec.context:,} tokens in all. A lower env.max_new_tokens leaves more room."
-            self.warn(Record("long_prompts", message, hint, "env", "env.max_prompt_tokens"))
+            self.warn(Diagnostic("long_prompts", message, hint, "env", "env.max_prompt_tokens"))
         return dict(zip(prompts, tokens, strict=True))
 
     @cached_property

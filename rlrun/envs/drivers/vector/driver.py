@@ -26,7 +26,7 @@ from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import EpisodeEnd, StepBuffer
 from rlrun.envs.wrappers.score import OWN_SCORE
 from rlrun.errors import UsageError
-from rlrun.guards.records import EnvError, Fault, Record
+from rlrun.guards.diagnostics import Diagnostic, EnvError, Fault
 from rlrun.guards.values import ENV_FAILURES, as_env_error
 
 # Bound a checkpoint's size and the time of a resume: steps of all copies together, and the bytes of their actions.
@@ -88,7 +88,7 @@ class VectorDriver(Driver):
         self._latest_infos: Any = None
         if not self.declared_mode:
             message = "the vector env does not say how it resets, so it is taken to do so on the step after an end."
-            self.warn(Record("autoreset_undeclared", message, traits.DECLARE_MODE, "env"))
+            self.warn(Diagnostic("autoreset_undeclared", message, traits.DECLARE_MODE, "env"))
         if self.ignores_seeds:
             self.warn(fixed_seed())
 
@@ -318,7 +318,7 @@ class VectorDriver(Driver):
             record.before = f"all {len(self.copies):,} copies had been reset {self._position:,} steps earlier"
         self._survive(culprit or 0, fault)
 
-    def locate(self, index: int, record: Record) -> Fault:
+    def locate(self, index: int, record: Diagnostic) -> Fault:
         if self.copies[index].length:
             record.last_action = self.reader.shown(self._latest_actions[index].tolist())
         return super().locate(index, record)
@@ -342,7 +342,7 @@ class VectorDriver(Driver):
             "fresh episodes and differs from an uninterrupted one, and explain cannot replay a fault."
         )
         hint = "Training is not affected. For exact resumes, give env.id a single env, with sync or async."
-        self.warn(Record("env_not_replayable", message, hint, "env"))
+        self.warn(Diagnostic("env_not_replayable", message, hint, "env"))
         return None
 
     def fingerprint(self, index: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from rlrun.guards.records import Record
+from rlrun.guards.diagnostics import Diagnostic
 
 
 def is_pool(env: Any) -> bool:
@@ -14,14 +14,14 @@ def is_pool(env: Any) -> bool:
     return any(base.__module__.partition(".")[0] == "envpool" for base in type(env).__mro__)
 
 
-def fixed_seed() -> Record:
+def fixed_seed() -> Diagnostic:
     """The warning for a pool that cannot follow the run's seed."""
     message = (
         "this EnvPool keeps the seed that it was built with, so its episodes do not follow the run's seed, "
         "and resume and explain may not repeat them."
     )
     hint = "Give the factory an argument `seed` that it passes to envpool.make, and leave it out of env.kwargs."
-    return Record("seed_ignored", message, hint, "env")
+    return Diagnostic("seed_ignored", message, hint, "env")
 
 
 class SeededPool(VectorEnv):

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlrun.envs.spaces.observations import Leaf
 from rlrun.envs.step_buffer import StepBuffer
-from rlrun.guards.records import EnvError
+from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import REWARD_LIMIT, as_numbers, check_result, read_flag, read_reward, summary
 
 # A same-step env's last observations and infos, under the names of Gymnasium 1 and of those before it.

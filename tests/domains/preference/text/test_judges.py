@@ -8,7 +8,7 @@ import torch
 from rlrun.config.parts import Part
 from rlrun.domains.preference.data import Prompt
 from rlrun.domains.preference.text.judges import CustomJudge
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from rlrun.runs import checkpoints
 from tests import toys
 from tests.domains.preference.text import tiny

@@ -10,7 +10,7 @@ from rlrun.envs.drivers.vector.driver import VectorDriver
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.envs.info import InfoReader
 from rlrun.errors import UsageError
-from rlrun.guards.records import Fault
+from rlrun.guards.diagnostics import Fault
 from tests.envs.drivers.vector.vector_envs import Dice, mislabelled, walks
 
 MODES = ["NextStep", "SameStep", "Disabled"]

@@ -1,4 +1,4 @@
-"""What a guard reports: a record of cause, place and fix."""
+"""What a guard reports: a diagnostic of cause, place and fix, and the exceptions that carry one."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclass
-class Record:
+class Diagnostic:
     """A fault or a warning, as run.json stores it. docs/reference/guards.md lists the codes."""
 
     code: str
@@ -38,7 +38,7 @@ class Record:
         return dataclasses.replace(self, message=self.public, details=None, public=None).as_dict()
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Record":
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Diagnostic":
         """The inverse of `as_dict`. It ignores fields that it does not know."""
         return cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored})
 
@@ -71,13 +71,13 @@ class Record:
         return f"Warning{when} ({self.code}): {self.message}{place}\n  fix    {self.hint}"
 
 
-Warn = Callable[[Record], None]
+Warn = Callable[[Diagnostic], None]
 
 
 class Fault(Exception):
     """A guard stops the run. `evidence` goes into the bundle, from which `rlrun explain` replays the fault."""
 
-    def __init__(self, record: Record, evidence: dict[str, Any] | None = None) -> None:
+    def __init__(self, record: Diagnostic, evidence: dict[str, Any] | None = None) -> None:
         super().__init__(record)
         self.record = record
         self.evidence = evidence or {}
@@ -102,6 +102,8 @@ class EnvError(Exception):
     def __str__(self) -> str:
         return self.message
 
-    def record(self) -> Record:
+    def record(self) -> Diagnostic:
         """As a diagnostic, still without the env copy and the step."""
-        return Record(self.code, self.message, self.hint, "env", self.field, self.agent, details=self.details or None)
+        return Diagnostic(
+            self.code, self.message, self.hint, "env", self.field, self.agent, details=self.details or None
+        )
