@@ -80,12 +80,14 @@ def _design(env: str, groups: dict[int, Settings], failed: dict[int, Settings], 
     levels = _names({index: _level(group, key) for index, group in groups.items()}, key)
     chosen = [name for name in _chosen(everyone) if not _is_part_of(name, key, everyone)]
     if key not in ("env", "experiment", *_WHICH_ENV):
-        chosen += [name for name in differing([group.task() for group in everyone]) if not under(name, [key])]
+        own = [key, "env.score"]  # that of an earlier format's run follows from its wrappers
+        chosen += [name for name in differing([group.task() for group in everyone]) if not under(name, own)]
     # What still differs within a level and block was set in some other way, as by a config file.
     cells = defaultdict(list)
     for index, group in groups.items():
         cells[levels[index], _only(group, chosen, chosen).identity].append(group)
-    chosen += [name for cell in cells.values() for name in differing(cell) if not _is_part_of(name, key, everyone)]
+    for same in cells.values():
+        chosen += [name for name in _differing_options(same) + differing(same) if not _is_part_of(name, key, everyone)]
     blocks: dict[str, dict[str, int]] = defaultdict(dict)
     for index, name in _names({index: _only(group, chosen, chosen) for index, group in groups.items()}, "").items():
         blocks[name][levels[index]] = index
@@ -141,10 +143,18 @@ def _names(parts: dict[int, Settings], key: str) -> dict[int, str]:
 
 
 def _chosen(groups: Sequence[Settings]) -> list[str]:
-    """The options that differ, but for the env's, and the differing keys that a command line set."""
+    """The options and keys that differ and that a command line set, but for the env's option.
+
+    Any other option was brought by one of these, as a model may be by an algorithm.
+    """
     typed = frozenset().union(*(group.typed for group in groups))
-    options = [name for name in OPTIONS[1:] if len({group.choices.get(name) for group in groups}) > 1]
+    picked = frozenset(["experiment"]).union(*(group.picked for group in groups))
+    options = [name for name in _differing_options(groups) if name in picked]
     return options + [name for name in differing(groups) if under(name, typed)]
+
+
+def _differing_options(groups: Sequence[Settings]) -> list[str]:
+    return [name for name in OPTIONS[1:] if len({group.choices.get(name) for group in groups}) > 1]
 
 
 def _is_part_of(name: str, key: str, groups: Sequence[Settings]) -> bool:
@@ -162,5 +172,6 @@ def _swept(groups: Sequence[Settings]) -> list[str]:
     families = defaultdict(list)
     for group in groups:
         families[_only(group, keys, keys).identity].append(group)
-    rest = (name.removesuffix(HASH) for family in families.values() for name in differing(family))
-    return list(dict.fromkeys([*keys, *rest]))
+    for family in families.values():
+        keys += [name.removesuffix(HASH) for name in _differing_options(family) + differing(family)]
+    return list(dict.fromkeys(keys))

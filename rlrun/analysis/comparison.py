@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rlrun.analysis.blocks import designs, known_key, useful_keys
 from rlrun.analysis.discover import Excluded, Planned, discover
-from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, by_seed, same_budget
+from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, StudyCell, by_seed, same_budget
+from rlrun.analysis.methods import method_names, unequal_presets, unequal_searches
 from rlrun.analysis.results import Result, Unusable, own_metric, read_result, unknown_metric
 from rlrun.analysis.settings import Settings, differing, labels, short_labels
 from rlrun.analysis.stats import ALPHA, estimate, holm, p_value, same, seeds_needed, split_chance
@@ -45,8 +46,7 @@ def compare(
     for result in _cut_among_whole(results):
         results.remove(result)
         failed.append((result.settings, result.seed))
-        reason = f"{result.cut} of its evaluation's episodes were cut short, unlike those of other runs"
-        excluded.append(Excluded(result.folder, reason, found.jobs.get(result.folder, "")))
+        excluded.append(Excluded(result.folder, _why_cut(result), found.jobs.get(result.folder, "")))
 
     by_settings: dict[object, dict[object, Result]] = defaultdict(dict)
     for result in results:
@@ -73,6 +73,40 @@ def compare(
     excluded.sort(key=lambda item: (item.run.parent, len(item.run.name), item.run.name))
     notes += versions.notes() + _notes(rankings, found.repeats) + remarks
     return Comparison(metric, rankings, excluded, notes, by)
+
+
+def compare_study(cells: Sequence[StudyCell]) -> Comparison:
+    """Each cell is a group, and those of one env are ranked, whatever their settings."""
+    folders = [folder for cell in cells for folder in cell.runs.values()]
+    metric, notes = own_metric(folders)
+    results, reasons = {}, {}
+    for folder in folders:
+        try:
+            results[folder] = read_result(folder, metric, timed_out=False, is_default=True)
+        except Unusable as error:
+            reasons[folder] = str(error) if folder.exists() else "never started"
+    reasons |= {result.folder: _why_cut(result) for result in _cut_among_whole(list(results.values()))}
+    keys = differing([result.settings for result in results.values()])
+    by_env: dict[str, list[Group]] = {cell.env: [] for cell in cells}
+    excluded = []
+    for cell in cells:
+        label = f"{cell.method} on {cell.env}"
+        lost = {seed: folder for seed, folder in cell.runs.items() if folder in reasons}
+        excluded += [Excluded(folder, reasons[folder], f"{label}, seed {seed}") for seed, folder in lost.items()]
+        if runs := [results[folder] for folder in cell.runs.values() if folder not in reasons]:
+            group = _group(label, cell.method, cell.method, [runs], keys, {runs[0].settings.identity: list(lost)})
+            by_env[cell.env].append(group)
+        else:
+            notes.append(f"{label}: no run has a result.")
+    rankings = tested([_ranking(env, groups, []) for env, groups in by_env.items() if groups])
+    for ranking in rankings:
+        if len({group.runs[0].settings.task().identity for group in ranking.groups}) > 1:
+            notes.append(f"The methods change {ranking.env}, so they compare only if its rewards stay as they are.")
+    return Comparison(metric, rankings, excluded, notes + _notes(rankings, 0) + unequal_searches(cells), study=cells)
+
+
+def _why_cut(result: Result) -> str:
+    return f"{result.cut} of its evaluation's episodes were cut short, unlike those of other runs"
 
 
 def _planned_seeds(planned: Mapping[Path, Planned], results: Sequence[Result]) -> list[tuple[Settings, int]]:
@@ -105,10 +139,10 @@ def rank(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Ranking]:
     names = _names_within_envs(settings)
     keys = differing(settings)
     groups = [
-        _group(label, names.get(own.identity, label), [runs], keys, lost)
-        for label, own, runs in zip(labels(settings), settings, samples, strict=True)
+        _group(label, names.get(own.identity, label), method, [runs], keys, lost)
+        for label, method, own, runs in zip(labels(settings), method_names(settings), settings, samples, strict=True)
     ]
-    return _tested(_by_env(groups))
+    return tested(_by_env(groups))
 
 
 def rank_by(
@@ -134,21 +168,30 @@ def rank_by(
         groups = []
         for column, level in enumerate(design.levels):
             cells = [samples[block[column]] for block in design.blocks.values()]
-            group = _group(f"{design.env} {level}" if len(found) > 1 else level, level, cells, keys, lost)
+            group = _group(f"{design.env} {level}" if len(found) > 1 else level, level, level, cells, keys, lost)
             groups.append(replace(group, broken=[outcomes[block[column]] for block in design.broken]))
         rankings.append(_ranking(design.env, groups, list(design.blocks) if len(design.blocks) > 1 else []))
         if design.followers:
             notes.append(f"These change with {key}, and are part of any difference: {', '.join(design.followers)}.")
         if len({group.runs[0].settings.task().identity for group in groups}) > 1:
             notes.append(f"{key} changes the env, so its values compare only if they leave the rewards as they are.")
-    return _tested(rankings), left_out, list(dict.fromkeys(notes))
+    return tested(rankings), left_out, list(dict.fromkeys(notes))
 
 
 def _settings(samples: Sequence[Sequence[Result]]) -> list[Settings]:
-    return [replace(runs[0].settings, typed=frozenset().union(*(r.settings.typed for r in runs))) for runs in samples]
+    return [
+        replace(
+            runs[0].settings,
+            typed=frozenset().union(*(run.settings.typed for run in runs)),
+            picked=frozenset().union(*(run.settings.picked for run in runs)),
+        )
+        for runs in samples
+    ]
 
 
-def _group(label: str, name: str, blocks: Sequence[Sequence[Result]], keys: Sequence[str], lost: Lost) -> Group:
+def _group(
+    label: str, name: str, method: str, blocks: Sequence[Sequence[Result]], keys: Sequence[str], lost: Lost
+) -> Group:
     runs = [run for block in blocks for run in block]
     settings = [block[0].settings for block in blocks]
     seconds = [run.seconds for run in runs if run.seconds is not None]
@@ -156,6 +199,7 @@ def _group(label: str, name: str, blocks: Sequence[Sequence[Result]], keys: Sequ
     return Group(
         label=label,
         name=name,
+        method=method,
         blocks=blocks,
         lost=[lost.get(own.identity, ()) for own in settings],
         settings={key: settings[0].values[key] for key in keys if key in shared},
@@ -201,7 +245,7 @@ def _ceiling(runs: list[Result]) -> float | None:
     return top if reached else None
 
 
-def _tested(rankings: list[Ranking]) -> list[Ranking]:
+def tested(rankings: list[Ranking]) -> list[Ranking]:
     """Fill in the pairs, with one correction over all tests of all envs."""
     pairs = [
         (ranking, a, b)
@@ -219,8 +263,9 @@ def _tested(rankings: list[Ranking]) -> list[Ranking]:
             if index not in too_few and (p := _worst_case_p(ranking, a, b, of)) is not None:
                 raw[index, of] = p
     adjusted = dict(zip(raw, holm(list(raw.values())), strict=True))
+    enough = seeds_needed(len(pairs))
     for index, (ranking, a, b) in enumerate(pairs):
-        needed = seeds_needed(len(pairs)) if index in too_few else None
+        needed = enough if index in too_few else None
         ranking.pairs.append(Pair(a, b, adjusted.get((index, "value")), adjusted.get((index, "area")), needed))
     return rankings
 
@@ -229,7 +274,7 @@ def _worst_case_p(ranking: Ranking, a: Group, b: Group, of: str) -> float | None
     """The p-value of `value` or `area`, with the missing runs counted against the group that leads."""
     leader, other = sorted((a, b), key=lambda group: -getattr(group, of).mean)
     p = p_value(getattr(leader, of), getattr(other, of))
-    if p is None or not (a.missing or b.missing):
+    if p is None or not (a.missing or b.missing or a.broken):
         return p
     worst, best = ranking.extremes
     lowered = leader.completed(of, worst)
@@ -260,4 +305,4 @@ def _notes(rankings: list[Ranking], repeats: int) -> list[str]:
         if len({run.libraries for run in group.runs}) > 1:
             notes.append(f"{group.label}: its runs were made by different library versions or git commits.")
         notes += [f"{run.folder}: {run.remark}." for run in group.runs if run.remark]
-    return notes
+    return notes + [note for ranking in rankings for note in unequal_presets(ranking)]

@@ -36,6 +36,16 @@ class Curve:
         return float(self.means(np.array([0.0, end]))[0] if end > 0 else self.values[-1])
 
 
+@dataclass(frozen=True, eq=False)
+class Band:
+    """A line, and its 95% interval, which a single seed does not have. All are [K]."""
+
+    x: Array
+    y: Array
+    low: Array | None
+    high: Array | None
+
+
 def align(curves: Sequence[Curve], points: int = 100) -> tuple[Array, Array]:
     """Common steps [K] and each curve's value there [curves, K], over the steps that all curves cover."""
     start = max(curve.steps[0] for curve in curves)

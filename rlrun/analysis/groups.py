@@ -2,9 +2,14 @@
 
 import functools
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from rlrun.analysis.curves import Array
 from rlrun.analysis.discover import Excluded
 from rlrun.analysis.results import Result
 from rlrun.analysis.stats import ALPHA, Blocks, Estimate, estimate, same
@@ -16,6 +21,7 @@ class Group:
 
     label: str  # sets it apart from all other groups
     name: str  # sets it apart within its env
+    method: str  # the same for its counterparts on other envs
     blocks: Sequence[Sequence[Result]]
     lost: Sequence[Collection[int]]  # for each block, the seeds that have no usable result
     settings: dict[str, str]  # all that differs from some other group
@@ -97,6 +103,16 @@ class Ranking:
         return min(seen), max(seen)
 
 
+@dataclass(frozen=True)
+class StudyCell:
+    """One method of a study on one env, under the user's names for both."""
+
+    method: str
+    env: str
+    runs: Mapping[int, Path]  # the folder of each final seed, whether or not its run finished or began
+    tuning: Mapping[str, Any] | None = None  # what `rlrun tune --json` prints
+
+
 @dataclass
 class Comparison:
     """All that `rlrun compare` found."""
@@ -106,11 +122,25 @@ class Comparison:
     excluded: list[Excluded]
     notes: list[str]
     by: str | None = None
+    study: Sequence[StudyCell] = ()
+
+    @property
+    def methods(self) -> list[str]:
+        """The methods that have a result, in an order that owes nothing to their results."""
+        found = {group.method for ranking in self.rankings for group in ranking.groups}
+        order = dict.fromkeys(cell.method for cell in self.study) or sorted(found)
+        return [method for method in order if method in found]
 
 
 def by_seed(blocks: Sequence[Sequence[Result]], of: str) -> Blocks:
     """Each run's `value` or `area`, by block and seed."""
     return [{run.seed: getattr(run, of) for run in block} for block in blocks]
+
+
+def seed_means(runs: Sequence[Result], values: Sequence[float] | Array) -> Array:
+    """Each seed's mean [seeds, ...] of the runs' `values` [runs, ...]. With `--by`, a seed has a run in each block."""
+    seeds = np.array([run.seed for run in runs])
+    return np.array([np.asarray(values)[seeds == seed].mean(axis=0) for seed in np.unique(seeds)])
 
 
 def same_budget(a: Group, b: Group) -> bool:

@@ -1,5 +1,6 @@
-"""For each env, the groups' learning curves with their bands, and beside them each seed's result."""
+"""The report's figures as PDF and PNG files, at the width of a paper's page."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,82 +9,108 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from rlrun.analysis import wording
-from rlrun.analysis.curves import align
-from rlrun.analysis.groups import Comparison, Group
-from rlrun.analysis.stats import half_width
+from rlrun.analysis.figures import MAX_OVERVIEW_ENVS, OVER_ENVS, OVERVIEW, Figures, Panel
 from rlrun.tables import printable
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-MAX_ENVS = 12
+PAGE_INCHES = 7.0
+MAX_LEGEND = 24
+STYLE = {
+    # `$` is text.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "lines.linewidth": 1.2,
+}
 
 
-@rc_context({"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False})  # `$` is text
-def plot_curves(comparison: Comparison, path: Path) -> None:
-    """Draw a row of two panels for each env, and save them as one image."""
-    rankings = comparison.rankings[:MAX_ENVS]
-    figure = Figure(figsize=(11, 4.2 * len(rankings)), layout="constrained")
-    if len(rankings) < len(comparison.rankings):
-        figure.suptitle(f"The first {len(rankings)} of {len(comparison.rankings)} envs")
-    grid = figure.subplots(len(rankings), 2, squeeze=False, width_ratios=(3, 1.3))
-    for (left, right), ranking in zip(grid, rankings, strict=True):
-        groups = ranking.groups[: len(COLOURS)]
-        cut = f" (the highest {len(groups)} of {len(ranking.groups)} groups)" if groups != ranking.groups else ""
-        left.set_title(_wrapped(ranking.env + cut, 70), loc="left", fontweight="bold")
-        _curves(left, groups)
-        _results(right, groups)
-        right.set_xlabel(
-            _wrapped(f"{wording.metric_name(comparison.metric, ranking)}: seeds, mean and 95% interval", 32)
-        )
-        for axes in (left, right):
-            axes.spines[["top", "right"]].set_visible(False)
-            axes.grid(alpha=0.25)
-    figure.savefig(path, dpi=110)
+@rc_context(STYLE)
+def save_figures(figures: Figures, out: Path) -> list[Path]:
+    """Write each figure as .pdf and .png, and return the PNG files."""
+    pairs = list(zip(figures.curves, figures.results, strict=True))[:MAX_OVERVIEW_ENVS]
+    drawn = {
+        OVERVIEW: _figure([panel for pair in pairs for panel in pair], widths=(3, 1.5)),
+        "curves": _figure(figures.curves, widths=(1,) * min(len(figures.curves), 4 if len(figures.curves) > 9 else 3)),
+        **{name: _figure(panels, widths=(1,) * len(panels)) for name, panels in figures.over_envs.items()},
+    }
+    if len(pairs) < len(figures.curves):
+        drawn[OVERVIEW].suptitle(f"The first {len(pairs)} envs")
+    for name, figure in drawn.items():
+        figure.savefig(out / f"{name}.png", dpi=150)
+        figure.set_layout_engine("none")  # laying it out again would take as long as drawing it
+        figure.savefig(out / f"{name}.pdf")
+    for name in set(OVER_ENVS) - drawn.keys():  # those of an earlier report would pass for this one's
+        (out / f"{name}.png").unlink(missing_ok=True)
+        (out / f"{name}.pdf").unlink(missing_ok=True)
+    return [out / f"{name}.png" for name in drawn]
 
 
-def _curves(axes: Axes, groups: Sequence[Group]) -> None:
-    extremes = []
-    keys = set()
-    for group, colour in zip(groups, COLOURS, strict=False):
-        if not (curves := [run.curve for run in group.runs if run.curve]):
-            continue
-        steps, values = align(curves)
-        seeds = np.array([run.seed for run in group.runs if run.curve])
-        values = np.array([values[seeds == seed].mean(axis=0) for seed in np.unique(seeds)])
-        mean = values.mean(axis=0)
-        label = _wrapped(f"{group.name} (n = {len(values)})", 60)
-        axes.plot(steps, mean, color=colour, label=label, marker="o" if len(steps) < 15 else None, markersize=3)
-        if len(values) > 1:
-            half = half_width(values)
-            axes.fill_between(steps, mean - half, mean + half, color=colour, alpha=0.16, linewidth=0)
-        extremes += [values.min(), values.max()]
-        keys |= {run.curve_key for run in group.runs}
-    if not extremes:
+def _figure(panels: Sequence[Panel], widths: Sequence[float]) -> Figure:
+    """A grid of panels, with one legend beneath for all their lines."""
+    entries = {line.colour: _wrapped(line.name, 60) for panel in panels for line in panel.lines}
+    entries = dict(list(entries.items())[:MAX_LEGEND])
+    width = PAGE_INCHES if len(panels) > 1 or panels[0].rows else 0.6 * PAGE_INCHES
+    longest = max((len(part) for name in entries.values() for part in name.splitlines()), default=1)
+    columns = max(1, min(len(entries), int(15 * width // (longest + 8))))
+    legend_height = 0.17 * sum(name.count("\n") + 1 for name in entries.values()) / columns
+    names = max(sum(_wrapped(row.name, 30).count("\n") + 2 for row in panel.rows) for panel in panels)
+    height = max(0.8 + 0.13 * names, 0 if all(panel.rows for panel in panels) else 2.7 - 0.2 * len(widths))
+    rows = math.ceil(len(panels) / len(widths))
+    figure = Figure(figsize=(width, height * rows + legend_height + 0.1), layout="constrained")
+    grid = figure.add_gridspec(rows, len(widths), width_ratios=widths)
+    for index, panel in enumerate(panels):
+        axes = figure.add_subplot(grid[index])
+        characters = int(10 * width * widths[index % len(widths)] / sum(widths))
+        axes.set_title(_wrapped(panel.title, characters))
+        axes.set(xlabel=_wrapped(panel.x_label, characters), ylabel=_wrapped(panel.y_label, 36))
+        (_draw_rows if panel.rows else _draw_lines)(axes, panel)
+    if entries:
+        handles = [Line2D([], [], color=colour, linewidth=2) for colour in entries]
+        legend = figure.legend(handles, list(entries), loc="outside lower center", ncols=columns, frameon=False)
+        for label, name in zip(legend.get_texts(), entries.values(), strict=True):
+            label.set_text(name)  # `legend` itself would drop a name that begins with `_`
+    return figure
+
+
+def _draw_lines(axes: Axes, panel: Panel) -> None:
+    if not panel.lines:
         axes.text(0.5, 0.5, "These runs logged no curve", ha="center", transform=axes.transAxes)
         return
-    # With two or three seeds a band can be many times the data's range, and would flatten the curves.
-    low, high = min(extremes), max(extremes)
-    if margin := 0.08 * (high - low):
-        axes.set_ylim(low - margin, high + margin)
+    for line in panel.lines:
+        band = line.band
+        axes.plot(band.x, band.y, color=line.colour, marker="o" if len(band.x) < 15 else None, markersize=2.5)
+        if band.low is not None and band.high is not None:
+            axes.fill_between(band.x, band.low, band.high, color=line.colour, alpha=0.16, linewidth=0)
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set(xlabel="env steps", ylabel=_wrapped(f"{', '.join(sorted(keys))}: mean and 95% interval", 50))
-    # A tall legend would hide the curves, and the other panel names the colours too.
-    if sum(1 + len(group.name) // 40 for group in groups) <= len(COLOURS):
-        axes.legend(fontsize=9, framealpha=0.7, edgecolor="none")
+    axes.locator_params(axis="x", nbins=5)
+    if panel.y_range:
+        axes.set_ylim(panel.y_range)
+    if axes.get_xlim()[1] > 1000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _results(axes: Axes, groups: Sequence[Group]) -> None:
-    for row, (group, colour) in enumerate(zip(groups, COLOURS, strict=False)):
-        value = group.value
-        heights = row + 0.2 + np.linspace(-0.06, 0.06, value.n)  # apart, so that equal results all show
-        axes.plot([run.value for run in group.runs], heights, ".", color=colour, alpha=0.55)
-        axes.errorbar(value.mean, row, xerr=value.margin, color=colour, marker="D", markersize=5, capsize=3)
-    axes.set_yticks(range(len(groups)), [_wrapped(group.name, 28) for group in groups], fontsize=9)
-    axes.set_ylim(len(groups) - 0.4, -0.5)
+def _draw_rows(axes: Axes, panel: Panel) -> None:
+    for place, row in enumerate(panel.rows):
+        heights = place + 0.22 + np.linspace(-0.06, 0.06, len(row.points))  # apart, so that equal results all show
+        axes.plot(row.points, heights, ".", color=row.colour, alpha=0.55, markersize=4)
+        axes.plot(row.interval.value, place, "D", color=row.colour, markersize=4)
+        if row.interval.low is not None and row.interval.high is not None:
+            axes.plot([row.interval.low, row.interval.high], [place, place], "|-", color=row.colour)
+    if panel.x_mark is not None:
+        axes.axvline(panel.x_mark, color="grey", linestyle="--", linewidth=0.8)
+    axes.set_yticks(range(len(panel.rows)), [_wrapped(row.name, 30) for row in panel.rows])
+    axes.set_ylim(len(panel.rows) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)
 
 

@@ -41,6 +41,9 @@ class Result:
     validated: bool  # its value is that of the validation period
     cut: int  # episodes in its value that the evaluation stopped before their end
     lower_bound: bool  # those were still earning, so the true value is higher
+    lower_is_better: bool  # the metric is its eval.metric, and eval.mode is min
+    preset: str  # ENV/ALGO by their options, whether or not there is such a preset
+    warnings: Mapping[str, str]  # a message for each code
     logger: Mapping[str, Any]
     remark: str | None  # a flaw that does not rule the run out
 
@@ -153,6 +156,8 @@ def _result(
     if recorded.get(f"{evaluation}.training_episodes") and not remark:
         remark = "its evaluation repeats episodes of its training; eval.env.kwargs gives it other data"
     follows_return = source.endswith(".mean_return")
+    judged = _mapping(config.get("eval"))
+    options = [_mapping(config.get(group)).get("name") for group in ("env", "algo")]
     return Result(
         folder=folder,
         settings=settings,
@@ -169,6 +174,9 @@ def _result(
         cut=int(recorded.get(f"{evaluation}.cut_episodes", 0)),
         lower_bound=follows_return and bool(_mapping(record.get(evaluation)).get("lower_bound")),
         libraries=str([record.get("versions"), record.get("git_commit")]),
+        lower_is_better=judged.get("mode") == "min" and _final(str(judged.get("metric") or RETURN)) == _final(metric),
+        preset="/".join(map(str, options)),
+        warnings={str(own.get("code")): str(own.get("message")) for own in map(_mapping, record["warnings"])},
         logger=_mapping(config.get("logger")),
         remark=remark,
     )

@@ -41,13 +41,14 @@ _NOT_THE_TASK = (
 
 @dataclass(frozen=True)
 class Settings:
-    """`values` has dotted keys and text. `choices` and `typed` (the overridden keys) only shape labels."""
+    """`values` has dotted keys and text. `choices`, `typed` and `picked` only shape labels and blocks."""
 
     values: Mapping[str, str]
     choices: Mapping[str, str]
-    typed: frozenset[str] = frozenset()
+    typed: frozenset[str] = frozenset()  # the keys that the command line set
     code: Mapping[str, str] = field(default_factory=dict)  # the fingerprint of each of the user's modules
     named: Mapping[str, str] = field(default_factory=dict)  # those that a key names, by that key
+    picked: frozenset[str] = frozenset()  # the groups whose option the command line chose
 
     @classmethod
     def of(cls, config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> Self:
@@ -58,7 +59,7 @@ class Settings:
             values = {key: value for key, value in values.items() if key not in ("eval.metric", "eval.mode")}
             if values.get("trainer.callbacks", "[]") == "[]":  # nothing then acts on the evaluations in between
                 values.pop("eval.every", None)
-        typed = _typed(record)
+        typed = typed_keys(record)
         # A preset's compiled env steps as Gymnasium's does, on which the same command may have trained before.
         if values.get("env.vectorization") == "compiled" and "env.vectorization" not in typed:
             values["env.vectorization"] = "sync"
@@ -85,7 +86,7 @@ class Settings:
         values.pop("env.name", None)  # env=cartpole and env.id=CartPole-v1 are one env
         if choices.get("experiment"):
             names["experiment"] = f"experiment={choices['experiment']}"
-        return cls(values, names, frozenset([*typed, *earlier]), code, named)
+        return cls(values, names, typed.difference(CHOICES).union(earlier), code, named, typed.intersection(CHOICES))
 
     def stopped_at(self, max_time: float | None) -> "Settings":
         """These settings, for a run that its time limit cut short."""
@@ -178,7 +179,7 @@ def _earlier_values(record: Mapping[str, Any], constant_rate: bool) -> dict[str,
     return {key: ",".join(values) for key, values in earlier.items()}
 
 
-def _typed(record: Mapping[str, Any]) -> list[str]:
-    """The keys to which the run's command line gave values of their own."""
+def typed_keys(record: Mapping[str, Any]) -> frozenset[str]:
+    """The keys and groups to which the run's command line gave values of their own."""
     parts = (word.strip("'+-").partition("=") for word in str(record.get("command")).split())
-    return [key for key, equals, value in parts if equals and key not in CHOICES and not value.startswith("${")]
+    return frozenset(key for key, equals, value in parts if equals and not value.startswith("${"))

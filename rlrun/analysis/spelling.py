@@ -12,7 +12,6 @@ from typing import Any
 
 from rlrun.config.schema import KINDS
 from rlrun.config.trees import flatten
-from rlrun.config.validate import defaults
 from rlrun.errors import UsageError
 
 _SEED = re.compile(r"\$\{(\.*|[\w.]+:)seed\b")
@@ -66,6 +65,8 @@ def text(value: Any) -> str:
 
 @functools.cache
 def _defaults(kinds: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+    from rlrun.config.validate import defaults  # `rlrun ls` need not wait for pydantic
+
     try:
         flat = flatten(defaults({group: {"kind": kind} for group, kind in kinds}))
     except UsageError:  # a kind that this install lacks

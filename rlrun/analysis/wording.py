@@ -1,15 +1,120 @@
-"""A comparison in words and table cells, the same for the terminal and for Markdown."""
+"""A comparison in words and table cells, the same for the terminal, Markdown, the page and LaTeX."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+from rlrun.analysis.aggregate import RESAMPLES, Aggregate, Improvement, Interval
 from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
 from rlrun.analysis.results import AREA, FINAL_RETURN
 from rlrun.analysis.stats import ENOUGH_SEEDS, RARE_FAILURE
 
-HEADINGS = ("group", "n", "mean", "95% interval", "IQM", "area", "steps", "seconds")
+INTERVAL = "95% interval"
+HEADINGS = ("n", "mean", INTERVAL, "IQM", "area", "steps", "seconds")
 MAX_PAIRS = 15
 MAX_BLOCKS = 8
+MAX_COLUMNS = 8
+MAX_IMPORTANCES = 3
+
+
+@dataclass(frozen=True)
+class Section:
+    """A table of text, and the sentences that go with it."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    verdicts: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+def of_env(comparison: Comparison, ranking: Ranking) -> Section:
+    """One env's groups, and what its data supports."""
+    by = f", by {comparison.by}" if comparison.by else ""
+    title = f"{ranking.env}: {metric_name(comparison.metric, ranking)}{by}"
+    return Section(title, ("method" if comparison.study else "group", *HEADINGS), _cells(ranking), findings(ranking))
+
+
+def of_aggregate(aggregate: Aggregate) -> Section:
+    """The figures over envs, what they support, and how they were made."""
+    rows = []
+    for method in aggregate.methods:
+        group = method.group
+        n = group.value.n
+        count = f"{n} of {n + lost}" if (lost := sum(map(len, group.lost))) else str(n)
+        rows.append([group.name, count, *_with_interval(method.iqm), *_with_interval(method.optimality_gap)])
+    shown = [item for item in aggregate.improvements if item.probability]
+    if len(shown) > MAX_PAIRS:
+        shown = [item for item in shown if item.pair.a is shown[0].pair.a]
+    verdicts = [_sentence_over_envs(item) for item in shown]
+    if len(shown) < len(aggregate.improvements):
+        verdicts.append(_tally(sum(item.differs for item in aggregate.improvements), len(aggregate.improvements)))
+    if any(method.iqm.low is None for method in aggregate.methods):
+        verdicts.append("A method with one seed on an env has no interval, so cannot tell. Run more seeds.")
+    verdicts += [
+        f"{env} is left out, since it has no result of {_listed(lacking)}."
+        for env, lacking in aggregate.left_out.items()
+    ]
+    scales = [f"{env} {scale.zero:.6g} to {scale.one:.6g}" for env, scale in aggregate.scales.items()]
+    notes = [
+        "Scores are normalised for each env: 0 is the untrained score (the median start of the learning curves, or "
+        f"the worst final score if that is worse), and 1 is the best final score of any run. So: {'; '.join(scales)}.",
+        f"Intervals over envs are percentiles of {RESAMPLES:,} stratified bootstrap samples, and run narrow with few "
+        "seeds. So a verdict over envs needs Welch's t-test of each seed's mean normalised score, at the 5% level "
+        "with Holm's correction, and IQMs that agree with it.",
+    ]
+    title = f"Over {_count(len(aggregate.scales), 'env')}: normalised scores"
+    return Section(title, ("method", "runs", "IQM", INTERVAL, "optimality gap", INTERVAL), rows, verdicts, notes)
+
+
+def of_tuning(comparison: Comparison) -> Section:
+    """What a study's search found for each method and env."""
+    rows = []
+    for cell in comparison.study:
+        if tuning := cell.tuning:
+            best = tuning.get("best") or []
+            overrides = [f"{key}={value}" for key, value in best.items()] if isinstance(best, Mapping) else best
+            shares = sorted((tuning.get("importances") or {}).items(), key=lambda item: -item[1])[:MAX_IMPORTANCES]
+            rows.append(
+                [
+                    cell.env,
+                    cell.method,
+                    str(tuning.get("runs") or "-"),
+                    _confirmation(tuning.get("confirmed")),
+                    _confirmation(tuning.get("default")),
+                    str(tuning.get("verdict") or "-"),
+                    " ".join(overrides) or "the defaults",
+                    ", ".join(f"{key} {share:.0%}" for key, share in shares) or "-",
+                ]
+            )
+    return Section("Tuning", ("env", "method", "runs", "tuned", "untuned", "verdict", "settings", "importances"), rows)
+
+
+def of_differences(ranking: Ranking) -> Section:
+    """The settings in which the highest groups of one env differ."""
+    groups = ranking.groups[:MAX_COLUMNS]
+    keys = sorted({key for group in groups for key in group.settings})
+    rows = [[key, *(group.settings.get(key, "-") for group in groups)] for key in keys]
+    title = ranking.env + highest(len(groups), len(ranking.groups))
+    return Section(title, ("key", *(group.name for group in groups)), [row for row in rows if len(set(row[1:])) > 1])
+
+
+def of_warnings(comparison: Comparison) -> Section:
+    """The warnings that runs raised, once for each group."""
+    rows = []
+    for ranking in comparison.rankings:
+        for group in ranking.groups:
+            for code in dict.fromkeys(code for run in group.runs for code in run.warnings):
+                runs = [run for run in group.runs if code in run.warnings]
+                count = f"{len(runs)} of {group.value.n}"
+                rows.append([ranking.env, group.name, code, count, f"{runs[0].folder}: {runs[0].warnings[code]}"])
+    return Section("Warnings", ("env", "group", "warning", "runs", "example"), rows)
+
+
+def highest(shown: int, total: int) -> str:
+    """What a title adds when not all groups fit."""
+    return f" (the highest {shown} of {total})" if shown < total else ""
 
 
 def metric_name(metric: str, ranking: Ranking) -> str:
@@ -23,15 +128,8 @@ def _validated(ranking: Ranking) -> bool:
     return any(run.validated for group in ranking.groups for run in group.runs)
 
 
-def title(comparison: Comparison, ranking: Ranking) -> str:
-    """The heading of one env's table."""
-    by = f", by {comparison.by}" if comparison.by else ""
-    return f"{ranking.env}: {metric_name(comparison.metric, ranking)}{by}"
-
-
-def cells(ranking: Ranking) -> list[list[str]]:
-    """One row per group, under HEADINGS."""
-    spec = _format(ranking.groups)
+def _cells(ranking: Ranking) -> list[list[str]]:
+    spec = number_format(ranking.groups)
     rows = []
     for group in ranking.groups:
         value = group.value
@@ -60,8 +158,7 @@ def findings(ranking: Ranking) -> list[str]:
     """What the data of one env supports, a sentence each."""
     lines = []
     if blocks := ranking.blocks:
-        listed = "; ".join(blocks[:MAX_BLOCKS]) + ("; …" if len(blocks) > MAX_BLOCKS else "")
-        lines.append(f"Each mean is over {len(blocks)} blocks: {listed}.")
+        lines.append(f"Each mean is over {len(blocks)} blocks: {_listed(blocks)}.")
     if _validated(ranking):
         lines.append(f"Ranked on the validation period. For the test period, add --metric {FINAL_RETURN}.")
     if cut := [group.name for group in ranking.groups if any(run.cut for run in group.runs)]:
@@ -79,11 +176,11 @@ def findings(ranking: Ranking) -> list[str]:
     pairs = ranking.pairs
     if len(pairs) > MAX_PAIRS:
         pairs = [pair for pair in pairs if pair.a is pairs[0].a][:MAX_PAIRS]
-    spec = _format(ranking.groups)
+    spec = number_format(ranking.groups)
     lines += [_sentence(pair, spec) for pair in pairs]
     if len(pairs) < len(ranking.pairs):
         supported = sum(pair.differs or pair.higher_area is not None for pair in ranking.pairs)
-        lines.append(f"The data shows a difference in {supported} of all {len(ranking.pairs)} pairs: see the JSON.")
+        lines.append(_tally(supported, len(ranking.pairs)))
 
     single = [group.name for group in ranking.groups if group.value.n == len(group.blocks)]
     if single and len(ranking.groups) > 1:
@@ -120,7 +217,7 @@ def doubt(pair: Pair) -> str | None:
     if pair.seeds_needed:
         return f"too few seeds; run {pair.seeds_needed} or more of each"
     missing = pair.a.missing + pair.b.missing
-    return f"allowing for {missing} missing {'run' if missing == 1 else 'runs'}" if missing else None
+    return f"allowing for {_count(missing, 'missing run')}" if missing else None
 
 
 def _sentence(pair: Pair, spec: str) -> str:
@@ -140,11 +237,49 @@ def _sentence(pair: Pair, spec: str) -> str:
     return f"{a.name} against {b.name}: cannot tell ({', '.join(evidence) or 'all equal'})."
 
 
+def doubt_over_envs(item: Improvement) -> str | None:
+    """Why two methods have no verdict, if it is not the p-value alone."""
+    return "their means differ, but their IQMs the other way" if item.pair.differs != item.differs else doubt(item.pair)
+
+
+def _sentence_over_envs(item: Improvement) -> str:
+    pair = item.pair
+    evidence = ", ".join(filter(None, [pair.p is not None and _p(pair.p), doubt_over_envs(item)])) or "all equal"
+    verdict = f"{pair.a.name} against {pair.b.name}: cannot tell"
+    if item.differs:
+        verdict = f"{pair.a.name} scores better than {pair.b.name}"
+    chance = " ".join(_with_interval(item.probability)) if item.probability else "-"
+    return f"{verdict} ({evidence}). Probability of improvement: {chance}."
+
+
+def _with_interval(figure: Interval) -> list[str]:
+    return [f"{figure.value:.3f}", "(one seed)" if figure.low is None else f"[{figure.low:.3f}, {figure.high:.3f}]"]
+
+
+def _confirmation(figures: Mapping[str, Any] | None) -> str:
+    if not figures or figures.get("mean") is None:
+        return "-"
+    low = figures.get("ci_low")
+    return f"{figures['mean']:.4g}" + ("" if low is None else f" [{low:.4g}, {figures['ci_high']:.4g}]")
+
+
+def _tally(supported: int, pairs: int) -> str:
+    return f"The data shows a difference in {supported} of all {pairs} pairs: see the JSON."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return "; ".join(names[:MAX_BLOCKS]) + ("; …" if len(names) > MAX_BLOCKS else "")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def _p(p: float | None) -> str:
     return "p < 0.001" if p is not None and p < 0.001 else f"p = {p:.3f}"
 
 
-def _format(groups: Sequence[Group]) -> str:
+def number_format(groups: Sequence[Group]) -> str:
     """One format for a whole table: four digits of the largest mean, and two of the tightest interval."""
     largest = max(abs(group.value.mean) for group in groups) or 1.0
     widths = [group.value.margin for group in groups if group.value.margin]

@@ -2,17 +2,16 @@
 
 import hashlib
 import os
+import shlex
 import sys
 from pathlib import Path
 
 from rlrun.cli.common import Parser, print_json
 from rlrun.errors import UsageError
 
-MAX_REASONS = 10
-
 
 def main(argv: list[str]) -> int:
-    """Compare the runs, and write the plot and the tables."""
+    """Compare the runs, and write the report."""
     parser = Parser("compare", "Group runs by the settings that differ, seeds aside, and compare the groups.")
     parser.add_argument("dirs", nargs="+", type=Path, metavar="DIR", help="a run, a sweep, or a folder of them")
     parser.add_argument(
@@ -22,43 +21,51 @@ def main(argv: list[str]) -> int:
         "(default: the runs' eval.metric, or else eval.mean_return)",
     )
     parser.add_argument("--by", metavar="KEY", help="compare one key's values, with the other swept keys as blocks")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where the CSV, Markdown, JSON and PNG go")
+    parser.add_argument("--aggregate", action="store_true", help="add figures over envs, such as each method's IQM")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where the report, its tables and its figures go")
     parser.add_argument("--timed-out", action="store_true", help="show timed-out runs, as groups of their own")
-    parser.add_argument("--wandb", action="store_true", help="also log the comparison to the runs' project")
+    parser.add_argument("--wandb", action="store_true", help="also log the tables and figures to the runs' project")
     args = parser.parse_intermixed_args(argv)
 
-    from rlrun.analysis import report
+    from rlrun.analysis.aggregate import aggregate
     from rlrun.analysis.comparison import compare
+    from rlrun.analysis.report import PAGE, PLOT, Report, as_json, log_to_wandb, nothing_to_compare, show, write_files
     from rlrun.tables import printable
 
     folders = [Path(os.path.expanduser(folder)) for folder in args.dirs]
     comparison = compare(folders, args.metric, args.timed_out, args.by)
+    overall = aggregate(comparison) if args.aggregate else None
+    report = Report(comparison, overall, shlex.join(["rlrun", "compare", *argv]))
     if not comparison.rankings:
         if args.json:
-            print_json(report.as_json(comparison))
-        lines = [f"  {printable(str(item))}" for item in comparison.excluded]
-        if len(lines) > MAX_REASONS:
-            lines[MAX_REASONS:] = [f"  and {len(lines) - MAX_REASONS} more, which --json lists"]
-        raise UsageError("\n".join(["There are no finished runs to compare.", *lines]))
+            print_json(as_json(report))
+        raise nothing_to_compare(comparison)
+    if args.aggregate and not overall:
+        found = "; ".join(f"{own.env} has {len(own.groups)}" for own in comparison.rankings)
+        raise UsageError(
+            f"--aggregate needs an env on which all {len(comparison.methods)} methods have a result, but "
+            f"{printable(found)}. Run every method on the same envs, or name fewer folders."
+        )
 
     closing = []
     if args.out or args.wandb or not args.json:
         out = Path(os.path.expanduser(args.out)) if args.out else _default_out(folders)
         try:
-            report.write_files(comparison, out)
+            images = write_files(report, out)
         except OSError as error:
             problem = f"Cannot write to {out}: {error.strerror or error}. Choose another folder with --out."
             if args.out or args.wandb:
                 raise UsageError(problem) from error
             closing.append(problem)
         else:
-            closing.append(f"Plot and tables: {out / report.PLOT} (and .csv, .md, .json)")
+            closing.append(f"Plot and tables: {out / PLOT} (and .pdf, .csv, .md, .json)")
+            closing.append(f"Report: {out / PAGE} (with table.tex and the figures beside it)")
             if args.wandb:
-                closing.append(report.log_to_wandb(comparison, out) or "wandb is disabled, and got nothing.")
+                closing.append(log_to_wandb(report, images) or "wandb is disabled, and got nothing.")
     if args.json:
-        print_json(report.as_json(comparison))
+        print_json(as_json(report))
     else:
-        report.show(comparison)
+        show(report)
     for line in closing:
         print(printable(line), file=sys.stderr if args.json else sys.stdout)
     return 0

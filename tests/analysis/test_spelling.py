@@ -122,7 +122,7 @@ def test_labels_stay_text(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = cli("compare", ".").stdout
     assert all(label in printed for label in shown) and "\x1b" not in printed
-    assert {f"{label} (n = 2)" for label in shown} <= {text.get_text() for text in drawn}
+    assert set(shown) <= {text.get_text() for text in drawn}
     assert not any(text.get_parse_math() for text in drawn)
 
     source = (tmp_path / "compare/compare.md").read_text()
