@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rlrun.errors import UsageError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from rlrun.inference.trained import TrainedPolicy
     from rlrun.runs.folder import Run
 
@@ -27,7 +29,7 @@ _SEAMS = {
     "rlrun.models.policy": ("Decision",),
     "rlrun.training.tasks.task": ("EvalRequest", "Evaluation", "Task"),
 }
-__all__ = ["UsageError", "load_policy", "train"]
+__all__ = ["UsageError", "load_metrics", "load_policy", "load_runs", "train"]
 
 # The imports are late so that `rlrun --help` and config errors need not wait for torch.
 
@@ -63,6 +65,20 @@ def load_policy(
     from rlrun.inference import trained
 
     return trained.load_policy(run_dir, checkpoint, overrides, code)
+
+
+def load_runs(*dirs: str | PathLike[str]) -> "pd.DataFrame":
+    """A row for each run under `dirs` (by default outputs/). Its config and run.json are columns, by dotted keys."""
+    from rlrun.analysis import listing
+
+    return listing.load_runs(dirs)
+
+
+def load_metrics(*dirs: str | PathLike[str]) -> "pd.DataFrame":
+    """A row for each row of metrics of the runs under `dirs`. Its `run` is that of `load_runs`."""
+    from rlrun.analysis import listing
+
+    return listing.load_metrics(dirs)
 
 
 def __getattr__(name: str) -> Any:

@@ -25,6 +25,7 @@ COMMANDS = {
     "explain": Command("rlrun.cli.explain", "RUN", "show why a run stopped, and replay its fault"),
     "resume": Command("rlrun.cli.resume", "RUN_OR_SWEEP", "continue a run, or a sweep's unfinished jobs"),
     "eval": Command("rlrun.cli.eval", "RUN", "evaluate a trained policy, or film it"),
+    "ls": Command("rlrun.cli.ls", "[DIR...] [KEY=VALUE...]", "list runs, with their progress and what differs"),
     "compare": Command("rlrun.cli.compare", "DIR...", "compare runs, with honest intervals"),
     "export": Command("rlrun.cli.export", "RUN --out FILE.onnx", "write the policy as ONNX"),
     "trust": Command("rlrun.cli.trust", "RUN...", "allow someone else's runs to run the code that they name"),
