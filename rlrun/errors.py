@@ -19,10 +19,12 @@ class UsageError(Exception):
 
 
 def to_stderr(text: str) -> None:
+    """Print a line to standard error."""
     print(text, file=sys.stderr)
 
 
 def nearest(name: str, options: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The option that is most like `name`, if one is at least `cutoff` alike."""
     matches = difflib.get_close_matches(name, list(options), n=1, cutoff=cutoff)
     return matches[0] if matches else None
 
@@ -34,6 +36,7 @@ def did_you_mean(name: str, options: Iterable[str]) -> str:
 
 
 def install_hint(extra: str) -> str:
+    """The sentence that says how to install an extra."""
     return f'In the rlrun checkout, run: pip install ".[{extra}]"'
 
 

@@ -15,6 +15,7 @@ def derive_seed(*parts: int | str) -> int:
 
 
 def generator(*parts: int | str) -> np.random.Generator:
+    """A generator for the stream named by `parts`."""
     return np.random.default_rng(list(hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()))
 
 
@@ -28,6 +29,7 @@ def seed_globals(seed: int) -> None:
 
 
 def global_state() -> dict[str, Any]:
+    """The states of Python's, NumPy's and torch's process-wide generators."""
     import torch
 
     cuda = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
@@ -40,6 +42,7 @@ def global_state() -> dict[str, Any]:
 
 
 def set_global_state(state: dict[str, Any]) -> None:
+    """Put back what `global_state` returned."""
     import torch
 
     random.setstate(state["python"])

@@ -1,10 +1,10 @@
 """Looking inside an env, to put a name to what its behaviour has already shown. It may run in a worker."""
 
 import hashlib
+import inspect
 import itertools
 import math
 import random
-import sys
 from collections import deque
 from collections.abc import Mapping
 from types import ModuleType
@@ -47,7 +47,7 @@ def shared_values(env: Any, other: Any) -> Values:
     found: dict[str, Any] = {}
     for layer, twin in zip(layers(env), layers(other), strict=False):
         for owner in type(layer).__mro__:
-            module = vars(sys.modules[owner.__module__]) if owner.__module__ in sys.modules else {}
+            module = getattr(inspect.getmodule(owner), "__dict__", {})
             if owner.__module__ not in ("builtins", "typing", "abc"):
                 found |= {f"the module's variable {name}": value for name, value in module.items()}
                 found |= {f"{owner.__name__}.{name}": value for name, value in vars(owner).items()}

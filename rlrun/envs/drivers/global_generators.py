@@ -40,7 +40,9 @@ class GlobalGenerators:
             random.setstate(self._python)
             np.random.set_state(self._numpy)
         if self._torch is not None:
-            sys.modules["torch"].set_rng_state(self._torch)
+            import torch
+
+            torch.set_rng_state(self._torch)
 
     @staticmethod
     def put_aside() -> None:
