@@ -22,6 +22,7 @@ from rlrun.streams import survive_closed_output
 COMMANDS = {
     "check": Command("rlrun.cli.check", "[OVERRIDES]", "try config, env, model and optimizer, without training"),
     "tune": Command("rlrun.cli.tune", "[OVERRIDES]", "search for better settings, and confirm them on new seeds"),
+    "study": Command("rlrun.cli.study", "FILE", "tune and run methods on envs, and write one report"),
     "explain": Command("rlrun.cli.explain", "RUN", "show why a run stopped, and replay its fault"),
     "resume": Command("rlrun.cli.resume", "RUN_OR_SWEEP", "continue a run, or a sweep's unfinished jobs"),
     "eval": Command("rlrun.cli.eval", "RUN", "evaluate a trained policy, or film it"),

@@ -47,10 +47,11 @@ def _ending(result: runner.Result) -> tuple[dict[str, Any], int]:
 
 def _repeat(folder: Path, overrides: list[str], code: str | None) -> tuple[dict[str, Any], int]:
     """Give a tuning's or a study's command again, with the config files that it kept."""
+    from rlrun.sweep.study import run_study  # SciPy is slow to import
     from rlrun.sweep.tuning import tune
 
     sweep = reopen(folder)
     amend(sweep, overrides)
     source = CodeSource.of_folder(folder, code, {})
     with sweep.configs.in_use(), contextlib.chdir(sweep.working_dir):
-        return tune(sweep, source, folder)
+        return tune(sweep, source, folder) if sweep.command["name"] == "tune" else run_study(sweep, source)

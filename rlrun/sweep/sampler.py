@@ -1,6 +1,7 @@
 """An Optuna sampler for noisy scores. Import it only once Optuna is known to be installed."""
 
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -61,10 +62,11 @@ class Axes:
         rows = [[axis.place(point[key]) for key, axis in self._axes.items()] for point in points]
         return np.array(rows).reshape(len(points), len(self._axes))
 
-    def fit(self, points: Sequence[Point], scores: Sequence[float]) -> Surrogate:
-        """The model of these scores, of which higher ones are better."""
+    def fit(self, points: Sequence[Point], scores: Sequence[float], explaining: bool = False) -> Surrogate:
+        """The model of these scores, of which higher ones are better: for choosing, or for explaining."""
         ordered = [axis.is_ordered for axis in self._axes.values()]
-        return Surrogate(self.places(points), scores, ordered, [key == RATE for key in self._axes])
+        rates = None if explaining else [key == RATE for key in self._axes]
+        return Surrogate(self.places(points), scores, ordered, rates)
 
     def draw(self, rng: np.random.Generator) -> dict[str, Any]:
         """A random point."""
@@ -77,17 +79,26 @@ class Axes:
         return {**point, **{key: self._axes[key].draw(rng.random()) for key in changed}}
 
 
-class NoisySampler(optuna.samplers.RandomSampler):
+class NoisySampler(optuna.samplers.BaseSampler):
     """Proposes the setting that a Gaussian process finds most promising, which may be one that has been tried."""
 
     def __init__(self, seed: int = 0) -> None:
-        super().__init__(seed)
         self._seed = seed
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        """The space of the finished trials. Until there are enough of those, each key is drawn at random."""
+        """The space of the finished trials. Until there are enough of those, each key is drawn by itself."""
         finished = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.PRUNED))
         return dict(finished[0].distributions) if len(finished) >= RANDOM_STARTS else {}
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        """A Latin hypercube, so that the first trials after the defaults try each key over its whole range."""
+        strata = RANDOM_STARTS - 1
+        cube, row = divmod(trial.number + strata - 1, strata)
+        rng = np.random.default_rng([self._seed, zlib.crc32(param_name.encode()), cube])
+        shares = (rng.permutation(strata) + rng.random(strata)) / strata
+        return Axis(param_distribution).draw(float(shares[row]))
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]

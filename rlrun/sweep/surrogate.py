@@ -15,6 +15,8 @@ HYPOTHESES = 48
 LENGTHS = (0.8, 4.0)
 SHORT_SHARE = 0.3
 RATE_LENGTHS = (0.2, 0.3, 0.3, 0.6)
+EXPLAINING_LENGTHS = (0.3, 0.8, 10.0, 10.0, 10.0, 10.0)
+EXPLAINING_SIZE = 16_384  # hypotheses times scores
 # Variances, in units of the signal's.
 NOISES = (0.05, 0.15, 0.4)
 OFFSET = 0.3
@@ -26,20 +28,25 @@ CAUTION = 0.5
 class Surrogate:
     """`places` [scores, keys] lie between 0 and 1. Higher `scores` are better, and a failure's is minus infinity.
 
-    For each key, `ordered` says whether near places are alike, and `rates` whether it is a learning rate.
+    For each key, `ordered` says whether near places are alike, and `rates` whether it is a learning rate. Without
+    `rates` the model is for explaining: it expects no key to matter more than another, and weighs more hypotheses.
     """
 
     def __init__(
-        self, places: np.ndarray, scores: Sequence[float], ordered: Sequence[bool], rates: Sequence[bool]
+        self, places: np.ndarray, scores: Sequence[float], ordered: Sequence[bool], rates: Sequence[bool] | None
     ) -> None:
         self._places = places
         self._ordered = np.array(ordered)
         self._has_score = np.isfinite(scores)
         self._targets = _warped(np.asarray(scores, float))
         rng = np.random.default_rng(0)
-        shape = HYPOTHESES, len(ordered)
-        lengths = np.where(rng.random(shape) < max(SHORT_SHARE, 1 / len(ordered)), *LENGTHS)
-        self._precisions = np.where(rates, rng.choice(RATE_LENGTHS, shape), lengths) ** -2
+        if rates is None:
+            lengths = rng.choice(EXPLAINING_LENGTHS, (max(HYPOTHESES, EXPLAINING_SIZE // len(places)), len(ordered)))
+        else:
+            shape = HYPOTHESES, len(ordered)
+            lengths = np.where(rng.random(shape) < max(SHORT_SHARE, 1 / len(ordered)), *LENGTHS)
+            lengths = np.where(rates, rng.choice(RATE_LENGTHS, shape), lengths)
+        self._precisions = lengths**-2
         self._whitener = self._whitening(places)
         self._whitened = self._whitener @ self._targets
         # The likelihood, with the signal's variance at its best value.
@@ -72,7 +79,7 @@ class Surrogate:
     def importances(self) -> np.ndarray:
         """Each key's share of how much the mean changes when tried settings swap their values of that key."""
         rng = np.random.default_rng(0)
-        rows, donors = self._places[rng.integers(len(self._places), size=(2, 256))]
+        rows, donors = self._places[rng.integers(len(self._places), size=(2, 64))]
         before = self.predict(rows)[0]
         swapped = (np.where(key, donors, rows) for key in np.eye(len(self._ordered), dtype=bool))
         return _shares(np.array([np.mean((self.predict(places)[0] - before) ** 2) for places in swapped]))
@@ -93,7 +100,7 @@ class Surrogate:
 
     def _whitening(self, places: np.ndarray) -> np.ndarray:
         """For each hypothesis, the inverse of the Cholesky factor of the scores' covariance."""
-        noise = np.resize(NOISES, HYPOTHESES)[:, None, None] * np.eye(len(places))
+        noise = np.resize(NOISES, len(self._precisions))[:, None, None] * np.eye(len(places))
         return np.linalg.inv(np.linalg.cholesky(self._kernel(places, places) + noise))
 
 

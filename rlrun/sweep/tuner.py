@@ -120,8 +120,9 @@ class Tuner:
             return None
         axes = Axes(self.space.distributions)
         points = [self._point(job.params) for job in trials]
-        model = axes.fit(points, [self._result(job)[1] for job in trials])
-        best = points[model.recommend()]
+        scores = [self._result(job)[1] for job in trials]
+        best = points[axes.fit(points, scores).recommend()]
+        model = axes.fit(points, scores, explaining=True)
         default = self.default_point()
         gains = model.contributions(*axes.places([default, best])).tolist() if default else []
         changed = {key: value for key, value in best.items() if _value(key, value) != self._default_of(key)}

@@ -38,10 +38,13 @@ def simulated(ppo, seed, truth, runs):
         trial = ppo.space.ask(study)
         study.tell(trial, truth(trial.params) + rng.normal(0, 0.25))
     axes = Axes(ppo.space.distributions)
-    model = axes.fit([trial.params for trial in study.trials], [trial.value for trial in study.trials])
-    best = study.trials[model.recommend()].params
+    results = [trial.params for trial in study.trials], [trial.value for trial in study.trials]
+    best = study.trials[axes.fit(*results).recommend()].params
     arms = [estimate([dict(enumerate(truth(point) + rng.normal(0, 0.25, 8)))]) for point in (best, default)]
-    return best, is_gain(*arms, "max"), dict(zip(best, model.contributions(*axes.places([default, best])), strict=True))
+    if not is_gain(*arms, "max"):
+        return best, False, {}
+    shares = axes.fit(*results, explaining=True).contributions(*axes.places([default, best]))
+    return best, True, dict(zip(best, shares, strict=True))
 
 
 def test_where_no_setting_matters_a_gain_is_claimed_at_most_once_in_twenty():
