@@ -1,4 +1,4 @@
-"""How honest and how fast `rlrun compare` is. Run from the checkout: python benchmarks/compare.py"""
+"""How honest `compare` is, and how fast it and `ls` are. Run from the checkout: python benchmarks/compare.py"""
 
 import argparse
 import json
@@ -7,7 +7,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +39,7 @@ SHAPES = {
 }
 
 
-def write_runs(root: Path, groups: int, seeds: int, rows: int) -> None:
+def write_runs(root: Path, groups: int, seeds: int, rows: int, envs: int = 1) -> None:
     """Folders with the real default config, and metric rows as wide as a real run's."""
     config = json.loads(json.dumps(compose([]).config, default=vars))
     rng = np.random.default_rng(0)
@@ -49,13 +48,15 @@ def write_runs(root: Path, groups: int, seeds: int, rows: int) -> None:
         json.dumps({"step": 512 * (row + 1), **dict(zip(keys, (row + rng.random(20)).tolist(), strict=True))}) + "\n"
         for row in range(rows)
     )
-    for index in range(groups * seeds):
+    for index in range(envs * groups * seeds):
         folder = root / str(index)
         folder.mkdir(parents=True)
-        config["seed"], config["optim"]["lr"] = index % seeds, 1e-4 * (1 + index // seeds)
+        config["seed"] = index % seeds
+        config["optim"]["lr"] = 1e-4 * (1 + index // seeds % groups)
+        config["env"]["id"] = f"Env-v{index // (seeds * groups)}"
         record = {"format": 1, "status": "finished", "steps": 512 * rows, "train_seconds": 9.0}
         (folder / "run.json").write_text(json.dumps({**record, "eval": {"mean_return": rng.normal(400, 30)}}))
-        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        (folder / "config.yaml").write_text(yaml.dump(config, Dumper=yaml.CSafeDumper))
         (folder / "metrics.jsonl").write_text(lines)
 
 
@@ -164,16 +165,23 @@ def coverage(trials: int) -> None:
 
 
 def speed(root: Path) -> None:
-    write_runs(root, 100, 5, 300)
-    print("\n500 runs in 100 groups, each with 300 rows of 20 metrics\n")
-    print("| Command | Wall seconds | CPU seconds |\n|---|---:|---:|")
-    for flags in (["--json"], []):
-        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        command = [sys.executable, "-m", "rlrun", "compare", str(root), *flags]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env={**os.environ, "OMP_NUM_THREADS": "1"})
-        after, wall = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter() - start
-        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        print(f"| `{' '.join(['rlrun compare DIR', *flags])}` | {wall:.1f} | {cpu:.1f} |")
+    print("\nEach run has 300 rows of 20 metrics\n")
+    print("| Runs | Command | CPU seconds | MB written |\n|---|---|---:|---:|")
+    cases = {
+        "3 methods, 5 seeds": ((3, 5, 1), ["compare"]),
+        "40 methods, 10 envs, 5 seeds": ((40, 5, 10), ["ls", "ls --json", "compare --aggregate"]),
+    }
+    for name, ((groups, seeds, envs), commands) in cases.items():
+        folder = root / str(groups)
+        write_runs(folder, groups, seeds, 300, envs)
+        for words in commands:
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            command = [sys.executable, "-m", "rlrun", *words.split(), str(folder)]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env={**os.environ, "OMP_NUM_THREADS": "1"})
+            after = resource.getrusage(resource.RUSAGE_CHILDREN)
+            cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+            size = sum(file.stat().st_size for file in folder.glob("compare/*")) / 1e6
+            print(f"| {groups * seeds * envs:,}: {name} | `{words}` | {cpu:.1f} | {size:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

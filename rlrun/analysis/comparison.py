@@ -11,7 +11,7 @@ from rlrun.analysis.blocks import designs, known_key, useful_keys
 from rlrun.analysis.discover import Excluded, Planned, discover
 from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, StudyCell, by_seed, same_budget
 from rlrun.analysis.methods import method_names, unequal_presets, unequal_searches
-from rlrun.analysis.results import Result, Unusable, own_metric, read_result, unknown_metric
+from rlrun.analysis.results import Result, own_metric, read_results, unknown_metric
 from rlrun.analysis.settings import Settings, differing, labels, short_labels
 from rlrun.analysis.stats import ALPHA, estimate, holm, p_value, same, seeds_needed, split_chance
 from rlrun.analysis.versions import Versions
@@ -26,15 +26,10 @@ def compare(
     found = discover(folders)
     is_default = not metric
     metric, notes = (metric, []) if metric else own_metric(found.runs)
-    excluded = list(found.excluded)
-    results = []
-    unusable = []
-    for folder in found.runs:
-        try:
-            results.append(read_result(folder, metric, timed_out, is_default))
-        except Unusable as error:
-            unusable.append(error)
-            excluded.append(Excluded(folder, str(error), found.jobs.get(folder, "")))
+    read, errors = read_results(found.runs, metric, timed_out, is_default)
+    results = list(read.values())
+    unusable = list(errors.values())
+    excluded = found.excluded + [Excluded(run, str(error), found.jobs.get(run, "")) for run, error in errors.items()]
     if not results and (mistake := unknown_metric(metric, unusable)):
         raise mistake
 
@@ -79,12 +74,8 @@ def compare_study(cells: Sequence[StudyCell]) -> Comparison:
     """Each cell is a group, and those of one env are ranked, whatever their settings."""
     folders = [folder for cell in cells for folder in cell.runs.values()]
     metric, notes = own_metric(folders)
-    results, reasons = {}, {}
-    for folder in folders:
-        try:
-            results[folder] = read_result(folder, metric, timed_out=False, is_default=True)
-        except Unusable as error:
-            reasons[folder] = str(error) if folder.exists() else "never started"
+    results, errors = read_results(folders, metric, timed_out=False, is_default=True)
+    reasons = {folder: str(error) if folder.exists() else "never started" for folder, error in errors.items()}
     reasons |= {result.folder: _why_cut(result) for result in _cut_among_whole(list(results.values()))}
     keys = differing([result.settings for result in results.values()])
     by_env: dict[str, list[Group]] = {cell.env: [] for cell in cells}

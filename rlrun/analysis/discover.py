@@ -60,8 +60,9 @@ def discover(folders: Sequence[Path]) -> Found:
             if isinstance(item, Excluded):
                 excluded.setdefault(item.run.resolve(), item)
             else:
-                found.repeats += item.resolve() in runs
-                runs.setdefault(item.resolve(), item)
+                place = item.resolve()
+                found.repeats += place in runs
+                runs.setdefault(place, item)
     found.runs = list(runs.values())
     found.excluded = [item for place, item in excluded.items() if place not in runs]
     found.jobs = {path: excluded[place].job for place, path in runs.items() if place in excluded}

@@ -3,7 +3,7 @@
 import colorsys
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from rlrun.analysis import wording
 from rlrun.analysis.aggregate import MAX_DETAILED, Aggregate, Interval
@@ -18,7 +18,7 @@ MAX_ROWS = 30
 MAX_ENVS = 60
 MAX_OVERVIEW_ENVS = 12
 OVERVIEW = "compare"
-OVER_ENVS = ("aggregate-iqm", "aggregate-improvement", "aggregate-profile", "aggregate-efficiency")
+OVER_ENVS = ("aggregate-iqm", "aggregate-profile", "aggregate-efficiency", "aggregate-improvement")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Panel:
     lines: Sequence[Line] = ()
     rows: Sequence[Row] = ()
     y_range: tuple[float, float] | None = None
-    x_mark: float | None = None  # where there is no difference
+    is_chance: bool = False  # then x goes from 0 to 1, and a half is marked
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Figures:
     colours: Mapping[str, str]
     curves: Sequence[Panel]
     results: Sequence[Panel]
-    over_envs: Mapping[str, Sequence[Panel]] = field(default_factory=dict)
+    over_envs: Mapping[str, Sequence[Panel]]
 
 
 def figures(comparison: Comparison, aggregate: Aggregate | None) -> Figures:
@@ -139,8 +139,8 @@ def _over_envs(aggregate: Aggregate, colours: Mapping[str, str]) -> dict[str, li
             Panel(f"IQM{cut}", "normalised score", rows=iqms),
             Panel("Optimality gap", "shortfall from a score of 1", rows=gaps),
         ],
-        [Panel(f"Probability of improvement{fewer}", "chance that a run beats the other's", rows=chances, x_mark=0.5)],
         [Panel(f"Performance profile{fewer}", "normalised score", "share of runs above it", lines=profiles)],
         [Panel(f"Sample efficiency{fewer}", progress, "IQM of normalised curves", lines=curves)],
+        [Panel(f"Probability of improvement{fewer}", "chance of the better run", rows=chances, is_chance=True)],
     )
     return {name: own for name, own in zip(OVER_ENVS, panels, strict=True) if own[0].lines or own[0].rows}

@@ -17,13 +17,12 @@ import yaml
 
 from rlrun.analysis.discover import discover
 from rlrun.analysis.settings import CHOICES, Settings, short_labels, typed_keys
-from rlrun.analysis.spelling import text
+from rlrun.analysis.spelling import stored_config, text
 from rlrun.config.trees import flatten
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.eval_metric import RETURN
 from rlrun.runs.folder import OUTPUTS, RunFolder
 from rlrun.runs.metrics import read_metrics
-from rlrun.runs.migrations import migrate_config
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +32,6 @@ Folders = Sequence[str | os.PathLike[str]]
 _BULKY = ("files", "code", "diagnosis", "seeded", "hidden")
 _TAIL_BYTES = 65536
 _ABSENT = object()
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -133,7 +131,7 @@ def _read(path: Path) -> Listed:
     summary |= dict.fromkeys(("steps", "total_steps", "progress", "score", "latest", "started", "age_seconds", "error"))
     try:
         folder = RunFolder.open(path)
-        config = flatten(_config(folder))
+        config = flatten(stored_config(folder))
     except UsageError as error:
         return Listed(summary | {"error": str(error)}, {}, {})
     record = folder.record
@@ -163,34 +161,6 @@ def _read(path: Path) -> Listed:
     return Listed(summary, config, record)
 
 
-def _config(folder: RunFolder) -> dict[str, Any]:
-    """The stored config. Parsing YAML would take most of the time, so an entry that runs share is parsed once."""
-    try:
-        stored = (folder.path / "config.yaml").read_text(encoding="utf-8")
-        config = {}
-        for section in filter(None, re.split(r"\n(?=\w)", stored)):
-            config |= {name: dict(own) if type(own) is dict else own for name, own in _section(section).items()}
-        if config:
-            return migrate_config(config, folder.record["format"], folder.record["warnings"])
-    except (OSError, ValueError, AttributeError, yaml.YAMLError):
-        pass  # it is damaged, or its entries do not stand alone, as with an alias
-    return folder.read_config()
-
-
-@functools.lru_cache(maxsize=4096)
-def _section(source: str) -> dict[str, Any]:
-    head, *entries = re.split(r"\n(?=  \w)", source)
-    if entries and re.fullmatch(r"\w+:", head):
-        return {head[:-1]: {name: value for entry in entries for name, value in _parsed(entry).items()}}
-    return _parsed(source)
-
-
-@functools.lru_cache(maxsize=4096)
-def _parsed(source: str) -> dict[str, Any]:
-    entry: dict[str, Any] = yaml.load(source + "\n", _LOADER)
-    return entry
-
-
 def _last_rows(path: Path) -> list[dict[str, Any]]:
     """The last rows of a metrics.jsonl that may be long and growing, newest first."""
     rows = []
@@ -212,5 +182,5 @@ def _canonical(value: str) -> str:
     with contextlib.suppress(ValueError):
         return text(float(value))
     with contextlib.suppress(yaml.YAMLError, ValueError):
-        return text(yaml.load(value, _LOADER))
+        return text(yaml.safe_load(value))
     return value

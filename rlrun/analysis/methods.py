@@ -25,8 +25,14 @@ def method_names(groups: Sequence[Settings]) -> list[str]:
     """
     tasks = [group.task().identity for group in groups]
     by_env = _split(range(len(groups)), tasks)
+    if len(by_env) <= 1:
+        return short_labels(groups)
     options = [
-        name for name in OPTIONS[1:] if any(len({groups[i].choices.get(name) for i in env}) > 1 for env in by_env)
+        name
+        for name in OPTIONS[1:]
+        if any(len({groups[i].choices.get(name) for i in env}) > 1 for env in by_env)
+        # An env may bring its model, but another algorithm is another method.
+        or (name == "algo" and len({group.choices.get(name) for group in groups}) > 1)
     ]
     parts = [{name: group.choices[name] for name in options if name in group.choices} for group in groups]
     for typed_only in (True, False):
@@ -36,8 +42,8 @@ def method_names(groups: Sequence[Settings]) -> list[str]:
                 values = groups[index].values
                 counted = [key for key in keys if key in values and (not typed_only or under(key, groups[index].typed))]
                 parts[index] |= {key: f"{key}={values[key]}" for key in counted}
-    names = [" ".join(dict.fromkeys(own.values())) or "defaults" for own in parts]
-    return short_labels(groups) if len(by_env) == 1 else names
+    unnamed = "defaults" if any(parts) else groups[0].choices.get("algo", "defaults")
+    return [" ".join(dict.fromkeys(own.values())) or unnamed for own in parts]
 
 
 def unequal_presets(ranking: Ranking) -> list[str]:

@@ -60,11 +60,12 @@ def _chart(panel: Panel) -> dict[str, Any]:
         layout |= {"height": 110 + sum(34 + 14 * name.count("<br>") for name in names), "showlegend": False}
         traces = [_row_trace(row, place) for place, row in enumerate(panel.rows)]
     else:
-        legend = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
+        legend = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "tracegroupgap": 0}
         layout |= {"height": 340 + 15 * len(panel.lines), "hovermode": "x", "showlegend": True, "legend": legend}
         traces = [trace for line in panel.lines for trace in _line_traces(line)]
-    if panel.x_mark is not None:
-        place = {"x0": panel.x_mark, "x1": panel.x_mark, "y0": 0, "y1": 1, "yref": "paper"}
+    if panel.is_chance:
+        layout["xaxis"]["range"] = [-0.03, 1.03]
+        place = {"x0": 0.5, "x1": 0.5, "y0": 0, "y1": 1, "yref": "paper"}
         layout["shapes"] = [{"type": "line", "line": {"dash": "dash", "color": "grey", "width": 1}, **place}]
     return {"title": panel.title, "figure": {"data": traces, "layout": layout}}
 

@@ -107,8 +107,9 @@ def _draw_rows(axes: Axes, panel: Panel) -> None:
         axes.plot(row.interval.value, place, "D", color=row.colour, markersize=4)
         if row.interval.low is not None and row.interval.high is not None:
             axes.plot([row.interval.low, row.interval.high], [place, place], "|-", color=row.colour)
-    if panel.x_mark is not None:
-        axes.axvline(panel.x_mark, color="grey", linestyle="--", linewidth=0.8)
+    if panel.is_chance:
+        axes.set_xlim(-0.02, 1.02)
+        axes.axvline(0.5, color="grey", linestyle="--", linewidth=0.8)
     axes.set_yticks(range(len(panel.rows)), [_wrapped(row.name, 30) for row in panel.rows])
     axes.set_ylim(len(panel.rows) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=4)

@@ -8,6 +8,7 @@ from typing import Any
 
 from rlrun.analysis.curves import Curve
 from rlrun.analysis.settings import Settings
+from rlrun.analysis.spelling import stored_config
 from rlrun.config.trees import flatten
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.eval_metric import RETURN
@@ -56,12 +57,31 @@ class Unusable(Exception):
     metrics: Collection[str] = ()  # what the run has, if it lacks the metric
 
 
-def read_result(path: Path, metric: str, timed_out: bool, is_default: bool = False) -> Result:
-    """Raises Unusable. A metric that `is_default` comes from the validation period, where a run is ranked by one."""
+def read_results(
+    paths: Sequence[Path], metric: str, timed_out: bool, is_default: bool
+) -> tuple[dict[Path, Result], dict[Path, Unusable]]:
+    """The result of each run that has one, and the reason for each other."""
+    flagged = _envs_with_flag(paths, metric)
+    results, unusable = {}, {}
+    for path in paths:
+        try:
+            results[path] = read_result(path, metric, timed_out, is_default, flagged)
+        except Unusable as error:
+            unusable[path] = error
+    return results, unusable
+
+
+def read_result(
+    path: Path, metric: str, timed_out: bool, is_default: bool = False, flagged: Collection[str] = ()
+) -> Result:
+    """Raises Unusable. A metric that `is_default` comes from the validation period, where a run is ranked by one.
+
+    On the `flagged` envs the metric is the rate of a flag, which is 0 for as long as the env has not given it.
+    """
     try:
         folder = RunFolder.open(path)
         record = folder.record
-        config = folder.read_config()
+        config = stored_config(folder)
     except (UsageError, OSError) as error:
         reason = str(error).replace(f"{path.absolute()}/", "").removeprefix(f"{path}/").removeprefix(f"{path} ")
         raise Unusable(reason) from error
@@ -76,7 +96,7 @@ def read_result(path: Path, metric: str, timed_out: bool, is_default: bool = Fal
             raise Unusable(_unfinished(folder))
         if record["status"] == "timed_out":
             settings = settings.stopped_at(_mapping(config.get("trainer")).get("max_time"))
-        return _result(path, record, config, settings, metric, is_default)
+        return _result(path, record, config, settings, metric, is_default, _env_id(config) in flagged)
     except Unusable as error:
         error.settings = settings
         error.seed = seed
@@ -92,12 +112,29 @@ def own_metric(runs: Sequence[Path]) -> tuple[str, list[str]]:
             if folder.record.get("eval"):
                 # A game between agents is judged by its score against fixed opponents, whatever the config says.
                 used = _mapping(folder.record.get("eval_metric")).get("name")
-                sections.append({**_mapping(folder.read_config().get("eval")), **({"metric": used} if used else {})})
+                sections.append({**_mapping(stored_config(folder).get("eval")), **({"metric": used} if used else {})})
     metrics = sorted({str(section.get("metric") or RETURN) for section in sections}) or [RETURN]
     if len(metrics) > 1:
         return FINAL_RETURN, [f"The runs differ in eval.metric ({', '.join(metrics)}), so this is their return."]
     lower = {str(section.get("mode")) for section in sections} == {"min"}
     return _final(metrics[0]), ["These runs have eval.mode=min, so lower is better."] if lower else []
+
+
+def _envs_with_flag(runs: Sequence[Path], metric: str) -> set[str]:
+    """The envs on which some run found the metric to be the rate of a flag, such as an info's `is_success`."""
+    name = _logged(metric).partition("/info/")[2]
+    envs = set()
+    for path in runs if name else ():
+        with contextlib.suppress(UsageError, OSError):  # `read_result` gives the reason
+            folder = RunFolder.open(path)
+            if name in (_mapping(folder.record["eval"]).get("info_flags") or ()):
+                envs.add(_env_id(stored_config(folder)))
+    return envs
+
+
+def _env_id(config: Mapping[str, Any]) -> str:
+    env = _mapping(config.get("env"))
+    return str(env.get("id") or env.get("command"))
 
 
 def _final(logged: str) -> str:
@@ -127,11 +164,17 @@ def _result(
     settings: Settings,
     metric: str,
     is_default: bool,
+    is_flag: bool,
 ) -> Result:
     recorded = {key: float(value) for key, value in flatten(record).items() if _is_number(value)}
     if metric in ("eval/mean_return", "mean_return"):  # as wandb's summary and `rlrun eval` call it
         metric = FINAL_RETURN
     rows, remark = _read_rows(folder / "metrics.jsonl")
+    if is_flag and record["format"] >= 3:  # earlier formats may lack it for want of reading infos
+        key = _logged(metric)
+        rows = [{key: 0.0} | row if f"{key.partition('/')[0]}/return" in row else row for row in rows]
+        if record["eval"] and key.startswith("eval/"):
+            recorded.setdefault(_final(key), 0.0)
     if metric != RETURN and _final(metric) in recorded and not any(metric in row for row in rows):
         metric = _final(metric)  # a run with no evaluations but the final one
     logged = metric not in recorded and metric not in (AREA, FINAL_RETURN)

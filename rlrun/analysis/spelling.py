@@ -10,11 +10,30 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from rlrun.config.schema import KINDS
 from rlrun.config.trees import flatten
 from rlrun.errors import UsageError
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.migrations import migrate_config
 
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SEED = re.compile(r"\$\{(\.*|[\w.]+:)seed\b")
+
+
+def stored_config(folder: RunFolder) -> dict[str, Any]:
+    """`folder.read_config()`, with lists that must not be changed: YAML is slow, so a shared entry is parsed once."""
+    try:
+        stored = (folder.path / "config.yaml").read_text(encoding="utf-8")
+        config = {}
+        for section in filter(None, re.split(r"\n(?=\w)", stored)):
+            config |= {name: dict(own) if type(own) is dict else own for name, own in _section(section).items()}
+        if config:
+            return migrate_config(config, folder.record["format"], folder.record["warnings"])
+    except (OSError, ValueError, AttributeError, yaml.YAMLError):
+        pass  # it is damaged, or its entries do not stand alone, as with an alias
+    return folder.read_config()
 
 
 def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) -> dict[str, str]:
@@ -61,6 +80,20 @@ def text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+
+
+@functools.lru_cache(maxsize=4096)
+def _section(source: str) -> dict[str, Any]:
+    head, *entries = re.split(r"\n(?=  \w)", source)
+    if entries and re.fullmatch(r"\w+:", head):
+        return {head[:-1]: {name: value for entry in entries for name, value in _parsed(entry).items()}}
+    return _parsed(source)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(source: str) -> dict[str, Any]:
+    entry: dict[str, Any] = yaml.load(source + "\n", _LOADER)
+    return entry
 
 
 @functools.cache

@@ -298,6 +298,19 @@ def test_other_metrics(sweep, compare):
         main([str(sweep), "--metric", "train/retrun"])
 
 
+def test_a_run_that_never_gave_a_flag_has_a_rate_of_zero(tmp_path, compare):
+    rows = [{"step": 0, "eval/return": 0}, {"step": 1000, "eval/return": 1}]
+    succeeded = {"mean_return": 1, "info": {"is_success": 0.8, "depth": 3}, "info_flags": ["is_success"]}
+    write_run(tmp_path / "a", 1, 0, format=3, eval=succeeded, rows=[rows[0], rows[1] | {"eval/info/is_success": 0.8}])
+    write_run(tmp_path / "b", 0, 1, format=3, rows=rows)
+    write_run(tmp_path / "other", 0, format=3, rows=rows, keys={"env.id": "Acrobot-v1"})
+    for metric in ("eval.info.is_success", "eval/info/is_success"):
+        result = compare(".", "--metric", metric)
+        (group,) = result["groups"]
+        assert (group["values"], group["area"], list(reasons(result))) == ([0.8, 0], pytest.approx(0.2), ["other"])
+    assert compare(".", "--metric", "eval.info.depth")["groups"][0]["values"] == [3]
+
+
 def test_errors(tmp_path):
     with pytest.raises(UsageError, match="no folder nowhere"):
         main(["nowhere"])
