@@ -6,6 +6,7 @@ import secrets
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rlrun.config.compose import Composed
@@ -118,8 +119,10 @@ class Outcome:
 
 
 @contextlib.contextmanager
-def carry_out(sweep: Sweep, cases: Sequence[Case], code: CodeSource, dry_run: bool = False) -> Iterator[Outcome]:
-    """Run what the folder of `sweep`, which has no jobs yet, lacks for `cases`. The folder is locked in the block."""
+def carry_out(
+    sweep: Sweep, cases: Sequence[Case], code: CodeSource, out: Path | None, dry_run: bool = False
+) -> Iterator[Outcome]:
+    """Run what the folder `out`, or a new one, lacks for `cases`. It becomes that of `sweep`, locked in the block."""
     samples = [sample for case in cases for sample in case.samples]
     runner = Runner(cases[0].plan, samples, None)
     for sample in samples:
@@ -131,7 +134,8 @@ def carry_out(sweep: Sweep, cases: Sequence[Case], code: CodeSource, dry_run: bo
     warn(dict.fromkeys(notice for case in cases for notice in case.samples[0].notices))
     with contextlib.ExitStack() as stack:
         if not dry_run:
-            stack.enter_context(locked(make_folder(sweep.folder, "--out")))
+            sweep.folder = make_folder(out and out.expanduser(), "--out")
+            stack.enter_context(locked(sweep.folder))
         _take_over(sweep, dry_run)
         at_once = sum(case.tuner.space.settings["n_jobs"] if case.tuner else len(case.seeds) for case in cases)
         ledger = Ledger(sweep, runner, code, at_once)

@@ -163,8 +163,8 @@ def _widen(sweep: Sweep, plan: Plan, lists: Sequence[str]) -> list[tuple[Point, 
     known = {repr(plan.compose(job.params).config): job for job in sweep.jobs}
     added: dict[str, tuple[Point, Composed]] = {}
     for point, composed in expand(plan):
-        if job := known.get(repr(composed.config)):
-            job.params = {**point, **job.params}
+        if same := known.get(repr(composed.config)):
+            same.params = {**point, **same.params}
         else:
             added.setdefault(repr(composed.config), (point, composed))
     return list(added.values())

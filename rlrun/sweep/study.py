@@ -49,8 +49,8 @@ class Study:
         content = read_config(path)
         try:
             content = _mapping(content, "The file", KEYS)
-            tune = _mapping(content.get("tune") or {}, "tune", ("runs", "space"))
-            runs = tune.get("runs", 0 if content.get("tune") is None else DEFAULT_RUNS)
+            tune = {"runs": 0} if content.get("tune") is None else _mapping(content["tune"], "tune", ("runs", "space"))
+            runs = tune.get("runs", DEFAULT_RUNS)
             if type(runs) is not int or not (runs == 0 or 2 <= runs <= MAX_RUNS):
                 raise UsageError(f"tune.runs must be 0, or a whole number between 2 and {MAX_RUNS:,}, not {runs!r}.")
             space = [_range(key, sweep) for key, sweep in _mapping(tune.get("space") or {}, "tune.space").items()]
@@ -66,7 +66,7 @@ def run_study(sweep: Sweep, code: CodeSource, dry_run: bool = False) -> tuple[di
     study = Study.read(file)
     _refuse_own(sweep.overrides, "The command line")
     cases = [_case(study, method, env, sweep, code) for method in study.methods for env in study.envs]
-    with carry_out(sweep, cases, code, dry_run) as outcome:
+    with carry_out(sweep, cases, code, sweep.folder, dry_run) as outcome:
         planned = [{"dir": str(sweep.folder / place), "reason": why} for place, why in outcome.planned.items()]
         result = {"dir": str(sweep.folder), "ran": outcome.ran, "planned": planned, "report": None}
         if dry_run:

@@ -79,7 +79,8 @@ class Surrogate:
     def importances(self) -> np.ndarray:
         """Each key's share of how much the mean changes when tried settings swap their values of that key."""
         rng = np.random.default_rng(0)
-        rows, donors = self._places[rng.integers(len(self._places), size=(2, 64))]
+        rows = rng.choice(self._places, 64)
+        donors = rng.choice(self._places, 64)
         before = self.predict(rows)[0]
         swapped = (np.where(key, donors, rows) for key in np.eye(len(self._ordered), dtype=bool))
         return _shares(np.array([np.mean((self.predict(places)[0] - before) ** 2) for places in swapped]))

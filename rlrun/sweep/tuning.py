@@ -13,7 +13,6 @@ from rlrun.config.overrides import parse_single
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.runs.code import CodeSource
 from rlrun.runs.files import strict_json, write_atomically
-from rlrun.runs.folder import fresh_folder
 from rlrun.sweep.cases import Case, carry_out
 from rlrun.sweep.plan import brief
 from rlrun.sweep.record import Sweep
@@ -38,13 +37,10 @@ def tune(sweep: Sweep, code: CodeSource, out: Path | None) -> tuple[dict[str, An
     case = Case(tuner.plan, tuner.samples, seeds, "confirm/tuned", phase="confirm", tuner=tuner)
     case.trials_folder = "tuning"
     case.control_folder = "confirm/default"
-    sweep.folder = (out or tuner.plan.folder(tuner.default.config) or fresh_folder("tune")).expanduser().absolute()
     print("Searching", shlex.join(str(entry.input_line) for entry in tuner.plan.swept.values()))
-    with carry_out(sweep, [case], code) as outcome:
+    with carry_out(sweep, [case], code, out or tuner.plan.folder(tuner.default.config)) as outcome:
         result: dict[str, Any] = dict.fromkeys(["best", "confirmed", "default", "verdict", "importances"])
         result |= {"dir": str(sweep.folder), "runs": tuner.runs, "ran": outcome.ran}
-        for name in (BEST, RESULT):  # an earlier answer may be for other settings
-            (sweep.folder / name).unlink(missing_ok=True)
         if case.winner and not outcome.signal:
             result = sweep.secrets.hide(result | _judge(sweep, case, tuner, case.winner))
             _write_best(sweep, tuner, case.winner.point if result["gain"] else {}, result["verdict"])

@@ -78,6 +78,14 @@ def test_each_method_has_the_same_budget_and_final_runs_have_its_winner(bench, r
     assert run(tune=tune | {"runs": 7}, seeds=3)["ran"] == 2
 
 
+@pytest.mark.slow
+def test_a_launcher_carries_the_trials_and_the_final_runs(bench, run):
+    pytest.importorskip("submitit")
+    assert run("hydra/launcher=submitit_local", methods={"PPO": {}}, seeds=1, tune={"runs": 2})["ran"] == 3
+    assert bench.statuses() == ["finished"] * 3
+    assert not any(start["forked"] for start in bench.notes())
+
+
 def test_a_failed_job_runs_again_and_the_others_stay(bench, run):
     methods = {"good": {}, "bad": {"env.kwargs.do": "raise"}}
     assert run(methods=methods, code=1)["ran"] == 4
@@ -122,6 +130,7 @@ def test_a_strangers_study_resumes_only_once_it_is_trusted(bench, run, monkeypat
         ({"methods": {"A": {"sweep.devices": 1}}}, "whole study"),
         ({"methods": {"a b": {}, "A-b": {}}}, "share a folder"),
         ({"envs": {"E": {"env.id": "Nope-v0"}}}, r"envs\.E: .*Nope"),
+        ({"tune": False}, "tune must be a mapping"),
         ({"tune": {"run": 4}}, "tune has an unknown key, run"),
         ({"tune": {"runs": "many"}}, r"tune\.runs"),
         ({"tune": {"space": {"optim.lr": 0.1}}}, r"tune\.space\.optim\.lr"),
