@@ -64,7 +64,7 @@ class Case:
         phase = self.phase if place.startswith(f"{self.folder}/") else "default"
         job = ledger.job(self.plan, point, {**self.labels, "phase": phase})
         job.validates_once = False
-        self.jobs[place] = ledger.enter(job, place, wanted)
+        self.jobs[place] = ledger.enter(self.plan, job, place, wanted)
         return job
 
     @property

@@ -22,6 +22,7 @@ from rlrun.sweep.jobs import make_job
 from rlrun.sweep.outcome import has_run
 from rlrun.sweep.plan import Plan, label
 from rlrun.sweep.record import Job, Sweep
+from rlrun.sweep.resume import secrets_for
 from rlrun.sweep.runner import Runner
 from rlrun.sweep.trust import sign_sweep
 
@@ -89,7 +90,7 @@ class Ledger:
         job.name = composed.secrets.scrub(name)
         return job
 
-    def enter(self, job: Job, place: str, wanted: str) -> Job:
+    def enter(self, plan: Plan, job: Job, place: str, wanted: str) -> Job:
         """Record a job in a folder. It continues the run there if that is current, and else sets it aside."""
         job.dir = place
         job.fingerprint = wanted
@@ -97,8 +98,7 @@ class Ledger:
         if earlier and self.find(place, wanted):
             job.number = earlier.number
             job.steps = earlier.steps
-            if has_run(self.sweep.run_dir(job)):  # which has not stored its secrets
-                job.changes = [line for line in job.overrides if self.sweep.secrets.scrub(line) != line]
+            job.changes = secrets_for(self.sweep, plan, job)
         else:
             job.number = next(self._numbers)
             self._set_aside(place, earlier)

@@ -52,7 +52,8 @@ def amend(sweep: Sweep, overrides: Sequence[str]) -> None:
         sweep.overrides = [line for line in sweep.overrides if not key_of(line).startswith("hydra.launcher")]
     sweep.overrides = _replaced(sweep.overrides, overrides)
     if secret := next((key_of(line) for line in sweep.overrides if REDACTED in line), None):
-        raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}=VALUE.")
+        value = "A,B,..., in the sweep's order" if secret in _hidden_keys(sweep) else "VALUE"
+        raise UsageError(f"{secret} is a secret, so it was not stored. Give it again as {secret}={value}.")
 
 
 def catch_up(sweep: Sweep, wait: bool = True) -> None:
@@ -71,6 +72,11 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         stack.enter_context(sweep.configs.in_use())
         source = CodeSource.of_folder(folder, code, {})
         catch_up(sweep)
+        hidden = _hidden_keys(sweep)
+        # Swept secrets keep their places, which decide the order of the grid.
+        listed = {key_of(line): line for line in overrides if key_of(line) in hidden}
+        sweep.overrides = [listed.get(key_of(line), line) for line in sweep.overrides]
+        overrides = [line for line in overrides if key_of(line) not in hidden]
         lists = [line for line in overrides if parse_values(line).is_sweep_override()]
         singles = [line for line in overrides if line not in lists]
         changes = [line for line in singles if not key_of(line).startswith((*STEERING, "sweep."))]
@@ -84,8 +90,12 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         plan = make_plan(sweep.overrides, sweep.sources)
         # Relative paths in the overrides start where the sweep did.
         with contextlib.chdir(sweep.working_dir):
+            if hidden:
+                _restore_points(sweep, plan, hidden)
             added = _widen(sweep, plan, lists) if lists else []
             unfinished = _take_changes(sweep, plan, changes)
+            for job in unfinished:
+                job.changes = _replaced(job.changes, secrets_for(sweep, plan, job))
             if plan.is_search:
                 runner = search_runner(plan)
             else:
@@ -111,6 +121,10 @@ def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> R
         return runner.run(sweep, unfinished)
 
 
+def _hidden_keys(sweep: Sweep) -> set[str]:
+    return {key for job in sweep.jobs for key, value in job.params.items() if REDACTED in str(value)}
+
+
 def _restore_points(sweep: Sweep, plan: Plan, hidden: set[str]) -> None:
     """Give each job of a grid its values of the swept keys that are `hidden` in the record."""
     names = ", ".join(sorted(hidden))
@@ -125,7 +139,7 @@ def _restore_points(sweep: Sweep, plan: Plan, hidden: set[str]) -> None:
         job.overrides = _replaced(job.overrides, [line for line in plan.overrides(point) if key_of(line) in hidden])
 
 
-def _secrets_for(sweep: Sweep, plan: Plan, job: Job) -> list[str]:
+def secrets_for(sweep: Sweep, plan: Plan, job: Job) -> list[str]:
     """Overrides that give a job's run the secrets that it did not store, wherever the sweep has them from."""
     file = sweep.run_dir(job) / "config.yaml"
     if not file.is_file() or REDACTED not in file.read_text("utf-8", errors="replace"):
@@ -163,6 +177,8 @@ def _widen(sweep: Sweep, plan: Plan, lists: Sequence[str]) -> list[tuple[Point, 
     known = {repr(plan.compose(job.params).config): job for job in sweep.jobs}
     added: dict[str, tuple[Point, Composed]] = {}
     for point, composed in expand(plan):
+        if composed.secrets.hide(point) != point:
+            raise UsageError("A grid over secrets cannot grow, since it knows its jobs by their order.")
         if same := known.get(repr(composed.config)):
             same.params = {**point, **same.params}
         else:

@@ -144,7 +144,7 @@ class Tuner:
             job = Job(0, place, self.plan.overrides(point), label(point), "", 0, params=point)
             job.status = "failed"
             job.cause = str(error)
-        return self._ledger.enter(job, place, self._wanted)
+        return self._ledger.enter(self.plan, job, place, self._wanted)
 
     def _bar(self) -> Iterator[str]:
         """The override that ends a plainly lost trial. The trial applies it itself, so it works under any launcher."""

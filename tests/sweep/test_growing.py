@@ -25,6 +25,12 @@ def test_a_key_that_had_one_value_can_be_swept(bench, given, new):
     assert sorted(started(bench, "optim", "seed")[2:]) == [(name, seed) for name in ("adamw", "lion") for seed in new]
 
 
+def test_a_grid_does_not_grow_over_secrets(bench):
+    assert bench.run("seed=0,1") == 0
+    with pytest.raises(UsageError, match="cannot grow"):
+        bench.resume("env.kwargs.api_key=zq7Planted41x,zq7Planted42x")
+
+
 def test_a_bad_value_adds_no_job(bench):
     assert bench.run("seed=0,1") == 0
     before = (bench.folder / "sweep.json").read_text()

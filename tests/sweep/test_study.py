@@ -93,7 +93,7 @@ def test_a_failed_job_runs_again_and_the_others_stay(bench, run):
     assert not (bench.folder / ".replaced").exists()
 
 
-def test_after_ctrl_c_a_job_resumes_and_gets_its_secret_again(bench, run):
+def test_after_ctrl_c_a_job_resumes_and_no_secret_is_stored(bench, run):
     settings = {"methods": {"PPO": {"env.kwargs": {"do": "wait", "api_key": "hunter2-hunter2"}}}, "seeds": 1}
     Path("study.yaml").write_text(yaml.safe_dump(STUDY | settings))
     arguments = [sys.executable, "-c", "from rlrun.cli.main import run; run()", "study", "study.yaml", "--out=s"]
@@ -149,3 +149,15 @@ def test_a_real_study_ends_in_its_report(real, capsys):
     result = json.loads(capsys.readouterr().out)
     assert result["ran"] == 8
     assert "A &lt;2&gt; &amp; " in Path(result["report"]).read_text()
+
+
+@pytest.mark.slow
+def test_a_real_run_goes_on_with_the_secret_that_it_did_not_store(real, monkeypatch):
+    monkeypatch.setattr(study, "_report", lambda sweep, cases: sweep.folder / "report")
+    method = {"trainer.env_set": {"OPENAI_KEY": "zq7Planted41x"}, "trainer.max_time": 1e-6, "logger": "none"}
+    envs = {"CartPole": {"total_steps": 10**7}}
+    Path("study.yaml").write_text(yaml.safe_dump({"methods": {"PPO": method}, "envs": envs, "seeds": 1}))
+    for _ in range(2):
+        assert command.main(["study.yaml", "--out=s"]) == 0
+    assert len(real.run_json("runs/PPO/CartPole/0")["resumes"]) == 1
+    assert not any(b"zq7Planted41x" in path.read_bytes() for path in real.folder.rglob("*") if path.is_file())
