@@ -79,6 +79,8 @@ def _design(env: str, groups: dict[int, Settings], failed: dict[int, Settings], 
     everyone = list(groups.values())
     levels = _names({index: _level(group, key) for index, group in groups.items()}, key)
     chosen = [name for name in _chosen(everyone) if not _is_part_of(name, key, everyone)]
+    if key == "algo":  # it may bring its own model, also through an experiment; one that is swept returns below
+        chosen = [name for name in chosen if not under(name.removesuffix(HASH), ["model", "experiment"])]
     if key not in ("env", "experiment", *_WHICH_ENV):
         own = [key, "env.score"]  # that of an earlier format's run follows from its wrappers
         chosen += [name for name in differing([group.task() for group in everyone]) if not under(name, own)]
@@ -145,7 +147,7 @@ def _names(parts: dict[int, Settings], key: str) -> dict[int, str]:
 def _chosen(groups: Sequence[Settings]) -> list[str]:
     """The options and keys that differ and that a command line set, but for the env's option.
 
-    Any other option was brought by one of these, as a model may be by an algorithm.
+    Any other option was brought by one of these, as by an experiment.
     """
     typed = frozenset().union(*(group.typed for group in groups))
     picked = frozenset(["experiment"]).union(*(group.picked for group in groups))

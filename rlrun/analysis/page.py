@@ -73,7 +73,7 @@ def _chart(panel: Panel) -> dict[str, Any]:
 def _line_traces(line: Line) -> list[dict[str, Any]]:
     band = line.band
     shared = {"name": _text(line.name), "legendgroup": line.colour}  # a click on the name hides line and band
-    trace = shared | {
+    trace: dict[str, Any] = shared | {
         "x": _rounded(band.x),
         "y": _rounded(band.y),
         "mode": "lines+markers" if len(band.x) < 15 else "lines",

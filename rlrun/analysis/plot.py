@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -17,7 +18,7 @@ from rlrun.tables import printable
 
 PAGE_INCHES = 7.0
 MAX_LEGEND = 24
-STYLE = {
+STYLE: dict[Any, Any] = {
     # `$` is text.
     "text.parse_math": False,
     "text.usetex": False,

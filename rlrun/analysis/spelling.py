@@ -26,7 +26,7 @@ def stored_config(folder: RunFolder) -> dict[str, Any]:
     """`folder.read_config()`, with lists that must not be changed: YAML is slow, so a shared entry is parsed once."""
     try:
         stored = (folder.path / "config.yaml").read_text(encoding="utf-8")
-        config = {}
+        config: dict[str, Any] = {}
         for section in filter(None, re.split(r"\n(?=\w)", stored)):
             config |= {name: dict(own) if type(own) is dict else own for name, own in _section(section).items()}
         if config:

@@ -244,7 +244,7 @@ def doubt_over_envs(item: Improvement) -> str | None:
 
 def _sentence_over_envs(item: Improvement) -> str:
     pair = item.pair
-    evidence = ", ".join(filter(None, [pair.p is not None and _p(pair.p), doubt_over_envs(item)])) or "all equal"
+    evidence = ", ".join(filter(None, [None if pair.p is None else _p(pair.p), doubt_over_envs(item)])) or "all equal"
     verdict = f"{pair.a.name} against {pair.b.name}: cannot tell"
     if item.differs:
         verdict = f"{pair.a.name} scores better than {pair.b.name}"

@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
         print(f"None of the {len(found):,} runs matches." if found else "There are no runs.")
         return 0
     # Rich would take seconds to lay out thousands of rows.
-    table = [HEADINGS]
+    table: list[tuple[str, ...]] = [HEADINGS]
     for run, label in zip(runs, listing.differences(runs), strict=True):
         table.append(tuple(map(printable, (*_cells(run.summary), label))))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

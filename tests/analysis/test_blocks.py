@@ -166,22 +166,25 @@ def test_a_run_that_was_evaluated_on_its_training_episodes_gets_a_note(tmp_path,
     assert any("repeats episodes of its training" in note for note in compare()["notes"])
 
 
-@pytest.mark.parametrize("typed", ["", "model=mlp"])
-def test_an_algorithm_may_bring_its_own_model(tmp_path, cli, typed):
+@pytest.mark.parametrize("typed", ["", "model=mine model.id=nets:Mine"])
+def test_an_algorithm_may_bring_its_own_model(tmp_path, compare, typed):
     own = {"model.name": "mine", "model.kind": "custom", "model.id": "nets:Mine"}
     for algo, optim in itertools.product(["ppo", "mine"], ["adamw", "lion"]):
         values = [100 * (algo == "mine") + seed for seed in range(4)]
         keys = {"algo.name": algo} | (own if algo == "mine" else {})
-        command = f"rlrun algo={algo} optim={optim} {typed if algo == 'ppo' else ''}"
+        command = f"rlrun algo={algo} optim={optim} {typed if algo == 'mine' else ''}"
         write_group(tmp_path / algo / optim, values, optim=optim, keys=keys, command=command)
-    done = cli("compare", tmp_path, "--by", "algo", "--json")
-    if typed:  # then the model is the user's choice, and no grid sets it apart from the algorithm
-        assert done.returncode == 2 and "also differ in model" in done.stderr
-        return
-    result = json.loads(done.stdout)
+    result = compare("--by", "algo")
     assert verdicts(result) == [("algo=mine", "algo=ppo", "higher")]
     assert sorted(result["comparisons"][0]["blocks"]) == ["optim=adamw", "optim=lion"]
     assert any("change with algo" in note and "model.id" in note for note in result["notes"])
+
+
+def test_a_model_that_is_swept_with_each_algorithm_is_a_block(tmp_path, compare):
+    for algo, width in itertools.product(["ppo", "a2c"], [8, 16]):
+        write_group(tmp_path / algo / str(width), [1, 2], keys={"algo.name": algo, "model.hidden_sizes": [width]})
+    (pair,) = compare("--by", "algo")["comparisons"]
+    assert list(pair["blocks"]) == ["model.hidden_sizes=[8]", "model.hidden_sizes=[16]"]
 
 
 def test_an_option_from_a_config_file_is_a_block_too(tmp_path, compare):
