@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 TEST_EXTRAS := atari,box2d,dev,minigrid,mpe,mujoco,onnx,optuna,slurm,tensorboard,text,video
 
+# The tests start Python hundreds of times, and each start would compile rlrun anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-slow lint docs constraints
 
 # Overrides go in ARGS: make run ARGS="algo=a2c seed=1"

@@ -25,7 +25,10 @@ def seed_globals(seed: int) -> None:
 
     random.seed(seed)
     np.random.seed(seed)
-    torch.manual_seed(seed)
+    if torch.accelerator.current_accelerator():
+        torch.manual_seed(seed)
+    else:  # it would queue a call for each kind of GPU that this build lacks, each with a formatted stack
+        torch.default_generator.manual_seed(seed)
 
 
 def global_state() -> dict[str, Any]:

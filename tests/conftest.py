@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import subprocess
@@ -14,11 +15,14 @@ import rlrun
 ROOT = Path(__file__).resolve().parent.parent
 # Small and quiet, unless a test's own overrides, which come later, say otherwise.
 QUIET = ["logger=none", "trainer.threads=1", "eval.episodes=0", "eval.final_episodes=2"]
+RUN_PICTURES = ("curve.png", "equity.png", "tours.png")
 
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_MODE="offline", RAY_USAGE_STATS_ENABLED="0")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Each full collection walks the millions of objects that torch, numba and transformers have made.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -31,17 +35,17 @@ def own_trust_store(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def blank_curves(request, monkeypatch):
-    """A run still builds its curve's figure. Rendering it would take longer than most tests' training."""
+def blank_pictures(request, monkeypatch):
+    """A run still builds its figures. Rendering them would take longer than most tests' training."""
     save = Figure.savefig
 
-    def unless_curve(figure, path, **options):
-        if getattr(path, "name", None) == "curve.png":
+    def unless_of_a_run(figure, path, **options):
+        if getattr(path, "name", None) in RUN_PICTURES:
             return Image.new("L", (1, 1)).save(path)
         return save(figure, path, **options)
 
-    if not request.node.get_closest_marker("real_curve"):
-        monkeypatch.setattr(Figure, "savefig", unless_curve)
+    if not request.node.get_closest_marker("real_pictures"):
+        monkeypatch.setattr(Figure, "savefig", unless_of_a_run)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from tests.toys import Faulty, Guess
+from tests.envs.toy_envs import Faulty, Guess
 
 
 class Phase(enum.Enum):

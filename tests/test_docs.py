@@ -22,7 +22,7 @@ SLOW = re.compile("README|compare|envs|external|graphs|memory|metrics|models|por
         if blocks(p, "bash")
     ],
 )
-@pytest.mark.real_curve
+@pytest.mark.real_pictures
 def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 """What a run was made with: versions, the git commit, and the user's own files."""
 
+import functools
 import hashlib
 import os
 import platform
@@ -20,7 +21,12 @@ _SCRIPTS = (".py", ".js", ".jl", ".lua", ".rb", ".sh", ".R", ".jar")
 
 def versions() -> dict[str, str]:
     """Python's version, and those of the installed packages that can affect a result."""
-    found = {"python": platform.python_version()}
+    return {"python": platform.python_version()} | _package_versions()
+
+
+@functools.cache
+def _package_versions() -> dict[str, str]:
+    found = {}
     for name in _PACKAGES:
         try:
             found[name] = metadata.version(name)

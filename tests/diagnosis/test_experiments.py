@@ -9,6 +9,7 @@ from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.seeding import own_globals
 from tests import toys
 from tests.diagnosis import cases
+from tests.envs import toy_envs
 
 TINY = ["env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=1", "total_steps=32"]
 
@@ -49,7 +50,9 @@ def test_each_fault_of_an_env_is_told_from_the_others(make, code, words):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("make", [cases.Cue, cases.Homing, cases.Picture, cases.Curriculum, cases.Switchback, toys.Aim])
+@pytest.mark.parametrize(
+    "make", [cases.Cue, cases.Homing, cases.Picture, cases.Curriculum, cases.Switchback, toy_envs.Aim]
+)
 def test_sound_envs_pass(make):
     assert experiments(make) == []
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from rlrun.envs.group import EnvGroup, FaultPolicy
 from rlrun.guards.diagnostics import Fault
 from tests import toys
+from tests.envs import toy_envs
 
 SHORT = ["env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=1", "total_steps=256"]
 
@@ -58,14 +59,18 @@ def test_a_boxed_reward_and_a_terminal_state_without_actions_are_no_faults(train
 
 
 def test_a_registered_env_with_the_old_api_is_recognised(train):
-    gym.register("OldApi-v0", toys.Faulty, max_episode_steps=50, kwargs={"fault": "four_values", "at": 1})
+    gym.register("OldApi-v0", toy_envs.Faulty, max_episode_steps=50, kwargs={"fault": "four_values", "at": 1})
     fault = train("env.id=OldApi-v0", *SHORT).record["fault"]
     assert (fault["code"], fault["phase"]) == ("old_gym_api", "check")
 
 
 @pytest.mark.parametrize(
     ("fault", "code", "words"),
-    [("raises", "env_raised", "toys.py"), ("dies", "worker_died", "SIGKILL"), ("hangs", "worker_hung", "time.sleep")],
+    [
+        ("raises", "env_raised", "toy_envs.py"),
+        ("dies", "worker_died", "SIGKILL"),
+        ("hangs", "worker_hung", "time.sleep"),
+    ],
 )
 def test_an_async_worker_that_fails_stops_the_run_and_leaves_nothing(train, fault, code, words):
     process = psutil.Process()
@@ -134,7 +139,7 @@ def test_a_planted_value_is_named_exactly(space, copy, step, bad, data):
     index = [data.draw(st.integers(0, size - 1)) for size in leaf.shape]
     numbers = iter(range(4))
 
-    class Planted(toys.Guess):
+    class Planted(toy_envs.Guess):
         observation_space = space
 
         def __init__(self):

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 import rlrun
 from rlrun.envs.routing.cvrp import CVRP
 from tests import toys
+from tests.envs import toy_envs
 
 SHORT = ["env.num_envs=2", "algo.rollout_steps=32", "algo.epochs=4", "total_steps=256", "optim.lr=0.01"]
 
@@ -37,7 +39,7 @@ def exported(cli, run):
 def test_onnx_acts_as_load_policy_does(train, cli, obs, action, mask, model):
     spaces = toys.env("Spaces", obs=obs, action=action, mask=mask or "null")
     run = train(*spaces, *SHORT, f"model={model}", "model.normalize_obs=true")
-    policy, env = rlrun.load_policy(run.dir), toys.Spaces(obs, action, mask)
+    policy, env = rlrun.load_policy(run.dir), toy_envs.Spaces(obs, action, mask)
     seen, actions = [], []
     for seed in range(1000):
         observation, info = env.reset(seed=seed)
@@ -53,7 +55,7 @@ def test_onnx_acts_as_load_policy_does(train, cli, obs, action, mask, model):
 def test_exported_probabilities_are_those_that_the_policy_samples_from(train, cli, action, mask):
     run = train(*toys.env("Spaces", obs="box", action=action, mask=mask or "null"), *SHORT, "model.init_log_std=-3")
     assert cli("export", run.dir, "--out", run.dir / "policy.onnx", "--probabilities").returncode == 0
-    env, policy = toys.Spaces("box", action, mask), rlrun.load_policy(run.dir, overrides=["seed=0"])
+    env, policy = toy_envs.Spaces("box", action, mask), rlrun.load_policy(run.dir, overrides=["seed=0"])
     obs, info = env.reset(seed=0)
     feed = {"obs": np.float32([obs])} | {name: np.array([value], bool) for name, value in info.items()}
     (found,) = onnxruntime.InferenceSession(run.dir / "policy.onnx").run(["probabilities"], feed)[0]
@@ -92,7 +94,7 @@ def test_eval_equals_playing_the_loaded_policy_by_hand(train, cli, tmp_path):
     run = train(*toys.env("Guess", log=tmp_path / "seeds"), *SHORT, "model.normalize_obs=true", "env.num_envs=1")
     (tmp_path / "seeds").unlink()
     result = json.loads(cli("eval", run.dir, "--episodes", 7, "--json", "env.kwargs.length=30").stdout)
-    policy, env, returns = rlrun.load_policy(run.dir), toys.Guess(), []
+    policy, env, returns = rlrun.load_policy(run.dir), toy_envs.Guess(), []
     for seed in (tmp_path / "seeds").read_text().split()[:7]:
         env.length, (obs, _), total = 30, env.reset(seed=int(seed)), 0
         for _ in range(30):
@@ -137,7 +139,7 @@ def test_act_samples_if_asked_and_refuses_a_wrong_observation(train):
 def test_a_users_files_are_found_again_or_taken_from_the_runs_copy(cli, tmp_path, monkeypatch):
     project = tmp_path / "project"
     project.mkdir()
-    shutil.copy(toys.__file__, project / "mine.py")
+    (project / "mine.py").write_text(toys.ENVS.read_text() + Path(toys.__file__).read_text())
     monkeypatch.chdir(project)
     own = ["env.id=./mine.py:Guess", "model=custom", "model.id=./mine.py:Net"]
     rlrun.train([*own, *SHORT, "logger=none", "hydra.run.dir=run"])

@@ -71,7 +71,7 @@ def column(folder, key):
     return [(event.step, pytest.approx(event.value, rel=1e-6)) for event in board(folder).Scalars(key)]
 
 
-@pytest.mark.real_curve
+@pytest.mark.real_pictures
 def test_each_of_several_loggers_gets_every_row_once_the_config_and_the_status(train, cli):
     secret = "logger.kwargs.api_key=hunter2hunter2"
     loggers = ["logger=[custom,tensorboard]", DIARY, secret, "logger.others=[lightning.pytorch.loggers:CSVLogger]"]

@@ -323,7 +323,7 @@ def test_wandb_mode_disabled_starts_nothing(tmp_path, monkeypatch):
     assert not note(loggers) and not (tmp_path / "wandb").exists()
 
 
-@pytest.mark.real_curve
+@pytest.mark.real_pictures
 def test_a_training_run_and_its_resumption_reach_wandb_without_their_secret(train, cli, tmp_path, server, key):
     (tmp_path / "locked.py").write_text(
         "import gymnasium\ndef make(api_key):\n  print(api_key)\n  return gymnasium.make('CartPole-v1')\n"

@@ -10,12 +10,12 @@ TWO = ["trainer.devices=2", "trainer.accelerator=cpu"]
 ON_RANK_ONE = """
 import os, sys
 import torch
-from tests import toys
+from tests.envs import toy_envs
 
 RANK_ONE = sys.argv[0].endswith("rank.py")
 
 def make(fault):
-    return toys.Faulty(fault, at=45 if RANK_ONE else -1)
+    return toy_envs.Faulty(fault, at=45 if RANK_ONE else -1)
 
 class Spy(torch.optim.Adam):
     def step(self):

@@ -53,7 +53,7 @@ def test_no_two_evaluations_share_a_seed(train, tmp_path):
 
 
 def test_a_module_that_has_moved_can_be_pointed_to(train, cli, tmp_path, monkeypatch):
-    (tmp_path / "my_worlds.py").write_text("from tests.toys import Guess")
+    (tmp_path / "my_worlds.py").write_text("from tests.envs.toy_envs import Guess")
     monkeypatch.syspath_prepend(tmp_path)
     run = train(*SMALL, "env.id=my_worlds:Guess")
     (tmp_path / "my_worlds.py").rename(tmp_path / "moved.py")

@@ -15,11 +15,11 @@ from tests import toys
 SHORT = ["env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=2", "total_steps=96"]
 
 
-@pytest.mark.real_curve
+@pytest.mark.real_pictures
 def test_a_run_leaves_the_folder_of_the_interface(train, capfd):
     run = train("total_steps=3000", "eval.episodes=2")
     record = json.loads((run.dir / "run.json").read_text())
-    assert (record["format"], record["status"], record["steps"], record["fault"]) == (2, "finished", 3072, None)
+    assert (record["format"], record["status"], record["steps"], record["fault"]) == (3, "finished", 3072, None)
     assert record["train_seconds"] > 0 and record["versions"]["torch"] and "total_steps=3000" in record["command"]
     assert record["eval"]["mean_return"] == run.metrics["eval/mean_return"] > 30
     assert [row["step"] for row in run.history] == [1024, 2048, 3072]

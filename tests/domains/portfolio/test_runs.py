@@ -24,6 +24,7 @@ def write_prices(path, closes):
     return path
 
 
+@pytest.mark.real_pictures
 def test_the_report_agrees_with_the_loaded_policy_on_the_test_period(train, cli):
     run = train(*TINY, "eval.episodes=1")
     market = Market.of(generate_prices(2, 200, 0.25, 0))
@@ -178,6 +179,7 @@ def test_a_run_of_an_earlier_format_has_seen_its_days_too(train, cli, tmp_path, 
     assert json.loads((run / "run.json").read_text())["eval"] == before["eval"]
 
 
+@pytest.mark.real_pictures
 def test_odd_tickers_stay_text_and_stopped_prices_are_in_the_result(cli, tmp_path):
     tickers = ["=1+2", "cash", "date", "\x1b[2Jred"]
     closes = generate_prices(4, 200, 0.25, 0).closes

@@ -121,6 +121,7 @@ def test_a_wrong_solution_is_never_shown(runs, cli, tmp_path, monkeypatch):
     assert (done.returncode, done.stdout) == (1, "") and "node 2 is visited 2 times" in done.stderr
 
 
+@pytest.mark.real_pictures
 def test_eval_and_init_from_take_the_weights_to_another_size(runs, cli, train):
     done = cli("eval", runs / "tsp", "env.num_nodes=9", "--episodes", 3, "--decode", "augment", "--json")
     larger = train(*TINY, "env.num_nodes=9", f"init_from={runs / 'tsp'}", "optim.lr=0", "seed=5")
