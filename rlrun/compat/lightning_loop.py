@@ -1,7 +1,7 @@
 """The private parts of Lightning's Trainer that a run must set. pyproject.toml bounds the version.
 
 Lightning has no public way to resume its counters without one of its own checkpoints, or to leave signals alone.
-tests/training/test_callbacks.py holds each of these to its effect.
+tests/training/callbacks/test_callbacks.py holds each of these to its effect.
 """
 
 import math

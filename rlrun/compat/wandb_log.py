@@ -2,7 +2,7 @@
 
 Such a log ends in the middle of a record. `wandb sync` then fails at that place every time, and never gets to the run's
 later starts. wandb has no command for this, so the file is read here: a header, and then LevelDB's log format. A file
-with another header is left alone. tests/runs/test_wandb.py has the real client upload what remains.
+with another header is left alone. tests/runs/loggers/test_wandb.py has the real client upload what remains.
 """
 
 import os

@@ -12,7 +12,7 @@ from rlrun.domains.portfolio.env import TradingEnv
 from rlrun.domains.portfolio.market import Market, generate_prices
 from rlrun.domains.portfolio.periods import split_days
 from tests.conftest import ROOT
-from tests.envs.test_agents import record, rows, weights
+from tests.envs.multiagent.test_agents import record, rows, weights
 
 SMALL = ["env=portfolio", "env.num_envs=2", "algo.rollout_steps=16", "env.episode_days=10", "total_steps=64"]
 TINY = [*SMALL, "env.num_assets=2", "env.days=200"]

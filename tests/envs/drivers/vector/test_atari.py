@@ -32,7 +32,7 @@ ARGUMENTS_OF_THE_OLDEST = {
 
 
 def test_the_oldest_ale_py_that_the_extra_allows_has_all_that_is_used():
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[4]
     extra = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]["atari"]
     (allowed,) = [one.specifier for one in map(Requirement, extra) if one.name == "ale-py"]
     assert list(allowed.filter(["0.10.2", "0.11.0", "0.11.1", "0.11.2"])) == ["0.11.2"]

@@ -16,7 +16,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Fault
 from tests.envs.parallel_envs import Mixed, Relay
 
-FILE = Path(__file__).with_name("parallel_envs.py")
+FILE = Path(__file__).parents[1] / "parallel_envs.py"
 SMALL = ["env=pettingzoo", "env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=1", "total_steps=128"]
 
 

@@ -21,7 +21,7 @@ from rlrun.training.tasks.agents import agent_lines
 from rlrun.training.tasks.self_play import Games, figures, outcome
 from rlrun.training.tasks.zero_sum import fitting_entropy, is_zero_sum_game
 from tests.envs import parallel_envs, turn_envs
-from tests.envs.test_agents import record, rows, weights
+from tests.envs.multiagent.test_agents import record, rows, weights
 
 FILE = Path(turn_envs.__file__)
 FORMS = {

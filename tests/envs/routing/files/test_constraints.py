@@ -8,7 +8,7 @@ import yaml
 from rlrun.envs.routing.files import read_instance
 from rlrun.errors import UsageError
 from tests import graph_toys
-from tests.envs.routing.test_files import CVRP, TSP
+from tests.envs.routing.files.test_files import CVRP, TSP
 
 STOPS = ["name,x,y,demand", "Depot,0,0,0", "Bakery,3,0,2", "Café,3,4,9", "School,0,4,1"]
 

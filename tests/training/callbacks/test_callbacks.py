@@ -14,7 +14,7 @@ from rlrun.training.callbacks.users import build_callbacks
 from tests import toys
 
 SMALL = ["algo=a2c", "env.num_envs=2", "algo.rollout_steps=16", "total_steps=320", "optim.schedule=constant"]
-HERE = "tests.training.test_callbacks"
+HERE = "tests.training.callbacks.test_callbacks"
 
 
 class Shrink(lightning.Callback):
