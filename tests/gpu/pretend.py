@@ -12,7 +12,6 @@ import pytest
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 CPU = torch.device("cpu")
 ACROSS_DEVICES = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as"}
@@ -21,7 +20,11 @@ RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 
 
 def tensors_in(value):
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def place(tensor):
@@ -70,7 +73,8 @@ class PretendCuda(TorchFunctionMode):
             return moved(args[0], self.resolve(name if name == "cpu" or index is None else index))
         if name == "to":
             return self._to(*args, **kwargs)
-        gpu = next((device for device in map(place, tensors_in((args, kwargs))) if device != CPU), CPU)
+        places = [(tensor, place(tensor)) for tensor in tensors_in((args, kwargs))]
+        gpu = next((device for _, device in places if device != CPU), CPU)
         target = gpu if kwargs.get("device") is None else self.resolve(kwargs["device"])
         if kwargs.get("generator") is not None and getattr(kwargs["generator"], "kind", "cpu") != target.type:
             raise RuntimeError(f"Expected a '{target.type}' device type for generator")
@@ -79,7 +83,7 @@ class PretendCuda(TorchFunctionMode):
             return moved(result, target) if name in CONVERSIONS else tagged(result, target)
         if gpu == CPU or name in ("copy_", "__set__"):
             return func(*args, **kwargs)
-        return self._compute(func, name, gpu, args, kwargs)
+        return self._compute(func, name, gpu, places, args, kwargs)
 
     def _attribute(self, getter, tensor):
         here = place(tensor)
@@ -96,13 +100,12 @@ class PretendCuda(TorchFunctionMode):
         converted = tagged(tensor.to(dtype or tensor.dtype, copy=copy), source)
         return moved(converted, self.resolve(device or source))
 
-    def _compute(self, func, name, gpu, args, kwargs):
+    def _compute(self, func, name, gpu, places, args, kwargs):
         if name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError(f"can't convert {gpu} device type tensor to numpy. Use Tensor.cpu() first.")
         # CUDA takes scalars from the CPU, and indices into a tensor of its own.
         indices = tensors_in(args[1]) if name in ("__getitem__", "__setitem__") and place(args[0]) == gpu else []
-        for tensor in tensors_in((args, kwargs)):
-            here = place(tensor)
+        for tensor, here in places:
             allowed = here == CPU and (tensor.ndim == 0 or any(tensor is index for index in indices))
             if here != gpu and not allowed and name not in ACROSS_DEVICES:
                 raise RuntimeError(
