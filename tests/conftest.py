@@ -19,6 +19,8 @@ RUN_PICTURES = ("curve.png", "equity.png", "tours.png")
 
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_MODE="offline", RAY_USAGE_STATS_ENABLED="0")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Collecting imports torch before any run can limit its threads' spinning, and the other workers need the cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # Each full collection walks the millions of objects that torch, numba and transformers have made.

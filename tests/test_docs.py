@@ -14,6 +14,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SLOW = re.compile("README|compare|envs|external|graphs|memory|metrics|models|portfolio|routing|runs|sweeps")
 
 
+def unlogged(arguments):
+    """Starting wandb takes longer than a tiny run, so a run of plain overrides gets it only by naming a logger."""
+    is_plain = all("=" in word and not word.startswith(("-", "logger", "experiment")) for word in arguments)
+    return [*arguments, "logger=none"] if arguments and is_plain else arguments
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -37,7 +43,7 @@ def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
         else:
             arguments = words[words.index("rlrun") + 1 :]
             fails = "# exit code 3" in line  # which takes as many steps as it takes
-            result = cli(*(arguments if fails else shrunk(arguments)))
+            result = cli(*unlogged(arguments if fails else shrunk(arguments)))
             assert result.returncode == (3 if fails else 0), f"{line}\n{result.stdout}{result.stderr}"
 
 

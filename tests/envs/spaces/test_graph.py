@@ -56,5 +56,6 @@ def test_a_graph_env_is_learnt_and_its_policy_takes_larger_graphs(train):
 
 @pytest.mark.parametrize("rounded", [False, True])
 def test_travel_times_given_as_adjacency_are_named(cli, rounded):
-    done = cli("check", *graph_toys.env("TimesAsAdjacency", f"env.kwargs.rounded={rounded}"))
+    done = cli("check", *graph_toys.env("TimesAsAdjacency", f"env.kwargs.rounded={rounded}", "trainer.threads=1"))
+    assert done.returncode == 0, done.stderr
     assert ("belongs in edges" in done.stdout + done.stderr) != rounded
