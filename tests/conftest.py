@@ -15,7 +15,7 @@ import rlrun
 ROOT = Path(__file__).resolve().parent.parent
 # Small and quiet, unless a test's own overrides, which come later, say otherwise.
 QUIET = ["logger=none", "trainer.threads=1", "eval.episodes=0", "eval.final_episodes=2"]
-RUN_PICTURES = ("curve.png", "equity.png", "tours.png")
+RUN_PICTURES = ("curve.png", "equity.png", "explain.png", "tours.png")
 
 os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_MODE="offline", RAY_USAGE_STATS_ENABLED="0")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -74,6 +74,7 @@ def test_a_batched_problem_stands_beside_random_tours(train):
     assert run.record["diagnosis"]["random"]["mean_return"] == pytest.approx(-6 * 0.5214, abs=0.4)
 
 
+@pytest.mark.real_pictures
 def test_immediate_rewards_under_reinforce_point_to_gamma(train, cli):
     short = [*cases.env("ManyCues"), "algo=reinforce", "total_steps=6000"]
     run = train(*short)

@@ -54,6 +54,7 @@ def test_an_optimizers_fault_is_replayed(train, cli):
     assert explained(cli, train("optim.lr=1e3"))["reproduced"]
 
 
+@pytest.mark.real_pictures
 def test_a_healthy_run_has_nothing_to_explain(train, cli):
     assert "No fault: the run is finished" in cli("explain", train("total_steps=1").dir).stdout
 
