@@ -205,7 +205,7 @@ def method(comparison: Comparison) -> list[str]:
     if small := [group.value.seeds for group in groups if 1 < group.value.seeds < ENOUGH_SEEDS]:
         lines.append(
             f"{min(small)} seeds are too few for a sure interval: if one seed in five fails to learn, they show "
-            f"no failure {(1 - RARE_FAILURE) ** min(small):.0%} of the time. {ENOUGH_SEEDS} nearly always do."
+            f"no failure {(1 - RARE_FAILURE) ** min(small):.0%} of the time. {ENOUGH_SEEDS} seeds would show it."
         )
     return lines
 
