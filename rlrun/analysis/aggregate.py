@@ -34,6 +34,7 @@ class Scale:
 
     zero: float
     one: float
+    shows_learning: bool  # whether some method ends better than every learning curve starts
 
     @classmethod
     def of(cls, ranking: Ranking) -> "Scale":
@@ -43,10 +44,12 @@ class Scale:
         """
         runs = [run for group in ranking.groups for run in group.runs]
         scores = [run.value for run in runs]
-        starts = [float(run.curve.values[0]) for run in runs if run.curve and run.extremes]
+        starts = [float(run.curve.values[0]) for run in runs if run.curve and _shows_progress(run)]
         untrained = [statistics.median(starts)] if starts else []
-        worst, best = (max, min) if all(run.lower_is_better for run in runs) else (min, max)
-        return cls(worst(scores + untrained), best(scores))
+        worst, best = (max, min) if ranking.lower_is_better else (min, max)
+        leader = best(group.value.mean for group in ranking.groups)
+        shows_learning = bool(starts) and not same(best([leader, *starts]), best(starts))
+        return cls(worst(scores + untrained), best(scores), shows_learning)
 
     def __call__(self, scores: Array | float) -> Array:
         """The normalised scores."""
@@ -225,12 +228,18 @@ def _improvements(methods: Sequence[Method], samples: Mapping[str, Bootstrap]) -
 def _windows(runs: Mapping[str, Sequence[Result]], in_steps: bool) -> dict[str, Array]:
     """For each env, the edges of equal windows over the steps that all runs cover. Empty if a run lacks a curve."""
     ends = {
-        env: min(run.curve.steps[-1] if run.curve and run.extremes else 0 for run in own) for env, own in runs.items()
+        env: min(run.curve.steps[-1] if run.curve and _shows_progress(run) else 0 for run in own)
+        for env, own in runs.items()
     }
     shortest = min(ends.values())
     if shortest <= 0:
         return {}
     return {env: np.linspace(0, shortest if in_steps else end, WINDOWS + 1) for env, end in ends.items()}
+
+
+def _shows_progress(run: Result) -> bool:
+    """Whether it has a curve of the metric. One point, such as the final evaluation alone, is none."""
+    return bool(run.curve and run.extremes and len(run.curve.steps) > 1)
 
 
 def _scores(group: Group) -> Array:

@@ -71,11 +71,18 @@ def compare(
 
 
 def compare_study(cells: Sequence[StudyCell]) -> Comparison:
-    """Each cell is a group, and those of one env are ranked, whatever their settings."""
-    folders = [folder for cell in cells for folder in cell.runs.values()]
-    metric, notes = own_metric(folders)
-    results, errors = read_results(folders, metric, timed_out=False, is_default=True)
-    reasons = {folder: str(error) if folder.exists() else "never started" for folder, error in errors.items()}
+    """Each cell is a group, and those of one env are ranked, whatever their settings, by that env's metric."""
+    metrics = {}
+    notes = []
+    results: dict[Path, Result] = {}
+    reasons = {}
+    for env in dict.fromkeys(cell.env for cell in cells):
+        folders = [folder for cell in cells if cell.env == env for folder in cell.runs.values()]
+        metrics[env], remarks = own_metric(folders)
+        notes += [f"{env}: {remark}" for remark in remarks]
+        read, errors = read_results(folders, metrics[env], timed_out=False, is_default=True)
+        results |= read
+        reasons |= {folder: str(error) if folder.exists() else "never started" for folder, error in errors.items()}
     reasons |= {result.folder: _why_cut(result) for result in _cut_among_whole(list(results.values()))}
     keys = differing([result.settings for result in results.values()])
     by_env: dict[str, list[Group]] = {cell.env: [] for cell in cells}
@@ -91,8 +98,10 @@ def compare_study(cells: Sequence[StudyCell]) -> Comparison:
             notes.append(f"{label}: no run has a result.")
     rankings = tested([_ranking(env, groups, []) for env, groups in by_env.items() if groups])
     for ranking in rankings:
+        ranking.metric = metrics[ranking.env]
         if len({group.runs[0].settings.task().identity for group in ranking.groups}) > 1:
             notes.append(f"The methods change {ranking.env}, so they compare only if its rewards stay as they are.")
+    metric = ", ".join(dict.fromkeys(metrics[ranking.env] for ranking in rankings))
     return Comparison(metric, rankings, excluded, notes + _notes(rankings, 0) + unequal_searches(cells), study=cells)
 
 

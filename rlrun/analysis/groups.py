@@ -89,6 +89,12 @@ class Ranking:
     ceiling: float | None  # the highest value, if several runs end exactly there
     blocks: list[str] = field(default_factory=list)  # their labels, if there are several
     pairs: list[Pair] = field(default_factory=list)
+    metric: str | None = None  # in a study, where each env has its own
+
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether all runs were to minimise the metric."""
+        return all(run.lower_is_better for group in self.groups for run in group.runs)
 
     def at_ceiling(self, group: Group) -> int:
         """How many of the group's runs end at the ceiling."""
@@ -110,7 +116,7 @@ class StudyCell:
     method: str
     env: str
     runs: Mapping[int, Path]  # the folder of each final seed, whether or not its run finished or began
-    tuning: Mapping[str, Any] | None = None  # what `rlrun tune --json` prints
+    tuning: Mapping[str, Any] | None = None  # `best`, `importances` and `runs`, as in `rlrun tune --json`
 
 
 @dataclass

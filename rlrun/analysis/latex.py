@@ -27,19 +27,22 @@ def table(comparison: Comparison, aggregate: Aggregate | None) -> str:
     for ranking in comparison.rankings:
         spec = wording.number_format(ranking.groups)
         cells = {group.method: _result(ranking, group, spec) for group in ranking.groups}
-        columns.append([_escaped(ranking.env), *(cells.get(method, "--") for method in methods)])
+        heading = _escaped(ranking.env) + r" $\downarrow$" * ranking.lower_is_better
+        columns.append([heading, *(cells.get(method, "--") for method in methods)])
     if aggregate:
         found = {method.group.name: method for method in aggregate.methods}
-        columns.append(["IQM", *(_interval(found[method].iqm) for method in methods)])
-        columns.append(["optimality gap", *(_interval(found[method].optimality_gap) for method in methods)])
+        envs = len(aggregate.scales)
+        over = f" ({envs} of {len(comparison.rankings)} envs)" if aggregate.left_out else ""
+        columns.append([f"IQM{over}", *(_interval(found[method].iqm) for method in methods)])
+        columns.append([f"optimality gap{over}", *(_interval(found[method].optimality_gap) for method in methods)])
     # A page has more room for rows than for columns.
-    heading, *rows = columns if len(columns) - 1 > len(methods) else zip(*columns, strict=True)
+    first, *rows = columns if len(columns) - 1 > len(methods) else zip(*columns, strict=True)
     lines = [
         "% Means over seeds and half of their 95% interval. Bold is better than every other method, by the verdicts.",
         r"\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}%",
-        rf"\begin{{tabular}}{{l{'r' * (len(heading) - 1)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(first) - 1)}}}",
         r"\toprule",
-        " & ".join(["", *heading[1:]]) + r" \\",
+        " & ".join(["", *first[1:]]) + r" \\",
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in rows),
         r"\bottomrule",
@@ -50,7 +53,7 @@ def table(comparison: Comparison, aggregate: Aggregate | None) -> str:
 
 def _result(ranking: Ranking, group: Group, spec: str) -> str:
     value = group.value
-    lower = group.runs[0].lower_is_better
+    lower = ranking.lower_is_better
     is_best = len(ranking.groups) > 1 and group is ranking.groups[-1 if lower else 0]
     if is_best:
         wins = sum(pair.differs and (pair.b if lower else pair.a) is group for pair in ranking.pairs)

@@ -1,9 +1,8 @@
 """A comparison in words and table cells, the same for the terminal, Markdown, the page and LaTeX."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rlrun.analysis.aggregate import RESAMPLES, Aggregate, Improvement, Interval
 from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
@@ -33,6 +32,8 @@ def of_env(comparison: Comparison, ranking: Ranking) -> Section:
     """One env's groups, and what its data supports."""
     by = f", by {comparison.by}" if comparison.by else ""
     title = f"{ranking.env}: {metric_name(comparison.metric, ranking)}{by}"
+    if ranking.lower_is_better:
+        title += " (lower is better)"
     return Section(title, ("method" if comparison.study else "group", *HEADINGS), _cells(ranking), findings(ranking))
 
 
@@ -56,6 +57,11 @@ def of_aggregate(aggregate: Aggregate) -> Section:
         f"{env} is left out, since it has no result of {_listed(lacking)}."
         for env, lacking in aggregate.left_out.items()
     ]
+    if unlearnt := [env for env, scale in aggregate.scales.items() if not scale.shows_learning]:
+        verdicts.append(
+            f"The curves of {_listed(unlearnt)} do not show that any method ends better than it starts, so the step "
+            "from 0 to 1 there may be tiny, or noise. It weighs as much as on any other env."
+        )
     scales = [f"{env} {scale.zero:.6g} to {scale.one:.6g}" for env, scale in aggregate.scales.items()]
     notes = [
         "Scores are normalised for each env: 0 is the untrained score (the median start of the learning curves, or "
@@ -73,22 +79,11 @@ def of_tuning(comparison: Comparison) -> Section:
     rows = []
     for cell in comparison.study:
         if tuning := cell.tuning:
-            best = tuning.get("best") or []
-            overrides = [f"{key}={value}" for key, value in best.items()] if isinstance(best, Mapping) else best
-            shares = sorted((tuning.get("importances") or {}).items(), key=lambda item: -item[1])[:MAX_IMPORTANCES]
-            rows.append(
-                [
-                    cell.env,
-                    cell.method,
-                    str(tuning.get("runs") or "-"),
-                    _confirmation(tuning.get("confirmed")),
-                    _confirmation(tuning.get("default")),
-                    str(tuning.get("verdict") or "-"),
-                    " ".join(overrides) or "the defaults",
-                    ", ".join(f"{key} {share:.0%}" for key, share in shares) or "-",
-                ]
-            )
-    return Section("Tuning", ("env", "method", "runs", "tuned", "untuned", "verdict", "settings", "importances"), rows)
+            shares = sorted(tuning["importances"].items(), key=lambda item: -item[1])[:MAX_IMPORTANCES]
+            importances = ", ".join(f"{key} {share:.0%}" for key, share in shares) or "-"
+            settings = " ".join(tuning["best"]) or "the defaults"
+            rows.append([cell.env, cell.method, str(tuning["runs"]), settings, importances])
+    return Section("Tuning", ("env", "method", "runs", "settings", "importances"), rows)
 
 
 def of_differences(ranking: Ranking) -> Section:
@@ -119,6 +114,7 @@ def highest(shown: int, total: int) -> str:
 
 def metric_name(metric: str, ranking: Ranking) -> str:
     """What headings call the metric of one env."""
+    metric = ranking.metric or metric
     if _validated(ranking):
         return "validation return" if metric == FINAL_RETURN else f"validation {metric.removeprefix('eval.')}"
     return {FINAL_RETURN: "final evaluation return", AREA: "area under the learning curve"}.get(metric, metric)
@@ -177,7 +173,7 @@ def findings(ranking: Ranking) -> list[str]:
     if len(pairs) > MAX_PAIRS:
         pairs = [pair for pair in pairs if pair.a is pairs[0].a][:MAX_PAIRS]
     spec = number_format(ranking.groups)
-    lines += [_sentence(pair, spec) for pair in pairs]
+    lines += [_sentence(pair, spec, ranking.lower_is_better) for pair in pairs]
     if len(pairs) < len(ranking.pairs):
         supported = sum(pair.differs or pair.higher_area is not None for pair in ranking.pairs)
         lines.append(_tally(supported, len(ranking.pairs)))
@@ -220,13 +216,14 @@ def doubt(pair: Pair) -> str | None:
     return f"allowing for {_count(missing, 'missing run')}" if missing else None
 
 
-def _sentence(pair: Pair, spec: str) -> str:
+def _sentence(pair: Pair, spec: str, lower_is_better: bool) -> str:
     a = pair.a
     b = pair.b
     gaps = pair.gaps
     ahead = f" It leads in {sum(gap > 0 for gap in gaps)} of {len(gaps)} blocks." if len(gaps) > 1 else ""
     if pair.differs:
-        return f"{a.name} is higher than {b.name}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)}).{ahead}"
+        claim = f"{b.name} is lower than {a.name}" if lower_is_better else f"{a.name} is higher than {b.name}"
+        return f"{claim}, by {a.value.mean - b.value.mean:{spec}} ({_p(pair.p)}).{ahead}"
     if (winner := pair.higher_area) and a.area and b.area:
         loser = b if winner is a else a
         gap = abs(a.area.mean - b.area.mean)
@@ -254,13 +251,6 @@ def _sentence_over_envs(item: Improvement) -> str:
 
 def _with_interval(figure: Interval) -> list[str]:
     return [f"{figure.value:.3f}", "(one seed)" if figure.low is None else f"[{figure.low:.3f}, {figure.high:.3f}]"]
-
-
-def _confirmation(figures: Mapping[str, Any] | None) -> str:
-    if not figures or figures.get("mean") is None:
-        return "-"
-    low = figures.get("ci_low")
-    return f"{figures['mean']:.4g}" + ("" if low is None else f" [{low:.4g}, {figures['ci_high']:.4g}]")
 
 
 def _tally(supported: int, pairs: int) -> str:

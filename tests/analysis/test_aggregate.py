@@ -96,6 +96,21 @@ def test_where_lower_is_better_the_lowest_scores_best(tmp_path, compare):
     assert scores == [("optim=adamw", pytest.approx(0.9)), ("optim=lion", pytest.approx(0.2))]
 
 
+def test_an_env_that_nobody_learns_is_named(tmp_path, compare):
+    write_scores(tmp_path, {"adamw": [[1]] * 3, "lion": [[0.5]] * 3})
+    for seed, (start, end) in enumerate([(3, 1), (-2, 0), (0, 2)]):
+        rows = [{"step": 0, "train/return": start}, {"step": 1000, "train/return": end}]
+        for optim in SCORES:
+            write_run(tmp_path / "noise" / optim / str(seed), end, seed, optim, {"env.id": "Noise-v0"}, rows=rows)
+    (note,) = [note for note in compare()["notes"] if "ends better than it starts" in note]
+    assert "Noise-v0" in note and "A-v0" not in note
+
+
+def test_a_final_evaluation_alone_makes_no_sample_efficiency_curve(tmp_path, compare):
+    write_group(tmp_path, [1, 2, 3], rows=[{"step": 1000, "train/return": 2}])
+    assert compare()["aggregate"][0]["efficiency"] is None
+
+
 @pytest.mark.parametrize(("seeds", "reason"), [(1, None), (2, "too few seeds; run 3 or more of each")])
 def test_more_envs_do_not_make_up_for_too_few_seeds(tmp_path, compare, seeds, reason):
     write_scores(tmp_path, {"adamw": [[1, 1, 1], [0.9, 0.9, 0.9]][:seeds], "lion": [[0.1] * 3, [0.2] * 3][:seeds]})

@@ -9,9 +9,11 @@ from html.parser import HTMLParser
 
 import pytest
 
+from rlrun.analysis import latex
+from rlrun.analysis.aggregate import aggregate
 from rlrun.analysis.comparison import compare_study
 from rlrun.analysis.figures import figures
-from rlrun.analysis.report import StudyCell, as_json, report_study
+from rlrun.analysis.report import Report, StudyCell, as_json, report_study
 from rlrun.errors import UsageError
 from tests.analysis.fake_runs import write_run
 from tests.runs.wandb_mock import MockServer
@@ -22,9 +24,6 @@ ENVS = ("[Cart] <i>Pole</i>", "Pendulum")
 TUNING = {
     "runs": 16,
     "best": ["algo.gamma=0.999"],
-    "confirmed": {"mean": 90.0, "ci_low": 80.0, "ci_high": 100.0, "seeds": 5},
-    "default": {"mean": 50.0, "ci_low": None, "ci_high": None, "seeds": 1},
-    "verdict": "tuned is better",
     "importances": {"optim.lr": 0.1, "algo.gamma": 0.9},
 }
 WARNING = {"code": "entropy_collapse", "message": "It fell <fast>."}
@@ -84,7 +83,7 @@ def test_the_page_has_each_part_in_order_and_names_stay_text(study):
         "Learning curves",
         "0 is the untrained score",
         "5 of 6",
-        "90 [80, 100]",
+        "algo.gamma=0.999",
         "algo.gamma 90%, optim.lr 10%",
         "What differs between methods",
         "It fell <fast>.",
@@ -139,6 +138,29 @@ def test_a_study_without_a_result_says_why(tmp_path):
 def test_a_method_without_a_result_on_an_env_is_named(cells, tmp_path):
     comparison = compare_study([*cells, StudyCell("A2C", "Pendulum", {0: tmp_path / "0"})])
     assert "A2C on Pendulum: no run has a result." in comparison.notes
+
+
+def test_the_table_says_when_its_figures_over_envs_leave_one_out(cells):
+    comparison = compare_study(cells[:3])
+    assert "IQM (1 of 2 envs)" in latex.table(comparison, aggregate(comparison))
+
+
+def test_each_env_of_a_study_is_judged_by_its_own_metric(tmp_path):
+    cells = []
+    for method, cost in {"thrifty": 1, "greedy": 50}.items():
+        for env, keys in {"Plain": {}, "Costly": {"eval.metric": "eval/info/cost", "eval.mode": "min"}}.items():
+            runs = {seed: tmp_path / method / env / str(seed) for seed in range(5)}
+            for seed, run in runs.items():
+                write_run(run, cost, seed, keys=keys, eval={"mean_return": cost + seed, "info": {"cost": cost + seed}})
+            cells.append(StudyCell(method, env, runs))
+    comparison = compare_study(cells)
+    report = Report(comparison, aggregate(comparison), "")
+    plain, costly, _ = report.sections()
+    assert plain.verdicts[0].startswith("greedy is higher than thrifty")
+    assert costly.title == "Costly: eval.info.cost (lower is better)"
+    assert costly.verdicts[0].startswith("thrifty is lower than greedy")
+    assert report.aggregate.scales["Costly"].one == 1
+    assert r"Costly $\downarrow$ & $\mathbf{3.0" in latex.table(comparison, report.aggregate)
 
 
 @pytest.mark.slow
