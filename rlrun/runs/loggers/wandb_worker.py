@@ -207,7 +207,8 @@ class Session:
                 self._run.log_artifact(artifact)
         place = Path(self._run.settings.sync_dir)
         with contextlib.suppress(OSError):
-            self._step_file.write_text(str(max(self._step, self._logged_before)))
+            if place.exists():  # or the folder is gone, or another run's by now
+                self._step_file.write_text(str(max(self._step, self._logged_before)))
         try:
             self._run.finish(exit_code)
         except TimeoutError:
