@@ -23,7 +23,9 @@ _IMPLIED = ("_partial_", "_convert_")
 
 def for_hydra(override: Override, folders: Sequence[Path]) -> str | None:
     """The line that Hydra gets, for an override that chooses files or sets Hydra's own keys. None for a value."""
-    name, value, line = override.key_or_group, override.value(), str(override.input_line)
+    name = override.key_or_group
+    value = override.value()
+    line = str(override.input_line)
     if name.startswith(PARAMS) and value is not None:
         return ""  # set afterwards, since Hydra cannot add to a search space that is null
     if name == RUN_DIR and not override.is_delete():
@@ -65,7 +67,8 @@ def implied(lines: Sequence[str], keys: Collection[str]) -> list[str]:
 
 def wanted_option(group: str, values: Tree, loaded: Loaded, known: Callable[[], list[str]]) -> tuple[str, str] | None:
     """The (key, option) by which the user's `values` ask for another option than the loaded one."""
-    chosen, section = loaded.choices.get(group), values.get(group)
+    chosen = loaded.choices.get(group)
+    section = values.get(group)
     if not isinstance(section, Mapping):
         return None
     # An option's own file may call it what it likes.
@@ -74,7 +77,8 @@ def wanted_option(group: str, values: Tree, loaded: Loaded, known: Callable[[], 
         for key in ("name", "kind", "_target_")
         if section.get(key) and section[key] != option_value(group, key, loaded)
     }
-    name, kind = asked.get("name") if group in REQUIRED else None, asked.get("kind")
+    name = asked.get("name") if group in REQUIRED else None
+    kind = asked.get("kind")
     if name and name != chosen:
         if name in known():
             return f"{group}.name={name}", name
@@ -110,7 +114,8 @@ def default_kind(group: str) -> str:
 
 def from_target(group: str, section: Tree, id_is_argument: bool) -> Tree:
     """Keys that the section's kind has stay rlrun's, and the others are the target's arguments."""
-    target, kind = section["_target_"], section.get("kind") or default_kind(group)
+    target = section["_target_"]
+    kind = section.get("kind") or default_kind(group)
     if not isinstance(target, str) or not target:
         raise UsageError(f"{group}._target_ must name a class or a function, as package.module.Name, not {target!r}.")
     if not takes_target(group, kind):

@@ -19,7 +19,8 @@ class Shipped(NamedTuple):
     settings: tuple[str, ...] = ()  # besides max_episode_steps
 
 
-_OWN, _THEIRS = "rlrun.envs.compiled", "gymnasium.envs.classic_control"
+_OWN = "rlrun.envs.compiled"
+_THEIRS = "gymnasium.envs.classic_control"
 SHIPPED = {
     "CartPole-v1": Shipped(
         f"{_OWN}.cartpole:CartPole", f"{_THEIRS}.cartpole:CartPoleEnv", 500, ("sutton_barto_reward",)

@@ -74,7 +74,8 @@ def is_secret(path: Sequence[str], value: object) -> bool:
     """Whether the whole value is a secret. `path` is its name, after those of the mappings that hold it."""
     if type(value) not in (str, int) or not path or path[-1] == "_target_":
         return False
-    text, level = str(value), suspicion(path)
+    text = str(value)
+    level = suspicion(path)
     if text.lower() in ("", "null", "none", "true", "false"):
         return False
     if _NUMBER.fullmatch(text):  # a short one is a setting, as in pad_token=0
@@ -96,7 +97,8 @@ def secrets_inside(text: str) -> Iterator[tuple[int, int]]:
     yield from (match.span() for match in _ISSUED.finditer(text))
     yield from (match.span(match.lastindex or 0) for match in _AFTER_MARKER.finditer(text))
     for match in _USER_INFO.finditer(text):
-        user, password = match["user"], match["password"]
+        user = match["user"]
+        password = match["password"]
         # In https://TOKEN@host and https://TOKEN:x-oauth-basic@host, the user's name is the secret.
         stands_alone = not password or password.startswith("x-") or len(password) == 1
         if user and ((stands_alone and (match["web"] or not is_plain_word(user))) or _looks_random(user)):

@@ -177,7 +177,8 @@ def _check_stored_names(values: Tree, loaded: Loaded) -> None:
 
 def _completed_hydra(hydra: Tree, overrides: Sequence[str], typed: dict[str, Any]) -> Tree:
     """Hydra's own keys, as they would be if it had seen every override."""
-    job, style = hydra["job"], hydra["job"]["config"]["override_dirname"]
+    job = hydra["job"]
+    style = hydra["job"]["config"]["override_dirname"]
     task = [line for line in overrides if not key_of(line).startswith("hydra")]
     pairs = sorted(line.lstrip("+").partition("=") for line in task if not find_secrets({}, {}, [line]).stand_ins)
     kept = (f"{key}{style['kv_sep']}{value}" for key, _, value in pairs if key not in style["exclude_keys"])

@@ -24,7 +24,8 @@ def unread_files(config_dirs: Sequence[Path], winning: Path | None = None) -> li
     """A notice for each of the user's files that no command would read. The folder `winning` hides rlrun's own."""
     notices = []
     for folder in (folder for folder in config_dirs if folder.resolve() != CONF_DIR):
-        envs, algos = options("env", config_dirs), options("algo", config_dirs)
+        envs = options("env", config_dirs)
+        algos = options("algo", config_dirs)
         for group in (*GROUPS, "preset"):
             for name, path in _files(folder / group):
                 env, _, algo = name.partition("/")

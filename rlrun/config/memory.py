@@ -30,7 +30,8 @@ def memory_needs(config: Config, observation_bytes: int = 0, inputs: Sequence[in
     what = f"A model of {config.model.size_keys}, with {count:,} weights or more"
     needs.append(Need(what + f" in {len(inputs):,} policies" * (len(inputs) > 1) + ",", count * WEIGHT_BYTES))
     if config.env.stepwise:
-        copies, steps = config.env.num_envs, config.algo.rollout_steps
+        copies = config.env.num_envs
+        steps = config.algo.rollout_steps
         what = f"A rollout of env.num_envs={copies:,} × algo.rollout_steps={steps:,} steps"
         what += f", with observations of {size_text(observation_bytes)}," * bool(observation_bytes)
         needs.append(Need(what, copies * steps * (observation_bytes + STEP_BYTES)))
@@ -39,7 +40,8 @@ def memory_needs(config: Config, observation_bytes: int = 0, inputs: Sequence[in
 
 def refuse_beyond_memory(needs: Iterable[Need], ranks: int = 1) -> None:
     """Each need is a lower bound, so that no run that would fit is refused."""
-    needs, available = list(needs), total_memory()
+    needs = list(needs)
+    available = total_memory()
     total = ranks * sum(need.size for need in needs)
     if total > available:
         largest = max(needs, key=lambda need: need.size)

@@ -80,7 +80,8 @@ def apply_overrides(stored: Mapping[str, Any], lines: Sequence[str]) -> tuple[di
     tree = copy.deepcopy(dict(stored))
     try:
         for override in map(parse_single, lines):
-            name, value = override.key_or_group, override.value()
+            name = override.key_or_group
+            value = override.value()
             if (name == "logger" or isinstance(stored.get(name), Mapping)) and not isinstance(value, dict):
                 tree[name] = with_option(name, value, tree.get(name, {}))
             elif name.startswith("hydra"):

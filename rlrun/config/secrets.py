@@ -121,7 +121,8 @@ def find_secrets(
     `written` is the same config with its references to the environment unresolved. `stored` is the run's config that
     it was made from: what is hidden there stays a secret, whatever it looks like.
     """
-    values, templates = dict(leaves(resolved)), dict(leaves(written))
+    values = dict(leaves(resolved))
+    templates = dict(leaves(written))
     templates = {path: text for path, text in templates.items() if FROM_ENVIRONMENT.search(str(text))}
     public = [os.getcwd(), *(str(value) for path, value in values.items() if path not in templates)]
     stand_ins: dict[str, str] = {}

@@ -84,7 +84,8 @@ def _kind(group: str, section: Mapping[str, Any]) -> str:
 
 
 def _build(cls: Any, given: Mapping[str, Any], prefix: str, classes: Mapping[str, Any]) -> Any:
-    hints, declared = types_of(cls), rules(cls)
+    hints = types_of(cls)
+    declared = rules(cls)
     values = dict(given)
     for name, value in given.items():
         if name in declared:
@@ -104,7 +105,8 @@ def _checked(value: Any, hint: Any, rule: Rule, key: str) -> Any:
     except ValidationError as error:
         # Each member of a union has its error, and that of the member whose type fits says most.
         found = max(error.errors(), key=lambda one: (len(one["loc"]), not one["type"].endswith("_type")))
-    kind, given = found["type"], found["input"]
+    kind = found["type"]
+    given = found["input"]
     if kind == "too_long":
         raise UsageError(f"{key} has {len(given):,} items, and the limit is {MAX_ITEMS:,}.")
     if kind == "less_than_equal" and given > MAX_WHOLE:
@@ -124,7 +126,8 @@ def _adapter(hint: Any, rule: Rule) -> TypeAdapter[Any]:
 
 def _constrained(hint: Any, rule: Rule) -> Any:
     """A key's type with its rule, as pydantic reads them. In a list, the rule binds each item."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if origin is types.UnionType:
         return functools.reduce(operator.or_, (_constrained(argument, rule) for argument in arguments))
     if origin is list:

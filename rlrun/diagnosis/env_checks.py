@@ -34,7 +34,8 @@ RESCALE = "'env.wrappers=[{id:RescaleAction,kwargs:{min_action:-1.0,max_action:1
 def action_bounds(spec: PolicySpec) -> Iterator[Diagnostic]:
     """Do the action space's bounds leave a choice, at a scale that a policy can reach?"""
     for name, box in _boxes(spec.action_space, "action"):
-        low, high = box.low.astype(np.float64), box.high.astype(np.float64)
+        low = box.low.astype(np.float64)
+        high = box.high.astype(np.float64)
         equal = np.argwhere(np.atleast_1d(low == high))
         if len(equal):
             at = tuple(equal[0])[: low.ndim]
@@ -90,7 +91,8 @@ def action_effect(lab: Lab) -> Iterator[Diagnostic]:
             lab.unmoved.append(name)
         else:
             lab.facts[name]["actions_move_state"] = True
-            ours, theirs = rewards_of(lab.base, name), rewards_of(other, name)
+            ours = rewards_of(lab.base, name)
+            theirs = rewards_of(other, name)
             varied = len(np.unique(ours)) > 1 and (ours != np.median(ours)).sum() >= LEAST_VARIED
             lab.facts[name]["rewards_ignore_actions"] = bool(varied and np.array_equal(ours, theirs))
 

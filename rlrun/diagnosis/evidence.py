@@ -151,7 +151,8 @@ LARGE_BONUS = 0.05
 def entropy(case: Case) -> Iterator[Evidence]:
     """Did the policy ever commit to anything?"""
     bonus = case.setting("algo.entropy_coef", 0.0)
-    first, last = case.first("loss/entropy"), case.late("loss/entropy", 0.1)
+    first = case.first("loss/entropy")
+    last = case.late("loss/entropy", 0.1)
     # A Gaussian's entropy has no natural zero, so its std is compared.
     std = case.late("guards/std_min", 0.1)
     kept = std / case.first("guards/std_min") if std > 0 else last / first if first > 0 else math.nan

@@ -25,7 +25,8 @@ from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.layers import is_shipped, layers_of_all_copies
 
 # Of one attribute. One that is larger from the start is taken for a data set, and never looked at.
-MAX_ITEMS, MAX_BYTES = 20_000, 1 << 20
+MAX_ITEMS = 20_000
+MAX_BYTES = 1 << 20
 # Numbers that stand for something outside the process's memory, which a new env does not have.
 _HANDLE = re.compile(r"(^|_)(p?id|uid|fd|port|handle)s?$|[a-z]I[dD]s?$")
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
@@ -60,7 +61,8 @@ class CarriedState:
 
     def state_dict(self) -> dict[str, Texts]:
         """`now` holds the attributes that have changed, and `at_reset` those that were otherwise before the reset."""
-        now, at_reset = {}, {}
+        now = {}
+        at_reset = {}
         for path, holder, name in self._attributes():
             value = vars(holder)[name]
             text = _bounded_text(name, value)

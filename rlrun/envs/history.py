@@ -7,7 +7,8 @@ from rlrun.envs import access
 from rlrun.guards.diagnostics import Diagnostic, EnvError
 
 # For each copy: the most changes that are kept, and the most bytes of their arguments.
-MAX_CHANGES, MAX_BYTES = 10_000, 64 << 20
+MAX_CHANGES = 10_000
+MAX_BYTES = 64 << 20
 BEFORE_FIRST_RESET = -1
 
 

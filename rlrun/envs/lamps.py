@@ -135,6 +135,7 @@ class Lamps(gym.Env):
     def _frame(self) -> np.ndarray:
         frame = self._floor.copy()
         for row, column in self._moths:
-            top, left = row - MOTH_RADIUS, column - MOTH_RADIUS
+            top = row - MOTH_RADIUS
+            left = column - MOTH_RADIUS
             frame[top : row + MOTH_RADIUS + 1, left : column + MOTH_RADIUS + 1] |= self._sprite
         return frame

@@ -44,7 +44,8 @@ def layer_records(
 
     `forward(n)` gives the log-probabilities of the first n of a batch's `rows`.
     """
-    passes, results = [], []
+    passes = []
+    results = []
     for count in (rows, rows, (rows + 1) // 2):
         with layer_outputs(network) as outputs, torch.no_grad():
             results.append(forward(count))
@@ -200,7 +201,8 @@ def first_bad_gradient(network: nn.Module, backward: Callable[[], Any]) -> str |
 
 def _labelled(network: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     for name, layer in network.named_modules():
-        own, kind = own_name(name), type(layer).__name__
+        own = own_name(name)
+        kind = type(layer).__name__
         yield f"{kind}.forward" if own in ("", "model") else f"{own} ({kind})", layer
 
 
@@ -210,6 +212,7 @@ def output_record(policy: nn.Module, field: str, value: float, agent: str | None
     hint = "Look for a log, root, division or exp in the model; for large inputs, set model.normalize_obs=true."
     broken = [name for name, parameter in policy.named_parameters() if not parameter.isfinite().all()]
     if broken:
-        field, hint = own_name(broken[0]), "Check how it is initialised, or loaded."
+        field = own_name(broken[0])
+        hint = "Check how it is initialised, or loaded."
         message = f"the model's parameter {field} holds NaN or inf."
     return Diagnostic("model_not_finite", message, hint, "model", field, agent)

@@ -8,18 +8,23 @@ from rlrun.guards.diagnostics import Diagnostic
 from rlrun.guards.values import spell
 
 # Healthy runs overshoot for a while, and a fresh network says anything; docs/guide/off-policy.md states each of these.
-Q_MARGIN, Q_FLOOR, SETTLING_UPDATES = 3.0, 10.0, 200
-TEMPERATURE_HIGH, TEMPERATURE_LOW = 10.0, 1e-10
+Q_MARGIN = 3.0
+Q_FLOOR = 10.0
+SETTLING_UPDATES = 200
+TEMPERATURE_HIGH = 10.0
+TEMPERATURE_LOW = 1e-10
 
 
 def no_updates_record(learning_starts: int, updates_per_step: float, total_steps: int) -> Diagnostic | None:
     """A warning if these settings add up to no update at all."""
     if learning_starts >= total_steps:
         message = f"algo.learning_starts={learning_starts:,} is not before the end, at total_steps={total_steps:,}"
-        hint, field = "Lower algo.learning_starts, or raise total_steps.", "algo.learning_starts"
+        hint = "Lower algo.learning_starts, or raise total_steps."
+        field = "algo.learning_starts"
     elif (total_steps - learning_starts) * updates_per_step < 1:
         message = f"algo.updates_per_step={updates_per_step:g} adds up to no update in total_steps={total_steps:,}"
-        hint, field = "Raise algo.updates_per_step.", "algo.updates_per_step"
+        hint = "Raise algo.updates_per_step."
+        field = "algo.updates_per_step"
     else:
         return None
     return Diagnostic("no_updates", f"{message}, so this run will learn nothing.", hint, "algorithm", field)
@@ -67,7 +72,8 @@ class QWatcher:
     def _temperature(self, metrics: Mapping[str, float]) -> Diagnostic | None:
         if not metrics.keys() >= {"temperature", "entropy_gap"}:
             return None
-        temperature, gap = metrics["temperature"], metrics["entropy_gap"]
+        temperature = metrics["temperature"]
+        gap = metrics["entropy_gap"]
         if gap < 0 and temperature > TEMPERATURE_HIGH * max(self.largest_reward, 1.0):
             cause = f"drowns rewards of at most {spell(self.largest_reward)}, and the entropy is still below its target"
             hint = "Lower algo.target_entropy or optim.lr, or fix algo.temperature with algo.tune_temperature=false."

@@ -36,7 +36,8 @@ def check_numbers(values: np.ndarray, name: str, limit: float, kind: str) -> Non
     if not bad.any():
         return
     index = np.unravel_index(np.argmax(bad), bad.shape)
-    value, field = float(values[index]), element_name(name, index)
+    value = float(values[index])
+    field = element_name(name, index)
     if math.isfinite(value):
         raise EnvError(
             f"{kind}_too_large",

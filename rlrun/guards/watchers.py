@@ -12,14 +12,22 @@ from rlrun.guards.values import element_name, spell
 # Raising any of these makes a policy try more.
 EXPLORING = ("entropy_coef", "epsilon_steps", "target_entropy")
 # Set so that the shipped presets raise none of them; docs/reference/guards.md states each one.
-STD_HIGH, STD_LOW = 2.7, 0.01
-ENTROPY_LOW, EARLY_SHARE = 0.005, 0.1
-KL_HIGH, STEP_HIGH, STEP_LOW = 1.0, 1.0, 1e-7
+STD_HIGH = 2.7
+STD_LOW = 0.01
+ENTROPY_LOW = 0.005
+EARLY_SHARE = 0.1
+KL_HIGH = 1.0
+STEP_HIGH = 1.0
+STEP_LOW = 1e-7
 VALUE_LOSS_HIGH = 1e8
-OBS_HIGH, OBS_LOW = 100.0, 1e-4
+OBS_HIGH = 100.0
+OBS_LOW = 1e-4
 # Random play finishes Acrobot about once in 50 episodes, of 500 steps each.
-FLAT_EPISODES, FLAT_MIN_STEPS, FLAT_STEPS = 300, 5_000, 150_000
-ENDLESS_EPISODE, ENDLESS_STEPS = 1_500, 10_000
+FLAT_EPISODES = 300
+FLAT_MIN_STEPS = 5_000
+FLAT_STEPS = 150_000
+ENDLESS_EPISODE = 1_500
+ENDLESS_STEPS = 10_000
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class CustomNetwork(nn.Module):
                 f"the model's forward() returned {described(result)}, not a pair.",
                 "Return (outputs, value): logits or action means [B, n], and [B], [B, 1] or None.",
             )
-        outputs, value = self._outputs(result[0], rows), self._value(result[1], rows)
+        outputs = self._outputs(result[0], rows)
+        value = self._value(result[1], rows)
         # The user's means are in the env's units, and the head's in units of half the bounds' range.
         outputs = (outputs - self.center) / self.radius if self.scaled else outputs
         return Outputs(outputs, value, self._extras(result[2]) if len(result) == 3 else NO_EXTRAS)

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from rlrun.envs.spaces.actions import ActionLayout, ActionPart, NestedLayout
 
-LOG_STD_MIN, LOG_STD_MAX = -5.0, 2.0
+LOG_STD_MIN = -5.0
+LOG_STD_MAX = 2.0
 # Finite, so that probability × log-probability is 0 for a masked action, where -inf would give NaN.
 MASKED = -1e30
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)

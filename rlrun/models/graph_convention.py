@@ -13,8 +13,13 @@ from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.diagnostics import Diagnostic
 
-NODES, EDGES, ADJACENCY, NODE_MASK = "obs.nodes", "obs.edges", "obs.adjacency", "obs.node_mask"
-ACTION_MASK, CONTEXT, NODE_CONTEXT = "obs.action_mask", "obs.context", "obs.node_context"
+NODES = "obs.nodes"
+EDGES = "obs.edges"
+ADJACENCY = "obs.adjacency"
+NODE_MASK = "obs.node_mask"
+ACTION_MASK = "obs.action_mask"
+CONTEXT = "obs.context"
+NODE_CONTEXT = "obs.node_context"
 POINTERS = ("obs.current", "obs.first")
 STATIC = (NODES, EDGES, ADJACENCY, NODE_MASK)
 # How many first axes have length N.

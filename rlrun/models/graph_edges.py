@@ -8,9 +8,11 @@ from rlrun.models.policy import Tensors
 EDGE_WIDTH = 16
 # Scaled features are cut off here, so that a huge weight for a missing road does not swamp the rest.
 FEATURE_LIMIT = 6.0
-BALANCE_ROUNDS, BALANCE_SHARPNESS = 8, 10.0
+BALANCE_ROUNDS = 8
+BALANCE_SHARPNESS = 10.0
 # Scores start at 0, and this gain lets them grow about as fast as the rest learns.
-SCORE_GAIN, SCORE_LIMIT = 3.0, 12.0
+SCORE_GAIN = 3.0
+SCORE_LIMIT = 12.0
 TINY = 1e-6
 
 
@@ -34,7 +36,8 @@ def edge_features(edges: Tensor, adjacency: Tensor | None, node_mask: Tensor | N
         present = present & adjacency.unsqueeze(1)
     values = torch.where(real, values, 0)
     scaled = values / _typical_size(values, present)
-    by_tail, by_head = scaled - _least(scaled, present, -1), scaled - _least(scaled, present, -2)
+    by_tail = scaled - _least(scaled, present, -1)
+    by_head = scaled - _least(scaled, present, -2)
     by_both = by_tail - _least(by_tail, present, -2)
     flags = present.float()
     directed = torch.cat([scaled - 1, 2 * by_tail - 1, 2 * by_head - 1, 2 * by_both - 1, _balanced(by_both, flags)], 1)

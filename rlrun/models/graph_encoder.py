@@ -111,7 +111,8 @@ class GraphEncoder(nn.Module):
         With `distances` [B, N, N], the first head still sees the whole graph and each later one less far.
         `edges` are already embedded, as [B, N, N, EDGE_WIDTH].
         """
-        visible, real = adjacency, None
+        visible = adjacency
+        real = None
         if node_mask is not None:
             real = node_mask.unsqueeze(-1)
             nodes = torch.where(real, nodes, 0)

@@ -14,7 +14,9 @@ from rlrun.models.policy import Tensors
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 # A small last layer starts the policy near uniform (Andrychowicz et al., 2021).
-HIDDEN_GAIN, POLICY_GAIN, VALUE_GAIN = math.sqrt(2), 0.01, 1.0
+HIDDEN_GAIN = math.sqrt(2)
+POLICY_GAIN = 0.01
+VALUE_GAIN = 1.0
 
 
 def initialized(layer: nn.Linear | nn.Conv2d, gain: float) -> nn.Module:

@@ -16,7 +16,8 @@ from rlrun.models.sequences import MEMORY, PLACE, Sequences
 
 # At first, the units keep their state for spans that rise evenly in the logarithm between these numbers of steps.
 # With torch's own biases, all of them forget within a few (Tallec and Ollivier, 2018).
-SHORTEST_SPAN, LONGEST_SPAN = 0.25, 64.0
+SHORTEST_SPAN = 0.25
+LONGEST_SPAN = 64.0
 
 
 class Recurrence(nn.Module):

@@ -89,12 +89,18 @@ def _json_rows(path: Path, text: str) -> Iterator[Record]:
     decoder = json.JSONDecoder(parse_int=str, parse_float=str)
     opening = re.match(r"\s*\[(?=\s*[{\]])", text)
     in_array = bool(opening) and text.rstrip().endswith("]")
-    gap, position, end = BETWEEN_RECORDS, 0, len(text)
+    gap = BETWEEN_RECORDS
+    position = 0
+    end = len(text)
     if opening and in_array:
-        gap, position, end = BETWEEN_ITEMS, opening.end(), text.rindex("]")
-    line, counted = 1, 0
+        gap = BETWEEN_ITEMS
+        position = opening.end()
+        end = text.rindex("]")
+    line = 1
+    counted = 0
     while (start := _skip(gap, text, position)) < end:
-        line, counted = line + text.count("\n", counted, start), start
+        line = line + text.count("\n", counted, start)
+        counted = start
         try:
             record, position = decoder.raw_decode(text, start)
         except (json.JSONDecodeError, RecursionError) as error:

@@ -12,7 +12,8 @@ from rlrun.errors import UsageError, did_you_mean
 
 REDUCTIONS = ("sum", "mean", "min", "max")
 # The least that an env copy takes, and a process for one.
-COPY_BYTES, PROCESS_BYTES = 2_000, 5_000_000
+COPY_BYTES = 2_000
+PROCESS_BYTES = 5_000_000
 WORKERS_DOC = "The most processes that async copies share; null is one for each core, if they can share."
 
 
@@ -127,7 +128,8 @@ class GymEnv(EnvConfig):
                 f"Unknown key eval.env.{name}. The evaluation env takes eval.env.kwargs and eval.env.wrappers; "
                 "its own arguments go under eval.env.kwargs."
             )
-        kwargs, wrappers = changes.get("kwargs"), changes.get("wrappers")
+        kwargs = changes.get("kwargs")
+        wrappers = changes.get("wrappers")
         if not isinstance(kwargs, Mapping | None):
             raise UsageError(f"eval.env.kwargs must be a mapping, as in eval.env.kwargs.NAME=VALUE, not {kwargs!r}.")
         if not isinstance(wrappers, list | None):

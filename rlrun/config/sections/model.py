@@ -118,7 +118,8 @@ class ModelConfig(Option):
 
     def memory_needs(self, config: Sections) -> Iterator[Need]:
         if self.has_memory:
-            width, steps = self.memory_size, config.env.num_envs * config.algo.rollout_steps
+            width = self.memory_size
+            steps = config.env.num_envs * config.algo.rollout_steps
             # Three gates or more, with gradients and momenta; and a state for each step of a rollout.
             yield Need(f"A recurrent layer of model.memory_size={width:,}", 36 * width**2 + 4 * width * steps)
 
@@ -223,7 +224,8 @@ class GraphModel(ModelConfig):
         return f"model.embed_dim={self.embed_dim}{inner} and model.num_layers={self.num_layers}"
 
     def least_weights(self, inputs: int) -> int:
-        width, inner = self.embed_dim, self.feedforward_dim or 2 * self.embed_dim
+        width = self.embed_dim
+        inner = self.feedforward_dim or 2 * self.embed_dim
         return self.num_layers * width * (4 * width + 2 * inner)
 
     def check(self) -> None:

@@ -11,7 +11,8 @@ from rlrun.config.sections.model import ModelConfig
 from rlrun.errors import UsageError
 
 # The least that an entry of the buffer takes, and a transition of a minibatch for each hidden unit.
-ENTRY_BYTES, UNIT_BYTES = 27, 8
+ENTRY_BYTES = 27
+UNIT_BYTES = 8
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,8 @@ class ProblemEnv(EnvConfig):
             yield "env.held_out env.ignore", "without env.instances"
 
     def memory_needs(self, config: Sections) -> Iterator[Need]:
-        nodes, starts = self.sizes[-1], min(self.num_starts, self.sizes[-1])
+        nodes = self.sizes[-1]
+        starts = min(self.num_starts, self.sizes[-1])
         sizes = f"env.num_envs={self.num_envs:,} × env.num_starts={starts:,} solutions of env.num_nodes={nodes:,}"
         # Each of a solution's decisions keeps a mask over the nodes, once as it comes and once stacked.
         yield Need(f"A rollout of {sizes}", self.num_envs * starts * nodes * (2 * nodes + 32))

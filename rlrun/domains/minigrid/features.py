@@ -12,7 +12,8 @@ from gymnasium import spaces
 
 from rlrun.errors import UsageError, require
 
-DIRECTIONS, MISSION_FEATURES = 4, 128
+DIRECTIONS = 4
+MISSION_FEATURES = 128
 
 
 class MiniGridFeatures(gym.ObservationWrapper[Any, Any, Any]):

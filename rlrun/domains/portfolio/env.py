@@ -86,7 +86,8 @@ class TradingEnv(ParallelEnv):
         self, actions: dict[str, np.ndarray]
     ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], dict[str, dict[str, Any]]]:
         """The controller gives a score per asset and, last, one for cash; an agent, the fraction to hold."""
-        market, day = self.market, self.day
+        market = self.market
+        day = self.day
         tradable = market.tradable[day]
         if CONTROLLER in self.agents:
             shares = np.exp(_SCORE_SCALE * np.asarray(actions[CONTROLLER], dtype=np.float64).clip(-1, 1))
@@ -107,7 +108,8 @@ class TradingEnv(ParallelEnv):
         if not over and len(self._rows) < len(self._traders) and (market.listed[self.day] > self._present).any():
             self._admit()
 
-        agents, observations = self._everyone, self._observe()
+        agents = self._everyone
+        observations = self._observe()
         rewards = dict(zip(agents, [self.history[-1].log_return, *earned[self._rows].tolist()], strict=True))
         self.agents = [] if over else [CONTROLLER] if self.sequential else agents
         infos: dict[str, dict[str, Any]] = {agent: {} for agent in agents}

@@ -117,7 +117,8 @@ class PortfolioTask(AgentsTask):
         env = self.group(period, 1).copies[0].env
         history = env.last_history
         self._holdings = env.last_holdings
-        days, dates = self.periods[period][: len(history)], self.market.prices.dates
+        days = self.periods[period][: len(history)]
+        dates = self.market.prices.dates
         self._histories = {
             "policy": history,
             "equal_weight": equal_weights(self.market, days, self.settings.cost),
@@ -146,9 +147,12 @@ class PortfolioTask(AgentsTask):
 
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Write the equity curves, the holdings and the summary of the final evaluation, which has just run."""
-        prices, start = self.market.prices, self.periods["test"].start
+        prices = self.market.prices
+        start = self.periods["test"].start
         dates = prices.dates[start : start + len(self._histories["policy"]) + 1]
-        plot, values, text = folder / "equity.png", folder / "equity.csv", folder / "report.txt"
+        plot = folder / "equity.png"
+        values = folder / "equity.csv"
+        text = folder / "report.txt"
         source = printable(Path(self.settings.prices).name) if self.settings.prices else "generated prices"
         report.plot_equity(plot, f"{_title(self._result)} ({source})", dates, self._histories)
         curves = {name: report.equity(history) for name, history in self._histories.items()}

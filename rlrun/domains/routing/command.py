@@ -93,7 +93,8 @@ def main(argv: list[str]) -> int:
 
 
 def _file_kind(config: Config, run: Path) -> str:
-    env, kind = config.env, None
+    env = config.env
+    kind = None
     if isinstance(env, ProblemEnv):
         kind = BUILT_IN.get(env.id) or getattr(load_object(env.id, "env.id"), "file_kind", None)
     if kind is None:
@@ -115,7 +116,8 @@ def _read_all(
     if capacity and kind != "cvrp":
         raise UsageError(f"--capacity needs a CVRP run, and {run} was trained on {kind.upper()}.")
     trained_nodes = config.env.sizes[-1] + (kind == "cvrp")
-    instances, errors = [], []
+    instances = []
+    errors = []
     for file in files:
         try:
             instance = read_instance(file.expanduser(), decimal, kind == "cvrp", capacity, ignore)

@@ -86,7 +86,8 @@ def nearest_neighbour_tours(instance: Instance, firsts: np.ndarray) -> np.ndarra
     if instance.kind == "cvrp":
         waiting[:, 0] = False
         steps.append(np.zeros_like(firsts))
-    current, load = firsts, np.zeros(len(firsts))
+    current = firsts
+    load = np.zeros(len(firsts))
     while True:
         steps.append(current)
         waiting[rows, current] = False

@@ -48,7 +48,8 @@ def policy_tours(policy: Policy, problem_of: ProblemOf, instance: Instance, mode
 def _decoded(policy: Policy, problem: RoutingProblem, instance: Instance, mode: str) -> np.ndarray:
     with calling("from_file"):
         single = problem.from_file(instance).instance
-    leaves, given = policy.spec.observations.leaves, by_leaf(single)
+    leaves = policy.spec.observations.leaves
+    given = by_leaf(single)
     for name in leaves.keys() & {NODES, EDGES}:
         if name not in given or given[name].shape[-1] != leaves[name].shape[-1]:
             raise UsageError(
@@ -56,7 +57,8 @@ def _decoded(policy: Policy, problem: RoutingProblem, instance: Instance, mode: 
                 "does not give. Write its from_file(instance) to fill them in."
             )
     # A CVRP's state stays in float64, so that a large capacity is kept to the unit.
-    device, dtype = next(policy.parameters()).device, torch.float64 if problem.has_depot else torch.float32
+    device = next(policy.parameters()).device
+    dtype = torch.float64 if problem.has_depot else torch.float32
     batch = mapped(lambda a: torch.as_tensor(a[None], dtype=None if a.dtype == bool else dtype, device=device), single)
     rng = torch.Generator(device).manual_seed(0)
     # Points in the plane only approximate some metrics, and the graph model can be told the true one.

@@ -78,7 +78,8 @@ def serve(pipe: Connection, progress: "memoryview[float]") -> None:
     copies: dict[int, Hosted] = {}
     try:
         while True:
-            answers, steps = {}, PlainSteps()
+            answers = {}
+            steps = PlainSteps()
             for copy, call, argument in _singly(pickle.loads(pipe.recv_bytes())):
                 progress[SINCE] = time.monotonic()
                 progress[COPY] = copy
@@ -128,7 +129,8 @@ def _served(copies: dict[int, Hosted], make: bytes, copy: int, call: str, argume
     GlobalGenerators.put_aside()
     env = pickle.loads(make)()
     refuse_same_object([env, *(other.env for other in itertools.islice(copies.values(), 1))], "env.id")
-    hosted, facts = Hosted(env), _facts(env)
+    hosted = Hosted(env)
+    facts = _facts(env)
     copies[copy] = hosted
     return facts | {"has_mask_method": hosted.masks is not None, "carries_state": bool(hosted.carried)}
 

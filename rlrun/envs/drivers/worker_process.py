@@ -18,7 +18,9 @@ from rlrun.processes import ChildProcess, describe_exit
 # Starting Python and importing a simulator may take far longer than a step.
 START_TIMEOUT = 300.0
 # What the process notes in shared memory before each request: the copy's number, and the time.
-COPY, SINCE, IDLE = 0, 1, -1
+COPY = 0
+SINCE = 1
+IDLE = -1
 Request = tuple[Any, str, Any]  # a copy's number, a call and its argument; for "steps", lists of numbers and actions
 
 

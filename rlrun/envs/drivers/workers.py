@@ -72,7 +72,8 @@ class Workers:
 
     def _deal_cores(self) -> None:
         """Linux tends to wake them all on one core, where they would take turns."""
-        cores, count = allowed_cores(), len(self.processes)
+        cores = allowed_cores()
+        count = len(self.processes)
         if self.shared and self.size <= len(cores):
             for index, process in enumerate(self.processes):
                 confine(process.pid, cores[index::count])

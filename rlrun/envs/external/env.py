@@ -155,7 +155,8 @@ class ExternalEnv(gym.Env):
     def _observation(self, values: list[bytes]) -> np.ndarray:
         if len(values) != 1 or not values[0].isdigit() or len(values[0]) > 30:
             raise protocol.stray(b" ".join(values), "where an observation's size was expected")
-        size, expected = int(values[0]), self._obs.nbytes
+        size = int(values[0])
+        expected = self._obs.nbytes
         if size != expected:
             code, kind = ("oversized", "oversized") if size > expected else ("protocol", "undersized")
             raise Violation(

@@ -13,7 +13,8 @@ from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import check_result, read_flag, read_reward
 
-ALL, COMMON = "__all__", "__common__"
+ALL = "__all__"
+COMMON = "__common__"
 # They check that calls come in order, and that actions are in bounds and unmasked, which rlrun's always are.
 # In a board game they take as long as the game itself.
 CHECKING_WRAPPERS = ("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper")
@@ -73,8 +74,10 @@ class AecAdapter(Adapter):
 
     def _advanced(self, rewards: dict[Any, float]) -> Results:
         env = self.env
-        obs, infos = {}, {}
-        terminations, truncations = dict(env.terminations), dict(env.truncations)
+        obs = {}
+        infos = {}
+        terminations = dict(env.terminations)
+        truncations = dict(env.truncations)
         present = list(env.agents)
         for agent in present:
             terminated = read_flag(terminations.get(agent, False), "terminated")
@@ -156,7 +159,9 @@ class RllibAdapter(Adapter):
         over = read_flag(truncateds.get(ALL, False), "truncated") or all_terminated
         self._seen |= {agent: own for agent, own in obs.items() if agent not in self._done}
         self.agents = []
-        shown, terminations, truncations = {}, {}, {}
+        shown = {}
+        terminations = {}
+        truncations = {}
         for agent, seen in list(self._seen.items()):
             truncated = read_flag(truncateds.get(agent, False), "truncated")
             terminated = read_flag(terminateds.get(agent, False), "terminated") or (all_terminated and not truncated)

@@ -30,7 +30,8 @@ class AgentsReader(Reader):
     def for_envs(self, actions: Mapping[str, np.ndarray], active: Sequence[int]) -> tuple[Any, Any]:
         for_env = {name: self.specs[name].actions.for_env(rows) for name, rows in actions.items()}
         listed = {name: rows.tolist() for name, rows in actions.items()}
-        joint, logged = {}, {}
+        joint = {}
+        logged = {}
         for index in active:
             joint[index] = {agent: for_env[policy][row] for agent, _, policy, _, row in self.acting[index]}
             logged[index] = {name: listed[policy][row] for _, name, policy, _, row in self.acting[index]}
@@ -74,7 +75,8 @@ class AgentsReader(Reader):
                     f"agent {agent} appeared, but is not in possible_agents.",
                     "List every agent that can ever join in possible_agents.",
                 )
-            own, buffer = _entry(obs, agent, "observation"), seat.buffer
+            own = _entry(obs, agent, "observation")
+            buffer = seat.buffer
             buffer.write(seat.row, own, _agent_mask(agent, own, infos, masks))
             if buffer.check:
                 buffer.verify(seat.row)
@@ -109,7 +111,8 @@ class AgentsReader(Reader):
             agent, name, _, buffer, row = seat
             off_turn = position >= len(acted)
             try:
-                terminated, truncated = terminations.get(agent, False), truncations.get(agent, False)
+                terminated = terminations.get(agent, False)
+                truncated = truncations.get(agent, False)
                 if terminated is not False or truncated is not False:
                     terminated = read_flag(terminated, "terminated")
                     truncated = read_flag(truncated, "truncated")
@@ -150,7 +153,8 @@ class AgentsReader(Reader):
 
     def _leave(self, index: int, seat: Seat, obs: Any, infos: Any, masks: Any, truncated: bool) -> None:
         agent, name, policy, buffer, row = seat
-        own, final = obs.get(agent), None
+        own = obs.get(agent)
+        final = None
         if own is not None:
             try:
                 final = self.final(policy, own, _agent_mask(agent, own, infos, masks))

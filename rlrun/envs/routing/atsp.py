@@ -73,7 +73,8 @@ class ATSP(RoutingProblem):
 
     def step(self, state: AtspState, action: Tensor) -> tuple[AtspState, Tensor, Tensor]:
         """Go to a node. The last step also pays for the way back to the first."""
-        size, flat = state.costs.shape[1], state.costs.flatten(1)
+        size = state.costs.shape[1]
+        flat = state.costs.flatten(1)
         first = state.first if state.visited else action
         cost = flat.gather(1, state.current * size + action) if state.visited else flat.new_zeros(action.shape)
         done = state.visited + 1 == size

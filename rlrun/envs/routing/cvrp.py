@@ -49,7 +49,8 @@ class CVRP(PlaneProblem):
 
     def draw_instances(self, count: int, rng: Any) -> np.ndarray:
         """Uniform points, with whole demands from 1 to MAX_DEMAND."""
-        depots, customers = rng.uniform(size=(count, 1, 2)), rng.uniform(size=(count, self.num_nodes, 2))
+        depots = rng.uniform(size=(count, 1, 2))
+        customers = rng.uniform(size=(count, self.num_nodes, 2))
         integers = rng.integers if isinstance(rng, np.random.Generator) else rng.randint
         demands = integers(1, MAX_DEMAND + 1, size=(count, self.num_nodes))
         return cvrp_nodes(np.concatenate([depots, customers], 1), demands / self.capacity)

@@ -29,7 +29,8 @@ def plane_points(instance: Instance) -> np.ndarray:
 
 def in_unit_square(points: np.ndarray) -> tuple[np.ndarray, float]:
     """The points [N, 2] centred in it, and the length that became 1."""
-    low, high = points.min(0), points.max(0)
+    low = points.min(0)
+    high = points.max(0)
     side = float((high - low).max()) or 1.0
     return 0.5 + (points - (low + high) / 2) / side, side
 
@@ -56,7 +57,8 @@ def embed(distances: np.ndarray) -> np.ndarray:
     means = squared.mean(0)
     gram = -0.5 * (squared - means - means[:, None] + means.mean())
     values, vectors = eigh(gram)
-    values, vectors = values[-2:], vectors[:, -2:]
+    values = values[-2:]
+    vectors = vectors[:, -2:]
     spread = np.sqrt(np.where(values > 1e-9 * values.max(), values, 0.0))
     if len(chosen) < count:
         inverse = np.divide(1.0, spread, out=np.zeros(2), where=spread > 0)

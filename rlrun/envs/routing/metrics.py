@@ -60,7 +60,8 @@ def _geo(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _great_circle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    a, b = np.radians(a), np.radians(b)
+    a = np.radians(a)
+    b = np.radians(b)
     half = np.sin((a - b) / 2) ** 2
     haversine = half[..., 0] + np.cos(a[..., 0]) * np.cos(b[..., 0]) * half[..., 1]
     return 2 * MEAN_EARTH_RADIUS_KM * np.arcsin(np.sqrt(np.clip(haversine, 0.0, 1.0)))

@@ -66,7 +66,8 @@ class Orienteering(PlaneProblem):
 
     def step(self, state: OrienteeringState, action: Tensor) -> tuple[OrienteeringState, Tensor, Tensor]:
         """Go to a node and collect its prize. The route ends when no other is in reach."""
-        distances, size = state.distances, state.distances.shape[1]
+        distances = state.distances
+        size = state.distances.shape[1]
         left = state.left - distances.flatten(1).gather(1, state.current * size + action)
         onward = distances.gather(1, action.unsqueeze(-1).expand(-1, -1, size))
         still = state.open.scatter(-1, action.unsqueeze(-1), False) & (onward + distances[:, :1] <= left.unsqueeze(-1))
@@ -84,9 +85,11 @@ class Orienteering(PlaneProblem):
 
 def _outlook(state: OrienteeringState) -> Tensor:
     """[B, S, N, 7] for each node: the detour and the length to spare if it is next, and the prizes around it."""
-    distances, home = state.distances, state.distances[:, :1]
+    distances = state.distances
+    home = state.distances[:, :1]
     onward = distances.gather(1, state.current.unsqueeze(-1).expand(-1, -1, distances.shape[1]))
-    left, prizes = state.left.unsqueeze(-1) - onward, state.prizes.unsqueeze(1) * state.open
+    left = state.left.unsqueeze(-1) - onward
+    prizes = state.prizes.unsqueeze(1) * state.open
     detour = onward + home - onward[..., :1]
     # [B, S, next, later]: what would be left over after going home by way of a later node.
     spare = (left.unsqueeze(-1) - (distances + home).unsqueeze(1)).clamp_(0, 0.5)

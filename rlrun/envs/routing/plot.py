@@ -124,7 +124,8 @@ def _shortened(label: str) -> str:
 
 
 def _draw_arrows(axes: Axes, xy: np.ndarray, tour: list[int]) -> None:
-    tails, heads = xy[tour], xy[np.roll(tour, -1)]
+    tails = xy[tour]
+    heads = xy[np.roll(tour, -1)]
     moved = (tails != heads).any(1)
     ways = (heads - tails)[moved] / np.linalg.norm((heads - tails)[moved], axis=1, keepdims=True)
     style: dict[str, Any] = {"scale": 55, "width": 0.003, "headwidth": 4, "headlength": 6, "headaxislength": 5}

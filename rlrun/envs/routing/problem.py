@@ -18,7 +18,9 @@ from rlrun.envs.routing.instance import Instance
 from rlrun.errors import UsageError
 
 # The sets of Kool et al. (2019) are drawn whole from NumPy's legacy generator with these seeds.
-STANDARD_SIZE, TEST_SEED, VALIDATION_SEED = 10_000, 1234, 4321
+STANDARD_SIZE = 10_000
+TEST_SEED = 1234
+VALIDATION_SEED = 4321
 
 
 class RoutingProblem(Problem):
@@ -101,7 +103,9 @@ class PlaneProblem(RoutingProblem):
 
     def symmetries(self, nodes: Tensor) -> list[Tensor]:
         """The 8 symmetries of the square."""
-        x, y, rest = nodes[..., :1], nodes[..., 1:2], nodes[..., 2:]
+        x = nodes[..., :1]
+        y = nodes[..., 1:2]
+        rest = nodes[..., 2:]
         flips = [(a, b) for a in (x, 1 - x) for b in (y, 1 - y)]
         return [torch.cat([*pair, rest], -1) for a, b in flips for pair in ((a, b), (b, a))]
 

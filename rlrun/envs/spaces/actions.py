@@ -15,7 +15,8 @@ from rlrun.guards.values import as_numbers, summary
 
 # Wider bounds than this stand for "unbounded", and scaling to them would make every action huge.
 MAX_SCALED_RANGE = 1e4
-_LOW, _HIGH = np.array(-1, np.float32), np.array(1, np.float32)
+_LOW = np.array(-1, np.float32)
+_HIGH = np.array(1, np.float32)
 
 
 class ActionLayout:

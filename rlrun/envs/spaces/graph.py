@@ -61,7 +61,8 @@ def padded(obs: Any, space: Any) -> Any:
     graph = graph_in(obs)
     if graph is None or not (isinstance(space, spaces.Dict) and "adjacency" in space.spaces):
         return obs
-    size, count = _shape(space, "nodes")[0], len(graph.nodes)
+    size = _shape(space, "nodes")[0]
+    count = len(graph.nodes)
     if not 0 < count <= size:
         message = f"the environment returned a graph of {count} nodes, and there is room for 1 to {size}."
         hint = "Raise env.max_nodes. Where an action picks a node, it is the n of the Discrete action space."

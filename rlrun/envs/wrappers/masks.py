@@ -33,7 +33,8 @@ def mask_place(env: Any) -> MaskPlace | None:
 
 
 def _through(layer: Any, place: MaskPlace) -> MaskPlace | None:
-    inner, outer = layer.env.observation_space, layer.observation_space
+    inner = layer.env.observation_space
+    outer = layer.observation_space
     in_dict = place.leaf != "obs"
     if isinstance(layer, wrappers.FlattenObservation):
         earlier = list(inner.values())[: list(inner.keys()).index("action_mask")] if in_dict else []

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 OWN_SCORE = "rlrun_own_score"  # the key under which a watched env's info holds its OwnScore
 # The keys of an episode's metrics for the return that is not reported.
-OWN_RETURN, WRAPPED_RETURN = "own_return", "wrapped_return"
+OWN_RETURN = "own_return"
+WRAPPED_RETURN = "wrapped_return"
 
 
 class OwnScore(NamedTuple):

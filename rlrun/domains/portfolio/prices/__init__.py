@@ -45,7 +45,8 @@ def _read(path: Path, date_order: str, decimal: str) -> Prices:
     files = _files(path)
     notes: list[str] = []
     spellings: dict[str, str] = {}
-    parts, written_days = [], []
+    parts = []
+    written_days = []
     for number, file in enumerate(files):
         table = read_dated_table(file)
         series, left_out = find_series(table)
@@ -130,7 +131,8 @@ def _fill(quotes: pd.DataFrame, day: np.ndarray, asset: np.ndarray, files: list[
     values = quotes["close"].to_numpy()
     cells, firsts, cell = np.unique(day * closes.shape[1] + asset, return_index=True, return_inverse=True)
     for index in np.flatnonzero(np.abs(values / values[firsts[cell]] - 1) > _SAME_PRICE)[:1]:
-        first, second = quotes.iloc[firsts[cell[index]]], quotes.iloc[index]
+        first = quotes.iloc[firsts[cell[index]]]
+        second = quotes.iloc[index]
         other_file = "" if first["file"] == second["file"] else f" of {files[first['file']].name}"
         raise UsageError(
             f"{files[second['file']]}, row {second['line']}: conflicting duplicate. {second['ticker']} on "
@@ -149,7 +151,10 @@ def _count_days(count: int) -> str:
 
 
 def _describe(dates: np.ndarray, tickers: tuple[str, ...], closes: np.ndarray) -> Iterator[str]:
-    late, gaps, ended, jumps = [], [], [], []
+    late = []
+    gaps = []
+    ended = []
+    jumps = []
     for ticker, column in zip(tickers, closes.T, strict=True):
         days = np.flatnonzero(~np.isnan(column))
         if days[0] > 0:

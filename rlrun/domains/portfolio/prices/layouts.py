@@ -201,7 +201,8 @@ def _under_joined_names(table: DatedTable) -> list[Series]:
         rf"[('\s]*{field}[ ._,'(:-]+(?P<ticker>.+?)[')]*",
         rf"[(']*(?P<ticker>.+?)[ ._,'(:-]+{field}[')]*",
     )
-    tickers, fields = {}, {}
+    tickers = {}
+    fields = {}
     for column, name in enumerate(names):
         for pattern in patterns:
             if match := re.fullmatch(pattern, name, re.IGNORECASE):

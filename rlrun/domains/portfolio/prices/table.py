@@ -95,7 +95,8 @@ def _find_date_column(path: Path, rows: list[Row]) -> int:
         for column, cell in enumerate(cells):
             if cell and not cell[0].isdigit() and (name := plain_name(cell)) in _DATE_NAMES:
                 ranks[column] = min(_DATE_NAMES.index(name), ranks.get(column, len(_DATE_NAMES)))
-    written, numbered = [], []
+    written = []
+    numbered = []
     for column in range(max(map(len, sample))):
         with_digits = [text for cells in sample if re.search(r"\d", text := _cell(cells, column))]
         dates = [text for text in with_digits if is_written_date(text)]

@@ -24,7 +24,8 @@ def native_settings(
         return kwargs, wrappers
     # Unless asked to, it must not clip the rewards, or the game's own score would be lost.
     defaults: dict[str, Any] = {"reward_clipping": False}
-    wrapped, left = {}, []
+    wrapped = {}
+    left = []
     for wrapper in wrappers:
         part = Part.read(wrapper, "env.wrappers")
         given = dict(part.kwargs)

@@ -30,7 +30,8 @@ from rlrun.guards.diagnostics import Diagnostic, EnvError, Fault
 from rlrun.guards.values import ENV_FAILURES, as_env_error
 
 # Bound a checkpoint's size and the time of a resume: steps of all copies together, and the bytes of their actions.
-MAX_LOGGED_STEPS, MAX_LOGGED_BYTES = 1_000_000, 32 << 20
+MAX_LOGGED_STEPS = 1_000_000
+MAX_LOGGED_BYTES = 32 << 20
 # Copy i is commonly seeded with seed + i, and simulators in C take 32-bit integers.
 SEED_RANGE = 2**31 - 2**20
 

@@ -39,7 +39,9 @@ class VectorFactory(EnvFactory):
             return env
 
     def _build_batch(self) -> tuple[Any, Any]:
-        source, kwargs, wrappers = self._source(), instantiated(self.kwargs, "env.kwargs"), self.wrappers
+        source = self._source()
+        kwargs = instantiated(self.kwargs, "env.kwargs")
+        wrappers = self.wrappers
         if not callable(source):
             spec = find_spec(source)
             if spec.vector_entry_point:

@@ -11,7 +11,8 @@ from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import REWARD_LIMIT, as_numbers, check_result, read_flag, read_reward, summary
 
 # A same-step env's last observations and infos, under the names of Gymnasium 1 and of those before it.
-FINAL_OBS, FINAL_INFO = ("final_obs", "final_observation"), "final_info"
+FINAL_OBS = ("final_obs", "final_observation")
+FINAL_INFO = "final_info"
 
 
 class CopyError(Exception):
@@ -99,7 +100,8 @@ def info_masks(infos: Any, count: int) -> Any:
         return masks if any(mask is not None for mask in masks) else None
     if not infos or "action_mask" not in infos:
         return None
-    masks, present = infos["action_mask"], infos.get("_action_mask")
+    masks = infos["action_mask"]
+    present = infos.get("_action_mask")
     if isinstance(masks, Mapping) or not (present is None or np.all(present)):
         return [info_of(infos, index, count).get("action_mask") for index in range(count)]
     return masks
@@ -114,7 +116,8 @@ def observed_masks(obs: Any, count: int) -> Any:
 def write_observations(buffer: StepBuffer, obs: Any, chosen: np.ndarray | None = None) -> None:
     """Copy all rows in, or the `chosen` ones."""
     for leaf in buffer.spec.observations.leaves.values():
-        values, target = column(leaf.find(obs), leaf.name, buffer.rows), buffer.obs[leaf.name]
+        values = column(leaf.find(obs), leaf.name, buffer.rows)
+        target = buffer.obs[leaf.name]
         if _is_regular(leaf, values):
             if chosen is None:
                 target[...] = values

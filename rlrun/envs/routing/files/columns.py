@@ -32,7 +32,8 @@ def read_numbers(table: Table, cells: Sequence[str], lines: Sequence[int], what:
         mark = decimal_mark([cells], table.delimiter, lambda index: f"{table.path}, line {lines[index]}", fix)
         values = {cell: to_number(cell, mark if is_ambiguous(cell) else None) for cell in set(cells)}
     else:
-        what, values = f"with --decimal {decimal}, {what}", {c: to_number(c, MARKS[decimal]) for c in set(cells)}
+        what = f"with --decimal {decimal}, {what}"
+        values = {c: to_number(c, MARKS[decimal]) for c in set(cells)}
     return [checked(values[cell], cell, what, table.path, line) for cell, line in zip(cells, lines, strict=True)]
 
 

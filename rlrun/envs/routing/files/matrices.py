@@ -145,9 +145,11 @@ def read_matrix(table: Table, options: CsvOptions) -> Instance:
 
 def _named_places(path: Path, rows: Sequence[Row], titles: Sequence[str]) -> list[int]:
     """The column of each row's name, in whatever order the columns stand."""
-    names, columns = [cells[0] for _, cells in rows], list(titles[1:])
+    names = [cells[0] for _, cells in rows]
+    columns = list(titles[1:])
     if not set(names) <= set(columns):
-        names, columns = [name.casefold() for name in names], [title.casefold() for title in columns]
+        names = [name.casefold() for name in names]
+        columns = [title.casefold() for title in columns]
     counts = Counter(names), Counter(columns)
     for (line, cells), name in zip(rows, names, strict=True):
         if not name or not counts[1][name]:
@@ -168,7 +170,8 @@ def _matrix(table: Table, rows: Sequence[Row], places: Sequence[int], names: Seq
     """The diagonal is not read. A triangle stands for both directions."""
     count = len(rows)
     cells = np.array([[row[place] for place in places] for _, row in rows], dtype=object)
-    given, upper = (cells != "") & ~np.eye(count, dtype=bool), ~np.tri(count, dtype=bool)
+    given = (cells != "") & ~np.eye(count, dtype=bool)
+    upper = ~np.tri(count, dtype=bool)
     triangle = not (given & upper).any() or not (given & upper.T).any()
     for i, j in np.argwhere(~(given | given.T if triangle else given) & (upper | upper.T))[:1]:
         reason = f"there is no time from {names[i]} to {names[j]}. Where no road leads, give a large number."

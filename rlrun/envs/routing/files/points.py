@@ -54,11 +54,13 @@ def read_points(table: Table, options: CsvOptions) -> Instance:
     header = next((place for place, (_, cells) in enumerate(rows) if _named_columns(cells)), None)
     first = next((place for place, (_, cells) in enumerate(rows) if _numbers(cells)), len(rows))
     if header is not None and (header < first or _is_title(rows[first][1], rows[header][1])):
-        titles, rows = rows[header][1], rows[header + 1 :]
+        titles = rows[header][1]
+        rows = rows[header + 1 :]
         columns = _named_columns(titles)
         rows = [row for row in rows if row[1] != titles]
     else:
-        titles, rows = rows[first - 1][1] if first else [], rows[first:]
+        titles = rows[first - 1][1] if first else []
+        rows = rows[first:]
         columns = _guess_columns(path, rows) if rows else None
         if columns and (titles or len(rows[0][1]) > 2):
             x, y = ((titles[place:] or [""])[0] or f"column {place + 1}" for place in columns.axes)
@@ -113,7 +115,8 @@ def _without_comments(table: Table) -> tuple[list[Row], list[str]]:
     points = [cells for _, cells in table.rows if _numbers(cells) >= 2 and not cells[0].startswith("#")]
     names_first = table.delimiter != " " and not any(_is_number(cells[0]) for cells in points[-1:])
     header = next((line for line, cells in table.rows if _named_columns(cells) and not _numbers(cells)), 0)
-    rows, notes = [], []
+    rows = []
+    notes = []
     for line, cells in table.rows:
         # `#N/A,3` and `#1 Shop,2,3` are rows, and NumPy's savetxt writes its header as a comment.
         marked = re.match(r"#+(\s|$)", cells[0]) or (cells[0].startswith("#") and not _numbers(cells))

@@ -14,8 +14,10 @@ from rlrun.envs.routing.metrics import TSPLIB_METRICS
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.tables import bad_file
 
-POINTS, DISPLAY = "NODE_COORD_SECTION", "DISPLAY_DATA_SECTION"
-DEMANDS, DEPOTS = "DEMAND_SECTION", "DEPOT_SECTION"
+POINTS = "NODE_COORD_SECTION"
+DISPLAY = "DISPLAY_DATA_SECTION"
+DEMANDS = "DEMAND_SECTION"
+DEPOTS = "DEPOT_SECTION"
 WEIGHTS = "EDGE_WEIGHT_SECTION"
 KNOWN_SECTIONS = (POINTS, DISPLAY, DEMANDS, DEPOTS, WEIGHTS)
 OTHER_TYPES = {
@@ -130,8 +132,10 @@ def read_tsplib(path: Path, lines: Iterable[str], ignore: Sequence[str] = ()) ->
         file.rows.pop(name.upper(), None)
     has_demands = _check_problem(file)
     notes = () if ALL_UNUSED in ignore else _check_unread_keys(file, has_demands)
-    count, metric = file.dimension(), _metric(file)
-    matrix, points = None, None
+    count = file.dimension()
+    metric = _metric(file)
+    matrix = None
+    points = None
     if metric == "EXPLICIT":
         matrix = _matrix(file, count)
         section = next((name for name in (DISPLAY, POINTS) if name in file.rows), None)
