@@ -44,7 +44,7 @@ class Scale:
         """
         runs = [run for group in ranking.groups for run in group.runs]
         scores = [run.value for run in runs]
-        starts = [float(run.curve.values[0]) for run in runs if run.curve and _shows_progress(run)]
+        starts = [run.start for run in runs if run.start is not None]
         untrained = [statistics.median(starts)] if starts else []
         worst, best = (max, min) if ranking.lower_is_better else (min, max)
         leader = best(group.value.mean for group in ranking.groups)

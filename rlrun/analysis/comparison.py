@@ -28,6 +28,10 @@ def compare(
     metric, notes = (metric, []) if metric else own_metric(found.runs)
     read, errors = read_results(found.runs, metric, timed_out, is_default)
     results = list(read.values())
+    trials = sum(map(_is_trial, results))
+    if 0 < trials < len(results):
+        results = [result for result in results if not _is_trial(result)]
+        notes.append(f"Trials of tuning are left out ({trials}), since the luckiest of them chose the settings.")
     unusable = list(errors.values())
     excluded = found.excluded + [Excluded(run, str(error), found.jobs.get(run, "")) for run, error in errors.items()]
     if not results and (mistake := unknown_metric(metric, unusable)):
@@ -103,6 +107,10 @@ def compare_study(cells: Sequence[StudyCell]) -> Comparison:
             notes.append(f"The methods change {ranking.env}, so they compare only if its rewards stay as they are.")
     metric = ", ".join(dict.fromkeys(metrics[ranking.env] for ranking in rankings))
     return Comparison(metric, rankings, excluded, notes + _notes(rankings, 0) + unequal_searches(cells), study=cells)
+
+
+def _is_trial(result: Result) -> bool:
+    return (result.logger.get("labels") or {}).get("phase") == "tuning"
 
 
 def _why_cut(result: Result) -> str:

@@ -37,6 +37,7 @@ class Result:
     curve_key: str
     area: float | None
     extremes: tuple[float, ...]  # of its curve, if that is in the metric's units
+    start: float | None  # the earliest value of the metric, if one comes before its end
     budget: object  # equal for runs that were to train equally long
     libraries: str  # equal for runs of the same library versions and git commit
     validated: bool  # its value is that of the validation period
@@ -212,6 +213,7 @@ def _result(
         curve_key=curve_key,
         area=area,
         extremes=(curve.values.min(), curve.values.max()) if curve and follows_metric else (),
+        start=_start(rows, curve, curve_key) if curve and follows_metric else None,
         budget=config.get("total_steps") if record["status"] == "finished" else folder,
         validated=validation is not None,
         cut=int(recorded.get(f"{evaluation}.cut_episodes", 0)),
@@ -223,6 +225,13 @@ def _result(
         logger=_mapping(config.get("logger")),
         remark=remark,
     )
+
+
+def _start(rows: Sequence[Mapping[str, float]], curve: Curve, key: str) -> float | None:
+    """The first evaluation comes after some learning, so the same figure of the first training episodes goes first."""
+    in_training = f"train/{key.removeprefix('eval/')}"
+    first = next((row[in_training] for row in rows if _is_number(row.get(in_training))), None)
+    return float(curve.values[0]) if first is None and len(curve.steps) > 1 else first
 
 
 def _validation_key(metric: str, record: Mapping[str, Any], recorded: Collection[str]) -> str | None:

@@ -106,6 +106,21 @@ def test_an_env_that_nobody_learns_is_named(tmp_path, compare):
     assert "Noise-v0" in note and "A-v0" not in note
 
 
+def test_the_untrained_score_of_an_info_key_is_that_of_the_first_training_episodes(tmp_path, compare):
+    rows = [{"step": step, "train/info/cost": 4000 / step, "eval/info/cost": 1} for step in (500, 1000)]
+    keys = {"eval.metric": "eval/info/cost", "eval.mode": "min"}
+    write_group(tmp_path, [0, 0], keys=keys, rows=rows, eval={"mean_return": 0, "info": {"cost": 1}})
+    (scale,) = compare()["normalisation"]
+    assert (scale["zero"], scale["one"]) == (8, 1)
+
+
+def test_the_trials_of_a_study_do_not_join_its_final_runs(tmp_path, compare):
+    write_group(tmp_path / "runs", [1, 2], keys={"logger.labels.phase": "final"})
+    for seed, gamma in enumerate([0.99, 0.5], 1_000_000):
+        write_run(tmp_path / "tuning" / str(seed), 9, seed, keys={"logger.labels.phase": "tuning", "algo.gamma": gamma})
+    assert [group["values"] for group in compare()["groups"]] == [[1, 2]]
+
+
 def test_a_final_evaluation_alone_makes_no_sample_efficiency_curve(tmp_path, compare):
     write_group(tmp_path, [1, 2, 3], rows=[{"step": 1000, "train/return": 2}])
     assert compare()["aggregate"][0]["efficiency"] is None
@@ -142,7 +157,7 @@ def test_equal_methods_are_rarely_called_different(tmp_path, monkeypatch):
     for _ in range(200):
         values = rng.normal(100, 30, (6, 5)) + 350 * (rng.random((6, 5)) < 0.5)  # half of the seeds fail
         samples = [
-            [replace(run, seed=seed, value=value, curve=None) for seed, value in enumerate(own)]
+            [replace(run, seed=seed, value=value, curve=None, start=None) for seed, value in enumerate(own)]
             for run, own in zip(runs, values, strict=True)
         ]
         claims += over_envs.aggregate(Comparison(FINAL_RETURN, rank(samples, {}), [], [])).improvements[0].differs
