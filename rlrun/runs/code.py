@@ -149,6 +149,7 @@ def run_of_config_file(file: Path | None) -> RunFolder | None:
 def keep_code(folder: RunFolder, config: Config, snapshot: Snapshot) -> None:
     """Copy the code into the run's folder, and record it."""
     folder.check()
+    record_code(folder, snapshot)  # first, since a run that is stopped with copies but no list of them is not trusted
     snapshot.save(folder.path)
     files = file_records(config, folder.path, snapshot)
     sign(folder.path, executed_files(folder.read_config(), folder.secrets.hide(files)))

@@ -13,8 +13,11 @@ import yaml
 
 import rlrun
 from rlrun.config.secrets import REDACTED, Secrets
+from rlrun.config.signatures import read_signatures, unsigned
 from rlrun.envs.access import unpacked
-from rlrun.runs import checkpoints
+from rlrun.runs import checkpoints, code
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.trust import run_executables
 from tests.runs.project import TINY, record, score, write
 
 MARKING = "import os\nfrom pathlib import Path\n\nPath(os.environ['MARKER']).touch()\nBASE = 1\n"
@@ -273,3 +276,15 @@ def test_a_pickle_is_judged_with_the_secrets_that_are_put_back_into_it(tmp_path,
     assert checkpoints.load(tmp_path / "masked.ckpt")
     with pytest.raises(rlrun.UsageError, match=r"os\.getcwd"):
         checkpoints.load(tmp_path / "masked.ckpt", secrets=secrets)
+
+
+def test_a_run_that_is_stopped_while_it_records_its_code_is_the_users_own(tmp_path, monkeypatch):
+    def stop(*_):
+        raise SystemExit
+
+    monkeypatch.setattr(code, "file_records", stop)
+    with pytest.raises(SystemExit):
+        rlrun.train([*TINY, f"env.id={write(tmp_path)}/shop.py:Shop", "hydra.run.dir=own"])
+    items, _ = run_executables(RunFolder.open(tmp_path / "own"))
+    assert (tmp_path / "own/code/shop.py").exists()
+    assert not unsigned(items, read_signatures(tmp_path / "own"))
