@@ -79,7 +79,7 @@ def compare_study(cells: Sequence[StudyCell]) -> Comparison:
     metrics = {}
     notes = []
     results: dict[Path, Result] = {}
-    reasons = {}
+    reasons: dict[Path, str] = {}
     for env in dict.fromkeys(cell.env for cell in cells):
         folders = [folder for cell in cells if cell.env == env for folder in cell.runs.values()]
         metrics[env], remarks = own_metric(folders)

@@ -70,6 +70,8 @@ def of_aggregate(aggregate: Aggregate) -> Section:
         "seeds. So a verdict over envs needs Welch's t-test of each seed's mean normalised score, at the 5% level "
         "with Holm's correction, and IQMs that agree with it.",
     ]
+    if any(method.efficiency for method in aggregate.methods):
+        notes.append("Sample efficiency follows the learning curves. Those of training include exploration.")
     title = f"Over {_count(len(aggregate.scales), 'env')}: normalised scores"
     return Section(title, ("method", "runs", "IQM", INTERVAL, "optimality gap", INTERVAL), rows, verdicts, notes)
 

@@ -117,7 +117,7 @@ def _report(sweep: Sweep, cases: list[Case]) -> Path:
             tuning = {
                 "best": overrides_of(sweep.secrets.hide(case.winner.point)),
                 "importances": by_share(case.winner.importances),
-                "runs": case.tuner.runs,
+                "runs": case.tuner.spent,
                 "dir": str(sweep.folder / case.trials_folder),
             }
         # A folder that no current job has may hold a stale run.

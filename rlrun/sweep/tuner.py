@@ -94,6 +94,11 @@ class Tuner:
         """Whether every trial has ended."""
         return len(self.trials) == self.runs and not self._unfinished and all(job.is_over for job in self.trials)
 
+    @property
+    def spent(self) -> int:
+        """How many trials told something of their setting: not those that crashed for another reason."""
+        return sum(job.succeeded or self._faulted(job) for job in self.trials)
+
     def take(self) -> Job | None:
         """The next trial, if one may start now. None does once the first few have all failed."""
         if self.is_over:

@@ -86,6 +86,15 @@ def test_a_launcher_carries_the_trials_and_the_final_runs(bench, run):
     assert not any(start["forked"] for start in bench.notes())
 
 
+def test_a_crashed_trial_does_not_count_towards_the_reported_budget(bench, run, monkeypatch):
+    pytest.importorskip("optuna")
+    spent = []
+    monkeypatch.setattr(study, "_report", lambda sweep, cases: spent.append(cases[0].tuner.spent))
+    run(methods={"PPO": {}}, seeds=1, tune={"runs": 6, "space": {"env.kwargs.do": ["raise", "finish"]}})
+    crashed = bench.statuses().count("failed")
+    assert crashed and spent == [6 - crashed]
+
+
 def test_a_failed_job_runs_again_and_the_others_stay(bench, run):
     methods = {"good": {}, "bad": {"env.kwargs.do": "raise"}}
     assert run(methods=methods, code=1)["ran"] == 4
