@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import rlrun
 from tests import toys
@@ -63,7 +64,9 @@ def test_it_evaluates_to_its_recorded_figure(project, answer, name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_its_policy_acts_as_it_did(project, name):
-    action, expected = rlrun.load_policy(project / name).act(EXPECTED[name]["obs"]), EXPECTED[name]["action"]
+    seed = yaml.safe_load((project / name / "config.yaml").read_text())["seed"]  # a mixed strategy drew with it
+    action = rlrun.load_policy(project / name, overrides=[f"seed={seed}"]).act(EXPECTED[name]["obs"])
+    expected = EXPECTED[name]["action"]
     for agent in expected if isinstance(expected, dict) else [None]:
         ours, theirs = (action[agent], expected[agent]) if agent else (action, expected)
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
