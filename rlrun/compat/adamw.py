@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlrun.compat.torch_hooks import has_step_hooks
+
 
 class AdamW(torch.optim.AdamW):
     """torch's own, less the wrappers that hide its methods from torch.compile. Those import the compiler: a second."""
@@ -25,7 +27,7 @@ class AdamW(torch.optim.AdamW):
 def adamw(parameters: Iterable[Any], **settings: Any) -> torch.optim.AdamW:
     """torch's AdamW, fused wherever this release of torch can do that."""
     fused = _trial_steps(direct=False) is not None
-    optimizer = AdamW(parameters, fused=fused, **settings)
+    optimizer = (torch.optim.AdamW if _step_is_patched() else AdamW)(parameters, fused=fused, **settings)
     if not fused:
         optimizer.register_load_state_dict_post_hook(_unfuse)  # a checkpoint brings its own setting
     return optimizer
@@ -33,7 +35,7 @@ def adamw(parameters: Iterable[Any], **settings: Any) -> torch.optim.AdamW:
 
 def can_step_directly(optimizer: torch.optim.Optimizer, weights: Tensor) -> bool:
     """Whether it is torch's own fused AdamW over the whole buffer, on the CPU."""
-    if type(optimizer) not in (AdamW, torch.optim.AdamW) or not weights.is_cpu:
+    if type(optimizer) not in (AdamW, torch.optim.AdamW) or not weights.is_cpu or _step_is_patched():
         return False
     group = optimizer.param_groups[0]
     return group["params"][0] is weights and group["fused"] and not group["amsgrad"] and _direct_step_is_right()
@@ -53,7 +55,7 @@ class DirectStep:
         optimizer = self._optimizer
         state = optimizer.state[self._weights]
         group = optimizer.param_groups[0]
-        if not state:
+        if not state or has_step_hooks(optimizer):
             optimizer.step()
             return
         count = state["step"]
@@ -76,6 +78,15 @@ class DirectStep:
             amsgrad=False,
             maximize=group["maximize"],
         )
+
+
+def _step_is_patched() -> bool:
+    """Whether code from outside torch has replaced or wrapped the step of torch's class."""
+
+    def is_foreign(function: Any) -> bool:
+        return not getattr(function, "__globals__", {}).get("__name__", "").startswith("torch.")
+
+    return is_foreign(inspect.unwrap(torch.optim.AdamW.step, stop=is_foreign))
 
 
 def _direct_step_is_right() -> bool:

@@ -34,7 +34,7 @@ def is_covered(stepper: Stepper) -> bool:
     """Whether the optimizer is a built-in one, whose step nobody has replaced or hooked into."""
     optimizer = stepper.optimizer
     rule = _RULES.get(type(optimizer))
-    if rule is None or "step" in vars(optimizer) or "step" in vars(stepper) or has_step_hooks(optimizer):
+    if rule is None or "step" in vars(stepper) or has_step_hooks(optimizer):
         return False
     groups = optimizer.param_groups
     return rule != ADAMW or not any(group["amsgrad"] or group["maximize"] for group in groups)

@@ -1,4 +1,5 @@
 import copy
+import functools
 
 import pytest
 import torch
@@ -30,6 +31,31 @@ def test_other_optimizers_keep_their_own_step():
     assert not can_step_directly(torch.optim.AdamW(flat.named.values(), fused=True), flat.weights)
     assert not can_step_directly(torch.optim.AdamW([flat.weights], fused=True, amsgrad=True), flat.weights)
     assert not can_step_directly(torch.optim.Adam([flat.weights], fused=True), flat.weights)
+
+
+@pytest.mark.parametrize("where", ["hook", "instance", "class"])
+def test_every_step_goes_through_a_hook_or_a_patch(monkeypatch, where):
+    calls = []
+
+    def counted(step):
+        @functools.wraps(step)
+        def wrapper(*arguments):
+            calls.append(where)
+            return step(*arguments)
+
+        return wrapper
+
+    if where == "class":
+        monkeypatch.setattr(torch.optim.AdamW, "step", counted(torch.optim.AdamW.step))
+    flat = FlatParameters(torch.nn.Linear(3, 2))
+    stepper = Stepper(flat, adamw([flat.weights], lr=0.1), None)
+    if where == "hook":
+        stepper.optimizer.register_step_post_hook(lambda *_: calls.append(where))
+    if where == "instance":
+        stepper.optimizer.step = counted(stepper.optimizer.step)
+    for _ in range(3):
+        stepper.step(float)
+    assert calls == [where] * 3
 
 
 @pytest.fixture
