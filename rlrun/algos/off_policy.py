@@ -89,10 +89,8 @@ class OffPolicy(Algorithm):
             for name, value in self.update().items():
                 metrics[name] = metrics.get(name, 0.0) + value / due
         if self.fit:
-            values, targets = map(_array, self.fit)
+            metrics["explained_variance"] = _explained_variance(*map(_array, self.fit))
             self.fit = None
-            if (variance := _variance(targets)) > 0:
-                metrics["explained_variance"] = 1 - _variance((targets - values).ravel()) / variance
         # A skipped update is reported by its own guard, and would spoil the means of a whole row.
         metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         if self.setup.guarded:
@@ -103,8 +101,9 @@ class OffPolicy(Algorithm):
     def _updates_due(self, rollout: Rollout) -> int:
         """The same number on every rank."""
         stepped = rollout.valid if rollout.valid.shape[2] == 1 else rollout.valid.any(2)
-        own = np.array([np.count_nonzero(stepped), not len(self.buffer)])
-        steps, empty = self.setup.ranks.all_reduce_sum(own).tolist()
+        steps, empty = int(np.count_nonzero(stepped)), not len(self.buffer)
+        if self.setup.ranks.size > 1:
+            steps, empty = self.setup.ranks.all_reduce_sum(np.array([steps, empty])).tolist()
         early = max(self.replay.learning_starts - self.setup.progress.steps, 0)
         self._owed += max(steps - early, 0) * self.replay.updates_per_step
         due = 0 if empty else int(self._owed + 1e-9)
@@ -126,6 +125,12 @@ def _array(value: Any) -> Any:
 
 
 @np.errstate(all="ignore")  # a NaN or inf is for the guards to report
+def _explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
+    """NaN if the targets do not vary."""
+    variance = _variance(targets)
+    return 1 - _variance((targets - values).ravel()) / variance if variance > 0 else math.nan
+
+
 def _variance(values: np.ndarray) -> float:
     """`var` takes several times as long on one minibatch."""
     deviations = values - np.add.reduce(values) / len(values)

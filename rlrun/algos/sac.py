@@ -74,6 +74,7 @@ class Sac(OffPolicy):
         batch = self.sample()
         noise, next_noise = self.noise(batch), self.noise(batch)
         temperature = self.backend.temperature()
+        self.backend.prepare(batch, noise, next_noise)
 
         loss, q = self.backend.critic_loss(batch, next_noise, temperature)
         self.critic_updater.minimize(loss, {"q": loss})
@@ -92,6 +93,9 @@ class Sac(OffPolicy):
     def temperature(self) -> float:
         """The weight of the entropy bonus."""
         return self.log_temperature.exp().item()
+
+    def prepare(self, batch: Transitions, noise: Tensor, next_noise: Tensor) -> None:
+        """Called before the losses, so that a back end can draw the actions of both in one pass."""
 
     def critic_loss(self, batch: Transitions, noise: Tensor, temperature: float) -> tuple[Tensor, float]:
         """The critics' mean squared error, and their mean value."""

@@ -89,7 +89,8 @@ class Rollout:
 
     def flattened(self, array: np.ndarray) -> np.ndarray:
         """The valid entries of a [time, instances, slots, ...] array, as [n, ...]."""
-        return array.reshape(-1, *array.shape[3:]) if self.valid.all() else array[self.valid]
+        all_valid = np.count_nonzero(self.valid) == self.valid.size  # `all` takes several times as long
+        return array.reshape(-1, *array.shape[3:]) if all_valid else array[self.valid]
 
     def as_samples(self, array: np.ndarray) -> np.ndarray:
         """A [time, instances, slots, ...] array with the axis first along which minibatches are cut."""

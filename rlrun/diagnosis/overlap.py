@@ -13,6 +13,8 @@ from rlrun.envs.spaces.spec import PolicySpec
 # A run remembers the hashes of its first observations, which takes 128 kB of each checkpoint.
 REMEMBERED = 32_768
 HASHED_ELEMENTS = 1_024  # of one leaf, evenly spaced
+# Hashing a few rows costs as much as hashing many, so short rollouts wait until they hold so many together.
+HASHED_TOGETHER = 256
 # A smaller share of repeats may be chance: float32 has few enough values for that.
 LEAST_SHARE = 0.15
 # Copies that begin alike so many times do not do so by chance.
@@ -57,11 +59,32 @@ class SeenObservations:
     def __init__(self) -> None:
         self.training: set[int] = set()
         self.validation: set[int] = set()
+        # Copies of short rollouts' `valid` and leaves, and their spec, by policy.
+        self._waiting: dict[str, tuple[PolicySpec, list[list[np.ndarray]]]] = {}
+        self._waiting_rows = 0
 
-    def add_rollout(self, rollout: Rollout, spec: PolicySpec) -> None:
-        """Remember what one policy saw in training."""
-        rows = np.flatnonzero(rollout.valid)[:REMEMBERED]
-        self.training.update(_hashes(_sampled(spec, rollout.obs, rollout.valid.size, rows)).tolist())
+    def add_rollout(self, name: str, rollout: Rollout, spec: PolicySpec) -> None:
+        """Remember what the policy `name` saw in training."""
+        valid = rollout.valid
+        if valid.size >= HASHED_TOGETHER:
+            self._add_training(spec, rollout.obs, valid)
+            return
+        copies = [valid.copy(), *[rollout.obs[leaf].copy() for leaf in spec.observations.leaves]]
+        self._waiting.setdefault(name, (spec, []))[1].append(copies)
+        self._waiting_rows += valid.size
+        if self._waiting_rows >= HASHED_TOGETHER:
+            self._hash_waiting()
+
+    def _hash_waiting(self) -> None:
+        for spec, rollouts in self._waiting.values():
+            valid, *leaves = (np.concatenate(arrays, axis=None) for arrays in zip(*rollouts, strict=True))
+            self._add_training(spec, dict(zip(spec.observations.leaves, leaves, strict=True)), valid)
+        self._waiting.clear()
+        self._waiting_rows = 0
+
+    def _add_training(self, spec: PolicySpec, obs: Arrays, valid: np.ndarray) -> None:
+        rows = np.flatnonzero(valid)[:REMEMBERED]
+        self.training.update(_hashes(_sampled(spec, obs, valid.size, rows)).tolist())
 
     def add_validation(self, starts: Sequence[Start]) -> None:
         """Remember how the episodes of an evaluation during training began."""
@@ -74,6 +97,7 @@ class SeenObservations:
         A start that comes again says nothing in a small state space, or where chance enters later. So it counts only
         if the env goes through its episodes `in_order`, or else if it is data, and varies or always ends alike.
         """
+        self._hash_waiting()
         varies = len({start.hashes for start in starts}) > 1
         ends_alike = len({(episode.total, episode.length) for episode in episodes}) == 1
         classifies = len(self.training) >= LEAST_ROWS and all(episode.length == 1 for episode in episodes)
@@ -88,11 +112,13 @@ class SeenObservations:
 
     def state_dict(self) -> dict[str, Any]:
         """For a checkpoint."""
-        return {name: np.sort(np.fromiter(seen, np.uint32)).view(np.int32) for name, seen in vars(self).items()}
+        self._hash_waiting()
+        sets = {"training": self.training, "validation": self.validation}
+        return {name: np.sort(np.fromiter(seen, np.uint32)).view(np.int32) for name, seen in sets.items()}
 
     def update(self, state: Mapping[str, Any]) -> None:
         """Add what the weights of a checkpoint have seen."""
-        for name, seen in vars(self).items():
+        for name, seen in (("training", self.training), ("validation", self.validation)):
             if name in state:
                 seen.update(np.asarray(state[name]).view(np.uint32).tolist())
 

@@ -63,6 +63,8 @@ def refuse_same_object(envs: Sequence[Any], name: str) -> None:
 
 def _defines(layer: Any, name: str) -> bool:
     """Unlike `hasattr`, false for a wrapper that only passes the name on: setting it there would not reach the env."""
+    if type(layer).__module__.startswith("gymnasium.") and not (hasattr(type(layer), name) or hasattr(layer, name)):
+        return False  # getattr_static asks for `__dict__`, after which CPython reads each attribute more slowly
     return inspect.getattr_static(layer, name, _ABSENT) is not _ABSENT
 
 

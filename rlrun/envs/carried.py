@@ -111,9 +111,10 @@ class CarriedState:
 
 def _may_carry_state(layer: Any) -> bool:
     """An env with `state_dict` answers for itself. Of the shipped wrappers, only the normalising ones carry any."""
-    if hasattr(type(layer), "state_dict") or isinstance(layer, CompiledEnv) or not hasattr(layer, "__dict__"):
+    if hasattr(type(layer), "state_dict") or isinstance(layer, CompiledEnv):
         return False
-    return not is_shipped(layer) or hasattr(type(layer), "update_running_mean")
+    # `__dict__` comes last: once it has been asked for, CPython reads each attribute more slowly.
+    return (not is_shipped(layer) or hasattr(type(layer), "update_running_mean")) and hasattr(layer, "__dict__")
 
 
 def _is_part_of(held: Any, layer: Any) -> bool:

@@ -44,7 +44,7 @@ class QWatcher:
 
     def see_rewards(self, rewards: np.ndarray) -> None:
         """Keep track of the largest reward."""
-        self.largest_reward = float(np.abs(rewards).max(initial=self.largest_reward))
+        self.largest_reward = float(np.maximum.reduce(np.abs(rewards), None, initial=self.largest_reward))
 
     def review(self, metrics: Mapping[str, float], updates: int, steps: int) -> Iterator[Diagnostic]:
         """`metrics` are the means over an iteration's updates."""

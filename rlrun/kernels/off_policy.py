@@ -4,7 +4,7 @@ Each method stands in for the algorithm's own of the same name, and leaves its l
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -63,6 +63,16 @@ class SquashedActor:
         return np.tanh(unsquashed), -np.add.reduce(0.5 * noise * noise + log_std + HALF_LOG_TAU + log_slope, 1), log_std
 
 
+class _Draw(NamedTuple):
+    """The policy's actions in a minibatch's states."""
+
+    features: np.ndarray
+    noise: np.ndarray
+    actions: np.ndarray
+    log_probs: np.ndarray
+    log_std: np.ndarray
+
+
 class SacKernels:
     """The compiled back end of `Sac`."""
 
@@ -72,6 +82,8 @@ class SacKernels:
         self._critics = self._twins(sac.critics, sac.critic_updater.stepper.flat.weights)
         self._targets = self._twins(sac.targets.module, sac.targets.weights)
         self._log_temperature = sac.log_temperature.detach().numpy()
+        # Each with the observations, the noise and the number of the policy's updates that it holds for.
+        self._prepared: list[tuple[Tensors, Tensor, int, _Draw]] = []
 
     def _twins(self, critics: Any, weights: Tensor) -> CompiledMlp:
         first, second = (dense_layers(critic.network.layers, 1) for critic in critics)
@@ -82,16 +94,35 @@ class SacKernels:
         return math.exp(min(self._log_temperature.item(), _LARGEST_EXPONENT))
 
     @_quietly
+    def prepare(self, batch: Transitions, noise: Tensor, next_noise: Tensor) -> None:
+        """See `Sac`. The present states come first, since `add_gradients` takes the first rows."""
+        scaled, updates = self.actor.features.scaled, self.sac.policy_updater.updates
+        features = np.concatenate([scaled(_arrays(batch.obs)), scaled(_arrays(batch.next_obs))])
+        normal = np.concatenate([_array(noise), _array(next_noise)])
+        both, rows = (features, normal, *self.actor.draw(features, normal)), len(normal) // 2
+        self._prepared = [
+            (batch.obs, noise, updates, _Draw(*[array[:rows] for array in both])),
+            (batch.next_obs, next_noise, updates, _Draw(*[array[rows:] for array in both])),
+        ]
+
+    def _draw(self, obs: Tensors, noise: Tensor, position: int) -> _Draw:
+        """What `prepare` has drawn at that position, unless an edited `update` asks for something else."""
+        if self._prepared:
+            known_obs, known_noise, updates, draw = self._prepared[position]
+            if obs is known_obs and noise is known_noise and updates == self.sac.policy_updater.updates:
+                return draw
+        self._prepared = []
+        features, normal = self.actor.features.scaled(_arrays(obs)), _array(noise)
+        return _Draw(features, normal, *self.actor.draw(features, normal))
+
+    @_quietly
     def critic_loss(self, batch: Transitions, noise: Tensor, temperature: float) -> tuple[Differentiated, float]:
         """See `Sac`."""
-        features = self.actor.features
-        following = features.scaled(_arrays(batch.next_obs))
-        actions, log_probs, _ = self.actor.draw(following, _array(noise))
+        following, _, actions, log_probs, _ = self._draw(batch.next_obs, noise, 1)
         next_values = np.minimum(*self._targets(following, actions))[:, 0]
         targets = _array(batch.rewards) + _array(batch.discounts) * (next_values - temperature * log_probs)
-        values = np.concatenate(self._critics(features.scaled(_arrays(batch.obs)), _array(batch.actions))).reshape(
-            2, -1
-        )
+        features = self.actor.features.scaled(_arrays(batch.obs))
+        values = np.concatenate(self._critics(features, _array(batch.actions))).reshape(2, -1)
         self.sac.fit = values, targets
         errors = values - targets
         gradients = self.sac.critic_updater.gradients()
@@ -102,8 +133,7 @@ class SacKernels:
     @_quietly
     def policy_loss(self, batch: Transitions, noise: Tensor, temperature: float) -> tuple[Differentiated, float]:
         """See `Sac`."""
-        features, normal = self.actor.features.scaled(_arrays(batch.obs)), _array(noise)
-        actions, log_probs, log_std = self.actor.draw(features, normal)
+        features, normal, actions, log_probs, log_std = self._draw(batch.obs, noise, 0)
         rows, width = actions.shape
         first, second = self._critics(features, actions)
         lower = (first <= second)[:, 0]

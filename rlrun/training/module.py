@@ -66,9 +66,9 @@ class RLModule(lightning.LightningModule):
     def iterate(self) -> None:
         """Collect, then learn. The callbacks follow, in the order that fit.py gives them."""
         progress = self.progress
-        self.latest = None  # so that two rollouts are never held at once
-        collected = self.collector.collect()
-        self.latest = collected
+        attributes = vars(self)  # a torch module's __setattr__ takes several microseconds, which short iterations feel
+        attributes["latest"] = None  # so that two rollouts are never held at once
+        attributes["latest"] = collected = self.collector.collect()
         self.accumulator.add_episodes(collected)
         self.task.note_rollouts(collected.rollouts, progress.steps)
         for name, learner in self.learners.items():
@@ -77,9 +77,10 @@ class RLModule(lightning.LightningModule):
             self.accumulator.add(name, self.learnt[name])
             if rollout.masks is not None:
                 self.masked.add(name)
-        progress.steps += int(self.ranks.all_reduce_sum(np.array(collected.steps)))
+        ranks = self.ranks
+        progress.steps += int(ranks.all_reduce_sum(np.array(collected.steps)) if ranks.size > 1 else collected.steps)
         progress.iterations += 1
-        self._counted = self.collector.steps_taken()
+        attributes["_counted"] = self.collector.steps_taken()
 
     @property
     def steps(self) -> int:

@@ -204,3 +204,18 @@ def test_a_hook_that_the_kernels_would_skip_is_refused(case):
         module.policy().network.actor.register_forward_hook(lambda *_: None)
         with pytest.raises(rlrun.UsageError, match="actor has a hook"):
             module.iterate()
+
+
+def test_sacs_kernels_follow_an_update_that_changes_the_noise_after_preparing(monkeypatch):
+    def update(self):
+        batch = self.sample()
+        noise = self.noise(batch)
+        self.backend.prepare(batch, noise, noise)
+        self.policy_updater.minimize(self.backend.policy_loss(batch, noise, 0.2)[0])
+        loss, q = self.backend.critic_loss(batch, 0.5 * noise, 0.2)
+        self.critic_updater.minimize(loss)
+        return {"q": q}
+
+    monkeypatch.setattr(Sac, "update", update)
+    with assembled(*SAC) as module:
+        assert not isinstance(module.algorithm().actor, TorchActor)

@@ -34,8 +34,9 @@ def suspected_statistics(env: Any) -> dict[str, bytes]:
     """What other wrappers hold under names such as `mean`, or in the observation's shape, by `Wrapper.name`."""
     found: dict[str, bytes] = {}
     for layer in layers_of_all_copies(env):
-        is_wrapper = "env" in getattr(layer, "__dict__", ()) and bare(getattr(layer, "unwrapped", None)) is not layer
-        if is_wrapper and not type(layer).__module__.startswith("gymnasium."):
+        if type(layer).__module__.startswith("gymnasium."):
+            continue
+        if "env" in getattr(layer, "__dict__", ()) and bare(getattr(layer, "unwrapped", None)) is not layer:
             for path, value in _numbers(layer, "", _DEPTH):
                 if _may_be_statistic(layer, path, value):
                     found.setdefault(type(layer).__name__ + path, value.tobytes())

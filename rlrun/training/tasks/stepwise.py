@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -171,11 +172,15 @@ class StepTask(Task):
         if "limit" in state:
             self._limits["validation"] = EpisodeLimit(*state["limit"])
 
+    @functools.cached_property
+    def _remembered_steps(self) -> float:
+        return REMEMBERED / sum(spec.slots for spec in self.specs.values()) if self.may_read_data else 0
+
     def note_rollouts(self, rollouts: Mapping[str, Rollout], steps: int) -> None:
         """Remember the first observations, to tell later whether an evaluation replays them."""
-        if self.may_read_data and steps * sum(spec.slots for spec in self.specs.values()) < REMEMBERED:
+        if steps < self._remembered_steps:
             for name, rollout in rollouts.items():
-                self._observations.add_rollout(rollout, self.specs[name])
+                self._observations.add_rollout(name, rollout, self.specs[name])
 
     def seen_data(self) -> Any:
         """The hashes of those observations."""
