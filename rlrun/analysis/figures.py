@@ -66,7 +66,7 @@ class Figures:
 def figures(comparison: Comparison, aggregate: Aggregate | None) -> Figures:
     """All that a report draws. A method has one colour throughout."""
     rankings = comparison.rankings[:MAX_ENVS]
-    drawn = {group.method for ranking in rankings for group in ranking.groups[:MAX_LINES]}
+    drawn = {group.method for ranking in rankings for group in ranking.best(MAX_LINES)}
     drawn |= {method.group.name for method in aggregate.methods[:MAX_DETAILED]} if aggregate else set()
     # Of many methods, those with lines get the colours that are easiest to tell apart.
     colours = dict(zip(sorted(comparison.methods, key=lambda name: name not in drawn), _palette(), strict=False))
@@ -86,7 +86,7 @@ def _palette() -> Iterator[str]:
 
 
 def _curves(ranking: Ranking, colours: Mapping[str, str]) -> Panel:
-    groups = ranking.groups[:MAX_LINES]
+    groups = ranking.best(MAX_LINES)
     lines, extremes, keys = [], [], set()
     for group in groups:
         if not (runs := [run for run in group.runs if run.curve]):
@@ -103,7 +103,7 @@ def _curves(ranking: Ranking, colours: Mapping[str, str]) -> Panel:
     # With two or three seeds a band can be many times the data's range, and would flatten the curves.
     margin = 0.08 * (max(extremes) - min(extremes)) if extremes else 0
     y_range = (min(extremes) - margin, max(extremes) + margin) if margin else None
-    title = ranking.env + wording.highest(len(groups), len(ranking.groups))
+    title = ranking.env + wording.only_best(len(groups), len(ranking.groups))
     return Panel(title, "env steps", ", ".join(sorted(keys)), lines=lines, y_range=y_range)
 
 
@@ -115,15 +115,15 @@ def _results(ranking: Ranking, metric: str, colours: Mapping[str, str]) -> Panel
             Interval(group.value.mean, group.value.ci_low, group.value.ci_high),
             [run.value for run in group.runs],
         )
-        for group in ranking.groups[:MAX_LINES]
+        for group in ranking.best(MAX_LINES)
     ]
     return Panel("", f"{wording.metric_name(metric, ranking)}: seeds, mean and 95% interval", rows=rows)
 
 
 def _over_envs(aggregate: Aggregate, colours: Mapping[str, str]) -> dict[str, list[Panel]]:
     methods = {method.group.name: method for method in aggregate.methods[:MAX_ROWS]}
-    cut = wording.highest(len(methods), len(aggregate.methods))
-    fewer = wording.highest(MAX_DETAILED, len(aggregate.methods))
+    cut = wording.only_best(len(methods), len(aggregate.methods))
+    fewer = wording.only_best(MAX_DETAILED, len(aggregate.methods))
     iqms = [Row(name, colours[name], own.iqm) for name, own in methods.items()]
     gaps = [Row(name, colours[name], own.optimality_gap) for name, own in methods.items()]
     chances = [

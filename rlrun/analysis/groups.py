@@ -96,6 +96,10 @@ class Ranking:
         """Whether all runs were to minimise the metric."""
         return all(run.lower_is_better for group in self.groups for run in group.runs)
 
+    def best(self, count: int) -> list[Group]:
+        """The `count` best groups, best first."""
+        return (self.groups[::-1] if self.lower_is_better else self.groups)[:count]
+
     def at_ceiling(self, group: Group) -> int:
         """How many of the group's runs end at the ceiling."""
         return sum(self.ceiling is not None and same(run.value, self.ceiling) for run in group.runs)

@@ -89,11 +89,11 @@ def of_tuning(comparison: Comparison) -> Section:
 
 
 def of_differences(ranking: Ranking) -> Section:
-    """The settings in which the highest groups of one env differ."""
-    groups = ranking.groups[:MAX_COLUMNS]
+    """The settings in which the best groups of one env differ."""
+    groups = ranking.best(MAX_COLUMNS)
     keys = sorted({key for group in groups for key in group.settings})
     rows = [[key, *(group.settings.get(key, "-") for group in groups)] for key in keys]
-    title = ranking.env + highest(len(groups), len(ranking.groups))
+    title = ranking.env + only_best(len(groups), len(ranking.groups))
     return Section(title, ("key", *(group.name for group in groups)), [row for row in rows if len(set(row[1:])) > 1])
 
 
@@ -109,9 +109,9 @@ def of_warnings(comparison: Comparison) -> Section:
     return Section("Warnings", ("env", "group", "warning", "runs", "example"), rows)
 
 
-def highest(shown: int, total: int) -> str:
+def only_best(shown: int, total: int) -> str:
     """What a title adds when not all groups fit."""
-    return f" (the highest {shown} of {total})" if shown < total else ""
+    return f" (the best {shown} of {total})" if shown < total else ""
 
 
 def metric_name(metric: str, ranking: Ranking) -> str:
