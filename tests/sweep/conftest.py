@@ -52,12 +52,24 @@ class Bench:
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
     def survivors(self):
-        """Live processes that were started in the test's folder."""
-        found = []
+        """Live processes that were started in the test's folder.
+
+        A spawned sweep's resource tracker ends when it notices that the sweep has, so it alone gets a moment.
+        """
+        deadline = time.monotonic() + 10
+        while True:
+            commands = self._commands()
+            ending = all(not command or "resource_tracker" in command for command in commands.values())
+            if not (commands and ending and time.monotonic() < deadline):
+                return list(commands)
+            time.sleep(0.05)
+
+    def _commands(self):
+        found = {}
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.pid != psutil.Process().pid and Path(process.cwd()) == self.root and not is_tracker(process):
-                    found.append(process)
+                    found[process] = "".join(process.cmdline())
         return found
 
     @staticmethod
