@@ -71,6 +71,8 @@ def _verdict(sweep: Sweep, best: Best) -> Iterator[str]:
         yield f"Best trial: job {job.number}. Its final episodes chose it, so score it on others: {again}"
     else:
         score = f"{trial.metric.name.removeprefix('eval/')} of {trial.score:.6g}"
+        if (estimate := trial.estimate()).margin:
+            score += f" (95% interval {estimate.ci_low:.4g} to {estimate.ci_high:.4g})"
         cut = ", some of them cut short" if trial.final.get("cut_episodes") else ""
         repeats = trial.final.get("training_episodes") or trial.final.get("validation_episodes")
         episodes = "episodes that repeat earlier ones" if repeats else "episodes that chose nothing"

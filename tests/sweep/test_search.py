@@ -31,7 +31,10 @@ def test_a_search_survives_faults_and_closes_in_on_the_optimum(bench, capsys):
     assert min(distances) < 0.2
     assert sum(distances[-10:]) / 10 < 1.2  # random draws average 1.79
     best = rates(bench)[distances.index(min(distances))]
-    assert f"Best overrides: optim.lr={best}\n" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert f"Best overrides: optim.lr={best}\n" in text
+    # The stand-in's 20 episodes have a deviation of 0.01, and the table's t for 19 degrees is 2.093.
+    assert f"(95% interval {-min(distances) - 2.093024 * 0.01 / 19**0.5:.4g} to " in text
     assert OmegaConf.load(bench.folder / "optimization_results.yaml").best_params == {"optim.lr": best}
 
 
