@@ -72,7 +72,8 @@ def test_it_evaluates_to_its_recorded_figure_and_resumes_to_that_of_the_released
 
 @pytest.mark.parametrize("name", [name for name in RUNS if "obs" in EXPECTED[name]])
 def test_its_policy_acts_as_it_did(name):
-    action, expected = rlrun.load_policy(name).act(EXPECTED[name]["obs"]), EXPECTED[name]["action"]
+    action = rlrun.load_policy(name).act(EXPECTED[name]["obs"], deterministic=True)
+    expected = EXPECTED[name]["action"]
     for agent in expected if isinstance(expected, dict) else [None]:
         ours, theirs = (action[agent], expected[agent]) if agent else (action, expected)
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
