@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +20,7 @@ from rlrun.config.sections.env import GymEnv
 from rlrun.config.snapshot import active_snapshot
 from rlrun.config.trees import flatten
 from rlrun.config.user_code import load_object, split_reference, with_absolute_paths
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, nearest
 from rlrun.sweep.plan import MAX_JOBS, Plan, count, label, values
 from rlrun.sweep.record import RESERVED, Job
 
@@ -147,8 +148,10 @@ def check_names(configs: Iterable[Config]) -> None:
             if settings.get(key) and not os.path.exists(settings[key]):
                 raise UsageError(f"{key}: there is no file or folder {settings[key]}.")
     for group, name in sorted(names):
-        place, _ = split_reference(name)
+        place, attribute = split_reference(name)
         is_file = place.endswith(".py")
+        if is_file and attribute.isidentifier() and (meant := _meant_instead(Path(place), attribute)):
+            raise UsageError(f"{group}.id: {place} has no {attribute}. Did you mean {meant}?")
         is_held = (snapshot := active_snapshot()) and snapshot.get(os.path.abspath(place) if is_file else place)
         if is_held:
             continue
@@ -156,6 +159,14 @@ def check_names(configs: Iterable[Config]) -> None:
             load_object(name, f"{group}.id")  # which words the error
         if group == "env" and name not in ("", GymEnv.id) and not set(name) & set(":."):
             _check_registered(name)
+
+
+def _meant_instead(file: Path, name: str) -> str | None:
+    """The class or function of which `name` is a misspelling, as far as the file's text shows."""
+    source = file.read_text(errors="replace") if file.is_file() else ""
+    if re.search(rf"\b{name}\b|import \*|__getattr__|globals\(|setattr\(", source):
+        return None
+    return nearest(name, re.findall(r"^(?:class|def) (\w+)", source, re.MULTILINE))
 
 
 def _lacks_package(module: str) -> bool:

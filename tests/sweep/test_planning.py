@@ -139,3 +139,10 @@ def test_values_outside_hydras_grammar_are_swept_too(bench):
     bench.run("env.kwargs.city=Zürich,Genève", "env.kwargs.text='é,è'")
     kwargs = {(s["settings"]["env.kwargs.city"], s["settings"]["env.kwargs.text"]) for s in bench.notes()}
     assert kwargs == {("Zürich", "é,è"), ("Genève", "é,è")}
+
+
+def test_a_misspelt_class_is_refused_before_any_job_starts(bench):
+    (bench.root / "maze.py").write_text("class Maze: ...\n")
+    with pytest.raises(UsageError, match=r"env\.id.*Maze"):
+        bench.run("env.id=./maze.py:Maz", "seed=0,1")
+    assert not bench.folder.exists()
