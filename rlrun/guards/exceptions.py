@@ -16,13 +16,13 @@ def raised(error: BaseException, source: str, what: str, hint: str = FIX, agent:
     return Fault(Diagnostic(f"{source}_raised", message, hint, source, agent=agent, details=details))
 
 
-def raised_in_part(error: Exception, seams: Mapping[type, str]) -> Fault | None:
+def raised_in_part(error: Exception, kinds: Mapping[type, str]) -> Fault | None:
     """A fault, if `error` came through a method that is not rlrun's of an object of one of these classes."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         part = frame.f_locals.get("self")
         ours = frame.f_globals.get("__name__", "").startswith("rlrun.") and is_library_file(frame.f_code.co_filename)
-        for seam, source in seams.items():
-            if isinstance(part, seam) and not ours:
+        for base, source in kinds.items():
+            if isinstance(part, base) and not ours:
                 what = f"the {source}'s {type(part).__name__}.{frame.f_code.co_name}()"
                 installed = is_library_file(frame.f_code.co_filename)
                 return raised(error, source, what, f"Check the {source}'s arguments." if installed else FIX)

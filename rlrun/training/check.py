@@ -19,7 +19,7 @@ from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
 from rlrun.training.hardware import choose_hardware, using
 from rlrun.training.preflight import TRAINING_STEPS, compare_gradients, preflight
-from rlrun.training.rank_runner import SEAMS, start_from
+from rlrun.training.rank_runner import PART_KINDS, start_from
 from rlrun.training.reporter import Reporter
 from rlrun.training.tasks.task import make_task
 
@@ -76,7 +76,7 @@ def check(config: Config) -> Findings:
         except Fault as fault:
             findings.fault = dataclasses.replace(fault.record, phase="check")
         except Exception as error:
-            if not (blamed := raised_in_part(error, SEAMS)):
+            if not (blamed := raised_in_part(error, PART_KINDS)):
                 raise
             findings.fault = dataclasses.replace(blamed.record, phase="check")
     return findings

@@ -42,7 +42,7 @@ from rlrun.training.stopwatch import Stopwatch
 from rlrun.training.tasks.task import Task, make_task
 
 # An exception that passes through the user's method of one of these is a fault of that kind of part.
-SEAMS = {lightning.Callback: "callback", Algorithm: "algorithm", Task: "env", Collector: "env"}
+PART_KINDS = {lightning.Callback: "callback", Algorithm: "algorithm", Task: "env", Collector: "env"}
 
 
 class RankRunner:
@@ -81,7 +81,7 @@ class RankRunner:
                 except Fault as fault:
                     raise self._after_fault(fault) from None
                 except Exception as error:
-                    if blamed := raised_in_part(error, SEAMS):
+                    if blamed := raised_in_part(error, PART_KINDS):
                         raise self._after_fault(blamed) from None
                     raise
         finally:
