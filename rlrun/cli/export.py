@@ -12,7 +12,7 @@ def main(argv: list[str]) -> int:
     parser = Parser(
         "export",
         "Write a run's policy as ONNX, with normalisation, masks and action scaling inside. "
-        "A model with a format of its own, such as an adapter, is written to a folder.",
+        "A model with a format of its own, such as a language model's adapter, is written to a folder.",
     )
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("overrides", nargs="*", metavar="model.id=PLACE", help="where your model's file is now")
@@ -21,6 +21,7 @@ def main(argv: list[str]) -> int:
     add_code_flag(parser)
     parser.add_argument("--agent", help="with several agents, export only this one's policy")
     parser.add_argument("--probabilities", action="store_true", help="add the action distribution as a second output")
+    parser.add_argument("--merge", action="store_true", help="write a whole language model, which needs no peft")
     args = parser.parse_intermixed_args(argv)
     RunFolder.open(args.run)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
@@ -30,7 +31,7 @@ def main(argv: list[str]) -> int:
         saved = SavedRun(args.run, args.checkpoint, args.overrides, code=args.code)
         with OnCpu(), saved.code.in_use():
             export = pkgutil.resolve_name(saved.config.model.exporter)
-            files = export(saved, args.out, args.agent, args.probabilities)
+            files = export(saved, args.out, args.agent, args.probabilities, args.merge)
     if args.json:
         print_json({"files": files})
         return 0

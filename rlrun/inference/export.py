@@ -153,8 +153,13 @@ def _gumbel_noise(distribution: Distribution) -> Tensor:
     return -(-uniform.log()).log()
 
 
-def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool = False) -> list[dict[str, Any]]:
+def export(saved: SavedRun, out: Path, agent: str | None, probabilities: bool, merge: bool) -> list[dict[str, Any]]:
     """One file for each policy, or just for `agent`'s. Returns each file with its inputs and outputs."""
+    if merge:
+        raise UsageError(
+            f"--merge is for the adapter of a language model, and {saved.folder} has model={saved.config.model.name}. "
+            "Leave it out: an ONNX file holds the whole policy."
+        )
     if out.suffix != ".onnx":
         raise UsageError(f"--out must end in .onnx, not {out}.")
     require("onnxscript", "onnx", "Export")

@@ -127,6 +127,25 @@ class LanguagePolicy(Policy):
         """The token that follows each prompt [B, L]."""
         return Decision(self.head(self._padded_logits(obs[PROMPT], 1)[:, 0], mask), None)
 
+    @torch.no_grad()
+    def merge(self) -> Any:
+        """The model with its adapter added to its weights. The policy is of no use afterwards.
+
+        It is in float32, since most of what an adapter has learnt would vanish in the rounding of bfloat16.
+        """
+        network: Any = self.network.float()
+        tokens = self._trial_tokens()
+        adapted = network(input_ids=tokens).logits
+        ends = (network.get_input_embeddings(), network.get_output_embeddings())
+        if any(hasattr(layer, "base_layer") for layer in ends):
+            # Where the two share their weights, the adapter of one must not reach the other.
+            head = getattr(ends[1], "base_layer", ends[1])
+            head.weight = torch.nn.Parameter(head.weight.clone())
+        merged = network.merge_and_unload()
+        if not _agree(merged(input_ids=tokens).logits, adapted, merged):
+            raise UsageError(f"Merging the adapter changes what {self.codec.source} predicts. Leave out --merge.")
+        return merged
+
     def _padded_logits(self, tokens: Tensor, last: int) -> Tensor:
         """The policy's logits. A model that padding would disturb takes one pass for each length of prompt."""
         if self.left_pads:

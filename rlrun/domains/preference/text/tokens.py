@@ -49,6 +49,11 @@ class ChatTemplate:
             codes = [f"%{flag}{letter}" for flag in ("", "-") for letter in "aAbBcdDeFHIjmMpRSTuwxXyYzZ"]
             self.variables["rlrun_today"] = {code: today.strftime(code) for code in codes}
 
+    def standalone(self) -> str:
+        """The template with the variables as its defaults, so that it gives the same text without rlrun."""
+        unset = "{{% if {0} is not defined or {0} is none %}}{{% set {0} = {1!r} %}}{{% endif +%}}"
+        return "".join(unset.format(*variable) for variable in self.variables.items()) + self.template
+
     def render(self, messages: list[Message], add_generation_prompt: bool) -> str:
         """The conversation as text, with its special tokens."""
         try:

@@ -51,7 +51,7 @@ def test_it_learns_and_its_adapter_works_without_rlrun(train, cli, tmp_path):
     assert all("lora_" in name or name.endswith("fingerprint") for name in toys.weights(run))
 
     def rocks(*flags):
-        done = cli("generate", run.dir, "ask", "tell say", "--samples", 50, *flags)
+        done = cli("generate", run.dir, "ask", "tell say", "seed=0", "--samples", 50, *flags)
         completions = json.loads(done.stdout)["completions"]
         assert [len(texts) for texts in completions] == [50, 50]
         return str(completions).count("rock")
