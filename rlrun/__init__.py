@@ -27,6 +27,7 @@ _SEAMS = {
     "rlrun.envs.compiled.definition": ("compiled_env",),
     "rlrun.envs.spaces.spec": ("PolicySpec",),
     "rlrun.models.policy": ("Decision",),
+    "rlrun.pretrain.stage": ("Pretraining",),
     "rlrun.training.tasks.task": ("EvalRequest", "Evaluation", "Task"),
 }
 __all__ = ["UsageError", "load_metrics", "load_policy", "load_runs", "train"]

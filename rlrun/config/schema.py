@@ -16,6 +16,7 @@ from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpMo
 from rlrun.config.sections.off_policy import DqnAlgo, SacAlgo
 from rlrun.config.sections.optim import AdaptiveOptim, CustomOptim, HybridOptim, MomentumOptim, OptimConfig
 from rlrun.config.sections.pettingzoo import PettingZooEnv, RllibEnv
+from rlrun.config.sections.pretrain import PretrainConfig
 from rlrun.config.sections.problem import ProblemEnv
 from rlrun.config.sections.run import EvalConfig, GuardsConfig, SweepConfig, TrainerConfig
 
@@ -49,13 +50,16 @@ class Config(Section):
     model: ModelConfig
     algo: AlgoConfig
     optim: OptimConfig
+    pretrain: PretrainConfig
     trainer: TrainerConfig
     guards: GuardsConfig
     eval: EvalConfig
     logger: LoggerConfig
     sweep: SweepConfig
     seed: int = key(0, "Every random stream of the run derives from this.", low=0)
-    total_steps: int = key(200_000, "Env steps over all copies and ranks; for routing, decisions.", low=1)
+    total_steps: int = key(
+        200_000, "Env steps over all copies and ranks; for routing, decisions. With 0, `pretrain` runs alone.", low=0
+    )
     init_from: str | None = key(
         None, "A run folder, or a `.ckpt` file, whose weights this run starts from.", path=True, folder=True
     )

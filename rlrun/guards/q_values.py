@@ -17,6 +17,8 @@ TEMPERATURE_LOW = 1e-10
 
 def no_updates_record(learning_starts: int, updates_per_step: float, total_steps: int) -> Diagnostic | None:
     """A warning if these settings add up to no update at all."""
+    if not total_steps:  # it is only pretrained
+        return None
     if learning_starts >= total_steps:
         message = f"algo.learning_starts={learning_starts:,} is not before the end, at total_steps={total_steps:,}"
         hint = "Lower algo.learning_starts, or raise total_steps."

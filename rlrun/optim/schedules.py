@@ -16,7 +16,7 @@ class Schedule:
     def factor(self, iteration: int, steps: int) -> float:
         """The share of the peak rate for an iteration, counted from 0, that begins after `steps` env steps."""
         warmup = min(1.0, (iteration + 1) / (self.warmup_iterations + 1))
-        if self.kind == "constant":
+        if self.kind == "constant" or not self.total_steps:
             return warmup
         decayed = min(1.0, max(0.0, (steps / self.total_steps - self.decay_start) / (1 - self.decay_start)))
         return warmup * (1 - decayed if self.kind == "linear" else (1 + math.cos(math.pi * decayed)) / 2)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from rlrun.config.schema import Config
 from rlrun.errors import tolerate_library_warnings
 from rlrun.guards.diagnostics import Fault
 from rlrun.guards.exceptions import raised_in_part
+from rlrun.pretrain.stage import Interrupted, Pretraining
 from rlrun.runs import checkpoints
 from rlrun.runs.checkpoints import load_weights
 from rlrun.runs.chosen import load_source
@@ -63,6 +65,7 @@ class RankRunner:
         self.task = make_task(config, ranks, reporter.warn)
         self.files = SideFiles(folder.checkpoints)
         self._files_of_last: list[str] = []
+        self._pretrained: dict[str, Any] | None = None  # the figures of pretraining, once it is over
         self.ready = False  # there is a state worth saving
 
     @contextlib.contextmanager
@@ -90,7 +93,10 @@ class RankRunner:
     def train(self, interrupts: Interrupts) -> Stop:
         """Build or restore the run, train until it stops, and save. Returns why it stopped."""
         self._build()
-        self._begin()
+        try:
+            self._begin(interrupts)
+        except Interrupted:
+            return Stop.SIGNAL
         module = self.module
         evaluate = self.evaluate
         rows = self.rows
@@ -134,30 +140,57 @@ class RankRunner:
         if self.leading:
             self.folder.update(hardware=self.folder.record["hardware"] | {"backend": "torch"})
 
-    def _begin(self) -> None:
+    def _begin(self, interrupts: Interrupts) -> None:
         """Go on from the last checkpoint, or check a new run and start it."""
         module = self.module
         stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if self.leading else None
         stored = self.ranks.gather(stored)[0]
-        if stored and stored["steps"]:
+        if stored and (stored["steps"] or stored.get("pretrain")):
             self.task.check_weights(stored, self.folder.path)
             self._restore(stored)
         elif self.config.init_from:
             start_from(module, Path(self.config.init_from), self.reporter)
         self.reporter.open_metrics(self.rows.last_row)
         self.ready = True
-        if not module.steps:
+        if not module.steps and not self._pretrained:
             self.task.check_new_run()
             if self.config.guards.enabled and self.leading:
                 self.folder.update(diagnosis={"policies": preflight(self.task, module, thorough=False)})
             if self.leading:
                 check_evaluation(self.task, module)
+            figures = self._pretrain(interrupts) if self.config.pretrain.wanted else None
             module.collector.start()
+            if figures:
+                self._keep_start(figures)
+
+    def _pretrain(self, interrupts: Interrupts) -> dict[str, Any]:
+        def heed_signals() -> None:
+            if received := max(self.ranks.gather(interrupts.received)):
+                interrupts.received = received
+                raise Interrupted
+
+        algorithms = {name: learner.algorithm for name, learner in self.module.learners.items()}
+        started = time.monotonic()
+        figures = self.task.pretrain(Pretraining(algorithms, self.reporter.say, heed_signals))
+        return figures | {"seconds": time.monotonic() - started}
+
+    def _keep_start(self, figures: dict[str, Any]) -> None:
+        """Evaluate and save the pretrained policy, so that best.ckpt is never worse and a resume need not clone."""
+        self.rows.stopwatch.start()
+        self.evaluate.validate()
+        self.rows.make_first_row()
+        self._pretrained = figures
+        self.folder.record["pretrain"] = figures
+        self.save()
+        self.rows.flush()
 
     def _restore(self, stored: Mapping[str, Any]) -> None:
         fresh = sum(self.ranks.gather(self.module.restore(stored)))
         local = stored["ranks"][self.ranks.rank]
         self._files_of_last = stored.get("side_files", [])
+        self._pretrained = stored.get("pretrain")
+        if self._pretrained:
+            self.folder.record["pretrain"] = self._pretrained
         self.rows.load_state_dict(local["rows"])
         self.users.load_state_dict(local["callbacks"])
         self.evaluate.load_state_dict(local.get("evaluate", {}))
@@ -185,7 +218,7 @@ class RankRunner:
             "callbacks": self.users.state_dict(),
             "evaluate": self.evaluate.state_dict(),
         }
-        checkpoint = self.module.full_checkpoint(own) | extra
+        checkpoint = self.module.full_checkpoint(own) | {"pretrain": self._pretrained} | extra
         files = [name for kept in self.ranks.gather(self.files.take_kept()) for name in kept]
         if isinstance(self.reporter, RunReporter):
             assert self.reporter.metrics

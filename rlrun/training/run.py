@@ -160,10 +160,15 @@ def summary(config: Config, run: RunFolder, evaluation: Sequence[str]) -> list[s
         "timed_out": "Stopped at trainer.max_time after",
         "interrupted": "Interrupted and saved after",
     }
-    lines = [
-        f"{verb[record['status']]} {record['steps']:,} steps in {record['train_seconds']:.1f} s.",
-        *evaluation,
-    ]
+    ending = f"{verb[record['status']]} {record['steps']:,} steps in {record['train_seconds']:.1f} s"
+    if pretrained := record.get("pretrain"):
+        steps = f"{pretrained['env_steps']:,} env steps in " if pretrained.get("env_steps") else ""
+        cost = f"{steps}{pretrained['seconds']:.1f} s"
+        is_all = record["status"] == "finished" and not record["steps"]
+        ending = f"Finished pretraining: {cost}" if is_all else f"{ending}, beside pretraining's {cost}"
+    elif config.pretrain.wanted:
+        ending = "Interrupted while pretraining, which a resumed run begins again"
+    lines = [f"{ending}.", *evaluation]
     if record["warnings"]:
         lines.append(f"  warned {', '.join(dict.fromkeys(warning['code'] for warning in record['warnings']))}")
     follow_up = f"eval {folder}" + (" --decode augment" if config.env.decodes else "")

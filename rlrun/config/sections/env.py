@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from rlrun.config.keys import Need, Option, Sections, key
 from rlrun.config.resources import usable_cores
+from rlrun.config.sections.pretrain import PretrainConfig
 from rlrun.errors import UsageError, did_you_mean
 
 REDUCTIONS = ("sum", "mean", "min", "max")
@@ -59,6 +60,14 @@ class EnvConfig(Option):
             yield Need(f"A process for each of {workers:,} env.workers", workers * PROCESS_BYTES)
         if vectorization in ("sync", "async", "compiled"):
             yield Need(f"Building env.num_envs={self.num_envs:,} copies", self.num_envs * COPY_BYTES)
+
+    def check_pretraining(self, pretrain: PretrainConfig) -> None:
+        """Raise UsageError unless its Task can pretrain on this."""
+        if not self.stepwise:
+            raise UsageError(
+                f"pretrain clones decisions step by step, and env={self.name} gives whole solutions at once. "
+                "To start from an earlier run, use init_from=RUN."
+            )
 
     def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvConfig":
         """This env with the changes of `eval.env`."""

@@ -56,6 +56,12 @@ class MetricRows(lightning.Callback):
         self._make_row()
         self.flush()
 
+    def make_first_row(self) -> None:
+        """The row of step 0, which holds only the evaluation of a warm start."""
+        self.latest = {"step": 0, **self.module.accumulator.means("")}
+        self.module.accumulator = MetricAccumulator()
+        self.ready = True
+
     def flush(self) -> None:
         """Write the row that is ready, if any, with what the user's callbacks have logged. Every rank must call it."""
         if self.ready:

@@ -23,6 +23,7 @@ from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Warn
 from rlrun.models.policy import Policy
+from rlrun.pretrain.stage import Pretraining
 from rlrun.runs.eval_metric import return_figures, return_text
 from rlrun.runs.folder import RunFolder
 from rlrun.seeding import generator
@@ -94,6 +95,13 @@ class Task(ABC):
         collector = self.collector(actors)
         collector.start()
         return collector.collect().rollouts
+
+    def pretrain(self, stage: Pretraining) -> dict[str, Any]:
+        """Train the policies on what the `pretrain` keys name, once, before the first iteration and on every rank.
+
+        Returns JSON-ready figures for `pretrain` in run.json. The summary adds its `env_steps` to the run's.
+        """
+        raise UsageError(f"env={self.config.env.name} cannot be pretrained.")
 
     def generator(self, name: str) -> np.random.Generator:
         """A new random stream, which depends only on the run's seed, this name and the rank."""

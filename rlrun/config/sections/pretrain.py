@@ -1,0 +1,63 @@
+"""Keys of what a policy learns from logs or from a controller, before its algorithm trains it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rlrun.config.keys import Section, Sections, key, rules
+from rlrun.errors import UsageError
+
+COLUMN_KEYS = ("obs_columns", "action_columns", "mask_columns", "episode_column", "reward_column", "terminated_column")
+
+
+@dataclass(frozen=True)
+class PretrainConfig(Section):
+    """The behaviour that is cloned, and how it is fitted."""
+
+    data: str | None = key(
+        None,
+        "[Logged behaviour](../guide/warm-starts.md): an `.npz`, a CSV or a Minari dataset; for `env=text`, `chosen`.",
+        path=True,
+        folder=True,
+    )
+    obs_columns: list[str] = key([], "The CSV's columns that make up an observation, in order; `x_*` matches several.")
+    action_columns: list[str] = key([], "Those that make up an action.")
+    mask_columns: list[str] = key([], "Those of the action mask, if the env has one outside its observation.")
+    episode_column: str | None = key(None, "The column that names each row's episode, or flags an episode's first row.")
+    reward_column: str | None = key(None, "The column of rewards, with which SAC and DQN also replay the logs.")
+    terminated_column: str | None = key(None, "The column that flags an episode's end, other than by a time limit.")
+    expert: Any = key(
+        None,
+        "A [part](../guide/extending.md#parts), as for `eval.baseline`, that is asked for its action in the states "
+        "that the learner reaches.",
+        path=True,
+    )
+    expert_steps: int = key(
+        10_000, "The most env steps on which the expert is asked. They are not part of `total_steps`.", low=1
+    )
+    held_out: float = key(0.1, "Share of the episodes on which the fit is measured, and stopped.", low=0, below=1)
+    epochs: int | None = key(None, "Passes over the data; null goes on while the held-out fit improves.", low=1)
+    lr: float | None = key(None, "The learning rate of pretraining; null suits the model.", above=0)
+    minibatch_size: int | None = key(None, "Rows of one update; null suits the model.", low=1, high=1_000_000)
+
+    @property
+    def wanted(self) -> bool:
+        """Whether there is anything to pretrain on."""
+        return bool(self.data or self.expert)
+
+    def check(self) -> None:
+        given = [name for name in COLUMN_KEYS if getattr(self, name)]
+        if given and not self.data:
+            raise UsageError(f"pretrain.{given[0]} describes a CSV file. Name it with pretrain.data=FILE.")
+
+    def check_pairing(self, config: Sections) -> None:
+        if self.wanted:
+            config.env.check_pretraining(self)
+        elif not config.total_steps:
+            raise UsageError("total_steps must be at least 1, unless pretrain.data or pretrain.expert is cloned alone.")
+
+    def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
+        if not self.wanted:
+            yield " ".join(f"pretrain.{name}" for name in rules(self)), "without pretrain.data or pretrain.expert"
+        elif not self.expert:
+            yield "pretrain.expert_steps", "without pretrain.expert"

@@ -1,0 +1,1 @@
+"""Cloning logs or a controller before the algorithm trains."""
