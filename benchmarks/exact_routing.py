@@ -20,8 +20,8 @@ from rlrun.domains.routing.solve import solve
 from rlrun.envs.routing.atsp import ATSP
 from rlrun.envs.routing.files import read_instance
 from rlrun.envs.routing.orienteering import Orienteering
-from rlrun.inference.saved import SavedRun
 from rlrun.models.policy import Policy
+from rlrun.training.saved import SavedRun
 
 FORBIDDEN = 1e6
 

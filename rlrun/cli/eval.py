@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
     _, file = choose(args.run, args.checkpoint)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
         from rlrun.inference.evaluate import evaluate
-        from rlrun.inference.saved import SavedRun
+        from rlrun.training.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, args.overrides, needs=("env", "eval", "model"), code=args.code)
         _refuse_shadowed(args.overrides, saved.config.eval.env)

@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
     RunFolder.open(args.run)  # a wrong path need not wait for torch
     with stdout_to_stderr(args.json):
         from rlrun.inference.on_cpu import OnCpu
-        from rlrun.inference.saved import SavedRun
+        from rlrun.training.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, args.overrides, code=args.code)
         with OnCpu(), saved.code.in_use():

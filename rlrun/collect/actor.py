@@ -89,6 +89,12 @@ class TorchActor:
         return memory
 
 
+def follow_episodes(actor: Actor, envs: EnvGroup) -> None:
+    """Tell an actor which envs it is about to play, if it keeps a state of its own for their episodes."""
+    if follow := getattr(actor, "follow_episodes", None):
+        follow(envs)
+
+
 def checked_act(
     actor: Actor,
     envs: EnvGroup,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlrun.collect.actor import Actor, checked_act
+from rlrun.collect.actor import Actor, checked_act, follow_episodes
 from rlrun.collect.memory import memories_of
 from rlrun.collect.step_collector import StepCollector
 from rlrun.envs.group import EnvGroup, Episode
@@ -181,6 +181,7 @@ class _PolicyActions:
         self.only: int | None = None  # the one copy that steps, while the others pause
         for actor in actors.values():
             actor.refresh()
+            follow_episodes(actor, envs)
 
     def act(self, name: str, buffer: StepBuffer) -> np.ndarray:
         noise = buffer.spec.actions.noise(self.rng, buffer.rows) if self.rng else None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rlrun.collect.actor import Acted, Actor
+from rlrun.collect.actor import Acted, Actor, follow_episodes
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.models.policy import Policy
@@ -121,6 +121,10 @@ class SeatedActor:
     def refresh(self) -> None:
         """Refresh the evaluated actor."""
         self.own.refresh()
+
+    def follow_episodes(self, envs: EnvGroup) -> None:
+        """Pass the envs on to the evaluated actor."""
+        follow_episodes(self.own, envs)
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         """Its own actions in its seat, and the opponent's in the others."""

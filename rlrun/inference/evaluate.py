@@ -12,9 +12,8 @@ from PIL import Image
 from rlrun.algos.ranks import Ranks
 from rlrun.errors import UsageError, require, to_stderr
 from rlrun.guards.diagnostics import Fault
-from rlrun.inference.saved import SavedRun
 from rlrun.seeding import derive_seed, own_globals
-from rlrun.training.assembly.backends import make_actor
+from rlrun.training.saved import SavedRun
 from rlrun.training.tasks.task import EvalRequest, make_task
 
 
@@ -29,16 +28,11 @@ def evaluate(
         )
     if video:
         _prepare_video(video)
-    recorded = saved.folder.record.get("hardware", {}).get("backend", "torch")
-    backend = recorded if saved.device.type == "cpu" else "torch"
     task = make_task(config, Ranks(), lambda record: to_stderr(record.as_warning()))
     with contextlib.closing(task), saved.same_threads():
         task.trained_in(saved.folder)
         task.check_weights(saved.checkpoint, saved.folder.path)
-        policies = saved.policies(task.specs, saved.device)
-        for policy in policies.values():
-            policy.mixed_precision = config.trainer.precision == "bf16-mixed"
-        actors = {name: make_actor(backend, policy) for name, policy in policies.items()}
+        actors = saved.actors(task.specs)
         try:
             with own_globals(derive_seed(config.seed, "evaluation", True)):
                 result = task.evaluate(

@@ -18,11 +18,11 @@ from rlrun.config.user_code import describe
 from rlrun.envs.spaces.actions import ActionLayout, ActionPart, NestedLayout
 from rlrun.errors import UsageError, require
 from rlrun.inference.observed_masks import MASK_LEAF, full_mask, place_of
-from rlrun.inference.saved import SavedRun
 from rlrun.models.distributions import Categorical, Distribution, Gaussian, Joint
 from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.runs.files import write_atomically
+from rlrun.training.saved import SavedRun
 
 OUTPUTS = ("action", "probabilities")
 NEXT_MEMORY = "next_memory"

@@ -29,13 +29,13 @@ from rlrun.guards.layers import first_bad_gradient, first_bad_output, gradient_r
 from rlrun.guards.updates import TOTAL, UpdateGuard, first_bad_term
 from rlrun.guards.values import spell
 from rlrun.inference.on_cpu import OnCpu
-from rlrun.inference.saved import SavedRun
 from rlrun.optim.stepper import Stepper
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
 from rlrun.training.assembly.algorithms import build_objective
 from rlrun.training.assembly.optimizers import build_stepper
 from rlrun.training.assembly.policies import build_policy
+from rlrun.training.saved import SavedRun
 from rlrun.training.tasks.problem import ProblemTask
 from rlrun.training.tasks.stepwise import StepTask
 from rlrun.training.tasks.task import make_task

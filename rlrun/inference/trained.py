@@ -17,10 +17,10 @@ from rlrun.envs.spaces.graph import padded
 from rlrun.envs.step_buffer import StepBuffer
 from rlrun.guards.diagnostics import EnvError
 from rlrun.inference.observed_masks import observed_mask
-from rlrun.inference.saved import SavedRun
 from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.seeding import generator
+from rlrun.training.saved import SavedRun
 
 _NO_MASK = (
     "This policy was trained with action masks and has been given none, so it may choose illegal actions. "

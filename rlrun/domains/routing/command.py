@@ -69,7 +69,7 @@ def main(argv: list[str]) -> int:
         from rlrun.domains.routing.checker import InvalidSolution
         from rlrun.domains.routing.output import OutFolder, as_dict, as_text
         from rlrun.domains.routing.solve import solve
-        from rlrun.inference.saved import SavedRun
+        from rlrun.training.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, overrides, code=args.code)
         stack.enter_context(saved.code.in_use())

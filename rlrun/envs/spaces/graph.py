@@ -35,6 +35,12 @@ def with_padded_graph(env: Any, max_nodes: int | None) -> Any:
     return PaddedGraph(env, _padded_space(graphs[0], parts, max_nodes))
 
 
+class PaddedObservation(dict[str, Any]):
+    """It keeps the `original` with its Graph, for a controller of the user's."""
+
+    original: Any
+
+
 class PaddedGraph(gym.ObservationWrapper):
     """Gives each Graph as nodes, edges, adjacency and node_mask."""
 
@@ -47,7 +53,9 @@ class PaddedGraph(gym.ObservationWrapper):
         if graph_in(observation) is None:
             message = f"the environment returned {type(observation).__name__} without the Graph that it declared."
             raise EnvError("obs_invalid", message, "Return a gymnasium.spaces.GraphInstance.", field="obs")
-        return padded(observation, self.padded_space)
+        result = PaddedObservation(padded(observation, self.padded_space))
+        result.original = observation
+        return result
 
 
 def graph_in(obs: Any) -> Any:

@@ -17,7 +17,7 @@ from rlrun.domains.routing.solutions import read_routes
 from rlrun.envs.routing.files import read_instance
 from rlrun.envs.routing.instance import Instance
 from rlrun.envs.routing.tsp import TSP
-from rlrun.inference.saved import SavedRun
+from rlrun.training.saved import SavedRun
 
 TINY = ["model=graph_attn", "model.embed_dim=16", "model.num_layers=1", "env.num_nodes=6", "total_steps=1"]
 

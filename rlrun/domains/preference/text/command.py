@@ -48,7 +48,7 @@ def main(argv: list[str]) -> int:
     choose(args.run, args.checkpoint)  # a wrong path need not wait for torch
     with stdout_to_stderr():
         from rlrun.domains.preference.text.inference import TrainedLanguageModel
-        from rlrun.inference.saved import SavedRun
+        from rlrun.training.saved import SavedRun
 
         saved = SavedRun(args.run, args.checkpoint, overrides)
         if not isinstance(saved.config.env, TextEnv):

@@ -16,8 +16,8 @@ from rlrun.domains.preference.text.pretrained import quietly, transformers
 from rlrun.domains.preference.text.sampling import sample
 from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.errors import UsageError, to_stderr
-from rlrun.inference.saved import SavedRun
 from rlrun.seeding import generator
+from rlrun.training.saved import SavedRun
 
 Messages = Sequence[Mapping[str, str]]
 MODEL_CARD = "README.md"  # peft writes an empty form

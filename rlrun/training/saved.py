@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from rlrun.algos.ranks import Ranks
+from rlrun.collect.actor import Actor
 from rlrun.config.job_settings import job_settings
 from rlrun.config.overrides import parse_single
 from rlrun.config.resources import stays_on_cpu
@@ -19,6 +20,7 @@ from rlrun.runs.checkpoints import load_weights
 from rlrun.runs.chosen import choose, load_chosen
 from rlrun.runs.code import CodeSource
 from rlrun.runs.stored import stored_config
+from rlrun.training.assembly.backends import make_actor
 from rlrun.training.assembly.policies import build_policy
 from rlrun.training.hardware import no_gpu_error, usable_gpus
 
@@ -92,6 +94,16 @@ class SavedRun:
             policies = {name: build_policy(self.config, name, spec) for name, spec in (specs or self.specs).items()}
         load_weights(policies, self.checkpoint, str(self.folder))
         return {name: policy.to(device) for name, policy in policies.items()}
+
+    def actors(self, specs: Mapping[str, PolicySpec]) -> dict[str, Actor]:
+        """Its policies for these spaces, with the arithmetic that they were trained with."""
+        recorded = self.folder.record.get("hardware", {}).get("backend", "torch")
+        policies = self.policies(specs, self.device)
+        for policy in policies.values():
+            policy.mixed_precision = self.config.trainer.precision == "bf16-mixed"
+        backend = recorded if self.device.type == "cpu" else "torch"
+        with self.code.in_use():
+            return {name: make_actor(backend, policy) for name, policy in policies.items()}
 
     @contextlib.contextmanager
     def same_threads(self) -> Iterator[None]:

@@ -1,0 +1,112 @@
+"""What `eval.baseline` and `pretrain.expert` name, as actors: the user's controller or a stored run."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlrun.collect.actor import Acted, Actor
+from rlrun.collect.controller import ControllerActor, PartActor
+from rlrun.config.parts import Part
+from rlrun.envs.group import EnvGroup
+from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
+from rlrun.errors import UsageError
+from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
+from rlrun.models.sequences import MEMORY
+from rlrun.seeding import own_globals
+from rlrun.training.saved import SavedRun
+
+
+def load_controller(value: Any, key: str, specs: Mapping[str, PolicySpec], warn: Warn) -> dict[str, "Controller"]:
+    """An actor in the place of each policy in `specs`. `value` is that of the config's `key`."""
+    if not names_run(value):
+        return {name: PartActor(name, spec, Part.read(value, key), warn) for name, spec in specs.items()}
+    try:
+        with own_globals(0):
+            saved = SavedRun(value)
+            return {name: RunActor(name, spec, key, saved) for name, spec in specs.items()}
+    except UsageError as error:
+        raise UsageError(f"{key}: {error}") from error.__cause__
+
+
+def names_run(value: Any) -> bool:
+    """Whether it is meant as a run's folder or checkpoint, and not as a part."""
+    if not isinstance(value, str) or value.endswith(".py") or ".py:" in value:
+        return False
+    return os.path.exists(value) or os.sep in value or not (":" in value or "." in value)
+
+
+class RunActor(ControllerActor):
+    """Plays a stored run's policies, however that run shared them among the agents."""
+
+    def __init__(self, name: str, spec: PolicySpec, key: str, saved: SavedRun) -> None:
+        super().__init__(name, spec, key)
+        self.code = saved.code
+        self._teams: list[tuple[Actor, list[bool]]] = []  # each with the slots that it plays
+        agents = spec.agents or ("",)
+        if missing := set(agents).difference(*(stored.agents or ("",) for stored in saved.specs.values())):
+            lacks = f"has no policy for {', '.join(sorted(missing))}" if spec.agents else "has several agents"
+            raise UsageError(f"{saved.folder} {lacks}, so it cannot play this env.")
+        for stored_name, stored in saved.specs.items():
+            slots = [agent in (stored.agents or ("",)) for agent in agents]
+            if any(slots):
+                _refuse_other_actions(saved, stored, spec)
+                (actor,) = saved.actors({stored_name: dataclasses.replace(spec, agents=stored.agents)}).values()
+                self._teams.append((actor, slots))
+        if spec.batched:
+            self.policy = self._teams[0][0].policy
+        self._memory_size = max(actor.policy.memory_size for actor, _ in self._teams)
+
+    def follow_episodes(self, envs: EnvGroup) -> None:
+        """See `ControllerActor`."""
+        super().follow_episodes(envs)
+        self._states, self._next_states = np.zeros((2, envs.buffers[self.name].rows, self._memory_size), np.float32)
+
+    def refresh(self) -> None:
+        """Refresh each policy's actor."""
+        for actor, _ in self._teams:
+            actor.refresh()
+
+    def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """The run's actions, sampled with `noise`. Its log-probabilities and values are left out, as 0."""
+        count = len(next(iter(obs.values())))
+        due, first = self.due(count)
+        if self._memory_size:
+            if self.envs is None:
+                raise UsageError(f"{self.key} has a memory, and this kind of env does not say when episodes start.")
+            self._states[due] = self._next_states[due]
+            self._states[first] = 0
+        actions = np.zeros((count, self.spec.actions.width), self.spec.actions.dtype)
+        for actor, slots in self._teams:
+            rows = np.flatnonzero(np.resize(slots, count))
+            size = actor.policy.memory_size
+            inputs = {name: obs[name][rows] for name in self.spec.observations.leaves}
+            inputs |= {MEMORY: self._states[rows, :size]} if size else {}
+            try:
+                with self.code.in_use():
+                    acted = actor.act(inputs, *(None if array is None else array[rows] for array in (mask, noise)))
+            except Fault as fault:
+                message = f"in the {self.role}'s run, {fault.record.message}"
+                raise Fault(dataclasses.replace(fault.record, message=message, source=self.role)) from None
+            for row in rows[due[rows] & ~np.isfinite(acted[1])][:1].tolist():
+                message = f"the model of the {self.role}'s run gave an action that is not finite."
+                hint = f"Give {self.key} a run that was trained on observations like these."
+                raise Fault(self.placed(Diagnostic(f"{self.role}_action_invalid", message, hint, self.role), row))
+            actions[rows] = acted[0]
+            if size:
+                self._next_states[rows[due[rows]], :size] = acted[3][due[rows]]
+        return actions, *np.zeros((2, count), np.float32)
+
+
+Controller = PartActor | RunActor
+
+
+def _refuse_other_actions(saved: SavedRun, stored: PolicySpec, spec: PolicySpec) -> None:
+    """Weights would fit other bounds, and then mean other actions. They show whether they fit other choices."""
+    both = stored.action_space, spec.action_space
+    if both[0] != both[1] and not all(isinstance(space, spaces.Discrete) for space in both):
+        raise UsageError(f"{saved.folder} acts in {both[0]}, and this env in {both[1]}. Name a run of this env.")
