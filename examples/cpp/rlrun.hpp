@@ -7,6 +7,11 @@
 //     agent.end_episode(game.rewards());  // one for each act()
 //   }
 //
+// An observation of several arrays is declared by name, and given in the same order:
+//
+//   rlrun::named({{"frame", rlrun::bytes({64, 64})}, {"sensors", rlrun::floats({3})}})
+//   agent.act({game.frame(), game.sensors()})
+//
 // Under rlrun, the header takes over standard input and output before main() starts. Whatever the
 // program prints goes to standard error. docs/domains/external.md describes the protocol.
 #ifndef RLRUN_HPP
@@ -19,11 +24,13 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <initializer_list>
 #include <locale>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace rlrun {
@@ -74,41 +81,117 @@ inline std::vector<double> numbers(const std::string& line) {
   return values;
 }
 
+// One array of an observation, as it is declared and as it is given. A single array has no name.
+struct Declared {
+  std::string name, dtype;
+  std::vector<int> shape;
+};
+struct Given {
+  std::string dtype, data;
+};
+
+template <class Value>
+Given given(const Value* values, std::size_t count) {
+  constexpr bool is_float = std::is_same<Value, float>::value, is_double = std::is_same<Value, double>::value;
+  static_assert(sizeof(Value) == 1 || is_float || is_double, "observations are bytes, floats or doubles");
+  const char* dtype = is_float ? "float32" : is_double ? "float64" : "uint8";
+  return {dtype, std::string(reinterpret_cast<const char*>(values), count * sizeof(Value))};
+}
+
+inline std::size_t element_bytes(const std::string& dtype) { return dtype == "uint8" ? 1 : dtype == "float32" ? 4 : 8; }
+
+inline std::string json(const Declared& array) {
+  const std::string name = array.name.empty() ? "" : "\"name\": \"" + array.name + "\", ";
+  return "{" + name + "\"dtype\": \"" + array.dtype + "\", \"shape\": [" + join(array.shape, ", ") + "]}";
+}
+
+// Throws unless the arrays have the declared number, types and sizes.
+inline void check(const std::vector<Declared>& declared, const std::vector<Given>& given) {
+  if (given.size() != declared.size()) {
+    std::string names;
+    for (const Declared& array : declared) names += (names.empty() ? ": " : ", ") + array.name;
+    throw std::invalid_argument("rlrun: the observation has " + std::to_string(given.size()) + " arrays, but " +
+                                std::to_string(declared.size()) + " were declared" + (names == ": " ? "" : names));
+  }
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    std::size_t count = 1;
+    for (const int size : declared[i].shape) count *= static_cast<std::size_t>(size);
+    const std::size_t found = given[i].data.size() / element_bytes(given[i].dtype);
+    if (given[i].dtype != declared[i].dtype || found != count)
+      throw std::invalid_argument("rlrun: " + (declared[i].name.empty() ? "the observation" : declared[i].name) +
+                                  " has " + std::to_string(found) + " values of " + given[i].dtype +
+                                  ", but was declared as " + declared[i].dtype + " [" +
+                                  join(declared[i].shape, ", ") + "]");
+  }
+}
+
 }  // namespace detail
 
 // Whether rlrun started this program, for applications that also run alone.
 inline bool attached() { return detail::channel().out >= 0; }
 
-struct Observations { std::string json; };
-struct Actions { std::string json; };
+struct Observations { std::vector<detail::Declared> arrays; };
+struct Actions {
+  std::string json;
+  std::size_t size;
+  bool real;
+};
 enum class Rewards { AtEpisodeEnd, EachStep };
 
 // Shapes are row-major: {height, width} for a grey frame, {height, width, 3} for a colour one.
-inline Observations bytes(const std::vector<int>& shape) {
-  return {"{\"dtype\": \"uint8\", \"shape\": [" + detail::join(shape, ", ") + "]}"};
-}
-inline Observations floats(const std::vector<int>& shape) {
-  return {"{\"dtype\": \"float32\", \"shape\": [" + detail::join(shape, ", ") + "]}"};
+inline Observations bytes(const std::vector<int>& shape) { return {{detail::Declared{"", "uint8", shape}}}; }
+inline Observations floats(const std::vector<int>& shape) { return {{detail::Declared{"", "float32", shape}}}; }
+inline Observations doubles(const std::vector<int>& shape) { return {{detail::Declared{"", "float64", shape}}}; }
+// Several arrays. One with the name action_mask holds 1 for each legal choice, and 0 for the others.
+inline Observations named(const std::vector<std::pair<std::string, Observations>>& arrays) {
+  Observations all;
+  for (const auto& entry : arrays)
+    for (const detail::Declared& array : entry.second.arrays)
+      all.arrays.push_back({entry.first, array.dtype, array.shape});
+  return all;
 }
 // One choice for each entry, from 0 to that entry less one.
 inline Actions choices(const std::vector<int>& sizes) {
-  return {"{\"choices\": [" + detail::join(sizes, ", ") + "]}"};
+  return {"{\"choices\": [" + detail::join(sizes, ", ") + "]}", sizes.size(), false};
 }
 // Real numbers between finite bounds. Ask for them with act<float>().
 inline Actions ranges(const std::vector<double>& low, const std::vector<double>& high) {
-  return {"{\"low\": [" + detail::join(low, ", ") + "], \"high\": [" + detail::join(high, ", ") + "]}"};
+  const std::string bounds = "\"low\": [" + detail::join(low, ", ") + "], \"high\": [" + detail::join(high, ", ") + "]";
+  return {"{" + bounds + "}", low.size(), true};
 }
+
+// A copy of one observation. It is made from a contiguous container, a plain array of any number of dimensions,
+// {pointer, count} or numbers in braces; or from several of these in braces, as in {frame, {speed, wind}}.
+struct Arrays {
+  std::vector<detail::Given> given;
+
+  template <class Value>
+  Arrays(const Value* values, std::size_t count) : given(1, detail::given(values, count)) {}
+  template <class Container, class = decltype(std::declval<const Container&>().data())>
+  Arrays(const Container& values) : Arrays(values.data(), static_cast<std::size_t>(values.size())) {}
+  template <class Row, std::size_t Rows, class Value = typename std::remove_all_extents<Row>::type>
+  Arrays(const Row (&values)[Rows]) : Arrays(reinterpret_cast<const Value*>(values), sizeof values / sizeof(Value)) {}
+  template <class Value, class = typename std::enable_if<std::is_arithmetic<Value>::value>::type>
+  Arrays(std::initializer_list<Value> values) : Arrays(values.begin(), values.size()) {}
+  Arrays(const std::vector<bool>& mask) : Arrays(std::string(mask.begin(), mask.end())) {}
+  Arrays(std::initializer_list<Arrays> several) : Arrays(std::vector<Arrays>(several)) {}
+  Arrays(const std::vector<Arrays>& several) {
+    for (const Arrays& one : several) given.insert(given.end(), one.given.begin(), one.given.end());
+  }
+};
 
 // A program has one Agent, and uses it from one thread at a time.
 class Agent {
  public:
   Agent(const Observations& observations, const Actions& actions, Rewards rewards = Rewards::AtEpisodeEnd)
-      : real_actions_(actions.json.find("low") != std::string::npos) {
+      : declared_(observations.arrays), real_actions_(actions.real) {
     if (!attached()) {
       std::fputs("rlrun starts this program: python -m rlrun env=external env.command=PROGRAM\n", stderr);
       std::exit(2);
     }
-    send("rlrun 1 {\"observation\": " + observations.json + ", \"action\": " + actions.json +
+    std::string arrays;
+    for (const detail::Declared& array : declared_) arrays += (arrays.empty() ? "" : ", ") + detail::json(array);
+    send("rlrun 1 {\"observation\": " + (is_named() ? "[" + arrays + "]" : arrays) + ", \"action\": " + actions.json +
          ", \"rewards\": \"" + (rewards == Rewards::EachStep ? "step" : "episode") + "\"}\n");
   }
   Agent(const Agent&) = delete;
@@ -130,37 +213,28 @@ class Agent {
     return seed_;
   }
 
-  // The action for an observation of `count` values. If rlrun has finished, the program exits with status 0.
-  template <class Action = int, class Value>
-  std::vector<Action> act(const Value* values, std::size_t count) {
+  // The action for an observation. If rlrun has finished, the program exits with status 0.
+  template <class Action = int>
+  std::vector<Action> act(const Arrays& observation) {
     if (real_actions_ && !std::is_floating_point<Action>::value)
       throw std::logic_error("rlrun: the actions are ranges, so call act<float>()");
     if (!next_episode()) std::exit(0);
-    send_observation("obs ", values, count);
+    send_observation("obs", observation);
     std::string rest;
     if (!receive("action", rest)) std::exit(0);
     const std::vector<double> action = detail::numbers(rest);
     return std::vector<Action>(action.begin(), action.end());
   }
-  template <class Action = int, class Container>
-  std::vector<Action> act(const Container& frame) {
-    return act<Action>(frame.data(), frame.size());
-  }
-  // A plain array, of any number of dimensions.
-  template <class Action = int, class Row, std::size_t Rows>
-  std::vector<Action> act(const Row (&frame)[Rows]) {
-    using Value = typename std::remove_all_extents<Row>::type;
-    return act<Action>(reinterpret_cast<const Value*>(frame), sizeof frame / sizeof(Value));
+  template <class Action = int, class Value>
+  std::vector<Action> act(const Value* values, std::size_t count) {
+    return act<Action>(Arrays(values, count));
   }
 
   // With Rewards::EachStep: once after each act().
   void reward(double value) { send("reward " + detail::join(std::vector<double>{value}, "") + "\n"); }
 
-  // Just before end_episode(), if only a time limit ended the episode: the frame that would have come next.
-  template <class Container>
-  void time_limit(const Container& frame) {
-    send_observation("final ", frame.data(), frame.size());
-  }
+  // Just before end_episode(), if only a time limit ended the episode: the observation that would have come next.
+  void time_limit(const Arrays& observation) { send_observation("final", observation); }
 
   // With Rewards::AtEpisodeEnd: one reward for each act() of the episode. Otherwise none.
   template <class Container = std::vector<double>>
@@ -170,11 +244,15 @@ class Agent {
   }
 
  private:
-  template <class Value>
-  void send_observation(const char* word, const Value* values, std::size_t count) {
-    static_assert(sizeof(Value) == 1 || std::is_same<Value, float>::value, "observations are bytes or floats");
-    const std::size_t size = count * sizeof(Value);
-    send((word + std::to_string(size) + "\n").append(reinterpret_cast<const char*>(values), size));
+  bool is_named() const { return declared_.size() != 1 || !declared_[0].name.empty(); }
+
+  void send_observation(std::string message, const Arrays& observation) {
+    // rlrun sees only sizes, which may agree although named arrays are given in another order.
+    if (is_named()) detail::check(declared_, observation.given);
+    for (const detail::Given& array : observation.given) message += " " + std::to_string(array.data.size());
+    message += "\n";
+    for (const detail::Given& array : observation.given) message += array.data;
+    send(message);
   }
 
   void send(const std::string& message) {
@@ -202,6 +280,7 @@ class Agent {
     return true;
   }
 
+  std::vector<detail::Declared> declared_;
   std::string unread_;
   std::uint64_t seed_ = 0;
   bool playing_ = false;

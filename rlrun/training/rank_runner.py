@@ -20,6 +20,7 @@ from rlrun.config.schema import Config
 from rlrun.errors import tolerate_library_warnings
 from rlrun.guards.diagnostics import Fault
 from rlrun.guards.exceptions import raised_in_part
+from rlrun.models.cnn import is_image
 from rlrun.pretrain.stage import Interrupted, Pretraining
 from rlrun.runs import checkpoints
 from rlrun.runs.checkpoints import load_weights
@@ -45,6 +46,7 @@ from rlrun.training.tasks.task import Task, make_task
 
 # An exception that passes through the user's method of one of these is a fault of that kind of part.
 PART_KINDS = {lightning.Callback: "callback", Algorithm: "algorithm", Task: "env", Collector: "env"}
+FRAME_BYTES = 1_000  # an MLP does well on smaller grids
 
 
 class RankRunner:
@@ -247,12 +249,16 @@ class RankRunner:
 
 
 def _notices(config: Config, module: RLModule) -> Iterator[str]:
-    """The model's keys that these spaces leave without effect, and the memory that the algorithm has set aside."""
+    """What of the model does not suit these spaces, and the memory that the algorithm has set aside."""
     policies = [learner.policy for learner in module.learners.values()]
     normalizes = any(policy.normalizers for policy in policies)
     box_actions = any(policy.spec.actions.width > len(policy.spec.actions.sizes) for policy in policies)
     if config.env.stepwise:
         yield from config.model.unused_on(normalizes, box_actions)
+        if config.model.kind == "mlp":
+            for leaf in policies[0].spec.observations.leaves.values():
+                if leaf.is_bytes and is_image(leaf) and leaf.width >= FRAME_BYTES:
+                    yield f"{leaf.name} is an image, which model=mlp takes as {leaf.width:,} inputs. Try model=cnn."
     for need in next(iter(module.learners.values())).setup.reserve.needs:  # the policies share one list
         yield f"{need.what} takes up to {size_text(need.size)} of memory."
 

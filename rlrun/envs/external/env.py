@@ -18,7 +18,8 @@ from rlrun.guards.diagnostics import EnvError
 GRACE_SECONDS = 2.0
 MIN_START_SECONDS = 10.0
 
-Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+Observation = np.ndarray | dict[str, np.ndarray]
+Step = tuple[Observation, float, bool, bool, dict[str, Any]]
 
 
 class ExternalEnv(gym.Env):
@@ -36,11 +37,12 @@ class ExternalEnv(gym.Env):
         self.observation_space = self._declared.observation_space
         self.action_space = self._declared.action_space
         self.delayed_rewards = self._declared.delayed_rewards
-        self._obs = self._declared.observation_space.low.copy()
+        self._sizes = [b"%d" % array.nbytes for array in self._declared.arrays]
+        self._obs: Observation = {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[Observation, dict[str, Any]]:
         """Ask the program for an episode with this seed."""
         if seed is None:
             seed = int(self.np_random.integers(protocol.SEED_RANGE))
@@ -102,6 +104,7 @@ class ExternalEnv(gym.Env):
         environment = {protocol.VERSION_VARIABLE: str(protocol.VERSION)}
         self._process = Process(self._words, environment, self._show_output)
         self._state = "starting"
+        self._reading = ""  # the name of the array whose bytes are due
         with self._faults(max(self._timeout, MIN_START_SECONDS)):
             declared = protocol.parse_greeting(self._process.read_line(self._line_limit, self._deadline))
         self._state = "fresh"
@@ -152,20 +155,15 @@ class ExternalEnv(gym.Env):
         if self._process.unread:
             raise protocol.stray(self._process.unread, "after an observation, before it had its action")
 
-    def _observation(self, values: list[bytes]) -> np.ndarray:
-        if len(values) != 1 or not values[0].isdigit() or len(values[0]) > 30:
-            raise protocol.stray(b" ".join(values), "where an observation's size was expected")
-        size = int(values[0])
-        expected = self._obs.nbytes
-        if size != expected:
-            code, kind = ("oversized", "oversized") if size > expected else ("protocol", "undersized")
-            raise Violation(
-                f"external_{code}",
-                f"sent an {kind} observation of {size} bytes, where the {self._obs.dtype} "
-                f"{list(self._obs.shape)} it declared takes {expected}",
-            )
-        data = self._process.read(size, self._deadline)
-        return np.frombuffer(data, self._obs.dtype).reshape(self._obs.shape)
+    def _observation(self, sizes: list[bytes]) -> Observation:
+        if sizes != self._sizes:
+            protocol.check_sizes(sizes, self._declared.arrays)
+        arrays = {}
+        for array, size in zip(self._declared.arrays, sizes, strict=True):
+            self._reading = array.name
+            arrays[array.name] = np.ndarray(array.shape, array.dtype, self._process.read(int(size), self._deadline))
+        self._reading = ""
+        return arrays.get("", arrays)
 
     @property
     def _line_limit(self) -> int:
@@ -201,7 +199,9 @@ class ExternalEnv(gym.Env):
         if self._state == "starting":
             moment = "before its greeting"
         unread = self._process.unread
-        if unread:
+        if self._reading:
+            moment += f", with the data cut short {len(unread)} bytes into the array {self._reading}"
+        elif unread:
             moment += f", with an unfinished message of {len(unread)} bytes, {protocol.excerpt(unread, 40)}"
         return moment
 

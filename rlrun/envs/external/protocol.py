@@ -3,8 +3,9 @@
 import json
 import math
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +21,8 @@ MAX_ACTION_OUTPUTS = 1 << 20
 SEED_RANGE = 1 << 63
 WORDS = (b"obs", b"reward", b"final", b"end")
 NUMBER_START = re.compile(rb"[^a-z]|nan|inf", re.IGNORECASE)
+NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+MASK = "action_mask"
 DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("uint8", "float32", "float64")}
 
 HINTS = {
@@ -42,11 +45,34 @@ class Violation(Exception):
         self.what = what
 
 
+class Array(NamedTuple):
+    """One array of an observation. Its name is empty where the program sends a single array without one."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in a message."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def space(self) -> gym.spaces.Box:
+        """The values that it may hold."""
+        low, high = (0, 1) if self.name == MASK else (0, 255) if self.dtype.kind == "u" else (-np.inf, np.inf)
+        return gym.spaces.Box(low, high, self.shape, self.dtype.type)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype} {list(self.shape)} {self.name}".rstrip()
+
+
 @dataclass(frozen=True)
 class Declaration:
     """What a program's greeting says of it."""
 
-    observation_space: gym.spaces.Box
+    arrays: tuple[Array, ...]  # in the order in which they are sent
+    observation_space: gym.Space = field(repr=False)  # a Box, or a Dict of them for named arrays
     action_space: gym.Space
     delayed_rewards: bool
 
@@ -80,13 +106,29 @@ def parse_greeting(line: bytes) -> Declaration:
         fields = _fields(json.loads(b"".join(words[2:])), "the greeting", "observation", "action", "rewards")
         if fields["rewards"] not in ("step", "episode"):
             raise ValueError(f'rewards must be "step" or "episode", not {fields["rewards"]!r}')
-        return Declaration(
-            _observation_space(fields["observation"]),
-            _action_space(fields["action"]),
-            fields["rewards"] == "episode",
-        )
+        arrays = _arrays(fields["observation"])
+        action_space = _action_space(fields["action"])
+        _check_mask(arrays, fields["action"].get("choices"))
+        boxes: dict[str, gym.Space] = {array.name: array.space for array in arrays}
+        observation_space = boxes[""] if "" in boxes else gym.spaces.Dict(boxes)
+        return Declaration(arrays, observation_space, action_space, fields["rewards"] == "episode")
     except (ValueError, OverflowError, RecursionError) as error:
         raise Violation("external_protocol", f"sent a bad greeting: {error}") from None
+
+
+def check_sizes(words: list[bytes], arrays: tuple[Array, ...]) -> None:
+    """Raise a Violation unless the words after `obs` or `final` are the sizes of the declared arrays."""
+    if not all(word.isdigit() and len(word) <= 30 for word in words):
+        raise stray(b" ".join(words), "where an observation's size was expected")
+    if len(words) != len(arrays):
+        sizes = " ".join(str(array.nbytes) for array in arrays)
+        what = f"gave an observation the sizes {excerpt(b' '.join(words))}, but declared {', '.join(map(str, arrays))}"
+        raise Violation("external_protocol", f"{what}. Each array needs its own size in bytes: '{sizes}'")
+    for size, array in zip(map(int, words), arrays, strict=True):
+        if size != array.nbytes:
+            code, kind = ("oversized", "oversized") if size > array.nbytes else ("protocol", "undersized")
+            what = f"sent an {kind} {'array' if array.name else 'observation'} of {size} bytes"
+            raise Violation(f"external_{code}", f"{what}, where the {array} it declared takes {array.nbytes}")
 
 
 def parse_rewards(words: list[bytes]) -> list[float]:
@@ -124,20 +166,51 @@ def _sizes(value: Any, name: str) -> list[int]:
     return value
 
 
-def _observation_space(value: Any) -> gym.spaces.Box:
-    fields = _fields(value, "observation", "dtype", "shape")
-    shape = tuple(_sizes(fields["shape"], "shape"))
+def _arrays(value: Any) -> tuple[Array, ...]:
+    if isinstance(value, list) and value:
+        arrays = tuple(_named_array(entry, number) for number, entry in enumerate(value, 1))
+    elif isinstance(value, dict) and value.keys() & {"dtype", "shape"} and "name" not in value:
+        arrays = (_array("", _fields(value, "observation", "dtype", "shape")),)
+    else:
+        raise ValueError(
+            'observation must be {"dtype": ..., "shape": ...}, or a list of these with a "name" in each, '
+            f"not {json.dumps(value):.80}"
+        )
+    name, count = Counter(array.name for array in arrays).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{count} arrays have the name {name}")
+    size = sum(array.nbytes for array in arrays)
+    if size > MAX_OBSERVATION_BYTES:
+        largest = max(arrays, key=lambda array: array.nbytes)
+        what = f"declared oversized observations of {size:,} bytes, with the {largest}"
+        raise Violation("external_oversized", f"{what}; the limit is {MAX_OBSERVATION_BYTES:,}")
+    return arrays
+
+
+def _named_array(value: Any, number: int) -> Array:
+    name = value.get("name") if isinstance(value, dict) else None
+    is_named = isinstance(name, str) and NAME.fullmatch(name)
+    fields = _fields(value, f"the array {name if is_named else number}", "name", "dtype", "shape")
+    if not is_named:
+        raise ValueError(f"an array's name takes letters, digits and _, with no digit first, unlike {name!r:.80}")
+    return _array(fields["name"], fields)
+
+
+def _array(name: str, fields: dict[str, Any]) -> Array:
+    whose = f" of {name}" if name else ""
+    shape = _sizes(fields["shape"], f"the shape{whose}")
     dtype = DTYPES.get(str(fields["dtype"]))
     if dtype is None:
-        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {fields['dtype']!r:.80}")
-    size = math.prod(shape) * dtype.itemsize
-    if size > MAX_OBSERVATION_BYTES:
-        raise Violation(
-            "external_oversized",
-            f"declared oversized observations of {size:,} bytes; the limit is {MAX_OBSERVATION_BYTES:,}",
-        )
-    low, high = (0, 255) if dtype.kind == "u" else (-np.inf, np.inf)
-    return gym.spaces.Box(low, high, shape, dtype.type)
+        raise ValueError(f"the dtype{whose} must be one of {', '.join(DTYPES)}, not {fields['dtype']!r:.80}")
+    return Array(name, dtype, tuple(shape))
+
+
+def _check_mask(arrays: tuple[Array, ...], choices: list[int] | None) -> None:
+    for array in arrays:
+        if array.name == MASK and not choices:
+            raise ValueError(f"{MASK} is for choices, and the actions are real numbers")
+        if array.name == MASK and choices and array.shape != (sum(choices),):
+            raise ValueError(f"{MASK} needs the shape [{sum(choices)}], for all the choices, not {list(array.shape)}")
 
 
 def _action_space(value: Any) -> gym.Space:

@@ -11,12 +11,12 @@ import pytest
 EXAMPLES = Path(__file__).parents[3] / "examples" / "cpp"
 
 
-def program(mode, *arguments):
+def program(mode, *arguments, file="program.py"):
     return [
         sys.executable,
         "-I",
         "-S",
-        str(Path(__file__).with_name("program.py")),
+        str(Path(__file__).with_name(file)),
         mode,
         *map(str, arguments),
     ]
