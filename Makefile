@@ -26,7 +26,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed
-	$(BIN)/python -m rlrun.config.reference > docs/reference/config.md
+	$(BIN)/python docs/generate.py
 
 # The ray extra needs cloudpickle 2, so that pin is a range.
 constraints: $(VENV)/.installed-dev

@@ -1,11 +1,13 @@
-"""The commands in the docs' bash blocks run, at a tiny size, and their links lead somewhere."""
+"""The commands in the docs' bash blocks run, at a tiny size, their links lead somewhere, and none is stale."""
 
 import re
+import runpy
 import shutil
 import subprocess
 
 import pytest
 
+from rlrun.config.schema import DECLARED
 from tests.conftest import ROOT
 from tests.doc_commands import blocks, commands, shrunk
 
@@ -53,12 +55,34 @@ def test_the_documented_model_trains(train, tmp_path):
     assert (run.status, run.record["warnings"]) == ("finished", [])
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+def prose(page):
+    """Without its code blocks, in which a comment looks like a heading and an index like a link."""
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them: a repeated heading gets a number."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return {f"{name}-{names[:n].count(name)}" if name in names[:n] else name for n, name in enumerate(names)}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", prose(page)):
             path = page.parent / target if target else page
-            assert path.exists(), f"{page.name} links to {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
+            if not path.exists() or (anchor and anchor not in anchors(path)):
+                broken.append(f"{page.relative_to(ROOT)}: {target}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []
+
+
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
+    keys = pages[ROOT / "docs/reference/config.md"]
+    assert [key for key in DECLARED if f"| `{key}` |" not in keys and not key.endswith((".name", ".kind"))] == []
+    assert [file.name for file, text in pages.items() if file.read_text(encoding="utf-8") != text] == [], "make docs"

@@ -23,10 +23,10 @@ TOPICS = {"all": ("plugins", *_ABOUT_CONFIG), "config": _ABOUT_CONFIG, **{t: (t,
 def main(argv: list[str]) -> int:
     """Run the command, and return its exit code."""
     parser = config_parser("", "Print the config, and stop.")
-    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
-    parser.add_argument("--package", "-p")
-    parser.add_argument("--resolve", action="store_true")
-    parser.add_argument("--info", "-i", choices=list(TOPICS))
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"], help="the run's keys, Hydra's or both")
+    parser.add_argument("--package", "-p", metavar="KEY", help="print only this part of it")
+    parser.add_argument("--resolve", action="store_true", help="replace each interpolation by its value")
+    parser.add_argument("--info", "-i", choices=list(TOPICS), help="print what the config is composed from")
     args = parser.parse_intermixed_args(_with_topic([argument for argument in argv if argument not in SWEEP_FLAGS]))
     if bool(args.cfg) == bool(args.info) or (args.info and (args.package or args.json)):
         parser.error("Give --cfg job, hydra or all, with --package and --resolve if you like; or else --info")

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from rlrun.config.compose import compose
 from rlrun.config.groups import CONF_DIR, options
-from rlrun.config.reference import reference
 from rlrun.errors import UsageError
 
 
@@ -126,7 +125,3 @@ def test_gamma_is_accepted_exactly_inside_its_range(gamma):
     else:
         with pytest.raises(UsageError):
             validate({"algo": {"gamma": gamma}})
-
-
-def test_the_key_reference_is_current():
-    assert (CONF_DIR.parent / "docs/reference/config.md").read_text() == reference(), "run `make docs`"
