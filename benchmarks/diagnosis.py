@@ -23,6 +23,7 @@ from rlrun.runs.folder import RunFolder
 
 PLANTED = Path(__file__).with_name("planted.py")
 COMMON = ["logger=none", "trainer.threads=1", "total_steps=5120", "eval.episodes=0", "eval.final_episodes=8"]
+RAW = "model.normalize_obs=false"
 VERDICTS = ("not_learning", "eval_gap")
 
 
@@ -53,8 +54,8 @@ FAULTS = {
     "equal action bounds": (wrapped(POLE, "Bounds", low=3.0, high=3.0), "action_bounds_equal"),
     "actions in millinewtons": (wrapped(POLE, "Bounds", low=-3e4, high=3e4, scale=1e4), "action_bounds_wide"),
     "observations times 0": (wrapped(LANDER, "Scaled", factor=0.0), "obs_constant"),
-    "observations times 10,000": (wrapped(LANDER, "Scaled", factor=1e4), "obs_badly_scaled"),
-    "observations times 1e-6": (wrapped(POLE, "Scaled", factor=1e-6), "obs_badly_scaled"),
+    "raw observations times 10,000": ([*wrapped(LANDER, "Scaled", factor=1e4), RAW], "obs_badly_scaled"),
+    "raw observations times 1e-6": ([*wrapped(POLE, "Scaled", factor=1e-6), RAW], "obs_badly_scaled"),
     "step() returns the first observation": (wrapped(POLE, "Stale"), "obs_stale"),
     "a picture of 0 and 1 as bytes": (wrapped(LAKE, "Board", level=1), "obs_range_unused"),
     "a picture rounded to black": (wrapped(LAKE, "Board", level=0.5), "obs_constant"),

@@ -61,6 +61,7 @@ class Setting:
             *f"algo={self.algo} algo.rollout_steps={self.rollout_steps} algo.epochs={self.epochs}".split(),
             *f"algo.minibatch_size={self.minibatch_size} algo.normalize_advantages={ppo}".split(),
             *f"algo.gae_lambda={0.95 if ppo else 1.0} algo.clip_range={0.2 if ppo else 'null'}".split(),
+            "model.normalize_obs=false",
             *["algo.gamma=0.99", "algo.entropy_coef=0", "algo.value_coef=0.5", "algo.target_kl=null"],
             *[f"optim.lr={LEARNING_RATE}", "optim.schedule=constant", "optim.max_grad_norm=0.5"],
             *["trainer.accelerator=cpu", "trainer.threads=1", "eval.episodes=0", "eval.final_episodes=1"],
@@ -83,7 +84,7 @@ class ReplaySetting:
         dqn = ["algo.n_steps=1", "algo.target_every=2500", f"algo.epsilon_steps={self.total_steps // 10}"]
         return [
             *f"env.id={self.env} env.num_envs=1 total_steps={self.total_steps} algo={self.algo}".split(),
-            *[f"model.hidden_sizes=[{self.width},{self.width}]", "model.activation=relu"],
+            *[f"model.hidden_sizes=[{self.width},{self.width}]", "model.activation=relu", "model.normalize_obs=false"],
             *[f"algo.rollout_steps={self.rollout_steps}", f"algo.updates_per_step={1 / self.rollout_steps}"],
             *[f"algo.minibatch_size={self.minibatch_size}", "algo.learning_starts=100", "algo.buffer_size=1000000"],
             *(dqn if self.algo == "dqn" else []),

@@ -1,18 +1,26 @@
 """One policy's algorithm, with what the loop does around every algorithm."""
 
+import dataclasses
 from typing import Any
+
+import numpy as np
+import torch
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.part_state import PartState
 from rlrun.algos.user_results import as_metrics
-from rlrun.collect.rollout import Rollout
+from rlrun.collect.actor import TorchActor
+from rlrun.collect.rollout import Rollout, Targets
 from rlrun.compat.torch_hooks import has_call_hooks
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.updates import own_name
 from rlrun.optim.schedules import Schedule
 
 HOOK_CHECK_EVERY = 100  # iterations
+OBSERVED_STEPS = 512  # short rollouts update the normalisers together, since an update costs as much as one of them
+RESCORED_ROWS = 1_024  # at once
 UNSAVED_HINT = (
     "Keep state in attributes of the part, as objects that pickle, or define state_dict and load_state_dict. "
     "Name an attribute that holds no state in the class's `transient`."
@@ -33,6 +41,9 @@ class Learner:
         self.state = PartState(algorithm, setup.device, lent, [updater.module for updater in self.updaters])
         self._calls = 0
         self._named: set[str] = set()  # the unsaved state that has been warned of
+        self._blind = True  # until the policy is found to have statistics
+        self._observed_leaves = [name for name, leaf in setup.spec.observations.leaves.items() if not leaf.is_bytes]
+        self._unobserved: list[Arrays] = []  # of the rollouts that the normalisers have yet to take in
         self._check_state()
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
@@ -42,7 +53,10 @@ class Learner:
         self._calls += 1
         factor = self.schedule.factor(self.setup.progress.iterations, self.setup.progress.steps)
         rates = [updater.stepper.set_rate(factor) for updater in self.updaters]
+        self._blind = self._blind and self.policy.is_blind
         try:
+            if self._blind:
+                rollout = self._with_first_statistics(rollout)
             metrics = as_metrics(self.algorithm.learn(rollout), self.policy.spec.who)
             for position, updater in enumerate(self.updaters):
                 suffix = f"_{updater.name}" if position else ""
@@ -61,9 +75,41 @@ class Learner:
         if self.setup.progress.iterations == 0:  # much state is made only now
             self._check_state()
         # Only now, so that every update scored the very policy that had acted.
-        if self.policy.normalizers:
-            self.policy.observe(rollout.observations(), self.setup.ranks.all_reduce_sum)
+        if self.policy.normalizers and not self._blind:
+            self._observe(rollout)
         return {name if "/" in name else f"train/{name}": float(value) for name, value in metrics.items()}
+
+    @torch.no_grad()
+    def _with_first_statistics(self, rollout: Rollout) -> Rollout:
+        """The policy has acted on zeros, but learns from what it would have seen. Its first ratio is still 1."""
+        self.policy.observe(rollout.observations(), self.setup.ranks.all_reduce_sum)
+        self.algorithm.actor.refresh()
+        if type(self.algorithm).act is not Algorithm.act or not rollout.valid.any():
+            return rollout  # the log-probabilities are not the policy's
+        actor = TorchActor(self.policy)
+        batch = rollout.batch(Targets(rollout.rewards))
+        places = rollout.as_samples(np.arange(rollout.valid.size).reshape(rollout.valid.shape))
+        log_probs = rollout.log_probs.copy()
+        parts = 1 if self.policy.memory_size else min(len(batch), -(-places.size // RESCORED_ROWS))
+        for index in np.array_split(np.arange(len(batch)), parts):
+            part = batch.take(index)
+            actions = self.algorithm.tensor(part.actions)
+            log_probs.flat[places[index]] = actor.decide(part).distribution.log_prob(actions).cpu().numpy()
+        return dataclasses.replace(rollout, log_probs=log_probs)
+
+    def _observe(self, rollout: Rollout) -> None:
+        """Update the normalisers, or keep a short rollout for later. All ranks decide alike."""
+        progress = self.setup.progress
+        obs = rollout.observations()
+        # Few wait at first, while each one still moves the statistics.
+        waiting = min(progress.iterations // 8, OBSERVED_STEPS * progress.iterations // max(progress.steps, 1))
+        if waiting > 1 and not rollout.static and next(iter(self.policy.normalizers.values())).epsilon is None:
+            self._unobserved.append({name: obs[name].copy() for name in self._observed_leaves})
+            if len(self._unobserved) < waiting:
+                return
+            obs = {name: np.concatenate([kept[name] for kept in self._unobserved]) for name in self._observed_leaves}
+            self._unobserved = []
+        self.policy.observe(obs, self.setup.ranks.all_reduce_sum)
 
     def _refuse_skipped_hooks(self) -> None:
         """A callback adds its hooks after the kernels were compared with torch, and kernels call no layer."""
@@ -98,6 +144,7 @@ class Learner:
         """All but the policy's weights and the optimizers, which are equal on every rank."""
         state = {
             "algorithm": self.state.state_dict(),
+            "unobserved": list(self._unobserved),
             "rng": self.setup.rng.bit_generator.state,
             "updaters": [(updater.updates, updater.guard.skipped if updater.guard else 0) for updater in self.updaters],
         }
@@ -112,6 +159,7 @@ class Learner:
             self.setup.warn(
                 Diagnostic("state_not_restored", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who)
             )
+        self._unobserved = list(state.get("unobserved", []))
         self.setup.rng.bit_generator.state = state["rng"]
         for updater, (updates, skipped) in zip(self.updaters, state["updaters"], strict=True):
             updater.updates = updates

@@ -1,10 +1,11 @@
 """Composing a config from conf/, the user's config folders and overrides."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.choices import default_kind, from_target, option_value
@@ -64,12 +65,24 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
         asked = {key for key in asked if not key.startswith("sweep.")}
     is_kept = is_stored and stays_compiled(draft.in_files.get("env.id"), draft.typed)
     config, gave_way = settle_env(config, asked | ({"env.vectorization"} if is_kept else set()))
+    if config.init_from and not is_stored and "model.normalize_obs" not in given:
+        config = _normalizing_as(Path(config.init_from).expanduser(), config)
     notices = [*drafter.notices, *_overruled(draft), *idle_variables(draft, resolver.variables, used)]
     notices += [*gave_way, *unused_settings(config, asked)]
     if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:
         notices.append(f"{key} has no effect, since optim.lr is set.")
     choices = {group: option for group, option in draft.loaded.choices.items() if group in GROUPS and option}
     return Composed(config, choices, run_dir, secrets, notices, secrets.hide(resolver.tied_to_seed(unresolved)))
+
+
+def _normalizing_as(source: Path, config: Config) -> Config:
+    """The weights of `source` fit only the inputs that they were trained on. Loading them reports a bad source."""
+    file = (source.parents[1] if source.parent.name == "checkpoints" else source) / "config.yaml"
+    try:
+        normalized = yaml.safe_load(file.read_bytes())["model"]["normalize_obs"] is True
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return config
+    return replace(config, model=replace(config.model, normalize_obs=normalized))
 
 
 def check_hydra(draft: Draft, swept: Sequence[str] = ()) -> None:

@@ -91,6 +91,11 @@ class Policy(nn.Module, ABC):
         """Into how many parts to cut an update on `instances` of a batched problem, each with so many `decisions`."""
         return -(-instances * decisions * self.spec.actions.num_choices // CHUNK_ELEMENTS)
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether a normaliser gives only zeros, as it does before the first `observe`."""
+        return any(normalizer.is_blind for normalizer in self.normalizers.values())
+
     def observe(self, obs: Mapping[str, np.ndarray], total: Total) -> None:
         """Update the normalisers from a batch."""
         for name, normalizer in self.normalizers.items():

@@ -168,9 +168,11 @@ def load_weights(
             shapes = [list(side[key].shape) if key in side else None for side in (stored, own)]
             optional = not strict and None in shapes and (".critic." in key or ".value." in key)
             if shapes[0] != shapes[1] and not optional:
+                is_setting = None in shapes and key.startswith("normalizer_list.")
+                fix = f" Set model.normalize_obs={str(key in stored).lower()}." if is_setting else ""
                 raise UsageError(
                     f"The weights of {source} do not fit this env and model: "
-                    f"{key} is {shapes[0] or 'absent'} there and {shapes[1] or 'absent'} here."
+                    f"{key} is {shapes[0] or 'absent'} there and {shapes[1] or 'absent'} here.{fix}"
                 )
         policy.load_state_dict(stored, strict=False)
 

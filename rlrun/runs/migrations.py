@@ -33,6 +33,10 @@ def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] 
         model.setdefault("chat_template_date", None)
     if format < 3 and isinstance(env, dict) and env.get("kind") in ("gym", "pettingzoo", "rllib"):
         env["score"] = env.get("score") or ("wrapped" if _may_have_wrappers(config, format, warnings) else None)
+    if format < 3 and isinstance(model, dict):
+        has_central_critic = (config.get("algo") or {}).get("baseline") == "central_critic"
+        if model.setdefault("normalize_obs", False) or has_central_critic:
+            model.setdefault("normalize_epsilon", 1e-8)
     return config
 
 

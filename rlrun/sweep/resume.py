@@ -11,7 +11,7 @@ import yaml
 
 from rlrun.config.compose import Composed
 from rlrun.config.overrides import key_of, literal
-from rlrun.config.schema import Config
+from rlrun.config.schema import Config, takes_any_text
 from rlrun.config.secrets import FROM_ENVIRONMENT, REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
 from rlrun.config.trees import KeyPath, flatten, leaves, map_leaves
@@ -33,6 +33,7 @@ from rlrun.sweep.trust import check_sweep
 
 # The jobs of a sweep that was just killed are still saving their checkpoints.
 PATIENCE_SECONDS = 15.0
+LEARNING_KEYS = ("env.", "model.", "algo.", "optim.", "total_steps")
 HOW = "Give any change as KEY=VALUE, or start a new sweep."
 
 
@@ -203,19 +204,32 @@ def _keep_old_settings(sweep: Sweep) -> None:
     kept: dict[tuple[object, ...], list[str]] = {}
     for job in sweep.jobs:
         if _parts(job) not in kept and read_run(sweep.run_dir(job)).get("format", FORMAT) < FORMAT:
-            folder = RunFolder.open(sweep.run_dir(job))
-            migrated = flatten(folder.read_config())
-            stored = flatten(yaml.safe_load((folder.path / "config.yaml").read_bytes()))
-            added = [key for key in migrated if stored.get(key, ...) != migrated[key] and key not in given]
-            kept[_parts(job)] = [f"{key}={literal(migrated[key])}" for key in added]
-    sweep.overrides += kept.get((), [])  # for a search's new trials
+            old = _old_settings(sweep, job)
+            kept[_parts(job)] = [f"{key}={literal(value)}" for key, value in old.items() if key not in given]
+    if kept and kept.keys() >= set(map(_parts, sweep.jobs)):  # for a search's new trials
+        sweep.overrides += sorted(set.intersection(*map(set, kept.values())))
     for job in sweep.jobs:
         job.overrides = _replaced(job.overrides, kept.get(_parts(job), []))
 
 
+def _old_settings(sweep: Sweep, job: Job) -> dict[str, Any]:
+    """Those of a job's run that its format implied, or for which its overrides would now give another value."""
+    folder = RunFolder.open(sweep.run_dir(job))
+    migrated = flatten(folder.read_config())
+    stored = flatten(yaml.safe_load((folder.path / "config.yaml").read_bytes()))
+    with contextlib.chdir(sweep.working_dir):
+        now = flatten(dataclasses.asdict(make_plan(sweep.overrides, sweep.sources).compose(job.params).config))
+    return {
+        key: value
+        for key, value in migrated.items()
+        if stored.get(key, ...) != value
+        or (now.get(key, value) != value and key.startswith(LEARNING_KEYS) and not takes_any_text(key))
+    }
+
+
 def _parts(job: Job) -> tuple[object, ...]:
     """Those of its swept values that decide which keys it has."""
-    return tuple(value for key, value in job.params.items() if key in ("env", "model", "experiment"))
+    return tuple(value for key, value in job.params.items() if key in ("env", "model", "algo", "optim", "experiment"))
 
 
 def _refresh(sweep: Sweep, job: Job) -> None:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from rlrun.algos.estimators import standardized
 from rlrun.algos.learner import Learner
+from rlrun.algos.ranks import Ranks
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
 from rlrun.config.schema import Config
@@ -52,6 +53,8 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
                         task.warn(record)
             rollouts = task.probe(twins, affordable if thorough else TRAINING_STEPS) if twins else {}
             for name, rollout in rollouts.items():
+                if twins[name].policy.is_blind:  # the checks would see nothing in zeros
+                    twins[name].policy.observe(rollout.observations(), Ranks().all_reduce_sum)
                 for record in _review(twins[name], rollout, thorough):
                     task.warn(record)
                 if config.model.is_users and rollout.valid.any():

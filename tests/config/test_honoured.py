@@ -189,12 +189,13 @@ def test_a_key_that_the_user_sets_without_effect_is_named(overrides, idle):
 
 def test_a_key_that_the_envs_spaces_leave_without_effect_is_named(train, capfd):
     settings = [
-        "model.normalize_obs=true",
         "model.init_log_std=-1",
         "total_steps=8",
         "algo=a2c",
         "trainer.backend=torch",
     ]
-    for env, idle in (("FrozenLake-v1", 2), ("Pendulum-v1", 0)):
+    for env, idle in (("FrozenLake-v1", 1), ("Pendulum-v1", 0)):
         train(f"env.id={env}", "env.num_envs=1", "trainer.backend=torch", *settings)
         assert capfd.readouterr().out.count("has no effect") == idle
+    custom = compose(["model=custom", "model.id=net:Net", "model.normalize_obs=true"]).config.model
+    assert "model.normalize_obs has no effect" in next(custom.unused_on(box_observations=False, box_actions=True))

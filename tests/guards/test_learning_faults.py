@@ -126,7 +126,7 @@ FAST = ["algo=a2c", "optim.schedule=constant"]
         (["optim.lr=3", *FAST], "step_too_large", "optim.lr"),
         (["optim.lr=0"], "weights_not_moving", "optim.lr"),
         (toys.env("Guess", reward_scale=1e6), "value_loss_runaway", "algo.normalize_returns"),
-        (toys.env("Guess", scale=1e4), "obs_badly_scaled", "model.normalize_obs"),
+        ([*toys.env("Guess", scale=1e4), *toys.model("Net")], "obs_badly_scaled", "model.normalize_obs"),
         ([*toys.env("Constant"), *FAST, "total_steps=6000"], "no_learning_signal", "algo.entropy_coef"),
         (
             [*toys.env("Guess", length=-1), *FAST, "total_steps=13000", "eval.max_episode_steps=9"],

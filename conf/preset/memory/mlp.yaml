@@ -1,2 +1,1 @@
 memory: lstm
-normalize_obs: true

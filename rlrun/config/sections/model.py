@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 from rlrun.config.keys import Need, Option, Sections, key
 from rlrun.errors import UsageError
 
+NORMALIZE_OBS = "Standardise each feature of Box observations, except bytes, by running statistics."
+
 
 @dataclass(frozen=True)
 class ModelConfig(Option):
@@ -31,7 +33,10 @@ class ModelConfig(Option):
     takes_memory: ClassVar[bool] = False  # model.memory can give it one
     memory_advice: ClassVar[str] = "Use one of those, or model.memory=none."
 
-    normalize_obs: bool = key(False, "Standardise Box observations (not images) by running statistics.")
+    normalize_obs: bool = key(False, NORMALIZE_OBS)
+    normalize_epsilon: float | None = key(
+        None, "Added to each feature's variance, which makes its unit matter. Formats 1 and 2 had 1e-8.", above=0
+    )
     init_log_std: float = key(
         0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
     )
@@ -106,12 +111,14 @@ class ModelConfig(Option):
             )
 
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
+        if not (self.normalize_obs or getattr(config.algo, "state_source", None)):
+            yield "model.normalize_epsilon", "with model.normalize_obs=false"
         if not self.has_memory:
             yield "model.memory_size model.sequence_length", "without model.memory"
 
     def unused_on(self, box_observations: bool, box_actions: bool) -> Iterator[str]:
         """A notice for each key that is set for a kind of space which the env turns out not to have."""
-        if self.normalize_obs and not box_observations:
+        if self.normalize_obs and not type(self).normalize_obs and not box_observations:
             yield "model.normalize_obs has no effect, since this env's observations are images or discrete."
         if self.init_log_std and not box_actions:
             yield "model.init_log_std has no effect, since this env's actions are discrete."
@@ -135,6 +142,7 @@ class MlpModel(ModelConfig):
     may_share_layers = False
     takes_memory = True
 
+    normalize_obs: bool = key(True, NORMALIZE_OBS)
     hidden_sizes: list[int] = key(
         [64, 64], "Layer widths of the actor, and of the separate critic.", low=1, high=100_000
     )
@@ -175,6 +183,7 @@ class CnnModel(ModelConfig):
     needs = "images"
     takes_memory = True
 
+    normalize_obs: bool = key(True, NORMALIZE_OBS)
     channels: list[int] = key([16, 32, 32], "Channels of each convolution.", low=1, high=10_000)
     hidden_sizes: list[int] = key([256], "Widths of the layers after the convolutions.", low=1, high=100_000)
 

@@ -57,6 +57,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     if algo.state_source:  # only now, since the first optimizer's metrics count as the policy's
         layers = task.config.model.central_critic_layers
         algorithm.estimator = CentralCritic(estimator, setup, task.state_size(), *layers, algorithm.minibatches)
+        algorithm.estimator.normalizer.use_epsilon(task.config.model.normalize_epsilon)
     if algo.normalize_returns:
         algorithm.estimator = ScaledRewards(algorithm.estimator, algo.gamma, setup.ranks)
     return algorithm

@@ -66,6 +66,8 @@ class ConfiguredModels:
         return network
 
     def _materialized(self, policy: Policy) -> Policy:
+        for normalizer in policy.normalizers.values():
+            normalizer.use_epsilon(self.config.model.normalize_epsilon)
         if any(isinstance(parameter, nn.UninitializedParameter) for parameter in policy.parameters()):
             device = next(policy.network.parameters()).device  # a user's model may have moved itself
             zeros = policy.blank(2)

@@ -2,4 +2,3 @@ memory: lstm
 memory_size: 32
 hidden_sizes: [64]
 activation: relu
-normalize_obs: true

@@ -1,0 +1,81 @@
+"""Changing the units of observations, actions and rewards leaves the learning as it is."""
+
+import contextlib
+from pathlib import Path
+
+import pytest
+import torch
+
+from rlrun.algos.ranks import Ranks
+from rlrun.config.compose import compose
+from rlrun.runs.side_files import SideFiles
+from rlrun.training.assembly.learners import assemble
+from rlrun.training.hardware import choose_hardware
+from rlrun.training.tasks.task import make_task
+from tests import toys
+
+TOYS = Path(__file__).with_name("unit_toys.py")
+ON_POLICY = "algo.normalize_returns=true algo.rollout_steps=32 env.num_envs=2"
+PPO = f"algo=ppo algo.epochs=2 {ON_POLICY}"
+BOX = "env.kwargs.box=true"
+PAIR = f"env=pettingzoo env.id={TOYS}:Pair"
+CASES = {
+    "ppo": f"{PPO} {BOX}",
+    "ppo in kernels": f"{PPO} trainer.backend=numba",
+    "ppo with lion": f"{PPO} optim=lion",
+    "a2c with hybrid": f"algo=a2c {ON_POLICY} algo.rollout_steps=4 optim=hybrid {BOX}",
+    "reinforce": f"algo=reinforce {ON_POLICY}",
+    "lstm": f"{PPO} model.memory=lstm model.memory_size=8",
+    "cnn": f"{PPO} model=cnn model.channels=[2] model.hidden_sizes=[8] env.kwargs.image=true",
+    "central critic": f"{PAIR} {PPO} algo.baseline=central_critic {BOX}",
+    "turns": f"{PAIR} {PPO} env.kwargs.turns=true env.policies=shared",
+}
+
+
+def learnt(settings, steps=320):
+    """The policies' weights before and after training, without their normalisers."""
+    overrides = f"env.id={TOYS}:Drift trainer.backend=torch trainer.accelerator=cpu total_steps={steps} {settings}"
+    config = compose(overrides.split()).config
+    with contextlib.closing(make_task(config, Ranks(), lambda _: None)) as task:
+        module = assemble(task, choose_hardware(config), SideFiles(Path()))
+        before = torch.nn.utils.parameters_to_vector(module.parameters()).detach()
+        module.collector.start()
+        while module.steps < steps:
+            module.iterate()
+    return before, torch.nn.utils.parameters_to_vector(module.parameters()).detach()
+
+
+@pytest.mark.parametrize(("seed", "case"), list(enumerate(CASES)))
+def test_other_units_give_the_same_weights(seed, case):
+    settings = f"{CASES[case]} seed={seed}"
+    before, plain = learnt(settings)
+    moved = (plain - before).norm()
+    assert moved > 0.01
+    sign = (-1) ** seed
+    _, powers_of_two = learnt(f"{settings} env.kwargs.units={seed} env.kwargs.reward_scale={2.0 ** (20 * sign)}")
+    assert (powers_of_two - plain).norm() < 1e-5 * moved
+    _, shifted = learnt(
+        f"{settings} env.kwargs.units={seed} env.kwargs.exact=false env.kwargs.reward_scale=1e{-6 * sign}"
+    )
+    assert (shifted - plain).norm() < 0.05 * moved
+
+
+def test_short_rollouts_all_reach_the_normalizer_and_resume_exactly(train, cli):
+    settings = [*toys.env("Guess"), "algo=a2c", "algo.rollout_steps=2", "env.num_envs=1", "optim.schedule=constant"]
+    settings.append("trainer.backend=torch")
+    whole, halves = train(*settings, "total_steps=120"), train(*settings, "total_steps=70")
+    waiting = torch.load(halves.dir / "checkpoints/last.ckpt")["ranks"][0]["learners"]["policy"]["unobserved"]
+    assert waiting and toys.weights(halves)["policies.0.normalizer_list.0.moments"][0, 0] == 70 - 2 * len(waiting)
+    assert cli("resume", halves.dir, "total_steps=120").returncode == 0
+    assert toys.same_weights(whole, halves)
+
+
+def test_init_from_takes_the_inputs_that_its_weights_were_trained_on(train):
+    settings = [*toys.env("Guess"), "algo=a2c", "total_steps=8", "trainer.backend=torch"]
+    raw = train(*settings, "model.normalize_obs=false")
+    assert toys.same_weights(raw, train(*settings, f"init_from={raw.dir}", "optim.lr=0"))
+    assert compose([*settings, f"init_from={raw.dir}/checkpoints/last.ckpt"]).config.model.normalize_obs is False
+
+
+def test_a_custom_model_gets_raw_observations_unless_asked():
+    assert not compose(toys.model("Net")).config.model.normalize_obs
