@@ -23,6 +23,7 @@ from rlrun.runs.migrations import FORMAT, migrate_checkpoint
 from rlrun.runs.side_files import SideFiles
 from rlrun.runs.trust import check_checkpoint, pickled_state, pickles_in
 
+SUPERVISED = "supervised."  # the weights of a reference, for which a language model makes room as it loads
 _ARRAY = "__ndarray__"
 _DEQUE = "__deque__"
 _FROZEN = "__frozenset__"
@@ -164,7 +165,7 @@ def load_weights(
         prefix = f"policies.{stored_names.index(name)}."
         own = policy.state_dict()
         stored = {k.removeprefix(prefix): v for k, v in checkpoint["state_dict"].items() if k.startswith(prefix)}
-        for key in own | stored:
+        for key in (key for key in own | stored if not key.startswith(SUPERVISED)):
             shapes = [list(side[key].shape) if key in side else None for side in (stored, own)]
             optional = not strict and None in shapes and (".critic." in key or ".value." in key)
             if shapes[0] != shapes[1] and not optional:

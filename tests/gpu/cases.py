@@ -71,4 +71,5 @@ CASES = {
     "td3": ["env=pendulum", "algo=custom", f"algo.id={TD3}", "algo.kwargs.learning_starts=0", *ONE_STEP],
     "nash_md": ["env=preference", "algo=nash_md"],
     "a language model": tiny.settings(build=False),
+    "fine-tuned first": [*tiny.settings(build=False), f"pretrain.data={tiny.answers_file()}", "pretrain.epochs=1"],
 }

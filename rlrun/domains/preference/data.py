@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from rlrun.tables import Record, read_records, read_text, split_lines
 
 TITLE_LINES = 30
 PROMPT_FIELDS = ("prompt", "question", "instruction", "messages", "conversations", "input")
+ANSWER_FIELDS = ("completion", "response", "answer", "output", "chosen")
+CONVERSATION_FIELDS = ("messages", "conversations")
 ROLES = {"human": "user", "gpt": "assistant"}  # ShareGPT's names
 LAST_TURN = "\n\nAssistant:"  # of a transcript in the style of Anthropic's hh-rlhf
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -95,6 +98,41 @@ def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO)
     if not (data.prompts if prompts_alone else data.comparisons):
         raise UsageError(f"{path} has no {'prompts' if prompts_alone else 'comparisons of two different answers'}.")
     return data
+
+
+def read_answers(path: Path, count: str | None = AUTO) -> list[tuple[Prompt, str]]:
+    """Each distinct prompt and answer to imitate: a file's worked examples, or the winners of its comparisons."""
+    pairs = (*RANKED, *UNRANKED)
+    examples = list(itertools.product(PROMPT_FIELDS, ANSWER_FIELDS))
+    headers = [examples[0], *pairs, *examples, *((name,) for name in CONVERSATION_FIELDS)]
+    rows = _prompt_lines(path) or list(read_records(path, *headers))
+    names = {name for row in rows for name in row.fields}
+    if not any(names.issuperset(pair) for pair in pairs):
+        # KTO's files label an answer that is not to be imitated as false.
+        good = [row for row in rows if str(row.fields.get("label")).strip().lower() != "false"]
+        return list(dict.fromkeys(map(_worked_example, good)))
+    wins: Any = Counter()
+    for row in read_data(path, count=count).comparisons:
+        wins[row.prompt, row.chosen, row.rejected] += 0 if row.tie else row.count
+    return list(dict.fromkeys((prompt, a) for (prompt, a, b), won in wins.items() if won > wins[prompt, b, a]))
+
+
+def _worked_example(row: Record) -> tuple[Prompt, str]:
+    """Of a conversation, the answer is the last message."""
+    prompt = _given_prompt(row)
+    name = next((name for name in (*ANSWER_FIELDS, *CONVERSATION_FIELDS) if row.fields.get(name) is not None), None)
+    answer = _field(row, name) if name else prompt
+    if isinstance(answer, list) and answer and answer[-1]["role"] == "assistant":
+        prompt = answer[:-1] if prompt == answer else _continued(prompt, answer[:-1])
+        answer = answer[-1]["content"]
+    elif isinstance(answer, list) or name not in ANSWER_FIELDS:
+        raise row.error(
+            "there is no answer to learn. Give a 'completion' beside the prompt, 'messages' that end with the "
+            "assistant's, or 'chosen' and 'rejected'."
+        )
+    if not prompt:
+        raise row.error("the prompt is empty." if row.fields.keys() & PROMPT_FIELDS else "there is no 'prompt'.")
+    return _with_system(row, prompt), answer
 
 
 def _prompt_lines(path: Path) -> list[Record]:

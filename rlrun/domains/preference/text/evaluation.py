@@ -94,7 +94,8 @@ class Evaluator:
             return Samples(completions.texts(policy, tokens), completions)
 
         if (final, count) not in self._references:
-            self._references[final, count] = side(1.0)
+            with policy.without_supervised():  # so that runs with and without fine-tuning meet one opponent
+                self._references[final, count] = side(1.0)
         own = side(0.0)
         reference = self._references[final, count]
         return PairedSamples(prompts, own, reference, self._preferences(prompts, own.texts, reference.texts))
@@ -124,8 +125,10 @@ def summary_lines(result: Mapping[str, Any]) -> Iterator[str]:
     """The win rate, whether it is a clear gain, the texts' figures, and how far a fitted judge can be trusted."""
     kind = "held-out" if result["data"]["held_out_prompts"] else "training"
     error = "" if result["win_rate_error"] is None else f" ± {result['win_rate_error']:.3f}"
+    opponent = "the model as loaded" if result.get("supervised") else "the reference"
+    origin = " from the fine-tuned model" if result.get("supervised") else ""
     yield (
-        f"win rate {result['win_rate']:.3f}{error} against the reference, "
+        f"win rate {result['win_rate']:.3f}{error} against {opponent}, "
         f"in {_counted(result['episodes'], 'comparison')} on {_counted(result['prompts'], f'{kind} prompt')}"
     )
     if result["clear_gain"]:
@@ -135,7 +138,8 @@ def summary_lines(result: Mapping[str, Any]) -> Iterator[str]:
     else:
         yield f"no clear gain: not {CLEAR} standard errors above 0.5"
     yield (
-        f"KL {result['kl']:.3g} nats; {result['length']:.1f} tokens (reference {result['reference_length']:.1f}); "
+        f"KL {result['kl']:.3g} nats{origin}; "
+        f"{result['length']:.1f} tokens (reference {result['reference_length']:.1f}); "
         f"{result['distinct_bigrams']:.0%} distinct word pairs (reference {result['reference_distinct_bigrams']:.0%})"
     )
     if "judge" in result:

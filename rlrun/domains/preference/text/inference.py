@@ -47,7 +47,8 @@ class TrainedLanguageModel:
         if cut:
             to_stderr(f"Warning: {cut:,} of {len(prompts):,} prompts keep only their last {room:,} tokens.")
         repeated = [prompt for prompt in tokens for _ in range(samples)]
-        completions = sample(self.policy, repeated, float(reference), False, env.max_new_tokens, self._rng)
+        with self.policy.without_supervised():
+            completions = sample(self.policy, repeated, float(reference), False, env.max_new_tokens, self._rng)
         texts = completions.texts(self.policy, repeated)
         return [texts[start : start + samples] for start in range(0, len(texts), samples)]
 

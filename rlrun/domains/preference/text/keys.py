@@ -9,10 +9,12 @@ from typing import Any
 from rlrun.config.keys import Sections, key
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.config.sections.model import ModelConfig
+from rlrun.config.sections.pretrain import COLUMN_KEYS, PretrainConfig
 from rlrun.domains.preference.keys import JudgedEnv, NashAlgo
 from rlrun.errors import UsageError
 
 TEXT = "text"
+CHOSEN = "chosen"  # as pretrain.data: the answers in env.data
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,25 @@ class TextEnv(JudgedEnv):
         if isinstance(algo, NashAlgo) and algo.name in ("reinforce", "ppo") and algo.mixture != 1:
             raise UsageError(f"algo={algo.name} plays the fixed reference. For algo.mixture, use algo=nash_md.")
 
+    def check_pretraining(self, pretrain: PretrainConfig) -> None:
+        """A language model learns from answers, in the layouts of `data`."""
+        for name in ("expert", *COLUMN_KEYS):
+            if getattr(pretrain, name):
+                raise UsageError(
+                    f"pretrain.{name} does not apply to env={self.name}. "
+                    f"Set pretrain.data to {CHOSEN}, or to a file with a prompt and a completion in each row."
+                )
+        if pretrain.data == CHOSEN and self.data is None:
+            raise UsageError(f"pretrain.data={CHOSEN} learns the chosen answers of env.data. Name that file.")
+
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         """Keys that have no effect beside these, each with the reason."""
         env = f"with env={self.name}"
         if not self.classifier:
             yield "env.judge_label env.judge_input", "unless env.judge is a classifier"
         if self.judge is not None:
-            yield "env.judge_encoder env.count", "with env.judge, since no judge is fitted"
+            counts = "" if config.pretrain.data else " env.count"  # they decide which answer is the chosen one
+            yield f"env.judge_encoder{counts}", "with env.judge, since no judge is fitted"
             if not self.classifier:
                 yield "env.judge_max_tokens env.trust_remote_code", "with a judge of your own"
         if self.eval_data:
@@ -101,7 +115,7 @@ class TextEnv(JudgedEnv):
         yield "algo.rollout_steps", f"{env}; an iteration has env.num_envs × env.samples completions"
         yield "algo.gamma algo.gae_lambda algo.whole_episodes", f"{env}, where whole completions are judged"
         yield "algo.max_episode_steps eval.max_episode_steps", f"{env}; see env.max_new_tokens"
-        yield "algo.reference algo.exploration", f"{env}, whose reference is the model as it was loaded"
+        yield "algo.reference algo.exploration", f"{env}, whose reference is the model that training starts from"
         yield "eval.deterministic", f"{env}, which always samples; see model.temperature"
 
     def hints(self, config: Sections) -> list[str]:

@@ -5,6 +5,7 @@ import copy
 import functools
 import inspect
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from rlrun.domains.preference.text.tokens import PAD, TextCodec
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, require, to_stderr
 from rlrun.models.policy import CHUNK_ELEMENTS, Decision, Policy, Tensors
+from rlrun.runs.checkpoints import SUPERVISED
 
 PROMPT = "obs.prompt"
 PREVIOUS = "obs.previous"
@@ -47,10 +49,14 @@ def text_spec(vocabulary: int) -> PolicySpec:
 
 
 class LanguagePolicy(Policy):
-    """With LoRA, the reference is the same network with its adapter off. `state_dict` holds only what is trained."""
+    """The reference is the model as it was loaded, or else the `supervised` one. `state_dict` holds what was trained.
+
+    With LoRA, the model as it was loaded is the same network with its adapter off.
+    """
 
     static_leaves = (PROMPT,)
     fingerprint: Tensor  # of the pretrained weights, which a checkpoint leaves out
+    supervised: Any  # a copy of the network after supervised fine-tuning, if it had that
 
     def __init__(self, spec: PolicySpec, pretrained: Any, codec: TextCodec, model: LanguageModel) -> None:
         fingerprint = torch.tensor(list(fingerprint_of(pretrained)), dtype=torch.uint8)
@@ -59,6 +65,7 @@ class LanguagePolicy(Policy):
         network = pretrained.requires_grad_(True) if model.lora_rank is None else _with_adapter(pretrained, model)
         super().__init__(spec, network, init_log_std=0.0, normalized={})
         self.frozen = frozen
+        self.register_module("supervised", None)
         self.codec = codec
         self.temperature = model.temperature
         self.batch_size = model.batch_size
@@ -68,17 +75,42 @@ class LanguagePolicy(Policy):
         self.left_pads = True  # on trial
         self.left_pads = self._can_left_pad()
         # Writing a token costs little more than reading the weights once, however many rows there are.
-        self.shares_passes = frozen is None and self._can_share_passes()
+        self._switches_rows = frozen is None and self._can_share_passes()
         self.caches = self._can_cache()
         self._kept = {"fingerprint", *(name for name, weight in self.named_parameters() if weight.requires_grad)}
         self.register_state_dict_post_hook(_drop_pretrained)
         self.register_load_state_dict_pre_hook(_check_pretrained)
+        self.register_load_state_dict_pre_hook(_match_supervised)
         self.register_load_state_dict_post_hook(_forgive_pretrained)
 
     @property
     def device(self) -> torch.device:
         """Where its weights are."""
         return self.fingerprint.device
+
+    @property
+    def shares_passes(self) -> bool:
+        """Whether rows of the policy and of the reference can go through the network together."""
+        return self._switches_rows and self.supervised is None
+
+    def become_reference(self) -> None:
+        """Make the present weights the reference. It shares those that are not trained."""
+        fixed = (weight for weight in self.network.parameters() if not weight.requires_grad)
+        self.supervised = copy.deepcopy(self.network, {id(weight): weight for weight in fixed}).requires_grad_(False)
+
+    @contextlib.contextmanager
+    def without_supervised(self) -> Iterator[None]:
+        """Within it, the reference is the model as it was loaded."""
+        supervised = self.supervised
+        self.supervised = None
+        try:
+            yield
+        finally:
+            self.supervised = supervised
+
+    def is_stored(self, name: str) -> bool:
+        """Whether a checkpoint holds this weight or buffer."""
+        return re.sub(f"^{re.escape(SUPERVISED)}", "network.", name) in self._kept
 
     def logits(
         self, tokens: Tensor, last: int, reference: Sequence[bool] = (), cache: Any = None, caching: bool = False
@@ -159,6 +191,8 @@ class LanguagePolicy(Policy):
         network: Any = self.network
         if not any(reference):
             yield network
+        elif self.supervised is not None:
+            yield self.supervised
         elif self.frozen is not None:
             yield self.frozen
         elif all(reference):
@@ -264,7 +298,7 @@ def _with_adapter(pretrained: Any, model: LanguageModel) -> Any:
 
 
 def _drop_pretrained(policy: LanguagePolicy, state: dict[str, Tensor], prefix: str, _: Any) -> None:
-    for name in [name for name in state if name.startswith(prefix) and name[len(prefix) :] not in policy._kept]:
+    for name in [name for name in state if name.startswith(prefix) and not policy.is_stored(name[len(prefix) :])]:
         del state[name]
 
 
@@ -276,5 +310,12 @@ def _check_pretrained(policy: LanguagePolicy, state: dict[str, Tensor], prefix: 
         )
 
 
+def _match_supervised(policy: LanguagePolicy, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Stored weights bring their own reference, also to a run that starts from them."""
+    policy.supervised = None
+    if any(name.startswith(prefix + SUPERVISED) for name in state):
+        policy.become_reference()
+
+
 def _forgive_pretrained(policy: LanguagePolicy, keys: Any) -> None:
-    keys.missing_keys[:] = [name for name in keys.missing_keys if name in policy._kept]
+    keys.missing_keys[:] = [name for name in keys.missing_keys if policy.is_stored(name)]

@@ -12,23 +12,25 @@ from rlrun.collect.rollout import Rollout
 from rlrun.config.parts import Part
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
-from rlrun.domains.preference.data import Prompt, digest, read_data
+from rlrun.domains.preference.data import Prompt, digest, read_answers, read_data
 from rlrun.domains.preference.files import write_sheet
 from rlrun.domains.preference.keys import NashAlgo
 from rlrun.domains.preference.text.evaluation import Evaluator, summary_lines
 from rlrun.domains.preference.text.fitted import FittedJudge
 from rlrun.domains.preference.text.judges import ClassifierJudge, CustomJudge, Judge
-from rlrun.domains.preference.text.keys import LanguageModel, TextEnv
+from rlrun.domains.preference.text.keys import CHOSEN, LanguageModel, TextEnv
 from rlrun.domains.preference.text.monitor import RewardHackingMonitor
 from rlrun.domains.preference.text.nash import LeaveOneOut, TextCollector
 from rlrun.domains.preference.text.policy import LanguagePolicy, model_source, text_spec
 from rlrun.domains.preference.text.pretrained import ModelSource
 from rlrun.domains.preference.text.splits import OPENINGS, split_prompts, trained_on
+from rlrun.domains.preference.text.supervised import Example, FineTuning
 from rlrun.domains.preference.text.tokens import Tokens
 from rlrun.envs.spaces.spec import SOLE_POLICY, PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.models.policy import Policy
+from rlrun.pretrain.stage import Pretraining
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
 from rlrun.seeding import derive_seed, own_globals
@@ -62,6 +64,7 @@ class TextTask(Task):
         self.policy: LanguagePolicy
         self.long_prompts = 0
         self.samples: list[dict[str, Any]] = []
+        self._examples: list[Example] = []
         self._stored_judge: Mapping[str, Any] | None = None
 
     @cached_property
@@ -89,6 +92,16 @@ class TextTask(Task):
         with self.judge.isolated_rng():
             return self._collector(derive_seed(self.config.seed, "check")).collect().rollouts
 
+    def check_new_run(self) -> None:
+        """Refuse answers that cannot be learnt, before the slower checks."""
+        if self.config.pretrain.wanted:
+            self._examples = self._read_examples()
+
+    def pretrain(self, stage: Pretraining) -> dict[str, Any]:
+        """Supervised fine-tuning. Its result is the reference of the KL penalty and of the opponent."""
+        self.seen |= {digest(example.prompt) for example in self._examples}
+        return FineTuning(stage.algorithms[SOLE_POLICY].setup, self.config).run(self._examples, stage)
+
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
         """The leave-one-out baseline, unless `algo.baseline` names another."""
         return LeaveOneOut(self.env.samples) if algo.baseline == "none" else super().estimator(algo, policy)
@@ -99,7 +112,7 @@ class TextTask(Task):
             self._stored_judge = stored["ranks"][0]["collector"]["judge"]
 
     def seen_data(self) -> str:
-        """The digests of the training and validation prompts, with those of any weights that it started from."""
+        """The digests of all prompts but the held-out ones, with those of any weights that it started from."""
         return " ".join(sorted(self.seen))
 
     def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
@@ -130,6 +143,8 @@ class TextTask(Task):
             "long_prompts": self.long_prompts,
         }
         figures = match.figures() | {"data": self.data.counts | sizes}
+        if self.policy.supervised is not None:
+            figures["supervised"] = True
         if isinstance(self.judge, FittedJudge):
             figures["judge"] = self.judge.quality
             if request.final:
@@ -155,6 +170,33 @@ class TextTask(Task):
             message = f"the run trained on {total - unseen:,} of the {total:,} prompts of the evaluation, {outcome}."
             hint = "Name new prompts with env.eval_data."
             self.warn(Diagnostic("eval_prompts_seen", message, hint, "env", "env.eval_data"))
+
+    def _read_examples(self) -> list[Example]:
+        """Those of pretrain.data without the evaluations' prompts, sorted so that the rows' order does not matter."""
+        file = Path(self.config.pretrain.data or "")
+        if file.name == CHOSEN and not file.is_file():  # a folder of that name makes the key a path
+            file = Path(self.env.data or "")
+        answers = read_answers(file, self.env.count)
+        filled = [(prompt, answer) for prompt, answer in answers if answer.strip()]
+        evaluated = {tuple(prompt.split()) for prompt in self.splits.validation + self.splits.test}
+        pairs = sorted(pair for pair in filled if tuple(pair[0].split()) not in evaluated)
+        if not pairs:
+            why = "all its prompts are kept for evaluation" if filled else "its rows are all ties or empty"
+            raise UsageError(f"{file} has no answer for pretrain.data to learn: {why}. Give it more rows.")
+        codec = self.policy.codec
+        room = codec.room(self.env.max_prompt_tokens, self.env.max_new_tokens)
+        given, long_prompts = codec.encode([prompt for prompt, _ in pairs], room)
+        rows = list(zip(pairs, given, codec.encode_answers(pairs), strict=True))
+        losses = {
+            "empty and left out": len(answers) - len(filled),
+            "without the start of their prompt": long_prompts,
+            "cut at the model's length": sum(len(start) + len(answer) > codec.context for _, start, answer in rows),
+        }
+        if found := ", ".join(f"{count:,} are {what}" for what, count in losses.items() if count):
+            message = f"of the {len(answers):,} answers in {file.name}, {found}."
+            hint = f"A prompt keeps {room:,} tokens, as env.max_prompt_tokens allows, of {codec.context:,} in all."
+            self.warn(Diagnostic("pretrain_answers_cut", message, hint, "env", "pretrain.data"))
+        return [Example(pair[0], start, answer[: codec.context - len(start)]) for pair, start, answer in rows]
 
     def _bind(self, actors: Actors) -> None:
         policy = actors[SOLE_POLICY].policy

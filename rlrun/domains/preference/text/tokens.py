@@ -23,6 +23,9 @@ FIXED_CLOCK = (
     "{{ text.value }}{% endmacro +%}"
 )
 
+# Text that follows a prompt without a space.
+JOINS_ON = re.compile(r"\s|[.,;:!?)](?!\d)")
+
 Tokens = Sequence[int]
 
 
@@ -112,11 +115,45 @@ class TextCodec:
         for prompt, tokens in zip(prompts, whole, strict=True):
             if not tokens and start is None:
                 raise UsageError(f"{self.source} makes no tokens of the prompt {prompt[:60]!r}.")
-            if tokens and max(tokens) >= self.vocabulary:
-                raise UsageError(f"The tokenizer of {self.source} gives token {max(tokens):,}, which its model lacks.")
+            self._check_known(tokens)
             kept = tokens[-room:] or [start]
             encoded.append([start, *kept[1:]] if tokens[:1] == [start] and room > 1 else kept)
         return encoded, sum(len(tokens) > room for tokens in whole)
+
+    def encode_answers(self, examples: Sequence[tuple[Prompt, str]]) -> list[list[int]]:
+        """The tokens that the model would have to write after each prompt to give its answer, with the end token."""
+        starts = [self._rendered(prompt) for prompt, _ in examples]
+        rests = [self._continuation(start, *example) for start, example in zip(starts, examples, strict=True)]
+        wholes = [start + rest for start, rest in zip(starts, rests, strict=True)]
+        columns = (
+            self.tokenizer(list(map(encodable, texts)), add_special_tokens=False, verbose=False)["input_ids"]
+            for texts in (starts, rests, wholes)
+        )
+        end = self.ends[:1] if self.tokenizer.eos_token_id is None else [self.tokenizer.eos_token_id]
+        encoded = []
+        for start, alone, whole in zip(*columns, strict=True):
+            # On its own, an answer may get a space before it. After the prompt, it may fuse with the last token.
+            tokens = [*(whole[len(start) :] if whole[: len(start)] == start else alone), *end]
+            self._check_known(tokens)
+            length = next((place for place, token in enumerate(tokens, 1) if token in self.ends), None)
+            encoded.append(tokens[:length])
+        return encoded
+
+    def _continuation(self, start: str, prompt: Prompt, answer: str) -> str:
+        """The text that follows `start`, the rendered prompt. In a chat, it has the template's end of a turn."""
+        if not self.chat:
+            return answer if start[-1:].isspace() or JOINS_ON.match(answer) else f" {answer}"
+        answer = answer.strip()
+        messages = [*prompt.conversation(), {"role": "assistant", "content": answer}]
+        whole = self.chat.render(messages, add_generation_prompt=False)
+        if whole.startswith(start):
+            return whole[len(start) :]
+        # The template opens a new turn otherwise than a past one, as with <think>.
+        return whole[whole.rindex(answer) :] if answer in whole else answer
+
+    def _check_known(self, tokens: Tokens) -> None:
+        if tokens and max(tokens) >= self.vocabulary:
+            raise UsageError(f"The tokenizer of {self.source} gives token {max(tokens):,}, which its model lacks.")
 
     def decode(self, prompt: Tokens, completion: Tokens) -> str:
         """The text that follows the prompt's, without the end token."""

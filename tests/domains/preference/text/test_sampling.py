@@ -26,7 +26,7 @@ PROMPTS = [[4], [5, 6, 4, 1], [4], [6, 6], [5, 6, 4, 1], [0, 4]]
 
 def moved_policy(kind="gpt2", **keys):
     """A policy that is far from its reference."""
-    policy = language_policy(LanguageModel(id=str(tiny.folder(kind)), **keys), text_spec(len(tiny.WORDS)), False)
+    policy = language_policy(LanguageModel(**{"id": str(tiny.folder(kind))} | keys), text_spec(len(tiny.WORDS)), False)
     noise = torch.Generator().manual_seed(0)
     for weight in policy.parameters():
         if weight.requires_grad:

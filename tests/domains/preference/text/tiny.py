@@ -82,6 +82,13 @@ def prompts_file():
     return path
 
 
+@functools.cache
+def answers_file():
+    path = Path(_HOME.name) / "answers.csv"
+    path.write_text("\n".join(["prompt,completion", *(f"{prompt},rock" for prompt in PROMPTS)]))
+    return path
+
+
 def settings(kind="gpt2", judge="more_rock", build=True):
     """The overrides of a run of a few tiny iterations. Without `build`, they import no transformers."""
     sizes = ["env.max_new_tokens=3", "env.num_envs=2", "env.samples=2", "total_steps=8"]
