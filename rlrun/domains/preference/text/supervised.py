@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ LEAST_PATIENCE = 10  # updates
 GAIN = 0.005  # the share by which the loss must fall in that time
 LEAST_GAIN = 0.002  # nats a token
 BLIND_EPOCHS = 3  # with nothing held out
+SAY_EVERY = 10.0  # seconds
 
 
 class Example(NamedTuple):
@@ -125,7 +127,9 @@ class FineTuning:
         kept_weights = weights.clone()
         first = kept = self._measure(measured)
         bar = first.loss
-        kept_at = gained_at = 0
+        kept_at = 0
+        gained_at = 0
+        said = time.monotonic()
         for update, minibatch in enumerate(itertools.islice(self._minibatches(training, size), last), 1):
             stage.heed_signals()
             self._update(minibatch)
@@ -142,7 +146,8 @@ class FineTuning:
                 gained_at = update
             if stops_itself and update - gained_at >= max(PATIENCE * every, LEAST_PATIENCE):
                 break
-            if update % CHECK_EVERY < every:
+            if time.monotonic() - said > SAY_EVERY:
+                said = time.monotonic()
                 stage.say(f"  update {update:,}: {name} loss {fit.loss:.3f}")
         weights.copy_(kept_weights)
         stage.say(
