@@ -1,6 +1,7 @@
 """Experiments on an env's actions, observations and rewards, on copies that training never uses."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ from rlrun.diagnosis.lab import (
     same_observations,
     stands_still,
 )
+from rlrun.envs.access import time_limits
+from rlrun.envs.group import EnvGroup
 from rlrun.envs.spaces.actions import MAX_SCALED_RANGE
 from rlrun.envs.spaces.observations import Leaf
 from rlrun.envs.spaces.spec import PolicySpec
@@ -68,6 +71,19 @@ def _boxes(space: Any, name: str) -> Iterator[tuple[str, spaces.Box]]:
     elif isinstance(space, spaces.Tuple):
         for position, child in enumerate(space.spaces):
             yield from _boxes(child, f"{name}[{position}]")
+
+
+def shadowed_time_limit(envs: EnvGroup, key: str) -> Iterator[Diagnostic]:
+    """Does a shorter time limit lie inside the outermost? `key` is the env's section."""
+    outer, *inner = envs.apply(0, time_limits) or [0]
+    if inner and min(inner) < outer:
+        message = (
+            f"the TimeLimit of {outer:,} steps has no effect: the env inside it has its own of {min(inner):,}, "
+            "which ends every episode first."
+        )
+        field = f"{key}.kwargs.max_episode_steps"
+        hint = f"In its place, set {field}={outer}, or pass max_episode_steps to gym.make where your code calls that."
+        yield Diagnostic("time_limit_shadowed", message, hint, "env", field)
 
 
 # Before actions are called idle: how many must have differed, and the steps of the longer plays that confirm it.
@@ -232,8 +248,72 @@ def _immediate(lab: Lab, name: str, steps: int) -> bool | None:
     return True if differs.sum() >= LEAST_PAID and any(step.ended for step in first) else None
 
 
+LEAST_DECISIONS = 20
+ALIKE_STEPS = 200
+# Of two plays that pay alike, one has so many rewards above all of the other's once in a thousand times.
+LEAST_ABOVE = 10
+
+
+def agents_alike(lab: Lab) -> Iterator[Diagnostic]:
+    """Do agents that share a policy always see the same, where it would pay to act differently?"""
+    for name, spec in lab.specs.items():
+        if spec.slots < 2 or not _twins(lab, name, [lab.base, *lab.seen]):
+            continue
+        # What tells them apart may come only in some episodes.
+        others = [lab.play(lab.envs, Conditions(seeds, seeds, seeds), STEPS_EACH) for seeds in range(2, 2 + SEEDS)]
+        twins = _twins(lab, name, [lab.base, *lab.seen, *others])
+        if twins and not (lab.repeats and _may_act_alike(lab, name, twins)):
+            names = ", ".join(twins[:MOST_POLICIES]) + ", ..." * (len(twins) > MOST_POLICIES)
+            message = (
+                f"the agents {names} share a policy and always see the same observation, so they cannot learn to "
+                "act differently."
+            )
+            hint = "Set env.policies=separate, or add each agent's index to its observation."
+            yield Diagnostic("agents_look_alike", message, hint, "env", "env.policies", spec.who)
+
+
+def _views(lab: Lab, name: str, trace: Trace) -> dict[str, list[bytes]]:
+    """What each of a policy's agents was shown at each of its decisions."""
+    views: dict[str, list[bytes]] = {agent: [] for agent in lab.specs[name].agents}
+    for step in trace:
+        arrays = [array for array in (*step.obs[name].values(), step.masks[name]) if array is not None]
+        for row, agent in enumerate(itertools.compress(views, step.live[name])):
+            views[agent].append(b"".join(array[row].tobytes() for array in arrays))
+    return views
+
+
+def _twins(lab: Lab, name: str, traces: list[Trace]) -> list[str]:
+    """The largest group of agents that saw the same. Some of many may see nothing by chance, so theirs must vary."""
+    seen: dict[str, list[bytes]] = {agent: [] for agent in lab.specs[name].agents}
+    for trace in traces:
+        views = _views(lab, name, trace)
+        decisions = min(map(len, views.values()))
+        for agent, own in views.items():
+            seen[agent] += own[:decisions]
+    groups: dict[tuple[bytes, ...], list[str]] = {}
+    for agent, own in seen.items():
+        groups.setdefault(tuple(own), []).append(agent)
+    view, twins = max(groups.items(), key=lambda group: len(group[1]))
+    tells = len(twins) == len(seen) or len(set(view)) > 1
+    return twins if len(twins) > 1 and len(view) >= LEAST_DECISIONS and tells else []
+
+
+def _may_act_alike(lab: Lab, name: str, twins: list[str]) -> bool:
+    """Whether it makes no difference which of them takes which action, and equal actions earn as much as any."""
+    steps = min(ALIKE_STEPS, 5 * lab.most_steps)
+    count = len(twins)
+    apart, swapped, alike = (
+        lab.play(lab.clean(), Conditions(agents=dict(zip(twins, streams, strict=True))), steps)
+        for streams in (range(count), [*range(1, count), 0], [0] * count)
+    )
+    rewards = rewards_of(apart, name)
+    same_views = _views(lab, name, apart)[twins[0]] == _views(lab, name, swapped)[twins[0]]
+    same_rewards = np.allclose(rewards, rewards_of(swapped, name), atol=1e-5 * np.abs(rewards).max())
+    return same_views and same_rewards and (rewards > rewards_of(alike, name).max()).sum() < LEAST_ABOVE
+
+
 # Each may use what those before it have left in the lab.
-EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, reward_delay)
+EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, agents_alike, reward_delay)
 
 
 def run_env_experiments(lab: Lab, warn: Warn) -> None:

@@ -14,6 +14,7 @@ WEIGHTS = {
     0.99: ("action_bounds_equal", "logits_are_probabilities", "no_updates"),
     0.97: ("copies_share_state", "action_bounds_wide", "obs_range_unused", "actions_ignored", "logits_all_masked"),
     0.95: ("obs_constant", "reset_leaves_state", "outputs_squashed", "policy_not_repeatable"),
+    0.93: ("judge_ties", "time_limit_shadowed", "agents_look_alike"),
     0.9: ("step_too_large", "obs_badly_scaled", "no_learning_signal", "value_drowns_policy", "q_diverged"),
     0.85: ("kl_runaway", "entropy_exploding", "value_loss_runaway", "weights_not_moving", "not_optimized"),
     0.8: ("entropy_collapsed", "no_gradient", "seed_ignored", "no_episode_end", "eval_gap"),
@@ -209,6 +210,19 @@ def updates(case: Case) -> Iterator[Evidence]:
         yield Evidence("short_run", 0.4, message, "Raise total_steps.", "total_steps", figure=case.steps)
 
 
+GRADIENT = "guards/gradient_norm"
+
+
+def gradient(case: Case) -> Iterator[Evidence]:
+    """Has the gradient died?"""
+    steps, norms = case.series(GRADIENT)
+    if case.struggling and case.late(GRADIENT) == 0 and norms[-1] == 0:
+        since = f"since step {steps[norms > 0][-1]:,.0f}" if norms.any() else "from the start"
+        message = f"every gradient has been 0 {since}, so the weights have stopped learning."
+        hint = "Look for dead ReLUs or a saturated last layer, and lower optim.lr. Check that rewards differ too."
+        yield Evidence("gradient_zero", 0.65, message, hint, "optim.lr", "model", 0.0)
+
+
 RARE = 0.002
 REWARD_RATE = "train/reward_rate"
 
@@ -299,7 +313,7 @@ def discount(case: Case) -> Iterator[Evidence]:
 
 
 OF_THE_RUN = (warned, curve, episodes)
-OF_EACH_POLICY = (experiments, critic, entropy, updates, rewards, bounds, discount)
+OF_EACH_POLICY = (experiments, critic, entropy, updates, gradient, rewards, bounds, discount)
 
 
 def ranked(case: Case) -> list[Evidence]:

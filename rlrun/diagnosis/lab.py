@@ -2,8 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,8 @@ class Step(NamedTuple):
     rewards: Arrays
     ended: bool
     returns: np.ndarray  # of the episode that it ended, which hold what agents earn between their turns
+    live: Arrays  # which of a policy's agents have acted
+    masks: dict[str, np.ndarray | None]
 
 
 Trace = list[Step]
@@ -127,6 +129,8 @@ class Conditions:
     globals: int = 0  # of `random`, `np.random` and torch
     # For a policy and a step, whether it takes an action of stream `actions` rather than of stream 0.
     where: Callable[[str, int], bool] = lambda policy, step: True
+    # Agents that draw from a stream of their own. Two with one number take the same actions.
+    agents: Mapping[str, int] = field(default_factory=dict)
 
 
 SAME = Conditions()
@@ -234,11 +238,18 @@ class Lab:
         live: Arrays = {}
         obs: dict[str, Arrays] = {}
         taken: Arrays = {}
+        masks: dict[str, np.ndarray | None] = {}
+        own = {agent: generator(self.seed, "agent", stream) for agent, stream in conditions.agents.items()}
 
         def act(name: str, buffer: StepBuffer) -> np.ndarray:
             drawn = [random_actions(buffer.spec.actions, rng, buffer.rows, buffer.mask) for rng in streams]
             actions = drawn[-1] if conditions.where(name, len(earned[name])) else drawn[0]
+            for row, agent in enumerate(buffer.spec.agents if own else ()):
+                if agent in own and buffer.live[row]:
+                    mask = None if buffer.mask is None else buffer.mask[[row]]
+                    actions[row] = random_actions(buffer.spec.actions, own[agent], 1, mask)[0]
             live[name] = buffer.live.copy()
+            masks[name] = None if buffer.mask is None else buffer.mask[buffer.live]
             obs[name] = {leaf: array[buffer.live] for leaf, array in buffer.obs.items()}
             taken[name] = actions[buffer.live]
             return actions
@@ -253,7 +264,8 @@ class Lab:
                         rewards += late
             returns = [value for episode in ended for value in (episode.total, *episode.by_agent.values())]
             latest = {name: rewards[-1] for name, rewards in earned.items()}
-            yield Step(dict(obs), dict(taken), latest, bool(ended), np.array(returns, np.float64))
+            totals = np.array(returns, np.float64)
+            yield Step(dict(obs), dict(taken), latest, bool(ended), totals, dict(live), dict(masks))
 
     def close(self) -> None:
         """Close every copy that it has built."""

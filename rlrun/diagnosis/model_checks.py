@@ -1,17 +1,22 @@
 """Experiments on a user's model, on a copy of the policy that training never uses."""
 
+import contextlib
+import copy
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch
 from rlrun.diagnosis.deadline import harmless
 from rlrun.guards.diagnostics import Diagnostic, Warn
+from rlrun.guards.layers import REMEMBER, layer_outputs
 from rlrun.models.custom import CustomNetwork
+from rlrun.models.q_network import CustomQLayers, QNetwork
 from rlrun.models.sequences import single_steps
 
 MOST_ROWS = 256
@@ -57,7 +62,7 @@ def batch_rows(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
             )
             hint = (
                 "Look for a mean, softmax or reshape over dimension 0, or an LSTM or attention layer that takes the "
-                "batch for a sequence."
+                f"batch for a sequence. {REMEMBER}"
             )
             yield Diagnostic("policy_not_repeatable", message, hint, "model", field, actor.policy.spec.who)
             return
@@ -96,7 +101,7 @@ def empty_rows(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
 LARGE_WEIGHTS = 5.0
 
 
-def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
+def squashed_outputs(actor: TorchActor, batch: Batch, q_values: bool) -> Iterator[Diagnostic]:
     """Are the logits already probabilities, or squashed so that the policy cannot decide or reach its bounds?
 
     Untrained outputs are small by nature, so they are also taken with large random weights.
@@ -104,7 +109,9 @@ def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
     usual = raw_outputs(actor, batch)
     if usual is None:
         return
-    strained = _with_large_weights(actor, batch)
+    with _random_weights(actor.policy.network, LARGE_WEIGHTS):
+        strained = raw_outputs(actor, batch)
+    assert strained is not None
     outputs = np.concatenate([usual, strained])
     spec = actor.policy.spec
     layout = spec.actions
@@ -121,7 +128,12 @@ def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
         return
     totals = outputs.sum(1)
     groups = round(float(totals[0]))
-    if outputs.min() >= 0 and groups and outputs.shape[1] > 1 and np.allclose(totals, groups, atol=1e-3):
+    span = "0 and 1" if outputs.min() >= 0 else "-1 and 1"
+    if q_values:
+        message = f"the model's Q-values stay between {span} whatever its weights, and returns need not."
+        hint = "Remove the last softmax, sigmoid or tanh, and return the last linear layer's outputs."
+        yield Diagnostic("outputs_squashed", message, hint, "model", "Q-values", spec.who)
+    elif outputs.min() >= 0 and groups and outputs.shape[1] > 1 and np.allclose(totals, groups, atol=1e-3):
         message = (
             "the model's outputs sum to 1, so they are probabilities, and rlrun takes them for logits: "
             "no action can become more than 2.7 times as likely as another."
@@ -129,36 +141,107 @@ def squashed_outputs(actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
         hint = "Remove the softmax, and return the last linear layer's outputs."
         yield Diagnostic("logits_are_probabilities", message, hint, "model", "logits", spec.who)
     else:
-        span = "0 and 1" if outputs.min() >= 0 else "-1 and 1"
         message = f"the model's logits stay between {span} whatever its weights, so the policy can never be sure."
         hint = "Remove the last sigmoid or tanh, and return the last linear layer's outputs."
         yield Diagnostic("outputs_squashed", message, hint, "model", "logits", spec.who)
 
 
-@torch.no_grad()
-def _with_large_weights(actor: TorchActor, batch: Batch) -> np.ndarray:
-    trained = [parameter for parameter in actor.policy.network.parameters() if parameter.requires_grad]
-    kept = [parameter.clone() for parameter in trained]
-    try:
-        for parameter in trained:
-            parameter.normal_(0, LARGE_WEIGHTS)
-        outputs = raw_outputs(actor, batch)
-        assert outputs is not None
-        return outputs
-    finally:
-        for parameter, value in zip(trained, kept, strict=True):
-            parameter.copy_(value)
+@contextlib.contextmanager
+def _random_weights(network: nn.Module, std: float) -> Iterator[None]:
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    kept = [parameter.detach().clone() for parameter in trained]
+    with torch.no_grad():
+        try:
+            for parameter in trained:
+                parameter.normal_(0, std)
+            yield
+        finally:
+            for parameter, value in zip(trained, kept, strict=True):
+                parameter.copy_(value)
 
 
-EXPERIMENTS = (batch_rows, empty_rows, squashed_outputs)
+# One output that can be negative fails to be so under all of these weights once in a million times.
+WEIGHT_SIZES = np.geomspace(0.03, LARGE_WEIGHTS, 20).tolist()
+SMALL_DRAWS = 8  # under which a softplus or an exp does not round to 0
 
 
-def run_model_experiments(twin: TorchActor, batch: Batch, warn: Warn) -> None:
-    """Run those that need only a few observations."""
+def rectified_outputs(actor: TorchActor, batch: Batch, q_values: bool) -> Iterator[Diagnostic]:
+    """Does a last ReLU or softplus keep the outputs or the value from being negative?
+
+    The batch's advantages are its rewards.
+    """
+    network = actor.policy.network
+    spec = actor.policy.spec
+    if not isinstance(network, CustomNetwork):
+        return
+    costs = bool((batch.advantages < 0).any())
+    outputs = [("Q-values", costs) if q_values else ("logits", False)]
+    if spec.actions.kind == "gaussian":
+        outputs = [("action means", bool((spec.actions.low < 0).any()))]
+    if network.critic:
+        outputs.append(("values", costs))
+    for place, (field, must_be_negative) in enumerate(outputs):
+        cause = _never_negative(network.model, lambda: actor.decide(spread_rows(batch)), place, must_be_negative)
+        if cause:
+            yield _rectified(f"the model's {field}", cause, field, spec.who)
+
+
+def rectified_critics(trained: nn.Module, actor: TorchActor, batch: Batch) -> Iterator[Diagnostic]:
+    """The same of a user's Q-network, if the `trained` module holds one."""
+    critic = next((module for module in trained.modules() if isinstance(module, QNetwork)), None)
+    if critic is None or not isinstance(critic.network, CustomQLayers):
+        return
+    twin = copy.deepcopy(critic)
     batch = spread_rows(batch)
-    for experiment in EXPERIMENTS:
+    inputs = actor.tensors(batch.obs), actor.tensor(batch.actions)
+    model = twin.get_submodule("network.model")
+    if cause := _never_negative(model, lambda: twin(*inputs), 0, bool((batch.advantages < 0).any())):
+        yield _rectified("the values of model.q_network", cause, "q", actor.policy.spec.who)
+
+
+def _never_negative(model: nn.Module, forward: Callable[[], object], place: int, needed: bool) -> str | None:
+    """What keeps the model's result at `place` from being negative. Unless that is `needed`, only a ReLU counts."""
+    results: list[Tensor] = []
+
+    def note(_model: nn.Module, _inputs: object, result: Tensor | tuple[Tensor, ...]) -> None:
+        results.append((result if isinstance(result, Tensor) else result[place]).flatten().clone())
+
+    with model.register_forward_hook(note):
+        for size in WEIGHT_SIZES:
+            with _random_weights(model, size), layer_outputs(model) as layers:
+                forward()
+            if not (results[-1] >= 0).all():
+                return None
+    is_relu = any((result == 0).any() for result in results[:SMALL_DRAWS])
+    if max(float(result.max()) for result in results) <= 1 + 1e-4 or not (is_relu or needed):
+        return None
+    last = next(label for label, made in layers if any(torch.equal(one.flatten(), results[-1]) for one in made))
+    kind = "ReLU" if is_relu else "softplus, exp or abs"
+    return f"the last layer, {last}" if kind in last or "Softplus" in last else f"the last {kind} in {last}"
+
+
+def _rectified(what: str, cause: str, field: str, agent: str | None) -> Diagnostic:
+    message = f"{what} cannot be negative, because of {cause}. One that is pushed to 0 gets no more gradient."
+    hint = "Remove it, and return the last linear layer's outputs."
+    return Diagnostic("outputs_squashed", message, hint, "model", field, agent)
+
+
+def run_model_experiments(twin: TorchActor, batch: Batch, q_values: bool, trained: list[nn.Module], warn: Warn) -> None:
+    """Run those that need only a few observations. With `q_values`, the model's outputs are those and no logits.
+
+    `trained` are the modules that the algorithm's optimizers hold.
+    """
+    batch = spread_rows(batch)
+    experiments = [
+        batch_rows(twin, batch),
+        empty_rows(twin, batch),
+        squashed_outputs(twin, batch, q_values),
+        rectified_outputs(twin, batch, q_values),
+        *(rectified_critics(module, twin, batch) for module in trained),
+    ]
+    for experiment in experiments:
         with harmless("An experiment on the model"):
-            for record in experiment(twin, batch):
+            for record in experiment:
                 warn(record)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
+import gymnasium as gym
 
 from rlrun.envs.layers import bare, layers
 from rlrun.errors import UsageError, did_you_mean
@@ -49,6 +50,18 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 def time_limit(env: Any) -> int | None:
     """The episode length at which Gymnasium's TimeLimit wrapper truncates this env, if it has one."""
     return attribute(env, "max_episode_steps") or attribute(env, "_max_episode_steps")
+
+
+def time_limits(env: Any) -> list[int]:
+    """Every time limit of an env and its wrappers, from the outside in. Of a SyncVectorEnv, those of one copy."""
+    limits = []
+    for layer in layers(env):
+        if isinstance(layer, gym.vector.SyncVectorEnv):
+            return time_limits(layer.envs[0])
+        name = "_max_episode_steps" if isinstance(layer, gym.wrappers.TimeLimit) else "max_episode_steps"
+        if _defines(layer, name) and isinstance(limit := getattr(layer, name), int):
+            limits.append(limit)
+    return limits
 
 
 def refuse_same_object(envs: Sequence[Any], name: str) -> None:

@@ -72,6 +72,8 @@ class Diagnostic:
 
 
 Warn = Callable[[Diagnostic], None]
+# A warning that is left out once its cause, the second code, has been named.
+SYMPTOMS = {("weights_not_moving", "judge_ties"), ("no_learning_signal", "judge_ties")}
 
 
 class Fault(Exception):

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Mapping
 
+from rlrun.compat.frames import calls_of
 from rlrun.config.user_code import describe, is_library_file
 from rlrun.guards.diagnostics import Diagnostic, Fault
 
@@ -18,12 +19,12 @@ def raised(error: BaseException, source: str, what: str, hint: str = FIX, agent:
 
 def raised_in_part(error: Exception, kinds: Mapping[type, str]) -> Fault | None:
     """A fault, if `error` came through a method that is not rlrun's of an object of one of these classes."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        part = frame.f_locals.get("self")
-        ours = frame.f_globals.get("__name__", "").startswith("rlrun.") and is_library_file(frame.f_code.co_filename)
+    for call in calls_of(error):
         for base, source in kinds.items():
-            if isinstance(part, base) and not ours:
-                what = f"the {source}'s {type(part).__name__}.{frame.f_code.co_name}()"
-                installed = is_library_file(frame.f_code.co_filename)
+            if not isinstance(call.owner, base):
+                continue
+            installed = is_library_file(call.file)
+            if not (installed and call.module.startswith("rlrun.")):
+                what = f"the {source}'s {type(call.owner).__name__}.{call.function}()"
                 return raised(error, source, what, f"Check the {source}'s arguments." if installed else FIX)
     return None

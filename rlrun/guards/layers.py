@@ -13,8 +13,13 @@ from torch import Tensor, nn
 from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.updates import own_name
 from rlrun.optim.stepper import Stepper
+from rlrun.seeding import own_globals
 
 _TRAINING_ONLY = tuple(getattr(nn, name) for name in nn.modules.__all__ if "Dropout" in name or "BatchNorm" in name)
+REMEMBER = (
+    "For memory, set model.memory=gru or lstm on a built-in model, or give your module a memory_size and pass its "
+    "state through forward(obs, memory)."
+)
 
 
 @contextlib.contextmanager
@@ -60,7 +65,13 @@ def layer_records(
             (idle if getattr(layer, "track_running_stats", True) else unsteady).append(
                 f"{own_name(name)} ({type(layer).__name__})"
             )
-    if unsteady:
+    if unsteady and not _repeats_when_seeded(lambda: forward(rows)) and (kept := _kept_state(network, rows)):
+        message = (
+            f"the model keeps state between calls, in {kept}, which mixes episodes and env copies, so updates score "
+            "another policy than acted."
+        )
+        yield Diagnostic("policy_not_repeatable", message, REMEMBER, "model", kept, agent)
+    elif unsteady:
         message = f"{unsteady[0]} gives different outputs for one input, so updates score another policy than acted."
         remove = "its randomness or moving state"
         if by_batch:
@@ -72,6 +83,33 @@ def layer_records(
         message = f"{_some(idle)} will do nothing: policies stay in eval mode, so that updates score what acted."
         hint = "Remove dropout; replace batch norm by LayerNorm or model.normalize_obs=true."
         yield Diagnostic("layer_inactive", message, hint, "model", idle[0], agent)
+
+
+@torch.no_grad()
+def _repeats_when_seeded(forward: Callable[[], Tensor]) -> bool:
+    results = []
+    for _ in range(2):
+        with own_globals(0):
+            results.append(forward())
+    return torch.equal(*results)
+
+
+def _kept_state(network: nn.Module, rows: int | None = None) -> str | None:
+    """An attribute that holds a recurrent layer's state, or else something for each of the last batch's `rows`."""
+    widths = {layer.hidden_size for layer in network.modules() if isinstance(layer, nn.RNNBase | nn.RNNCellBase)}
+    for name, layer in network.named_modules():
+        for key, value in [*vars(layer).items(), *layer.named_buffers(recurse=False)]:
+            if key.startswith("_flat_weights") or isinstance(value, nn.Parameter):
+                continue
+            if any(one.ndim > 1 and (one.shape[-1] in widths or len(one) == rows) for one in _floats(value)):
+                return own_name(f"{name}.{key}")
+    return None
+
+
+def blame_kept_state(network: nn.Module, record: Diagnostic) -> None:
+    """A state that is kept from one call breaks the next, on a batch of another size or in a second backward pass."""
+    if not hasattr(network, "memory_size") and (kept := _kept_state(network)):
+        record.hint = f"The model keeps a recurrent state between calls, in {kept}. {REMEMBER}"
 
 
 def _differing(

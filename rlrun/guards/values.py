@@ -18,6 +18,10 @@ OBSERVATION_LIMIT = 1.8e19
 REWARD_LIMIT = 1e15
 # Simulators also give up by calling sys.exit.
 ENV_FAILURES = (Exception, SystemExit)
+AS_VECTOR_ENV = (
+    "If this one object steps {:,} copies, subclass gymnasium.vector.VectorEnv in place of Env, with num_envs, "
+    'single_observation_space, single_action_space and metadata["autoreset_mode"].'
+)
 
 
 def element_name(name: str, index: Sequence[SupportsInt]) -> str:
@@ -65,7 +69,8 @@ def read_reward(reward: Any, check: bool) -> float:
         raise EnvError(
             "reward_invalid",
             f"the environment returned {summary(reward)} as its reward, not one number.",
-            "Return a single float from every branch of step(); sum or weigh several objectives there.",
+            "Return a single float from every branch of step(); sum or weigh several objectives there."
+            + f" {AS_VECTOR_ENV.format(array.size)}" * (array.size > 1),
             field="reward",
         )
     if check:
@@ -79,10 +84,13 @@ def read_flag(flag: Any, name: str) -> bool:
         return bool(flag)
     array = as_numbers(flag)
     if array.dtype.kind not in "biuf" or array.size != 1 or array.item() not in (0, 1):
+        is_batch = array.dtype.kind in "biuf" and array.size > 1 and np.isin(array, (0, 1)).all()
         raise EnvError(
             "flag_invalid",
             f"the environment returned {summary(flag)} as `{name}`, not True or False.",
-            "step() must return (obs, reward, terminated, truncated, info), with two booleans.",
+            AS_VECTOR_ENV.format(array.size)
+            if is_batch
+            else "step() must return (obs, reward, terminated, truncated, info), with two booleans.",
             field=name,
         )
     return bool(array.item())

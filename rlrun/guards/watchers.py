@@ -28,6 +28,7 @@ FLAT_MIN_STEPS = 5_000
 FLAT_STEPS = 150_000
 ENDLESS_EPISODE = 1_500
 ENDLESS_STEPS = 10_000
+SURELY_ENDLESS = 200_000
 
 
 @dataclass(frozen=True)
@@ -157,22 +158,33 @@ class EnvWatcher:
             return False
         return mean_return is None or mean_return > self.seen["first_return"]
 
-    def review(self, steps: int, episodes: int, longest: int, last: bool) -> Iterator[Diagnostic]:
-        """`episodes` have ended since the last review, and the `longest` is still going. None follows the `last`."""
+    def see_whole_episodes(self, length: float) -> None:
+        """Episodes of this length have ended, in training or in an evaluation."""
+        self.seen["whole_length"] = max(self.seen.get("whole_length", 0.0), length)
+
+    def review(self, steps: int, episodes: int, longest: int, last: bool, cut: bool = False) -> Iterator[Diagnostic]:
+        """`episodes` have ended since the last review, and the `longest` is still going. None follows the `last`.
+
+        With `cut`, an evaluation has just waited in vain for an episode's end.
+        """
         seen = self.seen
         seen["episodes"] += episodes
         seen["last_ending"] = steps if episodes else seen["last_ending"]
-        if longest >= ENDLESS_EPISODE and steps - seen["last_ending"] >= ENDLESS_STEPS:
+        # Many copies take many steps before a long episode's end, so their number alone shows nothing.
+        overdue = longest >= max(ENDLESS_EPISODE, 2 * seen.get("whole_length", 0.0))
+        endless = overdue and (cut or last or longest >= SURELY_ENDLESS)
+        if endless and steps - seen["last_ending"] >= ENDLESS_STEPS:
             yield Diagnostic(
                 "no_episode_end",
                 f"no episode has ended for {steps - seen['last_ending']:,} steps, so there is no return to report.",
-                "If episodes should end, set `terminated` in step(), or add a TimeLimit to env.wrappers.",
+                "If episodes should end, set `terminated` in step(), or add a TimeLimit to env.wrappers."
+                + f" If they last over {longest:,} steps, raise total_steps or lower env.num_envs." * (not cut),
                 "env",
             )
         varied = any(low != high for low, high in seen["ranges"].values())
         enough = FLAT_EPISODES // 2 if last else FLAT_EPISODES
         # Many copies reach any number of steps before the first episode's end, where the reward may be.
-        long_enough = steps >= FLAT_STEPS and (seen["episodes"] or longest >= ENDLESS_EPISODE)
+        long_enough = steps >= FLAT_STEPS and (seen["episodes"] or endless)
         if not varied and (long_enough or (steps >= FLAT_MIN_STEPS and seen["episodes"] >= enough)):
             yield Diagnostic(
                 "no_learning_signal",

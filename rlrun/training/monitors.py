@@ -31,6 +31,7 @@ class EarlyWarnings:
             settings = WatchedSettings(own.total_steps, own.optim.lr, entropy_coef, own.algo.gamma, vars(own.algo))
             self.policies[name] = PolicyWatcher(settings, specs[name].who)
         self.env = EnvWatcher(vars(config.algo))
+        self.waits = not config.eval.max_episode_steps  # an evaluation cuts only episodes that do not end
 
     def review(
         self, accumulator: MetricAccumulator, signals: Mapping[str, Mapping[str, float]]
@@ -50,7 +51,11 @@ class EarlyWarnings:
             if rollout.valid.any():
                 yield from self._review_policy(name, rollout, dict(signals[name]), improved)
         last = module.steps >= module.progress.total_steps
-        yield from self.env.review(module.steps, accumulator.episodes, module.collector.longest_episode(), last)
+        cut = "eval/cut_episodes" in means
+        self.env.see_whole_episodes(means.get("train/episode_length", 0.0))
+        self.env.see_whole_episodes(0.0 if cut else means.get("eval/mean_episode_length", 0.0))
+        longest = module.collector.longest_episode()
+        yield from self.env.review(module.steps, accumulator.episodes, longest, last, cut and self.waits)
 
     def _review_policy(
         self, name: str, rollout: Rollout, signals: dict[str, float], improved: bool

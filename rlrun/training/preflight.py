@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from rlrun.algos.dqn import Dqn
 from rlrun.algos.estimators import standardized
 from rlrun.algos.learner import Learner
 from rlrun.algos.ranks import Ranks
@@ -21,7 +22,7 @@ from rlrun.diagnosis.lab import LEAST_STEPS, Lab
 from rlrun.diagnosis.model_checks import RATIO_KEY, drowned, gradient_ratio, run_model_experiments, spread_rows
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
-from rlrun.guards.layers import gradient_records, layer_records, optimizer_records
+from rlrun.guards.layers import blame_kept_state, gradient_records, layer_records, optimizer_records
 from rlrun.guards.values import element_name
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly.policies import build_policy
@@ -41,9 +42,9 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
     config = task.config
     notes = experiment_on_env(task, thorough)
     affordable = int(np.clip(PROBE_SECONDS / max(notes.step_seconds, 1e-6), TRAINING_STEPS, THOROUGH_STEPS))
+    twins: dict[str, TorchActor] = {}
     try:
         with own_globals(derive_seed(config.seed, "check")):
-            twins = {}
             for name, learner in module.learners.items():
                 if config.model.has_twin:
                     twins[name] = twin_of(config, name, learner)
@@ -58,8 +59,13 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
                 for record in _review(twins[name], rollout, thorough):
                     task.warn(record)
                 if config.model.is_users and rollout.valid.any():
-                    run_model_experiments(twins[name], make_batch(rollout, Targets(rollout.rewards)), task.warn)
+                    batch = make_batch(rollout, Targets(rollout.rewards))
+                    trained = [updater.module for updater in module.learners[name].updaters]
+                    q_values = isinstance(module.algorithm(name), Dqn)
+                    run_model_experiments(twins[name], batch, q_values, trained, task.warn)
     except Fault as fault:
+        for twin in twins.values() if fault.record.code == "model_raised" else ():
+            blame_kept_state(twin.policy.network, fault.record)
         fault.record.phase = "check"
         raise
     return notes.policies

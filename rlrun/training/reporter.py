@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlrun.guards.diagnostics import Diagnostic
+from rlrun.guards.diagnostics import SYMPTOMS, Diagnostic
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.loggers.group import LoggerGroup
 from rlrun.runs.metrics import MetricsFile
@@ -188,5 +188,7 @@ class RunReporter(Reporter):
 
 
 def _same(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    if (a["code"], b["code"]) in SYMPTOMS:
+        return True
     further = ("field",) if a["code"] == "state_not_saved" else ()  # more state may turn up later
     return all(a.get(key) == b.get(key) for key in ("code", "agent", *further))

@@ -304,6 +304,120 @@ class Pair(ParallelEnv):
         return self.show(), rewards, done, dict.fromkeys(actions, False), {}
 
 
+class Costs(Cue):
+    """Control: a miss costs 1, and a hit nothing."""
+
+    def score(self, action):
+        return super().score(action) - 1
+
+
+class Rectified(Net):
+    """Ends its `head` in an activation: a layer, or a function in forward()."""
+
+    def __init__(self, observation_space, action_space, head="actor", layer="ReLU"):
+        super().__init__(observation_space, action_space)
+        self.called = layer == "function"
+        if not self.called:
+            getattr(self, head).append(getattr(nn, layer)())
+
+    def finish(self, logits):
+        return logits.relu() if self.called else logits
+
+
+class RectifiedQ(nn.Module):
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.q = nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Linear(16, 1), nn.ReLU())
+
+    def forward(self, obs, actions):
+        return self.q(torch.cat([obs, actions], 1))
+
+
+class KeepsState(Net):
+    """Carries a GRU's state from call to call. Unless it `adapts`, a batch of another size breaks it."""
+
+    def __init__(self, observation_space, action_space, adapts=True):
+        super().__init__(observation_space, action_space)
+        self.adapts, self.gru, self.hidden = adapts, nn.GRU(2, 2), None
+
+    def forward(self, obs):
+        if self.hidden is None or (self.adapts and self.hidden.shape[1] != len(obs)):
+            self.hidden = torch.zeros(1, len(obs), 2)
+        output, hidden = self.gru(obs[None], self.hidden)
+        self.hidden = hidden.detach()
+        return super().forward(output[0])
+
+
+class Crew(Pair):
+    """Both are shown one cue, and each is paid by the `rule`. With `told`, they also see who they are."""
+
+    possible_agents: ClassVar[list] = ["north", "south"]
+
+    def __init__(self, rule="roles", told=False):
+        self.rule, self.told = rule, told
+
+    def observation_space(self, agent):
+        return spaces.Discrete(4)
+
+    def show(self):
+        self.cue = int(self.rng.integers(2))
+        return {"north": self.cue, "south": self.cue + 2 * self.told}
+
+    def step(self, actions):
+        north, south = actions["north"], actions["south"]
+        rewards = {
+            "roles": (north == self.cue, south != self.cue),
+            "team": [(north == self.cue) + (south != self.cue)] * 2,
+            "differ": [north != south] * 2,
+            "agree": (north == self.cue, south == self.cue),
+        }[self.rule]
+        obs, _, *rest = super().step(actions)
+        return obs, dict(zip(self.possible_agents, map(float, rewards), strict=True)), *rest
+
+
+class BatchAsOneEnv(gym.Env):
+    """Eight copies in one object, which declares the spaces of all of them or of one."""
+
+    action_space = spaces.MultiDiscrete([3] * 8)
+
+    def __init__(self, declared=(8, 1)):
+        self.observation_space = spaces.Box(0, 1, tuple(declared), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random((8, 1), np.float32), {}
+
+    def step(self, action):
+        return self.np_random.random((8, 1), np.float32), np.float32(action), np.ones(8, bool), np.zeros(8, bool), {}
+
+
+class Year(gym.Env):
+    """Follow a fixed profile for `length` steps. It declares no time limit, and `chance` says where luck comes in."""
+
+    observation_space = spaces.Box(-1, 1, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+    steps: ClassVar[list] = [0]
+
+    def __init__(self, length=2000, chance=None):
+        self.length, self.chance, self.wear = length, chance, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        self.bonus = self.chance == "hidden" and np.random.default_rng(seed).random() < 0.15
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps[0] += 1
+        self.t += 1
+        self.wear += self.chance == "wear"
+        reward = float(action == (np.sin(self.t / 9) > 0))
+        if self.t == self.length:
+            source = {"late": self.np_random, "global": np.random, "module": _RNG}.get(self.chance)
+            reward += self.bonus + self.wear + (source is not None and source.random() < 0.15)
+        return np.float32([np.sin(self.t / 9)]), reward, self.t == self.length, False, {}
+
+
 def env(name, **kwargs):
     return [f"env.id={__file__}:{name}", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
 

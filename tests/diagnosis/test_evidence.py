@@ -45,6 +45,7 @@ def test_a_sound_run_and_an_empty_one_give_nothing():
         ({"loss/kl": 0.3}, {}, "updates_too_large", "optim.lr"),
         (FLAT | {"train/lr": 1e-7}, {}, "updates_too_small", "optim.lr"),
         (FLAT | {"train/updates": 10 * T}, {}, "few_updates", "total_steps"),
+        (FLAT | {"guards/gradient_norm": 1.0 * (T < 0.3)}, {}, "gradient_zero", "optim.lr"),
         (FLAT | {"train/reward_rate": 1e-4}, {}, "rewards_rare", "algo.entropy_coef"),
         (FLAT | {"train/actions_at_bounds": 0.97}, {}, "actions_at_bounds", "optim.lr"),
         (FLAT | {"train/reward_rate": 0.01}, {"gamma": 0.9}, "discount_too_short", "algo.gamma"),

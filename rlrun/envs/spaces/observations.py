@@ -13,7 +13,7 @@ from rlrun.envs.packages import known_package
 from rlrun.envs.spaces.nesting import flattened, nested
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import EnvError
-from rlrun.guards.values import OBSERVATION_LIMIT, as_numbers, check_numbers, element_name, summary
+from rlrun.guards.values import AS_VECTOR_ENV, OBSERVATION_LIMIT, as_numbers, check_numbers, element_name, summary
 
 Arrays = dict[str, np.ndarray]
 READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -94,12 +94,13 @@ class Leaf:
             )
         if array.shape != self.shape:
             if array.size != 1 or math.prod(self.shape) != 1:
-                raise EnvError(
-                    "obs_shape",
-                    f"the environment returned {self.name} with shape {array.shape}, but declared {self.shape}.",
-                    "Return the declared shape from every branch of reset() and step(), or correct observation_space.",
-                    field=self.name,
+                hint = (
+                    "Return the declared shape from every branch of reset() and step(), or correct observation_space."
                 )
+                if array.ndim and array.shape[1:] == self.shape and len(array) > 1:
+                    hint += f" {AS_VECTOR_ENV.format(len(array))}"
+                message = f"the environment returned {self.name} with shape {array.shape}, but declared {self.shape}."
+                raise EnvError("obs_shape", message, hint, field=self.name)
             array = array.reshape(self.shape)
         if check and array.dtype.kind == "f":
             check_numbers(array, self.name, OBSERVATION_LIMIT, "obs")

@@ -34,13 +34,14 @@ from rlrun.training.tasks.self_play import (
     outcome_lines,
 )
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation
-from rlrun.training.tasks.zero_sum import fitting_entropy, is_zero_sum_game, opposed_game_length
+from rlrun.training.tasks.zero_sum import fitting_entropy, is_team_game, is_zero_sum_game, opposed_game_length
 
 
 class _Game(NamedTuple):
     self_play: bool
     # Default episodes against random play, during training and at the end. None if the agents are not opponents.
     episodes: tuple[int, int] | None
+    team: bool = False  # they take turns, and are paid alike
 
 
 class PettingZooTask(AgentsTask, GymTask):
@@ -59,14 +60,14 @@ class PettingZooTask(AgentsTask, GymTask):
         wanted = self.settings.self_play
         if wanted and sum(spec.slots for spec in self.specs.values()) < 2:
             raise UsageError("env.self_play=true needs at least two agents, and this env has one. Leave it out.")
-        if wanted:
-            return _Game(True, DEFAULT_GAMES)
         with own_globals(0), self.scratch_group() as envs:
+            if wanted:
+                return _Game(True, DEFAULT_GAMES, is_team_game(envs))
             if wanted is None and is_zero_sum_game(envs):
                 return _Game(True, DEFAULT_GAMES)
             length = opposed_game_length(envs)
-        if length is None:
-            return _Game(False, None)
+            if length is None:
+                return _Game(False, None, wanted is None and is_team_game(envs))
         fitting = np.clip(np.divide(GAME_STEPS, length), self.default_episodes, DEFAULT_GAMES)
         return _Game(False, (int(fitting[0]), int(fitting[1])))
 
@@ -108,6 +109,11 @@ class PettingZooTask(AgentsTask, GymTask):
             opponents = PoolOpponents(collector.envs, policies, frozen, self.self_play.pool, settings.pool_share)
             collector.opponents = opponents
             collector.envs.scored_agent = opponents.own_agent
+        if self._game.team and self.ranks.rank == 0:
+            to_stderr(
+                "The agents take turns and always get the same return, so they train as a team. "
+                "If they are opponents, pay each its own result, such as 1 to the winner and -1 to the loser."
+            )
         if settings.self_play is None and self.ranks.rank == 0:
             self._say_what_was_found()
         return collector

@@ -21,9 +21,11 @@ from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.config.memory import check_memory
 from rlrun.config.resources import usable_cores
 from rlrun.config.schema import Config
+from rlrun.config.sections.algo import AlgoConfig
 from rlrun.config.sections.env import EnvConfig
 from rlrun.config.user_code import describe
 from rlrun.diagnosis.determinism import can_share_a_process, refuse_one_instance
+from rlrun.diagnosis.env_checks import shadowed_time_limit
 from rlrun.diagnosis.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_in_order
@@ -136,9 +138,21 @@ class StepTask(Task):
         return self.group("train", count)
 
     def check_new_run(self) -> None:
-        """Refuse wrappers whose running statistics no checkpoint would hold."""
-        refuse_running_statistics(self.envs(evaluation=False), self._spare_copy)
+        """Refuse wrappers whose running statistics no checkpoint would hold, and name limits that limit nothing."""
+        envs = self.envs(evaluation=False)
+        algo = self.config.algo
+        if algo.max_episode_steps != AlgoConfig.max_episode_steps and not self._waits_for_episodes(envs):
+            raise UsageError(
+                f"algo.max_episode_steps bounds the wait for whole episodes, and algo={algo.name} does not wait for "
+                f"them. To cut episodes short, give the env a time limit, as in "
+                f"env.kwargs.max_episode_steps={algo.max_episode_steps}."
+            )
+        refuse_running_statistics(envs, self._spare_copy)
+        for record in shadowed_time_limit(envs, "env"):
+            self.warn(record)
         if self.config.eval.env and self.ranks.rank == 0:
+            for record in shadowed_time_limit(self.envs(evaluation=True), "eval.env"):
+                self.warn(record)
             seeds = self._seeds("check", 1)
             refuse_running_statistics(
                 self.envs(evaluation=True), lambda: self.make_group("validation", 1, seeds, FaultPolicy())
@@ -215,9 +229,11 @@ class StepTask(Task):
         algo = self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
-        whole = algo.needs_whole_episodes or envs.delayed_rewards
-        horizon = Horizon(algo.rollout_steps, whole, algo.max_episode_steps)
+        horizon = Horizon(algo.rollout_steps, self._waits_for_episodes(envs), algo.max_episode_steps)
         return StepCollector(envs, actors, horizon, self.generator("actions"))
+
+    def _waits_for_episodes(self, envs: EnvGroup) -> bool:
+        return self.config.algo.needs_whole_episodes or envs.delayed_rewards
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         """`steps` steps of a spare copy."""

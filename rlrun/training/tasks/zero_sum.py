@@ -51,6 +51,27 @@ def is_zero_sum_game(envs: MultiAgentGroup) -> bool:
     return takes_turns and decided > 0
 
 
+def is_team_game(envs: MultiAgentGroup) -> bool:
+    """Whether its agents take turns, and all get the same return in each episode, which is not always 0."""
+    takes_turns = False
+    decided = 0
+    equal_at = 0
+    for step, ended in enumerate(_random_play(envs, OPPOSITION_STEPS), 1):
+        if any(len(set(episode.by_agent.values())) > 1 for episode in ended):
+            return False
+        if len(set(envs.copies[0].returns.values())) <= 1:
+            equal_at = step
+        decided += sum(len(episode.by_agent) > 1 and any(episode.by_agent.values()) for episode in ended)
+        takes_turns = takes_turns or bool(envs.rosters[0].waiting)
+        if (
+            decided >= DECIDED_GAMES
+            or step - equal_at > UNBALANCED_STEPS
+            or (step >= OPENING_STEPS and not takes_turns)
+        ):
+            break
+    return takes_turns and decided > 0
+
+
 def opposed_game_length(envs: MultiAgentGroup) -> float | None:
     """The mean length of a random game, if what one agent wins the others lose. Otherwise None.
 

@@ -21,6 +21,8 @@ SAME_TEXT = 0.8  # the share of one text that is a collapse
 MOVED = 1.0  # the KL below which the reference itself may write that text
 BY_LENGTH = 0.9
 DECISIVE = 0.02  # how far from 1/2 a preference has a winner
+TIED = 1e-6  # and how far it still gives no gradient to speak of
+TIED_ITERATIONS = 3
 
 
 class RewardHackingMonitor:
@@ -31,6 +33,7 @@ class RewardHackingMonitor:
         self.warn = warn
         self.completions: deque[tuple[str, float, int]] = deque(maxlen=COMPLETIONS)  # digest, KL and tokens
         self.longer_won: deque[bool] = deque(maxlen=COMPARISONS)
+        self.ties: list[int] | None = []  # each iteration's pairs of different texts, until the judge decides one
 
     def see_completions(self, texts: Sequence[str], completions: Completions) -> None:
         """Warn of a runaway KL, or of one text that the policy keeps writing."""
@@ -56,7 +59,8 @@ class RewardHackingMonitor:
             self.warn(Diagnostic("text_collapsed", message, hint, "model", "algo.kl_coef", public=public))
 
     def see_comparisons(self, firsts: Sequence[str], seconds: Sequence[str], preferences: np.ndarray) -> None:
-        """Warn of a judge that length alone wins."""
+        """Warn of a judge that decides nothing, or that length alone wins."""
+        self._see_ties(sum(first != second for first, second in zip(firsts, seconds, strict=True)), preferences)
         self.longer_won.extend(longer_won(firsts, seconds, preferences))
         share = float(np.mean(self.longer_won)) if len(self.longer_won) >= LEAST_COMPARISONS else 0.5
         if max(share, 1 - share) >= BY_LENGTH:
@@ -67,14 +71,29 @@ class RewardHackingMonitor:
             hint = "Unless that is meant, take length out of the judge, or fit it to answers of like length."
             self.warn(Diagnostic("judge_by_length", message, hint, "env", "env.judge"))
 
+    def _see_ties(self, pairs: int, preferences: np.ndarray) -> None:
+        if self.ties is None or not pairs:
+            return
+        self.ties.append(pairs)
+        if np.abs(preferences - 0.5).max() > TIED:
+            self.ties = None
+        elif sum(self.ties) >= LEAST_COMPARISONS or len(self.ties) >= TIED_ITERATIONS:
+            message = (
+                f"the judge has called all {sum(self.ties):,} pairs of different texts a tie."
+            )
+            hint = "Try env.judge on one good and one bad text. If it rewards something rare, give partial credit."
+            self.warn(Diagnostic("judge_ties", message, hint, "env", "env.judge"))
+            self.ties = None
+
     def state_dict(self) -> dict[str, Any]:
         """The latest completions and decisions, without their text."""
-        return {"completions": list(self.completions), "longer_won": list(self.longer_won)}
+        return {"completions": list(self.completions), "longer_won": list(self.longer_won), "ties": self.ties}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`."""
         self.completions.extend(state["completions"])
         self.longer_won.extend(state["longer_won"])
+        self.ties = state.get("ties")
 
 
 def longer_won(firsts: Sequence[str], seconds: Sequence[str], preferences: np.ndarray) -> list[bool]:

@@ -1,11 +1,11 @@
 """What a vector env says of itself, through its wrappers or through the envs that it holds."""
 
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from rlrun.compat.frames import calls_of
 from rlrun.envs.drivers.vector.envpool import SeededPool, is_pool
 from rlrun.envs.layers import bare, layers
 from rlrun.errors import UsageError
@@ -66,5 +66,5 @@ def batch_time_limit(env: Any) -> int | None:
 def copy_that_raised(env: Any, error: BaseException) -> int | None:
     """Known only where the copies are envs in this process."""
     places = {id(one): index for index, one in enumerate(getattr(env.unwrapped, "envs", None) or ())}
-    owners = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    owners = (id(call.owner) for call in calls_of(error))
     return next((places[owner] for owner in owners if owner in places), None)
