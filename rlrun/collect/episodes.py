@@ -7,6 +7,7 @@ import numpy as np
 
 from rlrun.collect.actor import Actor, checked_act, follow_episodes
 from rlrun.collect.memory import memories_of
+from rlrun.collect.repeats import Repeats
 from rlrun.collect.step_collector import StepCollector
 from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.spaces.spec import SOLE_POLICY
@@ -67,6 +68,9 @@ def play_episodes(
     """
     quotas = _Quotas(envs, count, limit)
     policies = _PolicyActions(envs, actors, rng)
+    # An actor that draws numbers or follows episodes has a state of its own, which no env shows.
+    has_state = any(getattr(one, "draws", False) or hasattr(one, "follow_episodes") for one in actors.values())
+    repeats = Repeats(envs, deterministic=rng is None and not has_state and count > 1)
     active = list(quotas.unfinished)
 
     def prepare() -> None:
@@ -74,19 +78,20 @@ def play_episodes(
             before_step()
         if on_start:
             for index in active:
-                if not envs.copies[index].length:
+                if not envs.copies[index].length and index in quotas.unfinished:
                     on_start(quotas.place(index), index)
 
     for ended in play(envs, policies.act, active, prepare):
         policies.after_step()
         ended += quotas.cut_overdue(ended, active)
+        ended += repeats.skipped(ended, quotas.unfinished)
         if ended:
             policies.after_restart()
             quotas.add(ended)
         if not quotas.unfinished:
             break
-        active[:] = quotas.to_step()
-        policies.only = active[0] if len(active) < len(quotas.unfinished) else None
+        active[:] = [0] if repeats.alone else quotas.to_step()
+        policies.only = active[0] if active != quotas.unfinished else None
     return quotas.episodes()
 
 

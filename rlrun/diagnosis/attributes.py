@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlrun.collect.repeats import GENERATORS
 from rlrun.envs.access import layers
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _DEPTH = 2
 _ITEMS = 200
 _ARRAY_SIZE = 1_000_000

@@ -396,7 +396,6 @@ class Year(gym.Env):
 
     observation_space = spaces.Box(-1, 1, (1,), np.float32)
     action_space = spaces.Discrete(2)
-    steps: ClassVar[list] = [0]
 
     def __init__(self, length=2000, chance=None):
         self.length, self.chance, self.wear = length, chance, 0
@@ -408,7 +407,6 @@ class Year(gym.Env):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        self.steps[0] += 1
         self.t += 1
         self.wear += self.chance == "wear"
         reward = float(action == (np.sin(self.t / 9) > 0))

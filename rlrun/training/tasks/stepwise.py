@@ -29,6 +29,7 @@ from rlrun.diagnosis.env_checks import shadowed_time_limit
 from rlrun.diagnosis.lab import SpareCopies
 from rlrun.diagnosis.matches import Round, Side
 from rlrun.diagnosis.overlap import REMEMBERED, SeenObservations, Start, walks_in_order
+from rlrun.diagnosis.ranges import ObservationRanges
 from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
 from rlrun.envs.drivers.workers import Workers
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy, Make, Seeds
@@ -51,6 +52,10 @@ ENDLESS_STEPS = 5_000
 LEAST_PATIENCE = 200_000
 MOST_PATIENCE = 1_000_000
 SHORT_PATIENCE = 20_000
+# By default, a validation of long episodes plays only as many as fit into this share of the steps between two.
+LONG_EPISODE = 1_000
+VALIDATION_SHARE = 0.5
+LEAST_VALIDATED = 2
 MANY_COPIES = 256
 MAX_FRAMES = 1_000
 EVALUATING = ("validation", "test", "verdict", "video")
@@ -71,6 +76,7 @@ class StepTask(Task):
         self._build_seconds = 0.0  # of one training copy
         self._workers = 0  # for env.workers=null, once it is known
         self._limits: dict[str, EpisodeLimit] = {}  # by purpose, as its latest evaluation left it
+        self._validated_length: float | None = 0.0  # of the last validation's episodes; None plays them all
         self._observations = SeenObservations()
         self._infos = InfoReader(config.env.info_reductions, warn)
 
@@ -177,10 +183,11 @@ class StepTask(Task):
         """The validation envs' own state, and how long their episodes are waited for."""
         kept = self._open["validation"].between_episodes() if "validation" in self._open else []
         limits = {"limit": dataclasses.astuple(self._limits["validation"])} if "validation" in self._limits else {}
-        return limits | ({"envs": kept} if any(kept) else {})
+        return {"length": self._validated_length} | limits | ({"envs": kept} if any(kept) else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `state_dict` gave."""
+        self._validated_length = state.get("length")
         if "envs" in state:
             self.envs(evaluation=True).load_between_episodes(state["envs"])
         if "limit" in state:
@@ -190,19 +197,26 @@ class StepTask(Task):
     def _remembered_steps(self) -> float:
         return REMEMBERED / sum(spec.slots for spec in self.specs.values()) if self.may_read_data else 0
 
+    @functools.cached_property
+    def _ranges(self) -> ObservationRanges:
+        return ObservationRanges(self.specs)
+
     def note_rollouts(self, rollouts: Mapping[str, Rollout], steps: int) -> None:
-        """Remember the first observations, to tell later whether an evaluation replays them."""
-        if steps < self._remembered_steps:
-            for name, rollout in rollouts.items():
+        """Remember the observations' ranges, and the first ones, to tell later whether an evaluation replays them."""
+        for name, rollout in rollouts.items():
+            self._ranges.add(name, rollout)
+            if steps < self._remembered_steps:
                 self._observations.add_rollout(name, rollout, self.specs[name])
 
     def seen_data(self) -> Any:
-        """The hashes of those observations."""
-        return {"observations": self._observations.state_dict()}
+        """The hashes of those observations, and the ranges."""
+        return {"observations": self._observations.state_dict(), "ranges": self._ranges.state_dict()}
 
     def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
-        """Take over the hashes of what stored weights have seen."""
-        self._observations.update((checkpoint.get("seen_data") or {}).get("observations", {}))
+        """Take over what stored weights have seen."""
+        seen = checkpoint.get("seen_data") or {}
+        self._observations.update(seen.get("observations", {}))
+        self._ranges.update(seen.get("ranges", {}))
 
     def _seeds(self, stream: str, count: int) -> Seeds:
         seed = self.config.seed
@@ -270,8 +284,19 @@ class StepTask(Task):
         def note(place: int, index: int) -> None:
             starts[place] = Start.of(self._open[request.purpose], index)
 
-        episodes = self.play(actors, request, request.episodes, on_start=note)
+        episodes = self.play(actors, request, self._affordable(request), on_start=note)
+        if request.step and self._validated_length is not None:
+            self._validated_length = float(np.mean([0 if episode.cut else episode.length for episode in episodes]))
         return episodes, [starts[place] for place in sorted(starts)]
+
+    def _affordable(self, request: EvalRequest) -> int:
+        """How many of the requested episodes are played."""
+        config = self.config
+        length = self._validated_length or 0.0
+        if request.final or config.eval.episodes is not None or length < LONG_EPISODE:
+            return request.episodes
+        between = config.eval.every or config.total_steps / 10
+        return int(np.clip(VALIDATION_SHARE * between / length, LEAST_VALIDATED, request.episodes))
 
     def play(
         self,

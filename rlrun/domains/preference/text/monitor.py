@@ -78,9 +78,7 @@ class RewardHackingMonitor:
         if np.abs(preferences - 0.5).max() > TIED:
             self.ties = None
         elif sum(self.ties) >= LEAST_COMPARISONS or len(self.ties) >= TIED_ITERATIONS:
-            message = (
-                f"the judge has called all {sum(self.ties):,} pairs of different texts a tie."
-            )
+            message = f"the judge has called all {sum(self.ties):,} pairs of different texts a tie."
             hint = "Try env.judge on one good and one bad text. If it rewards something rare, give partial credit."
             self.warn(Diagnostic("judge_ties", message, hint, "env", "env.judge"))
             self.ties = None
