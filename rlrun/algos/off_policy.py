@@ -11,6 +11,7 @@ import torch
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.replay import ReplayBuffer, Transitions
+from rlrun.algos.value_units import ValueUnits
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch, Rollout
 from rlrun.envs.spaces.observations import Arrays
@@ -25,6 +26,7 @@ class ReplayConfig:
     learning_starts: int = 1_000
     minibatch_size: int = 256
     updates_per_step: float = 1.0
+    normalize_returns: bool = True
 
 
 class OffPolicy(Algorithm):
@@ -37,6 +39,7 @@ class OffPolicy(Algorithm):
         self.replay = replay
         self.buffer = ReplayBuffer(setup, replay.buffer_size, "algo.buffer_size")
         self.watcher = QWatcher(setup.gamma, setup.spec.who)
+        self.units = ValueUnits()
         self.updates = 0
         # What computes the losses: the algorithm's own torch methods, or compiled ones of the same names.
         self.backend: Any = self
@@ -67,8 +70,9 @@ class OffPolicy(Algorithm):
         return self.setup.progress.steps < self.replay.learning_starts
 
     def sample(self, steps: int = 1) -> Transitions:
-        """A minibatch from the buffer, with returns over so many `steps`."""
-        self.latest = self.buffer.sample(self.replay.minibatch_size, steps)
+        """A minibatch from the buffer, with returns over so many `steps`, in the `units` of the values."""
+        batch = self.buffer.sample(self.replay.minibatch_size, steps)
+        self.latest = self.units.convert(batch, self.setup.ranks) if self.replay.normalize_returns else batch
         return self.latest
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
@@ -88,6 +92,9 @@ class OffPolicy(Algorithm):
             self.updates += 1
             for name, value in self.update().items():
                 metrics[name] = metrics.get(name, 0.0) + value / due
+        if "q" in metrics:
+            metrics["q"] = self.units.center + self.units.scale * metrics["q"]
+            metrics["q_scale"] = self.units.scale
         if self.fit:
             metrics["explained_variance"] = _explained_variance(*map(_array, self.fit))
             self.fit = None

@@ -32,12 +32,14 @@ class Sac(OffPolicy):
         setup: Setup,
         replay: ReplayConfig | None = None,
         tau: float = 0.005,
-        temperature: float = 1.0,
+        temperature: float = 0.01,
         tune_temperature: bool = True,
         target_entropy: float | None = None,
+        n_steps: int = 1,
     ) -> None:
         super().__init__(setup, replay or ReplayConfig())
         width = setup.spec.actions.width
+        self.n_steps = n_steps
         self.tau = tau
         self.target_entropy = -float(width) if target_entropy is None else target_entropy
         if tune_temperature and self.target_entropy >= width * math.log(2):
@@ -71,7 +73,7 @@ class Sac(OffPolicy):
 
     def update(self) -> dict[str, float]:
         """One step each for the critics, the policy and the temperature. Then the target critics follow."""
-        batch = self.sample()
+        batch = self.sample(self.n_steps)
         noise, next_noise = self.noise(batch), self.noise(batch)
         temperature = self.backend.temperature()
         self.backend.prepare(batch, noise, next_noise)

@@ -49,34 +49,35 @@ class QWatcher:
         self.largest_reward = float(np.maximum.reduce(np.abs(rewards), None, initial=self.largest_reward))
 
     def review(self, metrics: Mapping[str, float], updates: int, steps: int) -> Iterator[Diagnostic]:
-        """`metrics` are the means over an iteration's updates."""
-        bonus = abs(metrics.get("temperature", 0.0) * metrics.get("entropy", 0.0))
+        """`metrics` are the means over an iteration's updates. The temperature is in units of their `q_scale`."""
+        scale = metrics.get("q_scale", 1.0)
+        bonus = abs(scale * metrics.get("temperature", 0.0) * metrics.get("entropy", 0.0))
         self.largest_bonus = max(self.largest_bonus, bonus)
         if updates >= SETTLING_UPDATES:
-            for record in (self._values(metrics, steps), self._temperature(metrics)):
+            for record in (self._values(metrics, steps, scale), self._temperature(metrics, scale)):
                 if record and record.code not in self._said:
                     self._said.add(record.code)
                     yield record
 
-    def _values(self, metrics: Mapping[str, float], steps: int) -> Diagnostic | None:
+    def _values(self, metrics: Mapping[str, float], steps: int, scale: float) -> Diagnostic | None:
         horizon = 1 / (1 - self.gamma) if self.gamma < 1 else steps
         limit = (self.largest_reward + self.largest_bonus) * horizon
-        if abs(metrics.get("q", 0.0)) <= Q_MARGIN * limit + Q_FLOOR:
+        if abs(metrics.get("q", 0.0)) <= Q_MARGIN * limit + Q_FLOOR * scale:
             return None
         message = (
             f"the Q-values are diverging: their mean is {spell(metrics['q'])}, but rewards of at most "
             f"{spell(self.largest_reward)} allow no more than {spell(limit)} at algo.gamma={self.gamma:g}."
         )
         slower = "lower algo.tau" if "temperature" in metrics else "raise algo.target_every"
-        hint = f"Lower optim.lr or algo.updates_per_step, {slower}, or set model.normalize_obs=true."
+        hint = f"Lower optim.lr or algo.updates_per_step, or {slower}."
         return Diagnostic("q_diverged", message, hint, "algorithm", "train/q", self.agent)
 
-    def _temperature(self, metrics: Mapping[str, float]) -> Diagnostic | None:
+    def _temperature(self, metrics: Mapping[str, float], scale: float) -> Diagnostic | None:
         if not metrics.keys() >= {"temperature", "entropy_gap"}:
             return None
         temperature = metrics["temperature"]
         gap = metrics["entropy_gap"]
-        if gap < 0 and temperature > TEMPERATURE_HIGH * max(self.largest_reward, 1.0):
+        if gap < 0 and temperature * scale > TEMPERATURE_HIGH * max(self.largest_reward, scale):
             cause = f"drowns rewards of at most {spell(self.largest_reward)}, and the entropy is still below its target"
             hint = "Lower algo.target_entropy or optim.lr, or fix algo.temperature with algo.tune_temperature=false."
         elif gap > 0 and temperature < TEMPERATURE_LOW:

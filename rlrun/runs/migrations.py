@@ -37,6 +37,8 @@ def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] 
         has_central_critic = (config.get("algo") or {}).get("baseline") == "central_critic"
         if model.setdefault("normalize_obs", False) or has_central_critic:
             model.setdefault("normalize_epsilon", 1e-8)
+    if format < 3 and (config.get("algo") or {}).get("kind") in ("sac", "dqn", "custom"):
+        config["algo"].setdefault("normalize_returns", False)
     return config
 
 

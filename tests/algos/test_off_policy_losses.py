@@ -11,7 +11,7 @@ import rlrun
 from rlrun.models.squashed import SquashedGaussian
 from tests.algos.replay_toys import assembled, env
 
-LINEAR = ["model.hidden_sizes=[]", "trainer.backend=torch"]
+LINEAR = ["model.hidden_sizes=[]", "model.normalize_obs=false", "trainer.backend=torch"]
 
 
 @torch.no_grad()
@@ -64,7 +64,9 @@ def test_sacs_losses():
 @pytest.mark.parametrize("backend", ["torch", "numba"])
 def test_one_update_moves_the_temperature_and_the_targets_as_stated(backend):
     plain = ["optim=custom", "optim.id=torch.optim:SGD", "optim.lr=0.1", f"trainer.backend={backend}"]
-    with assembled("algo=sac", *env("Aim"), *plain, "algo.learning_starts=0", "algo.tau=0.25") as module:
+    with assembled(
+        "algo=sac", *env("Aim"), *plain, "algo.learning_starts=0", "algo.tau=0.25", "algo.temperature=1"
+    ) as module:
         sac = module.algorithm()
         before = sac.targets.weights.clone()
         module.iterate()

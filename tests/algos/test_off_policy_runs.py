@@ -125,14 +125,16 @@ def test_self_play_with_dqn_speaks_of_no_key_that_dqn_lacks(train, capfd):
 def test_dqn_bootstraps_time_limits_and_only_legal_actions(final, value):
     """One state pays 1 at a discount of 0.5. If a quarter of the steps end it, Q = 1 + 0.75 × 0.5 Q."""
     settings = ["algo.gamma=0.5", "algo.n_steps=1", "algo.target_every=20", "algo.updates_per_step=1", "optim.lr=0.02"]
-    settings += ["model.hidden_sizes=[]", "algo.learning_starts=100", "total_steps=640"]
+    settings += ["model.hidden_sizes=[]", "model.normalize_obs=false", "algo.learning_starts=100", "total_steps=640"]
     with assembled("algo=dqn", *env("Steady", f"final={final}"), *settings) as module:
         layer = module.policy().network.actor[0]
         layer.bias.data[2] = 50
         module.algorithm().target.follow()
         for _ in range(40):
             module.iterate()
-    assert (layer.weight[:2, 0] + layer.bias[:2]).tolist() == pytest.approx([value] * 2, abs=0.07)
+    units = module.algorithm().units
+    values = units.center + units.scale * (layer.weight[:2, 0] + layer.bias[:2])
+    assert [*values.tolist(), module.learnt["policy"]["train/q"]] == pytest.approx([value] * 3, abs=0.07)
 
 
 @pytest.mark.slow

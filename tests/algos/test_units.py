@@ -3,20 +3,27 @@
 import contextlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
+import rlrun
+from rlrun.algos.dqn import Dqn
 from rlrun.algos.ranks import Ranks
+from rlrun.algos.value_units import ValueUnits
 from rlrun.config.compose import compose
 from rlrun.runs.side_files import SideFiles
 from rlrun.training.assembly.learners import assemble
 from rlrun.training.hardware import choose_hardware
 from rlrun.training.tasks.task import make_task
 from tests import toys
+from tests.conftest import ROOT
 
 TOYS = Path(__file__).with_name("unit_toys.py")
 ON_POLICY = "algo.normalize_returns=true algo.rollout_steps=32 env.num_envs=2"
 PPO = f"algo=ppo algo.epochs=2 {ON_POLICY}"
+REPLAY = "algo.learning_starts=100 algo.updates_per_step=0.1 algo.minibatch_size=32 algo.rollout_steps=4"
+DQN = f"algo=dqn algo.target_every=5 {REPLAY}"
 BOX = "env.kwargs.box=true"
 PAIR = f"env=pettingzoo env.id={TOYS}:Pair"
 CASES = {
@@ -29,6 +36,10 @@ CASES = {
     "cnn": f"{PPO} model=cnn model.channels=[2] model.hidden_sizes=[8] env.kwargs.image=true",
     "central critic": f"{PAIR} {PPO} algo.baseline=central_critic {BOX}",
     "turns": f"{PAIR} {PPO} env.kwargs.turns=true env.policies=shared",
+    "sac": f"algo=sac {REPLAY} {BOX}",
+    "sac in kernels with hybrid": f"algo=sac {REPLAY} {BOX} optim=hybrid trainer.backend=numba",
+    "dqn in kernels": f"{DQN} trainer.backend=numba",
+    "dqn with lion, for two agents": f"{PAIR} {DQN} optim=lion",
 }
 
 
@@ -58,6 +69,54 @@ def test_other_units_give_the_same_weights(seed, case):
         f"{settings} env.kwargs.units={seed} env.kwargs.exact=false env.kwargs.reward_scale=1e{-6 * sign}"
     )
     assert (shifted - plain).norm() < 0.05 * moved
+
+
+@pytest.mark.parametrize("algo", [DQN, f"algo=custom algo.id={__file__}:OwnDqn algo.rollout_steps=4"])
+def test_replayed_rewards_are_scaled_for_a_custom_model_unless_that_is_off(algo):
+    settings = f"{algo} {' '.join(toys.model('Net'))}"
+    scaled, raw = (
+        [learnt(f"{settings} {key} env.kwargs.reward_scale={scale}", steps=160)[1] for scale in (1, 2.0**-20)]
+        for key in ("", "algo.normalize_returns=false")
+    )
+    assert torch.equal(*scaled) and not torch.allclose(*raw)
+
+
+class OwnDqn(Dqn):
+    def __init__(self, setup):
+        super().__init__(setup, rlrun.ReplayConfig(learning_starts=100, minibatch_size=8, updates_per_step=0.1))
+
+
+def test_an_algorithm_without_replay_refuses_to_have_its_rewards_scaled():
+    with pytest.raises(rlrun.UsageError, match=r"subclass of rlrun\.OffPolicy"):
+        learnt(f"algo=custom algo.id={ROOT}/examples/td3.py:TD3 algo.normalize_returns=true {BOX}")
+
+
+def converted(units, rewards, discounts):
+    batch = rlrun.Transitions({}, None, None, torch.tensor(rewards).float(), torch.tensor(discounts).float(), {}, None)
+    return units.convert(batch, Ranks()).rewards.numpy()
+
+
+def test_scaled_rewards_have_the_same_values_in_other_units():
+    """Three steps at a discount of 0.5, of which the last terminates, are worth 2, 2 and -4."""
+    units = ValueUnits()
+    first, second, third = converted(units, [1, 4, -4], [0.5, 0.5, 0])
+    values = np.array([first + 0.5 * second + 0.25 * third, second + 0.5 * third, third])
+    assert units.center + units.scale * values == pytest.approx([2, 2, -4])
+
+
+def test_a_constant_cost_does_not_drown_what_varies():
+    rewards, discounts = np.random.default_rng(0).standard_normal(100), np.full(100, 0.99)
+    plain, costly = (converted(ValueUnits(), rewards - cost, discounts) for cost in (0, 10_000))
+    np.testing.assert_allclose(costly, plain, atol=1e-3)
+    assert plain.std() == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("discount", [0.0, 0.99, 1.0])
+@pytest.mark.parametrize("size", [1e-12, 1e12])
+def test_the_first_reward_after_many_zeros_is_of_moderate_size(size, discount):
+    units = ValueUnits()
+    assert not converted(units, np.zeros(10_000), np.full(10_000, discount)).any()
+    assert 1 < converted(units, [size], [discount])[0] < 101
 
 
 def test_short_rollouts_all_reach_the_normalizer_and_resume_exactly(train, cli):

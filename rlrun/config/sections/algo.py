@@ -85,6 +85,9 @@ class CustomAlgo(AlgoConfig):
 
     id: str = key("", "Your `rlrun.Algorithm`, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Arguments after the setup.")
+    normalize_returns: bool | None = key(
+        None, "For an `rlrun.OffPolicy`: scale the rewards that it samples; null leaves that to its `ReplayConfig`."
+    )
 
     @property
     def part(self) -> tuple[str, dict[str, Any]]:

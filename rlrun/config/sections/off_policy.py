@@ -13,6 +13,7 @@ from rlrun.errors import UsageError
 # The least that an entry of the buffer takes, and a transition of a minibatch for each hidden unit.
 ENTRY_BYTES = 27
 UNIT_BYTES = 8
+N_STEPS = "Rewards that a target sums before it bootstraps."
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class OffPolicyAlgo(AlgoConfig):
     learning_starts: int = key(1_000, "Env steps of random actions before the first update.", low=0)
     minibatch_size: int = key(256, "Transitions per update, on each rank.", low=1, high=1_000_000)
     updates_per_step: float = key(1.0, "Updates for each env step; 0.25 is one in four.", above=0, high=1_000)
+    normalize_returns: bool = key(True, "Learn Q-values in [units](../guide/off-policy.md#units) that fit the rewards.")
 
     @property
     def part(self) -> tuple[str, dict[str, Any]]:
@@ -82,15 +84,18 @@ class SacAlgo(OffPolicyAlgo):
     algorithm = "rlrun.algos.sac:Sac"
     kernels = "rlrun.kernels.off_policy:SacKernels"
 
+    n_steps: int = key(1, N_STEPS, low=1, high=1_000)
     tau: float = key(0.005, "Share of the way that the target critics move at each update.", above=0, high=1)
-    temperature: float = key(1.0, "Weight of the entropy bonus, at the start.", above=0, high=1_000_000)
+    temperature: float = key(
+        0.01, "Weight of the entropy bonus at the start, in the Q-values' units.", above=0, high=1_000_000
+    )
     tune_temperature: bool = key(True, "Adjust the temperature to hold the entropy at its target.")
     target_entropy: float | None = key(
         None, "With the actions' bounds as -1 and 1; null is -1 for each element of the action."
     )
 
     def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
-        own = {"algo.tau": (0.002, 0.005, 0.01, 0.02, 0.05), "algo.temperature": (0.01, 0.1, 1.0)}
+        own = {"algo.tau": (0.002, 0.005, 0.01, 0.02, 0.05), "algo.temperature": (0.001, 0.01, 0.1)}
         return {**super().search_space(config), **own}
 
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
@@ -106,7 +111,7 @@ class DqnAlgo(OffPolicyAlgo):
     algorithm = "rlrun.algos.dqn:Dqn"
     kernels = "rlrun.kernels.off_policy:DqnKernels"
 
-    n_steps: int = key(3, "Rewards that a target sums before it bootstraps.", low=1, high=1_000)
+    n_steps: int = key(3, N_STEPS, low=1, high=1_000)
     target_every: int = key(250, "Updates between copies of the network to the target network.", low=1)
     epsilon_start: float = key(1.0, "Chance of a random action at step 0.", low=0, high=1)
     epsilon_end: float = key(0.05, "That chance from `epsilon_steps` on.", low=0, high=1)

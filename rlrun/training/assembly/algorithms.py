@@ -18,7 +18,7 @@ from rlrun.algos.policy_gradient import Passes, PolicyGradient
 from rlrun.algos.user_results import CheckedEstimator, checking_actions
 from rlrun.config.objects import Ready
 from rlrun.config.parts import Part, instantiated
-from rlrun.config.sections.algo import AlgoConfig, PolicyGradientAlgo
+from rlrun.config.sections.algo import CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.off_policy import OffPolicyAlgo
 from rlrun.config.user_code import check_arguments
 from rlrun.errors import UsageError
@@ -28,12 +28,19 @@ from rlrun.training.assembly.backends import compile_losses, make_backend
 from rlrun.training.tasks.task import Task
 
 
-def from_part(algo: AlgoConfig, setup: Setup, task: Task, backend: str) -> Algorithm:
+def from_part(algo: CustomAlgo, setup: Setup, task: Task, backend: str) -> Algorithm:
     """The user's Algorithm, with checks of the actions that it returns."""
     reference, kwargs = algo.part
     algorithm: Algorithm = Part(reference, kwargs, "algo.id").build(setup)
     if not hasattr(algorithm, "actor"):
         raise UsageError(f"algo.id={reference} must call super().__init__(setup) in its __init__.")
+    if isinstance(algorithm, OffPolicy) and algo.normalize_returns is not None:
+        algorithm.replay = dataclasses.replace(algorithm.replay, normalize_returns=algo.normalize_returns)
+    elif algo.normalize_returns:
+        raise UsageError(
+            f"algo.normalize_returns is for a subclass of rlrun.OffPolicy, which algo.id={reference} is not. "
+            "Leave it out, and scale the rewards in its learn()."
+        )
     if type(algorithm).act is not Algorithm.act:
         algorithm.act = checking_actions(algorithm.act, setup.spec.who)  # type: ignore[method-assign]
     return algorithm
@@ -129,7 +136,7 @@ def off_policy(algo: OffPolicyAlgo, setup: Setup, task: Task, backend: str) -> A
     """The algorithm that `algo` names, on the `backend` that the run has chosen."""
     reference, kwargs = algo.part
     make = functools.partial(pkgutil.resolve_name(reference), **kwargs)
-    replay = ReplayConfig(algo.buffer_size, algo.learning_starts, algo.minibatch_size, algo.updates_per_step)
+    replay = ReplayConfig(**{field.name: getattr(algo, field.name) for field in dataclasses.fields(ReplayConfig)})
     algorithm: OffPolicy = make(setup, replay)
     if backend == "numba":
         compile_losses(algorithm, make, pkgutil.resolve_name(algo.kernels), task.config)

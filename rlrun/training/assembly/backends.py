@@ -1,5 +1,6 @@
 """The fixed rule that chooses what computes actions and gradients. It never depends on a timing."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable
@@ -110,7 +111,11 @@ def compile_losses(
     """Give SAC or DQN its `kernels`, if they agree with the torch code. `build` makes another algorithm like it."""
     from rlrun.kernels.comparison import off_policy_difference
 
-    if found := off_policy_difference(algorithm.setup, build, kernels):
+    def unscaled(setup: Setup, replay: ReplayConfig) -> OffPolicy:
+        """The rewards are scaled before either back end sees them, by statistics that each trial would move."""
+        return build(setup, dataclasses.replace(replay, normalize_returns=False))
+
+    if found := off_policy_difference(algorithm.setup, unscaled, kernels):
         _leave_to_torch(found, config, algorithm.setup)
     else:
         algorithm.use_backend(kernels(algorithm))
