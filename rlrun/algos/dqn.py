@@ -11,12 +11,16 @@ from torch.nn import functional as F
 from rlrun.algos.algorithm import Models, Setup
 from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.replay import Transitions
+from rlrun.algos.value_units import ValueUnits
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Rollout
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.models.policy import Policy, Tensors
+
+# The Huber loss discounts errors past one unit. Were that one deviation, rare failures would seem milder than they are.
+HUBER_DEVIATIONS = 3.0
 
 
 def q_values(policy: Policy, obs: Tensors) -> Tensor:
@@ -42,6 +46,7 @@ class Dqn(OffPolicy):
         epsilon_steps: int = 20_000,
     ) -> None:
         super().__init__(setup, replay or ReplayConfig(minibatch_size=64, updates_per_step=0.25))
+        self.units = ValueUnits(HUBER_DEVIATIONS)
         self.n_steps = n_steps
         self.target_every = target_every
         self.epsilon_start = epsilon_start

@@ -16,11 +16,12 @@ class ValueUnits:
     """A value v of the network stands for `center + scale * v` in the env's units.
 
     `center` is the constant value that fits the transitions sampled so far on average. Taking it off is shaping by a
-    constant potential (Ng et al., 1999), which keeps the best policy also where episodes terminate. `scale` is the
-    deviation of a return, if what remains of each reward were independent.
+    constant potential (Ng et al., 1999), which keeps the best policy also where episodes terminate. `scale` is so many
+    `deviations` of a return, if what remains of each reward were independent.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, deviations: float = 1.0) -> None:
+        self.deviations = deviations
         self.center = 0.0
         self.scale = 1.0
         self.products = np.zeros((3, 3))  # sums over all samples, of each pair of 1, the reward and 1 - discount
@@ -35,7 +36,8 @@ class ValueUnits:
         (count, rewards, decay), (_, squares, mixed), (_, _, decay_squares) = self.products.tolist()
         self.center = rewards / decay if decay else 0.0
         residual = squares - 2 * self.center * mixed + self.center**2 * decay_squares
-        self.scale = math.sqrt(max(residual, ROUNDING**2 * squares) / max(decay, count / LONGEST_HORIZON))
+        variance = max(residual, ROUNDING**2 * squares) / max(decay, count / LONGEST_HORIZON)
+        self.scale = self.deviations * math.sqrt(variance)
         factor = 1 / self.scale if self.scale else 0.0  # every reward so far was 0
         scaled = torch.from_numpy(np.dot((0, factor, -self.center * factor), terms).astype(np.float32))
         return batch._replace(rewards=scaled if batch.rewards.is_cpu else scaled.to(batch.rewards.device))

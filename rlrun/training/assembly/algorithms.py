@@ -136,7 +136,9 @@ def off_policy(algo: OffPolicyAlgo, setup: Setup, task: Task, backend: str) -> A
     """The algorithm that `algo` names, on the `backend` that the run has chosen."""
     reference, kwargs = algo.part
     make = functools.partial(pkgutil.resolve_name(reference), **kwargs)
-    replay = ReplayConfig(**{field.name: getattr(algo, field.name) for field in dataclasses.fields(ReplayConfig)})
+    replay = ReplayConfig(
+        algo.buffer_size, algo.learning_starts, algo.minibatch_size, algo.updates_per_step, algo.normalize_returns
+    )
     algorithm: OffPolicy = make(setup, replay)
     if backend == "numba":
         compile_losses(algorithm, make, pkgutil.resolve_name(algo.kernels), task.config)
