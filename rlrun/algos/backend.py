@@ -27,6 +27,8 @@ CPU_ELEMENTS, GPU_ELEMENTS = 7_500_000, 120_000_000
 class Backend(Actor, Protocol):
     """Acts for a policy, and computes the gradient of a policy-gradient objective."""
 
+    objective: Objective
+
     def gradients(self, batch: Batch, index: np.ndarray) -> Losses:
         """Overwrite the flat gradient buffer with the objective's gradient on `batch[index]`."""
 

@@ -39,7 +39,7 @@ class Passes:
 class PolicyGradient(Algorithm):
     """REINFORCE, A2C or, by default, PPO. An algorithm of your own can subclass it to replace `update`."""
 
-    transient: tuple[str, ...] = ("_batch", "_places", "_value_targets", "_in_parts", "_schedules", "passes")
+    transient: tuple[str, ...] = ("_batch", "_places", "_value_targets", "_in_parts", "_schedules", "passes", "backend")
 
     def __init__(
         self,
@@ -71,6 +71,8 @@ class PolicyGradient(Algorithm):
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
         """Estimate the advantages, flatten the rollout into a batch, and `update` on that."""
+        if self.backend.objective is not self.objective:  # a callback or a subclass has replaced it
+            self.backend = TorchBackend(self.policy, self.updater.stepper.flat, self.objective)
         metrics = self._anneal()
         targets = self.estimator.estimate(rollout)
         self._value_targets = targets.values

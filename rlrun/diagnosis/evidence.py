@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlrun.diagnosis.case import Case, Evidence, noise
-from rlrun.guards.watchers import exploration_key, explore_more
+from rlrun.guards.watchers import exploration_key, explore_more, or_normalize_obs
 
 # The others, such as an unseeded env, do not keep a policy from learning.
 WEIGHTS = {
@@ -260,7 +260,8 @@ def bounds(case: Case) -> Iterator[Evidence]:
         hint = f"Lower model.init_log_std={case.setting('model.init_log_std', 0):g}; 0 spans the bounds."
         yield Evidence("actions_at_bounds", 0.88, message, hint, "model.init_log_std", "model", share, AT_BOUNDS)
     else:
-        hint = "Unless the extremes are best, widen action_space, lower optim.lr or set model.normalize_obs=true."
+        normalize = or_normalize_obs(case.setting("model.normalize_obs", False))
+        hint = f"Unless the extremes are best, widen action_space or lower optim.lr{normalize}."
         weight = 0.7 if case.struggling else 0.3
         yield Evidence("actions_at_bounds", weight, message, hint, "optim.lr", "model", share, AT_BOUNDS)
 

@@ -266,8 +266,11 @@ def gradient_ratio(actor: TorchActor, batch: Batch, value_coef: float) -> float 
     return theirs / ours if ours else None
 
 
-def drowned(ratio: float, batch: Batch, agent: str | None) -> Iterator[Diagnostic]:
-    """Does the value loss's gradient, at this `ratio`, drown the policy's in the layers that they share?"""
+def drowned(ratio: float, batch: Batch, agent: str | None, scaled: bool) -> Iterator[Diagnostic]:
+    """Does the value loss's gradient, at this `ratio`, drown the policy's in the layers that they share?
+
+    `scaled` says that algo.normalize_returns is on already.
+    """
     assert batch.targets is not None
     size = float(np.sqrt(np.square(batch.targets, dtype=np.float64).mean()))
     if ratio > DROWNING and size > LARGE_RETURNS:
@@ -275,5 +278,6 @@ def drowned(ratio: float, batch: Batch, agent: str | None) -> Iterator[Diagnosti
             f"in the layers that actor and critic share, the value loss's gradient is {ratio:,.0f} times the "
             f"policy's, as returns are of size {size:.3g}. Those layers learn values, and the policy little."
         )
-        hint = "Set algo.normalize_returns=true, or give the actor and the critic layers of their own."
+        lighten = "Lower algo.value_coef" if scaled else "Set algo.normalize_returns=true"
+        hint = f"{lighten}, or give the actor and the critic layers of their own."
         yield Diagnostic("value_drowns_policy", message, hint, "model", "value", agent)

@@ -77,11 +77,11 @@ def layer_records(
         if by_batch:
             message = f"{message} Its output changes with the other rows of the batch."
             remove = "the mean, norm or softmax over dimension 0, in that layer or before it"
-        hint = f"Remove {remove}; use LayerNorm or model.normalize_obs=true instead."
+        hint = f"Remove {remove}; to normalise, use LayerNorm."
         yield Diagnostic("policy_not_repeatable", message, hint, "model", unsteady[0], agent)
     if idle:
         message = f"{_some(idle)} will do nothing: policies stay in eval mode, so that updates score what acted."
-        hint = "Remove dropout; replace batch norm by LayerNorm or model.normalize_obs=true."
+        hint = "Remove dropout; replace batch norm by LayerNorm."
         yield Diagnostic("layer_inactive", message, hint, "model", idle[0], agent)
 
 
@@ -247,7 +247,9 @@ def _labelled(network: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 def output_record(policy: nn.Module, field: str, value: float, agent: str | None) -> Diagnostic:
     """`field`, the action or the value, came out as NaN or inf from inputs that had passed their checks."""
     message = f"the model produced {'NaN' if np.isnan(value) else value} for its {field}, from a finite observation."
-    hint = "Look for a log, root, division or exp in the model; for large inputs, set model.normalize_obs=true."
+    hint = "Look for a log, root, division or exp in the model."
+    if not getattr(policy, "normalizers", None):
+        hint += " For large inputs, set model.normalize_obs=true."
     broken = [name for name, parameter in policy.named_parameters() if not parameter.isfinite().all()]
     if broken:
         field = own_name(broken[0])

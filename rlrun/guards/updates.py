@@ -70,8 +70,6 @@ class UpdateGuard:
                 hint = f"Look for a log, root, division or exp, or a mean over nothing, where {term} is computed."
                 return Diagnostic("loss_not_finite", message, hint, "objective", f"loss/{term}", self.agent)
             hint = "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
-            if term == "value":
-                hint += " For very large rewards, set algo.normalize_returns=true."
             return Diagnostic("loss_not_finite", message, hint, "model", field or f"loss/{term}", self.agent)
         if culprit:
             message = f"the {culprit} loss is finite, but its gradient is not."

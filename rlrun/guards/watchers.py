@@ -39,7 +39,8 @@ class WatchedSettings:
     lr: float
     entropy_coef: float
     gamma: float
-    algo_keys: Container[str]
+    algo_keys: Mapping[str, Any]
+    normalizes_obs: bool = False
 
 
 class PolicyWatcher:
@@ -59,14 +60,15 @@ class PolicyWatcher:
         yield from self._updates(signals)
         value_loss = signals.get("loss/value", 0.0)
         largest_value = largest_reward / max(1 - self.settings.gamma, 1e-3)
-        if value_loss > VALUE_LOSS_HIGH and largest_value**2 > value_loss / 100:
+        scaled = self.settings.algo_keys.get("normalize_returns")
+        if value_loss > VALUE_LOSS_HIGH and largest_value**2 > value_loss / 100 and not scaled:
             message = (
                 f"{self.whose} value loss is {spell(value_loss)}, as rewards or returns reach {spell(largest_reward)}."
             )
             yield self._record("value_loss_runaway", message, "Set algo.normalize_returns=true.", "env")
-        elif value_loss > 100 * (largest_value**2 + 100):
+        elif value_loss > (VALUE_LOSS_HIGH if scaled else 100 * (largest_value**2 + 100)):
             message = f"{self.whose} value loss is {spell(value_loss)}, far more than the rewards can explain."
-            hint = f"Lower optim.lr={self.settings.lr:g}, or set model.normalize_obs=true."
+            hint = f"Lower optim.lr={self.settings.lr:g}{or_normalize_obs(self.settings.normalizes_obs)}."
             yield self._record("value_loss_runaway", message, hint, "optimizer")
 
     def _exploration(self, signals: Mapping[str, float], steps: int, improved: bool) -> Iterator[Diagnostic]:
@@ -106,8 +108,8 @@ class PolicyWatcher:
             yield self._record("ratio_overflow", message, f"{lower}, or set algo.target_kl=0.03.", "optimizer")
         if signals.get("guards/gradient_overflows"):
             message = f"{self.whose} gradient norm overflowed float32; it was clipped in float64."
-            shrink = shrink_rewards(self.settings.algo_keys)
-            hint = f"Look for very large inputs or rewards: set model.normalize_obs=true, or {shrink}."
+            advice = shrink_rewards(self.settings.algo_keys) + or_normalize_obs(self.settings.normalizes_obs)
+            hint = f"Look for very large inputs or rewards: {advice}."
             yield self._record("gradient_overflow", message, hint, "model")
         self.largest_change = max(self.largest_change, change or 0.0)
         if change is not None and self.largest_change < STEP_LOW and signals["train/updates"] >= 3:
@@ -207,6 +209,11 @@ def explore_more(algo: Container[str]) -> str:
     return f"raise {key}" if key else "explore more"
 
 
-def shrink_rewards(algo: Container[str]) -> str:
-    """Advice against large rewards, by its key if there is one."""
-    return "set algo.normalize_returns=true" if "normalize_returns" in algo else "scale the env's rewards down"
+def shrink_rewards(algo: Mapping[str, Any]) -> str:
+    """Advice against large rewards, by its key if there is one that is off."""
+    return "scale the env's rewards down" if algo.get("normalize_returns", True) else "set algo.normalize_returns=true"
+
+
+def or_normalize_obs(is_on: bool) -> str:
+    """The end of some advice, which names model.normalize_obs unless that is on."""
+    return "" if is_on else ", or set model.normalize_obs=true"

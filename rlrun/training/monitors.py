@@ -28,7 +28,9 @@ class EarlyWarnings:
         self.policies = {}
         for name, own in policy_configs(config, {name: spec.agents for name, spec in specs.items()}).items():
             entropy_coef = getattr(own.algo, "entropy_coef", 0.0)
-            settings = WatchedSettings(own.total_steps, own.optim.lr, entropy_coef, own.algo.gamma, vars(own.algo))
+            settings = WatchedSettings(
+                own.total_steps, own.optim.lr, entropy_coef, own.algo.gamma, vars(own.algo), own.model.normalize_obs
+            )
             self.policies[name] = PolicyWatcher(settings, specs[name].who)
         self.env = EnvWatcher(vars(config.algo))
         self.waits = not config.eval.max_episode_steps  # an evaluation cuts only episodes that do not end

@@ -201,7 +201,8 @@ def compare_gradients(config: Config, name: str, learner: Learner, rollout: Roll
         ratio = gradient_ratio(twin_of(config, name, learner), batch, value_coef)
         if ratio is not None:
             # rlrun's own shared networks learn well at such ratios, so for them it is only evidence.
-            for record in drowned(ratio, batch, learner.policy.spec.who) if config.model.is_users else ():
+            scaled = getattr(config.algo, "normalize_returns", False)
+            for record in drowned(ratio, batch, learner.policy.spec.who, scaled) if config.model.is_users else ():
                 warn(record)
             return {RATIO_KEY: ratio}
     return {}

@@ -109,7 +109,8 @@ def test_each_fault_of_a_model_is_named(cli, model, codes):
 
 def test_a_drowned_policy_is_named_unless_returns_are_scaled(train):
     shared = [*cases.model("SharedTrunk"), "total_steps=4096", "algo.epochs=2"]
-    assert "algo.normalize_returns=true" in cases.warning(train(*shared), "value_drowns_policy")["hint"]
+    unscaled = train(*shared, "algo.normalize_returns=false")
+    assert "algo.normalize_returns=true" in cases.warning(unscaled, "value_drowns_policy")["hint"]
     assert "value_drowns_policy" not in toys.codes(train(*shared, "algo.normalize_returns=true"))
 
 

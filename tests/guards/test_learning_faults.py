@@ -133,7 +133,7 @@ FAST = ["algo=a2c", "optim.schedule=constant"]
             "no_episode_end",
             "env.",
         ),
-        (toys.model("Net", flaw="forced_dropout"), "policy_not_repeatable", "model.normalize_obs"),
+        (toys.model("Net", flaw="forced_dropout"), "policy_not_repeatable", "LayerNorm"),
     ],
 )
 def test_an_early_warning_comes_once_and_names_a_key(train, overrides, code, key):

@@ -6,7 +6,7 @@ import pytest
 from rlrun.config.sections.algo import CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.off_policy import DqnAlgo, SacAlgo
 from rlrun.diagnosis.case import Case
-from rlrun.diagnosis.evidence import rewards
+from rlrun.diagnosis.evidence import bounds, rewards
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
 
 
@@ -26,3 +26,14 @@ def test_hints_name_only_keys_that_the_algorithm_has(section, expected):
     (flat,) = EnvWatcher(algo).review(steps=6_000, episodes=300, longest=20, last=True)
     (rare,) = rewards(Case({"steps": 10}, [{"step": 10, "train/reward_rate": 0.0}], {"algo": algo}))
     assert set(re.findall(r"algo\.(\w+)", f"{overflow.hint} {flat.hint} {rare.hint} {rare.key}")) == expected
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_no_hint_advises_a_normaliser_that_is_on(is_on):
+    algo = {"normalize_returns": is_on}
+    watcher = PolicyWatcher(WatchedSettings(10_000, 1e-3, 0.0, 0.99, algo, is_on), None)
+    signals = {"guards/gradient_overflows": 1, "loss/value": 1e9}
+    found = [record for reward in (1.0, 1e6) for record in watcher.review(signals, 100, True, reward)]
+    rows = [{"step": 10, "train/actions_at_bounds": 1.0}]
+    found += bounds(Case({"steps": 10}, rows, {"algo": algo, "model": {"normalize_obs": is_on}}))
+    assert ["normalize_" in record.hint for record in found] == [not is_on] * 5
