@@ -43,6 +43,7 @@ class TextTask(Task):
     """The task of `env=text`. The tokens and the judge need the model, so they are built once the policy is known."""
 
     default_episodes = (32, 200)
+    return_names = ("win rate against the model as loaded", "win rate in training, against the opponent")
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
@@ -155,6 +156,10 @@ class TextTask(Task):
         """The final evaluation's lines for the terminal."""
         return list(summary_lines(result))
 
+    def yardsticks(self, result: Mapping[str, Any]) -> dict[str, float]:
+        """Against itself, a model wins half."""
+        return {"the model as loaded": 0.5}
+
     def report(self, actors: Actors, folder: Path) -> list[Path]:
         """Write samples.csv and samples.jsonl."""
         return [write_sheet(self.samples, folder / "samples.csv")]
@@ -181,7 +186,7 @@ class TextTask(Task):
         evaluated = {tuple(prompt.split()) for prompt in self.splits.validation + self.splits.test}
         pairs = sorted(pair for pair in filled if tuple(pair[0].split()) not in evaluated)
         if not pairs:
-            why = "all its prompts are kept for evaluation" if filled else "its rows are all ties or empty"
+            why = "all its prompts are kept for evaluation" if filled else "no row has a winner or a filled answer"
             raise UsageError(f"{file} has no answer for pretrain.data to learn: {why}. Give it more rows.")
         codec = self.policy.codec
         room = codec.room(self.env.max_prompt_tokens, self.env.max_new_tokens)
