@@ -52,7 +52,6 @@ FAULTS = {
     "actions cast to int": (wrapped(REACHER, "IntegerActions"), "actions_ignored"),
     "step() samples its own action": (wrapped(LANDER, "SampledActions"), "actions_ignored"),
     "equal action bounds": (wrapped(POLE, "Bounds", low=3.0, high=3.0), "action_bounds_equal"),
-    "actions in millinewtons": (wrapped(POLE, "Bounds", low=-3e4, high=3e4, scale=1e4), "action_bounds_wide"),
     "observations times 0": (wrapped(LANDER, "Scaled", factor=0.0), "obs_constant"),
     "raw observations times 10,000": ([*wrapped(LANDER, "Scaled", factor=1e4), RAW], "obs_badly_scaled"),
     "raw observations times 1e-6": ([*wrapped(POLE, "Scaled", factor=1e-6), RAW], "obs_badly_scaled"),

@@ -108,12 +108,12 @@ class SampledActions(gym.Wrapper):
 
 
 class Bounds(gym.ActionWrapper):
-    def __init__(self, env, low, high, scale=1.0):
+    def __init__(self, env, low, high):
         super().__init__(env)
-        self.action_space, self.scale = spaces.Box(low, high, env.action_space.shape), scale
+        self.action_space = spaces.Box(low, high, env.action_space.shape)
 
     def action(self, action):
-        return action / self.scale
+        return action
 
 
 class Scaled(gym.ObservationWrapper):

@@ -16,6 +16,7 @@ from rlrun.config.hydra_keys import DEFAULT_RUN_DIR, RUN_DIR, check_hydra_keys, 
 from rlrun.config.schema import KINDS, Config, unused_settings
 from rlrun.config.secrets import Secrets, find_secrets, keeping_environment, refuse_unstored
 from rlrun.config.sections.logger import wandb_defaults
+from rlrun.config.sections.model import OLD_ACTION_RANGE
 from rlrun.config.trees import Tree, flatten, merged, remove, select, texts
 from rlrun.config.validate import defaults, validate
 from rlrun.config.variables import helper_variables, idle_variables, references
@@ -65,8 +66,8 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
         asked = {key for key in asked if not key.startswith("sweep.")}
     is_kept = is_stored and stays_compiled(draft.in_files.get("env.id"), draft.typed)
     config, gave_way = settle_env(config, asked | ({"env.vectorization"} if is_kept else set()))
-    if config.init_from and not is_stored and "model.normalize_obs" not in given:
-        config = _normalizing_as(Path(config.init_from).expanduser(), config)
+    if config.init_from and not is_stored:
+        config = _in_units_of(Path(config.init_from).expanduser(), config, given)
     notices = [*drafter.notices, *_overruled(draft), *idle_variables(draft, resolver.variables, used)]
     notices += [*gave_way, *unused_settings(config, asked)]
     if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:
@@ -75,14 +76,17 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     return Composed(config, choices, run_dir, secrets, notices, secrets.hide(resolver.tied_to_seed(unresolved)))
 
 
-def _normalizing_as(source: Path, config: Config) -> Config:
-    """The weights of `source` fit only the inputs that they were trained on. Loading them reports a bad source."""
+def _in_units_of(source: Path, config: Config, given: dict[str, Any]) -> Config:
+    """The weights of `source` fit only the inputs and outputs that they learnt. Loading them reports a bad source."""
     file = (source.parents[1] if source.parent.name == "checkpoints" else source) / "config.yaml"
     try:
-        normalized = yaml.safe_load(file.read_bytes())["model"]["normalize_obs"] is True
-    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        model = yaml.safe_load(file.read_bytes())["model"]
+        kept: dict[str, Any] = {"normalize_obs": model["normalize_obs"] is True}
+        kept["max_action_range"] = float(model.get("max_action_range", OLD_ACTION_RANGE))
+    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
         return config
-    return replace(config, model=replace(config.model, normalize_obs=normalized))
+    kept = {name: value for name, value in kept.items() if f"model.{name}" not in given}
+    return replace(config, model=replace(config.model, **kept))
 
 
 def check_hydra(draft: Draft, swept: Sequence[str] = ()) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 
+from rlrun.config.sections.model import MAX_ACTION_RANGE
 from rlrun.envs.access import apply, attribute
 from rlrun.envs.episode_log import EpisodeLog
 from rlrun.envs.info import NO_AGENT
@@ -73,11 +74,11 @@ MakeReader = Callable[[EpisodeLog, bool], Reader]  # from a log whose copies are
 class GymReader(Reader):
     """For envs with one agent."""
 
-    def __init__(self, log: EpisodeLog, check: bool) -> None:
+    def __init__(self, log: EpisodeLog, check: bool, max_action_range: float = MAX_ACTION_RANGE) -> None:
         env = log.copies[0].env
         prefix = "single_" if isinstance(env, VectorEnv) else ""
         spaces = getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
-        spec = PolicySpec(*spaces, mask_place=apply(env, mask_place))
+        spec = PolicySpec(*spaces, mask_place=apply(env, mask_place), max_action_range=max_action_range)
         super().__init__({SOLE_POLICY: spec}, log, check)
         self.buffer = self.buffers[SOLE_POLICY]
         self.layout = spec.actions

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rlrun.config.sections.model import OLD_ACTION_RANGE
+
 FORMAT = 3  # docs/guide/runs.md describes each
 
 # In format 1, only these problems had a distance bias, and not their subclasses.
@@ -34,6 +36,7 @@ def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] 
     if format < 3 and isinstance(env, dict) and env.get("kind") in ("gym", "pettingzoo", "rllib"):
         env["score"] = env.get("score") or ("wrapped" if _may_have_wrappers(config, format, warnings) else None)
     if format < 3 and isinstance(model, dict):
+        model.setdefault("max_action_range", OLD_ACTION_RANGE)
         has_central_critic = (config.get("algo") or {}).get("baseline") == "central_critic"
         if model.setdefault("normalize_obs", False) or has_central_critic:
             model.setdefault("normalize_epsilon", 1e-8)
@@ -75,6 +78,9 @@ def migrate_checkpoint(checkpoint: dict[str, Any], config: dict[str, Any]) -> di
             for learner in rank["learners"].values():
                 learner["updaters"] = [(learner.pop("updates"), learner.pop("skipped"))]
                 learner["algorithm"] = {"entries": _estimator_entries(("estimator",), learner.pop("estimator"))}
+    if checkpoint["format"] < 3:
+        for policy in checkpoint["policies"].values():
+            policy["max_action_range"] = OLD_ACTION_RANGE
     if checkpoint["format"] < 3 and config["env"]["kind"] == "text":
         for rank in checkpoint.get("ranks", ()):
             _migrate_judge(rank["collector"]["judge"])

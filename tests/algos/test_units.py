@@ -1,6 +1,7 @@
 """Changing the units of observations, actions and rewards leaves the learning as it is."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ from rlrun.algos.dqn import Dqn
 from rlrun.algos.ranks import Ranks
 from rlrun.algos.value_units import ValueUnits
 from rlrun.config.compose import compose
+from rlrun.config.validate import validate
+from rlrun.envs.spaces.spec import PolicySpec
+from rlrun.runs.migrations import migrate_checkpoint, migrate_config
 from rlrun.runs.side_files import SideFiles
 from rlrun.training.assembly.learners import assemble
 from rlrun.training.hardware import choose_hardware
@@ -134,6 +138,21 @@ def test_init_from_takes_the_inputs_that_its_weights_were_trained_on(train):
     raw = train(*settings, "model.normalize_obs=false")
     assert toys.same_weights(raw, train(*settings, f"init_from={raw.dir}", "optim.lr=0"))
     assert compose([*settings, f"init_from={raw.dir}/checkpoints/last.ckpt"]).config.model.normalize_obs is False
+
+
+@pytest.mark.parametrize("env", [f"env.id={TOYS}:Drift", PAIR])
+def test_an_old_run_keeps_its_unscaled_wide_actions(env):
+    config = compose(f"{env} {BOX} env.kwargs.units=0 env.num_envs=1".split()).config
+    stored = dataclasses.asdict(config)
+    del stored["model"]["max_action_range"]
+    for settings, radius in ((config, 2.0**30), (validate(migrate_config(stored, 2)), 1.0)):
+        with contextlib.closing(make_task(settings, Ranks(), lambda _: None)) as task:
+            spec = next(iter(task.specs.values()))
+        state = spec.state_dict()
+        assert spec.actions.radius == PolicySpec.from_state_dict(state).actions.radius == radius
+    del state["max_action_range"]
+    migrate_checkpoint({"format": 2, "policies": {"policy": state}}, stored)
+    assert PolicySpec.from_state_dict(state).actions.radius == 1
 
 
 def test_a_custom_model_gets_raw_observations_unless_asked():

@@ -21,7 +21,7 @@ class Drift(gym.Env):
         if units is not None:
             rng = np.random.default_rng(units)
             self.scale = 2.0 ** rng.permutation([-40, -20, 0, 20, 50]) * (1 if exact else rng.uniform(1, 2, 5))
-            self.scale[-1] = 1024.0 if exact else 3000.0
+            self.scale[-1] = (2.0**30 if exact else 3e8) ** (-1) ** (units // 2)
             self.shift = self.scale * (0 if exact else rng.uniform(-30, 30, 5))
         vector = spaces.Box(-np.inf, np.inf, (FEATURES,), np.float32)
         picture = spaces.Box(-np.inf, np.inf, (FEATURES, FEATURES), np.float32)

@@ -116,7 +116,7 @@ class Pinned(Dial):
 
 
 class WideDial(Dial):
-    """It is solved with high=10000, and must be here too, or a warning names the bounds."""
+    """It is solved with high=10000, and must be here too."""
 
     def __init__(self):
         super().__init__(0.0, 10001.0, 6000.0)

@@ -83,12 +83,9 @@ def test_a_leak_is_named_before_training_and_by_check(train, cli):
     assert [found["code"] for found in checked(cli, *cases.env("KeepsClock"))] == ["reset_leaves_state"]
 
 
-def test_bad_bounds_are_named_and_the_advised_wrapper_mends_wide_ones(cli):
+def test_equal_bounds_are_named_and_wide_ones_are_not(cli):
     assert "low and high are both 30" in checked(cli, *cases.env("Pinned"))[0]["message"]
-    (wide,) = checked(cli, *cases.env("WideDial"))
-    assert "0 to 10001" in wide["message"]
-    assert checked(cli, *cases.env("WideDial"), wide["hint"].split("'")[1]) == []
-    assert checked(cli, *cases.env("Dial", low=0, high=10000)) == []
+    assert checked(cli, *cases.env("WideDial")) == []
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 from rlrun.config.keys import Need, Option, Sections, key
 from rlrun.errors import UsageError
 
+MAX_ACTION_RANGE = 1e15  # wider bounds, such as the largest float32, stand for none
+OLD_ACTION_RANGE = 1e4  # of formats 1 and 2
 NORMALIZE_OBS = "Standardise each feature of Box observations, except bytes, by running statistics."
 
 
@@ -39,6 +41,11 @@ class ModelConfig(Option):
     )
     init_log_std: float = key(
         0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
+    )
+    max_action_range: float = key(
+        MAX_ACTION_RANGE,
+        "Bounds of a Box action that lie further apart count as none.",
+        above=0,
     )
     memory: str = key(
         "none", "A [recurrent layer](../guide/memory.md), for `mlp` and `cnn`.", choices=("none", "lstm", "gru")

@@ -19,8 +19,8 @@ OTHER_INPUT = "or set algo.critic_input=observations"
 class CentralStateReader(AgentsReader):
     """Fills each buffer's `state`. `source` is `state`, `observations`, or `auto` for the first that the env has."""
 
-    def __init__(self, log: EpisodeLog, check: bool, policies: str | Mapping[str, str], source: str) -> None:
-        super().__init__(log, check, policies)
+    def __init__(self, log: EpisodeLog, check: bool, source: str, **settings: Any) -> None:
+        super().__init__(log, check, **settings)
         self.check = check
         self.source = source
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import cast
 
+from rlrun.config.sections.model import MAX_ACTION_RANGE
 from rlrun.envs.group import EnvGroup, FaultPolicy, Make, Seeds
 from rlrun.envs.multiagent.central_state import CentralStateReader
 from rlrun.envs.multiagent.reader import AgentsReader
@@ -21,10 +22,12 @@ class MultiAgentGroup(EnvGroup):
         policies: str | Mapping[str, str] = "separate",
         scored_agent: str | Callable[[int], str] | None = None,
         state_source: str | None = None,
+        max_action_range: float = MAX_ACTION_RANGE,
     ) -> None:
         """`policies` is env.policies. With `state_source`, an algo.critic_input, the buffers hold the whole state."""
         kind = functools.partial(CentralStateReader, source=state_source) if state_source else AgentsReader
-        super().__init__(make, count, seeds, faults, reader=functools.partial(kind, policies=policies))
+        make_reader = functools.partial(kind, policies=policies, max_action_range=max_action_range)
+        super().__init__(make, count, seeds, faults, reader=make_reader)
         self.scored_agent = scored_agent
         reader = cast(AgentsReader, self.driver.reader)
         self.seats = reader.seats

@@ -19,9 +19,11 @@ from rlrun.guards.values import check_result, read_flag, read_reward, summary
 class AgentsReader(Reader):
     """An agent that is missing from `agents`, and neither terminated nor truncated, waits for its turn."""
 
-    def __init__(self, log: EpisodeLog, check: bool, policies: str | Mapping[str, str]) -> None:
+    def __init__(
+        self, log: EpisodeLog, check: bool, policies: str | Mapping[str, str], max_action_range: float
+    ) -> None:
         env = log.copies[0].env
-        super().__init__(policy_specs(env, policies), log, check)
+        super().__init__(policy_specs(env, policies, max_action_range), log, check)
         self.seats = [seats_of(env, self.buffers, index) for index in range(len(self.copies))]
         self.acting: list[list[Seat]] = [[] for _ in self.copies]
         self.rosters = [Roster() for _ in self.copies]

@@ -31,7 +31,7 @@ class Roster:
     left: set[str] = field(default_factory=set)
 
 
-def policy_specs(env: Any, policies: str | Mapping[str, str]) -> dict[str, PolicySpec]:
+def policy_specs(env: Any, policies: str | Mapping[str, str], max_action_range: float) -> dict[str, PolicySpec]:
     """The policies of a parallel env's agents by name, as env.policies assigns them."""
     try:
         spaces = {str(a): (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
@@ -45,7 +45,7 @@ def policy_specs(env: Any, policies: str | Mapping[str, str]) -> dict[str, Polic
     if not spaces:
         raise UsageError("The env's possible_agents is empty. List every agent in it, in __init__.")
     return {
-        name: PolicySpec(*spaces[agents[0]], tuple(agents))
+        name: PolicySpec(*spaces[agents[0]], tuple(agents), max_action_range=max_action_range)
         for name, agents in assign_policies(spaces, policies).items()
     }
 

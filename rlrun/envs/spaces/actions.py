@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlrun.config.sections.model import MAX_ACTION_RANGE
 from rlrun.envs.spaces.nesting import flattened, nested
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import EnvError
 from rlrun.guards.values import as_numbers, summary
 
-# Wider bounds than this stand for "unbounded", and scaling to them would make every action huge.
-MAX_SCALED_RANGE = 1e4
 _LOW = np.array(-1, np.float32)
 _HIGH = np.array(1, np.float32)
 
@@ -26,7 +25,8 @@ class ActionLayout:
     `gaussian` has one mean for each element.
     """
 
-    def __init__(self, space: spaces.Space[Any], name: str = "action") -> None:
+    def __init__(self, space: spaces.Space[Any], name: str = "action", max_range: float = MAX_ACTION_RANGE) -> None:
+        """Bounds that are more than `max_range` apart count as none."""
         self.space: Any = space
         self.shape = space.shape or ()
         self.width = math.prod(self.shape)
@@ -44,7 +44,7 @@ class ActionLayout:
             self.low = np.ravel(space.low).astype(np.float64)
             self.high = np.ravel(space.high).astype(np.float64)
             with np.errstate(over="ignore", invalid="ignore"):
-                scaled = (self.high - self.low <= MAX_SCALED_RANGE) & (self.high > self.low)
+                scaled = (self.high - self.low <= max_range) & (self.high > self.low)
                 self.center = np.where(scaled, (self.low + self.high) / 2, np.clip(0, self.low, self.high))
                 self.radius = np.where(scaled, (self.high - self.low) / 2, 1.0)
         else:
@@ -143,9 +143,9 @@ class NestedLayout(ActionLayout):
     Otherwise the kind is `mixed`, and a row is float32, with its indices as whole numbers.
     """
 
-    def __init__(self, space: spaces.Dict | spaces.Tuple) -> None:
+    def __init__(self, space: spaces.Dict | spaces.Tuple, max_range: float) -> None:
         self.space = space
-        self.parts = list(_parts(space))
+        self.parts = list(_parts(space, max_range))
         if not self.parts:
             raise UsageError("The action space is empty, so a policy has nothing to choose.")
         layouts = [part.layout for part in self.parts]
@@ -220,15 +220,16 @@ class NestedLayout(ActionLayout):
         yield from zip((part.name for part in parts), np.split(joined, np.cumsum(sizes)[:-1]), strict=True)
 
 
-def action_layout(space: spaces.Space[Any]) -> ActionLayout:
+def action_layout(space: spaces.Space[Any], max_range: float = MAX_ACTION_RANGE) -> ActionLayout:
     """The layout of any supported action space."""
-    return NestedLayout(space) if isinstance(space, spaces.Dict | spaces.Tuple) else ActionLayout(space)
+    is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
+    return NestedLayout(space, max_range) if is_nested else ActionLayout(space, max_range=max_range)
 
 
-def _parts(space: Any) -> Iterator[ActionPart]:
+def _parts(space: Any, max_range: float) -> Iterator[ActionPart]:
     starts = [0, 0, 0, 0]
     for name, _, child in flattened(space, "action"):
-        layout = ActionLayout(child, name)
+        layout = ActionLayout(child, name, max_range)
         sizes = (layout.width, layout.num_outputs, layout.num_choices, layout.num_choices or layout.width)
         stops = [start + size for start, size in zip(starts, sizes, strict=True)]
         yield ActionPart(name, layout, *map(slice, starts, stops))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlrun.config.sections.model import MAX_ACTION_RANGE
 from rlrun.envs.spaces.actions import ActionLayout, action_layout
 from rlrun.envs.spaces.masks import MaskPlace
 from rlrun.envs.spaces.observations import ObservationLayout
@@ -24,6 +25,7 @@ class PolicySpec:
     batched: bool = False  # it solves the instances of a batched problem
     coordinates: int = 0  # how many of the first node features are a position
     mask_place: MaskPlace | None = None  # of a mask that observation wrappers have moved
+    max_action_range: float = MAX_ACTION_RANGE
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -33,7 +35,7 @@ class PolicySpec:
     @cached_property
     def actions(self) -> ActionLayout:
         """The layout of its actions."""
-        return action_layout(self.action_space)
+        return action_layout(self.action_space, self.max_action_range)
 
     @property
     def slots(self) -> int:
@@ -53,6 +55,7 @@ class PolicySpec:
             "agents": list(self.agents),
             "batched": self.batched,
             "coordinates": self.coordinates,
+            "max_action_range": self.max_action_range,
         } | ({"mask_place": list(self.mask_place)} if self.mask_place else {})
 
     @classmethod
@@ -65,6 +68,7 @@ class PolicySpec:
             state["batched"],
             state["coordinates"],
             MaskPlace(*state["mask_place"]) if "mask_place" in state else None,
+            state.get("max_action_range", MAX_ACTION_RANGE),
         )
 
 

@@ -24,7 +24,16 @@ class AgentsTask(StepTask):
         """Copies that also record the global state, where a central critic trains on it."""
         policies = vars(self.config.env)["policies"]
         source = None if purpose in EVALUATING else self.config.algo.state_source
-        return MultiAgentGroup(self.maker(purpose), count, seeds, faults, policies, self.scored_agent, source)
+        return MultiAgentGroup(
+            self.maker(purpose),
+            count,
+            seeds,
+            faults,
+            policies,
+            self.scored_agent,
+            source,
+            self.config.model.max_action_range,
+        )
 
     def scratch_group(self) -> contextlib.closing[MultiAgentGroup]:
         """One copy to look at, with seeds that are the same for every run."""

@@ -35,7 +35,10 @@ def _observations(spec: PolicySpec) -> list[Any]:
 
 
 def _actions(spec: PolicySpec) -> list[Any]:
-    return [(name, _form(ActionLayout(space))) for name, _, space in flattened(spec.action_space, "action")]
+    return [
+        (name, _form(ActionLayout(space, name, spec.max_action_range)))
+        for name, _, space in flattened(spec.action_space, "action")
+    ]
 
 
 def _form(layout: ActionLayout) -> tuple[Any, ...]:

@@ -48,12 +48,12 @@ class GymTask(StepTask):
         assert isinstance(self.config.env, GymEnv)
         if not self._batched and self.config.env.vectorization != "native":
             try:
-                return EnvGroup(self.maker(purpose), count, seeds, faults)
+                return super().make_group(purpose, count, seeds, faults)
             except IsBatched:
                 if self.factory is not EnvFactory:
                     raise
                 self._batched = True
-        return EnvGroup(self._batch_maker(purpose, count), count, seeds, faults, VectorDriver)
+        return EnvGroup(self._batch_maker(purpose, count), count, seeds, faults, VectorDriver, self.reader)
 
     def _batch_maker(self, purpose: str, count: int) -> VectorFactory:
         env = self.env_config(purpose)

@@ -34,6 +34,7 @@ from rlrun.diagnosis.wrapper_statistics import refuse_running_statistics
 from rlrun.envs.drivers.workers import Workers
 from rlrun.envs.group import EnvGroup, Episode, FaultPolicy, Make, Seeds
 from rlrun.envs.info import InfoReader, by_key, may_give_flag
+from rlrun.envs.reader import GymReader, MakeReader
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.envs.wrappers.score import Scoring
 from rlrun.errors import UsageError, install_hint
@@ -113,7 +114,12 @@ class StepTask(Task):
 
     def make_group(self, purpose: str, count: int, seeds: Seeds, faults: FaultPolicy) -> EnvGroup:
         """A new group of `count` copies, which the caller closes."""
-        return EnvGroup(self.maker(purpose), count, seeds, faults)
+        return EnvGroup(self.maker(purpose), count, seeds, faults, reader=self.reader)
+
+    @property
+    def reader(self) -> MakeReader:
+        """What reads an env with one agent."""
+        return functools.partial(GymReader, max_action_range=self.config.model.max_action_range)
 
     def group(self, purpose: str, count: int) -> EnvGroup:
         """Built at first use, and kept until `close`."""
