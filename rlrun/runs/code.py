@@ -11,6 +11,7 @@ from typing import Any
 
 from rlrun.compat.frozen_imports import SourceFile
 from rlrun.config.schema import Config
+from rlrun.config.sections.pretrain import LOGS
 from rlrun.config.signatures import sign
 from rlrun.config.snapshot import CODE, ORIGINS, Snapshot, fingerprint, stored_files
 from rlrun.config.user_code import imports_for, references, split_reference
@@ -152,6 +153,9 @@ def keep_code(folder: RunFolder, config: Config, snapshot: Snapshot) -> None:
     record_code(folder, snapshot)  # first, since a run that is stopped with copies but no list of them is not trusted
     snapshot.save(folder.path)
     files = file_records(config, folder.path, snapshot)
+    if "pretrain" in folder.record:  # what it has cloned stays on record, whatever has become of the file
+        cloned = [file for file in folder.record.get("files", []) if file["key"] == LOGS]
+        files = [*(file for file in files if file["key"] != LOGS), *cloned]
     sign(folder.path, executed_files(folder.read_config(), folder.secrets.hide(files)))
     record_code(folder, snapshot, files=files)
 

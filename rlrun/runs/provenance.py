@@ -45,9 +45,10 @@ def git_commit() -> str | None:
 
 
 def content_hash(path: Path) -> str:
-    """The SHA-256 of a file, or of a folder's files in the order of their names."""
+    """The SHA-256 of a file, or of a folder's files in the order of their names. Without any, of its folders'."""
     digest = hashlib.sha256()
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+    entries = sorted(path.iterdir()) if path.is_dir() else [path]
+    for file in entries if any(entry.is_file() for entry in entries) else sorted(path.rglob("*")):
         if file.is_file():
             with file.open("rb") as content:
                 while block := content.read(1 << 20):

@@ -18,6 +18,7 @@ from rlrun.config.overrides import apply_overrides, parse_single
 from rlrun.config.schema import Config
 from rlrun.config.secrets import REDACTED, refuse_unstored
 from rlrun.config.sections.logger import switched_loggers
+from rlrun.config.sections.pretrain import LOGS
 from rlrun.config.trees import flatten
 from rlrun.config.user_code import COMMAND, imports_for, split_reference, with_absolute_paths
 from rlrun.config.validate import validate
@@ -26,7 +27,7 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import content_hash
 from rlrun.runs.trust import check_run, is_code
 
-ALL_GROUPS = ("env", "model", "algo", "optim", "trainer", "eval", "logger")
+ALL_GROUPS = ("env", "model", "algo", "optim", "pretrain", "trainer", "eval", "logger")
 # Keys that shape no stored state.
 CHANGEABLE = (
     "total_steps",
@@ -58,8 +59,9 @@ def stored_config(
     if "logger" in needs:
         needs = [*(name for name in needs if name != "logger"), *_logger_needs(stored, overrides)]
     given = {parse_single(line).key_or_group for line in overrides}
+    unread = {LOGS} if "pretrain" in folder.record else set()
     for file in folder.record.get("files", []):
-        if file["key"] not in given and not ("code" in folder.record and is_code(file)):
+        if file["key"] not in given | unread and not ("code" in folder.record and is_code(file)):
             _find(file, stored, folder, notify, needed=_among(file["key"], needs))
     env = stored.get("env", {})
     stands_in = env.get("vectorization") == "compiled" and env.get("id") in SHIPPED

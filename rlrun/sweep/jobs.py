@@ -144,7 +144,8 @@ def check_names(configs: Iterable[Config]) -> None:
     for config in map(with_absolute_paths, configs):
         names |= {(group, getattr(getattr(config, group), "id", "")) for group in ("env", "model", "optim")}
         settings = flatten(asdict(config))
-        for key in DATA_KEYS:
+        logs = ["pretrain.data"] if Path(config.pretrain.data or "").suffix else []  # and not the id of a dataset
+        for key in (*DATA_KEYS, *logs):
             if settings.get(key) and not os.path.exists(settings[key]):
                 raise UsageError(f"{key}: there is no file or folder {settings[key]}.")
     for group, name in sorted(names):

@@ -1,6 +1,7 @@
 """The one reader of users' text files. Whatever it cannot read is a UsageError that names the file and the line.
 
 `read_table` gives rows of cells, for tables of numbers; `decimal_mark` and `to_number` read the cells.
+`columns.read_columns` streams chosen columns of a long table into arrays.
 `read_records` gives named fields with their exact text, from CSV or JSON Lines.
 `write_csv` and `printable` keep that text harmless in spreadsheets and terminals.
 """

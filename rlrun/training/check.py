@@ -12,6 +12,7 @@ from rlrun.config.schema import Config
 from rlrun.errors import tolerate_library_warnings
 from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.exceptions import raised_in_part
+from rlrun.pretrain.sources import read_logs
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import own_globals
 from rlrun.training.assembly.learners import assemble
@@ -21,7 +22,7 @@ from rlrun.training.hardware import choose_hardware, using
 from rlrun.training.preflight import TRAINING_STEPS, compare_gradients, preflight
 from rlrun.training.rank_runner import PART_KINDS, start_from
 from rlrun.training.reporter import Reporter
-from rlrun.training.tasks.task import make_task
+from rlrun.training.tasks.task import Task, make_task
 
 
 @dataclass
@@ -64,6 +65,8 @@ def check(config: Config) -> Findings:
             if config.init_from:
                 start_from(module, Path(config.init_from), reporter)
             task.check_new_run()
+            if config.pretrain.data and type(task).pretrain is Task.pretrain:
+                read_logs(config.pretrain, task.specs, reporter.say)
             preflight(task, module, thorough=True)
             check_evaluation(task, module)
             # These weights are thrown away, so the optimizer can be tried on them too.

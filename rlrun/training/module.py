@@ -55,6 +55,11 @@ class RLModule(lightning.LightningModule):
         self.masked: set[str] = set()  # policies that have been given a mask
         self._counted = 0
 
+    def start(self) -> None:
+        """Begin a new run's first episodes. Steps that the envs have taken so far are not training's."""
+        self.collector.start()
+        self._counted = self.collector.steps_taken()
+
     def training_step(self, batch: int) -> None:
         """Iterate until the callbacks have work to do, for at most STEP_SECONDS."""
         deadline = time.monotonic() + STEP_SECONDS

@@ -161,7 +161,7 @@ class RankRunner:
             if self.leading:
                 check_evaluation(self.task, module)
             figures = self._pretrain(interrupts) if self.config.pretrain.wanted else None
-            module.collector.start()
+            module.start()
             if figures:
                 self._keep_start(figures)
 
@@ -200,6 +200,8 @@ class RankRunner:
         with contextlib.suppress(checkpoints.DamagedFile):
             self.evaluate.best = checkpoints.load(self.evaluate.best_file)["best"]
         self.reporter.say(f"Resuming from step {self.module.steps:,}.")
+        if self._pretrained:
+            self.reporter.say("Pretraining is over, so it needs neither pretrain.data nor pretrain.expert again.")
         if fresh:
             why = (
                 "the run had stopped at a fault"

@@ -6,6 +6,7 @@ from tests import toys
 from tests.conftest import ROOT
 from tests.domains.preference.text import tiny
 from tests.envs.external.programs import program
+from tests.pretrain import envs as pretrain
 
 STEPS = ["env.num_envs=2", "algo.rollout_steps=4", "algo.minibatch_size=8", "algo.epochs=1"]
 GRAPH = ["model=graph_attn", "model.embed_dim=8", "model.num_heads=2", "model.num_layers=1"]
@@ -16,6 +17,7 @@ TURNS = ROOT / "tests" / "envs" / "turn_envs.py"
 ONE_STEP = ["env.num_envs=2", "algo.rollout_steps=1"]
 REPLAYED = [*ONE_STEP, "algo.learning_starts=0", "algo.minibatch_size=4", "algo.updates_per_step=0.5"]
 TD3 = ROOT / "examples" / "td3.py:TD3"
+TAUGHT = [*pretrain.named("Recall"), pretrain.expert("Recaller"), "pretrain.expert_steps=16", "pretrain.epochs=1"]
 NORMALIZED = ["model.normalize_obs=true", "algo.normalize_returns=true"]
 
 
@@ -69,6 +71,7 @@ CASES = {
     "sac": ["algo=sac", "env=pendulum", "model.normalize_obs=true", *REPLAYED],
     "dqn with masks": ["algo=dqn", example("courier.py:Courier"), *REPLAYED],
     "td3": ["env=pendulum", "algo=custom", f"algo.id={TD3}", "algo.kwargs.learning_starts=0", *ONE_STEP],
+    "an expert, with memory": [*TAUGHT, "model.memory=gru", *STEPS],
     "nash_md": ["env=preference", "algo=nash_md"],
     "a language model": tiny.settings(build=False),
     "fine-tuned first": [*tiny.settings(build=False), f"pretrain.data={tiny.answers_file()}", "pretrain.epochs=1"],

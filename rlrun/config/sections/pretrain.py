@@ -7,6 +7,7 @@ from typing import Any
 from rlrun.config.keys import Section, Sections, key, rules
 from rlrun.errors import UsageError
 
+LOGS = "pretrain.data"
 COLUMN_KEYS = ("obs_columns", "action_columns", "mask_columns", "episode_column", "reward_column", "terminated_column")
 
 
@@ -20,9 +21,9 @@ class PretrainConfig(Section):
         path=True,
         folder=True,
     )
-    obs_columns: list[str] = key([], "The CSV's columns that make up an observation, in order; `x_*` matches several.")
-    action_columns: list[str] = key([], "Those that make up an action.")
-    mask_columns: list[str] = key([], "Those of the action mask, if the env has one outside its observation.")
+    obs_columns: list[str] | str = key([], "A CSV's columns of the observation, in order; `x_*` matches several.")
+    action_columns: list[str] | str = key([], "Those of the action.")
+    mask_columns: list[str] | str = key([], "Those of the action mask, if the env has one outside its observation.")
     episode_column: str | None = key(None, "The column that names each row's episode, or flags an episode's first row.")
     reward_column: str | None = key(None, "The column of rewards, with which SAC and DQN also replay the logs.")
     terminated_column: str | None = key(None, "The column that flags an episode's end, other than by a time limit.")
@@ -33,12 +34,17 @@ class PretrainConfig(Section):
         path=True,
     )
     expert_steps: int = key(
-        10_000, "The most env steps on which the expert is asked. They are not part of `total_steps`.", low=1
+        16_000, "The most env steps on which the expert is asked. They are not part of `total_steps`.", low=1
     )
     held_out: float = key(0.1, "Share of the episodes on which the fit is measured, and stopped.", low=0, below=1)
     epochs: int | None = key(None, "Passes over the data; null goes on while the held-out fit improves.", low=1)
     lr: float | None = key(None, "The learning rate of pretraining; null suits the model.", above=0)
     minibatch_size: int | None = key(None, "Rows of one update; null suits the model.", low=1, high=1_000_000)
+
+    def __post_init__(self) -> None:
+        for name in COLUMN_KEYS[:3]:
+            if isinstance(columns := getattr(self, name), str):
+                object.__setattr__(self, name, [columns])
 
     @property
     def wanted(self) -> bool:

@@ -14,6 +14,7 @@ from rlrun.algos.ranks import Ranks
 from rlrun.collect.actor import Actor
 from rlrun.collect.collector import Collector
 from rlrun.collect.rollout import Rollout
+from rlrun.collect.step_collector import Horizon
 from rlrun.config.schema import Config
 from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.diagnosis.lab import SpareCopies
@@ -23,6 +24,8 @@ from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Warn
 from rlrun.models.policy import Policy
+from rlrun.pretrain.expert import Lessons
+from rlrun.pretrain.imitation import Imitation
 from rlrun.pretrain.stage import Pretraining
 from rlrun.runs.eval_metric import return_figures, return_text
 from rlrun.runs.folder import RunFolder
@@ -101,7 +104,19 @@ class Task(ABC):
 
         Returns JSON-ready figures for `pretrain` in run.json. The summary adds its `env_steps` to the run's.
         """
-        raise UsageError(f"env={self.config.env.name} cannot be pretrained.")
+        return Imitation(self.config, stage, self.generator("cloning")).run(lambda: self._lessons(stage))
+
+    def _lessons(self, stage: Pretraining) -> Lessons:
+        """The expert teaches on training's own copies, which begin new episodes afterwards."""
+        from rlrun.training.controllers import load_controller  # which builds Tasks, for an expert that is a run
+
+        if type(self).envs is Task.envs:
+            raise UsageError(f"env={self.config.env.name} has no env copies in which to ask pretrain.expert. Use logs.")
+        algo = self.config.algo
+        envs = self.envs(evaluation=False)
+        experts = load_controller(self.config.pretrain.expert, "pretrain.expert", self.specs, self.warn)
+        horizon = Horizon(1, envs.delayed_rewards, algo.max_episode_steps)
+        return Lessons(envs, stage.algorithms, experts, horizon, self.generator("lessons"), self.note_rollouts)
 
     def generator(self, name: str) -> np.random.Generator:
         """A new random stream, which depends only on the run's seed, this name and the rank."""
