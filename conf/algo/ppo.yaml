@@ -1,4 +1,8 @@
 # @package _global_
+defaults:
+  - _self_
+  - optional /pairing/ppo@_global_: ${model}
+
 algo:
   rollout_steps: 128
   minibatch_size: 128

@@ -42,7 +42,8 @@ class Learner:
         self._calls = 0
         self._named: set[str] = set()  # the unsaved state that has been warned of
         self._blind = True  # until the policy is found to have statistics
-        self._observed_leaves = [name for name, leaf in setup.spec.observations.leaves.items() if not leaf.is_bytes]
+        leaves = setup.spec.observations.leaves.items()
+        self._observed_leaves = [name for name, leaf in leaves if name in self.policy.node_axes or not leaf.is_bytes]
         self._unobserved: list[Arrays] = []  # of the rollouts that the normalisers have yet to take in
         self._check_state()
 

@@ -83,6 +83,7 @@ def _in_units_of(source: Path, config: Config, given: dict[str, Any]) -> Config:
         model = yaml.safe_load(file.read_bytes())["model"]
         kept: dict[str, Any] = {"normalize_obs": model["normalize_obs"] is True}
         kept["max_action_range"] = float(model.get("max_action_range", OLD_ACTION_RANGE))
+        kept |= config.model.shape_of(model) if model["kind"] == config.model.kind else {}
     except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):
         return config
     kept = {name: value for name, value in kept.items() if f"model.{name}" not in given}

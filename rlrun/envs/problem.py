@@ -70,5 +70,5 @@ class Problem(ABC):
         """Save a picture of a few solutions, if the problem has one."""
 
     def node_space(self, nodes: np.ndarray) -> spaces.Box:
-        """The bounds of one of these instances. The model centres features that lie in [0, 1]."""
+        """The bounds of one of these instances. Without model.normalize_obs, features in [0, 1] are centred."""
         return spaces.Box(-np.inf, np.inf, nodes.shape[1:], np.float32)

@@ -22,6 +22,19 @@ def rows_at(table: Tensor, index: Tensor) -> Tensor:
     return table.flatten(0, 1).index_select(0, (index + offsets).flatten()).view(*index.shape, table.shape[2])
 
 
+def comparisons(nodes: Tensor, pointers: list[Tensor], queries: int) -> Tensor:
+    """[B, Q, N, (1 + P) F]: the features of `nodes` [B, N, F], and how far each is from that of P `pointers` [B, Q].
+
+    A score is then linear in a prize and a distance, which attention takes many updates to find.
+    """
+    parts = [nodes.unsqueeze(1).expand(-1, queries, -1, -1)]
+    for pointer in pointers:
+        somewhere = (pointer >= 0) & (pointer < nodes.shape[1])
+        gaps = (nodes.unsqueeze(1) - rows_at(nodes, torch.where(somewhere, pointer, 0)).unsqueeze(2)).abs()
+        parts.append(gaps * somewhere[..., None, None])
+    return torch.cat(parts, -1)
+
+
 class NodeContext(nn.Module):
     """Scores what changes about each node from one decision to the next, without encoding the graph again."""
 

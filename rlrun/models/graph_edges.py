@@ -14,6 +14,7 @@ BALANCE_SHARPNESS = 10.0
 SCORE_GAIN = 3.0
 SCORE_LIMIT = 12.0
 TINY = 1e-6
+ROUNDING = 1e-5  # float32 values whose relative difference is less count as equal
 
 
 def off_diagonal(count: int, device: torch.device) -> Tensor:
@@ -22,19 +23,32 @@ def off_diagonal(count: int, device: torch.device) -> Tensor:
     return positions != positions.unsqueeze(1)
 
 
-def edge_features(edges: Tensor, adjacency: Tensor | None, node_mask: Tensor | None) -> Tensor:
+def real_and_present(edges: Tensor, adjacency: Tensor | None, node_mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Of edges [B, N, N, E], as [B, 1, N, N]: those between real nodes, and of these the adjacent ones, less loops."""
+    real = torch.ones_like(edges[..., 0], dtype=torch.bool).unsqueeze(1)
+    if node_mask is not None:
+        real = node_mask[:, None, :, None] & node_mask[:, None, None, :]
+    present = real & off_diagonal(edges.shape[1], edges.device)
+    return real, present if adjacency is None else present & adjacency.unsqueeze(1)
+
+
+def edge_features(
+    edges: Tensor, adjacency: Tensor | None, node_mask: Tensor | None, standardized: Tensor | None = None
+) -> Tensor:
     """[B, N, N, 11 E + 2] from [B, N, N, E]: each number, and how it compares with the others at its two ends.
 
     Attention is slow to learn such comparisons. They are in the instance's own units, so any scale and size will do.
+    With the same edges `standardized`, so will any origin.
     """
     values = edges.permute(0, 3, 1, 2)  # [B, E, N, N]
-    real = torch.ones_like(values[:, :1], dtype=torch.bool)
-    if node_mask is not None:
-        real = node_mask[:, None, :, None] & node_mask[:, None, None, :]
-    present = real & off_diagonal(values.shape[-1], values.device)
-    if adjacency is not None:
-        present = present & adjacency.unsqueeze(1)
-    values = torch.where(real, values, 0)
+    real, present = real_and_present(edges, adjacency, node_mask)
+    if standardized is None:
+        values = torch.where(real, values, 0)
+        absolute = values.sign() * values.abs().log1p()
+    else:
+        given = real if adjacency is None else _without_filler(values, real, adjacency.unsqueeze(1))
+        values = _above_least(values, present, given)
+        absolute = torch.where(given, standardized.permute(0, 3, 1, 2), 0)
     scaled = values / _typical_size(values, present)
     by_tail = scaled - _least(scaled, present, -1)
     by_head = scaled - _least(scaled, present, -2)
@@ -42,13 +56,28 @@ def edge_features(edges: Tensor, adjacency: Tensor | None, node_mask: Tensor | N
     flags = present.float()
     directed = torch.cat([scaled - 1, 2 * by_tail - 1, 2 * by_head - 1, 2 * by_both - 1, _balanced(by_both, flags)], 1)
     directed = torch.cat([directed.clamp(-FEATURE_LIMIT, FEATURE_LIMIT), flags - 1], 1)
-    absolute = values.sign() * values.abs().log1p()
     return torch.cat([directed, directed.transpose(2, 3), absolute], 1).permute(0, 2, 3, 1).contiguous()
 
 
 def feature_count(features: int) -> int:
     """The width of `edge_features` for edges with so many numbers."""
     return 11 * features + 2
+
+
+def _without_filler(values: Tensor, real: Tensor, adjacent: Tensor) -> Tensor:
+    """Edges that are not adjacent count too, unless they all hold one value, as the zeros of a padded Graph do."""
+    apart = real & off_diagonal(values.shape[-1], values.device)
+    missing = apart & ~adjacent
+    varied = _least(values, missing, (-2, -1)) < -_least(-values, missing, (-2, -1))
+    return (real & adjacent) | (apart & varied)
+
+
+def _above_least(values: Tensor, present: Tensor, given: Tensor) -> Tensor:
+    """How far each given edge exceeds the instance's least. A tie is exactly 0, or it would shrink the typical size."""
+    least = _least(values, present, (-2, -1))
+    excess = values - least
+    counted = given & off_diagonal(values.shape[-1], values.device) & (excess.abs() > ROUNDING * least.abs())
+    return torch.where(counted, excess, 0)
 
 
 def _typical_size(values: Tensor, present: Tensor) -> Tensor:
@@ -58,7 +87,7 @@ def _typical_size(values: Tensor, present: Tensor) -> Tensor:
     return (logs / counted.float().sum((-2, -1), keepdim=True).clamp(min=1)).exp()
 
 
-def _least(values: Tensor, present: Tensor, axis: int) -> Tensor:
+def _least(values: Tensor, present: Tensor, axis: int | tuple[int, int]) -> Tensor:
     least = torch.where(present, values, torch.inf).amin(axis, keepdim=True)
     return torch.where(least < torch.inf, least, 0)
 

@@ -24,6 +24,8 @@ def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] 
             model["coordinates"] = 0
         if env.get("kind") == "pettingzoo":
             env.setdefault("self_play", False)
+    if format < 3 and isinstance(model, dict) and model.get("kind") == "graph_attn":
+        model.setdefault("compare_nodes", False)
     if format < 3 and isinstance(env, dict) and isinstance(env.get("id"), str):
         env["id"] = env["id"].replace("rlrun.domains.routing.", "rlrun.envs.routing.")
     if format < 3 and isinstance(env, dict) and env.get("kind") == "problem" and env.get("instances"):

@@ -26,7 +26,7 @@ def graph_spaces(count):
 def make_policy(norm="layer", coordinates=0, leaves=None):
     torch.manual_seed(0)
     spec = PolicySpec(spaces.Dict(leaves or graph_spaces(7)), spaces.Discrete(7))
-    policy = GraphPolicy(spec, GraphSize(16, 2, 4, 32, 10.0, norm, coordinates), critic=True, normalize=False)
+    policy = GraphPolicy(spec, GraphSize(16, 2, 4, 32, 10.0, norm, coordinates, True), critic=True, normalize=False)
     for parameter in policy.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)  # some start at 0
     return policy.requires_grad_(False)

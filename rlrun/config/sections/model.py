@@ -1,7 +1,7 @@
 """Keys of the policies."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -88,6 +88,10 @@ class ModelConfig(Option):
     def least_weights(self, inputs: int) -> int:
         """A lower bound, for observations of `inputs` numbers."""
         return 0
+
+    def shape_of(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that `init_from` takes over from its source's `model` section, so that the weights fit."""
+        return {}
 
     def check_pairing(self, config: Sections) -> None:
         env = config.env
@@ -214,8 +218,9 @@ class GraphModel(ModelConfig):
     needs = "a graph"
     any_size = True
 
-    embed_dim: int = key(64, "Width of the node embeddings.", low=1, high=16_384)
-    num_layers: int = key(3, "Self-attention layers in the encoder.", low=1, high=1_000)
+    normalize_obs: bool = key(True, NORMALIZE_OBS)
+    embed_dim: int = key(32, "Width of the node embeddings; batched problems have 64.", low=1, high=16_384)
+    num_layers: int = key(2, "Self-attention layers in the encoder; batched problems have 3.", low=1, high=1_000)
     num_heads: int = key(4, "Attention heads; must divide `embed_dim`.", low=1, high=1_024)
     feedforward_dim: int | None = key(
         None, "Width of the feed-forward layers; null is 2 × `embed_dim`.", low=1, high=100_000
@@ -233,6 +238,9 @@ class GraphModel(ModelConfig):
         low=0,
         high=1_000,
     )
+    compare_nodes: bool = key(
+        True, "The pointer also reads each node's features, and their differences from those of `current` and `first`."
+    )
 
     @property
     def size_keys(self) -> str:
@@ -243,6 +251,12 @@ class GraphModel(ModelConfig):
         width = self.embed_dim
         inner = self.feedforward_dim or 2 * self.embed_dim
         return self.num_layers * width * (4 * width + 2 * inner)
+
+    def shape_of(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        # Formats 1 and 2 have neither of these keys, and did not standardise edges.
+        old = {"compare_nodes": False, "normalize_epsilon": 1e-8 if stored["normalize_obs"] else None}
+        sizes = {name: int(stored[name]) for name in ("embed_dim", "num_layers", "num_heads")}
+        return sizes | {name: stored.get(name, value) for name, value in old.items()}
 
     def check(self) -> None:
         if self.embed_dim % self.num_heads:

@@ -123,8 +123,9 @@ def graph_policy(model: GraphModel, spec: PolicySpec, critic: bool) -> Policy:
         logit_clip=model.logit_clip,
         norm=model.norm if model.norm != "auto" else "instance" if nodes_alone else "layer",
         coordinates=spec.coordinates if model.coordinates is None else model.coordinates,
+        compare_nodes=model.compare_nodes,
     )
-    return GraphPolicy(spec, size, critic, model.normalize_obs)
+    return GraphPolicy(spec, size, critic, model.normalize_obs, unit_free=model.normalize_epsilon is None)
 
 
 def _check_squashable(spec: PolicySpec, model: ModelConfig, algo: str) -> None:
