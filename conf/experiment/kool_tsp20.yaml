@@ -1,6 +1,7 @@
 # @package _global_
 # Kool, van Hoof and Welling (2019): 100 epochs of 1.28 million instances.
-# docs/domains/routing.md lists the differences.
+# Unlike the paper, it uses instance norm for batch norm, new instances for every t-test, and a loss that is
+# averaged over decisions.
 defaults:
   - override /env: tsp
   - override /model: graph_attn

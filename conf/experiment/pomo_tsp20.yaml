@@ -1,5 +1,7 @@
 # @package _global_
-# POMO (Kwon et al., 2020): one start from every node. docs/domains/routing.md lists the differences.
+# POMO (Kwon et al., 2020): one start from every node.
+# Unlike the paper, the loss is averaged over decisions, the query also holds the mean embedding, weight decay is
+# decoupled, the rate falls linearly over the last 2%, and one training length serves all sizes.
 defaults:
   - override /env: tsp
   - override /model: graph_attn

@@ -29,7 +29,9 @@ class PortfolioEnv(EnvConfig):
     market_seed: int = key(0, "Draws the generated market, so that all of `seed` trade the same one.", low=0)
     cost: float = key(0.001, "The cost of a trade, as a fraction of the amount traded.", low=0, high=0.25)
     validation_start: str | None = key(None, "The validation period's first date; null is after 70% of the days.")
-    test_start: str | None = key(None, "The test period's first date; null is after 85% of the days.")
+    test_start: str | None = key(
+        None, "The test period's first date; null is after 85% of the days, or halfway from a `validation_start`."
+    )
     episode_days: int = key(
         64, "Days of a training episode, a random window of the training period.", low=1, high=1_000_000
     )

@@ -49,7 +49,7 @@ class PairedSamples:
     preferences: np.ndarray
 
     def figures(self) -> dict[str, Any]:
-        """The metrics that docs/domains/language-models.md lists."""
+        """The metrics that docs/domains/preferences.md lists."""
         count = len(self.preferences)
         win_rate = float(self.preferences.mean())
         error = _standard_error(self.preferences, self.prompts)

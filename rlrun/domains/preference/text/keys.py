@@ -45,7 +45,7 @@ class TextEnv(JudgedEnv):
     opponents: int = key(2, "The opponent's completions of each prompt; every sample meets each.", low=1, high=4_096)
     judge: Any = key(
         None,
-        "A [part](../domains/language-models.md#the-judge), or a classifier or its folder; null fits one to `data`.",
+        "A [part](../domains/preferences.md#the-judge), or a classifier or its folder; null fits one to `data`.",
         path=True,
         folder=True,
     )

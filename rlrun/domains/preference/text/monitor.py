@@ -10,7 +10,7 @@ from rlrun.domains.preference.data import digest
 from rlrun.domains.preference.text.sampling import Completions
 from rlrun.guards.diagnostics import Diagnostic, Warn
 
-# docs/domains/language-models.md states each of these.
+# docs/domains/preferences.md states the limits on the KL and on one text.
 COMPLETIONS = 64  # the window
 LEAST_COMPLETIONS = 32
 COMPARISONS = 256

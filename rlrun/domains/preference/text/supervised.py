@@ -26,7 +26,7 @@ from rlrun.optim.stepper import Stepper
 from rlrun.pretrain.stage import Pretraining
 from rlrun.seeding import generator
 
-# docs/domains/language-models.md states each of these.
+# docs/domains/preferences.md states the first three.
 ADAPTER_LR = 1e-3
 FULL_LR = 5e-5
 MINIBATCH_SIZE = 16
