@@ -1,4 +1,4 @@
-# Search with Optuna, on the final evaluation return. The keys are named as in Hydra's Optuna plugin.
+# Search with Optuna, on the validation score. The keys are named as in Hydra's Optuna plugin.
 defaults:
   - sampler: tpe
   - _self_
