@@ -290,10 +290,20 @@ def _may_act_alike(lab: Lab, name: str, twins: list[str]) -> bool:
         lab.play(lab.clean(), Conditions(agents=dict(zip(twins, streams, strict=True))), steps)
         for streams in (range(count), [*range(1, count), 0], [0] * count)
     )
-    rewards = rewards_of(apart, name)
-    same_views = _views(lab, name, apart)[twins[0]] == _views(lab, name, swapped)[twins[0]]
-    same_rewards = np.allclose(rewards, rewards_of(swapped, name), atol=1e-5 * np.abs(rewards).max())
-    return same_views and same_rewards and (rewards > rewards_of(alike, name).max()).sum() < LEAST_ABOVE
+    if _views(lab, name, apart)[twins[0]] != _views(lab, name, swapped)[twins[0]]:
+        return False
+    rewards = [rewards_of(trace, name) for trace in (apart, swapped, alike)]
+    # What agents earn between their turns shows only in the returns.
+    returns = [np.array([step.returns[0] for step in trace if step.ended]) for trace in (apart, swapped, alike)]
+    take_turns = not all(step.live[name].all() for step in apart)
+    return _pays_alike(*returns) and (take_turns or _pays_alike(*rewards))
+
+
+def _pays_alike(apart: np.ndarray, swapped: np.ndarray, alike: np.ndarray) -> bool:
+    rounding = 1e-5 * np.abs(apart).max(initial=0)
+    if apart.shape != swapped.shape or not np.allclose(apart, swapped, atol=rounding):
+        return False
+    return not len(alike) or (apart > alike.max() + rounding).sum() < LEAST_ABOVE
 
 
 # Each may use what those before it have left in the lab.

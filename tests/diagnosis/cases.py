@@ -371,8 +371,13 @@ class Crew(Pair):
             "differ": [north != south] * 2,
             "agree": (north == self.cue, south == self.cue),
         }[self.rule]
-        obs, _, *rest = super().step(actions)
-        return obs, dict(zip(self.possible_agents, map(float, rewards), strict=True)), *rest
+        obs, _, terminated, truncated, _ = super().step(actions)
+        paid = dict(zip(self.possible_agents, map(float, rewards), strict=True))
+        return obs, paid, terminated, truncated, {agent: {} for agent in obs}
+
+    def reset(self, seed=None, options=None):
+        obs, _ = super().reset(seed)
+        return obs, {agent: {} for agent in obs}
 
 
 class BatchAsOneEnv(gym.Env):

@@ -4,12 +4,14 @@ import json
 
 import gymnasium as gym
 import pytest
+from pettingzoo.utils import parallel_to_aec
 
 import rlrun
 from rlrun.diagnosis.env_checks import run_env_experiments, shadowed_time_limit
 from rlrun.diagnosis.lab import Lab
 from rlrun.envs.compiled.mountain_car import MountainCar
 from rlrun.envs.group import EnvGroup, FaultPolicy
+from rlrun.envs.multiagent.adapters import AecAdapter
 from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.guards.watchers import EnvWatcher
 from rlrun.seeding import own_globals
@@ -19,6 +21,11 @@ from tests.diagnosis import cases
 from tests.envs import turn_envs
 
 TINY = ["env.num_envs=2", "total_steps=16", "algo.rollout_steps=8", "trainer.backend=torch"]
+
+
+def in_turns(env):
+    env.render_mode = None
+    return AecAdapter(parallel_to_aec(env))
 
 
 def agents(make, policies="shared"):
@@ -67,13 +74,18 @@ def test_a_model_that_keeps_a_recurrent_state_is_pointed_to_memory(train):
         (lambda: cases.Crew("agree"), "shared", False),
         (lambda: cases.Crew(told=True), "shared", False),
         (cases.Crew, "separate", False),
+        (lambda: in_turns(cases.Crew()), "shared", True),
+        (lambda: in_turns(cases.Crew("differ")), "shared", True),
+        (lambda: in_turns(cases.Crew("agree")), "shared", False),
         (turn_envs.Nim, "shared", False),
     ],
 )
 def test_agents_that_share_a_policy_and_a_view_are_named_if_they_must_differ(make, policies, named):
     found = []
+    lab = Lab(lambda: agents(make, policies), 0, 48, 30.0)
     with own_globals(0):
-        run_env_experiments(Lab(lambda: agents(make, policies), 0, 48, 30.0), found.append)
+        run_env_experiments(lab, found.append)
+    assert lab.repeats
     assert [record.code for record in found] == ["agents_look_alike"] * named
     assert all("same observation" in record.message and "env.policies=separate" in record.hint for record in found)
 
@@ -87,6 +99,7 @@ class PaysBoth(turn_envs.Nim):
 def test_a_game_of_turns_that_pays_all_alike_is_called_a_team(train, capfd):
     train("env=pettingzoo", f"env.id={__file__}:PaysBoth", *TINY)
     assert capfd.readouterr().err.count("train as a team") == 1
+    assert is_team_game(agents(lambda: in_turns(cases.Crew("team"))))
     for other in (turn_envs.Nim, turn_envs.TakingTurns, lambda: cases.Crew("team")):
         assert not is_team_game(agents(other))
 
