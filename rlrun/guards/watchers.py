@@ -65,7 +65,8 @@ class PolicyWatcher:
             message = (
                 f"{self.whose} value loss is {spell(value_loss)}, as rewards or returns reach {spell(largest_reward)}."
             )
-            yield self._record("value_loss_runaway", message, "Set algo.normalize_returns=true.", "env")
+            hint = f"{shrink_rewards(self.settings.algo_keys).capitalize()}."
+            yield self._record("value_loss_runaway", message, hint, "env")
         elif value_loss > (VALUE_LOSS_HIGH if scaled else 100 * (largest_value**2 + 100)):
             message = f"{self.whose} value loss is {spell(value_loss)}, far more than the rewards can explain."
             hint = f"Lower optim.lr={self.settings.lr:g}{or_normalize_obs(self.settings.normalizes_obs)}."
@@ -211,7 +212,8 @@ def explore_more(algo: Container[str]) -> str:
 
 def shrink_rewards(algo: Mapping[str, Any]) -> str:
     """Advice against large rewards, by its key if there is one that is off."""
-    return "scale the env's rewards down" if algo.get("normalize_returns", True) else "set algo.normalize_returns=true"
+    is_off = algo.get("normalize_returns") is False
+    return "set algo.normalize_returns=true" if is_off else "scale the env's rewards down"
 
 
 def or_normalize_obs(is_on: bool) -> str:

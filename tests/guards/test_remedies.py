@@ -11,16 +11,16 @@ from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
 
 
 @pytest.mark.parametrize(
-    ("section", "expected"),
+    ("section", "changed", "expected"),
     [
-        (PolicyGradientAlgo, {"entropy_coef", "normalize_returns"}),
-        (DqnAlgo, {"epsilon_steps"}),
-        (SacAlgo, {"target_entropy"}),
-        (CustomAlgo, set()),
+        (PolicyGradientAlgo, {"normalize_returns": False}, {"entropy_coef", "normalize_returns"}),
+        (DqnAlgo, {}, {"epsilon_steps"}),
+        (SacAlgo, {}, {"target_entropy"}),
+        (CustomAlgo, {}, set()),
     ],
 )
-def test_hints_name_only_keys_that_the_algorithm_has(section, expected):
-    algo = dict.fromkeys(field.name for field in dataclasses.fields(section))
+def test_hints_name_only_keys_that_the_algorithm_has(section, changed, expected):
+    algo = {field.name: field.default for field in dataclasses.fields(section)} | changed
     watcher = PolicyWatcher(WatchedSettings(10_000, 1e-3, 0.0, 0.99, algo), None)
     (overflow,) = watcher.review({"guards/gradient_overflows": 1}, 100, True, 1.0)
     (flat,) = EnvWatcher(algo).review(steps=6_000, episodes=300, longest=20, last=True)
