@@ -5,14 +5,18 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from rlrun.analysis import wording
 from rlrun.analysis.aggregate import MAX_DETAILED, Aggregate, Interval
 from rlrun.analysis.curves import Band, align
 from rlrun.analysis.groups import Comparison, Ranking, seed_means
+from rlrun.analysis.results import CURVE_KEYS, FINAL_RETURN
 from rlrun.analysis.stats import half_width
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+BASELINE_COLOUR = "#555555"
 MAX_LINES = 8
 MAX_ROWS = 30
 MAX_ENVS = 60
@@ -100,6 +104,11 @@ def _curves(ranking: Ranking, colours: Mapping[str, str]) -> Panel:
         lines.append(Line(group.method, colours[group.method], band))
         extremes += [values.min(), values.max()]
         keys |= {run.curve_key for run in runs}
+    if lines and keys <= set(CURVE_KEYS):
+        span = np.array([0, max(line.band.x[-1] for line in lines)])
+        for name, level in _baselines(ranking).items():
+            lines.append(Line(name, BASELINE_COLOUR, Band(span, np.full(2, level), None, None)))
+            extremes.append(level)
     # With two or three seeds a band can be many times the data's range, and would flatten the curves.
     margin = 0.08 * (max(extremes) - min(extremes)) if extremes else 0
     y_range = (min(extremes) - margin, max(extremes) + margin) if margin else None
@@ -117,7 +126,17 @@ def _results(ranking: Ranking, metric: str, colours: Mapping[str, str]) -> Panel
         )
         for group in ranking.best(MAX_LINES)
     ]
+    if (ranking.metric or metric) == FINAL_RETURN:
+        rows += [Row(name, BASELINE_COLOUR, Interval(level, None, None)) for name, level in _baselines(ranking).items()]
     return Panel("", f"{wording.metric_name(metric, ranking)}: seeds, mean and 95% interval", rows=rows)
+
+
+def _baselines(ranking: Ranking) -> dict[str, float]:
+    """The mean return of the runs' baseline, where they share one and are ranked on the episodes that it played."""
+    played = [run.baseline for group in ranking.groups for run in group.runs if run.baseline and not run.validated]
+    if len({one["name"] for one in played}) != 1:
+        return {}
+    return {"baseline": float(np.mean([one["mean_return"] for one in played]))}
 
 
 def _over_envs(aggregate: Aggregate, colours: Mapping[str, str]) -> dict[str, list[Panel]]:

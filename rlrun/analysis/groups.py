@@ -12,7 +12,8 @@ import numpy as np
 from rlrun.analysis.curves import Array
 from rlrun.analysis.discover import Excluded
 from rlrun.analysis.results import Result
-from rlrun.analysis.stats import ALPHA, Blocks, Estimate, estimate, same
+from rlrun.analysis.stats import ALPHA, Blocks, Estimate, estimate, half_width, same
+from rlrun.runs.baseline import difference_figures
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,25 @@ class Group:
     def missing(self) -> int:
         """How many runs of these settings have no usable result."""
         return sum(map(len, self.lost)) + sum(len(lost) for _, lost in self.broken)
+
+    @property
+    def baselines(self) -> list[dict[str, Any]]:
+        """Its runs against each of their baselines. The interval is over seeds, or over a single run's episodes."""
+        found = []
+        for name in dict.fromkeys(run.baseline["name"] for run in self.runs if run.baseline):
+            runs = [run for run in self.runs if run.baseline.get("name") == name]
+            differences = seed_means(runs, [run.baseline["difference"] for run in runs])
+            mean = float(differences.mean())
+            figures = {key: runs[0].baseline[key] for key in ("difference", "ci_low", "ci_high", "verdict")}
+            if len(runs) > 1:
+                margin = float(half_width(differences)) if len(differences) > 1 else None
+                interval = None if margin is None else (mean - margin, mean + margin)
+                figures = difference_figures(mean, interval, all(run.lower_is_better for run in runs))
+            if self.missing:
+                figures["verdict"] = "cannot tell"
+            mean_return = statistics.fmean(run.baseline["mean_return"] for run in runs)
+            found.append({"name": name, "seeds": len(differences), "mean_return": mean_return, **figures})
+        return found
 
     def completed(self, of: str, stand_in: float) -> Estimate:
         """The estimate of `value` or `area`, had each missing run given `stand_in`."""

@@ -94,6 +94,7 @@ def as_json(report: Report) -> dict[str, Any]:
                 "method": group.method,
                 "too_few_seeds": group.value.seeds < ENOUGH_SEEDS,
                 "settings": group.settings,
+                "baselines": group.baselines,
                 "runs": [str(run.folder) for run in group.runs],
                 "seeds": [run.seed for run in group.runs],
                 "values": [run.value for run in group.runs],

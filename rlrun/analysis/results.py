@@ -1,14 +1,15 @@
 """Reading what a comparison needs from one run folder, or the reason why it cannot be used."""
 
 import contextlib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rlrun.analysis.curves import Curve
-from rlrun.analysis.settings import Settings
-from rlrun.analysis.spelling import stored_config
+from rlrun.analysis.settings import BASELINE, Settings
+from rlrun.analysis.spelling import stored_config, text
 from rlrun.config.trees import flatten
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.eval_metric import RETURN
@@ -48,6 +49,7 @@ class Result:
     warnings: Mapping[str, str]  # a message for each code
     logger: Mapping[str, Any]
     remark: str | None  # a flaw that does not rule the run out
+    baseline: Mapping[str, Any]  # its figures against eval.baseline, with that one's `name`; or nothing
 
 
 class Unusable(Exception):
@@ -224,7 +226,14 @@ def _result(
         warnings={str(own.get("code")): str(own.get("message")) for own in map(_mapping, record["warnings"])},
         logger=_mapping(config.get("logger")),
         remark=remark,
+        baseline=_baseline(record, judged.get("baseline")) if "eval.baseline.difference" in recorded else {},
     )
+
+
+def _baseline(record: Mapping[str, Any], named: Any) -> dict[str, Any]:
+    """A baseline that is tied to the seed is one baseline."""
+    name = text(_mapping(record.get("seeded")).get(BASELINE, named))
+    return record["eval"]["baseline"] | {"name": re.sub(r"/[^,:{}]*/(?=[^/]+\.py:)", "", name)}
 
 
 def _start(rows: Sequence[Mapping[str, float]], curve: Curve, key: str) -> float | None:

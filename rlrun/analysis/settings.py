@@ -12,6 +12,7 @@ from rlrun.analysis.spelling import is_seeded, spelled, text
 CHOICES = ("env", "model", "algo", "optim")
 HASH = "@sha256"  # after a key that names a file: an edited env or model is another one
 CODE = "code:"  # before the name of a module that the run imported
+BASELINE = "eval.baseline"
 # Where, how often and on how many cores a run was recorded has no bearing on its result.
 _IGNORED = (
     "seed",
@@ -27,6 +28,7 @@ _IGNORED = (
     "trainer.log_every",
     "trainer.keep_every",
     "trainer.verbose",
+    BASELINE,
 )
 # Keys under env that say how a task is learned or played, and leave the task and its rewards as they are.
 _NOT_THE_TASK = (
@@ -67,7 +69,7 @@ class Settings:
         named = {}
         # The file that a key tied to the seed names is one more seed, too.
         for file in record.get("files") or []:
-            if not is_seeded(values.get(file["key"], "")):
+            if file["key"] != BASELINE and not is_seeded(values.get(file["key"], "")):
                 key = file["key"] + HASH
                 values[key] = values.get(key, "") + file["sha256"][:8]
                 if copies := [name for name in code if PurePath(file.get("path", "")).as_posix().endswith(f"/{name}")]:

@@ -1,13 +1,15 @@
 """A comparison in words and table cells, the same for the terminal, Markdown, the page and LaTeX."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rlrun.analysis.aggregate import RESAMPLES, Aggregate, Improvement, Interval
 from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, same_budget
 from rlrun.analysis.results import AREA, FINAL_RETURN
 from rlrun.analysis.stats import ENOUGH_SEEDS, RARE_FAILURE
+from rlrun.runs.baseline import difference_text
 
 INTERVAL = "95% interval"
 HEADINGS = ("n", "mean", INTERVAL, "IQM", "area", "steps", "seconds")
@@ -180,6 +182,8 @@ def findings(ranking: Ranking) -> list[str]:
         supported = sum(pair.differs or pair.higher_area is not None for pair in ranking.pairs)
         lines.append(_tally(supported, len(ranking.pairs)))
 
+    lines += [_against(group, one) for group in ranking.best(MAX_PAIRS) for one in group.baselines]
+
     single = [group.name for group in ranking.groups if group.value.n == len(group.blocks)]
     if single and len(ranking.groups) > 1:
         which = ", ".join(single) if len(single) <= 3 else f"{len(single)} groups"
@@ -234,6 +238,15 @@ def _sentence(pair: Pair, spec: str, lower_is_better: bool) -> str:
     evidence += [f"area {_p(pair.area_p)}"] if pair.area_p is not None else []
     evidence += filter(None, [doubt(pair)])
     return f"{a.name} against {b.name}: cannot tell ({', '.join(evidence) or 'all equal'})."
+
+
+def _against(group: Group, baseline: Mapping[str, Any]) -> str:
+    seeds = f"over {baseline['seeds']} seeds" if baseline["seeds"] > 1 else "for this one seed"
+    missing = f", and without {_count(group.missing, 'missing run')}" * bool(group.missing)
+    return (
+        f"{group.name} against the baseline {baseline['name']}, which returns {baseline['mean_return']:.4g}: "
+        f"{baseline['verdict']} ({difference_text(baseline)}, {seeds}{missing})."
+    )
 
 
 def doubt_over_envs(item: Improvement) -> str | None:

@@ -1,4 +1,4 @@
-"""Random legal actions, as the baseline that a policy should beat."""
+"""Random legal actions and constant ones, as the yardsticks that a policy should beat."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rlrun.collect.actor import Acted, Actor
 from rlrun.collect.episodes import play
 from rlrun.envs.group import EnvGroup, Episode
-from rlrun.envs.spaces.actions import ActionLayout
+from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.envs.step_buffer import StepBuffer
@@ -81,6 +81,38 @@ class RandomActor:
             return drawn, np.zeros(rows, np.float32), np.zeros(rows, np.float32), *states
         actions, *rest = self.actor.act(obs, mask, *more, **named)
         return np.where(np.resize(self.replaced, rows)[:, None], drawn, actions), *rest
+
+
+class ConstantActor:
+    """Each agent takes one action throughout. Where the mask forbids a choice, it takes the first legal one."""
+
+    def __init__(self, spec: PolicySpec, actions: np.ndarray) -> None:
+        """`actions` is [agents, width]."""
+        self.policy = UniformPolicy(spec)
+        self.actions = actions
+        self.was_masked = False
+        layout = spec.actions
+        parts = (
+            [(one.columns.start, one.layout) for one in layout.parts]
+            if isinstance(layout, NestedLayout)
+            else [(0, layout)]
+        )
+        self._choices = [choice for start, own in parts for choice in enumerate(own.sizes, start)]  # column and size
+
+    def refresh(self) -> None:
+        """It has no weights."""
+
+    def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
+        """See `Actor`."""
+        rows = len(next(iter(obs.values())))
+        actions = np.tile(self.actions, (rows // len(self.actions), 1))
+        if mask is not None:
+            groups = np.split(mask, np.cumsum([size for _, size in self._choices]), 1)
+            for (column, _), legal in zip(self._choices, groups, strict=False):
+                allowed = legal[np.arange(rows), actions[:, column].astype(int)]
+                actions[:, column] = np.where(allowed, actions[:, column], legal.argmax(1))
+                self.was_masked |= not allowed.all()
+        return actions, np.zeros(rows, np.float32), np.zeros(rows, np.float32)
 
 
 class UniformPolicy(Policy):

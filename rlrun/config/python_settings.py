@@ -8,7 +8,15 @@ from rlrun.config.schema import Config
 from rlrun.config.user_code import references
 from rlrun.errors import UsageError
 
-_PARTS = ("trainer.callbacks", "env.wrappers", "eval.env.wrappers", "algo.objective", "algo.estimator", "env.judge")
+_PARTS = (
+    "trainer.callbacks",
+    "env.wrappers",
+    "eval.env.wrappers",
+    "eval.baseline",
+    "algo.objective",
+    "algo.estimator",
+    "env.judge",
+)
 _BUILT = ("env", "model", "algo", "optim", "logger")  # groups whose `id` may be a class or a factory
 
 

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.runs.baseline import VALIDATION_RETURN
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.metrics import read_metrics
 
 LATE_SHARE = 0.1
 LATE_EPISODES = 20
 DECIDED = 0.1  # nats of entropy
+LARGE_GAIN = 0.8  # in standard deviations of random play's episodes
 
 
 @dataclass(frozen=True)
@@ -88,13 +90,15 @@ class Case:
     @property
     def struggling(self) -> bool:
         """Whether it has not clearly gained. Signs that good runs show too count only then."""
-        if self.failed or self.diagnosis.get("better") is False:
+        if self.failed or self.diagnosis.get("better") is False or self.has_constant_peer:
             return True
         # Against an opponent that learns too, returns stay level, and only the evaluation's own yardstick can tell.
         if (self.record.get("eval") or {}).get("clear_gain"):
             return False
         if "random/wins" in self.evaluation and self.diagnosis.get("better"):
             return False
+        if self.is_slight_gain(self.diagnosis):
+            return True
         returns = self.series("train/return")[1]
         part = max(len(returns) // 5, 2)
         error = noise(returns) * math.sqrt(2 / part)
@@ -102,6 +106,30 @@ class Case:
         # Doing nothing beats random play in many envs, so a policy must also have moved from where it began.
         decided = self.late("loss/entropy", 0.1) < self.first("loss/entropy") - DECIDED
         return not (rose or (self.diagnosis.get("better") and (decided or len(returns) < 6)))
+
+    @property
+    def has_constant_peer(self) -> bool:
+        """Whether a constant action does at least as well."""
+        return self.diagnosis.get("against_constant") in ("equal", "worse")
+
+    def is_slight_gain(self, found: Mapping[str, Any]) -> bool:
+        """Whether what the verdict `found` it to gain on random play is small beside that one's spread."""
+        random = found.get("random")
+        if not (random and found.get("better") and self.evaluation) or "random/wins" in self.evaluation:
+            return False
+        ours = max(side["mean_return"] for side in (self.evaluation, found.get("sampled")) if side)
+        return bool(ours - random["mean_return"] < LARGE_GAIN * (random["std_return"] or 0))
+
+    @property
+    def yardsticks(self) -> dict[str, float]:
+        """By name, the returns that the curve of its evaluations is to be read against."""
+        sides = {"random play": self.diagnosis.get("random"), "best constant action": self.diagnosis.get("constant")}
+        levels = {name: side["mean_return"] for name, side in sides.items() if side}
+        if "baseline" in self.evaluation and not self.record.get("rank_by"):
+            levels["baseline"] = self.evaluation["baseline"]["mean_return"]
+        elif len(returns := self.series(VALIDATION_RETURN)[1]):
+            levels["baseline"] = float(returns[-1])
+        return levels | self.record.get("yardsticks", {})
 
     def policies(self) -> list["Case"]:
         """A view for each policy."""

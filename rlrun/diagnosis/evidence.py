@@ -8,6 +8,7 @@ import numpy as np
 
 from rlrun.diagnosis.case import Case, Evidence, noise
 from rlrun.guards.watchers import exploration_key, explore_more, or_normalize_obs
+from rlrun.runs.baseline import difference_text
 
 # The others, such as an unseeded env, do not keep a policy from learning.
 WEIGHTS = {
@@ -32,6 +33,37 @@ def warned(case: Case) -> Iterator[Evidence]:
                 weight /= 2  # of a policy that has learnt nothing, it is a symptom
             said = (warning["message"], warning["hint"], warning.get("field"), warning["source"])
             yield Evidence(warning["code"], weight, *said, agent=warning.get("agent"))
+
+
+# These say how the policy did, and not why.
+OUTCOMES = ("worse_than_baseline", "constant_as_good")
+
+
+def yardsticks(case: Case) -> Iterator[Evidence]:
+    """Does the baseline do better, or a constant action as well?"""
+    baseline = case.evaluation.get("baseline") or {}
+    if baseline.get("verdict") == "worse":
+        message = (
+            f"the policy is worse than the baseline: {case.evaluation['mean_return']:.4g} against "
+            f"{baseline['mean_return']:.4g} on the same episodes ({difference_text(baseline)})."
+        )
+        hint = "Raise total_steps."
+        if case.setting("env.kind") != "problem" and not case.record.get("pretrain"):
+            hint = "Raise total_steps, or start from the baseline by naming it as pretrain.expert too."
+        yield Evidence(
+            "worse_than_baseline", 1.0, message, hint, "total_steps", "model", baseline["difference"], RETURN
+        )
+    if case.has_constant_peer and not case.diagnosis["at_chance"]:
+        constant = case.diagnosis["constant"]
+        message = (
+            f"a constant action does at least as well as the policy: {constant['text']} returns "
+            f"{constant['mean_return']:.4g}, and the policy {case.evaluation['mean_return']:.4g}."
+        )
+        hint = (
+            "If no state calls for another action, that is the right answer. Otherwise check that the observation "
+            "tells which action pays, and in time; or explore more and train longer."
+        )
+        yield Evidence("constant_as_good", 0.77, message, hint, "obs", "env", constant["mean_return"], RETURN)
 
 
 PARTS = 5
@@ -313,7 +345,7 @@ def discount(case: Case) -> Iterator[Evidence]:
         yield Evidence("discount_too_short", weight, message, f"Raise {GAMMA} to 0.95 or more.", GAMMA, figure=horizon)
 
 
-OF_THE_RUN = (warned, curve, episodes)
+OF_THE_RUN = (warned, yardsticks, curve, episodes)
 OF_EACH_POLICY = (experiments, critic, entropy, updates, gradient, rewards, bounds, discount)
 
 

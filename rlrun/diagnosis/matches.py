@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from rlrun.diagnosis.deadline import Deadline, OutOfTime
 from rlrun.envs.group import Episode
+from rlrun.guards.diagnostics import Fault
 from rlrun.runs.eval_metric import return_figures
 
 # Standard errors that make a gain real: once all episodes are in, and at any look before that.
@@ -23,11 +24,15 @@ LEAST_EPISODES = 5
 
 @dataclass(frozen=True)
 class Side:
-    """Who plays: the policy, sampling or as the evaluation does, but for one `agent` or `everyone` at random."""
+    """Who plays: the policy, sampling or as the evaluation does, but for one `agent` or `everyone` at random.
+
+    Or else it is a `constant` action.
+    """
 
     sampled: bool = False
     agent: str | None = None
     everyone: bool = False
+    constant: tuple[float, ...] = ()
 
 
 EVALUATED = Side()
@@ -41,6 +46,9 @@ class Round:
 
     number: int
     before_step: Callable[[], None]
+    # A round that chooses a constant action says how many episodes it takes, and where to cut one that has no limit.
+    episodes: int = 0
+    max_steps: int = 0
 
 
 Play = Callable[[Side, Round], Sequence[Episode]]
@@ -75,6 +83,16 @@ class Gain(NamedTuple):
         return self.size > errors * self.error + 1e-9 * abs(self.theirs)
 
     @property
+    def is_real(self) -> bool:
+        """Whether enough episodes show it."""
+        return self.episodes >= LEAST_EPISODES and self.exceeds(REAL)
+
+    @property
+    def reversed(self) -> "Gain":
+        """What the other side gains."""
+        return self._replace(ours=self.theirs, theirs=self.ours)
+
+    @property
     def absent(self) -> bool:
         """Whether there is no gain, and not merely none proven."""
         slight = SLIGHT * self.spread * (self.episodes >= FEW_EPISODES) + 1e-9 * abs(self.theirs)
@@ -84,18 +102,34 @@ class Gain(NamedTuple):
 class Matches:
     """The episodes that each side has played so far."""
 
-    def __init__(self, play: Play, deadline: Deadline) -> None:
+    def __init__(self, play: Play, seconds: float) -> None:
         self.play = play
-        self.deadline = deadline
+        self.seconds = seconds
+        self.deadline = Deadline(seconds)
+        self.stopped: str | None = None  # why a side has not played all that was asked
         self.played: dict[Side, list[Episode]] = {}
         self._rounds: dict[Side, int] = {}
+
+    def restart_clock(self, share: float) -> None:
+        """Allow a share of the seconds anew."""
+        self.deadline = Deadline(share * self.seconds)
+
+    @contextlib.contextmanager
+    def until_stopped(self) -> Iterator[None]:
+        """A block that the deadline or a fault may end. What was played until then stands."""
+        try:
+            yield
+        except OutOfTime:
+            self.stopped = "the time for its episodes ran out"
+        except Fault as fault:
+            self.stopped = f"in its episodes {fault.record.message.rstrip('.')}"
 
     def run(self, sides: Sequence[Side], episodes: int, steps: int, decided: Callable[[], bool] = bool) -> None:
         """Round by round, until all have `episodes`, one has taken `steps`, it is `decided` or time is up.
 
         A round that time cuts short is dropped whole, since its finished episodes are the short ones.
         """
-        with contextlib.suppress(OutOfTime):
+        with self.until_stopped():
             while True:
                 side = min(sides, key=lambda one: self._rounds.get(one, 0))
                 played = self.played.setdefault(side, [])

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.diagnosis.case import Case, Evidence
+from rlrun.runs.baseline import difference_text
 
-_SIDES = {"sampled": "with sampled actions", "random": "for random play"}
+_SIDES = {"sampled": "with sampled actions", "random": "for random play", "constant": "for the best constant action"}
 
 
 def title(case: Case) -> str:
@@ -19,7 +20,7 @@ def title(case: Case) -> str:
 
 
 def result_lines(case: Case) -> list[str]:
-    """Its returns, beside those of random play."""
+    """Its returns, beside those of its yardsticks."""
     trained, episodes = case.late_return()
     figures = [_mean(case.evaluation, "in evaluation")] if "mean_return" in case.evaluation else []
     figures += [f"{trained:.4g} late in training"] if episodes else []
@@ -27,6 +28,12 @@ def result_lines(case: Case) -> list[str]:
         if played := case.diagnosis.get(side):
             figures.append(_mean(played, words))
     lines = [f"Return: {', '.join(figures)}."] if figures else []
+    if verdict := case.diagnosis.get("verdict"):
+        lines.append(f"Verdict: {verdict}.")
+    if baseline := case.evaluation.get("baseline"):
+        lines.append(
+            f"Against the baseline's {_mean(baseline, 'return')}: {baseline['verdict']} ({difference_text(baseline)})."
+        )
     for agent, own in case.diagnosis.get("agents", {}).items():
         lines.append(f"Agent {agent}: {own['return']:.4g}, and {own['at_random']:.4g} with random play in its place.")
     return lines
@@ -121,6 +128,8 @@ def _lines(found: Sequence[Evidence], heading: Sequence[str]) -> list[tuple[str,
 def _draw_panel(axes: Any, case: Case, policies: Sequence[Case], key: str) -> None:
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
+    from rlrun.runs.curve import draw_yardsticks
+
     whole_run = key in ("train/return", "train/episode_length")
     for policy in [case] if whole_run else policies:
         steps, values = policy.series(key)
@@ -130,8 +139,7 @@ def _draw_panel(axes: Any, case: Case, policies: Sequence[Case], key: str) -> No
         steps, values = case.series("eval/return")
         if len(steps):
             axes.plot(steps, values, marker="o", markersize=3, linewidth=1.1, label="evaluation")
-        if random := case.diagnosis.get("random"):
-            axes.axhline(random["mean_return"], color="grey", linestyle="--", linewidth=1, label="random play")
+        draw_yardsticks(axes, case.yardsticks)
     if (level := PANELS[key][1]) is not None:
         axes.axhline(level, color="grey", linestyle=":", linewidth=1)
     if key == "train/explained_variance":

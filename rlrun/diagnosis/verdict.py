@@ -1,13 +1,26 @@
-"""The verdict on a finished run: is it better than random play, and does evaluation show what training reached?"""
+"""The verdict on a finished run: does it beat random play and constant actions, and does evaluation show it?"""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rlrun.diagnosis.case import Case
-from rlrun.diagnosis.evidence import ranked
-from rlrun.diagnosis.matches import CLEAR, EVALUATED, FEW_EPISODES, RANDOM, REAL, SAMPLED, Gain, Matches, Side
-from rlrun.guards.diagnostics import Diagnostic
+from rlrun.diagnosis.constants import Constant, Constants
+from rlrun.diagnosis.evidence import OUTCOMES, ranked
+from rlrun.diagnosis.matches import (
+    CLEAR,
+    EVALUATED,
+    FEW_EPISODES,
+    RANDOM,
+    REAL,
+    SAMPLED,
+    Gain,
+    Matches,
+    Round,
+    Side,
+)
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.runs.eval_metric import return_text
 
 CODES = ("not_learning", "eval_gap")
@@ -20,21 +33,62 @@ TRIAL_STEPS = 1_000
 MOST_AGENTS = 8
 # An agent is singled out only if its gain is surely below this share of another agent's.
 LAGGING = 0.25
+# The search for a constant action takes the larger of this share of the run and these steps.
+SEARCH_SHARE = 0.04
+SEARCH_STEPS = 6_000
+MOST_SEARCH_EPISODES = 32  # for each candidate
+LEAST_CANDIDATES = 3
+CONSTANT_EPISODES = 10
+# A policy has not learnt if it stops short of this share of the way from random play to a constant action.
+HALFWAY = 0.5
 
 
 def is_trial(case: Case) -> bool:
     """Whether the run is too short to be expected to learn."""
-    return bool(min(case.steps, case.setting("total_steps", case.steps)) < LEAST_STEPS)
+    return min(case.steps, case.setting("total_steps", case.steps)) < LEAST_STEPS and not case.record.get("pretrain")
 
 
-def judge(matches: Matches, case: Case, agents: Sequence[str]) -> dict[str, Any]:
+def judge(matches: Matches, case: Case, agents: Sequence[str], constants: Constants | None) -> dict[str, Any]:
     """Plays what the verdict needs. Returns its figures, as run.json holds them under `diagnosis`."""
+    steps = min(max(case.steps, 4 * LEAST_STEPS * bool(case.record.get("pretrain"))), MOST_STEPS)
+    found = _against_random(matches, case, agents, steps)
+    if not found["random"] and not matches.stopped:  # the task has yardsticks of its own
+        return found
+    doubt = f"under {LEAST_STEPS:,} steps are too few to judge" if is_trial(case) else None
+    said = [_random_verdict(found, case, doubt or matches.stopped)]
+    if constants and found["random"] and not doubt:
+        matches.stopped = None
+        found |= _against_constant(matches, case, constants, found["random"], steps)
+        said += [] if found["at_chance"] else [_constant_verdict(found, matches.stopped)]
+    return found | {"verdict": "; ".join(said)}
+
+
+def _random_verdict(found: Mapping[str, Any], case: Case, doubt: str | None) -> str:
+    if found.get("better"):
+        return "beats random play" + " only slightly" * case.is_slight_gain(found)
+    if found.get("at_chance"):
+        return "no better than random play"
+    return f"could not tell it from random play, since {doubt or 'its episodes are too few or vary too much'}"
+
+
+def _constant_verdict(found: Mapping[str, Any], doubt: str | None) -> str:
+    if "constant" not in found and not doubt:
+        return "no constant action plays an episode to its end"
+    text = found.get("constant", {}).get("text")
+    return {
+        "better": "beats the best constant action",
+        "equal": f"a constant action does as well: {text}. That is right if no state calls for another",
+        "worse": f"a constant action does better: {text}",
+        None: f"could not tell it from a constant action, since {doubt or 'its episodes are too few or vary too much'}",
+    }[found.get("against_constant")]
+
+
+def _against_random(matches: Matches, case: Case, agents: Sequence[str], steps: int) -> dict[str, Any]:
     trial = is_trial(case)
-    steps = min(case.steps, MOST_STEPS)
     matches.run([RANDOM], case.evaluation["episodes"], TRIAL_STEPS if trial else steps // 2)
     random = matches.figures(RANDOM)
     if trial or not random:
-        return {"random": random}
+        return {"random": random} | ({"better": True} if random and _clearly_better(case.evaluation, random) else {})
     better = _clearly_better(case.evaluation, random)
     if not better or may_have_gap(case, random):
         sides = [EVALUATED, SAMPLED] if case.setting("eval.deterministic", True) else [SAMPLED]
@@ -60,6 +114,53 @@ def judge(matches: Matches, case: Case, agents: Sequence[str]) -> dict[str, Any]
             if gain.episodes > 1
         },
     }
+
+
+def _against_constant(
+    matches: Matches, case: Case, constants: Constants, random: Mapping[str, float], steps: int
+) -> dict[str, Any]:
+    """The best constant action is chosen on episodes of its own, so that the reported ones do not flatter it."""
+    best = _best_constant(matches, case, constants, random)
+    if not best:
+        return {}
+    side = Side(constant=best)
+    ours = EVALUATED if case.setting("eval.deterministic", True) else SAMPLED
+
+    def decided() -> bool:
+        gain = matches.gain(ours, side)
+        return gain.episodes >= FEW_EPISODES and abs(gain.size) >= CLEAR * gain.error
+
+    matches.restart_clock(0.5)
+    matches.run([side], CONSTANT_EPISODES, steps // 2)
+    if not (figures := matches.figures(side)):
+        return {}
+    outcome: str | None = "better"
+    if not _clearly_better(case.evaluation, figures):
+        matches.run([ours, side], MOST_EPISODES, steps, decided)
+        gain = matches.gain(ours, side)
+        outcome = "better" if gain.is_real else "worse" if gain.reversed.is_real else "equal" if gain.absent else None
+    return {"constant": {**(matches.figures(side) or {}), **constants.describe(best)}, "against_constant": outcome}
+
+
+def _best_constant(matches: Matches, case: Case, constants: Constants, random: Mapping[str, float]) -> Constant:
+    """Every candidate plays the same episodes. One that breaks the env, or never gets to an end, is out."""
+    length = max(random["mean_episode_length"], case.evaluation["mean_episode_length"])
+    steps = max(SEARCH_SHARE * case.steps, SEARCH_STEPS)
+    episodes = min(math.ceil(steps / constants.candidates / length), MOST_SEARCH_EPISODES)
+    matches.restart_clock(0.5)
+    match = Round(-1, matches.deadline.check, episodes, max_steps=round(10 * length))
+    scores: dict[Constant, float] = {}
+    with matches.until_stopped():
+        for constant in constants.search(scores):
+            scores[constant] = -math.inf
+            with contextlib.suppress(Fault):
+                played = matches.play(Side(constant=constant), match)
+                steps -= sum(episode.length for episode in played)
+                if case.evaluation.get("cut_episodes") or all(one.total >= 0 for one in played if one.cut):
+                    scores[constant] = sum(episode.total for episode in played) / len(played)
+            if steps <= 0 and len(scores) >= LEAST_CANDIDATES:
+                break
+    return max((one for one in scores if scores[one] > -math.inf), key=scores.__getitem__, default=())
 
 
 def _clearly_better(ours: Mapping[str, float], random: Mapping[str, float]) -> bool:
@@ -113,6 +214,15 @@ def verdict_records(case: Case) -> Iterator[Diagnostic]:
             f"{return_text(random, digits=4)}."
         )
         yield _not_learning(case, result, None)
+    elif found.get("against_constant") == "worse" and not gap:
+        ours = case.evaluation["mean_return"]
+        constant = found["constant"]
+        if constant["mean_return"] - ours > HALFWAY * (constant["mean_return"] - found["random"]["mean_return"]) > 0:
+            result = (
+                f"after {case.steps:,} steps a constant action does far better than the policy: {constant['text']} "
+                f"returns {return_text(constant, digits=4)}, against {ours:.4g}."
+            )
+            yield _not_learning(case, result, None)
     for agent, own in found.get("agents", {}).items():
         if own["at_chance"]:
             result = (
@@ -123,7 +233,7 @@ def verdict_records(case: Case) -> Iterator[Diagnostic]:
 
 
 def _not_learning(case: Case, result: str, agent: str | None) -> Diagnostic:
-    causes = [item for item in ranked(case) if item.code != "eval_gap" and item.concerns(agent)]
+    causes = [item for item in ranked(case) if item.code not in ("eval_gap", *OUTCOMES) and item.concerns(agent)]
     if not causes:
         hint = "Check that the observation tells what to do and that the reward follows the action, or train longer."
         return Diagnostic("not_learning", f"{result} Nothing measured points to a cause.", hint, "env", agent=agent)

@@ -13,6 +13,7 @@ from rlrun.algos.ranks import Ranks
 from rlrun.errors import UsageError, require, to_stderr
 from rlrun.guards.diagnostics import Fault
 from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.baseline import Baseline, baseline_lines
 from rlrun.training.saved import SavedRun
 from rlrun.training.tasks.task import EvalRequest, make_task
 
@@ -33,18 +34,21 @@ def evaluate(
         task.trained_in(saved.folder)
         task.check_weights(saved.checkpoint, saved.folder.path)
         actors = saved.actors(task.specs)
+        baseline = None if config.eval.baseline is None else Baseline(task)
         try:
             with own_globals(derive_seed(config.seed, "evaluation", True)):
-                result = task.evaluate(
-                    actors, EvalRequest(True, episodes or task.eval_request(final=True).episodes, decode)
-                ).as_dict()
+                request = EvalRequest(True, episodes or task.eval_request(final=True).episodes, decode)
+                evaluation = task.evaluate(actors, request)
+                result = evaluation.as_dict()
                 if video:
                     _write_video(video, *task.film(actors))
+            if baseline:
+                result["baseline"] = baseline.compare(actors, evaluation, request)
         except Fault as fault:
             fault.record.phase = "evaluation"
             fault.record.step = saved.checkpoint["steps"]
             raise
-        return result, task.summary(result)
+        return result, [*task.summary(result), *baseline_lines(task, result)]
 
 
 def _prepare_video(path: Path) -> None:

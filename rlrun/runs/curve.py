@@ -1,5 +1,6 @@
 """A run's learning curve."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -11,12 +12,19 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 Rows = Sequence[Mapping[str, float]]
 
 FINAL = "final"  # no metric: the caller adds a row with the final evaluation's return
+TRAINING = "train/return"
 CUT = "eval/cut_episodes"
 _STYLES: dict[str, dict[str, Any]] = {
-    "train/return": {"label": "training episodes", "color": "tab:blue", "linewidth": 1.2},
+    TRAINING: {"label": "training episodes", "color": "tab:blue", "linewidth": 1.2},
     "eval/return": {"label": "evaluation", "color": "tab:orange", "marker": "o", "markersize": 4},
     FINAL: {"label": "final evaluation", "color": "tab:red", "marker": "*", "markersize": 10, "linestyle": ""},
 }
+_YARDSTICKS: dict[str, dict[str, Any]] = {
+    "random play": {"color": "tab:gray", "linestyle": "--"},
+    "best constant action": {"color": "tab:purple", "linestyle": ":"},
+    "baseline": {"color": "tab:green", "linestyle": "-."},
+}
+FAR_BELOW = 4  # times the curves' range
 _OPPONENTS = {"random": "against random play", "earlier": "against earlier checkpoints"}
 _OUTCOMES = {"wins": "tab:green", "draws": "tab:gray", "losses": "tab:red"}
 MAX_PANELS = 24
@@ -24,34 +32,51 @@ PANEL_COLUMNS = 4
 # In inches.
 WIDTH = 7.0
 RIGHT_MARGIN = 0.2
-MAIN_HEIGHT = 4.0
+MAIN_HEIGHT = 4.5
 OUTCOME_HEIGHT = 2.2
 PANEL_HEIGHT = 1.7
 TITLE_HEIGHT = 0.35
 CAPTION_HEIGHT = 0.3
 
 
-def draw_curve(rows: Rows, path: Path | IO[bytes], title: str) -> None:
-    """The return; below it a game's outcomes, and each agent's return on a scale of its own."""
+def draw_curve(
+    rows: Rows,
+    path: Path | IO[bytes],
+    title: str,
+    names: Sequence[str] = ("return",),
+    yardsticks: Mapping[str, float] | None = None,
+) -> None:
+    """The return against its `yardsticks`; below it a game's outcomes, and each agent's return on a scale of its own.
+
+    `names` are of the evaluation's return, and of training's if that is another quantity, which gets its own axes.
+    """
     keys = list(dict.fromkeys(key for row in rows for key in row))
     opponents = [name for name in _OPPONENTS if f"eval/{name}/wins" in keys]
+    is_split = len(names) > 1
     agents = list(dict.fromkeys(k.split("/", 2)[2] for k in keys if k.startswith(("train/return/", "eval/return/"))))
     shown = agents if len(agents) <= MAX_PANELS else sorted(agents, key=lambda agent: _gain(rows, agent))[:MAX_PANELS]
     lines = [shown[start : start + PANEL_COLUMNS] for start in range(0, len(shown), PANEL_COLUMNS)]
     is_selection = len(shown) < len(agents)
-    height = MAIN_HEIGHT + OUTCOME_HEIGHT * bool(opponents) + CAPTION_HEIGHT * is_selection + PANEL_HEIGHT * len(lines)
-    page = _Page(height)
+    strips = OUTCOME_HEIGHT * (bool(opponents) + is_split)
+    page = _Page(MAIN_HEIGHT + strips + CAPTION_HEIGHT * is_selection + PANEL_HEIGHT * len(lines))
 
-    (axes,) = page.strip(MAIN_HEIGHT, 1, left=0.95, bottom=0.55)
-    _draw_returns(axes, rows, "", title)
+    (axes,) = page.strip(MAIN_HEIGHT, 1, left=0.95, bottom=1.05)
+    evaluated = [key for key in _STYLES if not (is_split and key == TRAINING)]
+    _draw_returns(axes, rows, evaluated, title)
     _mark_cut(axes, rows)
-    axes.set(xlabel="env steps", ylabel="return")
+    axes.set_xlabel("env steps")
+    axes.set_ylabel(names[0], parse_math=False)
     axes.xaxis.set_label_coords(0.5, -0.1)
     axes.yaxis.set_label_coords(-0.13, 0.5)
     if axes.lines:
-        axes.legend(frameon=False)
+        draw_yardsticks(axes, yardsticks or {})
+        axes.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.47, -0.15), ncols=3)
     else:
         axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
+    if is_split:
+        (axes,) = page.strip(OUTCOME_HEIGHT, 1, left=0.95)
+        _draw_returns(axes, rows, [TRAINING], names[1])
+        _shrink(axes)
     if opponents:
         for axes, opponent in zip(page.strip(OUTCOME_HEIGHT, len(opponents)), opponents, strict=True):
             _draw_outcomes(axes, rows, opponent)
@@ -59,9 +84,21 @@ def draw_curve(rows: Rows, path: Path | IO[bytes], title: str) -> None:
         page.caption(f"The {len(shown)} of {len(agents):,} agents whose return has risen least")
     for line in lines:
         for axes, agent in zip(page.strip(PANEL_HEIGHT, len(line), len(lines[0])), line, strict=True):
-            _draw_returns(axes, rows, f"/{agent}", agent)
+            _draw_returns(axes, rows, evaluated if f"eval/return/{agent}" in keys else [TRAINING], agent, f"/{agent}")
             _shrink(axes)
     page.figure.savefig(path, dpi=110, pil_kwargs={"compress_level": 2})
+
+
+def draw_yardsticks(axes: Axes, yardsticks: Mapping[str, float]) -> None:
+    """A level line for each. A constant action so far below that it would flatten the curves is left to the legend."""
+    low, high = axes.dataLim.intervaly
+    floor = low - FAR_BELOW * (high - low) if high > low else -math.inf
+    for name, level in yardsticks.items():
+        style = {"linewidth": 1.1, **_YARDSTICKS.get(name, _YARDSTICKS["random play"])}
+        if name == "best constant action" and level < floor:
+            axes.plot([], [], label=f"{name}: {level:.4g}, far below", **style)
+        else:
+            axes.axhline(level, label=f"{name}: {level:.4g}", zorder=1.5, **style)
 
 
 class _Page:
@@ -94,11 +131,11 @@ def _gain(rows: Rows, agent: str) -> float:
     return points[-1][1] - points[0][1]
 
 
-def _draw_returns(axes: Axes, rows: Rows, suffix: str, title: str) -> None:
-    for key, style in _STYLES.items():
+def _draw_returns(axes: Axes, rows: Rows, keys: Sequence[str], title: str, suffix: str = "") -> None:
+    for key in keys:
         if points := _points(rows, key + suffix):
             dots: dict[str, Any] = {"marker": "."} if len(points) < 20 else {}
-            axes.plot(*zip(*points, strict=True), **dots | style)
+            axes.plot(*zip(*points, strict=True), **dots | _STYLES[key])
     _dress(axes, title)
 
 

@@ -47,6 +47,8 @@ def git_commit() -> str | None:
 def content_hash(path: Path) -> str:
     """The SHA-256 of a file, or of a folder's files in the order of their names. Without any, of its folders'."""
     digest = hashlib.sha256()
+    if (path / "run.json").is_file() and (path / "checkpoints" / "last.ckpt").is_file():
+        path = path / "checkpoints" / "last.ckpt"  # a run's other files change as it is looked at
     entries = sorted(path.iterdir()) if path.is_dir() else [path]
     for file in entries if any(entry.is_file() for entry in entries) else sorted(path.rglob("*")):
         if file.is_file():

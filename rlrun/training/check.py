@@ -16,6 +16,7 @@ from rlrun.pretrain.sources import read_logs
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import own_globals
 from rlrun.training.assembly.learners import assemble
+from rlrun.training.baseline import Baseline
 from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
 from rlrun.training.hardware import choose_hardware, using
@@ -69,6 +70,8 @@ def check(config: Config) -> Findings:
                 read_logs(config.pretrain, task.specs, reporter.say)
             preflight(task, module, thorough=True)
             check_evaluation(task, module)
+            if config.eval.baseline is not None:
+                Baseline(task).validate()
             # These weights are thrown away, so the optimizer can be tried on them too.
             for name, rollout in task.probe(
                 {name: module.algorithm(name) for name in module.learners}, TRAINING_STEPS

@@ -12,10 +12,12 @@ from rlrun.collect.actor import Acted, Actor
 from rlrun.collect.controller import ControllerActor, PartActor
 from rlrun.config.parts import Part
 from rlrun.envs.group import EnvGroup
+from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
+from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.seeding import own_globals
 from rlrun.training.saved import SavedRun
@@ -55,7 +57,8 @@ class RunActor(ControllerActor):
             slots = [agent in (stored.agents or ("",)) for agent in agents]
             if any(slots):
                 _refuse_other_actions(saved, stored, spec)
-                (actor,) = saved.actors({stored_name: dataclasses.replace(spec, agents=stored.agents)}).values()
+                own = dataclasses.replace(spec, agents=stored.agents, max_action_range=stored.max_action_range)
+                (actor,) = saved.actors({stored_name: own}).values()
                 self._teams.append((actor, slots))
         if spec.batched:
             self.policy = self._teams[0][0].policy
@@ -65,6 +68,14 @@ class RunActor(ControllerActor):
         """See `ControllerActor`."""
         super().follow_episodes(envs)
         self._states, self._next_states = np.zeros((2, envs.buffers[self.name].rows, self._memory_size), np.float32)
+
+    def plays_as(self, policy: Policy) -> bool:
+        """Whether it has the very weights of `policy`."""
+
+        def weights(own: Policy) -> dict[str, Any]:
+            return {name: value.tolist() for name, value in own.state_dict().items()}
+
+        return all(weights(actor.policy) == weights(policy) for actor, _ in self._teams)
 
     def refresh(self) -> None:
         """Refresh each policy's actor."""
@@ -96,13 +107,23 @@ class RunActor(ControllerActor):
                 message = f"the model of the {self.role}'s run gave an action that is not finite."
                 hint = f"Give {self.key} a run that was trained on observations like these."
                 raise Fault(self.placed(Diagnostic(f"{self.role}_action_invalid", message, hint, self.role), row))
-            actions[rows] = acted[0]
+            actions[rows] = _rescaled(acted[0], actor.policy.spec.actions, self.spec.actions)
             if size:
                 self._next_states[rows[due[rows]], :size] = acted[3][due[rows]]
         return actions, *np.zeros((2, count), np.float32)
 
 
 Controller = PartActor | RunActor
+
+
+def _rescaled(actions: np.ndarray, stored: ActionLayout, layout: ActionLayout) -> np.ndarray:
+    """Rows for `layout` that mean what they did for `stored`, which may have taken wide bounds for none."""
+    if isinstance(stored, NestedLayout) and isinstance(layout, NestedLayout):
+        pairs = zip(stored.parts, layout.parts, strict=True)
+        return np.hstack([_rescaled(actions[:, old.columns], old.layout, new.layout) for old, new in pairs])
+    if stored.sizes or np.array_equal(stored.radius, layout.radius):
+        return actions
+    return (actions * stored.radius + stored.center - layout.center) / layout.radius
 
 
 def _refuse_other_actions(saved: SavedRun, stored: PolicySpec, spec: PolicySpec) -> None:

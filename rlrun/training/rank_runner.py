@@ -153,6 +153,8 @@ class RankRunner:
         elif self.config.init_from:
             start_from(module, Path(self.config.init_from), self.reporter)
         self.reporter.open_metrics(self.rows.last_row)
+        if self.leading:  # before `ready`, so that its fault leaves the last checkpoint as it is
+            self.evaluate.prepare_baseline()
         self.ready = True
         if not module.steps and not self._pretrained:
             self.task.check_new_run()

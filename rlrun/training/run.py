@@ -97,6 +97,7 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tup
         reporter.warn(record)
     with lead_ranks(config.trainer.devices, hardware, (config, hardware, folder.path)) as ranks:
         runner = RankRunner(config, hardware, folder, reporter, ranks)
+        folder.record["return_names"] = list(runner.task.return_names)
         try:
             with runner.working():
                 stop = runner.train(interrupts).name
@@ -126,14 +127,24 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
 
 
 def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
+    from rlrun.diagnosis.case import Case
     from rlrun.runs.curve import CUT, FINAL, draw_curve
 
     path = reporter.folder.path / "curve.png"
     record = reporter.folder.record
     rows = read_metrics(reporter.folder.metrics_file)
-    if evaluated and (score := record["eval"].get("mean_return")) is not None:
+    yardsticks = Case(record, rows, {}).yardsticks
+    # Where validation ranks the runs, the test is another period, whose return is no point of this curve.
+    if evaluated and not record.get("rank_by") and (score := record["eval"].get("mean_return")) is not None:
         rows.append({"step": record["steps"], FINAL: score, CUT: record["eval"].get("cut_episodes", 0)})
-    draw_curve(rows, path, title(config))
+    names = (
+        ("return in eval.env", "return in training's env")
+        if config.eval.env
+        else record.get("return_names", ("return",))
+    )
+    if "random/wins" in (record["eval"] or {}) or any("eval/random/wins" in row for row in rows):
+        names = ("return against random play", "return in training, against opponents that learn too")
+    draw_curve(rows, path, title(config), names, yardsticks)
     reporter.loggers.image("curve", path)
 
 
@@ -172,7 +183,8 @@ def summary(config: Config, run: RunFolder, evaluation: Sequence[str]) -> list[s
     if record["warnings"]:
         lines.append(f"  warned {', '.join(dict.fromkeys(warning['code'] for warning in record['warnings']))}")
     follow_up = f"eval {folder}" + (" --decode augment" if config.env.decodes else "")
-    if any(warning["code"] in ("not_learning", "eval_gap") for warning in record["warnings"]):
+    is_worse = (record["eval"] or {}).get("baseline", {}).get("verdict") == "worse"
+    if any(warning["code"] in ("not_learning", "eval_gap") for warning in record["warnings"]) or is_worse:
         follow_up = f"explain {folder}"
     return [
         *lines,

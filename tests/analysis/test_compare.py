@@ -354,3 +354,18 @@ def test_logging_to_wandb_without_torch(sweep, tmp_path):
     table = next(json.loads(body) for name, body in run.files.items() if name.startswith("media/table/groups"))
     assert table["data"][0][:4] == ["optim=adamw", "env.id=CartPole-v1", 5, 100]
     assert (sweep / "compare/compare.png").read_bytes() in run.files.values()
+
+
+def test_a_baseline_splits_no_seeds_and_is_judged_over_them(tmp_path, cli):
+    for seed, value in enumerate([12.0, 13.0, 14.0, 15.0]):
+        figures = {"mean_return": 10.0, "difference": value - 10, "ci_low": -9, "ci_high": 9, "verdict": "cannot tell"}
+        played = {"eval": {"mean_return": value, "episodes": 20, "baseline": figures}} if seed < 3 else {}
+        write_run(
+            tmp_path / str(seed), value, seed, keys={"eval.baseline": "/a/pid.py:Pid"} if played else {}, **played
+        )
+    result = json.loads(cli("compare", tmp_path, "--json", "--out", tmp_path / "report").stdout)
+    (group,) = result["groups"]
+    (baseline,) = group["baselines"]
+    assert (group["n"], baseline["seeds"], baseline["difference"], baseline["verdict"]) == (4, 3, 3, "better")
+    assert baseline["ci_low"] == pytest.approx(3 - 4.303 / 3**0.5, abs=1e-3)
+    assert any("against the baseline pid.py:Pid, which returns 10: better" in note for note in result["notes"])

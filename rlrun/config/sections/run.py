@@ -119,6 +119,12 @@ class EvalConfig(Section):
     env: dict[str, Any] = key(
         {}, "The evaluation env's `kwargs`, which go over training's, and `wrappers`, which replace them.", path=True
     )
+    baseline: Any = key(
+        None,
+        "A run folder, or [your controller](../guide/baselines.md) as a part, that plays the policy's episodes too.",
+        path=True,
+        folder=True,
+    )
 
     def __post_init__(self) -> None:
         # run.json's spellings, as `rlrun compare --metric` takes them.
@@ -134,6 +140,11 @@ class EvalConfig(Section):
 
     def check_pairing(self, config: Sections) -> None:
         config.env.for_evaluation(self.env)
+        if self.baseline is not None and not (config.env.stepwise or config.env.decodes):
+            raise UsageError(
+                f"eval.baseline does not apply to env={config.env.name}, whose policy is judged against its reference. "
+                "Leave it out. To set runs side by side, use rlrun compare."
+            )
 
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if self.episodes == 0:

@@ -39,6 +39,7 @@ class PortfolioTask(AgentsTask):
     play_round = Task.play_round  # its yardstick is the equal-weight portfolio
     scored_agent = CONTROLLER
     rank_by = "validation"
+    return_names = ("log return of the validation period", "log return of training's windows")
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         super().__init__(config, ranks, warn)
@@ -138,7 +139,15 @@ class PortfolioTask(AgentsTask):
         if validation:
             self._result["validation_return"] = validation["mean_return"]
             self._result["validation"] = {k: v for k, v in validation.items() if k not in _OF_THE_PERIOD}
-        return Evaluation(evaluation.returns, evaluation.figures | self._result)
+        return Evaluation(evaluation.returns, evaluation.figures | self._result, [day.log_return for day in history])
+
+    def yardsticks(self, result: Mapping[str, Any]) -> dict[str, float]:
+        """Equal weights over the validation period."""
+        return {"equal weights": float(np.log1p(result["validation"]["equal_weight"]["total_return"]))}
+
+    def headline(self, result: Mapping[str, Any]) -> str:
+        """The period's return, and its logarithm, which is the episode's."""
+        return f"return {result['total_return']:+.1%}, a log return of {result['mean_return']:.4g}"
 
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         """The table of the policy and equal weights, with its notes."""

@@ -105,6 +105,10 @@ class PreferenceTask(Task):
         means = {name: float(values.mean()) for name, values in figures.items()}
         return Evaluation(game.worst_win_rate(probabilities).tolist(), means)
 
+    def yardsticks(self, result: Mapping[str, Any]) -> dict[str, float]:
+        """No policy wins more than half against its best response."""
+        return {"the equilibrium": 0.5}
+
     def summary(self, result: Mapping[str, Any]) -> list[str]:
         """The exploitability, the win rate, and whether the policy has settled."""
         prompts = f"{result['episodes']:,} prompt{'s' * (result['episodes'] > 1)}"

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rlrun.algos.algorithm import Algorithm
 from rlrun.collect.actor import Actor
 from rlrun.collect.collector import Collected
-from rlrun.collect.random_play import RandomActor, random_actions
+from rlrun.collect.random_play import ConstantActor, RandomActor, random_actions
 from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.collect.step_collector import Horizon, StepCollector
 from rlrun.envs.compiled.env import CompiledEnv
@@ -159,7 +159,7 @@ class CompiledCollector(StepCollector):
     def for_evaluation(
         self, envs: EnvGroup, actors: Mapping[str, Actor], rng: np.random.Generator | None
     ) -> StepCollector | None:
-        """Where `envs` run the machine code of training's, and `actors` are the algorithm's own or play at random."""
+        """Where `envs` run the machine code of training's, and `actors` are the algorithm's own or need no network."""
         codes = [copy.env.code if isinstance(copy.env, CompiledEnv) else None for copy in envs.copies]
         address = self.envs.copies[0].env.code.address
         if not all(code and code.address == address for code in codes):
@@ -168,6 +168,8 @@ class CompiledCollector(StepCollector):
         horizon = Horizon(_EVALUATION_STEPS, False, _EVALUATION_STEPS)
         if isinstance(actor, RandomActor) and actor.actor is self._algorithm.actor:
             return _RandomCollector(StepCollector(envs, actors, horizon, actor.rng))
+        if isinstance(actor, ConstantActor):
+            return _ConstantCollector(StepCollector(envs, actors, horizon, np.random.default_rng(0)), self._algorithm)
         if actor is not self._algorithm.actor:
             return None
         stepwise = StepCollector(envs, self.actors, horizon, rng or np.random.default_rng(0))
@@ -300,3 +302,16 @@ class _RandomCollector(CompiledCollector):
     def _network(self) -> tuple[Any, ...]:
         head, weights, *rest = super()._network()
         return head, np.zeros_like(weights), *rest
+
+
+class _ConstantCollector(_RandomCollector):
+    """Takes one action throughout, which it gives as the noise."""
+
+    def __init__(self, stepwise: StepCollector, algorithm: Algorithm) -> None:
+        super().__init__(stepwise)
+        self._action = self._algorithm.actions[0]
+        self._algorithm = algorithm  # whose network the kernel runs
+
+    def noise(self, layout: ActionLayout, rows: int) -> np.ndarray:
+        chosen = [np.arange(size) == choice for size, choice in zip(layout.sizes, self._action, strict=False)]
+        return np.tile(np.concatenate(chosen) if chosen else self._action, (rows, 1)).astype(np.float32)

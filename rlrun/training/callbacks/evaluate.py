@@ -9,11 +9,13 @@ import lightning
 
 from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.runs import checkpoints
+from rlrun.runs.baseline import VALIDATION_RETURN
 from rlrun.runs.eval_metric import RETURN, EvalMetric, eval_metrics
 from rlrun.seeding import derive_seed, own_globals
+from rlrun.training.baseline import Baseline
 from rlrun.training.module import RLModule
 from rlrun.training.stopwatch import Stopwatch
-from rlrun.training.tasks.task import EvalRequest, Task
+from rlrun.training.tasks.task import EvalRequest, Evaluation, Task
 
 
 def check_evaluation(task: Task, module: RLModule) -> None:
@@ -49,6 +51,14 @@ class Evaluate(lightning.Callback):
         self.best: dict[str, Any] | None = None
         self.last_step = -1
         self.next_step = 0
+        self.baseline: Baseline | None = None
+        self._baseline_metrics: dict[str, float] = {}
+
+    def prepare_baseline(self) -> None:
+        """Load `eval.baseline` and play its validation episodes, once for all evaluations."""
+        if self.task.config.eval.baseline is not None:
+            self.baseline = Baseline(self.task)
+            self._baseline_metrics = {VALIDATION_RETURN: self.baseline.validate()}
 
     def on_train_start(self, *_: Any) -> None:
         """Plan the first validation."""
@@ -93,13 +103,13 @@ class Evaluate(lightning.Callback):
         self._plan()
         if module.ranks.rank or not self.task.eval_request(final=False).episodes:
             return
-        result = self._result = self.evaluate(final=False)
+        result = self._result = self.evaluate(final=False).as_dict()
         rank = self.metric.rank(result)
         best = self.metric.of_best(self.best)
         if rank is not None and (best is None or rank >= best):
             self.best = self.metric.as_best(module.steps, result)
             self.save_best()
-        module.accumulator.add("", eval_metrics(result))
+        module.accumulator.add("", eval_metrics(result) | self._baseline_metrics)
 
     def last_validation(self) -> dict[str, Any] | None:
         """The present weights' result on the validation episodes, or None with `eval.episodes=0`."""
@@ -107,7 +117,7 @@ class Evaluate(lightning.Callback):
             return None
         # Users' callbacks run after an evaluation, and may have changed the weights.
         is_current = self.last_step == self.module.steps and not self.task.config.trainer.callbacks
-        return self._result if is_current else self.evaluate(final=False)
+        return self._result if is_current else self.evaluate(final=False).as_dict()
 
     def state_dict(self) -> dict[str, Any]:
         """The task's state between evaluations, and the metric's name."""
@@ -124,9 +134,9 @@ class Evaluate(lightning.Callback):
         """Write the present weights as best.ckpt."""
         checkpoints.save(self.best_file, self.module.weights_checkpoint() | {"best": self.best})
 
-    def evaluate(self, final: bool) -> dict[str, Any]:
+    def evaluate(self, final: bool) -> Evaluation:
         """The result of the test if `final`, or else of this step's validation. It is no training time."""
         step = 0 if final else self.module.steps
         seed = derive_seed(self.task.config.seed, "evaluation", final or step)
         with self.stopwatch.paused(), _evaluating(seed):
-            return self.task.evaluate(self.module.actors, self.task.eval_request(final, step)).as_dict()
+            return self.task.evaluate(self.module.actors, self.task.eval_request(final, step))

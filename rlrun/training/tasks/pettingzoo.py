@@ -1,9 +1,10 @@
 """Users' envs with several agents, as PettingZoo and RLlib write them. Zero-sum games get self-play."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -160,13 +161,25 @@ class PettingZooTask(AgentsTask, GymTask):
         evaluation = self.evaluation(games["random"].episodes, request)
         return Evaluation(evaluation.returns, evaluation.figures | figures(games))
 
+    @contextlib.contextmanager
+    def twin(self) -> Iterator[Self]:
+        """In a game, a baseline meets the policy's random opponents, and no past checkpoints."""
+        game = self._game._replace(self_play=False)
+        with super().twin() as twin:
+            twin._game = game
+            yield twin
+
+    def headline(self, result: Mapping[str, Any]) -> str:
+        """With a game's wins, draws and losses."""
+        return "; ".join([super().headline(result), *outcome_lines(result)])
+
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
         """In a game, each agent is tried against random play: against a strong opponent, even perfect play may lose."""
         if not self._game.episodes:
             return super().play_round(actors, side, match)
         agents = [agent for spec in self.specs.values() for agent in spec.agents]
         # A game's result says little, so a round is as long as a seat's part of the final evaluation.
-        count = -(-self.eval_request(final=True).episodes // len(agents))
+        count = match.episodes or -(-self.eval_request(final=True).episodes // len(agents))
 
         def play(players: Actors, side: Side) -> list[Episode]:
             episodes: list[Episode] = []

@@ -1,5 +1,6 @@
 """Batched tensor problems, such as TSP and CVRP."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
@@ -145,13 +146,21 @@ class ProblemTask(Task):
         with calling("figures"):
             return Evaluation(returns.tolist(), {"decode": mode, **figures, **self.problem.figures(returns)})
 
+    def twin(self) -> contextlib.AbstractContextManager[Task]:
+        """Itself, since its instances are fixed."""
+        return contextlib.nullcontext(self)
+
     def summary(self, result: Mapping[str, Any]) -> list[str]:
+        """One line says it all."""
+        return [self.headline(result)]
+
+    def headline(self, result: Mapping[str, Any]) -> str:
         """The mean length or return, and how it was decoded."""
         name, mean = ("length", result["mean_length"]) if "mean_length" in result else ("return", result["mean_return"])
         which = {"held out": "held-out instances", "all": "instances"}.get(
             result.get("instances", ""), "test instances"
         )
-        return [f"mean {name} {mean:.4f} over {result['episodes']:,} {which}, decoded {result['decode']}"]
+        return f"mean {name} {mean:.4f} over {result['episodes']:,} {which}, decoded {result['decode']}"
 
     def play_round(self, actors: Actors, side: Side, match: Round) -> Sequence[Episode]:
         """One sampled solution each for instances like training's."""

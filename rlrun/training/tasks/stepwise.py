@@ -1,14 +1,15 @@
 """What all envs that are stepped one decision at a time share: copies for training, checking and evaluation."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -228,7 +229,7 @@ class StepTask(Task):
         seed = self.config.seed
         rank = self.ranks.rank
         stream = "test" if stream == "video" else stream
-        return lambda copy, episode: derive_seed(seed, stream, rank, episode * count + copy)
+        return lambda index, episode: derive_seed(seed, stream, rank, episode * count + index)
 
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
@@ -283,6 +284,19 @@ class StepTask(Task):
             message = f"{_replayed(figures['training_episodes'], len(episodes))}."
             self.warn(Diagnostic("eval_on_training_episodes", message, self.held_out_hint, "env", "eval.env.kwargs"))
         return Evaluation(evaluation.returns, figures)
+
+    @contextlib.contextmanager
+    def twin(self) -> Iterator[Self]:
+        """It builds new envs, since those that have played may have moved on through their data."""
+        twin = copy.copy(self)
+        twin.warn = lambda _: None
+        twin._open = {}
+        twin._limits = {}
+        twin._observations = SeenObservations()
+        twin._infos = InfoReader(self.config.env.info_reductions)
+        twin._infos.add_flags(self._infos.flags)
+        with contextlib.closing(twin):
+            yield twin
 
     def _play_noting_starts(self, actors: Actors, request: EvalRequest) -> tuple[list[Episode], list[Start]]:
         starts: dict[int, Start] = {}
@@ -392,9 +406,11 @@ class StepTask(Task):
             replaced = [side.agent] if side.agent else None
             actors = {name: RandomActor(actor, rng, replaced) for name, actor in actors.items()}
         noise = generator(self.config.seed, stream, "actions") if side.sampled else None
-        count = min(len(envs.copies), 2 * 8**match.number)
+        count = match.episodes or min(len(envs.copies), 2 * 8**match.number)
         final = self._limits.get("test") or self._limit(envs)
         limit = dataclasses.replace(final, patience=min(final.patience, SHORT_PATIENCE))
+        if match.max_steps and not envs.time_limit:
+            limit = EpisodeLimit(min(limit.allowed, match.max_steps))
         if collector := self._fast_collector(envs, actors, limit, noise):
             return collect_episodes(collector, count)
         return play_episodes(envs, actors, count, limit, noise, match.before_step)

@@ -1,5 +1,6 @@
 """What the shared loop needs from each kind of env."""
 
+import contextlib
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -58,6 +59,8 @@ class Evaluation:
     returns: Sequence[float]
     # Further JSON-ready results. Those that are numbers are also logged under eval/.
     figures: dict[str, Any] = field(default_factory=dict)
+    # Where all episodes are alike: independent terms of the return, such as days, by which a baseline is paired.
+    parts: Sequence[float] = ()
 
     def as_dict(self) -> dict[str, Any]:
         """As run.json and `rlrun eval --json` hold it."""
@@ -74,6 +77,8 @@ class Task(ABC):
     default_episodes: ClassVar[tuple[int, int]] = (10, 20)
     # "validation" if runs are ranked by their validation score, so that the test score chooses nothing.
     rank_by: ClassVar[str | None] = None
+    # What curve.png calls the return of an evaluation, and then training's if that is another quantity.
+    return_names: ClassVar[tuple[str, ...]] = ("return",)
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         self.config = config
@@ -92,6 +97,10 @@ class Task(ABC):
     @abstractmethod
     def evaluate(self, actors: Actors, request: EvalRequest) -> Evaluation:
         """Play the validation or the test episodes, without learning. Only rank 0 does."""
+
+    def twin(self) -> contextlib.AbstractContextManager["Task"]:
+        """A task in which a baseline meets the episodes that this one's first evaluation would play."""
+        return contextlib.closing(make_task(self.config, self.ranks, lambda _: None))
 
     def probe(self, actors: Actors, steps: int) -> dict[str, Rollout]:
         """A little experience for the checks before training, which leaves training's envs and streams alone."""
@@ -152,8 +161,16 @@ class Task(ABC):
         return []
 
     def random_summary(self, result: Mapping[str, Any]) -> str:
-        """The result of random play, in one line."""
-        return Task.summary(self, result)[0]
+        """The result of `play_round`, in one line."""
+        return Task.headline(self, result)
+
+    def headline(self, result: Mapping[str, Any]) -> str:
+        """An evaluation's `as_dict`, in one line."""
+        return f"return {return_text(result)}"
+
+    def yardsticks(self, result: Mapping[str, Any]) -> dict[str, float]:
+        """Returns of its own to draw across the curve of the validations, by name. `result` is the test's."""
+        return {}
 
     def trained_in(self, folder: RunFolder) -> None:  # noqa: B027 - optional
         """Called before a stored run is evaluated, perhaps with other settings, to learn what training has seen."""
@@ -200,7 +217,7 @@ class Task(ABC):
         """An evaluation's `as_dict`, in lines for the terminal."""
         infos = [f"{key} {value:.4g}" for key, value in result.get("info", {}).items()]
         more = [f"and {len(infos) - SHOWN_INFOS} more"] * (len(infos) > SHOWN_INFOS)
-        lines = [f"return {return_text(result)}"]
+        lines = [Task.headline(self, result)]
         return lines + ([f"info: {', '.join(infos[:SHOWN_INFOS] + more)}"] if infos else [])
 
     def film(self, actors: Actors) -> tuple[list[np.ndarray], float]:

@@ -219,6 +219,11 @@ def test_the_verdict_takes_no_single_steps_and_its_random_play_is_uniform(train,
     monkeypatch.setattr(stepwise, "collect_episodes", noting)
     run = train(*env, "optim.lr=0.01", "total_steps=2048")
     assert len(played) == 1 and run.record["diagnosis"]["sampled"]  # the final evaluation alone
+    monkeypatch.setattr(stepwise.StepTask, "_fast_collector", lambda *_: None)
+    stepped = train(*env, "optim.lr=0.01", "total_steps=2048").record["diagnosis"]["constant"]
+    constant = run.record["diagnosis"]["constant"]
+    assert constant["action"] == stepped["action"]
+    assert constant["mean_return"] == pytest.approx(stepped["mean_return"], rel=0.2)  # over more or fewer episodes
     span = (-1, 1) if env == ["env=pendulum"] else (0, 2)
     counts = np.histogram(noted[0], 4 if span[0] else 2, span)[0]
     assert counts / len(noted[0]) == pytest.approx(1 / len(counts), abs=0.06)
