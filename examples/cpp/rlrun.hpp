@@ -14,6 +14,7 @@
 //
 // Under rlrun, the header takes over standard input and output before main() starts. Whatever the
 // program prints goes to standard error. docs/domains/external.md describes the protocol.
+// rlrun::Recorder writes logs for pretrain.data, and needs no running rlrun.
 #ifndef RLRUN_HPP
 #define RLRUN_HPP
 
@@ -24,7 +25,9 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <initializer_list>
+#include <iterator>
 #include <locale>
 #include <sstream>
 #include <stdexcept>
@@ -100,6 +103,12 @@ Given given(const Value* values, std::size_t count) {
 
 inline std::size_t element_bytes(const std::string& dtype) { return dtype == "uint8" ? 1 : dtype == "float32" ? 4 : 8; }
 
+inline std::size_t elements(const std::vector<int>& shape) {
+  std::size_t count = 1;
+  for (const int size : shape) count *= static_cast<std::size_t>(size);
+  return count;
+}
+
 inline std::string json(const Declared& array) {
   const std::string name = array.name.empty() ? "" : "\"name\": \"" + array.name + "\", ";
   return "{" + name + "\"dtype\": \"" + array.dtype + "\", \"shape\": [" + join(array.shape, ", ") + "]}";
@@ -114,16 +123,79 @@ inline void check(const std::vector<Declared>& declared, const std::vector<Given
                                 std::to_string(declared.size()) + " were declared" + (names == ": " ? "" : names));
   }
   for (std::size_t i = 0; i < given.size(); ++i) {
-    std::size_t count = 1;
-    for (const int size : declared[i].shape) count *= static_cast<std::size_t>(size);
     const std::size_t found = given[i].data.size() / element_bytes(given[i].dtype);
-    if (given[i].dtype != declared[i].dtype || found != count)
+    if (given[i].dtype != declared[i].dtype || found != elements(declared[i].shape))
       throw std::invalid_argument("rlrun: " + (declared[i].name.empty() ? "the observation" : declared[i].name) +
                                   " has " + std::to_string(found) + " values of " + given[i].dtype +
                                   ", but was declared as " + declared[i].dtype + " [" +
                                   join(declared[i].shape, ", ") + "]");
   }
 }
+
+inline std::string little_endian(std::uint64_t value, int size) {
+  std::string bytes;
+  for (; size > 0; --size, value >>= 8) bytes += static_cast<char>(value & 0xFF);
+  return bytes;
+}
+
+// NumPy's .npz format: an uncompressed ZIP64 archive of .npy files.
+class NpzWriter {
+ public:
+  explicit NpzWriter(const std::string& path) : path_(path), file_(path, std::ios::binary) {
+    for (std::uint32_t byte = 0; byte < 256; ++byte) {
+      std::uint32_t crc = byte;
+      for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc & 1 ? 0xEDB88320u : 0u);
+      crc_table_[byte] = crc;
+    }
+  }
+
+  // The first `rows` rows of `data`, each of this shape. `type` is NumPy's code, such as f4 for four-byte floats.
+  void add(const std::string& name, const std::string& type, std::size_t rows, const std::vector<int>& shape,
+           const void* data) {
+    std::string header = "{'descr': '<" + type + "', 'fortran_order': False, 'shape': (" + std::to_string(rows) + "," +
+                         join(shape, ",") + ")}";
+    header += std::string(63 - (10 + header.size()) % 64, ' ') + "\n";
+    header = std::string("\x93NUMPY\1\0", 8) + u16(header.size()) + header;
+    const char* bytes = static_cast<const char*>(data);
+    const std::size_t size = rows * elements(shape) * static_cast<std::size_t>(type.back() - '0');
+    const std::uint32_t crc = ~checksum(checksum(~0u, header.data(), header.size()), bytes, size);
+
+    const std::string file = name + ".npy", sizes = u64(header.size() + size) + u64(header.size() + size);
+    // Version 4.5, no flags or compression, 1 January 1980. Sizes and offsets of all ones refer to the ZIP64 field.
+    const std::string entry = u16(45) + u16(0) + u16(0) + u16(0) + u16(33) + u32(crc) + u64(~0ull) + u16(file.size());
+    directory_ += "PK\1\2" + u16(45) + entry + u16(28) + std::string(10, '\0') + u32(~0u) + file;
+    directory_ += u16(1) + u16(24) + sizes + u64(position());
+    ++entries_;
+    file_ << "PK\3\4" + entry + u16(20) + file + u16(1) + u16(16) + sizes + header;
+    file_.write(bytes, static_cast<std::streamsize>(size));
+  }
+
+  void close() {
+    const std::uint64_t start = position(), size = directory_.size();
+    file_ << directory_;
+    file_ << "PK\6\6" + u64(44) + u16(45) + u16(45) + u64(0) + u64(entries_) + u64(entries_) + u64(size) + u64(start);
+    file_ << "PK\6\7" + u32(0) + u64(start + size) + u32(1);
+    file_ << "PK\5\6" + u32(0) + u16(entries_) + u16(entries_) + u32(size) + u32(~0u) + u16(0);
+    file_.close();
+    if (!file_) throw std::runtime_error("rlrun: cannot write " + path_);
+  }
+
+ private:
+  static std::string u16(std::uint64_t value) { return little_endian(value, 2); }
+  static std::string u32(std::uint64_t value) { return little_endian(value, 4); }
+  static std::string u64(std::uint64_t value) { return little_endian(value, 8); }
+  std::uint64_t position() { return static_cast<std::uint64_t>(file_.tellp()); }
+  std::uint32_t checksum(std::uint32_t crc, const char* data, std::size_t size) const {
+    for (std::size_t i = 0; i < size; ++i)
+      crc = crc_table_[(crc ^ static_cast<std::uint8_t>(data[i])) & 0xFF] ^ (crc >> 8);
+    return crc;
+  }
+
+  std::string path_, directory_;
+  std::ofstream file_;
+  std::uint32_t crc_table_[256];
+  std::size_t entries_ = 0;
+};
 
 }  // namespace detail
 
@@ -171,7 +243,8 @@ struct Arrays {
   Arrays(const Container& values) : Arrays(values.data(), static_cast<std::size_t>(values.size())) {}
   template <class Row, std::size_t Rows, class Value = typename std::remove_all_extents<Row>::type>
   Arrays(const Row (&values)[Rows]) : Arrays(reinterpret_cast<const Value*>(values), sizeof values / sizeof(Value)) {}
-  template <class Value, class = typename std::enable_if<std::is_arithmetic<Value>::value>::type>
+  template <class Value,
+            class = typename std::enable_if<std::is_arithmetic<Value>::value || std::is_enum<Value>::value>::type>
   Arrays(std::initializer_list<Value> values) : Arrays(values.begin(), values.size()) {}
   Arrays(const std::vector<bool>& mask) : Arrays(std::string(mask.begin(), mask.end())) {}
   Arrays(std::initializer_list<Arrays> several) : Arrays(std::vector<Arrays>(several)) {}
@@ -285,6 +358,80 @@ class Agent {
   std::uint64_t seed_ = 0;
   bool playing_ = false;
   bool real_actions_;
+};
+
+// Gathers what a controller of your own saw and did, in memory, and saves it as an .npz file for pretrain.data.
+class Recorder {
+ public:
+  Recorder(const Observations& observations, const Actions& actions)
+      : declared_(observations.arrays), actions_(actions), arrays_(declared_.size()) {}
+
+  // One step: an observation as for Agent::act(), and the action that was taken on it.
+  template <class Container>
+  void record(const Arrays& observation, const Container& action) {
+    detail::check(declared_, observation.given);
+    const std::size_t size = static_cast<std::size_t>(std::end(action) - std::begin(action));
+    if (size != actions_.size)
+      throw std::invalid_argument("rlrun: the action has " + std::to_string(size) + " values, but " +
+                                  std::to_string(actions_.size) + " were declared");
+    for (std::size_t i = 0; i < arrays_.size(); ++i) arrays_[i] += observation.given[i].data;
+    for (const auto value : action) {
+      if (actions_.real) amounts_.push_back(static_cast<float>(value));
+      else choices_.push_back(static_cast<std::int64_t>(value));
+    }
+    starts_.push_back(starts_.size() == ended_);
+  }
+  template <class Value>
+  void record(const Arrays& observation, std::initializer_list<Value> action) {
+    record(observation, std::vector<Value>(action));
+  }
+
+  // Rewards are optional. Give one for each step, here or to end_episode(), in all episodes or in none.
+  void reward(double value) { rewards_.push_back(value); }
+
+  // Just before end_episode(), if only a time limit ended the episode.
+  void time_limit() { truncated_ = true; }
+
+  template <class Container = std::vector<double>>
+  void end_episode(const Container& rewards = Container()) {
+    for (const auto value : rewards) reward(static_cast<double>(value));
+    if (!rewards_.empty() && rewards_.size() != starts_.size())
+      throw std::invalid_argument("rlrun: " + std::to_string(starts_.size()) + " steps were recorded, but " +
+                                  std::to_string(rewards_.size()) + " rewards");
+    terminated_.resize(starts_.size());
+    if (starts_.size() > ended_) terminated_.back() = !truncated_;
+    ended_ = starts_.size();
+    truncated_ = false;
+  }
+
+  // Writes the episodes that have ended.
+  void save(const std::string& path) const {
+    if (!ended_) throw std::logic_error("rlrun: there is nothing to save before the first end_episode()");
+    detail::NpzWriter file(path);
+    for (std::size_t i = 0; i < arrays_.size(); ++i) {
+      const detail::Declared& array = declared_[i];
+      const std::string type = array.dtype[0] + std::to_string(detail::element_bytes(array.dtype));
+      file.add(array.name.empty() ? "obs" : "obs." + array.name, type, ended_, array.shape, arrays_[i].data());
+    }
+    const std::vector<int> shape = {static_cast<int>(actions_.size)};
+    if (actions_.real) file.add("actions", "f4", ended_, shape, amounts_.data());
+    else file.add("actions", "i8", ended_, actions_.size > 1 ? shape : std::vector<int>(), choices_.data());
+    if (rewards_.size() >= ended_) file.add("rewards", "f8", ended_, {}, rewards_.data());
+    file.add("episode_starts", "b1", ended_, {}, starts_.data());
+    file.add("terminated", "b1", ended_, {}, terminated_.data());
+    file.close();
+  }
+
+ private:
+  std::vector<detail::Declared> declared_;
+  Actions actions_;
+  std::vector<std::string> arrays_;
+  std::vector<std::int64_t> choices_;
+  std::vector<float> amounts_;
+  std::vector<double> rewards_;
+  std::vector<std::uint8_t> starts_, terminated_;
+  std::size_t ended_ = 0;  // steps in the episodes that have ended
+  bool truncated_ = false;
 };
 
 }  // namespace rlrun

@@ -1,6 +1,7 @@
 """The commands of the programs that the tests drive."""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -23,9 +24,13 @@ def program(mode, *arguments, file="program.py"):
 
 
 @functools.cache
-def compiled(source, folder):
+def compiled(source, folder, onnx=False):
     compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
-    binary = folder / source.stem
+    binary = folder / (source.stem + "_onnx" * onnx)
     flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror", f"-I{EXAMPLES}"]
-    subprocess.run([compiler, *flags, "-o", binary, source], check=True)
+    if onnx:
+        root = os.environ.get("ORT") or pytest.skip("needs ONNX Runtime's C++ library in the folder $ORT")
+        flags += ["-std=c++17", "-DWITH_ONNX", f"-I{root}/include", f"-I{root}/include/onnxruntime/core/session"]
+        flags += [f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lonnxruntime"]
+    subprocess.run([compiler, source, "-o", binary, *flags], check=True)
     return str(binary)
