@@ -38,7 +38,7 @@ def test_a_pages_commands_run_in_order(page, cli, tmp_path, monkeypatch):
         if named := re.match(r"# (\w+\.py)\n", block):
             (tmp_path / named[1]).write_text(block)
     for line, words in commands(page):
-        if words[0] == "g++":
+        if words[0] == "g++" or words[0].startswith("./"):
             subprocess.run(words, check=True)
         elif words[0] == "python" and words[1] != "-m":
             assert (ROOT / words[1]).is_file()

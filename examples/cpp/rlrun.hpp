@@ -389,7 +389,7 @@ class Recorder {
   // Rewards are optional. Give one for each step, here or to end_episode(), in all episodes or in none.
   void reward(double value) { rewards_.push_back(value); }
 
-  // Just before end_episode(), if only a time limit ended the episode.
+  // Just before end_episode(), if only a time limit ended the episode. Logs hold no final observation.
   void time_limit() { truncated_ = true; }
 
   template <class Container = std::vector<double>>

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rlrun
-from tests.envs.external.programs import compiled
+from tests.envs.external.programs import EXAMPLES, compiled
 from tests.envs.external.test_named import CNN, settings
 
 
