@@ -17,7 +17,7 @@
 #include "rlrun_onnx.hpp"
 #endif
 
-constexpr int kSize = 48, kParcel = 4, kSteps = 6, kEpisodes = 2000;
+constexpr int kSize = 48, kParcel = 4, kSteps = 6, kEpisodes = 1000;
 constexpr float kPixel = 100, kMove = 400, kReach = 300;  // in millimetres
 enum Move { kLeft, kStay, kRight };
 

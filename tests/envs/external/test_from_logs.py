@@ -61,3 +61,17 @@ def test_the_export_acts_in_cpp_as_the_loaded_policy_does(train, cli, tmp_path):
     assert played.stdout.split() == expected * 2
     assert len(set(expected)) > 2
     assert re.search(r"not trained on .*frame.*\[4, 5\]", played.stderr)
+
+
+@pytest.mark.slow
+def test_the_example_starts_from_its_rule_and_beats_it_without_python(train, cli, tmp_path):
+    parcels = compiled(EXAMPLES / "parcels.cpp", tmp_path, onnx=True)
+    output(parcels, "--record", tmp_path / "rule.npz")
+    story = ["env=external", f"env.command={parcels}", "model=cnn", f"pretrain.data={tmp_path}/rule.npz"]
+    run = train(*story, "total_steps=30000")
+    assert run.record["pretrain"]["accuracy"] > 0.9
+    assert cli("export", run.dir, "--out", tmp_path / "parcels.onnx").returncode == 0
+    report = output(parcels, "--policy", tmp_path / "parcels.onnx").stdout
+    parcels_dropped, by_policy, by_rule = map(int, re.findall(r"\d+", report))
+    assert 0.55 < by_rule / parcels_dropped < 0.65
+    assert by_policy > 1.15 * by_rule
