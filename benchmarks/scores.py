@@ -32,6 +32,8 @@ ZOO = {
     "lunarlander/dqn": 154,
 }
 CLEANRL = {"halfcheetah/ppo": 1443, "hopper/ppo": 2383, "walker2d/ppo": 2288}
+# Where no preset sets them.
+STEPS = {"pendulum/sac": 20_000, "cartpole/dqn": 50_000, "acrobot/dqn": 100_000, "lunarlander/dqn": 100_000}
 REFERENCES = ZOO | CLEANRL
 RLRUN = [sys.executable, "-m", "rlrun"]
 
@@ -40,6 +42,7 @@ def sweep(preset: str, folder: Path) -> None:
     env, algo = preset.split("/")
     seeds, episodes = ("1,2,3", 20) if preset in CLEANRL else ("1,2,3,4,5", 100)
     settings = [f"env={env}", f"algo={algo}", f"seed={seeds}", "logger=none", f"hydra.sweep.dir={folder}"]
+    settings += [f"total_steps={STEPS[preset]}"] if preset in STEPS else []
     evaluation = ["eval.episodes=0", f"eval.final_episodes={episodes}"]
     command = ["resume", str(folder)] if folder.exists() else ["-m", *settings, *evaluation]
     subprocess.run([*RLRUN, *command], stdout=sys.stderr, check=True)

@@ -87,7 +87,8 @@ class ReplaySetting:
             *[f"model.hidden_sizes=[{self.width},{self.width}]", "model.activation=relu", "model.normalize_obs=false"],
             *[f"algo.rollout_steps={self.rollout_steps}", f"algo.updates_per_step={1 / self.rollout_steps}"],
             *[f"algo.minibatch_size={self.minibatch_size}", "algo.learning_starts=100", "algo.buffer_size=1000000"],
-            *(dqn if self.algo == "dqn" else []),
+            *(dqn if self.algo == "dqn" else ["algo.temperature=1"]),
+            "algo.normalize_returns=false",
             *[f"optim.lr={LEARNING_RATE}", "optim.schedule=constant"],
             *["trainer.accelerator=cpu", "trainer.threads=1", "eval.episodes=0", "eval.final_episodes=1"],
         ]

@@ -9,4 +9,4 @@ algo:
   minibatch_size: 64
   updates_per_step: 0.25
 optim: {max_grad_norm: 10}
-tuned_lr: {adamw: 1e-3, lion: 2e-4, hybrid: 1e-3}
+tuned_lr: {adamw: 2e-3, lion: 4e-4, hybrid: 2e-3}

@@ -8,5 +8,5 @@ algo:
   kind: sac
   rollout_steps: 1
   buffer_size: 300_000
-optim: {schedule: constant, max_grad_norm: null}
+optim: {decay_start: 0.5, max_grad_norm: null}
 tuned_lr: {adamw: 1e-3, lion: 2e-4, hybrid: 1e-3}

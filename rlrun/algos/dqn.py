@@ -40,10 +40,10 @@ class Dqn(OffPolicy):
         setup: Setup,
         replay: ReplayConfig | None = None,
         n_steps: int = 3,
-        target_every: int = 250,
+        target_every: int = 100,
         epsilon_start: float = 1.0,
         epsilon_end: float = 0.05,
-        epsilon_steps: int = 20_000,
+        epsilon_steps: int = 10_000,
     ) -> None:
         super().__init__(setup, replay or ReplayConfig(minibatch_size=64, updates_per_step=0.25))
         self.units = ValueUnits(HUBER_DEVIATIONS)

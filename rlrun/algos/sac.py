@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rlrun.algos.algorithm import Models, Setup
 from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.replay import Transitions
+from rlrun.algos.value_units import ValueUnits
 from rlrun.collect.actor import Acted
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
@@ -31,7 +32,7 @@ class Sac(OffPolicy):
         self,
         setup: Setup,
         replay: ReplayConfig | None = None,
-        tau: float = 0.005,
+        tau: float = 0.01,
         temperature: float = 0.01,
         tune_temperature: bool = True,
         target_entropy: float | None = None,
@@ -41,6 +42,8 @@ class Sac(OffPolicy):
         width = setup.spec.actions.width
         self.n_steps = n_steps
         self.tau = tau
+        if not tune_temperature:  # its bonus is then a reward of a known size
+            self.units = ValueUnits(least_scale=temperature)
         self.target_entropy = -float(width) if target_entropy is None else target_entropy
         if tune_temperature and self.target_entropy >= width * math.log(2):
             raise UsageError(
@@ -75,7 +78,8 @@ class Sac(OffPolicy):
         """One step each for the critics, the policy and the temperature. Then the target critics follow."""
         batch = self.sample(self.n_steps)
         noise, next_noise = self.noise(batch), self.noise(batch)
-        temperature = self.backend.temperature()
+        # A tuned temperature is in the values' units, and a fixed one in the env's.
+        temperature = self.backend.temperature() / (1.0 if self.temperature_updater else self.units.scale)
         self.backend.prepare(batch, noise, next_noise)
 
         loss, q = self.backend.critic_loss(batch, next_noise, temperature)
@@ -84,7 +88,7 @@ class Sac(OffPolicy):
         loss, entropy = self.backend.policy_loss(batch, noise, temperature)
         self.policy_updater.minimize(loss)
 
-        metrics = {"q": q, "entropy": entropy, "temperature": temperature}
+        metrics = {"q": q, "entropy": entropy, "temperature": temperature * self.units.scale}
         if self.temperature_updater:
             self.temperature_updater.minimize(self.backend.temperature_loss(entropy))
             metrics["entropy_gap"] = entropy - self.target_entropy

@@ -20,8 +20,9 @@ class ValueUnits:
     `deviations` of a return, if what remains of each reward were independent.
     """
 
-    def __init__(self, deviations: float = 1.0) -> None:
+    def __init__(self, deviations: float = 1.0, least_scale: float = 0.0) -> None:
         self.deviations = deviations
+        self.least_scale = least_scale
         self.center = 0.0
         self.scale = 1.0
         self.products = np.zeros((3, 3))  # sums over all samples, of each pair of 1, the reward and 1 - discount
@@ -37,7 +38,7 @@ class ValueUnits:
         self.center = rewards / decay if decay else 0.0
         residual = squares - 2 * self.center * mixed + self.center**2 * decay_squares
         variance = max(residual, ROUNDING**2 * squares) / max(decay, count / LONGEST_HORIZON)
-        self.scale = self.deviations * math.sqrt(variance)
+        self.scale = max(self.deviations * math.sqrt(variance), self.least_scale)
         factor = 1 / self.scale if self.scale else 0.0  # every reward so far was 0
         scaled = torch.from_numpy(np.dot((0, factor, -self.center * factor), terms).astype(np.float32))
         return batch._replace(rewards=scaled if batch.rewards.is_cpu else scaled.to(batch.rewards.device))

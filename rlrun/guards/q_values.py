@@ -49,9 +49,9 @@ class QWatcher:
         self.largest_reward = float(np.maximum.reduce(np.abs(rewards), None, initial=self.largest_reward))
 
     def review(self, metrics: Mapping[str, float], updates: int, steps: int) -> Iterator[Diagnostic]:
-        """`metrics` are the means over an iteration's updates. The temperature is in units of their `q_scale`."""
+        """`metrics` are the means over an iteration's updates. Their `q_scale` is the unit of the networks' values."""
         scale = metrics.get("q_scale", 1.0)
-        bonus = abs(scale * metrics.get("temperature", 0.0) * metrics.get("entropy", 0.0))
+        bonus = abs(metrics.get("temperature", 0.0) * metrics.get("entropy", 0.0))
         self.largest_bonus = max(self.largest_bonus, bonus)
         if updates >= SETTLING_UPDATES:
             for record in (self._values(metrics, steps, scale), self._temperature(metrics, scale)):
@@ -77,10 +77,10 @@ class QWatcher:
             return None
         temperature = metrics["temperature"]
         gap = metrics["entropy_gap"]
-        if gap < 0 and temperature * scale > TEMPERATURE_HIGH * max(self.largest_reward, scale):
+        if gap < 0 and temperature > TEMPERATURE_HIGH * max(self.largest_reward, scale):
             cause = f"drowns rewards of at most {spell(self.largest_reward)}, and the entropy is still below its target"
             hint = "Lower algo.target_entropy or optim.lr, or fix algo.temperature with algo.tune_temperature=false."
-        elif gap > 0 and temperature < TEMPERATURE_LOW:
+        elif gap > 0 and temperature < TEMPERATURE_LOW * scale:
             cause = "no longer matters, and the entropy is still above its target"
             hint = "Raise algo.target_entropy, and check that the reward depends on the action."
         else:

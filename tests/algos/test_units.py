@@ -85,6 +85,15 @@ def test_replayed_rewards_are_scaled_for_a_custom_model_unless_that_is_off(algo)
     assert torch.equal(*scaled) and not torch.allclose(*raw)
 
 
+def test_a_fixed_temperature_is_in_the_rewards_units():
+    fixed = f"algo=sac {REPLAY} {BOX} algo.tune_temperature=false"
+    plain, both, rewards_alone = (
+        learnt(f"{fixed} algo.temperature={temperature} env.kwargs.reward_scale={scale}", steps=160)[1]
+        for temperature, scale in ((0.25, 1), (4, 16), (0.25, 16))
+    )
+    assert (both - plain).norm() < 0.01 * (rewards_alone - plain).norm()
+
+
 class OwnDqn(Dqn):
     def __init__(self, setup):
         super().__init__(setup, rlrun.ReplayConfig(learning_starts=100, minibatch_size=8, updates_per_step=0.1))

@@ -85,9 +85,12 @@ class SacAlgo(OffPolicyAlgo):
     kernels = "rlrun.kernels.off_policy:SacKernels"
 
     n_steps: int = key(1, N_STEPS, low=1, high=1_000)
-    tau: float = key(0.005, "Share of the way that the target critics move at each update.", above=0, high=1)
+    tau: float = key(0.01, "Share of the way that the target critics move at each update.", above=0, high=1)
     temperature: float = key(
-        0.01, "Weight of the entropy bonus at the start, in the Q-values' units.", above=0, high=1_000_000
+        0.01,
+        "Weight of the entropy bonus: at the start, as a share of `train/q_scale`; or if fixed, in the rewards' units.",
+        above=0,
+        high=1_000_000,
     )
     tune_temperature: bool = key(True, "Adjust the temperature to hold the entropy at its target.")
     target_entropy: float | None = key(
@@ -112,10 +115,10 @@ class DqnAlgo(OffPolicyAlgo):
     kernels = "rlrun.kernels.off_policy:DqnKernels"
 
     n_steps: int = key(3, N_STEPS, low=1, high=1_000)
-    target_every: int = key(250, "Updates between copies of the network to the target network.", low=1)
+    target_every: int = key(100, "Updates between copies of the network to the target network.", low=1)
     epsilon_start: float = key(1.0, "Chance of a random action at step 0.", low=0, high=1)
     epsilon_end: float = key(0.05, "That chance from `epsilon_steps` on.", low=0, high=1)
-    epsilon_steps: int = key(20_000, "Env steps over which it changes linearly.", low=1)
+    epsilon_steps: int = key(10_000, "Env steps over which it changes linearly.", low=1)
 
     def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
         return super().search_space(config) | {
