@@ -4,11 +4,14 @@ defaults:
   - optional /pairing/ppo@_global_: ${model}
 
 algo:
-  rollout_steps: 128
+  gamma: null
+  rollout_steps: null
+  noise_beta: null
   minibatch_size: 128
   epochs: 10
   gae_lambda: 0.95
   clip_range: 0.2
   baseline: critic
   normalize_advantages: true
+  normalize_values: true
 tuned_lr: {adamw: 5e-4, lion: 1e-4, hybrid: 5e-4}

@@ -8,7 +8,10 @@ import numpy as np
 
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.rollout import Rollout, Targets
-from rlrun.models.normalizer import CLIP, EPSILON, merge_moments
+from rlrun.models.normalizer import CLIP, EPSILON, ROUNDING, merge_moments
+
+
+VALUE_MEMORY = 100_000  # the latest value targets that their running moments stand for
 
 
 class Estimator(ABC):
@@ -131,6 +134,46 @@ class ScaledRewards(Estimator):
         scale = math.sqrt(variance) if variance > EPSILON * mean**2 else abs(mean) or 1.0
         rewards = np.clip(rollout.rewards / scale, -CLIP, CLIP).astype(np.float32)
         return self.inner.estimate(dataclasses.replace(rollout, rewards=rewards))
+
+    def metrics(self) -> dict[str, float]:
+        """The inner estimator's."""
+        return self.inner.metrics()
+
+
+class StandardizedValues(Estimator):
+    """Another estimator, for a critic that learns standardised targets (Andrychowicz et al., 2021).
+
+    `inner` sees values in the env's units. Its advantages are divided by the targets' deviation.
+    """
+
+    def __init__(self, inner: Estimator, ranks: Ranks) -> None:
+        self.inner = inner
+        self.ranks = ranks
+        self.moments = np.zeros((3, 1))
+
+    def estimate(self, rollout: Rollout) -> Targets:
+        """Estimates with the moments under which the critic has learnt, and then updates them."""
+        mean, scale = self._units()
+        next_values = np.where(rollout.terminated(), 0, mean + scale * rollout.next_values.astype(np.float64))
+        values = mean + scale * rollout.values.astype(np.float64)
+        targets = self.inner.estimate(dataclasses.replace(rollout, values=values, next_values=next_values))
+        assert targets.values is not None
+        samples = targets.values[rollout.valid].reshape(-1, 1)
+        self.moments = merge_moments(self.moments, samples, self.ranks.all_reduce_sum)
+        self.moments[0] = min(self.moments[0, 0], VALUE_MEMORY)
+        mean, scale = self._units()
+        scale = scale or 1.0  # every target has been 0
+        return Targets(
+            (targets.advantages / scale).astype(np.float32),
+            ((targets.values - mean) / scale).astype(np.float32),
+            targets.extras,
+        )
+
+    def _units(self) -> tuple[float, float]:
+        _, mean, variance = self.moments[:, 0].tolist()
+        deviation = math.sqrt(variance)
+        # Targets that never vary have no deviation, so their size stands in for it.
+        return mean, deviation if deviation > ROUNDING * abs(mean) else abs(mean)
 
     def metrics(self) -> dict[str, float]:
         """The inner estimator's."""

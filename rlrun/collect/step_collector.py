@@ -22,11 +22,24 @@ from rlrun.models.sequences import single_steps
 
 @dataclass(frozen=True)
 class Horizon:
-    """How long a rollout is."""
+    """How long a rollout is, and how its action noise is spread over that time."""
 
     steps: int  # per copy; with whole episodes, a copy then plays its episode out
     whole_episodes: bool
     max_episode_steps: int
+    noise_beta: float = 0.0  # see `colored`
+
+
+def colored(white: np.ndarray, beta: float) -> np.ndarray:
+    """Standard normal noise [time, n], with a power of 1 / frequency^beta (Hollenstein et al., 2024).
+
+    Each number stays standard normal, so log-probabilities hold. Lasting pushes explore further than a jitter.
+    """
+    steps = len(white)
+    gains = np.maximum(np.abs(np.fft.fftfreq(steps)), 1 / steps) ** (-beta / 2)
+    gains /= np.sqrt(np.square(gains).mean())
+    spectrum = np.fft.rfft(white, axis=0) * gains[: steps // 2 + 1, None]
+    return np.fft.irfft(spectrum, steps, axis=0).astype(np.float32, order="C")
 
 
 class Opponents(Protocol):
@@ -127,8 +140,11 @@ class StepCollector(Collector):
         )
 
     def noise(self, layout: ActionLayout, rows: int) -> np.ndarray:
-        """What turns the distributions of so many rows into actions."""
-        return layout.noise(self.rng, rows)
+        """What turns the distributions of so many rows into actions. They are a rollout's, step after step."""
+        noise = layout.noise(self.rng, rows)
+        if self.horizon.noise_beta and layout.kind == "gaussian":
+            return colored(noise.reshape(self.horizon.steps, -1), self.horizon.noise_beta).reshape(noise.shape)
+        return noise
 
     def for_evaluation(
         self, envs: EnvGroup, actors: Mapping[str, Actor], rng: np.random.Generator | None

@@ -31,7 +31,7 @@ def memory_needs(config: Config, observation_bytes: int = 0, inputs: Sequence[in
     needs.append(Need(what + f" in {len(inputs):,} policies" * (len(inputs) > 1) + ",", count * WEIGHT_BYTES))
     if config.env.stepwise:
         copies = config.env.num_envs
-        steps = config.algo.rollout_steps
+        steps = config.algo.rollout_length
         what = f"A rollout of env.num_envs={copies:,} × algo.rollout_steps={steps:,} steps"
         what += f", with observations of {size_text(observation_bytes)}," * bool(observation_bytes)
         needs.append(Need(what, copies * steps * (observation_bytes + STEP_BYTES)))

@@ -137,11 +137,11 @@ class Case:
         return [dataclasses.replace(self, policy=name) for name in sorted(names)] or [self]
 
     def setting(self, key: str, default: Any = None) -> Any:
-        """A dotted key's value, or `default` where it is absent or null."""
+        """A dotted key's value, given or derived, or `default` where it is absent or null."""
         found: Any = self.config
         for part in key.split("."):
             found = found.get(part) if isinstance(found, Mapping) else None
-        return default if found is None else found
+        return self.record.get("derived", {}).get(key, default) if found is None else found
 
     def series(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """The steps and values of a metric: this policy's own, or else the run's."""

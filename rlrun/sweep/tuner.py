@@ -10,6 +10,7 @@ from typing import Any
 from rlrun.config.compose import Composed
 from rlrun.config.overrides import literal, parse_single
 from rlrun.config.schema import unused_settings
+from rlrun.config.sections.algo import UNDERIVED
 from rlrun.config.trees import select
 from rlrun.config.user_code import load_object, with_absolute_paths
 from rlrun.errors import UsageError
@@ -191,6 +192,7 @@ class Tuner:
         point = {}
         for key, distribution in self.space.distributions.items():
             value = self._default_of(key)
+            value = UNDERIVED.get(key) if value is None else value
             if hasattr(distribution, "choices"):
                 matches = [choice for choice in distribution.choices if _value(key, choice) == value]
             else:

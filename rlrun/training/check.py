@@ -19,6 +19,7 @@ from rlrun.training.assembly.learners import assemble
 from rlrun.training.baseline import Baseline
 from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
+from rlrun.training.derived import derive_settings
 from rlrun.training.hardware import choose_hardware, using
 from rlrun.training.preflight import TRAINING_STEPS, compare_gradients, preflight
 from rlrun.training.rank_runner import PART_KINDS, start_from
@@ -51,6 +52,7 @@ def check(config: Config) -> Findings:
     ):
         try:
             task.check_memory()
+            derive_settings(task, {})
             module = assemble(task, hardware, SideFiles(Path()))  # which only a checkpoint would use
             tolerate_library_warnings()
             for name, learner in module.learners.items():

@@ -52,7 +52,7 @@ def _out_of_memory(config: Config, cause: str, keys: str | None) -> UsageError:
     elif keys is None:
         batch = "model.batch_size" if hasattr(config.model, "batch_size") else "algo.minibatch_size"
         keys = f"env.num_envs={config.env.num_envs:,}, {batch} or the model's size"
-        keys = f"algo.rollout_steps={config.algo.rollout_steps:,}, " * config.env.stepwise + keys
+        keys = f"algo.rollout_steps={config.algo.rollout_length:,}, " * config.env.stepwise + keys
         if buffer := getattr(config.algo, "buffer_size", None):
             keys = f"algo.buffer_size={buffer:,}, {keys}"
     return UsageError(f"The run is out of memory: {cause}. This machine has {size_text(total_memory())}. Lower {keys}.")

@@ -29,7 +29,7 @@ class EarlyWarnings:
         for name, own in policy_configs(config, {name: spec.agents for name, spec in specs.items()}).items():
             entropy_coef = getattr(own.algo, "entropy_coef", 0.0)
             settings = WatchedSettings(
-                own.total_steps, own.optim.lr, entropy_coef, own.algo.gamma, vars(own.algo), own.model.normalize_obs
+                own.total_steps, own.optim.lr, entropy_coef, own.algo.discount, vars(own.algo), own.model.normalize_obs
             )
             self.policies[name] = PolicyWatcher(settings, specs[name].who)
         self.env = EnvWatcher(vars(config.algo))

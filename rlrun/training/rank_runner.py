@@ -34,6 +34,7 @@ from rlrun.training.callbacks.checkpoints import CheckpointAndStop, KeepWeights,
 from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.callbacks.users import UserCallbacks, build_callbacks
+from rlrun.training.derived import derive_settings
 from rlrun.training.fit import fit
 from rlrun.training.hardware import Hardware, using
 from rlrun.training.interrupts import Interrupts
@@ -126,6 +127,7 @@ class RankRunner:
             self.reporter.say(f"The kernels do not cover {MIXED}, so torch trains.")
             self._leave_to_torch()
         callbacks = build_callbacks(self.config)  # first, since their files may patch what the kernels repeat
+        self._derive()
         module = assemble(self.task, self.hardware, self.files)
         self.module = module
         if self.hardware.backend != "torch" and any(isinstance(actor, TorchActor) for actor in module.actors.values()):
@@ -136,6 +138,14 @@ class RankRunner:
         self.evaluate = Evaluate(self.task, module, Stopwatch(), self.folder.checkpoints / "best.ckpt")
         self.rows = MetricRows(self.config, module, self.reporter, self.evaluate)
         self.users = UserCallbacks(callbacks, self.rows)
+
+    def _derive(self) -> None:
+        derived = derive_settings(self.task, self.folder.record.get("derived", {}))
+        self.config = self.task.config
+        if derived:
+            self.reporter.say(f"Derived for this env: {' '.join(f'{key}={value}' for key, value in derived.items())}")
+        if self.leading:
+            self.folder.update(derived=derived)
 
     def _leave_to_torch(self) -> None:
         self.hardware = dataclasses.replace(self.hardware, backend="torch")

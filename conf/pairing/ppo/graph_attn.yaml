@@ -10,6 +10,4 @@ algo:
   gamma: 0.95
   gae_lambda: 0.9
   entropy_coef: 0.0
-  normalize_advantages: true
-  normalize_returns: true
 tuned_lr: {adamw: 2e-3, lion: 4e-4, hybrid: 2e-3}

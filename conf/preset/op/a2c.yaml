@@ -1,3 +1,3 @@
 # @package _global_
 defaults: [/preset/problem/a2c, /preset/op/common, _self_]
-algo: {normalize_returns: false}
+algo: {normalize_values: false}

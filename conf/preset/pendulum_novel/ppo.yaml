@@ -11,6 +11,5 @@ algo:
   gamma: 0.92
   gae_lambda: 0.9
   entropy_coef: 0.01
-  normalize_returns: true
 optim: {decay_start: 0.5}
 tuned_lr: {adamw: 1e-3}

@@ -1,3 +1,3 @@
 # @package _global_
 # The other agents' actions add noise to every return, which a shorter horizon keeps down.
-algo: {gamma: 0.95, normalize_returns: true, normalize_advantages: true}
+algo: {gamma: 0.95}

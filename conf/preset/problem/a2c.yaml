@@ -1,3 +1,3 @@
 # @package _global_
 defaults: [/preset/problem/common, _self_]
-algo: {baseline: critic, normalize_returns: true}
+algo: {baseline: critic}

@@ -8,6 +8,5 @@ algo:
   epochs: 1
   entropy_coef: 0.0
   normalize_advantages: true
-  normalize_returns: false
 optim: {schedule: linear, decay_start: 0.5, warmup_iterations: 20, max_grad_norm: 1.0}
 tuned_lr: {adamw: 1e-3, lion: 2e-4, hybrid: 1e-3}

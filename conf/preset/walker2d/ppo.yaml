@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [/preset/hopper/ppo]
+total_steps: 1_000_000

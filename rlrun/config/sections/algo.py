@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from rlrun.config.keys import Option, Sections, key
 from rlrun.config.sections.model import ModelConfig
@@ -11,7 +11,27 @@ from rlrun.errors import UsageError
 
 BASELINES = ("none", "moving_average", "critic", "central_critic", "starts_mean", "greedy_rollout")
 RATE_FACTORS = (0.1, 0.2, 0.4, 0.6, 1.6, 2.5, 4, 6, 10)
+ROLLOUT_FACTORS = (0.25, 0.5, 1, 2, 4)
 DISCOUNTS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999)
+# What null stands for until it is derived, and the least that is.
+USUAL_DISCOUNT = 0.99
+USUAL_ROLLOUT = 128
+UNDERIVED = {"algo.gamma": USUAL_DISCOUNT, "algo.rollout_steps": USUAL_ROLLOUT}
+LONG_RUN = 500_000  # steps, from which a rollout is twice as long
+LONGEST_HORIZON = 1_000  # steps that a derived discount looks ahead
+HORIZONS_PER_RUN = 1_000  # a critic needs this many to learn so far ahead
+WHITE_NOISE_FROM = 6  # Box actions. With so many, colored noise hides the quick patterns of a gait.
+
+
+class EnvFacts(Protocol):
+    """What settings may be derived from."""
+
+    total_steps: int
+    time_limit: int | None
+    box_actions: int  # the most elements of any policy's Box action; 0 without one
+
+    def random_episode(self, most: int) -> int | None:
+        """The length of an episode of random play, up to `most` steps. None if the env offers no spare copy."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +42,9 @@ class AlgoConfig(Option):
     builder: ClassVar[str] = "rlrun.training.assembly.algorithms:from_part"
     takes_memory: ClassVar[bool] = True  # it learns from steps in the order that they were taken
 
-    rollout_steps: int = key(
-        128,
-        "Steps per env copy and iteration; with whole episodes, the least. Unused by batched problems.",
+    rollout_steps: int | None = key(
+        USUAL_ROLLOUT,
+        "Steps per env copy and iteration; with whole episodes, the least. null is 128, or 256 from 500,000 steps on.",
         low=1,
         high=10_000_000,
     )
@@ -34,7 +54,32 @@ class AlgoConfig(Option):
     max_episode_steps: int = key(
         10_000, "With whole episodes, a longer episode stops the run.", low=1, high=1_000_000_000
     )
-    gamma: float = key(0.99, "Discount.", low=0, high=1)
+    gamma: float | None = key(
+        USUAL_DISCOUNT, "Discount; null [derives it](../guide/algorithms.md#derived-settings).", low=0, high=1
+    )
+
+    @property
+    def discount(self) -> float:
+        """`gamma`, or the usual one until it is derived."""
+        return USUAL_DISCOUNT if self.gamma is None else self.gamma
+
+    @property
+    def rollout_length(self) -> int:
+        """`rollout_steps`, or the usual number until it is derived."""
+        return self.rollout_steps or USUAL_ROLLOUT
+
+    def derived(self, env: EnvFacts) -> Iterator[tuple[str, Any]]:
+        """The name and value of each null key of this section that follows from the env."""
+        if self.gamma is None:
+            horizon = min(env.time_limit or 0, env.total_steps // HORIZONS_PER_RUN, LONGEST_HORIZON)
+            usual = round(1 / (1 - USUAL_DISCOUNT))
+            # Where random play soon fails, a long horizon teaches the policy to do nothing but survive.
+            if horizon > usual and env.random_episode(horizon) == horizon:
+                yield "gamma", round(1 - 1 / horizon, 4)
+            else:
+                yield "gamma", USUAL_DISCOUNT
+        if self.rollout_steps is None:
+            yield "rollout_steps", USUAL_ROLLOUT * (2 if env.total_steps >= LONG_RUN else 1)
 
     @property
     def part(self) -> tuple[str, dict[str, Any]]:
@@ -133,6 +178,13 @@ class PolicyGradientAlgo(AlgoConfig):
     baseline_instances: int = key(1000, "With `greedy_rollout`: instances of each t-test.", low=2, high=10_000_000)
     normalize_advantages: bool = key(False, "Standardise each rollout's advantages.")
     normalize_returns: bool = key(False, "Divide rewards by the running deviation of the discounted return.")
+    normalize_values: bool = key(False, "Let the critic learn targets that are standardised by running statistics.")
+    noise_beta: float | None = key(
+        0.0,
+        "Color of the noise of Box actions over time: 0 is white and 1 pink; null derives it from their number.",
+        low=0,
+        high=2,
+    )
     entropy_schedule: str = key("constant", "How `entropy_coef` falls to 0 over `total_steps`.", choices=SCHEDULES)
     clip_schedule: str = key("constant", "How `clip_range` falls to 0 over `total_steps`.", choices=SCHEDULES)
     objective: Any = key(None, "A [part](../guide/extending.md#an-objective) that replaces the loss.", path=True)
@@ -162,14 +214,18 @@ class PolicyGradientAlgo(AlgoConfig):
     def needs_whole_episodes(self) -> bool:
         return bool(self.whole_episodes) or not self.learns_values
 
+    def derived(self, env: EnvFacts) -> Iterator[tuple[str, Any]]:
+        yield from super().derived(env)
+        if self.noise_beta is None and env.box_actions:
+            yield "noise_beta", round(max(1 - env.box_actions / WHITE_NOISE_FROM, 0.0), 2)
+
     def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
         space = super().search_space(config) | {"algo.entropy_coef": (0.0, 0.001, 0.003, 0.01, 0.03)}
         if self.epochs > 1:
             space["algo.epochs"] = (max(1, self.epochs // 4), self.epochs // 2, self.epochs * 2)
         if config.env.stepwise:
-            space["algo.rollout_steps"] = [max(1, int(self.rollout_steps * factor)) for factor in (0.25, 0.5, 2, 4)]
+            space["algo.rollout_steps"] = [max(1, int(self.rollout_length * factor)) for factor in ROLLOUT_FACTORS]
             space["algo.gae_lambda"] = (0.8, 0.9, 0.95, 0.98, 1.0)
-            space["algo.normalize_returns"] = (False, True)
         return space
 
     def check(self) -> None:
@@ -215,6 +271,10 @@ class PolicyGradientAlgo(AlgoConfig):
                 yield "algo.baseline", "with algo.estimator, which takes the baseline's place"
         elif not self.learns_values:
             yield "algo.gae_lambda", f"{baseline}, which has no critic"
+        if not self.learns_values:
+            yield "algo.normalize_values", f"{baseline}, which has no critic"
+        if not config.env.stepwise:
+            yield "algo.noise_beta", f"with env={config.env.name}, whose actions are choices"
         if not self.state_source:
             yield "algo.critic_input", baseline
         elif not self.objective:

@@ -12,6 +12,8 @@ MAX_ACTION_RANGE = 1e15  # wider bounds, such as the largest float32, stand for 
 OLD_ACTION_RANGE = 1e4  # of formats 1 and 2
 NORMALIZE_OBS = "Standardise each feature of Box observations, except bytes, by running statistics."
 
+INIT_LOG_STD = -0.5
+
 
 @dataclass(frozen=True)
 class ModelConfig(Option):
@@ -40,7 +42,7 @@ class ModelConfig(Option):
         None, "Added to each feature's variance, which makes its unit matter. Formats 1 and 2 had 1e-8.", above=0
     )
     init_log_std: float = key(
-        0.0, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
+        INIT_LOG_STD, "First log standard deviation of Box actions, whose bounds count as -1 and 1.", low=-5, high=2
     )
     max_action_range: float = key(
         MAX_ACTION_RANGE,
@@ -131,13 +133,13 @@ class ModelConfig(Option):
         """A notice for each key that is set for a kind of space which the env turns out not to have."""
         if self.normalize_obs and not type(self).normalize_obs and not box_observations:
             yield "model.normalize_obs has no effect, since this env's observations are images or discrete."
-        if self.init_log_std and not box_actions:
+        if self.init_log_std not in (0, INIT_LOG_STD) and not box_actions:
             yield "model.init_log_std has no effect, since this env's actions are discrete."
 
     def memory_needs(self, config: Sections) -> Iterator[Need]:
         if self.has_memory:
             width = self.memory_size
-            steps = config.env.num_envs * config.algo.rollout_steps
+            steps = config.env.num_envs * config.algo.rollout_length
             # Three gates or more, with gradients and momenta; and a state for each step of a rollout.
             yield Need(f"A recurrent layer of model.memory_size={width:,}", 36 * width**2 + 4 * width * steps)
 

@@ -61,7 +61,7 @@ class PreferenceTask(Task):
         policy.bind(self.game.sizes.tolist(), self.game.fingerprint)
         for record in self.game.warnings:
             self.warn(record)
-        steps = config.env.num_envs * config.algo.rollout_steps
+        steps = config.env.num_envs * config.algo.rollout_length
         prompts = len(self.game.prompts)
         if prompts > min(steps, FIRST_ITERATION_STEPS) and config.total_steps < FEW_ITERATIONS * prompts:
             message = f"{prompts:,} prompts take a step each an iteration, which leaves too few iterations."

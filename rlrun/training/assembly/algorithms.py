@@ -11,7 +11,7 @@ from torch import nn
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.central_critic import CentralCritic
-from rlrun.algos.estimators import ScaledRewards
+from rlrun.algos.estimators import ScaledRewards, StandardizedValues
 from rlrun.algos.objectives import Minibatch, Objective
 from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.policy_gradient import Passes, PolicyGradient
@@ -50,12 +50,14 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     """REINFORCE, A2C, PPO or Nash-MD: an estimator, an objective and a number of passes."""
     algo = dataclasses.replace(algo, entropy_coef=algo.entropy_coef + task.extra_entropy(setup.spec))
     if algo.estimator:
-        settings = {"gamma": algo.gamma, "gae_lambda": algo.gae_lambda}
+        settings = {"gamma": algo.discount, "gae_lambda": algo.gae_lambda}
         own = _build(Part.read(algo.estimator, "algo.estimator"), settings, arguments=1)
         _check_overrides(own, "estimate(self, rollout)", "algo.estimator")
         estimator: Any = CheckedEstimator(own, algo.learns_values, setup.spec.who)
     else:
         estimator = task.estimator(algo, setup.policy)
+    if algo.normalize_values and algo.learns_values:
+        estimator = StandardizedValues(estimator, setup.ranks)
     passes = Passes(algo.epochs, algo.minibatch_size, algo.target_kl, algo.normalize_advantages)
     kinds = {"entropy_coef": algo.entropy_schedule, "clip_range": algo.clip_schedule}
     schedules = {name: Schedule(kind, setup.progress.total_steps) for name, kind in kinds.items() if kind != "constant"}
@@ -66,7 +68,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
         algorithm.estimator = CentralCritic(estimator, setup, task.state_size(), *layers, algorithm.minibatches)
         algorithm.estimator.normalizer.use_epsilon(task.config.model.normalize_epsilon)
     if algo.normalize_returns:
-        algorithm.estimator = ScaledRewards(algorithm.estimator, algo.gamma, setup.ranks)
+        algorithm.estimator = ScaledRewards(algorithm.estimator, algo.discount, setup.ranks)
     return algorithm
 
 

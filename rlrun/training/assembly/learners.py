@@ -65,7 +65,7 @@ def _learner(
         models=ConfiguredModels(config),
         device=device,
         rng=generator(config.seed, "minibatches", name, ranks.rank),
-        gamma=config.algo.gamma,
+        gamma=config.algo.discount,
         progress=progress,
         ranks=ranks,
         warn=task.warn,

@@ -99,11 +99,11 @@ class ProblemTask(Task):
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
         """Also the baselines that compare solutions of one instance."""
         if algo.baseline == "starts_mean":
-            return StartsMean(algo.gamma)
+            return StartsMean(algo.discount)
         if algo.baseline == "greedy_rollout":
             challenge = Challenge(algo.baseline_every, algo.baseline_instances)
             rng = self.generator("baseline")
-            return GreedyRollout(algo.gamma, algo.baseline_decay, self.ranks, policy, self.source, challenge, rng)
+            return GreedyRollout(algo.discount, algo.baseline_decay, self.ranks, policy, self.source, challenge, rng)
         return super().estimator(algo, policy)
 
     def trained_in(self, folder: RunFolder) -> None:

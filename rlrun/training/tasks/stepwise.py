@@ -250,7 +250,8 @@ class StepTask(Task):
         algo = self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
-        horizon = Horizon(algo.rollout_steps, self._waits_for_episodes(envs), algo.max_episode_steps)
+        beta = getattr(algo, "noise_beta", None) or 0.0
+        horizon = Horizon(algo.rollout_length, self._waits_for_episodes(envs), algo.max_episode_steps, beta)
         return StepCollector(envs, actors, horizon, self.generator("actions"))
 
     def _waits_for_episodes(self, envs: EnvGroup) -> bool:
@@ -389,6 +390,10 @@ class StepTask(Task):
         if count := result.get("validation_episodes"):
             notes.append(f"{count:,} of these episodes also chose best.ckpt, and flatter it: the env repeats its data.")
         return [first, *notes, *rest]
+
+    def time_limit(self) -> int | None:
+        """That of training's copies."""
+        return self.envs(evaluation=False).time_limit
 
     def spare_copies(self) -> SpareCopies | None:
         """Single copies like training's."""

@@ -134,10 +134,10 @@ class Task(ABC):
     def estimator(self, algo: PolicyGradientAlgo, policy: Policy) -> Estimator:
         """The estimator of advantages that `algo.baseline` asks for."""
         if algo.learns_values:
-            return Gae(algo.gamma, algo.gae_lambda)
+            return Gae(algo.discount, algo.gae_lambda)
         if algo.baseline == "moving_average":
-            return MovingAverage(algo.gamma, algo.baseline_decay, self.ranks)
-        return Returns(algo.gamma)
+            return MovingAverage(algo.discount, algo.baseline_decay, self.ranks)
+        return Returns(algo.discount)
 
     def extra_entropy(self, spec: PolicySpec) -> float:
         """What this env adds to a policy's algo.entropy_coef."""
@@ -151,6 +151,10 @@ class Task(ABC):
     def eval_metric(self) -> str:
         """What picks best.ckpt."""
         return self.config.eval.metric
+
+    def time_limit(self) -> int | None:
+        """The most steps of an episode, if the env declares that."""
+        return None
 
     def spare_copies(self) -> SpareCopies | None:
         """Where the experiments before training get envs of their own. None if there is nothing to step."""

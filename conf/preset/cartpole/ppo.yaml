@@ -1,4 +1,0 @@
-# @package _global_
-total_steps: 100_000
-algo: {rollout_steps: 32, minibatch_size: 256, epochs: 20, gamma: 0.98, gae_lambda: 0.8}
-tuned_lr: {adamw: 1e-3}
