@@ -8,10 +8,10 @@ import numpy as np
 
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.rollout import Rollout, Targets
-from rlrun.models.normalizer import CLIP, EPSILON, ROUNDING, merge_moments
+from rlrun.models.normalizer import CLIP, EPSILON, merge_moments
 
-
-VALUE_MEMORY = 100_000  # the latest value targets that their running moments stand for
+VALUE_MEMORY = 100_000  # the latest value targets that their running scale stands for
+CONSTANT = 1e-6  # numbers that differ by this share of their mean differ by rounding
 
 
 class Estimator(ABC):
@@ -141,39 +141,48 @@ class ScaledRewards(Estimator):
 
 
 class StandardizedValues(Estimator):
-    """Another estimator, for a critic that learns standardised targets (Andrychowicz et al., 2021).
+    """Another estimator, for a critic whose value v stands for `center + scale * v` in the env's units.
 
-    `inner` sees values in the env's units. Its advantages are divided by the targets' deviation.
+    `center` is the constant value that fits the first rollout, so a fixed cost or fee hides no signal. It then stays,
+    since a moving one would shift the values of rare states too. `scale` is the targets' running distance from it.
+    `inner` sees the env's units, and its advantages are divided by the scale.
     """
 
-    def __init__(self, inner: Estimator, ranks: Ranks) -> None:
+    def __init__(self, inner: Estimator, gamma: float, ranks: Ranks) -> None:
         self.inner = inner
+        self.gamma = gamma
         self.ranks = ranks
-        self.moments = np.zeros((3, 1))
+        self.center = 0.0
+        self.scale = 0.0
+        self.count = 0.0  # of the targets that the scale stands for
 
     def estimate(self, rollout: Rollout) -> Targets:
-        """Estimates with the moments under which the critic has learnt, and then updates them."""
-        mean, scale = self._units()
-        next_values = np.where(rollout.terminated(), 0, mean + scale * rollout.next_values.astype(np.float64))
-        values = mean + scale * rollout.values.astype(np.float64)
+        """Estimates in the units that the critic has learnt, and then updates the scale."""
+        terminated = rollout.terminated()
+        if not self.count:
+            self.center = self._constant_value(rollout.flattened(rollout.rewards), rollout.flattened(terminated))
+        values = self.center + self.scale * rollout.values.astype(np.float64)
+        next_values = np.where(terminated, 0, self.center + self.scale * rollout.next_values.astype(np.float64))
         targets = self.inner.estimate(dataclasses.replace(rollout, values=values, next_values=next_values))
         assert targets.values is not None
-        samples = targets.values[rollout.valid].reshape(-1, 1)
-        self.moments = merge_moments(self.moments, samples, self.ranks.all_reduce_sum)
-        self.moments[0] = min(self.moments[0, 0], VALUE_MEMORY)
-        mean, scale = self._units()
-        scale = scale or 1.0  # every target has been 0
-        return Targets(
-            (targets.advantages / scale).astype(np.float32),
-            ((targets.values - mean) / scale).astype(np.float32),
-            targets.extras,
-        )
+        distances = targets.values - self.center
+        seen = rollout.flattened(distances).astype(np.float64)
+        count, squares = self.ranks.all_reduce_sum(np.array([seen.size, np.square(seen).sum()])).tolist()
+        if count:
+            self.scale = math.sqrt((self.count * self.scale**2 + squares) / (self.count + count))
+            self.count = min(self.count + count, VALUE_MEMORY)
+        scale = self.scale or 1.0  # every target has been the center
+        advantages = (targets.advantages / scale).astype(np.float32)
+        return Targets(advantages, (distances / scale).astype(np.float32), targets.extras)
 
-    def _units(self) -> tuple[float, float]:
-        _, mean, variance = self.moments[:, 0].tolist()
-        deviation = math.sqrt(variance)
-        # Targets that never vary have no deviation, so their size stands in for it.
-        return mean, deviation if deviation > ROUNDING * abs(mean) else abs(mean)
+    def _constant_value(self, rewards: np.ndarray, terminated: np.ndarray) -> float:
+        """0 for rewards that never vary: beside a constant cost, unseen states then look better, which explores."""
+        rewards = rewards.astype(np.float64)
+        sums = np.array([rewards.size, rewards.sum(), np.square(rewards).sum(), terminated.sum()])
+        count, total, squares, ended = self.ranks.all_reduce_sum(sums).tolist()
+        decay = count - self.gamma * (count - ended)
+        varies = count * squares - total**2 > (CONSTANT * total) ** 2
+        return total / decay if varies and decay else 0.0
 
     def metrics(self) -> dict[str, float]:
         """The inner estimator's."""
@@ -188,6 +197,6 @@ def standardized(advantages: np.ndarray, valid: np.ndarray) -> np.ndarray:
     mean = seen.sum() / seen.size
     seen -= mean
     deviation = math.sqrt((seen * seen).sum() / seen.size)  # a long dot product rounds by BLAS's thread count
-    if deviation <= 1e-6 * abs(mean):
+    if deviation <= CONSTANT * abs(mean):
         return np.zeros_like(advantages)
     return ((advantages - mean) / deviation).astype(np.float32)

@@ -57,7 +57,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     else:
         estimator = task.estimator(algo, setup.policy)
     if algo.normalize_values and algo.learns_values:
-        estimator = StandardizedValues(estimator, setup.ranks)
+        estimator = StandardizedValues(estimator, algo.discount, setup.ranks)
     passes = Passes(algo.epochs, algo.minibatch_size, algo.target_kl, algo.normalize_advantages)
     kinds = {"entropy_coef": algo.entropy_schedule, "clip_range": algo.clip_schedule}
     schedules = {name: Schedule(kind, setup.progress.total_steps) for name, kind in kinds.items() if kind != "constant"}
