@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +20,16 @@ from rlrun.guards.q_values import QWatcher, no_updates_record
 
 @dataclass(frozen=True)
 class ReplayConfig:
-    """How experience is kept and reused. The fields are the keys of the same names under `algo`."""
+    """How experience is kept and reused. All but `make_buffer` are the keys of the same names under `algo`."""
+
+    transient = ("make_buffer",)
 
     buffer_size: int = 100_000
     learning_starts: int = 1_000
     minibatch_size: int = 256
     updates_per_step: float = 1.0
     normalize_returns: bool = True
+    make_buffer: Callable[[Setup, int, str], ReplayBuffer] = ReplayBuffer  # or a subclass
 
 
 class OffPolicy(Algorithm):
@@ -37,7 +40,7 @@ class OffPolicy(Algorithm):
     def __init__(self, setup: Setup, replay: ReplayConfig) -> None:
         super().__init__(setup)
         self.replay = replay
-        self.buffer = ReplayBuffer(setup, replay.buffer_size, "algo.buffer_size")
+        self.buffer = replay.make_buffer(setup, replay.buffer_size, "algo.buffer_size")
         self.watcher = QWatcher(setup.gamma, setup.spec.who)
         self.units = ValueUnits()
         self.updates = 0
@@ -87,7 +90,7 @@ class OffPolicy(Algorithm):
         self.buffer.add(rollout)
         self.watcher.see_rewards(rollout.flattened(rollout.rewards))
         due = self._updates_due(rollout)
-        metrics: dict[str, float] = {}
+        metrics = self.buffer.metrics()
         for _ in range(due):
             self.updates += 1
             for name, value in self.update().items():
@@ -103,7 +106,7 @@ class OffPolicy(Algorithm):
         if self.setup.guarded:
             for record in self.watcher.review(metrics, self.updates, self.setup.progress.steps):
                 self.setup.warn(record)
-        return metrics | {"buffer_transitions": len(self.buffer)}
+        return metrics
 
     def _updates_due(self, rollout: Rollout) -> int:
         """The same number on every rank."""

@@ -16,6 +16,7 @@ from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Diagnostic, Fault
 
 NONE = -1
+EPISODE_BYTES = 110  # what `episode` and `future` add to each entry: a tuple, an int and two references
 _REDRAWS = 16
 
 
@@ -36,6 +37,7 @@ class ReplayBuffer:
 
     An entry is an observation, with the action and reward that led to it and the number of the entry before.
     Entries are numbered as they come and never change, so a checkpoint writes only the new ones.
+    A transition's *index* is the place of the entry that it leads to, and holds until the next `add`.
     """
 
     def __init__(self, setup: Setup, size: int, key: str = "the replay buffer's size") -> None:
@@ -72,13 +74,23 @@ class ReplayBuffer:
         self._transitions = 0
         self._open: np.ndarray | None = None  # each row's latest entry, while its episode lasts
         self._pieces: list[tuple[str, int, int]] = []  # each file, with its first entry and the one past its last
+        # For each entry, the numbers of its episode's entries and its own position there. Made only if asked for.
+        self._episodes: list[tuple[list[int], int]] = []
+        self._grouped = 0  # the entries before this number are in `_episodes`
 
     def __len__(self) -> int:
         """How many transitions can be drawn."""
         return self._transitions
 
-    def add(self, rollout: Rollout) -> None:
-        """Store a rollout's valid steps, in the place of the oldest once the buffer is full."""
+    def metrics(self) -> dict[str, float]:
+        """What `OffPolicy` logs of it after each `add`."""
+        return {"buffer_transitions": self._transitions}
+
+    def add(self, rollout: Rollout, extras: Arrays | None = None) -> None:
+        """Store a rollout's valid steps, in the place of the oldest once the buffer is full.
+
+        `extras` are [time, copies, agents, ...] values for further arrays that a subclass has put into `columns`.
+        """
         steps, copies, slots = rollout.valid.shape
         rows = copies * slots
         span = self.size // (2 * rows)  # steps that cannot overwrite each other
@@ -90,6 +102,8 @@ class ReplayBuffer:
             self.masked = True
             left["illegal"], reached["illegal"] = ~rollout.masks, ~next_masks
         reached |= {"action": rollout.actions, "reward": rollout.rewards, "terminated": rollout.terminated()}
+        if extras:
+            reached |= extras
         for start in range(0, steps, span):
             times = slice(start, start + span)
             valid, ends = rollout.valid[times].ravel(), rollout.ends[times].ravel()
@@ -196,10 +210,14 @@ class ReplayBuffer:
 
     def sample_arrays(self, size: int, steps: int = 1) -> Transitions:
         """As `sample`, in NumPy."""
+        return self.transitions(self.draw(size), steps)
+
+    def transitions(self, indices: np.ndarray, steps: int = 1) -> Transitions:
+        """Those at `indices`, as new arrays. Each spans `steps`, or fewer where its episode has no more."""
         columns, gamma = self.columns, self.setup.gamma
-        slots = last = self._draw(size)
-        rewards = columns["reward"][slots]
-        discounts = np.empty(size, np.float32)
+        last = indices
+        rewards = columns["reward"][indices]
+        discounts = np.empty(len(indices), np.float32)
         discounts.fill(gamma)
         for _ in range(steps - 1):
             after = self._after[last]
@@ -210,11 +228,11 @@ class ReplayBuffer:
             rewards += going * discounts * columns["reward"][last]
             discounts[going] *= gamma
         discounts[columns["terminated"][last]] = 0
-        obs, masks = self._seen(columns["before"][slots] % self.size)
-        return Transitions(obs, masks, columns["action"].take(slots, 0), rewards, discounts, *self._seen(last))
+        obs, masks = self._seen(columns["before"][indices] % self.size)
+        return Transitions(obs, masks, columns["action"].take(indices, 0), rewards, discounts, *self._seen(last))
 
-    def _draw(self, size: int) -> np.ndarray:
-        """Slots of transitions, uniformly and with replacement."""
+    def draw(self, size: int) -> np.ndarray:
+        """Indices of transitions, uniformly and with replacement."""
         if not self._transitions:
             raise ValueError("The replay buffer is empty: add a rollout first, and check len(buffer)")
         rng, filled = self.setup.rng, min(self.count, self.size)
@@ -225,6 +243,31 @@ class ReplayBuffer:
             if len(slots) >= size:
                 return slots[:size]
         return rng.choice(np.flatnonzero(self._usable), size)
+
+    def episode(self, index: int) -> np.ndarray:
+        """The indices of a transition's episode in order, without those that are overwritten or still to come."""
+        self._group()
+        numbers = np.array(self._episodes[index][0])
+        return numbers[numbers >= self.count - self.size][1:] % self.size
+
+    def future(self, indices: np.ndarray) -> np.ndarray:
+        """For each transition, a random one of its episode, from itself to the last."""
+        self._group()
+        places = map(self._episodes.__getitem__, indices.tolist())
+        drawn = zip(places, self.setup.rng.random(len(indices)).tolist(), strict=True)
+        later = [numbers[at + int(share * (len(numbers) - at))] for (numbers, at), share in drawn]
+        return np.array(later, np.intp) % self.size
+
+    def _group(self) -> None:
+        """Bring `_episodes` up to date."""
+        oldest = max(self.count - self.size, 0)
+        self._episodes += [([], 0)] * (self.count - oldest - len(self._episodes))
+        for number in range(max(self._grouped, oldest), self.count):
+            before = self.columns["before"].item(number % self.size)
+            numbers = self._episodes[before % self.size][0] if before >= oldest else []
+            self._episodes[number % self.size] = numbers, len(numbers)
+            numbers.append(number)
+        self._grouped = self.count
 
     def _seen(self, slots: np.ndarray) -> tuple[Arrays, np.ndarray | None]:
         columns = self.columns
@@ -260,6 +303,7 @@ class ReplayBuffer:
             for key, array in self.setup.files.read(name).items():
                 self.columns[key][slot : slot + end - first] = array
         self._transitions = 0
+        self._grouped = 0
         self._link(max(self.count - self.size, 0))
 
 

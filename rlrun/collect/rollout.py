@@ -45,6 +45,7 @@ class Rollout:
     static: Arrays = field(default_factory=dict)
     final: FinalObservations | None = None  # for envs that are stepped one decision at a time
     states: np.ndarray | None = None  # [..., size], what a central critic sees
+    infos: np.ndarray | None = None  # each step's dict, only for hindsight relabelling
 
     def terminated(self) -> np.ndarray:
         """Those of `ends` after which nothing follows, as against a time limit."""

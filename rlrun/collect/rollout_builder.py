@@ -50,6 +50,7 @@ class RolloutBuilder:
         self.steps: list[tuple[Any, ...]] = []
         self.states: list[np.ndarray] = []
         self.rewards: list[np.ndarray] = []
+        self.infos: list[Any] = []
         self.endings: list[tuple[int, EpisodeEnd]] = []
 
     def add(self, obs: Arrays, *columns: Any) -> None:
@@ -115,6 +116,7 @@ class RolloutBuilder:
                 {name: last[name] for name in self.leaves}, last.get(MASKS), steps.endings, last.get(STATES)
             ),
             states=columns.get(STATES),
+            infos=np.array(self.infos, object).reshape(len(valid), -1, self.slots) if self.infos else None,
         )
 
 

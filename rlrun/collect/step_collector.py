@@ -115,6 +115,8 @@ class StepCollector(Collector):
             envs.step(actions, active)
             for _, buffer, _, builder in teams:
                 builder.rewards.append(buffer.reward.copy())
+                if buffer.infos is not None:
+                    builder.infos += buffer.infos
                 if buffer.endings:
                     if builder.memory:
                         builder.memory.end_episodes()

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from rlrun.envs.layers import layers_of_all_copies
 from rlrun.errors import did_you_mean
 from rlrun.guards.diagnostics import Diagnostic, Warn
@@ -30,6 +32,17 @@ def number(value: Any) -> float | None:
     if isinstance(value, int) and value.bit_length() > 1000:  # such as a bitboard, which no float holds
         return None
     return float(value) if isinstance(value, int | float) else None
+
+
+def plain_data(value: Any) -> Any:
+    """A copy of an info's numbers, texts and arrays, in their dicts and lists. Anything else is left out, or None."""
+    if isinstance(value, dict):
+        return {key: plain for key, item in value.items() if (plain := plain_data(item)) is not None or item is None}
+    if type(value) in (list, tuple):
+        return list(map(plain_data, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.copy() if value.dtype.kind in "biufU" else None
+    return value if type(value) in (bool, int, float, str) else number(value)
 
 
 class EpisodeInfo:

@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from rlrun.config.sections.model import MAX_ACTION_RANGE
 from rlrun.envs.access import apply, attribute
 from rlrun.envs.episode_log import EpisodeLog
-from rlrun.envs.info import NO_AGENT
+from rlrun.envs.info import NO_AGENT, plain_data
 from rlrun.envs.layers import PLAIN, stack
 from rlrun.envs.spaces.actions import shown_action
 from rlrun.envs.spaces.masks import given_mask
@@ -153,6 +153,8 @@ class GymReader(Reader):
                 buffer.verify(index)
             raise
         self.copies[index].total += reward
+        if buffer.infos is not None:
+            buffer.infos[index] = plain_data(info or {})
         if ended:
             delayed = self.read_delayed_rewards(index, info) if self._delayed_rewards else None
             buffer.endings.append(EpisodeEnd(index, final, delayed, truncated=not terminated))

@@ -37,6 +37,7 @@ class StepBuffer:
         self.state: np.ndarray | None = None  # [rows, size], what a central critic sees
         self.live = np.full(rows, not spec.agents)
         self.reward = np.zeros(rows, np.float32)
+        self.infos: list[Any] | None = None  # each row's latest, if an algorithm has asked by making it a list
         self.endings: list[EpisodeEnd] = []
         self.given: list[Any] = [None] * rows  # as the env returned them, to quote in a fault
         self.history: deque[Arrays] = deque(maxlen=HISTORY)

@@ -52,6 +52,7 @@ class QWatcher:
         """`metrics` are the means over an iteration's updates. Their `q_scale` is the unit of the networks' values."""
         scale = metrics.get("q_scale", 1.0)
         bonus = abs(metrics.get("temperature", 0.0) * metrics.get("entropy", 0.0))
+        self.largest_reward = max(self.largest_reward, abs(metrics.get("hindsight_reward", 0.0)))
         self.largest_bonus = max(self.largest_bonus, bonus)
         if updates >= SETTLING_UPDATES:
             for record in (self._values(metrics, steps, scale), self._temperature(metrics, scale)):

@@ -136,8 +136,9 @@ class PolicyWatcher:
 class EnvWatcher:
     """Follows whether rewards and episodes give anything to learn from."""
 
-    def __init__(self, algo_keys: Container[str] = ()) -> None:
+    def __init__(self, algo_keys: Container[str] = (), could_relabel: bool = False) -> None:
         self.algo_keys = algo_keys
+        self.could_relabel = could_relabel  # the env has goals, and hindsight is off
         self.seen: dict[str, Any] = {
             "episodes": 0,
             "last_ending": 0,
@@ -193,7 +194,8 @@ class EnvWatcher:
                 "no_learning_signal",
                 f"neither the reward nor the episode length has varied in {steps:,} steps: "
                 "there is nothing to learn from.",
-                f"Check that step() computes the reward. If it is sparse, shape it or {explore_more(self.algo_keys)}.",
+                f"Check that step() computes the reward. If it is sparse, shape it or {explore_more(self.algo_keys)}."
+                + " This env has goals: try algo.hindsight=true, with algo=sac or dqn." * self.could_relabel,
                 "env",
                 "reward",
             )

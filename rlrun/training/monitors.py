@@ -8,6 +8,7 @@ import numpy as np
 from rlrun.collect.rollout import Rollout
 from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
+from rlrun.envs.goals import ACHIEVED
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
@@ -32,7 +33,8 @@ class EarlyWarnings:
                 own.total_steps, own.optim.lr, entropy_coef, own.algo.discount, vars(own.algo), own.model.normalize_obs
             )
             self.policies[name] = PolicyWatcher(settings, specs[name].who)
-        self.env = EnvWatcher(vars(config.algo))
+        has_goals = any(leaf.path[:1] == (ACHIEVED,) for s in specs.values() for leaf in s.observations.leaves.values())
+        self.env = EnvWatcher(vars(config.algo), has_goals and not getattr(config.algo, "hindsight", False))
         self.waits = not config.eval.max_episode_steps  # an evaluation cuts only episodes that do not end
 
     def review(
@@ -66,6 +68,8 @@ class EarlyWarnings:
         policy = self.module.learners[name].policy
         rewards = rollout.rewards[rollout.valid]
         self.env.see(f"reward/{name}", float(rewards.min()), float(rewards.max()))
+        if (relabelled := signals.get("train/hindsight_reward")) is not None:
+            self.env.see(f"reward/{name}", relabelled, relabelled)
         sampled = tuple(axis[:: 1 + rewards.size // SAMPLED_DECISIONS] for axis in rollout.valid.nonzero())
         if policy.spec.actions.num_choices and "loss/entropy" in signals:
             # A decision with one legal action has no entropy to lose.

@@ -48,6 +48,22 @@ def test_samples_are_the_envs_own_transitions(copies, rollout_steps, size, span)
     assert buffer.count == len(steps) + len(latest) and buffer.columns["obs"].dtype == np.int16
 
 
+@settings(max_examples=8)
+@given(st.integers(1, 3), st.integers(1, 7), st.integers(6, 60))
+def test_episodes_are_the_steps_that_are_left_of_them_in_order(copies, rollout_steps, size):
+    with assembled(*DQN, f"env.num_envs={copies}", f"algo.rollout_steps={rollout_steps}") as module:
+        buffer = rlrun.ReplayBuffer(module.algorithm().setup, size)
+        for rollouts in (1, 1, 2, 9, 1):
+            fill(module, buffer, rollouts)
+            indices = np.unique(buffer.draw(2_000))
+            name, time = buffer.transitions(indices).obs["obs"].T
+            futures = buffer.future(indices.repeat(100)).reshape(-1, 100)
+            for row, index in enumerate(indices):
+                own = name == name[row]
+                assert buffer.episode(index).tolist() == indices[own][time[own].argsort()].tolist()
+                assert set(futures[row]) == set(indices[own & (time >= time[row])])
+
+
 def test_a_copy_that_begins_afresh_is_not_joined_to_its_old_episode():
     with assembled(*DQN, "algo.rollout_steps=1") as module:
         buffer = module.algorithm().buffer

@@ -70,6 +70,7 @@ CASES = {
     "a user's algorithm": ["algo=custom", f"algo.id={ROOT}/tests/gpu/models.py:Imitation", *STEPS[:2]],
     "sac": ["algo=sac", "env=pendulum", "model.normalize_obs=true", *REPLAYED],
     "dqn with masks": ["algo=dqn", example("courier.py:Courier"), *REPLAYED],
+    "dqn with hindsight": ["algo=dqn", "algo.hindsight=true", example("goals.py:BitFlip"), *REPLAYED],
     "td3": ["env=pendulum", "algo=custom", f"algo.id={TD3}", "algo.kwargs.learning_starts=0", *ONE_STEP],
     "an expert, with memory": [*TAUGHT, "model.memory=gru", *STEPS],
     "nash_md": ["env=preference", "algo=nash_md"],

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.envs.info import number
+from rlrun.envs.info import number, plain_data
 from rlrun.envs.wrappers.score import OWN_SCORE
 
 _REWARDS = (np.float64, float, np.float32)
 _FLAGS = (bool, np.bool_)
+_OWN_KEYS = ("action_mask", "episode_rewards", OWN_SCORE)
 
 
 def encoded(value: Any) -> tuple[Any, ...]:
@@ -76,14 +77,17 @@ def split_result(result: Any) -> tuple[Any, tuple[Any, ...] | None]:
     if not (isinstance(result, tuple | list) and len(result) > 1 and isinstance(result[-1], dict)):
         return (result,), None
     plain = [value.item() if type(value) in (np.float64, np.float32, np.bool_) else value for value in result[1:-1]]
-    return encoded(result[0]), (*plain, _needed(result[-1]))
+    info = _needed(result[-1])
+    if isinstance(result[0], dict) and "achieved_goal" in result[0]:  # its compute_reward may read more than numbers
+        info = plain_data(result[-1]) | {key: value for key, value in info.items() if key in _OWN_KEYS}
+    return encoded(result[0]), (*plain, info)
 
 
 def _needed(info: dict[Any, Any]) -> dict[Any, Any]:
     """An info without what rlrun does not read, such as handles that cannot leave the process."""
     kept = {}
     for key, value in info.items():
-        if key in ("action_mask", "episode_rewards", OWN_SCORE):
+        if key in _OWN_KEYS:
             kept[key] = value
         elif isinstance(value, float):
             kept[key] = float(value)

@@ -12,6 +12,7 @@ from torch import nn
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.central_critic import CentralCritic
 from rlrun.algos.estimators import ScaledRewards, StandardizedValues
+from rlrun.algos.hindsight import HindsightBuffer
 from rlrun.algos.objectives import Minibatch, Objective
 from rlrun.algos.off_policy import OffPolicy, ReplayConfig
 from rlrun.algos.policy_gradient import Passes, PolicyGradient
@@ -21,6 +22,7 @@ from rlrun.config.parts import Part, instantiated
 from rlrun.config.sections.algo import CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.off_policy import OffPolicyAlgo
 from rlrun.config.user_code import check_arguments
+from rlrun.envs.goals import Goals
 from rlrun.errors import UsageError
 from rlrun.models.policy import Decision
 from rlrun.optim.schedules import Schedule
@@ -141,6 +143,9 @@ def off_policy(algo: OffPolicyAlgo, setup: Setup, task: Task, backend: str) -> A
     replay = ReplayConfig(
         algo.buffer_size, algo.learning_starts, algo.minibatch_size, algo.updates_per_step, algo.normalize_returns
     )
+    if algo.hindsight:
+        goals = Goals(task.envs(evaluation=False))
+        replay = dataclasses.replace(replay, make_buffer=functools.partial(HindsightBuffer, goals))
     algorithm: OffPolicy = make(setup, replay)
     if backend == "numba":
         compile_losses(algorithm, make, pkgutil.resolve_name(algo.kernels), task.config)

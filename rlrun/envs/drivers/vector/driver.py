@@ -18,7 +18,7 @@ from rlrun.envs.drivers.vector.results import CopyError
 from rlrun.envs.drivers.vector.score import Scores
 from rlrun.envs.episode_log import SubEnv
 from rlrun.envs.history import History
-from rlrun.envs.info import NO_AGENT, EpisodeInfo
+from rlrun.envs.info import NO_AGENT, EpisodeInfo, plain_data
 from rlrun.envs.layers import bare
 from rlrun.envs.reader import GymReader
 from rlrun.envs.spaces.masks import given_mask
@@ -164,6 +164,9 @@ class VectorDriver(Driver):
             for index in np.flatnonzero(buffer.live & ~ended).tolist():
                 self.log.infos.tally(self.copies[index].info, NO_AGENT, results.info_of(infos, index, count))
         self._latest_infos = infos
+        if buffer.infos is not None:
+            last = {ending.row: info for ending, info in endings}
+            buffer.infos = [plain_data(last.get(row, results.info_of(infos, row, count))) for row in range(count)]
         for ending, info in endings:
             self._finish(ending, info)
         if any_ended or self.resetting.any():
