@@ -42,7 +42,7 @@ def rlrun_return(env_id: str, seed: int, out: Path) -> float:
 
     settings = [f"env.id={env_id}", f"total_steps={steps_for(env_id)}", f"seed={seed}", "logger=none"]
     settings += ["eval.episodes=0", f"eval.final_episodes={EPISODES}", f"hydra.run.dir={out / 'runs' / env_id}-{seed}"]
-    return rlrun.train(settings).mean_return
+    return float(rlrun.train(settings).record["eval"]["mean_return"])
 
 
 def sb3_return(env_id: str, seed: int, out: Path) -> float:

@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 import torch
 
-from rlrun.algos.estimators import Gae, MovingAverage, Returns, ScaledRewards, StartsMean, standardized
+from rlrun.algos.estimators import (
+    Gae,
+    MovingAverage,
+    Returns,
+    ScaledRewards,
+    StandardizedValues,
+    StartsMean,
+    standardized,
+)
 from rlrun.algos.objectives import OVERFLOWS, Minibatch, Objective
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.rollout import InstanceRollout, Rollout
@@ -53,6 +61,40 @@ def test_scaled_rewards_do_not_depend_on_the_unit_and_stay_finite():
     assert scaled([1, 3]) == pytest.approx(scaled([1000, 3000])) == [1, 3]
     assert scaled([7, 7]).tolist() == [1, 1]
     assert scaled([0, 0]).tolist() == [0, 0]
+
+
+def test_standardised_values_by_hand():
+    estimator = StandardizedValues(Gae(0.5, 0), 0.5, Ranks())
+    # The constant value is 2 / (1 - 0.5) = 4, whatever the critic says. The targets are 1 + 2 and 3 + 2.
+    first = estimator.estimate(rollout([1, 3], 0, values=9, next_values=9))
+    assert (estimator.center, estimator.scale) == (4, 1)
+    assert first.values.ravel().tolist() == first.advantages.ravel().tolist() == [-1, 1]
+    # Now a value of 2 stands for 6. The targets are 8 + 3, and 11 at a termination: 7 from the center.
+    second = estimator.estimate(rollout([8, 11], [0, 1], values=2, next_values=[2, 0]))
+    assert estimator.scale == pytest.approx(math.sqrt((1 + 1 + 49 + 49) / 4))
+    assert second.values.ravel() == pytest.approx([7 / 5, 7 / 5])
+    assert second.advantages.ravel() == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_standardised_values_ignore_the_unit_and_a_fixed_cost(seed):
+    rewards, values, next_values = np.random.default_rng(seed).standard_normal((3, 2, 50))
+
+    def last_targets(scale, cost):
+        estimator = StandardizedValues(Gae(0.99, 0.95), 0.99, Ranks())
+        for own, *estimates in zip(rewards, values, next_values, strict=True):
+            targets = estimator.estimate(rollout(scale * (own - cost), 0, *estimates))
+        return np.stack([targets.advantages, targets.values])
+
+    for scale, cost in ((1e-6, 0), (1e6, 0), (1, 1000)):
+        np.testing.assert_allclose(last_targets(scale, cost), last_targets(1, 0), atol=2e-3)
+
+
+def test_standardised_values_clip_no_rare_reward():
+    estimator = StandardizedValues(Gae(0, 0), 0, Ranks())
+    assert not estimator.estimate(rollout(np.zeros(1000), 0)).advantages.any()
+    small, large = estimator.estimate(rollout([990, 1010], 1)).advantages.ravel()
+    assert large / small == pytest.approx(1010 / 990)
 
 
 def test_standardising_equal_advantages_gives_zeros():

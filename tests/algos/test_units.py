@@ -24,7 +24,7 @@ from tests import toys
 from tests.conftest import ROOT
 
 TOYS = Path(__file__).with_name("unit_toys.py")
-ON_POLICY = "algo.normalize_returns=true algo.rollout_steps=32 env.num_envs=2"
+ON_POLICY = "algo.rollout_steps=32 env.num_envs=2"
 PPO = f"algo=ppo algo.epochs=2 {ON_POLICY}"
 REPLAY = "algo.learning_starts=100 algo.updates_per_step=0.1 algo.minibatch_size=32 algo.rollout_steps=4"
 DQN = f"algo=dqn algo.target_every=5 {REPLAY}"
@@ -36,6 +36,7 @@ CASES = {
     "ppo with lion": f"{PPO} optim=lion",
     "a2c with hybrid": f"algo=a2c {ON_POLICY} algo.rollout_steps=4 optim=hybrid {BOX}",
     "reinforce": f"algo=reinforce {ON_POLICY}",
+    "ppo on scaled rewards": f"{PPO} algo.normalize_returns=true algo.normalize_values=false",
     "lstm": f"{PPO} model.memory=lstm model.memory_size=8",
     "cnn": f"{PPO} model=cnn model.channels=[2] model.hidden_sizes=[8] env.kwargs.image=true",
     "central critic": f"{PAIR} {PPO} algo.baseline=central_critic {BOX}",
