@@ -151,11 +151,13 @@ class PartActor(ControllerActor):
                     # A batch goes on asking for a finished solution, which keeps one legal choice.
                     if not (self.spec.batched and legal.sum() <= 1):
                         raise Fault(self.placed(fault.record, row)) from None
-                    self._actions[row] = legal.argmax(keepdims=True)
+                    self._actions[row] = legal.argmax(0, keepdims=True)
         finally:
             self._globals = global_state()
             set_global_state(callers)
-        actions = np.zeros((len(first), layout.width), np.float64 if layout.kind == "gaussian" else layout.dtype)
+        actions: np.ndarray = np.zeros(
+            (len(first), layout.width), np.float64 if layout.kind == "gaussian" else layout.dtype
+        )
         for row, action in self._actions.items():
             if row < len(actions):
                 actions[row] = action

@@ -88,7 +88,7 @@ class ConstantActor:
 
     def __init__(self, spec: PolicySpec, actions: np.ndarray) -> None:
         """`actions` is [agents, width]."""
-        self.policy = UniformPolicy(spec)
+        self.policy: Policy = UniformPolicy(spec)
         self.actions = actions
         self.was_masked = False
         layout = spec.actions

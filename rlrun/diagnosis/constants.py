@@ -90,7 +90,7 @@ class Constants:
 
     def describe(self, constant: Constant) -> dict[str, Any]:
         """Its `action` as the env gets it, by agent if there are several, and a `text` for sentences."""
-        by_agent = {}
+        by_agent: dict[str, Any] = {}
         for actor in self.actors(constant).values():
             spec = actor.policy.spec
             by_agent |= dict(

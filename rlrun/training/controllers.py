@@ -91,7 +91,7 @@ class RunActor(ControllerActor):
                 raise UsageError(f"{self.key} has a memory, and this kind of env does not say when episodes start.")
             self._states[due] = self._next_states[due]
             self._states[first] = 0
-        actions = np.zeros((count, self.spec.actions.width), self.spec.actions.dtype)
+        actions: np.ndarray = np.zeros((count, self.spec.actions.width), self.spec.actions.dtype)
         for actor, slots in self._teams:
             rows = np.flatnonzero(np.resize(slots, count))
             size = actor.policy.memory_size

@@ -60,7 +60,7 @@ def finish_loggers(loggers: LoggerGroup, config: Config, folder: RunFolder, exit
     last = folder.checkpoints / "last.ckpt"
     summary = {key: record.get(key) for key in ("status", "steps", "train_seconds")}
     summary |= {f"eval/{key}": value for key, value in (record["eval"] or {}).items()}
-    summary |= {f"eval/baseline/{key}": value for key, value in summary.pop("eval/baseline", {}).items()}
+    summary |= {f"eval/baseline/{key}": value for key, value in (summary.pop("eval/baseline", None) or {}).items()}
     loggers.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
 
 
