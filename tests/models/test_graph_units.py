@@ -22,12 +22,12 @@ PROBLEM = f"{MODEL} env=problem env.id={TOYS}:Errands env.num_nodes=5 env.num_en
 PROBLEM += " optim.warmup_iterations=0"
 CASES = {
     "ppo": ENV,
-    "ppo on a Graph": f"{ENV} env.kwargs.sparse=true optim=hybrid",
+    "ppo on a Graph": f"{ENV} env.kwargs.sparse=true",
     "a2c": f"{ENV} algo=a2c algo.rollout_steps=5",
     "reinforce": f"{ENV} algo=reinforce",
     "two agents": f"{ENV} env=pettingzoo env.id={TOYS}:TwoRounds",
     "problem, ppo": PROBLEM,
-    "problem, ppo with a critic": f"{PROBLEM} algo.baseline=critic algo.normalize_returns=true",
+    "problem, ppo with a critic": f"{PROBLEM} algo.baseline=critic",
     "problem of several sizes, a2c": f"{PROBLEM} algo=a2c env.kwargs.mixed=true",
     "problem, no baseline": f"{PROBLEM} algo=reinforce algo.baseline=none",
     "problem, moving average": f"{PROBLEM} algo=reinforce algo.baseline=moving_average",
@@ -91,9 +91,17 @@ def test_routing_keeps_the_settings_of_its_published_scores(env, algo):
     model = config.model
     assert (model.embed_dim, model.num_layers, model.normalize_obs, model.compare_nodes) == (64, 3, False, False)
     assert (config.algo.gamma, config.algo.epochs, config.algo.normalize_returns) == (1, 1, False)
+    assert not (config.algo.learns_values and config.algo.normalize_values)
 
 
 def test_init_from_takes_the_shape_of_its_weights(train):
     settings = ["model=graph_attn", f"env.id={TOYS}:Rounds", "env.num_envs=2", "total_steps=1", "eval.final_episodes=1"]
     source = train(*settings, "model.embed_dim=8", "model.compare_nodes=false", "model.normalize_obs=false")
     assert toys.same_weights(source, train(*settings, f"init_from={source.dir}", "optim.lr=0"))
+
+
+@pytest.mark.slow
+def test_an_export_scales_a_sparse_graph_as_its_policy_does(train, cli):
+    settings = [f"env.id={TOYS}:Rounds", "env.kwargs.sparse=true", "env.kwargs.units=0", "env.num_envs=2"]
+    run = train(*graph_toys.TINY, *settings, "total_steps=1", "eval.final_episodes=1")
+    assert cli("export", run.dir, "--out", run.dir / "policy.onnx").returncode == 0  # it compares the two
