@@ -61,7 +61,7 @@ def test_a_subclass_that_changes_nothing_trains_as_the_built_in_objective(train,
 def test_a_function_is_an_objective_and_gets_scheduled_coefficients(train):
     schedule = ["algo.entropy_coef=0.8", "algo.entropy_schedule=linear", "algo.clip_schedule=cosine"]
     objective = f"algo.objective={{_target_:{PARTS}.pushed_left,weight:2}}"
-    run = train(*SMALL, *schedule, objective, "trainer.log_every=64", "optim.lr=0.01", "algo.epochs=2")
+    run = train(*SMALL, *schedule, objective, "trainer.log_every=64", "optim.lr=0.01", "algo.epochs=4")
     done = np.arange(8) / 8
     assert [row["loss/coefficient"] for row in run.history] == pytest.approx(0.8 * (1 - done))
     assert [row["train/clip_range"] for row in run.history] == pytest.approx(0.1 * (1 + np.cos(math.pi * done)))

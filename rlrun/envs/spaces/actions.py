@@ -222,8 +222,9 @@ class NestedLayout(ActionLayout):
 
 def action_layout(space: spaces.Space[Any], max_range: float = MAX_ACTION_RANGE) -> ActionLayout:
     """The layout of any supported action space."""
-    is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
-    return NestedLayout(space, max_range) if is_nested else ActionLayout(space, max_range=max_range)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return NestedLayout(space, max_range)
+    return ActionLayout(space, max_range=max_range)
 
 
 def _parts(space: Any, max_range: float) -> Iterator[ActionPart]:
