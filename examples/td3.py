@@ -48,7 +48,7 @@ class TD3(rlrun.Algorithm):
         actions, log_probs, values = self.actor.act(obs, mask, None)
         if noise is None:
             return actions, log_probs, values
-        if self.setup.progress.steps < self.learning_starts:
+        if self.setup.progress.steps < self.learning_starts and not self.setup.warm_start:
             actions = self.setup.rng.uniform(-1, 1, actions.shape).astype(np.float32)
         else:
             actions = (actions + self.exploration * noise).clip(-1, 1)

@@ -61,6 +61,7 @@ class Setup:
     files: Files
     make_updater: Callable[[nn.Module, str, float | None], Updater] = field(repr=False)
     updaters: list[Updater] = field(default_factory=list)
+    warm_start: bool = False  # the policy starts from `pretrain` or `init_from`, so it should explore little
 
     @property
     def spec(self) -> PolicySpec:

@@ -9,6 +9,7 @@ import torch
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.part_state import PartState
 from rlrun.algos.user_results import as_metrics
+from rlrun.algos.warm_start import warm_start
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Rollout, Targets
 from rlrun.compat.torch_hooks import has_call_hooks
@@ -39,6 +40,7 @@ class Learner:
         lent = [*vars(setup).values(), setup, setup.spec, algorithm.actor, *self.updaters]
         lent += [item for updater in self.updaters for item in (updater.stepper.optimizer, *updater.stepper.optimizers)]
         self.state = PartState(algorithm, setup.device, lent, [updater.module for updater in self.updaters])
+        self.warm_start = warm_start(algorithm) if setup.warm_start else None
         self._calls = 0
         self._named: set[str] = set()  # the unsaved state that has been warned of
         self._blind = True  # until the policy is found to have statistics
@@ -58,7 +60,8 @@ class Learner:
         try:
             if self._blind:
                 rollout = self._with_first_statistics(rollout)
-            metrics = as_metrics(self.algorithm.learn(rollout), self.policy.spec.who)
+            learnt = self.warm_start.learn(rollout, factor) if self.warm_start else self.algorithm.learn(rollout)
+            metrics = as_metrics(learnt, self.policy.spec.who)
             for position, updater in enumerate(self.updaters):
                 suffix = f"_{updater.name}" if position else ""
                 metrics |= updater.finish(suffix)
@@ -146,6 +149,7 @@ class Learner:
         state = {
             "algorithm": self.state.state_dict(),
             "unobserved": list(self._unobserved),
+            "warm_start": self.warm_start and self.warm_start.state_dict(),
             "rng": self.setup.rng.bit_generator.state,
             "updaters": [(updater.updates, updater.guard.skipped if updater.guard else 0) for updater in self.updaters],
         }
@@ -161,6 +165,8 @@ class Learner:
                 Diagnostic("state_not_restored", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who)
             )
         self._unobserved = list(state.get("unobserved", []))
+        if self.warm_start:
+            self.warm_start.load_state_dict(state["warm_start"])
         self.setup.rng.bit_generator.state = state["rng"]
         for updater, (updates, skipped) in zip(self.updaters, state["updaters"], strict=True):
             updater.updates = updates

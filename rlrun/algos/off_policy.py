@@ -69,8 +69,8 @@ class OffPolicy(Algorithm):
 
     @property
     def warming_up(self) -> bool:
-        """Whether the run is still before `learning_starts`."""
-        return self.setup.progress.steps < self.replay.learning_starts
+        """Whether the run is still before `learning_starts`, with a policy that knows nothing yet."""
+        return not self.setup.warm_start and self.setup.progress.steps < self.replay.learning_starts
 
     def sample(self, steps: int = 1) -> Transitions:
         """A minibatch from the buffer, with returns over so many `steps`, in the `units` of the values."""
@@ -85,10 +85,14 @@ class OffPolicy(Algorithm):
         zeros = np.zeros(len(next(iter(obs.values()))), np.float32)  # only values are wanted, and none are used
         return np.zeros((len(zeros), self.setup.spec.actions.width), np.float32), zeros, zeros
 
-    def learn(self, rollout: Rollout) -> dict[str, float]:
-        """Add the rollout to the buffer, and take the updates that are due. Returns their mean metrics."""
+    def remember(self, rollout: Rollout) -> None:
+        """Add a rollout to the buffer: training's own, logs, or the steps on which an expert was asked."""
         self.buffer.add(rollout)
         self.watcher.see_rewards(rollout.flattened(rollout.rewards))
+
+    def learn(self, rollout: Rollout) -> dict[str, float]:
+        """Add the rollout to the buffer, and take the updates that are due. Returns their mean metrics."""
+        self.remember(rollout)
         due = self._updates_due(rollout)
         metrics = self.buffer.metrics()
         for _ in range(due):

@@ -41,6 +41,7 @@ class Updater:
         self.targets: list[Target] = []
         self.parameters = list(stepper.flat.named.values())
         self.updates = 0
+        self.penalty: Callable[[], Tensor | None] | None = None  # a further loss, which `minimize` and `apply` add
         self._head = policy.head
         self._begun = False  # the guard holds the weights from before this iteration's updates
         self._accepted: list[tuple[Losses, int]] = []  # sums, each over so many updates
@@ -67,6 +68,8 @@ class Updater:
         return self._take_step(losses, losses[TOTAL], lambda: named)
 
     def _take_step(self, terms: Losses, loss: float, tensors: Callable[[], Mapping[str, Tensor]]) -> bool:
+        if self.penalty and (penalty := self.penalty()) is not None:
+            penalty.backward(inputs=self.parameters)
         terms[TOTAL] = loss
         losses = self.accept(terms, tensors, dict)
         if losses:

@@ -1,20 +1,246 @@
 """Keeping a policy that starts well, from `pretrain` or `init_from`, from being undone by its first updates."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from rlrun.algos.algorithm import Setup
-from rlrun.algos.updater import Updater
+from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.off_policy import OffPolicy
+from rlrun.algos.policy_gradient import PolicyGradient
+from rlrun.algos.updater import Target, Updater
+from rlrun.collect.actor import TorchActor
+from rlrun.collect.rollout import Rollout, Targets
 from rlrun.compat.adamw import adamw
+from rlrun.envs.spaces.observations import Arrays
 from rlrun.guards.updates import UpdateGuard
+from rlrun.models.distributions import MASKED, Categorical
 from rlrun.models.policy import FlatPolicy, Policy
+from rlrun.models.sequences import PLACE, shuffled_sequences, single_steps
 from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.stepper import Stepper
 
 MOST_SKIPPED = 10
+ROWS = 256  # scored at once
+
+
+class WarmStart:
+    """Stands between the loop and an algorithm. For one that it does not know, it only raises the rates slowly."""
+
+    FIRST_RATE = 0.3  # the share of the policy's rate
+    RISING_STEPS = 10_000
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self.algorithm = algorithm
+        self.setup = algorithm.setup
+        self.updater = next((own for own in self.setup.updaters if own.module is algorithm.policy), None)
+
+    def learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
+        """In place of the algorithm's own. `rate` is the share of their peak rates that its optimizers have."""
+        progress = self.setup.progress
+        if not progress.iterations:
+            self._follow(1.0)  # they were copied from a network that knew nothing
+        if self.updater:
+            self.updater.stepper.set_rate(rate * min(self.FIRST_RATE + progress.steps / self.RISING_STEPS, 1))
+        return self._learn(rollout, rate)
+
+    def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
+        return self.algorithm.learn(rollout)
+
+    def _follow(self, share: float) -> None:
+        for updater in self.setup.updaters:
+            for target in updater.targets:
+                target.follow(share)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What does not follow from the run's progress."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
+
+
+class OnPolicyStart(WarmStart):
+    """The critic is fitted to the first rollouts by value iteration. Only then does the actor learn from one."""
+
+    algorithm: PolicyGradient
+    CRITIC_STEPS = 500
+    ROUNDS = 6  # each takes the values as far ahead as the estimator looks
+    EPOCHS = 8  # of a round
+    MOST_MINIBATCHES = 8
+
+    def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
+        setup = self.setup
+        if setup.progress.steps < self.CRITIC_STEPS:
+            counts = setup.ranks.gather((int(rollout.valid.sum()), rollout.values.any()))
+            is_central = len(setup.updaters) > 1
+            if min(count for count, _ in counts) and (is_central or any(has_critic for _, has_critic in counts)):
+                rollout = self._fit_central_critic(rollout) if is_central else self._fit_critic(rollout, rate)
+                if setup.progress.steps + sum(count for count, _ in counts) < self.CRITIC_STEPS:
+                    return None
+        return self.algorithm.learn(rollout)
+
+    def _fit_central_critic(self, rollout: Rollout) -> Rollout:
+        for _ in range(self.ROUNDS):
+            self.algorithm.estimator.estimate(rollout)  # which trains it
+        return rollout
+
+    def _fit_critic(self, rollout: Rollout, rate: float) -> Rollout:
+        """Returns the rollout with the fitted critic's values. Layers that the actor shares keep its outputs."""
+        actor = TorchActor(self.algorithm.policy)
+        batch = rollout.batch(Targets(rollout.rewards))
+        places = batch.obs.get(PLACE)
+        order = self.setup.rng.permutation(len(batch)) if places is None else shuffled_sequences(places, self.setup.rng)
+        count = min(-(-min(self.setup.ranks.gather(len(batch))) // ROWS), self.MOST_MINIBATCHES)
+        minibatches = [(index, batch.take(index)) for index in np.array_split(order[: count * ROWS], count)]
+        tensor = self.algorithm.tensor
+        before = [actor.decide(part).distribution.log_prob(tensor(part.actions)).detach() for _, part in minibatches]
+        with side_optimizer(self.setup, "critic", self.algorithm.updater.stepper.peak_rates[0] * rate * 3) as updater:
+            for _ in range(self.ROUNDS):
+                targets = self.algorithm.estimator.estimate(rollout).values
+                if targets is None:
+                    break
+                targets = rollout.flattened(targets).astype(np.float32)
+                for (index, part), log_probs in [*zip(minibatches, before, strict=True)] * self.EPOCHS:
+                    distribution, values, _ = actor.decide(part)
+                    drift = (distribution.log_prob(tensor(part.actions)) - log_probs).square().mean()
+                    error = (values - tensor(targets[index])).square().mean()
+                    updater.minimize(error + 100 * drift * error.detach(), {"value": error})
+                reached = _values(actor, rollout.next_obs())
+                next_values = np.where(rollout.terminated(), 0, reached)
+                rollout = dataclasses.replace(rollout, values=_values(actor, rollout.obs), next_values=next_values)
+        self.algorithm.actor.refresh()
+        return rollout
+
+
+def _values(actor: TorchActor, obs: Arrays) -> np.ndarray:
+    """The critic's values of a rollout's observations, [time, copies, agents]."""
+    rows = {name: array.reshape(-1, *array.shape[3:]) for name, array in single_steps(obs).items()}
+    shape = next(iter(obs.values())).shape[:3]
+    starts = range(0, math.prod(shape), ROWS)
+    parts = [actor.act({name: own[start : start + ROWS] for name, own in rows.items()}, None, None) for start in starts]
+    return np.concatenate([acted[2] for acted in parts]).reshape(shape)
+
+
+class OffPolicyStart(WarmStart):
+    """The critic is fitted before the policy changes, which then stays near its start for FREE_AFTER updates.
+
+    An actor is pulled back whenever its actions are further from the start's than a distance that grows. A policy that
+    is its own critic, as DQN's, gets a cloning term that fades, as in Hester et al. (2018).
+    """
+
+    algorithm: OffPolicy
+    CRITIC_UPDATES = 1_000
+    TARGET_SHARE = 0.01  # of the way that target networks move in each of those, so that values travel further
+    FREE_AFTER = 10_000
+    DISTANCES = (0.02, 1.0)  # at first and at last: root mean squares, in halves of the actions' range
+    PULL_EVERY = 5  # updates
+    WEIGHTS = (0.01, 0.0005)  # of the cloning term, likewise
+    MARGIN = 0.1  # by which the start's choice should lead in Q-values, whose scale is about 1
+
+    def __init__(self, algorithm: OffPolicy) -> None:
+        super().__init__(algorithm)
+        self.start = self.updater and Target(algorithm.policy, self.updater.stepper.flat)
+        self.critics = [own for own in self.setup.updaters if own.targets and own is not self.updater]
+        self.fitted = False
+        self._has_choices = algorithm.policy.spec.actions.kind == "categorical"
+
+    @property
+    def _age(self) -> float:
+        """From 0 to 1, at which the policy is free."""
+        return self.fitted * self.algorithm.updates / self.FREE_AFTER
+
+    def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
+        algorithm = self.algorithm
+        if self.updater and self._has_choices:
+            self.updater.penalty = self._cloning_loss if self._age < 1 else None
+        if not self.fitted:
+            algorithm.remember(rollout)
+            is_due = self.setup.progress.steps >= algorithm.replay.learning_starts
+            if is_due and all(self.setup.ranks.gather(len(algorithm.buffer) > 0)):
+                self._fit_critic(rate)
+            return None
+        pulls = algorithm.updates // self.PULL_EVERY
+        metrics = algorithm.learn(rollout)
+        if not self._has_choices and self._age < 1 and algorithm.updates // self.PULL_EVERY > pulls:
+            self._pull_back()
+        return metrics
+
+    def _fit_critic(self, rate: float) -> None:
+        """The algorithm's own updates, with a rate of 0 for all but the critics."""
+        if self.start:
+            self.start.follow()
+        if self._has_choices and not self.critics:
+            self._as_values()
+        for updater in self.setup.updaters:
+            updater.stepper.set_rate(rate if updater in (self.critics or [self.updater]) else 0.0)
+        for _ in range(self.CRITIC_UPDATES):
+            self.algorithm.updates += 1
+            self.algorithm.update()
+            self._follow(self.TARGET_SHARE)
+        self.algorithm.updates = 0
+        self.algorithm.fit = None
+        self.fitted = True
+
+    @torch.no_grad()
+    def _as_values(self) -> None:
+        """A clone's logits lie far apart, where Q-values differ little. Scaling them keeps every greedy choice."""
+        batch = self.algorithm.buffer.sample(ROWS)
+        log_probs = self.algorithm.policy(batch.obs, batch.masks).distribution.log_probs
+        behind = log_probs.amax(-1, keepdim=True) - log_probs
+        leads = behind[(behind > 0) & (log_probs > MASKED / 4)]
+        lead = self.setup.ranks.gather(leads.median().item() if len(leads) else 0.0)[0]
+        layer = output_layer(self.algorithm.policy)
+        for parameter in layer.parameters() if layer and lead > 5 * self.MARGIN else ():
+            parameter *= 5 * self.MARGIN / lead
+        self._follow(1.0)
+
+    def _cloning_loss(self) -> Tensor | None:
+        batch = self.algorithm.latest
+        if batch is None or self.start is None:
+            return None
+        with torch.no_grad():
+            wanted = self.start(batch.obs, batch.masks).distribution.sample(None)
+        scores = self.algorithm.policy(batch.obs, batch.masks).distribution.log_probs / self.MARGIN
+        first, last = self.WEIGHTS
+        weight: float = first * (last / first) ** self._age
+        return weight * self.MARGIN * F.cross_entropy(scores.flatten(0, 1), wanted.flatten())
+
+    @torch.no_grad()
+    def _pull_back(self) -> None:
+        batch = self.algorithm.latest
+        if batch is None or self.start is None or self.updater is None:
+            return
+        now, before = (
+            own(batch.obs, batch.masks).distribution.sample(None) for own in (self.algorithm.policy, self.start)
+        )
+        distance = math.sqrt(np.mean(self.setup.ranks.gather((now - before).float().square().mean().item())))
+        allowed = float(np.interp(self._age, (0, 1), self.DISTANCES))
+        if distance > allowed:
+            self.updater.stepper.flat.weights.lerp_(self.start.weights, 1 - allowed / distance)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The start's weights, and whether the critic has been fitted."""
+        return {"start": self.start and self.start.state_dict(), "fitted": self.fitted}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
+        if self.start:
+            self.start.load_state_dict(state["start"])
+        self.fitted = state["fitted"]
+
+
+def warm_start(algorithm: Algorithm) -> WarmStart:
+    """The one that suits the algorithm."""
+    if isinstance(algorithm, OffPolicy):
+        return OffPolicyStart(algorithm)
+    return OnPolicyStart(algorithm) if isinstance(algorithm, PolicyGradient) else WarmStart(algorithm)
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from rlrun.config.schema import KINDS, Config, unused_settings
 from rlrun.config.secrets import Secrets, find_secrets, keeping_environment, refuse_unstored
 from rlrun.config.sections.logger import wandb_defaults
 from rlrun.config.sections.model import OLD_ACTION_RANGE
+from rlrun.config.sections.pretrain import exploring_little
 from rlrun.config.trees import Tree, flatten, merged, remove, select, texts
 from rlrun.config.validate import defaults, validate
 from rlrun.config.variables import helper_variables, idle_variables, references
@@ -68,6 +69,8 @@ def finish(drafter: Drafter, draft: Draft) -> Composed:
     config, gave_way = settle_env(config, asked | ({"env.vectorization"} if is_kept else set()))
     if config.init_from and not is_stored:
         config = _in_units_of(Path(config.init_from).expanduser(), config, given)
+    if config.starts_warm and not is_stored:
+        config = exploring_little(config, given.keys())
     notices = [*drafter.notices, *_overruled(draft), *idle_variables(draft, resolver.variables, used)]
     notices += [*gave_way, *unused_settings(config, asked)]
     if (key := f"tuned_lr.{config.optim.name}") in draft.typed and "optim.lr" in draft.typed:

@@ -68,6 +68,11 @@ class Config(Section):
     )
 
     @property
+    def starts_warm(self) -> bool:
+        """Whether training protects a start from `pretrain` or `init_from`."""
+        return self.pretrain.protect and self.env.stepwise and (self.pretrain.wanted or bool(self.init_from))
+
+    @property
     def sections(self) -> list[Section]:
         """Those of `env`, `model`, `algo` and the rest."""
         return [getattr(self, name) for name in SECTIONS]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.off_policy import OffPolicy
 from rlrun.config.schema import Config
 from rlrun.guards.diagnostics import Diagnostic
 from rlrun.pretrain.cloning import POOR, Cloner, Fit
@@ -18,6 +19,7 @@ FIRST_ROUND = 250  # env steps; each later round doubles the total
 LEAST_EPISODES = 4  # that have ended, before the expert is let go: late states may be unlike early ones
 MATCHED = 0.03  # an error, as a share of a constant action's, that needs no further round
 STALLED = 0.85  # twice the data has left this share of the error
+SETTLED_COUNT = 1e6  # the steps that a clone's statistics stand for, so that training's hardly shift them
 
 
 class Imitation:
@@ -44,6 +46,8 @@ class Imitation:
         if taught:
             self._ask_expert(taught)
         for name, algorithm in algorithms.items():
+            for normalizer in algorithm.policy.normalizers.values() if name in self.fits else ():
+                normalizer.moments[0, normalizer.inverse_std.view(-1) > 0] = SETTLED_COUNT
             if name not in self.fits:
                 self.stage.say(f"There is nothing to clone for {algorithm.policy.spec.who}, which starts as it is.")
             elif self.fits[name].error > POOR:
@@ -64,6 +68,15 @@ class Imitation:
             _counted(int(held.sum()), "held-out step", held_episodes) if held.any() else "the steps that it has seen"
         )
         self._say(name, f"After {self.figures[name]['updates']:,} updates, on {where} it {self.fits[name].words()}.")
+        algorithm = self.stage.algorithms[name]
+        if isinstance(algorithm, OffPolicy) and logs.rewards is not None:
+            if logs.starts is None:
+                self._say(name, "The logs do not say where episodes start, so their rewards are not replayed.")
+                return
+            # Half, so that training's own steps soon count, and do not push the logs out at once.
+            for rollout in logs.rollouts(algorithm.policy.spec, algorithm.replay.buffer_size // 2):
+                algorithm.remember(rollout)
+            self.figures[name]["replayed_rows"] = len(algorithm.buffer)
 
     def _observe(self, name: str, logs: Logs, chosen: np.ndarray | None = None) -> None:
         """Give the normalisers these rows. Every rank has them all."""
@@ -97,13 +110,15 @@ class Imitation:
             self.env_steps += played
             episodes += ended
             earlier = dict(tests)
-            for name in algorithms:
+            for name, algorithm in algorithms.items():
+                if isinstance(algorithm, OffPolicy):
+                    algorithm.remember(collected.rollouts[name])
                 if not (parts := list(filter(None, ranks.gather(lessons.logs(name))))):
                     continue
                 asked = joined([logs for logs, _ in parts])
                 is_new = np.concatenate([new for _, new in parts])
                 if not expert_acts and is_new.any():
-                    tests[name] = Cloner(algorithms[name], asked, self.config).measure(is_new)
+                    tests[name] = Cloner(algorithm, asked, self.config).measure(is_new)
                 self._observe(name, asked, is_new)
                 self._fit(name, joined([self.logs[name], asked]) if name in self.logs else asked)
                 self.figures[name]["expert_rows"] = len(asked)

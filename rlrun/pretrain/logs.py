@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlrun.collect.rollout import FinalObservations, Rollout
 from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
 from rlrun.envs.spaces.observations import Arrays, Leaf
 from rlrun.envs.spaces.spec import PolicySpec
@@ -48,6 +49,24 @@ class Logs:
         """Those of `rows`, as a rollout holds them."""
         leaves = spec.observations.leaves
         return {name: array[rows].astype(leaves[name].dtype, copy=False) for name, array in self.obs.items()}
+
+    def rollouts(self, spec: PolicySpec, most: int) -> Iterator[Rollout]:
+        """The last `most` steps, for a replay buffer. An episode's last counts only if it terminated, since the state
+        that it led to is not logged.
+        """
+        assert self.starts is not None and self.rewards is not None
+        ends = np.zeros(len(self), bool) if self.terminated is None else self.terminated
+        valid = ends | ~np.append(self.starts[1:], True)
+        for chunk in self.chunks():
+            rows = np.arange(max(chunk.start, len(self) - most), min(chunk.stop, len(self)))
+            if len(rows):
+                at = rows[:, None, None]  # one copy with one agent
+                last = np.minimum(rows[-1:] + 1, len(self) - 1)
+                masks, last_mask = (None if self.masks is None else self.masks[own] for own in (at, last))
+                zeros = np.zeros(at.shape, np.float32)
+                steps = self.observations(at, spec), masks, self.actions[at], zeros, zeros, zeros, self.rewards[at]
+                final = FinalObservations(self.observations(last, spec), last_mask, [])
+                yield Rollout(*steps, ends[at], valid[at], final=final)
 
     def chunks(self) -> Iterator[slice]:
         """All rows, in parts of a bounded size."""

@@ -44,6 +44,8 @@ def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] 
             model.setdefault("normalize_epsilon", 1e-8)
     if format < 3 and (config.get("algo") or {}).get("kind") in ("sac", "dqn", "custom"):
         config["algo"].setdefault("normalize_returns", False)
+    if format < 3 and config.get("init_from"):
+        config.setdefault("pretrain", {"protect": False})
     return config
 
 

@@ -68,7 +68,7 @@ class RankRunner:
         self.task = make_task(config, ranks, reporter.warn)
         self.files = SideFiles(folder.checkpoints)
         self._files_of_last: list[str] = []
-        self._pretrained: dict[str, Any] | None = None  # the figures of pretraining, once it is over
+        self._pretrained: dict[str, Any] | None = None  # pretraining's figures, if any, once a warm start is saved
         self.ready = False  # there is a state worth saving
 
     @contextlib.contextmanager
@@ -157,7 +157,7 @@ class RankRunner:
         module = self.module
         stored = checkpoints.load_last(self.folder, self.reporter.say, set_aside=True) if self.leading else None
         stored = self.ranks.gather(stored)[0]
-        if stored and (stored["steps"] or stored.get("pretrain")):
+        if stored and (stored["steps"] or stored.get("pretrain") is not None):
             self.task.check_weights(stored, self.folder.path)
             self._restore(stored)
         elif self.config.init_from:
@@ -166,15 +166,15 @@ class RankRunner:
         if self.leading:  # before `ready`, so that its fault leaves the last checkpoint as it is
             self.evaluate.prepare_baseline()
         self.ready = True
-        if not module.steps and not self._pretrained:
+        if not module.steps and self._pretrained is None:
             self.task.check_new_run()
             if self.config.guards.enabled and self.leading:
                 self.folder.update(diagnosis={"policies": preflight(self.task, module, thorough=False)})
             if self.leading:
                 check_evaluation(self.task, module)
-            figures = self._pretrain(interrupts) if self.config.pretrain.wanted else None
+            figures = self._pretrain(interrupts) if self.config.pretrain.wanted else {}
             module.start()
-            if figures:
+            if figures or self.config.starts_warm:
                 self._keep_start(figures)
 
     def _pretrain(self, interrupts: Interrupts) -> dict[str, Any]:
@@ -189,12 +189,13 @@ class RankRunner:
         return figures | {"seconds": time.monotonic() - started}
 
     def _keep_start(self, figures: dict[str, Any]) -> None:
-        """Evaluate and save the pretrained policy, so that best.ckpt is never worse and a resume need not clone."""
+        """Evaluate and save a policy that starts warm, so that best.ckpt is never worse and a resume need not clone."""
         self.rows.stopwatch.start()
         self.evaluate.validate()
         self.rows.make_first_row()
         self._pretrained = figures
-        self.folder.record["pretrain"] = figures
+        if figures:
+            self.folder.record["pretrain"] = figures
         self.save()
         self.rows.flush()
 

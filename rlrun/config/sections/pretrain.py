@@ -1,7 +1,7 @@
 """Keys of what a policy learns from logs or from a controller, before its algorithm trains it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rlrun.config.keys import Section, Sections, key, rules
@@ -9,6 +9,10 @@ from rlrun.errors import UsageError
 
 LOGS = "pretrain.data"
 COLUMN_KEYS = ("obs_columns", "action_columns", "mask_columns", "episode_column", "reward_column", "terminated_column")
+
+WARM_LOG_STD = -1.2
+WARM_EPSILON = 0.1
+WARM_STEPS = 250  # of exploring before a critic is fitted: logs alone do not show what other actions would do
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class PretrainConfig(Section):
         "A [part](../guide/extending.md#parts), as for `eval.baseline`, that is asked for its action in the states "
         "that the learner reaches.",
         path=True,
+        folder=True,
     )
     expert_steps: int = key(
         16_000, "The most env steps on which the expert is asked. They are not part of `total_steps`.", low=1
@@ -40,6 +45,10 @@ class PretrainConfig(Section):
     epochs: int | None = key(None, "Passes over the data; null goes on while the held-out fit improves.", low=1)
     lr: float | None = key(None, "The learning rate of pretraining; null suits the model.", above=0)
     minibatch_size: int | None = key(None, "Rows of one update; null suits the model.", low=1, high=1_000_000)
+    protect: bool = key(
+        True,
+        "After `pretrain` or `init_from`, [keep the first updates](../guide/warm-starts.md#training) from undoing it.",
+    )
 
     def __post_init__(self) -> None:
         for name in COLUMN_KEYS[:3]:
@@ -64,6 +73,23 @@ class PretrainConfig(Section):
 
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
         if not self.wanted:
-            yield " ".join(f"pretrain.{name}" for name in rules(self)), "without pretrain.data or pretrain.expert"
+            idle = [f"pretrain.{name}" for name in rules(self) if name != "protect" or not config.init_from]
+            yield " ".join(idle), "without pretrain.data or pretrain.expert"
         elif not self.expert:
             yield "pretrain.expert_steps", "without pretrain.expert"
+
+
+def exploring_little(config: Sections, asked: Collection[str]) -> Sections:
+    """The config of a warm start, with gentler values for those of these keys that were not `asked`."""
+    gentle: dict[str, Any] = {}
+    if config.pretrain.wanted:  # stored weights bring their own
+        gentle["model.init_log_std"] = min(WARM_LOG_STD, config.model.init_log_std)
+    if hasattr(config.algo, "epsilon_end"):
+        gentle["algo.epsilon_start"] = max(WARM_EPSILON, config.algo.epsilon_end)
+    if config.pretrain.wanted and hasattr(config.algo, "learning_starts"):  # an expert's steps fill the buffer
+        gentle["algo.learning_starts"] = 0 if config.pretrain.expert else min(WARM_STEPS, config.algo.learning_starts)
+    gentle = {name: value for name, value in gentle.items() if name not in asked}
+    for dotted, value in gentle.items():
+        section, _, name = dotted.partition(".")
+        config = replace(config, **{section: replace(getattr(config, section), **{name: value})})
+    return config

@@ -73,6 +73,7 @@ def _learner(
         reserve=reserve,
         files=files,
         make_updater=make_updater,
+        warm_start=config.starts_warm,
     )
     # Any further networks start equal on all ranks, as the policy does.
     with own_globals(derive_seed(config.seed, "algorithm", name)):
