@@ -13,6 +13,7 @@ _PARTS = (
     "env.wrappers",
     "eval.env.wrappers",
     "eval.baseline",
+    "pretrain.expert",
     "algo.objective",
     "algo.estimator",
     "env.judge",
