@@ -20,7 +20,7 @@ from rlrun.collect.rollout import Rollout, Targets
 from rlrun.compat.adamw import adamw
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.guards.updates import UpdateGuard
-from rlrun.models.distributions import MASKED, Categorical
+from rlrun.models.distributions import MASKED
 from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.sequences import PLACE, shuffled_sequences, single_steps
 from rlrun.optim.parameters import FlatParameters
@@ -70,6 +70,7 @@ class OnPolicyStart(WarmStart):
     """The critic is fitted to the first rollouts by value iteration. Only then does the actor learn from one."""
 
     algorithm: PolicyGradient
+    FIRST_RATE = 1.0  # its steps are small already, since it learns from one rollout at a time
     CRITIC_STEPS = 500
     ROUNDS = 6  # each takes the values as far ahead as the estimator looks
     EPOCHS = 8  # of a round
@@ -131,17 +132,20 @@ def _values(actor: TorchActor, obs: Arrays) -> np.ndarray:
 class OffPolicyStart(WarmStart):
     """The critic is fitted before the policy changes, which then stays near its start for FREE_AFTER updates.
 
-    An actor is pulled back whenever its actions are further from the start's than a distance that grows. A policy that
-    is its own critic, as DQN's, gets a cloning term that fades, as in Hester et al. (2018).
+    It may go a distance that grows. An actor is pulled back whenever it is further. A policy that is its own critic,
+    as DQN's, gets a cloning term (Hester et al., 2018), whose weight rises while it is further and otherwise fades.
     """
 
     algorithm: OffPolicy
     CRITIC_UPDATES = 1_000
     TARGET_SHARE = 0.01  # of the way that target networks move in each of those, so that values travel further
     FREE_AFTER = 10_000
-    DISTANCES = (0.02, 1.0)  # at first and at last: root mean squares, in halves of the actions' range
+    # At first and at last: the root mean square in halves of the actions' range, or the share of other choices.
+    DISTANCES = (0.02, 1.0)
     PULL_EVERY = 5  # updates
-    WEIGHTS = (0.01, 0.0005)  # of the cloning term, likewise
+    WEIGHTS = (0.02, 0.001)  # the least of the cloning term, likewise
+    WEIGHT_FACTORS = (0.98, 1.04)  # in one update, when it is near and when it is far
+    MOST_WEIGHT = 10.0
     MARGIN = 0.1  # by which the start's choice should lead in Q-values, whose scale is about 1
 
     def __init__(self, algorithm: OffPolicy) -> None:
@@ -149,12 +153,17 @@ class OffPolicyStart(WarmStart):
         self.start = self.updater and Target(algorithm.policy, self.updater.stepper.flat)
         self.critics = [own for own in self.setup.updaters if own.targets and own is not self.updater]
         self.fitted = False
+        self.weight = 1.0
         self._has_choices = algorithm.policy.spec.actions.kind == "categorical"
 
     @property
     def _age(self) -> float:
         """From 0 to 1, at which the policy is free."""
         return self.fitted * self.algorithm.updates / self.FREE_AFTER
+
+    @property
+    def _allowed(self) -> float:
+        return float(np.interp(self._age, (0, 1), self.DISTANCES))
 
     def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
         algorithm = self.algorithm
@@ -208,9 +217,11 @@ class OffPolicyStart(WarmStart):
         with torch.no_grad():
             wanted = self.start(batch.obs, batch.masks).distribution.sample(None)
         scores = self.algorithm.policy(batch.obs, batch.masks).distribution.log_probs / self.MARGIN
+        is_far = (scores.argmax(-1) != wanted).float().mean().item() > self._allowed
         first, last = self.WEIGHTS
-        weight: float = first * (last / first) ** self._age
-        return weight * self.MARGIN * F.cross_entropy(scores.flatten(0, 1), wanted.flatten())
+        weight = self.weight * self.WEIGHT_FACTORS[is_far]
+        self.weight = min(max(weight, first * (last / first) ** self._age), self.MOST_WEIGHT)
+        return self.weight * self.MARGIN * F.cross_entropy(scores.flatten(0, 1), wanted.flatten())
 
     @torch.no_grad()
     def _pull_back(self) -> None:
@@ -221,19 +232,19 @@ class OffPolicyStart(WarmStart):
             own(batch.obs, batch.masks).distribution.sample(None) for own in (self.algorithm.policy, self.start)
         )
         distance = math.sqrt(np.mean(self.setup.ranks.gather((now - before).float().square().mean().item())))
-        allowed = float(np.interp(self._age, (0, 1), self.DISTANCES))
-        if distance > allowed:
-            self.updater.stepper.flat.weights.lerp_(self.start.weights, 1 - allowed / distance)
+        if distance > self._allowed:
+            self.updater.stepper.flat.weights.lerp_(self.start.weights, 1 - self._allowed / distance)
 
     def state_dict(self) -> dict[str, Any]:
-        """The start's weights, and whether the critic has been fitted."""
-        return {"start": self.start and self.start.state_dict(), "fitted": self.fitted}
+        """The start's weights, whether the critic has been fitted, and the cloning term's weight."""
+        return {"start": self.start and self.start.state_dict(), "fitted": self.fitted, "weight": self.weight}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `state_dict` gave."""
         if self.start:
             self.start.load_state_dict(state["start"])
         self.fitted = state["fitted"]
+        self.weight = state["weight"]
 
 
 def warm_start(algorithm: Algorithm) -> WarmStart:

@@ -22,7 +22,7 @@ from rlrun.pretrain.logs import Logs, held_out
 from rlrun.seeding import generator
 
 # The least probability that a clone leaves to its other legal choices, so that training can still explore them.
-EXPLORATION = 0.15
+EXPLORATION = 0.25
 LEAST_SPREAD = 0.02  # of an action that hardly varies, in halves of its range
 WIDE_ELEMENTS = 1_000  # of one observation: images and graphs get smaller minibatches
 MEASURED_MINIBATCHES = 16  # of held-out rows, at each check

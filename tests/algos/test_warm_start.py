@@ -26,7 +26,9 @@ def short_critic_fit(request, monkeypatch):
 @pytest.fixture
 def cloning(tmp_path):
     def settings(discrete=False):
-        np.savez(tmp_path / "logs.npz", **envs.record(envs.Slider(discrete), envs.roughly if discrete else envs.gently, 20))
+        np.savez(
+            tmp_path / "logs.npz", **envs.record(envs.Slider(discrete), envs.roughly if discrete else envs.gently, 20)
+        )
         logs = [f"pretrain.data={tmp_path}/logs.npz", "pretrain.epochs=50", "pretrain.lr=0.03"]
         return [*envs.named("Slider", discrete=discrete), *logs, *QUICK]
 
@@ -43,7 +45,7 @@ def part(run, name):
 
 
 def test_the_critic_is_fitted_before_the_actor_moves(train, cloning):
-    settings = [*cloning(), "algo.rollout_steps=40", "algo.gamma=0.9"]
+    settings = [*cloning(), "algo.rollout_steps=40", "algo.gamma=0.9", "optim.lr=0.005"]
     start, held, moved = (train(*settings, f"total_steps={steps}") for steps in (0, 240, 560))
     torch.testing.assert_close(part(held, "actor"), part(start, "actor"), rtol=0, atol=0)
     assert not np.allclose(actions(moved), actions(start), atol=1e-3)
@@ -55,7 +57,8 @@ def test_fitting_the_critic_leaves_an_actor_with_shared_layers_its_choices(train
     settings = [*envs.named("Doors"), envs.expert("best_door"), "pretrain.expert_steps=250", "pretrain.epochs=40"]
     settings += ["model=cnn", "model.channels=[2]", "pretrain.lr=0.02", *QUICK, "eval.final_episodes=60"]
     start, held = (train(*settings, "algo.rollout_steps=64", f"total_steps={steps}") for steps in (0, 128))
-    assert held.mean_return == pytest.approx(start.mean_return, abs=0.04) and start.mean_return > 0.85
+    before, after = (run.record["eval"]["mean_return"] for run in (start, held))
+    assert after == pytest.approx(before, abs=0.04) and before > 0.85
 
 
 @pytest.mark.parametrize("algo", ["sac", "dqn"])
@@ -102,7 +105,12 @@ def test_a_start_from_stored_weights_is_evaluated_and_resumes_exactly(train, cli
 
 
 def test_a_users_algorithm_starts_from_a_clone(train, cloning):
-    own = ["algo=custom", f"algo.id={ROOT}/examples/td3.py:TD3", "algo.kwargs.learning_starts=16", "algo.rollout_steps=8"]
+    own = [
+        "algo=custom",
+        f"algo.id={ROOT}/examples/td3.py:TD3",
+        "algo.kwargs.learning_starts=16",
+        "algo.rollout_steps=8",
+    ]
     np.testing.assert_allclose(actions(train(*cloning(), *own, "total_steps=48")), -0.1 * STATES[:, 0], atol=1.5)
 
 

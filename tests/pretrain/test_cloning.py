@@ -15,6 +15,7 @@ from tests.pretrain import envs
 
 ALONE = ["total_steps=0", "trainer.backend=torch", "env.num_envs=2", "eval.final_episodes=20"]
 BRIEF = [*ALONE, "pretrain.epochs=2"]
+QUICKLY = ["pretrain.epochs=100", "pretrain.lr=0.02"]
 SLIDER = envs.named("Slider")
 
 
@@ -77,7 +78,7 @@ def test_the_expert_is_asked_where_the_learner_goes_and_its_steps_are_counted(tr
     step = envs.Slider.step
     monkeypatch.setattr(envs.Slider, "step", lambda env, action: played.append(env) or step(env, action))
     settings = ["env.id=tests.pretrain.envs:Slider", "env.kwargs.discrete=true", "guards.enabled=false"]
-    run = train(*settings, *ALONE, envs.expert("roughly"), "pretrain.expert_steps=500", "pretrain.epochs=100")
+    run = train(*settings, *ALONE, envs.expert("roughly"), "pretrain.expert_steps=500", *QUICKLY)
     found = run.record["pretrain"]
     assert found["env_steps"] == found["expert_rows"] == len(played) - 20 * 20 == 500 and found["accuracy"] > 0.9
     assert "Finished pretraining: 500 env steps" in capfd.readouterr().out

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from rlrun.config.keys import Need, Option, Sections, key
+from rlrun.config.sections.pretrain import WARM_LOG_STD
 from rlrun.errors import UsageError
 
 MAX_ACTION_RANGE = 1e15  # wider bounds, such as the largest float32, stand for none
@@ -133,7 +134,7 @@ class ModelConfig(Option):
         """A notice for each key that is set for a kind of space which the env turns out not to have."""
         if self.normalize_obs and not type(self).normalize_obs and not box_observations:
             yield "model.normalize_obs has no effect, since this env's observations are images or discrete."
-        if self.init_log_std not in (0, INIT_LOG_STD) and not box_actions:
+        if self.init_log_std not in (0, INIT_LOG_STD, WARM_LOG_STD) and not box_actions:
             yield "model.init_log_std has no effect, since this env's actions are discrete."
 
     def memory_needs(self, config: Sections) -> Iterator[Need]:
