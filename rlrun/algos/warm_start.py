@@ -140,8 +140,9 @@ class OffPolicyStart(WarmStart):
     CRITIC_UPDATES = 1_000
     TARGET_SHARE = 0.01  # of the way that target networks move in each of those, so that values travel further
     FREE_AFTER = 10_000
-    # At first and at last: the root mean square in halves of the actions' range, or the share of other choices.
+    # At first and at last: a root mean square, in halves of the actions' range or with another choice as 1.
     DISTANCES = (0.02, 1.0)
+    TIES = 0.01  # a share of other choices that is put down to near ties
     PULL_EVERY = 5  # updates
     WEIGHTS = (0.02, 0.001)  # the least of the cloning term, likewise
     WEIGHT_FACTORS = (0.98, 1.04)  # in one update, when it is near and when it is far
@@ -217,7 +218,7 @@ class OffPolicyStart(WarmStart):
         with torch.no_grad():
             wanted = self.start(batch.obs, batch.masks).distribution.sample(None)
         scores = self.algorithm.policy(batch.obs, batch.masks).distribution.log_probs / self.MARGIN
-        is_far = (scores.argmax(-1) != wanted).float().mean().item() > self._allowed
+        is_far = (scores.argmax(-1) != wanted).float().mean().item() > self.TIES + self._allowed**2
         first, last = self.WEIGHTS
         weight = self.weight * self.WEIGHT_FACTORS[is_far]
         self.weight = min(max(weight, first * (last / first) ** self._age), self.MOST_WEIGHT)

@@ -35,9 +35,9 @@ def cloning(tmp_path):
     return settings
 
 
-def actions(run, checkpoint="last"):
-    policy = rlrun.load_policy(run.dir, checkpoint)
-    return np.ravel([policy.act(obs) for obs in STATES])
+def actions(run, states=STATES):
+    policy = rlrun.load_policy(run.dir)
+    return np.ravel([policy.act(obs) for obs in states])
 
 
 def part(run, name):
@@ -45,11 +45,12 @@ def part(run, name):
 
 
 def test_the_critic_is_fitted_before_the_actor_moves(train, cloning):
-    settings = [*cloning(), "algo.rollout_steps=40", "algo.gamma=0.9", "optim.lr=0.005"]
-    start, held, moved = (train(*settings, f"total_steps={steps}") for steps in (0, 240, 560))
+    settings = [*cloning(), "env.num_envs=8", "model.hidden_sizes=[64,64]", "algo.rollout_steps=40", "algo.epochs=2"]
+    start, held, moved = (train(*settings, "algo.gamma=0.9", f"total_steps={steps}") for steps in (0, 320, 960))
     torch.testing.assert_close(part(held, "actor"), part(start, "actor"), rtol=0, atol=0)
     assert not np.allclose(actions(moved), actions(start), atol=1e-3)
-    assert moved.metrics["train/explained_variance"] > 0.8
+    unfitted = train(*settings, "algo.gamma=0.9", "total_steps=960", "pretrain.protect=false")
+    assert moved.metrics["train/explained_variance"] > unfitted.metrics["train/explained_variance"] + 0.3
     np.testing.assert_allclose(actions(held), actions(start), atol=0.01)  # the normaliser has seen those steps too
 
 
@@ -62,13 +63,14 @@ def test_fitting_the_critic_leaves_an_actor_with_shared_layers_its_choices(train
 
 
 @pytest.mark.parametrize("algo", ["sac", "dqn"])
-def test_an_off_policy_start_replays_the_logs_and_keeps_its_actions(train, cloning, algo):
+def test_an_off_policy_start_replays_the_logs_and_keeps_its_actions(train, cloning, tmp_path, algo):
     settings = [*cloning(discrete=algo == "dqn"), f"algo={algo}", "algo.learning_starts=16", "algo.rollout_steps=8"]
     start = train(*settings, "total_steps=0")
     run = train(*settings, "total_steps=64", "algo.minibatch_size=32", *["optim.lr=0.03"] * (algo == "sac"))
     assert run.record["pretrain"]["replayed_rows"] == 20 * 19 and run.metrics["train/buffer_transitions"] == 380 + 64
     assert run.metrics["train/updates"] > OffPolicyStart.CRITIC_UPDATES
-    assert np.abs(actions(run) - actions(start)).mean() < (0.6 if algo == "sac" else 0.15)
+    visited = np.load(tmp_path / "logs.npz")["obs"]
+    assert np.abs(actions(run, visited) - actions(start, visited)).mean() < (0.6 if algo == "sac" else 0.07)
     assert run.metrics.get("train/epsilon", 0) <= 0.1
 
 
