@@ -1,4 +1,4 @@
-# Every key, its default and its range: docs/reference/config.md. Later entries win, and the command line wins over all.
+# Every key and its default: docs/reference/config.md. Later entries win, and the command line wins over all.
 defaults:
   - _self_
   - env: gym

@@ -20,6 +20,7 @@ from rlrun.config.compose import compose
 from rlrun.config.groups import GROUPS, options
 from rlrun.config.keys import Option, Rule, rules
 from rlrun.config.schema import KINDS, SECTIONS, Config
+from rlrun.config.sections.algo import AlgoConfig
 
 FOLDER = Path(__file__).parent / "reference"
 
@@ -44,6 +45,11 @@ def table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if lines[1:] else ""
 
 
+def bullets(rows: Iterable[tuple[str, str]]) -> str:
+    """A Markdown list of names and their meanings."""
+    return "\n".join(f"- {name}: {meaning}" for name, meaning in rows)
+
+
 def quoted(names: Iterable[str]) -> str:
     """The names as code, with commas between them."""
     return ", ".join(f"`{name}`" for name in names)
@@ -53,7 +59,8 @@ def quoted(names: Iterable[str]) -> str:
 
 COMMANDS_INTRODUCTION = """\
 `rlrun` and `python -m rlrun` are the same program, and each command has `--help`. `KEY=VALUE` sets a
-[config key](config.md). `RUN` is a run's folder."""
+[config key](config.md). `RUN` is a run's folder, and `--config...` stands for the four
+[shared flags](#shared-arguments) that begin so."""
 # The commands that have no name: what follows `rlrun`, the module that parses it, and what it does.
 UNNAMED = {
     "": ("rlrun.cli.train", "Train one run, by default PPO on CartPole-v1."),
@@ -93,15 +100,19 @@ def commands() -> Iterator[str]:
         ordered = sorted(actions[name], key=lambda item: (bool(item.option_strings), argument_row(item) in shared))
         own = [item for item in ordered if name not in item.option_strings]
         naming = [spelling(item) for item in ordered if item not in own] or [name]
-        words = [word.replace(" ", "\0") for word in ("rlrun", *naming, *map(usage, own)) if word]
+        config_flags = [item for item in own if item.dest.startswith("config")]
+        usages = [usage(item) for item in own]
+        if len(config_flags) > 1:
+            usages = [*(usage(item) for item in own if item not in config_flags), "[--config...]"]
+        words = [word.replace(" ", "\0") for word in ("rlrun", *naming, *usages) if word]
         line = textwrap.fill(" ".join(words), 110, subsequent_indent="    ", break_on_hyphens=False)
         yield f"## rlrun {name}".rstrip()
         yield listed[name][1] or parser.description or ""
         yield "```text\n" + line.replace("\0", " ") + "\n```"
         rows = [row for row in map(argument_row, ordered) if row[1] and row not in shared]
-        yield table(["Argument", "Meaning"], rows)
+        yield bullets(rows)
     yield "## Shared arguments"
-    yield table(["Argument", "Meaning"], shared)
+    yield bullets(shared)
 
 
 def spelling(action: argparse.Action) -> str:
@@ -124,23 +135,19 @@ def argument_row(action: argparse.Action) -> tuple[str, str]:
 # Config keys
 
 CONFIG_INTRODUCTION = """\
-Choose an option of a group with `algo=a2c`, and set a key with `optim.lr=1e-3`. The defaults below are what a run on
-your own env gets, by algorithm where they differ. These replace them, and the later wins:
-
-1. what an algorithm sets for a model, in `conf/pairing/`;
-2. the preset for the chosen env and algorithm, `conf/preset/<env>/<algo>.yaml`, if there is one;
-3. an `experiment=` recipe;
-4. the command line.
-
-`rlrun algo=a2c --cfg job` prints the outcome. An unknown key is refused, and one that has no effect is named when the
-run starts. An option's file sets its group's `kind`, which decides the keys that apply, and rlrun sets its `name`.
-[Hydra](../guide/hydra.md) covers your own config files, `_target_` and the `hydra.*` keys."""
+These are the defaults on your own env, by algorithm where they differ. [Configuration](../guide/configuration.md) shows
+how presets and your settings replace them. A "derived" key is null, and follows from the env when the run starts.
+An option's file sets its group's `kind`, which decides the keys that apply."""
+GRAPH_PAIRING = "On a Gymnasium or PettingZoo env, this model also changes these defaults:"
 RATES = "A rate suits one optimizer only, so `optim.lr` takes the chosen optimizer's entry of `tuned_lr`:"
 LIMITS = """\
 A list has at most 1,000 items, a whole number is below 2⁶⁴, a config file has at most 10 MB, and a grid at most
 100,000 jobs. Sizes that cannot fit in the memory of the machine, the container or the Slurm job are refused before
 training. That estimate is a lower bound, so a run near it can still run out."""
 PLACEHOLDER = "yours:Yours"
+GRAPH_ENV = ("model=graph_attn", "env=gym")
+# On this env, every key that can be derived is.
+ANY_ENV = mock.Mock(time_limit=None, total_steps=1, box_actions=1)
 # What an option needs before it composes.
 TEXT = ["env=text", f"env.judge={PLACEHOLDER}", f"model.id={PLACEHOLDER}"]
 NEEDS = {
@@ -190,7 +197,9 @@ def section(name: str, runs: Mapping[str, Config]) -> Iterator[str]:
         label = quoted(f"{name}={algo}" for algo, sample in samples.items() if type(sample) is cls)
         if name != "algo":
             label = f"`{name}={kind}`"
-            if type(samples["ppo"]) is not cls:
+            if kind == "graph_attn":
+                sharing = {"Gymnasium": composed(*GRAPH_ENV).model, "batched": composed("model=graph_attn").model}
+            elif type(samples["ppo"]) is not cls:
                 sharing = {kind: getattr(composed(f"{name}={kind}"), name)}
         rows = [(key, rule, default(key, rule, sharing)) for key, rule in own.items()]
         repeated = [row[0] for row in rows if row in shown]
@@ -198,12 +207,27 @@ def section(name: str, runs: Mapping[str, Config]) -> Iterator[str]:
         yield f"### {label}"
         yield key_table(f"{name}.", {key: rule for key, rule in own.items() if key not in repeated}, sharing)
         yield f"As above: {quoted(repeated)}." if repeated else ""
+        if kind == "graph_attn":
+            yield GRAPH_PAIRING
+            yield graph_pairing(runs)
+
+
+def graph_pairing(runs: Mapping[str, Config]) -> str:
+    """The keys of other sections whose defaults `graph_attn` changes, under each policy gradient."""
+    paired = {algo: composed(*GRAPH_ENV, f"algo={algo}") for algo in ("ppo", "a2c", "reinforce")}
+    rows = []
+    for name in ("env", "algo", "optim"):
+        samples = {algo: getattr(run, name) for algo, run in paired.items()}
+        for key, rule in rules(samples["ppo"]).items():
+            if any(getattr(sample, key) != getattr(getattr(runs[algo], name), key) for algo, sample in samples.items()):
+                rows.append((f"`{name}.{key}`", default(key, rule, samples)))
+    return table(["Key", "Default"], rows)
 
 
 def key_table(prefix: str, keys: Mapping[str, Rule], samples: Mapping[str, Any]) -> str:
     """`samples` are the section's values, by algorithm."""
     rows = [
-        (f"`{prefix}{key}`", default(key, rule, samples), " ".join(filter(None, [rule.doc, valid(rule)])))
+        (f"`{prefix}{key}`", default(key, rule, samples), " ".join(filter(None, [rule.doc, choices(rule)])))
         for key, rule in keys.items()
         if rules(Option).get(key) != rule
     ]
@@ -215,7 +239,8 @@ def default(key: str, rule: Rule, samples: Mapping[str, Any]) -> str:
     names: dict[str, list[str]] = {}
     for name, sample in samples.items():
         if rules(sample).get(key) == rule:
-            names.setdefault(literal(getattr(sample, key)), []).append(name)
+            is_derived = isinstance(sample, AlgoConfig) and key in dict(sample.derived(ANY_ENV))
+            names.setdefault("derived" if is_derived else literal(getattr(sample, key)), []).append(name)
     *rarer, commonest = sorted(names, key=lambda value: len(names[value]))
     if not rarer:
         return commonest
@@ -226,18 +251,14 @@ def default(key: str, rule: Rule, samples: Mapping[str, Any]) -> str:
 
 def literal(value: Any) -> str:
     """As the command line takes it. Nothing for a key that the user must set."""
+    if isinstance(value, float) and value >= 1e6:
+        return f"`{value:g}`"
     return "" if value in ("", PLACEHOLDER) else "`" + json.dumps(value, separators=",:").strip('"') + "`"
 
 
-def valid(rule: Rule) -> str:
-    """The choices or the range."""
-    if rule.choices:
-        return "" if all(f"`{choice}`" in rule.doc for choice in rule.choices) else f"({quoted(rule.choices)})"
-    if rule.low is not None and rule.high is not None:
-        return f"({rule.low:,} to {rule.high:,})" if rule.low < 0 else f"({rule.low:,}–{rule.high:,})"
-    bounds = {"≥": rule.low, ">": rule.above, "≤": rule.high, "<": rule.below}
-    text = ", ".join(f"{sign}{bound:,}" for sign, bound in bounds.items() if bound is not None)
-    return text and f"({text})"
+def choices(rule: Rule) -> str:
+    """Unless its meaning names them all."""
+    return "" if all(f"`{choice}`" in rule.doc for choice in rule.choices) else f"({quoted(rule.choices)})"
 
 
 def rates(algos: Iterable[str]) -> Iterator[str]:
@@ -254,9 +275,8 @@ def rates(algos: Iterable[str]) -> Iterator[str]:
 # Python names
 
 PYTHON_INTRODUCTION = """\
-[From Python](../guide/python.md) shows how to train and load a policy, and [Extending](../guide/extending.md) how to
-write a part. A class that lists fields and no signature is built from those fields. A subclass must define the
-methods that are marked as abstract."""
+[Extending](../guide/extending.md) shows how to write a part. A class that lists fields and no signature is built from
+those fields. Inherited methods are listed under the base class, and `help` shows further ones."""
 # Classes that users are handed, and never import.
 HANDED = (
     "rlrun.runs.folder:Run",
@@ -266,6 +286,20 @@ HANDED = (
     "rlrun.algos.updater:Updater",
     "rlrun.algos.updater:Target",
 )
+# Members that a user's part seldom needs, by class.
+LEFT_OUT = {
+    "Algorithm": "refresh evidence",
+    "Collector": "counters steps_taken longest_episode",
+    "OffPolicy": "use_backend",
+    "PolicySpec": "batched coordinates mask_place max_action_range slots who state_dict from_state_dict",
+    "ReplayBuffer": "sample_arrays state_dict load_state_dict",
+    "Rollout": "observations as_samples batch credited credit_positions",
+    "Setup": "reserve files make_updater updaters guarded",
+    "Task": "default_episodes rank_by probe estimator extra_entropy state_size eval_metric spare_copies play_round "
+    "random_summary trained_in note_rollouts seen_data check_weights envs check_new_run check_evaluation tables film "
+    "check_memory eval_request",
+    "Updater": "gradients apply accept begin tally averaged step finish undo",
+}
 
 
 def python() -> Iterator[str]:
@@ -304,7 +338,9 @@ def entry(name: str, item: Any, is_built: bool = True) -> Iterator[str]:
     text = ", ".join(facts)
     yield text if text.startswith("`") else text[:1].upper() + text[1:] + "." * bool(text)
     yield first_paragraph(node)
-    yield "\n".join(members(node, lines))
+    inherited = [name for base in item.__bases__ for name in dir(base) if not name.startswith("_")]
+    left_out = [*inherited, *LEFT_OUT.get(node.name, "").split()]
+    yield "\n".join(text for text in members(node, lines) if re.findall(r"\w+", text)[0] not in left_out)
 
 
 def members(node: ast.ClassDef, lines: list[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A thermostat with a bug, to practise on. docs/reference/guards.md walks through it.
+"""A thermostat with a bug, to practise on. docs/guide/debugging.md walks through it.
 
 python -m rlrun env.id=./examples/broken_env.py:Thermostat
 """

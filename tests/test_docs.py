@@ -27,7 +27,7 @@ def unlogged(arguments):
     [
         pytest.param(p, id=p.name, marks=[pytest.mark.slow] * bool(SLOW.fullmatch(p.stem)))
         for p in PAGES
-        if blocks(p, "bash")
+        if blocks(p, "bash") and p.stem != "tutorial"  # test_tutorial.py runs that at full size
     ],
 )
 @pytest.mark.real_pictures

@@ -1,5 +1,5 @@
 // Runs a policy from `rlrun export --probabilities` on one observation: act policy.onnx 0.1 0.0 -0.2 0.3
-// For a Box observation and a Discrete action. docs/guide/policies.md has the link command.
+// For a Box observation and a Discrete action. docs/guide/evaluation.md has the link command.
 #include <onnxruntime_cxx_api.h>
 
 #include <iostream>

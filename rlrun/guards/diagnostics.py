@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass
 class Diagnostic:
-    """A fault or a warning, as run.json stores it. docs/reference/guards.md lists the codes."""
+    """A fault or a warning, as run.json stores it. docs/reference/codes.md lists the codes."""
 
     code: str
     message: str

@@ -11,7 +11,7 @@ from rlrun.guards.values import element_name, spell
 
 # Raising any of these makes a policy try more.
 EXPLORING = ("entropy_coef", "epsilon_steps", "target_entropy")
-# Set so that the shipped presets raise none of them; docs/reference/guards.md states each one.
+# Set so that the shipped presets raise none of them. docs/reference/codes.md quotes most.
 STD_HIGH = 2.7
 STD_LOW = 0.01
 ENTROPY_LOW = 0.005

@@ -79,7 +79,7 @@ def test_what_cannot_work_is_refused(settings, more, words):
 
 def test_the_documented_example_runs_and_a_batch_gets_each_rows_action(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/guide/python.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/guide/configuration.md").read_text(), re.DOTALL)[1]
     names = {}
     exec(example.replace("20_000", '1, "logger": "none", "eval.final_episodes": 1, "eval.episodes": 0'), names)
     policy, observations = names["policy"], names["observations"]

@@ -222,8 +222,8 @@ class GraphModel(ModelConfig):
     any_size = True
 
     normalize_obs: bool = key(True, NORMALIZE_OBS)
-    embed_dim: int = key(32, "Width of the node embeddings; batched problems have 64.", low=1, high=16_384)
-    num_layers: int = key(2, "Self-attention layers in the encoder; batched problems have 3.", low=1, high=1_000)
+    embed_dim: int = key(32, "Width of the node embeddings.", low=1, high=16_384)
+    num_layers: int = key(2, "Self-attention layers in the encoder.", low=1, high=1_000)
     num_heads: int = key(4, "Attention heads; must divide `embed_dim`.", low=1, high=1_024)
     feedforward_dim: int | None = key(
         None, "Width of the feed-forward layers; null is 2 × `embed_dim`.", low=1, high=100_000

@@ -111,7 +111,7 @@ class EvalConfig(Section):
     deterministic: bool = key(True, "Take the most likely action instead of sampling one.")
     max_episode_steps: int | None = key(
         None,
-        "Longer episodes are cut and counted; null [plays them out](../guide/policies.md#episodes-that-do-not-end).",
+        "Longer episodes are cut and counted; null [plays them out](../guide/evaluation.md#episodes-that-do-not-end).",
         low=1,
     )
     metric: str = key("eval/return", "What picks `best.ckpt` and ranks a search, such as `eval/info/is_success`.")
@@ -121,7 +121,7 @@ class EvalConfig(Section):
     )
     baseline: Any = key(
         None,
-        "A run folder, or [your controller](../guide/baselines.md) as a part, that plays the policy's episodes too.",
+        "A run or [your controller](../guide/evaluation.md#baselines), which plays the policy's episodes too.",
         path=True,
         folder=True,
     )
