@@ -68,7 +68,7 @@ def test_the_example_starts_from_its_rule_and_beats_it_without_python(train, cli
     parcels = compiled(EXAMPLES / "parcels.cpp", tmp_path, onnx=True)
     output(parcels, "--record", tmp_path / "rule.npz")
     story = ["env=external", f"env.command={parcels}", "model=cnn", f"pretrain.data={tmp_path}/rule.npz"]
-    run = train(*story, "total_steps=30000")
+    run = train(*story, "total_steps=20000")
     assert run.record["pretrain"]["accuracy"] > 0.9
     assert cli("export", run.dir, "--out", tmp_path / "parcels.onnx").returncode == 0
     report = output(parcels, "--policy", tmp_path / "parcels.onnx").stdout
