@@ -1,7 +1,7 @@
 """PPO on its defaults, chosen by `env.id` alone, beside Stable-Baselines3's defaults and the Zoo's tuned scores.
 
     pip install ".[box2d,mujoco]" stable-baselines3
-    python benchmarks/defaults.py [--runners rlrun sb3] [--seeds 1 2 3] [--out outputs/defaults] [ENV ...]
+    python benchmarks/defaults.py [--runners rlrun sb3] [--seeds 4 5 6] [--out outputs/defaults] [ENV ...]
 
 Results that are already in --out are reused, and the table shows all of them. Choose defaults on other seeds.
 """
@@ -114,7 +114,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("envs", nargs="*", default=list(ZOO), help=f"some of: {', '.join(ZOO)}")
     parser.add_argument("--runners", nargs="*", default=["rlrun", "sb3"], choices=["rlrun", "sb3"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[4, 5, 6])
     parser.add_argument("--out", type=Path, default=Path("outputs/defaults"))
     args = parser.parse_args()
     if unknown := set(args.envs) - set(ZOO):

@@ -7,6 +7,7 @@ algo:
   gamma: null
   rollout_steps: null
   noise_beta: null
+  entropy_coef: null
   minibatch_size: 128
   epochs: 10
   gae_lambda: 0.95

@@ -24,6 +24,7 @@ from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.schedules import Schedule
 
 MakeBackend = Callable[[Policy, FlatParameters, Objective], Backend]
+COLORED_STEPS = 300_000  # over which the action noise turns white, since its color biases the gradient
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class PolicyGradient(Algorithm):
     """REINFORCE, A2C or, by default, PPO. An algorithm of your own can subclass it to replace `update`."""
 
     transient: tuple[str, ...] = ("_batch", "_places", "_value_targets", "_in_parts", "_schedules", "passes", "backend")
+
+    first_noise_beta = 0.0  # algo.noise_beta
 
     def __init__(
         self,
@@ -68,6 +71,10 @@ class PolicyGradient(Algorithm):
         self._batch = None  # it shares its arrays with the rollout before
         self._places = None
         super().refresh()
+
+    def noise_beta(self) -> float:
+        """The color of the next rollout's action noise."""
+        return self.first_noise_beta * max(1 - self.setup.progress.steps / COLORED_STEPS, 0.0)
 
     def learn(self, rollout: Rollout) -> dict[str, float]:
         """Estimate the advantages, flatten the rollout into a batch, and `update` on that."""

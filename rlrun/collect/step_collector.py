@@ -1,6 +1,6 @@
 """Collecting from envs that are stepped one decision at a time, with one agent or several."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -27,7 +27,7 @@ class Horizon:
     steps: int  # per copy; with whole episodes, a copy then plays its episode out
     whole_episodes: bool
     max_episode_steps: int
-    noise_beta: float = 0.0  # see `colored`
+    noise_beta: Callable[[], float] | None = None  # gives the next rollout's; see `colored`
 
 
 def colored(white: np.ndarray, beta: float) -> np.ndarray:
@@ -144,8 +144,8 @@ class StepCollector(Collector):
     def noise(self, layout: ActionLayout, rows: int) -> np.ndarray:
         """What turns the distributions of so many rows into actions. They are a rollout's, step after step."""
         noise = layout.noise(self.rng, rows)
-        if self.horizon.noise_beta and layout.kind == "gaussian":
-            return colored(noise.reshape(self.horizon.steps, -1), self.horizon.noise_beta).reshape(noise.shape)
+        if layout.kind == "gaussian" and self.horizon.noise_beta and (beta := self.horizon.noise_beta()):
+            return colored(noise.reshape(self.horizon.steps, -1), beta).reshape(noise.shape)
         return noise
 
     def for_evaluation(

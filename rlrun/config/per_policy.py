@@ -13,7 +13,7 @@ from rlrun.errors import UsageError, did_you_mean
 
 # All policies collect together, and are built and loaded alike.
 _SHARED = {*(f"algo.{key}" for key in rules(AlgoConfig) if key != "gamma"), "algo.baseline", "algo.id"}
-_SHARED |= {"algo.objective", "algo.estimator", "optim.name", "optim.kind", "optim.id"}
+_SHARED |= {"algo.noise_beta", "algo.objective", "algo.estimator", "optim.name", "optim.kind", "optim.id"}
 
 
 def policy_configs(config: Config, agents: Mapping[str, Collection[str]]) -> dict[str, Config]:

@@ -129,7 +129,7 @@ class _NotingInfo(dict[Any, Any]):
 
     read: set[Any]
     # Unlike dict's own, these go through __getitem__.
-    get = Mapping.get
+    get = Mapping.get  # type: ignore[assignment]
     items = Mapping.items  # type: ignore[assignment]
     values = Mapping.values  # type: ignore[assignment]
     __contains__ = Mapping.__contains__

@@ -28,7 +28,7 @@ class EarlyWarnings:
         specs = {name: learner.policy.spec for name, learner in module.learners.items()}
         self.policies = {}
         for name, own in policy_configs(config, {name: spec.agents for name, spec in specs.items()}).items():
-            entropy_coef = getattr(own.algo, "entropy_coef", 0.0)
+            entropy_coef = getattr(own.algo, "entropy_coef", None) or 0.0
             settings = WatchedSettings(
                 own.total_steps, own.optim.lr, entropy_coef, own.algo.discount, vars(own.algo), own.model.normalize_obs
             )

@@ -174,8 +174,9 @@ def test_a_late_disagreement_stops_the_run_at_a_checkpoint(train, cli):
         ["algo=dqn", *env("Informed"), "env.num_envs=2", "algo.rollout_steps=1", "algo.updates_per_step=0.5"],
         ["algo=dqn", *env("Walk", "ends=true"), "algo.rollout_steps=2", "trainer.backend=torch"],
         ["algo=sac", f"{EXAMPLES}:Reach"],
+        pytest.param([*DQN, *env("Informed"), "algo.rollout_steps=1", "trainer.devices=2"], marks=pytest.mark.slow),
     ],
-    ids=["info", "ends", "sac"],
+    ids=["info", "ends", "sac", "two ranks"],
 )
 def test_stopped_and_resumed_equals_uninterrupted(train, cli, case):
     whole, halves = (train(*case, "algo.hindsight=true", *SMALL, f"total_steps={steps}") for steps in (96, 62))

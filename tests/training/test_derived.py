@@ -1,7 +1,10 @@
 import contextlib
+from types import SimpleNamespace
 
 import pytest
 
+from rlrun.algos.algorithm import Progress
+from rlrun.algos.policy_gradient import PolicyGradient
 from rlrun.algos.ranks import Ranks
 from rlrun.config.compose import compose
 from rlrun.training.derived import derive_settings
@@ -35,14 +38,29 @@ def test_the_discount_follows_the_episodes_length(overrides, gamma):
 
 def test_only_null_keys_are_derived():
     pendulum = "env.id=Pendulum-v1 total_steps=500_000"
-    assert derived(pendulum) == {"algo.gamma": 0.995, "algo.rollout_steps": 256, "algo.noise_beta": 0.83}
-    assert derived(f"{pendulum} algo.gamma=0.9 algo.noise_beta=0") == {"algo.rollout_steps": 256}
+    assert derived(pendulum) == {
+        "algo.gamma": 0.995,
+        "algo.rollout_steps": 256,
+        "algo.noise_beta": 0.8,
+        "algo.entropy_coef": 0.005,
+    }
+    assert derived(f"{pendulum} algo.gamma=0.9 algo.noise_beta=0") == {
+        "algo.rollout_steps": 256,
+        "algo.entropy_coef": 0,
+    }
     assert derived(f"{pendulum} algo=a2c") == {}
 
 
 def test_a_run_prints_and_stores_them_and_keeps_them_when_it_grows(train, cli):
     run = train("env.id=Pendulum-v1", "env.num_envs=1", "total_steps=128", "trainer.backend=torch", "algo.epochs=1")
-    expected = {"algo.gamma": 0.99, "algo.rollout_steps": 128, "algo.noise_beta": 0.83}
+    expected = {"algo.gamma": 0.99, "algo.rollout_steps": 128, "algo.noise_beta": 0.8, "algo.entropy_coef": 0.005}
     assert run.record["derived"] == expected
     resumed = cli("resume", run.dir, "total_steps=1_000_000", "trainer.max_time=0.001")
-    assert "Derived for this env: algo.gamma=0.99 algo.rollout_steps=128 algo.noise_beta=0.83" in resumed.stdout
+    assert "Derived for this env: algo.gamma=0.99 algo.rollout_steps=128 algo.noise_beta=0.8" in resumed.stdout
+
+
+def test_the_noise_turns_white():
+    algorithm = SimpleNamespace(first_noise_beta=0.8, setup=SimpleNamespace(progress=Progress(10**6)))
+    for steps, beta in ((0, 0.8), (150_000, 0.4), (400_000, 0)):
+        algorithm.setup.progress.steps = steps
+        assert PolicyGradient.noise_beta(algorithm) == beta

@@ -16,11 +16,18 @@ DISCOUNTS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999)
 # What null stands for until it is derived, and the least that is.
 USUAL_DISCOUNT = 0.99
 USUAL_ROLLOUT = 128
-UNDERIVED = {"algo.gamma": USUAL_DISCOUNT, "algo.rollout_steps": USUAL_ROLLOUT}
+UNDERIVED = {"algo.gamma": USUAL_DISCOUNT, "algo.rollout_steps": USUAL_ROLLOUT, "algo.entropy_coef": 0.0}
 LONG_RUN = 500_000  # steps, from which a rollout is twice as long
 LONGEST_HORIZON = 1_000  # steps that a derived discount looks ahead
 HORIZONS_PER_RUN = 1_000  # a critic needs this many to learn so far ahead
-WHITE_NOISE_FROM = 6  # Box actions. With so many, colored noise hides the quick patterns of a gait.
+NOISE_BETAS = {
+    1: 0.8,
+    2: 0.8,
+    3: 0.6,
+    4: 0.4,
+    5: 0.2,
+}  # by Box actions. With more, color hides a gait's quick patterns.
+COLORED_ENTROPY = 0.005  # without a bonus, colored noise shrinks its own deviation too soon
 
 
 class EnvFacts(Protocol):
@@ -159,7 +166,7 @@ class PolicyGradientAlgo(AlgoConfig):
     gae_lambda: float = key(1.0, "GAE's lambda, used with a critic.", low=0, high=1)
     clip_range: float | None = key(None, "PPO's ratio clip; null is the plain policy gradient.", above=0)
     target_kl: float | None = key(None, "End an iteration's updates once KL passes 1.5 times this.", above=0)
-    entropy_coef: float = key(0.0, "Weight of the entropy bonus.", low=0)
+    entropy_coef: float | None = key(0.0, "Weight of the entropy bonus; null derives it from the actions.", low=0)
     value_coef: float = key(0.5, "Weight of the critic's squared error.", low=0)
     baseline: str = key(
         "critic",
@@ -181,7 +188,7 @@ class PolicyGradientAlgo(AlgoConfig):
     normalize_values: bool = key(False, "Let the critic learn targets that are standardised by running statistics.")
     noise_beta: float | None = key(
         0.0,
-        "Color of the noise of Box actions over time: 0 is white and 1 pink; null derives it from their number.",
+        "First color of Box actions' noise, which is white from step 300,000: 0 is white, 1 pink; null derives it.",
         low=0,
         high=2,
     )
@@ -216,8 +223,11 @@ class PolicyGradientAlgo(AlgoConfig):
 
     def derived(self, env: EnvFacts) -> Iterator[tuple[str, Any]]:
         yield from super().derived(env)
+        beta = NOISE_BETAS.get(env.box_actions, 0.0) if self.noise_beta is None else self.noise_beta
         if self.noise_beta is None and env.box_actions:
-            yield "noise_beta", round(max(1 - env.box_actions / WHITE_NOISE_FROM, 0.0), 2)
+            yield "noise_beta", beta
+        if self.entropy_coef is None:
+            yield "entropy_coef", COLORED_ENTROPY if beta and env.box_actions else 0.0
 
     def search_space(self, config: Sections) -> dict[str, Sequence[Any]]:
         space = super().search_space(config) | {"algo.entropy_coef": (0.0, 0.001, 0.003, 0.01, 0.03)}

@@ -50,7 +50,7 @@ def from_part(algo: CustomAlgo, setup: Setup, task: Task, backend: str) -> Algor
 
 def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend: str) -> Algorithm:
     """REINFORCE, A2C, PPO or Nash-MD: an estimator, an objective and a number of passes."""
-    algo = dataclasses.replace(algo, entropy_coef=algo.entropy_coef + task.extra_entropy(setup.spec))
+    algo = dataclasses.replace(algo, entropy_coef=(algo.entropy_coef or 0.0) + task.extra_entropy(setup.spec))
     if algo.estimator:
         settings = {"gamma": algo.discount, "gae_lambda": algo.gae_lambda}
         own = _build(Part.read(algo.estimator, "algo.estimator"), settings, arguments=1)
@@ -65,6 +65,7 @@ def policy_gradient(algo: PolicyGradientAlgo, setup: Setup, task: Task, backend:
     schedules = {name: Schedule(kind, setup.progress.total_steps) for name, kind in kinds.items() if kind != "constant"}
     make = functools.partial(make_backend, backend, task.config, setup)
     algorithm = PolicyGradient(setup, estimator, build_objective(algo), passes, schedules, make)
+    algorithm.first_noise_beta = algo.noise_beta or 0.0
     if algo.state_source:  # only now, since the first optimizer's metrics count as the policy's
         layers = task.config.model.central_critic_layers
         algorithm.estimator = CentralCritic(estimator, setup, task.state_size(), *layers, algorithm.minibatches)

@@ -250,7 +250,7 @@ class StepTask(Task):
         algo = self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
-        beta = getattr(algo, "noise_beta", None) or 0.0
+        beta = getattr(next(iter(actors.values())), "noise_beta", None)
         horizon = Horizon(algo.rollout_length, self._waits_for_episodes(envs), algo.max_episode_steps, beta)
         return StepCollector(envs, actors, horizon, self.generator("actions"))
 
