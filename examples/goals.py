@@ -1,4 +1,4 @@
-"""Two tasks whose reward is too rare to learn from without hindsight (docs/guide/off-policy.md).
+"""Two tasks whose reward is too rare to learn from without hindsight (docs/guide/algorithms.md#hindsight).
 
 python -m rlrun env.id=examples/goals.py:BitFlip algo=dqn algo.hindsight=true
 python -m rlrun env.id=examples/goals.py:Reach algo=sac algo.hindsight=true total_steps=20000

@@ -7,7 +7,7 @@ import numpy as np
 from rlrun.guards.diagnostics import Diagnostic
 from rlrun.guards.values import spell
 
-# Healthy runs overshoot for a while, and a fresh network says anything; docs/guide/off-policy.md states each of these.
+# Healthy runs overshoot for a while, and a fresh network says anything.
 Q_MARGIN = 3.0
 Q_FLOOR = 10.0
 SETTLING_UPDATES = 200

@@ -10,7 +10,6 @@ import torch
 
 import rlrun
 from tests.conftest import ROOT
-from tests.doc_commands import blocks
 from tests.training.test_measuring import weights
 
 FILE = ROOT / "examples/bandit.py"
@@ -103,8 +102,7 @@ def test_another_class_is_refused(train):
         train("env=task", f"env.id={FILE}:Batches")
 
 
-def test_the_documented_off_policy_algorithm_learns_it(train, tmp_path):
-    (tmp_path / "q_learning.py").write_text(blocks(ROOT / "docs/guide/off-policy.md", "python")[-1])
-    algorithm = ["algo=custom", f"algo.id={tmp_path}/q_learning.py:QLearning"]
+def test_the_documented_off_policy_algorithm_learns_it(train):
+    algorithm = ["algo=custom", f"algo.id={ROOT}/examples/q_learning.py:QLearning"]
     run = train(*BANDIT, *algorithm, "optim.lr=3e-3", "total_steps=1024")
     assert run.record["eval"]["regret"] < 0.15

@@ -11,7 +11,6 @@ from rlrun.runs.metrics import read_metrics
 from tests import toys
 from tests.conftest import ROOT
 from tests.cues import DelayedCue
-from tests.doc_commands import blocks
 
 slow = pytest.mark.slow
 SMALL = ["env.num_envs=2", "algo.rollout_steps=12", "total_steps=72", "optim.schedule=constant", "optim.lr=0.01"]
@@ -181,7 +180,6 @@ def test_a_loaded_policy_keeps_each_agents_state_apart(train):
 
 @slow
 def test_the_documented_model_trains_and_exports(train, cli, tmp_path):
-    (tmp_path / "net.py").write_text(blocks(ROOT / "docs/guide/memory.md", "python")[1])
-    run = train("model=custom", f"model.id={tmp_path}/net.py:Recurrent", *SMALL, *PASSES)
+    run = train(*EXAMPLE, *SMALL, *PASSES)
     assert (run.status, run.record["warnings"]) == ("finished", [])
-    assert "next_memory: float [batch, 64]" in cli("export", run.dir, "--out", tmp_path / "net.onnx").stdout
+    assert "next_memory: float [batch, 32]" in cli("export", run.dir, "--out", tmp_path / "net.onnx").stdout

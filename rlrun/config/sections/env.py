@@ -99,7 +99,7 @@ class GymEnv(EnvConfig):
     vectorization: str = key(
         "sync",
         "`async` steps the copies in worker processes, and `auto` does where there are several cores; `native` takes "
-        "the registered id's own vector env; `compiled` takes a [compiled env](../guide/compiled-envs.md).",
+        "the registered id's own vector env; `compiled` takes a [compiled env](../guide/envs.md#compiled-envs).",
         choices=("sync", "async", "auto", "native", "compiled"),
     )
     workers: int | None = key(None, WORKERS_DOC, low=1)

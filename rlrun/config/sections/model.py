@@ -51,7 +51,9 @@ class ModelConfig(Option):
         above=0,
     )
     memory: str = key(
-        "none", "A [recurrent layer](../guide/memory.md), for `mlp` and `cnn`.", choices=("none", "lstm", "gru")
+        "none",
+        "A [recurrent layer](../guide/models.md#recurrent-policies), for `mlp` and `cnn`.",
+        choices=("none", "lstm", "gru"),
     )
     memory_size: int = key(64, "That layer's width.", low=1, high=100_000)
     sequence_length: int = key(
@@ -279,14 +281,12 @@ class CustomModel(ModelConfig):
     is_users = True
     kernel_obstacle = None
     memory_advice = (
-        "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/guide/memory.md shows."
+        "Give your module a `memory_size` and a forward(obs, memory) instead, as docs/guide/models.md shows."
     )
 
     id: str = key("", "Your nn.Module, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Arguments after the observation and action spaces.")
-    q_network: Any = key(
-        None, "A [part](../guide/off-policy.md#your-own-networks) that gives SAC its critics.", path=True
-    )
+    q_network: Any = key(None, "A [part](../guide/models.md#your-own-model) that gives SAC its critics.", path=True)
 
     def check(self) -> None:
         if not self.id:

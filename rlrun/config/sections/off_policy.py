@@ -29,7 +29,7 @@ class OffPolicyAlgo(AlgoConfig):
     learning_starts: int = key(1_000, "Env steps of random actions before the first update.", low=0)
     minibatch_size: int = key(256, "Transitions per update, on each rank.", low=1, high=1_000_000)
     updates_per_step: float = key(1.0, "Updates for each env step; 0.25 is one in four.", above=0, high=1_000)
-    normalize_returns: bool = key(True, "Learn Q-values in [units](../guide/off-policy.md#units) that fit the rewards.")
+    normalize_returns: bool = key(True, "Learn Q-values in [units](../guide/algorithms.md#units) that fit the rewards.")
     hindsight: bool = key(
         False, "Also learn from the goals that episodes reached. The env needs goals and a `compute_reward`."
     )

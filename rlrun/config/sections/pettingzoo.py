@@ -43,7 +43,7 @@ class PettingZooEnv(GymEnv):
     vectorization: str = key("sync", "`async` steps the copies in worker processes.", choices=("sync", "async"))
     policies: Any = key("separate", POLICIES_DOC)
     self_play: bool | None = key(
-        None, "Train and evaluate [as a game](../guide/turns.md#self-play); null does so for zero-sum games of turns."
+        None, "Train and evaluate [as a game](../guide/agents.md#self-play); null does so for zero-sum games of turns."
     )
     pool_size: int = key(8, "In self-play, the most earlier policies that are kept as opponents.", low=2, high=1_000)
     pool_share: float = key(0.5, "In self-play, the share of training games against the pool.", low=0, high=1)

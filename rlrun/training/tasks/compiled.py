@@ -17,7 +17,7 @@ from rlrun.envs.layers import PLAIN, stack
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels.support import missing_support
 
-_HINT = "Make it with rlrun.compiled_env (docs/guide/compiled-envs.md), or set env.vectorization=sync."
+_HINT = "Make it with rlrun.compiled_env (docs/guide/envs.md#compiled-envs), or set env.vectorization=sync."
 _say_once = functools.cache(to_stderr)
 
 
