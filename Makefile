@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-TEST_EXTRAS := atari,box2d,dev,minigrid,mpe,mujoco,onnx,optuna,slurm,tensorboard,text,video
+TEST_EXTRAS := atari,box2d,dev,minari,minigrid,mpe,mujoco,onnx,optuna,slurm,tensorboard,text,video
 
 # The tests start Python hundreds of times, and each start would compile rlrun anew.
 unexport PYTHONDONTWRITEBYTECODE

@@ -59,7 +59,7 @@ def stored_config(
     if "logger" in needs:
         needs = [*(name for name in needs if name != "logger"), *_logger_needs(stored, overrides)]
     given = {parse_single(line).key_or_group for line in overrides}
-    unread = {LOGS} if "pretrain" in folder.record else set()
+    unread = {LOGS, "pretrain.expert"} if "pretrain" in folder.record else set()
     for file in folder.record.get("files", []):
         if file["key"] not in given | unread and not ("code" in folder.record and is_code(file)):
             _find(file, stored, folder, notify, needed=_among(file["key"], needs))
