@@ -194,6 +194,8 @@ class OffPolicyStart(WarmStart):
             self.algorithm.updates += 1
             self.algorithm.update()
             self._follow(self.TARGET_SHARE)
+        for updater in self.setup.updaters:
+            updater.finish("")  # in a row of metrics, the watchers would take the held policy for a stuck one
         self.algorithm.updates = 0
         self.algorithm.fit = None
         self.fitted = True

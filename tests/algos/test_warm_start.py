@@ -71,7 +71,7 @@ def test_an_off_policy_start_replays_the_logs_and_keeps_its_actions(train, cloni
     assert run.metrics["train/updates"] > OffPolicyStart.CRITIC_UPDATES
     visited = np.load(tmp_path / "logs.npz")["obs"]
     assert np.abs(actions(run, visited) - actions(start, visited)).mean() < (0.6 if algo == "sac" else 0.07)
-    assert run.metrics.get("train/epsilon", 0) <= 0.1
+    assert run.metrics.get("train/epsilon", 0) <= 0.1 and toys.codes(run) == []
 
 
 def test_logs_become_the_transitions_that_were_played():

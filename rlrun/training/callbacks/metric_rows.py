@@ -60,7 +60,7 @@ class MetricRows(lightning.Callback):
         """The row of step 0, which holds only the evaluation of a warm start."""
         self.latest = {"step": 0, **self.module.accumulator.means("")}
         self.module.accumulator = MetricAccumulator()
-        self.ready = True
+        self.ready = len(self.latest) > 1
 
     def flush(self) -> None:
         """Write the row that is ready, if any, with what the user's callbacks have logged. Every rank must call it."""
