@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
 
 def derive_seed(*parts: int | str) -> int:
     """A seed for the stream named by `parts`. It has 31 bits, so any env or C program can take it."""

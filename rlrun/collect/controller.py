@@ -116,7 +116,11 @@ class PartActor(ControllerActor):
         self._instances: dict[int, Any] = {}
         self._actions: dict[int, np.ndarray] = {}
         with own_globals(derive_seed(seed, "controller", self.name)):
-            self._globals = global_state()
+            self.streams = global_state()
+
+    def instances_of(self, index: int) -> list[Any]:
+        """Those that play in one env copy."""
+        return [self._instances.get(index * self.spec.slots + slot) for slot in range(self.spec.slots)]
 
     def refresh(self) -> None:
         """Without envs to follow, each evaluation begins afresh."""
@@ -140,7 +144,7 @@ class PartActor(ControllerActor):
         """Actions [rows, width]: new ones for the rows that are `due`, and the latest for the others."""
         layout = self.spec.actions
         callers = global_state()
-        set_global_state(self._globals)
+        set_global_state(self.streams)
         try:
             for row in due:
                 legal = np.ones(layout.num_choices, bool) if mask is None else mask[row]
@@ -153,7 +157,7 @@ class PartActor(ControllerActor):
                         raise Fault(self.placed(fault.record, row)) from None
                     self._actions[row] = legal.argmax(0, keepdims=True)
         finally:
-            self._globals = global_state()
+            self.streams = global_state()
             set_global_state(callers)
         actions: np.ndarray = np.zeros(
             (len(first), layout.width), np.float64 if layout.kind == "gaussian" else layout.dtype

@@ -1,5 +1,6 @@
 """Playing episodes without learning from them: for evaluation, videos and diagnosis."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -68,9 +69,6 @@ def play_episodes(
     """
     quotas = _Quotas(envs, count, limit)
     policies = _PolicyActions(envs, actors, rng)
-    # An actor that draws numbers or follows episodes has a state of its own, which no env shows.
-    has_state = any(getattr(one, "draws", False) or hasattr(one, "follow_episodes") for one in actors.values())
-    repeats = Repeats(envs, deterministic=rng is None and not has_state and count > 1)
     active = list(quotas.unfinished)
 
     def prepare() -> None:
@@ -81,17 +79,18 @@ def play_episodes(
                 if not envs.copies[index].length and index in quotas.unfinished:
                     on_start(quotas.place(index), index)
 
-    for ended in play(envs, policies.act, active, prepare):
-        policies.after_step()
-        ended += quotas.cut_overdue(ended, active)
-        ended += repeats.skipped(ended, quotas.unfinished)
-        if ended:
-            policies.after_restart()
-            quotas.add(ended)
-        if not quotas.unfinished:
-            break
-        active[:] = [0] if repeats.alone else quotas.to_step()
-        policies.only = active[0] if active != quotas.unfinished else None
+    with contextlib.closing(Repeats(envs, actors.values(), wanted=rng is None and count > 1)) as repeats:
+        for ended in play(envs, policies.act, active, prepare):
+            policies.after_step()
+            ended += quotas.cut_overdue(ended, active)
+            ended += repeats.skipped(ended, quotas.unfinished)
+            if ended:
+                policies.after_restart()
+                quotas.add(ended)
+            if not quotas.unfinished:
+                break
+            active[:] = [0] if repeats.alone else quotas.to_step()
+            policies.only = active[0] if active != quotas.unfinished else None
     return quotas.episodes()
 
 

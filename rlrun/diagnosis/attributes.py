@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.collect.repeats import GENERATORS
 from rlrun.envs.access import layers
+from rlrun.seeding import GENERATORS
 
 _DEPTH = 2
 _ITEMS = 200

@@ -162,4 +162,6 @@ class Matches:
         figures["mean_episode_length"] = float(np.mean([episode.length for episode in episodes]))
         if cut := sum(episode.cut for episode in episodes):
             figures["cut_episodes"] = cut
+        if repeated := sum(episode.repeated for episode in episodes):
+            figures["repeated_episodes"] = repeated
         return figures

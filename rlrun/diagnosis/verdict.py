@@ -30,6 +30,7 @@ LEAST_STEPS = 5_000
 MOST_EPISODES = 160
 MOST_STEPS = 60_000
 TRIAL_STEPS = 1_000
+ENOUGH_STEPS = 10_000
 MOST_AGENTS = 8
 # An agent is singled out only if its gain is surely below this share of another agent's.
 LAGGING = 0.25
@@ -85,7 +86,7 @@ def _constant_verdict(found: Mapping[str, Any], doubt: str | None) -> str:
 
 def _against_random(matches: Matches, case: Case, agents: Sequence[str], steps: int) -> dict[str, Any]:
     trial = is_trial(case)
-    matches.run([RANDOM], case.evaluation["episodes"], TRIAL_STEPS if trial else steps // 2)
+    _measure(matches, case, RANDOM, case.evaluation["episodes"], TRIAL_STEPS if trial else steps // 2)
     random = matches.figures(RANDOM)
     if trial or not random:
         return {"random": random} | ({"better": True} if random and _clearly_better(case.evaluation, random) else {})
@@ -131,7 +132,7 @@ def _against_constant(
         return gain.episodes >= FEW_EPISODES and abs(gain.size) >= CLEAR * gain.error
 
     matches.restart_clock(0.5)
-    matches.run([side], CONSTANT_EPISODES, steps // 2)
+    _measure(matches, case, side, CONSTANT_EPISODES, steps // 2)
     if not (figures := matches.figures(side)):
         return {}
     outcome: str | None = "better"
@@ -161,6 +162,17 @@ def _best_constant(matches: Matches, case: Case, constants: Constants, random: M
             if steps <= 0 and len(scores) >= LEAST_CANDIDATES:
                 break
     return max((one for one in scores if scores[one] > -math.inf), key=scores.__getitem__, default=())
+
+
+def _measure(matches: Matches, case: Case, side: Side, episodes: int, steps: int) -> None:
+    """Play a yardstick. Of long episodes a few are enough, where the policy is clearly better."""
+
+    def decided() -> bool:
+        own = matches.figures(side)
+        assert own
+        return own["episodes"] * own["mean_episode_length"] >= ENOUGH_STEPS and _clearly_better(case.evaluation, own)
+
+    matches.run([side], episodes, steps, decided)
 
 
 def _clearly_better(ours: Mapping[str, float], random: Mapping[str, float]) -> bool:

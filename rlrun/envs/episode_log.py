@@ -23,6 +23,7 @@ class Episode(NamedTuple):
     by_agent: Mapping[str, float]
     info: Mapping[str, float] = {}  # the numbers of its last info, and those of env.log_info
     cut: bool = False  # an evaluation stopped it before its end
+    repeated: bool = False  # it began as a deterministic one did, and was given that one's result
 
 
 @dataclass(slots=True)

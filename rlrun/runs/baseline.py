@@ -72,4 +72,6 @@ def difference_text(figures: Mapping[str, Any]) -> str:
     """What `difference_figures` gave, without its verdict."""
     if figures["ci_low"] is None:
         return f"{figures['difference']:+.4g} in return, with too few results for an interval"
+    if figures["ci_low"] == figures["ci_high"]:
+        return f"always {figures['difference']:+.4g} in return" if figures["difference"] else "always the same return"
     return f"{figures['difference']:+.4g} in return, 95% interval {figures['ci_low']:+.4g} to {figures['ci_high']:+.4g}"

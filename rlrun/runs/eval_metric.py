@@ -16,6 +16,8 @@ def return_figures(returns: Sequence[float]) -> dict[str, Any]:
 
     values = np.asarray(returns, np.float64)
     deviation = float(values.std()) if len(values) > 1 else None
+    if deviation and not np.ptp(values):  # the mean of equal returns may be rounded
+        deviation = 0.0
     return {"mean_return": float(values.mean()), "std_return": deviation, "episodes": len(values)}
 
 
@@ -25,8 +27,13 @@ def return_text(result: Mapping[str, Any], digits: int = 6) -> str:
     mean = f"{result['mean_return']:.{digits}g}"
     if count == 1:
         return f"{mean} over 1 episode" + ", cut short" * bool(result.get("cut_episodes"))
+    repeated = result.get("repeated_episodes", 0)
+    if repeated and not result["std_return"]:
+        played = "once" if count - repeated == 1 else f"{count - repeated:,} times"
+        return f"{mean} in a deterministic episode, played {played}" + ", cut short" * bool(result.get("cut_episodes"))
     cut = f", {result['cut_episodes']:,} of them cut short" if result.get("cut_episodes") else ""
-    return f"{mean} ± {result['std_return']:.3g} over {count:,} episodes{cut}"
+    known = f", {repeated:,} of them taken as repeats of a deterministic one" if repeated else ""
+    return f"{mean} ± {result['std_return']:.3g} over {count:,} episodes{cut}{known}"
 
 
 def eval_metrics(result: Mapping[str, Any]) -> dict[str, float]:

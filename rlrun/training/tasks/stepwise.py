@@ -58,6 +58,7 @@ SHORT_PATIENCE = 20_000
 LONG_EPISODE = 1_000
 VALIDATION_SHARE = 0.5
 LEAST_VALIDATED = 2
+LONG_ROUND = 3  # such episodes in a round of the verdict
 MANY_COPIES = 256
 MAX_FRAMES = 1_000
 EVALUATING = ("validation", "test", "verdict", "video")
@@ -366,6 +367,8 @@ class StepTask(Task):
             figures["score_note"] = log.scoring.note
         if request.final:
             self._infos.warn_of_unseen()
+        if repeated := sum(episode.repeated for episode in episodes):
+            figures["repeated_episodes"] = repeated
         if cut := [episode for episode in episodes if episode.cut]:
             figures["cut_episodes"] = len(cut)
             # As in a balancing task: they earn for as long as they are left to play.
@@ -411,7 +414,8 @@ class StepTask(Task):
             replaced = [side.agent] if side.agent else None
             actors = {name: RandomActor(actor, rng, replaced) for name, actor in actors.items()}
         noise = generator(self.config.seed, stream, "actions") if side.sampled else None
-        count = match.episodes or min(len(envs.copies), 2 * 8**match.number)
+        most = LONG_ROUND if (self._validated_length or 0) >= LONG_EPISODE else len(envs.copies)
+        count = match.episodes or min(len(envs.copies), most, 2 * 8**match.number)
         final = self._limits.get("test") or self._limit(envs)
         limit = dataclasses.replace(final, patience=min(final.patience, SHORT_PATIENCE))
         if match.max_steps and not envs.time_limit:
