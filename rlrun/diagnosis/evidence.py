@@ -159,7 +159,7 @@ def critic(case: Case) -> Iterator[Evidence]:
     metric = "train/explained_variance"
     explained = case.late(metric)
     loss = case.late("loss/value")
-    can_scale = case.setting("algo.normalize_returns") is False
+    can_scale = case.setting("algo.normalize_returns") is False and not case.setting("algo.normalize_values")
     if not case.struggling:
         return
     ratio = case.late("guards/value_gradient_ratio", 1.0)
@@ -191,7 +191,7 @@ def entropy(case: Case) -> Iterator[Evidence]:
     kept = std / case.first("guards/std_min") if std > 0 else last / first if first > 0 else math.nan
     if not kept > UNMOVED or len(case.series("loss/entropy")[0]) < 3:
         return
-    message = f"entropy never fell: it went from {first:.3g} to {last:.3g}"
+    message = f"entropy hardly fell: it went from {first:.3g} to {last:.3g}"
     if bonus >= LARGE_BONUS:
         message = f"{message}, under a bonus of algo.entropy_coef={bonus:g}."
         hint = "Lower algo.entropy_coef to 0.01 or less."
