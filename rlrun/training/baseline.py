@@ -11,7 +11,7 @@ from rlrun.guards.diagnostics import Fault
 from rlrun.runs.baseline import difference_figures, difference_text, paired_interval
 from rlrun.runs.eval_metric import RETURN
 from rlrun.seeding import derive_seed, own_globals
-from rlrun.training.controllers import RunActor, load_controller
+from rlrun.training.controllers import RunActor, check_wrappers, load_controller
 from rlrun.training.tasks.task import Actors, EvalRequest, Evaluation, Task
 
 CHECKED_EPISODES = 2
@@ -23,6 +23,7 @@ class Baseline:
     def __init__(self, task: Task) -> None:
         self.task = task
         self.actors = load_controller(task.config.eval.baseline, "eval.baseline", task.specs, task.warn)
+        check_wrappers(self.actors, task.config, task.warn)
 
     def validate(self) -> float:
         """Its mean return on validation episodes. Playing them before training also shows that it works."""

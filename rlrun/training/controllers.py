@@ -1,16 +1,21 @@
 """What `eval.baseline` and `pretrain.expert` name, as actors: the user's controller or a stored run."""
 
+import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from rlrun.collect.actor import Acted, Actor
 from rlrun.collect.controller import ControllerActor, PartActor
 from rlrun.config.parts import Part
+from rlrun.config.schema import Config
+from rlrun.config.sections.env import EnvConfig
 from rlrun.envs.group import EnvGroup
 from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
 from rlrun.envs.spaces.observations import Arrays
@@ -21,6 +26,14 @@ from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.seeding import own_globals
 from rlrun.training.saved import SavedRun
+
+# They change neither observations nor actions.
+_HARMLESS_WRAPPERS = (
+    gym.RewardWrapper,
+    gym.wrappers.NormalizeReward,
+    gym.wrappers.RecordEpisodeStatistics,
+    gym.wrappers.TimeLimit,
+)
 
 
 def load_controller(value: Any, key: str, specs: Mapping[str, PolicySpec], warn: Warn) -> dict[str, "Controller"]:
@@ -35,6 +48,43 @@ def load_controller(value: Any, key: str, specs: Mapping[str, PolicySpec], warn:
         raise UsageError(f"{key}: {error}") from error.__cause__
 
 
+def check_wrappers(controllers: Mapping[str, "Controller"], config: Config, warn: Warn) -> None:
+    """Refuse a stored run that would see or act through other wrappers than it was trained with."""
+    actor = next(iter(controllers.values()))
+    if not isinstance(actor, RunActor):
+        return
+    saved = actor.saved
+    theirs = _wrappers(saved.config.env)
+    if theirs.keys() == _wrappers(config.env.for_evaluation(config.eval.env)).keys():
+        return
+    ours = _wrappers(config.env)
+    with saved.code.in_use():
+        differing = [(part, _wrapper_class(part)) for name, part in theirs.items() if name not in ours]
+    differing += [(part, _wrapper_class(part)) for name, part in ours.items() if name not in theirs]
+    for part, kind in differing:
+        message = f"{saved.folder} was trained with other env.wrappers: they differ in {part.id}"
+        hint = f"Give {actor.key} a run with this run's env.wrappers."
+        if issubclass(kind, gym.ObservationWrapper | gym.ActionWrapper):
+            raise UsageError(f"{actor.key}: {message}, so it would not see or act as it has learnt to. {hint}")
+        if not issubclass(kind, _HARMLESS_WRAPPERS):
+            message = f"{message}. If that changes observations or actions, the {actor.role} plays worse than it can."
+            warn(Diagnostic(f"{actor.role}_other_wrappers", message, hint, actor.role, "env.wrappers"))
+
+
+def _wrappers(env: EnvConfig) -> dict[str, Part]:
+    """By name and arguments, wherever their files lie."""
+    parts = [Part.read(wrapper, "env.wrappers") for wrapper in getattr(env, "wrappers", ())]
+    return {f"{re.split('[:.]', part.id)[-1]} {sorted(part.kwargs.items())}": part for part in parts}
+
+
+def _wrapper_class(part: Part) -> type:
+    """`object` stands for a function, and for a class whose file is gone."""
+    with contextlib.suppress(UsageError):
+        if isinstance(found := part.load("gymnasium.wrappers"), type):
+            return found
+    return object
+
+
 def names_run(value: Any) -> bool:
     """Whether it is meant as a run's folder or checkpoint, and not as a part."""
     if not isinstance(value, str) or value.endswith(".py") or ".py:" in value:
@@ -47,7 +97,7 @@ class RunActor(ControllerActor):
 
     def __init__(self, name: str, spec: PolicySpec, key: str, saved: SavedRun) -> None:
         super().__init__(name, spec, key)
-        self.code = saved.code
+        self.saved = saved
         self._teams: list[tuple[Actor, list[bool]]] = []  # each with the slots that it plays
         agents = spec.agents or ("",)
         if missing := set(agents).difference(*(stored.agents or ("",) for stored in saved.specs.values())):
@@ -98,7 +148,7 @@ class RunActor(ControllerActor):
             inputs = {name: obs[name][rows] for name in self.spec.observations.leaves}
             inputs |= {MEMORY: self._states[rows, :size]} if size else {}
             try:
-                with self.code.in_use():
+                with self.saved.code.in_use():
                     acted = actor.act(inputs, *(None if array is None else array[rows] for array in (mask, noise)))
             except Fault as fault:
                 message = f"in the {self.role}'s run, {fault.record.message}"

@@ -218,6 +218,28 @@ def test_a_bad_baseline_stops_the_run_before_training(train, rules, beaten, cli)
         train("env=preference", part("first"))
 
 
+class Flipped(gym.ObservationWrapper):
+    def observation(self, observation):
+        return -observation
+
+
+class Unknown(gym.Wrapper):
+    pass
+
+
+def test_a_run_that_was_trained_with_other_wrappers_is_refused_unless_they_are_harmless(train, beaten, cli):
+    flipped = train(*GUESS, f"env.wrappers=[{__file__}:Flipped]")
+    for run, other in ((flipped, beaten), (beaten, flipped)):
+        done = cli("eval", run.dir, f"eval.baseline={other.dir}")
+        assert done.returncode == 2 and "Flipped" in done.stderr
+    with pytest.raises(UsageError, match=r"pretrain\.expert: .*Flipped"):
+        train(*GUESS, f"pretrain.expert={flipped.dir}")
+    assert evaluated(cli, flipped.dir, f"eval.baseline={flipped.dir}")["baseline"]["difference"] == 0
+    for wrapper, warned in (("{id:ClipReward,kwargs:{max_reward:1}}", False), (f"{__file__}:Unknown", True)):
+        done = cli("eval", beaten.dir, f"env.wrappers=[{wrapper}]", f"eval.baseline={beaten.dir}")
+        assert done.returncode == 0 and ("baseline_other_wrappers" in done.stderr) == warned
+
+
 def test_a_late_failure_loses_nothing(tmp_path, capfd):
     calls = []
 

@@ -117,13 +117,14 @@ class Task(ABC):
 
     def _lessons(self, stage: Pretraining) -> Lessons:
         """The expert teaches on training's own copies, which begin new episodes afterwards."""
-        from rlrun.training.controllers import load_controller  # which builds Tasks, for an expert that is a run
+        from rlrun.training.controllers import check_wrappers, load_controller  # which builds Tasks, for a run
 
         if type(self).envs is Task.envs:
             raise UsageError(f"env={self.config.env.name} has no env copies in which to ask pretrain.expert. Use logs.")
         algo = self.config.algo
         envs = self.envs(evaluation=False)
         experts = load_controller(self.config.pretrain.expert, "pretrain.expert", self.specs, self.warn)
+        check_wrappers(experts, self.config, self.warn)
         horizon = Horizon(1, envs.delayed_rewards, algo.max_episode_steps)
         return Lessons(envs, stage.algorithms, experts, horizon, self.generator("lessons"), self.note_rollouts)
 
