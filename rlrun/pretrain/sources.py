@@ -36,6 +36,12 @@ NAMES = {
 _OURS = {name: ours for ours, names in NAMES.items() for name in names}
 _PER_ROW = (REWARDS, STARTS, TERMINATED, TRUNCATED, DONES)
 _SAVE_AS = "Save the arrays with np.savez(FILE, obs=..., actions=...), or as CSV."
+_OTHER_FORMATS = {
+    b"\x80": "a pickle, which could run code when it is loaded",
+    b"\x93NUMPY": "a single array",
+    b"\x89HDF": "an HDF5 file, and of a Minari dataset the folder must be named",
+    b"PAR1": "a Parquet file",
+}
 
 
 def read_logs(config: PretrainConfig, specs: Mapping[str, PolicySpec], say: Callable[[str], None]) -> dict[str, Logs]:
@@ -43,6 +49,9 @@ def read_logs(config: PretrainConfig, specs: Mapping[str, PolicySpec], say: Call
     path = Path(config.data or "")
     if not path.exists() and not re.search(r"-v\d+$", path.name):
         raise UsageError(printable(f"pretrain.data: there is no file {path}."))
+    if path.is_dir() and not any((path / own / "metadata.json").is_file() for own in ("", "data")):
+        fix = "Name one .npz or CSV file. Several CSV files can be joined end to end, headers and all."
+        raise bad_file(path, f"it is a folder, and no Minari dataset. {fix}")
     if path.is_file() and _is_text(path):
         return {name: checked(_from_csv(path, config, spec, say), spec) for name, spec in specs.items()}
     for key in COLUMN_KEYS:
@@ -68,9 +77,9 @@ def _is_text(path: Path) -> bool:
             start = file.read(6)
     except OSError as error:
         raise bad_file(path, f"it cannot be read: {error.strerror}.") from error
-    if start.startswith((b"\x80", b"\x93NUMPY")):
-        what = "a pickle, which could run code when it is loaded" if start[0] == 0x80 else "a single array"
-        raise bad_file(path, f"it is {what}. {_SAVE_AS}")
+    for signature, what in _OTHER_FORMATS.items():
+        if start.startswith(signature):
+            raise bad_file(path, f"it is {what}. {_SAVE_AS}")
     return not start.startswith(b"PK") and path.suffix.lower() != ".npz"
 
 
@@ -104,7 +113,7 @@ def _minari_arrays(path: Path) -> Mapping[str, Callable[[], np.ndarray]]:
     folder = path if path.exists() else minari.storage.get_dataset_path(path.as_posix())
     folder = folder / "data" if (folder / "data").is_dir() else folder
     if not (folder / "metadata.json").is_file():
-        fix = "Name a dataset's folder, an .npz or a CSV" if path.exists() else f"Run: minari download {path}"
+        fix = f"Run: minari download {path}"
         raise UsageError(printable(f"pretrain.data: there is no Minari dataset in {folder}. {fix}"))
     episodes: dict[str, list[np.ndarray]] = {}
     try:
@@ -179,20 +188,32 @@ def _from_arrays(path: Path, loaders: Mapping[str, Callable[[], np.ndarray]], ow
         cell = tuple(map(int, np.unravel_index(column, shape))) if len(shape) > 1 else column
         return f"{path}: row {row}, column {cell} of {names[_dotted(ours)]} (counted from 0)"
 
-    return Source(_with_starts(arrays), place)
+    return Source(_with_episodes(arrays, names.get(STARTS, "")), place)
 
 
-def _with_starts(arrays: Arrays) -> Arrays:
-    """With STARTS as flags, from flags of first or last rows or from each row's episode, if the logs tell."""
-    ends = [arrays[name].ravel() != 0 for name in (TERMINATED, TRUNCATED, DONES) if name in arrays]
+def _with_episodes(arrays: Arrays, name: str) -> Arrays:
+    """With STARTS and TERMINATED as flags, as far as the logs tell them. `name` is the file's own for STARTS."""
+    ends = {end: arrays[end].ravel() != 0 for end in (TERMINATED, TRUNCATED, DONES) if end in arrays}
+    if ends.keys() == {TRUNCATED, DONES}:
+        arrays = arrays | {TERMINATED: ends[DONES] & ~ends[TRUNCATED]}
     if STARTS in arrays:
-        values = arrays[STARTS].ravel()
-        starts = values != np.roll(values, 1)
-        if ((values == 0) | (values == 1)).all() and (values[0] or starts.sum() > 2):
-            starts = (values if values[0] else np.roll(values, 1)) != 0
-        return arrays | {STARTS: starts}
+        return arrays | {STARTS: _starts(arrays[STARTS].ravel(), name)}
     # Terminations alone would hide the episodes that a time limit ended.
-    return arrays | ({STARTS: np.roll(np.any(ends, 0), 1)} if arrays.keys() & {TRUNCATED, DONES} else {})
+    return arrays | ({STARTS: np.roll(np.any([*ends.values()], 0), 1)} if ends.keys() - {TERMINATED} else {})
+
+
+def _starts(values: np.ndarray, name: str) -> np.ndarray:
+    """From flags of first or last rows, or from each row's episode. NaN is an empty cell, as under a merged one."""
+    is_given = ~np.isnan(values)
+    given = values[is_given]
+    changes = np.zeros(len(values), bool)
+    changes[is_given] = given != np.roll(given, 1)
+    flags: np.ndarray = values == 1
+    if not ((given == 0) | (given == 1)).all():
+        return changes
+    if re.search("start|first|begin", name, re.I) or (flags[0] and not flags.all()):
+        return flags
+    return np.roll(flags, 1) if changes.sum() > 2 else changes
 
 
 def _from_csv(path: Path, config: PretrainConfig, spec: PolicySpec, say: Callable[[str], None]) -> Source:
@@ -224,7 +245,7 @@ def _from_csv(path: Path, config: PretrainConfig, spec: PolicySpec, say: Callabl
     def place(name: str, row: int, column: int) -> str:
         return f"{path}, line {table.lines[row]}: column {headers[name][column]!r}"
 
-    return Source(_with_starts(arrays), place)
+    return Source(_with_episodes(arrays, headers.get(STARTS, [""])[0]), place)
 
 
 def _columns_of_leaves(table: Columns, sizes: Mapping[str, int]) -> Mapping[str, Sequence[int] | slice]:

@@ -20,7 +20,9 @@ CHUNK_CHARACTERS = 200_000
 SHOWN_NAMES = 12
 # The first cell of a comment or of a spreadsheet's last line. Its errors, such as #DIV/0!, are no comments.
 _NO_DATA = re.compile(r"^ *(#(?![A-Z][A-Z/0]+[!?]? *$)|(?i:(grand )?totals?|sum|summe|mean|average):? *$)", re.M)
-_TRUTH = {"true": 1.0, "false": 0.0}
+# A spreadsheet saves them in its own language.
+_TRUTH = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0)
+_TRUTH |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), 0.0)
 _FROM_COMMA = str.maketrans(",.", ".?")  # a point then groups thousands, which `float` must not take for decimals
 
 
@@ -39,7 +41,8 @@ def read_columns(
     """The `wanted` groups of columns, by name or by a pattern such as `x_*`, whatever their case.
 
     A group that `wanted` lacks is the first of its `usual` names that the header has, if any. The group `labels` may
-    hold any text, and gives equal numbers for equal cells: 0 and 1 for those numbers and for false and true.
+    hold any text, and gives equal numbers for equal cells: 0 and 1 for those numbers and for false and true, and NaN
+    for an empty one.
     """
     lines = stream_lines(path)
     line, delimiter, header = _find_header(path, lines, [name for names in wanted.values() for name in names])
@@ -122,7 +125,7 @@ class _Reader:
         self._numeric = [place for group, own in places.items() if group != labels for place in own]
         self._needed = max(place for own in places.values() for place in own) + 1
         self._mark = ""  # the decimal mark, once a cell has one
-        self._codes: dict[str, float] = {}
+        self._codes = {"": np.nan}
 
     def add(self, rows: list[Row]) -> None:
         """Most chunks hold nothing but whole rows of numbers, so the others alone are looked at row by row."""
@@ -159,7 +162,7 @@ class _Reader:
             self._mark = decimal_mark(cells, self.delimiter, lambda row: f"{self.path}, line {lines[row]}", fix)
         converted = {place: self._numbers(columns[place], place, lines, careful) for place in self._numeric}
         for place in self.places.get(self.labels, ()):
-            converted[place] = np.array([self._code(cell) for cell in columns[place]])
+            converted[place] = np.array([self._code(cell.strip()) for cell in columns[place]])
         for group, own in self.places.items():
             self.values[group].frombytes(np.stack([converted[place] for place in own], 1).astype(np.float32).tobytes())
         self.lines.extend(lines)

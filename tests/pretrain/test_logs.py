@@ -121,6 +121,7 @@ def test_arrays_that_do_not_fit_are_refused_at_their_row(npz, name, change, mess
     [
         (pickle.dumps({}), "it is a pickle"),
         (b"PK\x03\x04cut", "cut short"),
+        (b"\x89HDF\r\n", "it is an HDF5 file"),
         (b"", "no .npz"),
         (None, "there is no file"),
     ],
@@ -144,6 +145,35 @@ def test_other_files_are_refused(tmp_path, content, message):
 def test_episodes_may_be_marked_in_several_ways(npz, marks):
     logs = read(npz({"observations": np.zeros((6, 2)), "actions": np.zeros(6), **marks}))
     assert np.flatnonzero(logs.starts).tolist() == [0, 2, 5]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "starts"),
+    [
+        ("episode", "1,1,1,1,1", [0]),
+        ("episode", "0,0,1,1,1", [0, 2]),
+        ("episode", "1,,,2,", [0, 3]),
+        ("episode", "Mon,Mon,,Tue,Mon", [0, 3, 4]),
+        ("episode_start", "1,1,1,1,1", [0, 1, 2, 3, 4]),
+        ("episode_start", "0,1,0,1,0", [0, 1, 3]),
+        ("episode_start", "WAHR,FALSCH,FALSCH,WAHR,FALSCH", [0, 3]),
+        ("done", "no,yes,no,no,yes", [0, 2]),
+    ],
+)
+def test_a_csv_marks_episodes_as_people_do(tmp_path, column, cells, starts):
+    (tmp_path / "logs.csv").write_text(f"x,load,push,{column}\n" + "".join(f"1,2,3,{c}\n" for c in cells.split(",")))
+    assert np.flatnonzero(read(tmp_path / "logs.csv", **COLUMNS).starts).tolist() == starts
+
+
+def test_an_end_that_is_no_timeout_is_a_termination(npz):
+    marks = {"dones": [0, 1, 0, 1], "timeouts": [0, 0, 0, 1]}
+    logs = read(npz({"obs": np.zeros((4, 2)), "actions": np.zeros(4), **marks}))
+    assert logs.terminated.tolist() == [False, True, False, False]
+
+
+def test_a_folder_of_other_files_is_not_taken_for_a_minari_dataset(tmp_path):
+    with pytest.raises(UsageError, match=r"it is a folder.*Name one .npz or CSV"):
+        read(tmp_path, **COLUMNS)
 
 
 def test_nested_actions_and_agents_have_arrays_of_their_own(npz):
