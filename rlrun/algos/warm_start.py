@@ -19,6 +19,8 @@ from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Rollout, Targets
 from rlrun.compat.adamw import adamw
 from rlrun.envs.spaces.observations import Arrays
+from rlrun.envs.spaces.spec import PolicySpec
+from rlrun.guards.diagnostics import Fault
 from rlrun.guards.updates import UpdateGuard
 from rlrun.models.distributions import MASKED
 from rlrun.models.policy import FlatPolicy, Policy
@@ -26,8 +28,8 @@ from rlrun.models.sequences import PLACE, shuffled_sequences, single_steps
 from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.stepper import Stepper
 
-MOST_SKIPPED = 10
 ROWS = 256  # scored at once
+WIDE_ELEMENTS = 1_000  # of one observation: images and graphs get smaller minibatches
 
 
 class WarmStart:
@@ -73,8 +75,8 @@ class OnPolicyStart(WarmStart):
     FIRST_RATE = 1.0  # its steps are small already, since it learns from one rollout at a time
     CRITIC_STEPS = 500
     ROUNDS = 6  # each takes the values as far ahead as the estimator looks
-    EPOCHS = 8  # of a round
-    MOST_MINIBATCHES = 8
+    EPOCHS = 8  # of a round; with smaller minibatches fewer, for as many updates
+    MOST_ROWS = 2_048
 
     def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
         setup = self.setup
@@ -98,17 +100,19 @@ class OnPolicyStart(WarmStart):
         batch = rollout.batch(Targets(rollout.rewards))
         places = batch.obs.get(PLACE)
         order = self.setup.rng.permutation(len(batch)) if places is None else shuffled_sequences(places, self.setup.rng)
-        count = min(-(-min(self.setup.ranks.gather(len(batch))) // ROWS), self.MOST_MINIBATCHES)
-        minibatches = [(index, batch.take(index)) for index in np.array_split(order[: count * ROWS], count)]
+        rows = minibatch_rows(self.setup.spec)
+        count = -(-min(*self.setup.ranks.gather(len(batch)), self.MOST_ROWS) // rows)
+        minibatches = [(index, batch.take(index)) for index in np.array_split(order[: count * rows], count)]
         tensor = self.algorithm.tensor
         before = [actor.decide(part).distribution.log_prob(tensor(part.actions)).detach() for _, part in minibatches]
-        with side_optimizer(self.setup, "critic", self.algorithm.updater.stepper.peak_rates[0] * rate * 3) as updater:
+        lr = self.algorithm.updater.stepper.peak_rates[0] * rate * 3
+        with side_optimizer(self.setup, "critic", lr, "optim.lr") as updater:
             for _ in range(self.ROUNDS):
                 targets = self.algorithm.estimator.estimate(rollout).values
                 if targets is None:
                     break
                 targets = rollout.flattened(targets).astype(np.float32)
-                for (index, part), log_probs in [*zip(minibatches, before, strict=True)] * self.EPOCHS:
+                for (index, part), log_probs in [*zip(minibatches, before, strict=True)] * (self.EPOCHS * rows // ROWS):
                     distribution, values, _ = actor.decide(part)
                     drift = (distribution.log_prob(tensor(part.actions)) - log_probs).square().mean()
                     error = (values - tensor(targets[index])).square().mean()
@@ -257,18 +261,30 @@ def warm_start(algorithm: Algorithm) -> WarmStart:
     return OnPolicyStart(algorithm) if isinstance(algorithm, PolicyGradient) else WarmStart(algorithm)
 
 
+def minibatch_rows(spec: PolicySpec) -> int:
+    """How many rows a supervised update takes."""
+    is_wide = sum(math.prod(leaf.shape) for leaf in spec.observations.leaves.values()) > WIDE_ELEMENTS
+    return ROWS // 4 if is_wide else ROWS
+
+
 @contextlib.contextmanager
-def side_optimizer(setup: Setup, name: str, lr: float) -> Iterator[Updater]:
+def side_optimizer(setup: Setup, name: str, lr: float, lr_key: str) -> Iterator[Updater]:
     """A guarded Adam for the policy, for supervised fitting that must leave the algorithm's optimizers as they are."""
     policy = setup.policy
-    flat = FlatParameters(policy)
+    # Buffers of its own would take two more copies of the weights.
+    flat = next((own.stepper.flat for own in setup.updaters if own.module is policy), None) or FlatParameters(policy)
     stepper = Stepper(flat, adamw([flat.weights], lr=lr, weight_decay=0.0), max_grad_norm=1.0)
-    guard = UpdateGuard(flat, MOST_SKIPPED, setup.spec.who, setup.warn) if setup.guarded else None
+    most_skipped = next((own.guard.max_skipped for own in setup.updaters if own.guard), 0)
+    guard = UpdateGuard(flat, most_skipped, setup.spec.who, setup.warn, lr_key) if setup.guarded else None
+    updater = Updater(name, policy, stepper, guard, policy, setup.ranks)
     try:
-        yield Updater(name, policy, stepper, guard, policy, setup.ranks)
+        yield updater
+    except Fault:
+        updater.undo()
+        raise
     finally:
-        for updater in setup.updaters:
-            updater.stepper.flat.attach()  # which takes the weights back into its own buffer
+        for own in setup.updaters:
+            own.stepper.flat.attach()  # which takes the weights back into its own buffer
 
 
 @torch.no_grad()

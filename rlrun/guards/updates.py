@@ -32,7 +32,10 @@ def own_name(parameter: str) -> str:
 class UpdateGuard:
     """Watches the updates of one optimizer, and keeps the weights from before the iteration."""
 
-    def __init__(self, flat: FlatParameters, max_skipped: int, agent: str | None, warn: Warn) -> None:
+    def __init__(
+        self, flat: FlatParameters, max_skipped: int, agent: str | None, warn: Warn, lr_key: str = "optim.lr"
+    ) -> None:
+        self.lr_key = lr_key
         self.flat = flat
         self.max_skipped = max_skipped
         self.agent = agent
@@ -69,7 +72,7 @@ class UpdateGuard:
             if term not in MODEL_TERMS:
                 hint = f"Look for a log, root, division or exp, or a mean over nothing, where {term} is computed."
                 return Diagnostic("loss_not_finite", message, hint, "objective", f"loss/{term}", self.agent)
-            hint = "Look for a log, root, division or exp in the model that can overflow, or lower optim.lr."
+            hint = f"Look for a log, root, division or exp in the model that can overflow, or lower {self.lr_key}."
             return Diagnostic("loss_not_finite", message, hint, "model", field or f"loss/{term}", self.agent)
         if culprit:
             message = f"the {culprit} loss is finite, but its gradient is not."
@@ -95,12 +98,13 @@ class UpdateGuard:
             parameter = self.flat.first_not_finite(gradients=False)
             if parameter:
                 message = f"the optimizer's step made {own_name(parameter)} non-finite, from finite gradients."
-                hint = "Lower optim.lr; in an optimizer of your own, look for a division by zero."
+                hint = f"Lower {self.lr_key}; in an optimizer of your own, look for a division by zero."
                 record = Diagnostic("weights_not_finite", message, hint, "optimizer", own_name(parameter), self.agent)
             else:
                 message = f"the optimizer moved the weights by {spell(typical)} each in one iteration."
-                hint = "optim.lr is far too high: usual rates lie between 1e-5 and 1e-2. Check optim.weight_decay too."
-                record = Diagnostic("weights_exploded", message, hint, "optimizer", "optim.lr", self.agent)
+                hint = f"{self.lr_key} is far too high: usual rates lie between 1e-5 and 1e-2."
+                hint += " Check optim.weight_decay too." * (self.lr_key == "optim.lr")
+                record = Diagnostic("weights_exploded", message, hint, "optimizer", self.lr_key, self.agent)
             raise Fault(record, evidence())
         return ratio
 

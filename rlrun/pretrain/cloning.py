@@ -1,7 +1,7 @@
 """Behavioural cloning: fitting a policy to logged actions for as long as held-out episodes gain."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,19 +12,19 @@ from torch.nn import functional as F
 
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.updater import Updater
-from rlrun.algos.warm_start import output_layer, side_optimizer
+from rlrun.algos.warm_start import minibatch_rows, output_layer, side_optimizer
 from rlrun.config.schema import Config
 from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
 from rlrun.errors import UsageError
 from rlrun.models.distributions import MASKED, Categorical, Distribution, Joint
 from rlrun.models.sequences import MEMORY, PLACE
-from rlrun.pretrain.logs import Logs, held_out
+from rlrun.pretrain.logs import ROUNDING, Logs, held_out
+from rlrun.pretrain.stage import Pretraining
 from rlrun.seeding import generator
 
 # The least probability that a clone leaves to its other legal choices, so that training can still explore them.
 EXPLORATION = 0.25
 LEAST_SPREAD = 0.02  # of an action that hardly varies, in halves of its range
-WIDE_ELEMENTS = 1_000  # of one observation: images and graphs get smaller minibatches
 MEASURED_MINIBATCHES = 16  # of held-out rows, at each check
 CHECK_EVERY = (40, 200)  # updates: an epoch's, within these
 MOST_UPDATES = 30_000
@@ -34,6 +34,7 @@ PATIENCE = 2
 PATIENCE_AT_CHANCE = 10
 RATES = (1.0, 0.3, 0.1)
 POOR = 0.75  # an error above this share of a constant action's
+EPISODES_HINT = "Add the array episode_starts, or for a CSV, pretrain.episode_column."
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Fit:
             usual = f"the commonest choice would match {self.constant_accuracy:.1%}"
             parts.append(f"makes the same choice {self.accuracy:.1%} of the time ({usual})")
         if self.explained_variance is not None:
-            parts.append(f"explains {max(self.explained_variance, 0):.1%} of the actions' variance")
+            parts.append(f"explains {self.explained_variance:.1%} of the actions' variance")
         return " and ".join(parts)
 
 
@@ -78,17 +79,18 @@ class Cloner:
         self.logs = logs
         self.config = config
         self.updates = 0
-        is_wide = sum(array[0].size for array in logs.obs.values()) > WIDE_ELEMENTS
-        self.minibatch_size = config.pretrain.minibatch_size or (64 if is_wide else 256)
+        self.minibatch_size = config.pretrain.minibatch_size or minibatch_rows(self.policy.spec)
         self._is_amount = _amounts(self.policy.spec.actions)
-        spread = np.maximum(logs.actions[:: 1 + len(logs) // 100_000].std(0), LEAST_SPREAD)
-        self._spread = algorithm.tensor(spread.astype(np.float32))
+        spread = logs.actions[:: 1 + len(logs) // 100_000].std(0, dtype=float)
+        self._spread = algorithm.tensor(np.maximum(spread, LEAST_SPREAD).astype(np.float32))
+        # A calm stretch is not held to its own small variance. Actions that always vary so little are.
+        self._least_variance = np.where(spread > ROUNDING, np.minimum(spread, LEAST_SPREAD), LEAST_SPREAD) ** 2
         # Softening the logits afterwards loses no accuracy. Smoothed labels do, but they suit any model.
         self._output = None if self._is_amount.any() else output_layer(self.policy)
         self._smoothing = 0.0 if self._output else EXPLORATION / max(len(self.policy.spec.actions.sizes), 1)
         self._sequences = _Sequences(algorithm, logs) if self.policy.memory_size else None
 
-    def fit(self, rng: np.random.Generator, heed_signals: Callable[[], None]) -> tuple[Fit, np.ndarray]:
+    def fit(self, rng: np.random.Generator, stage: Pretraining) -> tuple[Fit, np.ndarray]:
         """Leaves the policy with its best weights. Returns their fit, and which rows were held out to measure it."""
         settings = self.config.pretrain
         held = held_out(self.logs, settings.held_out, generator(self.config.seed, "held out"))
@@ -98,7 +100,7 @@ class Cloner:
         period = int(np.clip(epoch, *CHECK_EVERY))
         most = settings.epochs * epoch if settings.epochs else MOST_UPDATES
         lr = settings.lr or (3e-3 if self.config.model.kind == "mlp" else 1e-3)
-        with side_optimizer(self.algorithm.setup, "cloning", lr) as updater:
+        with side_optimizer(self.algorithm.setup, "cloning", lr, "pretrain.lr") as updater:
             weights = updater.stepper.flat.weights.detach()
             first = best = self.measure(measured)
             best_weights = weights.clone()
@@ -106,7 +108,8 @@ class Cloner:
             idle = 0
             while self.updates < most:
                 for _ in range(min(period, most - self.updates)):
-                    heed_signals()
+                    stage.heed_signals()
+                    stage.progress(f"update {self.updates:,}: it {best.words()}")
                     self._update(updater, rng.choice(training, min(self._per_minibatch, len(training))))
                 updater.finish("")
                 fit = self.measure(measured)
@@ -189,7 +192,9 @@ class Cloner:
             losses.append(self._loss(distribution, actions).item() * len(actions))
             modes.append(distribution.sample(None).cpu().numpy())
             logged.append(actions.cpu().numpy())
-        fit = _compared(np.concatenate(modes), np.concatenate(logged), self._is_amount, sum(losses))
+        fit = _compared(
+            np.concatenate(modes), np.concatenate(logged), self._is_amount, self._least_variance, sum(losses)
+        )
         shared: Fit = self.algorithm.setup.ranks.gather(fit)[0]
         return shared
 
@@ -200,7 +205,9 @@ def _amounts(layout: ActionLayout) -> np.ndarray:
     return np.concatenate([np.full(own.width, not own.sizes) for own in layouts])
 
 
-def _compared(modes: np.ndarray, logged: np.ndarray, is_amount: np.ndarray, loss: float) -> Fit:
+def _compared(
+    modes: np.ndarray, logged: np.ndarray, is_amount: np.ndarray, least_variance: np.ndarray, loss: float
+) -> Fit:
     accuracy = usual = explained = None
     if not is_amount.all():
         choices = logged[:, ~is_amount].astype(np.int64)
@@ -208,7 +215,8 @@ def _compared(modes: np.ndarray, logged: np.ndarray, is_amount: np.ndarray, loss
         usual = float(np.mean([np.bincount(column).max() for column in choices.T])) / len(logged)
     if is_amount.any():
         errors = np.square(modes - logged)[:, is_amount].mean(0)
-        explained = 1 - float(np.mean(errors / np.maximum(logged[:, is_amount].var(0), LEAST_SPREAD**2)))
+        variances = np.maximum(logged.var(0, dtype=float), least_variance)[is_amount]
+        explained = 1 - float(np.mean(np.minimum(errors / variances, 1)))
     return Fit(len(logged), loss / len(logged) if math.isfinite(loss) else math.inf, accuracy, usual, explained)
 
 
@@ -221,7 +229,7 @@ class _Sequences:
         if logs.starts is None:
             raise UsageError(
                 "A policy with memory learns from whole episodes, and pretrain.data does not say where they start. "
-                "Add the array episode_starts, or for a CSV, pretrain.episode_column."
+                + EPISODES_HINT
             )
         self.algorithm = algorithm
         self.logs = logs

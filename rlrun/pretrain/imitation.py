@@ -9,7 +9,7 @@ from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.off_policy import OffPolicy
 from rlrun.config.schema import Config
 from rlrun.guards.diagnostics import Diagnostic
-from rlrun.pretrain.cloning import POOR, Cloner, Fit
+from rlrun.pretrain.cloning import EPISODES_HINT, POOR, Cloner, Fit
 from rlrun.pretrain.expert import Lessons
 from rlrun.pretrain.logs import Logs, joined
 from rlrun.pretrain.sources import read_logs
@@ -71,7 +71,7 @@ class Imitation:
         algorithm = self.stage.algorithms[name]
         if isinstance(algorithm, OffPolicy) and logs.rewards is not None:
             if logs.starts is None:
-                self._say(name, "The logs do not say where episodes start, so their rewards are not replayed.")
+                self._say(name, f"The logs' rewards are not replayed, for lack of episodes. {EPISODES_HINT}")
                 return
             # Half, so that training's own steps soon count, and do not push the logs out at once.
             for rollout in logs.rollouts(algorithm.policy.spec, algorithm.replay.buffer_size // 2):
@@ -89,7 +89,7 @@ class Imitation:
 
     def _fit(self, name: str, logs: Logs) -> np.ndarray:
         cloner = Cloner(self.stage.algorithms[name], logs, self.config)
-        self.fits[name], held = cloner.fit(self.rng, self.stage.heed_signals)
+        self.fits[name], held = cloner.fit(self.rng, self.stage)
         self.figures[name]["updates"] += cloner.updates
         return held
 
@@ -104,7 +104,9 @@ class Imitation:
         self.stage.say(f"Asking the expert, for at most {most:,} env steps.")
         while True:
             expert_acts = not (self.env_steps or self.logs)
-            steps = min(max(self.env_steps, FIRST_ROUND), most - self.env_steps)
+            steps = max(self.env_steps, FIRST_ROUND)
+            if most - self.env_steps < 1.25 * steps:  # a further round would be too short to measure the fit on
+                steps = most - self.env_steps
             collected = lessons.play(max(steps // copies, 1), expert_acts)
             played, ended = ranks.all_reduce_sum(np.array([collected.steps, len(collected.returns)])).tolist()
             self.env_steps += played
@@ -153,6 +155,7 @@ def _warn_of_poor_fit(algorithm: Algorithm, fit: Fit) -> None:
     message = f"the clone is little better than a constant action: it {fit.words()}."
     hint = (
         "Check that each action is logged beside the observation that led to it. If the controller remembers earlier "
-        "steps, add model.memory=gru; for images, use model=cnn; or give it more steps to learn from."
+        "steps, add model.memory=gru; for images, use model=cnn; give a Box of actions bounds that the controller "
+        "comes near; or give it more steps to learn from."
     )
     algorithm.setup.warn(Diagnostic("clone_fits_poorly", message, hint, "model", "pretrain", algorithm.policy.spec.who))

@@ -152,6 +152,9 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
     files = {file["key"] for file in entries if file["key"] != COMMAND or file["path"] == old.get(COMMAND)}
     edited = flatten(folder.read_config())
     given += [key for key in old | edited if old.get(key) != edited.get(key)]
+    changeable = " ".join(CHANGEABLE).split()
+    if not folder.record.get("steps") and "pretrain" not in folder.record:  # so any pretraining begins again
+        changeable.append("pretrain.*")
     changes: dict[str, dict[str, Any]] = {}
     for key in new | old:
         before = old.get(key)
@@ -162,7 +165,7 @@ def resume_changes(folder: RunFolder, config: Config, overrides: Sequence[str]) 
             continue
         moved = _named(before) == _named(value) if key in files else _only_paths_moved(before, value)
         moved = moved or f"{PLACE}:" in str(before)  # a Python object, now saved in a file
-        if not (moved or any(fnmatch.fnmatch(key, pattern) for line in CHANGEABLE for pattern in line.split())):
+        if not (moved or any(fnmatch.fnmatch(key, pattern) for pattern in changeable)):
             earlier = "its default" if before is None else before
             raise UsageError(
                 folder.secrets.scrub(f"{key} cannot change from {earlier} to {value} on resume. ")

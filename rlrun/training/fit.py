@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,7 @@ def fit(
             # Apart from rlrun's own last.ckpt and best.ckpt, and whatever the first logger is.
             callback.dirpath = str(folder / "checkpoints" / "lightning")
     tolerate_library_warnings()
+    warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")  # policies stay in it on purpose
     with _quiet_lightning():
         trainer = lightning.Trainer(
             accelerator=hardware.accelerator,

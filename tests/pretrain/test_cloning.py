@@ -84,6 +84,25 @@ def test_the_expert_is_asked_where_the_learner_goes_and_its_steps_are_counted(tr
     assert "Finished pretraining: 500 env steps" in capfd.readouterr().out
 
 
+def test_the_fit_of_actions_that_use_little_of_their_range_is_not_flattered(train, tmp_path):
+    logs = logged(tmp_path, envs.Slider(), lambda obs: envs.gently(obs) / 300, 30)
+    run = train(*SLIDER, *BRIEF, logs, "pretrain.held_out=0")
+    policy, arrays = rlrun.load_policy(run.dir), np.load(tmp_path / "logs.npz")
+    error = np.square([policy.act(obs) for obs in arrays["obs"]] - arrays["actions"]).mean()
+    truth = max(1 - error / arrays["actions"].var(), 0)
+    assert run.record["pretrain"]["explained_variance"] == pytest.approx(truth, abs=1e-3)
+
+
+def test_a_fault_names_the_rate_of_pretraining_which_a_resume_may_change(train, cli, slides, monkeypatch):
+    run = train(*SLIDER, *BRIEF, slides, "pretrain.lr=1e6")
+    assert run.record["fault"]["hint"].startswith("pretrain.lr is far too high")
+    monkeypatch.setattr("rlrun.pretrain.stage.PROGRESS_SECONDS", 0)
+    resumed = cli("resume", run.dir, "pretrain.lr=0.01", "total_steps=32")
+    assert resumed.returncode == 0 and "  update 1: it explains" in resumed.stdout, resumed.stderr
+    assert "eval mode" not in (run.dir / "train.log").read_text()
+    assert "pretrain.lr cannot change" in cli("resume", run.dir, "pretrain.lr=0.1", "total_steps=64").stderr
+
+
 def test_an_experts_bad_action_stops_the_run(train):
     run = train(*SLIDER, *BRIEF, envs.expert("broken"))
     assert (run.status, run.record["fault"]["code"]) == ("failed", "expert_action_invalid")

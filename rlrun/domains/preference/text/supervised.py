@@ -1,9 +1,7 @@
 """Supervised fine-tuning on answers, which is what `pretrain` does for a language model."""
 
-import dataclasses
 import itertools
 import math
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,15 +12,12 @@ from torch.nn import functional as F
 
 from rlrun.algos.algorithm import Setup
 from rlrun.algos.updater import Updater
-from rlrun.compat.adamw import adamw
+from rlrun.algos.warm_start import side_optimizer
 from rlrun.config.schema import Config
 from rlrun.domains.preference.data import Prompt, digest
 from rlrun.domains.preference.text.policy import PROMPT, LanguagePolicy
 from rlrun.domains.preference.text.tokens import PAD, Tokens, left_padded
-from rlrun.guards.diagnostics import Diagnostic, Fault
-from rlrun.guards.updates import UpdateGuard
-from rlrun.optim.parameters import FlatParameters
-from rlrun.optim.stepper import Stepper
+from rlrun.guards.diagnostics import Diagnostic
 from rlrun.pretrain.stage import Pretraining
 from rlrun.seeding import generator
 
@@ -37,7 +32,6 @@ LEAST_PATIENCE = 10  # updates
 GAIN = 0.005  # the share by which the loss must fall in that time
 LEAST_GAIN = 0.002  # nats a token
 BLIND_EPOCHS = 3  # with nothing held out
-SAY_EVERY = 10.0  # seconds
 
 
 class Example(NamedTuple):
@@ -81,19 +75,8 @@ class FineTuning:
         self.policy = policy
         self.keys = config.pretrain
         self.ranks = setup.ranks
-        self.warn = setup.warn
-        self._algorithms_buffers = [updater.stepper.flat for updater in setup.updaters]
-        # Buffers of its own would take two more copies of the weights.
-        whole = [updater.stepper.flat for updater in setup.updaters if updater.module is policy]
-        flat = whole[0] if whole else FlatParameters(policy)
+        self.setup = setup
         self.rng = generator(config.seed, "pretrain")
-        lr = self.keys.lr or (ADAPTER_LR if policy.frozen is None else FULL_LR)
-        stepper = Stepper(flat, adamw([flat.weights], lr=lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.0), 1.0)
-        guard = None
-        if config.guards.enabled:
-            skips = config.guards.max_skipped_updates
-            guard = UpdateGuard(flat, skips, None, lambda record: setup.warn(_of_pretraining(record)))
-        self.updater = Updater("policy", policy, stepper, guard, policy, setup.ranks)
 
     def run(self, examples: Sequence[Example], stage: Pretraining) -> dict[str, Any]:
         """Fit the policy, and make it the reference. Returns the figures for run.json."""
@@ -103,19 +86,15 @@ class FineTuning:
         held_out = [example for example in examples if example.prompt in apart]
         training = [example for example in examples if example.prompt not in apart]
         stage.say(f"Fine-tuning on {len(training):,} answers, with {len(held_out):,} more held out.")
-        try:
-            figures = self._fit(training, held_out, stage)
-        except Fault as fault:
-            self.updater.undo()
-            fault.record = _of_pretraining(fault.record)
-            raise
-        finally:
-            for flat in self._algorithms_buffers:
-                flat.attach()
+        lr = self.keys.lr or (ADAPTER_LR if self.policy.frozen is None else FULL_LR)
+        with side_optimizer(self.setup, "policy", lr, "pretrain.lr") as updater:
+            figures = self._fit(updater, training, held_out, stage)
         self.policy.become_reference()
         return {"answers": len(training), "held_out_answers": len(held_out)} | figures
 
-    def _fit(self, training: Sequence[Example], held_out: Sequence[Example], stage: Pretraining) -> dict[str, Any]:
+    def _fit(
+        self, updater: Updater, training: Sequence[Example], held_out: Sequence[Example], stage: Pretraining
+    ) -> dict[str, Any]:
         measured = held_out or training[:MOST_HELD_OUT]
         name = "held-out" if held_out else "training"
         size = self.keys.minibatch_size or MINIBATCH_SIZE
@@ -123,19 +102,19 @@ class FineTuning:
         every = min(per_epoch, CHECK_EVERY)
         stops_itself = bool(held_out) and self.keys.epochs is None
         last = None if stops_itself else per_epoch * (self.keys.epochs or BLIND_EPOCHS)
-        weights = self.updater.stepper.flat.weights.detach()
+        weights = updater.stepper.flat.weights.detach()
         kept_weights = weights.clone()
-        first = kept = self._measure(measured)
+        first = kept = fit = self._measure(measured)
         bar = first.loss
         kept_at = 0
         gained_at = 0
-        said = time.monotonic()
         for update, minibatch in enumerate(itertools.islice(self._minibatches(training, size), last), 1):
             stage.heed_signals()
-            self._update(minibatch)
+            stage.progress(f"update {update:,}: {name} loss {fit.loss:.3f}")
+            self._update(updater, minibatch)
             if update % every and update != last:
                 continue
-            self.updater.finish("")
+            updater.finish("")
             fit = self._measure(measured)
             if fit.loss < kept.loss or not stops_itself:
                 kept = fit
@@ -146,9 +125,6 @@ class FineTuning:
                 gained_at = update
             if stops_itself and update - gained_at >= max(PATIENCE * every, LEAST_PATIENCE):
                 break
-            if time.monotonic() - said > SAY_EVERY:
-                said = time.monotonic()
-                stage.say(f"  update {update:,}: {name} loss {fit.loss:.3f}")
         weights.copy_(kept_weights)
         stage.say(
             f"After {kept_at / per_epoch:.3g} passes, the {name} loss went from {first.loss:.3f} to {kept.loss:.3f} "
@@ -158,7 +134,7 @@ class FineTuning:
             outcome = "" if kept_at else ", so the weights stay as they were"
             message = f"fine-tuning did not lower the {name} loss{outcome}."
             hint = "Give more answers or lower pretrain.lr. With pretrain.epochs, set fewer."
-            self.warn(Diagnostic("pretrain_no_gain", message, hint, "model", "pretrain.data"))
+            self.setup.warn(Diagnostic("pretrain_no_gain", message, hint, "model", "pretrain.data"))
         fits = {"initial_loss": first.loss, "loss": kept.loss, "accuracy": kept.accuracy}
         return {"updates": kept_at, "epochs": kept_at / per_epoch, name.replace("-", "_"): fits}
 
@@ -168,16 +144,16 @@ class FineTuning:
             for start in range(0, len(order), size):
                 yield [examples[index] for index in order[start : start + size]]
 
-    def _update(self, minibatch: Sequence[Example]) -> None:
+    def _update(self, updater: Updater, minibatch: Sequence[Example]) -> None:
         ranks = self.ranks
         tokens = sum(len(example.answer) for example in minibatch) / ranks.size  # the updater averages over ranks
         total = 0.0
-        self.updater.gradients()
+        updater.gradients()
         for logits, targets in answer_logits(self.policy, minibatch[ranks.rank :: ranks.size]):
             loss = F.cross_entropy(logits, targets, reduction="sum") / tokens
             loss.backward()
             total += loss.item()
-        self.updater.apply("policy", total)
+        updater.apply("policy", total)
 
     @torch.no_grad()
     def _measure(self, examples: Sequence[Example]) -> Fit:
@@ -185,9 +161,3 @@ class FineTuning:
         for logits, targets in answer_logits(self.policy, examples[self.ranks.rank :: self.ranks.size]):
             sums += F.cross_entropy(logits, targets, reduction="sum").item(), (logits.argmax(1) == targets).sum().item()
         return Fit(*(self.ranks.all_reduce_sum(sums) / sum(len(example.answer) for example in examples)).tolist())
-
-
-def _of_pretraining(record: Diagnostic) -> Diagnostic:
-    """The guards name the algorithm's rate, which has no effect here."""
-    hint = record.hint.replace("optim.lr", "pretrain.lr").removesuffix(" Check optim.weight_decay too.")
-    return dataclasses.replace(record, hint=hint, field="pretrain.lr" if record.field == "optim.lr" else record.field)
