@@ -3,7 +3,7 @@
     python -m rlrun env=pendulum algo=custom algo.id=./examples/td3.py:TD3 total_steps=20000 \\
         env.num_envs=1 algo.rollout_steps=8 model.activation=relu optim.lr=1e-3 optim.max_grad_norm=null
 
-It has no code for checkpoints, guards, evaluation or export: the loop gives it those.
+It has no code for replay, units, checkpoints, guards, evaluation or export: the loop gives it those.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import nn
 import rlrun
 
 
-class TD3(rlrun.Algorithm):
+class TD3(rlrun.OffPolicy):
     """Actions run from -1 to 1 here, and rlrun scales them to the env's bounds."""
 
     def __init__(
@@ -28,53 +28,42 @@ class TD3(rlrun.Algorithm):
         smoothing=0.2,
         smoothing_clip=0.5,
     ):
-        super().__init__(setup)
-        self.learning_starts, self.minibatch_size = learning_starts, minibatch_size
-        self.tau, self.policy_delay = tau, policy_delay
-        self.exploration, self.smoothing, self.smoothing_clip = exploration, smoothing, smoothing_clip
-        self.buffer = rlrun.ReplayBuffer(setup, buffer_size, "algo.kwargs.buffer_size")
+        super().__init__(setup, rlrun.ReplayConfig(buffer_size, learning_starts, minibatch_size))
+        self.tau = tau
+        self.policy_delay = policy_delay
+        self.exploration = exploration
+        self.smoothing = smoothing
+        self.smoothing_clip = smoothing_clip
         self.critics = nn.ModuleList(setup.models.q_network(self.policy) for _ in range(2))
         self.policy_optimizer = setup.optimizer(self.policy)
         self.critic_optimizer = setup.optimizer(self.critics, "critic")
         self.target_policy = self.policy_optimizer.target()
         self.target_critics = self.critic_optimizer.target()
-        self.updates = 0
 
     @classmethod
     def build_policy(cls, models, spec):
         return models.squashed_policy(spec)  # of which TD3 uses only the most likely action
 
-    def act(self, obs, mask, noise):
+    def explore(self, obs, mask, noise):
         actions, log_probs, values = self.actor.act(obs, mask, None)
-        if noise is None:
-            return actions, log_probs, values
-        if self.setup.progress.steps < self.learning_starts and not self.setup.warm_start:
+        if self.warming_up:
             actions = self.setup.rng.uniform(-1, 1, actions.shape).astype(np.float32)
         else:
             actions = (actions + self.exploration * noise).clip(-1, 1)
         return actions, log_probs, values
 
-    def learn(self, rollout):
-        self.buffer.add(rollout)
-        if self.setup.progress.steps < self.learning_starts:
-            return {}
-        # One update for each step collected. Ranks must take equally many.
-        count = min(self.setup.ranks.gather(int(rollout.valid.sum())))
-        values = [self.update(self.buffer.sample(self.minibatch_size)) for _ in range(count)]
-        return {"q": np.mean(values)} if values else {}
-
-    def update(self, batch):
+    def update(self):
+        batch = self.sample()
         values = torch.stack([critic(batch.obs, batch.actions) for critic in self.critics])
         error = (values - self.targets(batch)).square().mean()
         self.critic_optimizer.minimize(error, {"q": error})
 
-        self.updates += 1
         if self.updates % self.policy_delay == 0:
             actions = self.policy(batch.obs, None).distribution.sample(None)
             self.policy_optimizer.minimize(-self.critics[0](batch.obs, actions).mean())
             self.target_policy.follow(self.tau)
             self.target_critics.follow(self.tau)
-        return values.detach().mean().item()
+        return {"q": values.detach().mean().item()}
 
     @torch.no_grad()
     def targets(self, batch):

@@ -269,7 +269,7 @@ def gradient_ratio(actor: TorchActor, batch: Batch, value_coef: float) -> float 
 def drowned(ratio: float, batch: Batch, agent: str | None, scaled: bool) -> Iterator[Diagnostic]:
     """Does the value loss's gradient, at this `ratio`, drown the policy's in the layers that they share?
 
-    `scaled` says that algo.normalize_returns is on already.
+    `scaled` says that algo.normalize_values or algo.normalize_returns is on already.
     """
     assert batch.targets is not None
     size = float(np.sqrt(np.square(batch.targets, dtype=np.float64).mean()))

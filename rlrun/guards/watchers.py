@@ -60,7 +60,7 @@ class PolicyWatcher:
         yield from self._updates(signals)
         value_loss = signals.get("loss/value", 0.0)
         largest_value = largest_reward / max(1 - self.settings.gamma, 1e-3)
-        scaled = self.settings.algo_keys.get("normalize_returns")
+        scaled = scales_rewards(self.settings.algo_keys)
         if value_loss > VALUE_LOSS_HIGH and largest_value**2 > value_loss / 100 and not scaled:
             message = (
                 f"{self.whose} value loss is {spell(value_loss)}, as rewards or returns reach {spell(largest_reward)}."
@@ -212,9 +212,14 @@ def explore_more(algo: Container[str]) -> str:
     return f"raise {key}" if key else "explore more"
 
 
+def scales_rewards(algo: Mapping[str, Any]) -> bool:
+    """Whether these keys of `algo` keep the rewards' size from the critic."""
+    return bool(algo.get("normalize_returns") or algo.get("normalize_values"))
+
+
 def shrink_rewards(algo: Mapping[str, Any]) -> str:
     """Advice against large rewards, by its key if there is one that is off."""
-    is_off = algo.get("normalize_returns") is False
+    is_off = algo.get("normalize_returns") is False and not scales_rewards(algo)
     return "set algo.normalize_returns=true" if is_off else "scale the env's rewards down"
 
 

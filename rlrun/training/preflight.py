@@ -24,6 +24,7 @@ from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
 from rlrun.guards.layers import blame_kept_state, gradient_records, layer_records, optimizer_records
 from rlrun.guards.values import element_name
+from rlrun.guards.watchers import scales_rewards
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly.policies import build_policy
 from rlrun.training.module import RLModule
@@ -201,7 +202,7 @@ def compare_gradients(config: Config, name: str, learner: Learner, rollout: Roll
         ratio = gradient_ratio(twin_of(config, name, learner), batch, value_coef)
         if ratio is not None:
             # rlrun's own shared networks learn well at such ratios, so for them it is only evidence.
-            scaled = getattr(config.algo, "normalize_returns", False)
+            scaled = scales_rewards(vars(config.algo))
             for record in drowned(ratio, batch, learner.policy.spec.who, scaled) if config.model.is_users else ():
                 warn(record)
             return {RATIO_KEY: ratio}

@@ -270,6 +270,8 @@ def _notices(config: Config, module: RLModule) -> Iterator[str]:
     box_actions = any(policy.spec.actions.width > len(policy.spec.actions.sizes) for policy in policies)
     if config.env.stepwise:
         yield from config.model.unused_on(normalizes, box_actions)
+        if getattr(config.algo, "noise_beta", None) and all(one.spec.actions.kind != "gaussian" for one in policies):
+            yield "algo.noise_beta has no effect, since this env's action space is not a Box."
         if config.model.kind == "mlp":
             for leaf in policies[0].spec.observations.leaves.values():
                 if leaf.is_bytes and is_image(leaf) and leaf.width >= FRAME_BYTES:

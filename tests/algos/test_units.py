@@ -30,6 +30,7 @@ REPLAY = "algo.learning_starts=100 algo.updates_per_step=0.1 algo.minibatch_size
 DQN = f"algo=dqn algo.target_every=5 {REPLAY}"
 BOX = "env.kwargs.box=true"
 PAIR = f"env=pettingzoo env.id={TOYS}:Pair"
+OWN_PPO = f"algo=custom algo.id=rlrun:PolicyGradient {ON_POLICY}"
 CASES = {
     "ppo": f"{PPO} {BOX}",
     "ppo in kernels": f"{PPO} trainer.backend=numba",
@@ -45,6 +46,9 @@ CASES = {
     "sac in kernels with hybrid": f"algo=sac {REPLAY} {BOX} optim=hybrid trainer.backend=numba",
     "dqn in kernels": f"{DQN} trainer.backend=numba",
     "dqn with lion, for two agents": f"{PAIR} {DQN} optim=lion",
+    "a user's ppo": OWN_PPO,
+    "the td3 example": f"algo=custom algo.id={ROOT}/examples/td3.py:TD3 {BOX} algo.rollout_steps=4 "
+    "algo.kwargs={learning_starts:280,minibatch_size:32}",
 }
 
 
@@ -100,9 +104,28 @@ class OwnDqn(Dqn):
         super().__init__(setup, rlrun.ReplayConfig(learning_starts=100, minibatch_size=8, updates_per_step=0.1))
 
 
-def test_an_algorithm_without_replay_refuses_to_have_its_rewards_scaled():
+def test_a_users_ppo_of_an_old_run_keeps_its_raw_rewards():
+    stored = dataclasses.asdict(compose(OWN_PPO.split()).config)
+    del stored["algo"]["normalize_returns"]
+    old = f"{OWN_PPO} algo.normalize_returns={migrate_config(stored, 2)['algo']['normalize_returns']}"
+    built_in = f"{PPO} algo.epochs=10 algo.normalize_values=false"
+    assert torch.equal(learnt(old, steps=128)[1], learnt(built_in, steps=128)[1])
+
+
+class Pink(rlrun.Algorithm):
+    noise_beta = 1.0
+
+    def learn(self, rollout):
+        return {}
+
+
+def test_an_algorithm_without_values_refuses_to_have_its_rewards_scaled():
     with pytest.raises(rlrun.UsageError, match=r"subclass of rlrun\.OffPolicy"):
-        learnt(f"algo=custom algo.id={ROOT}/examples/td3.py:TD3 algo.normalize_returns=true {BOX}")
+        learnt(f"algo=custom algo.id={__file__}:Pink algo.normalize_returns=true")
+
+
+def test_an_algorithm_may_have_a_noise_beta_of_its_own():
+    assert torch.equal(*learnt(f"algo=custom algo.id={__file__}:Pink {ON_POLICY} {BOX}", steps=1))
 
 
 def converted(units, rewards, discounts):

@@ -28,9 +28,10 @@ def test_hints_name_only_keys_that_the_algorithm_has(section, changed, expected)
     assert set(re.findall(r"algo\.(\w+)", f"{overflow.hint} {flat.hint} {rare.hint} {rare.key}")) == expected
 
 
+@pytest.mark.parametrize("key", ["normalize_returns", "normalize_values"])
 @pytest.mark.parametrize("is_on", [False, True])
-def test_no_hint_advises_a_normaliser_that_is_on(is_on):
-    algo = {"normalize_returns": is_on}
+def test_no_hint_advises_a_normaliser_that_is_on(key, is_on):
+    algo = {"normalize_returns": False} | {key: is_on}
     watcher = PolicyWatcher(WatchedSettings(10_000, 1e-3, 0.0, 0.99, algo, is_on), None)
     signals = {"guards/gradient_overflows": 1, "loss/value": 1e9}
     found = [record for reward in (1.0, 1e6) for record in watcher.review(signals, 100, True, reward)]

@@ -59,6 +59,11 @@ def test_a_run_prints_and_stores_them_and_keeps_them_when_it_grows(train, cli):
     assert "Derived for this env: algo.gamma=0.99 algo.rollout_steps=128 algo.noise_beta=0.8" in resumed.stdout
 
 
+def test_colored_noise_on_choices_is_said_to_have_no_effect(train, capsys):
+    train("algo.noise_beta=1", "env.num_envs=1", "algo.rollout_steps=8", "total_steps=8", "trainer.backend=torch")
+    assert "algo.noise_beta has no effect" in "".join(capsys.readouterr())
+
+
 def test_the_noise_turns_white():
     algorithm = SimpleNamespace(first_noise_beta=0.8, setup=SimpleNamespace(progress=Progress(10**6)))
     for steps, beta in ((0, 0.8), (150_000, 0.4), (400_000, 0)):

@@ -138,7 +138,9 @@ class CustomAlgo(AlgoConfig):
     id: str = key("", "Your `rlrun.Algorithm`, as `package.module:Name` or `./file.py:Name`.", path=True)
     kwargs: dict[str, Any] = key({}, "Arguments after the setup.")
     normalize_returns: bool | None = key(
-        None, "For an `rlrun.OffPolicy`: scale the rewards that it samples; null leaves that to its `ReplayConfig`."
+        None,
+        "For an `rlrun.OffPolicy` or `rlrun.PolicyGradient`: learn values in [units](../guide/algorithms.md#units) "
+        "that fit the rewards; null does so unless its `ReplayConfig` or an estimator of its own says otherwise.",
     )
 
     @property

@@ -11,7 +11,7 @@ from torch import nn
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.central_critic import CentralCritic
-from rlrun.algos.estimators import ScaledRewards, StandardizedValues
+from rlrun.algos.estimators import Gae, ScaledRewards, StandardizedValues
 from rlrun.algos.hindsight import HindsightBuffer
 from rlrun.algos.objectives import Minibatch, Objective
 from rlrun.algos.off_policy import OffPolicy, ReplayConfig
@@ -38,10 +38,13 @@ def from_part(algo: CustomAlgo, setup: Setup, task: Task, backend: str) -> Algor
         raise UsageError(f"algo.id={reference} must call super().__init__(setup) in its __init__.")
     if isinstance(algorithm, OffPolicy) and algo.normalize_returns is not None:
         algorithm.replay = dataclasses.replace(algorithm.replay, normalize_returns=algo.normalize_returns)
+    elif isinstance(algorithm, PolicyGradient) and type(algorithm.estimator) is Gae:
+        if algo.normalize_returns is not False:
+            algorithm.estimator = StandardizedValues(algorithm.estimator, algorithm.estimator.gamma, setup.ranks)
     elif algo.normalize_returns:
         raise UsageError(
-            f"algo.normalize_returns is for a subclass of rlrun.OffPolicy, which algo.id={reference} is not. "
-            "Leave it out, and scale the rewards in its learn()."
+            "algo.normalize_returns is for a subclass of rlrun.OffPolicy, or of rlrun.PolicyGradient with rlrun.Gae, "
+            f"which algo.id={reference} is not. Leave it out, and scale the rewards in its learn()."
         )
     if type(algorithm).act is not Algorithm.act:
         algorithm.act = checking_actions(algorithm.act, setup.spec.who)  # type: ignore[method-assign]

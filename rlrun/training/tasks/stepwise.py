@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rlrun.algos.policy_gradient import PolicyGradient
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.collector import Collector
 from rlrun.collect.episodes import EpisodeLimit, collect_episodes, play_episodes
@@ -251,7 +252,8 @@ class StepTask(Task):
         algo = self.config.algo
         if envs.delayed_rewards and algo.whole_episodes is False:
             raise UsageError("This env gives its rewards when an episode ends, so it needs algo.whole_episodes=true.")
-        beta = getattr(next(iter(actors.values())), "noise_beta", None)
+        first = next(iter(actors.values()))
+        beta = first.noise_beta if isinstance(first, PolicyGradient) else None
         horizon = Horizon(algo.rollout_length, self._waits_for_episodes(envs), algo.max_episode_steps, beta)
         return StepCollector(envs, actors, horizon, self.generator("actions"))
 
