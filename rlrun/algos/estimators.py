@@ -3,15 +3,20 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.rollout import Rollout, Targets
-from rlrun.models.normalizer import CLIP, EPSILON, merge_moments
+from rlrun.envs.spaces.observations import Leaf
+from rlrun.models.normalizer import CLIP, EPSILON, Normalizer, merge_moments
 
 VALUE_MEMORY = 100_000  # the latest value targets that their running scale stands for
 CONSTANT = 1e-6  # numbers that differ by this share of their mean differ by rounding
+LINEAR_WIDTH = 32  # observed numbers. A fit to more would follow the luck of one rollout.
+RIDGE = 1e-3
 
 
 class Estimator(ABC):
@@ -97,6 +102,38 @@ class MovingAverage(Returns):
         averages[: len(means)] += (1 - self.decay) * (means - averages[: len(means)])
         self.averages = averages
         return averages[positions] if len(averages) else 0.0
+
+
+class LinearBaseline(MovingAverage):
+    """Adds a least-squares fit of what the averages leave, much as in Duan et al. (2016).
+
+    Its terms are the standardised `leaves` and their squares, each also times the step, since a state is worth less
+    as a time limit nears.
+    """
+
+    def __init__(self, gamma: float, decay: float, ranks: Ranks, leaves: Sequence[Leaf]) -> None:
+        super().__init__(gamma, decay, ranks)
+        self.widths = {leaf.name: leaf.width for leaf in leaves}
+        width = sum(self.widths.values())
+        self.normalizer = Normalizer((width,))
+        terms = 2 * (1 + 2 * width)
+        self.products = np.zeros((terms, terms + 1))  # fading sums, of each term with the others and with the residual
+
+    def baseline(self, returns: np.ndarray, rollout: Rollout) -> np.ndarray:
+        """Updates the averages and the fit over all ranks, and returns each state's value."""
+        valid = rollout.valid
+        values = np.zeros(valid.shape) + super().baseline(returns, rollout)
+        obs = np.hstack([rollout.obs[name][valid].reshape(-1, width) for name, width in self.widths.items()])
+        self.normalizer.update(obs, self.ranks.all_reduce_sum)
+        scaled = self.normalizer(torch.from_numpy(obs)).numpy()
+        timeless = np.hstack([np.ones((len(obs), 1)), scaled, scaled**2])
+        elapsed = rollout.credit_positions()[valid, None] / len(self.averages)
+        terms = np.hstack([timeless, timeless * elapsed])
+        products = terms.T @ np.column_stack([terms, (returns - values)[valid]])
+        self.products = self.decay * self.products + self.ranks.all_reduce_sum(products)
+        ridge = RIDGE * max(self.products[0, 0], 1) * np.eye(len(products))
+        values[valid] += terms @ np.linalg.solve(self.products[:, :-1] + ridge, self.products[:, -1])
+        return values
 
 
 class StartsMean(Returns):

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import torch
 
 from rlrun.algos.estimators import (
     Gae,
+    LinearBaseline,
     MovingAverage,
     Returns,
     ScaledRewards,
@@ -52,6 +54,17 @@ def test_returns_and_their_baselines_by_hand():
     assert moving.estimate(rollout([10], [1])).advantages.item() == pytest.approx(10 - (0.8 * 5.5 + 0.2 * 10))
     starts = rollout([[-1, -2, -3], [-1, -1, -4]], [0, 1], kind=InstanceRollout)
     assert StartsMean(1).estimate(starts).advantages[:, 0].tolist() == [[2, 1, -3]] * 2
+
+
+def test_the_linear_baseline_takes_out_what_the_state_is_worth_until_the_time_limit():
+    demand = np.random.default_rng(0).uniform(150, 750, 16).astype(np.float32)
+    episodes = rollout(np.tile(30 * demand, (20, 1)), [0] * 19 + [1])
+    episodes = dataclasses.replace(episodes, obs={"obs": np.tile(demand, (20, 1, 1))[..., None]})
+    linear = LinearBaseline(1, 0.8, Ranks(), [SimpleNamespace(name="obs", width=1)])
+    left = linear.estimate(episodes).advantages
+    assert left.std() < 0.02 * MovingAverage(1, 0.8, Ranks()).estimate(episodes).advantages.std()
+    nothing = dataclasses.replace(episodes, valid=np.zeros_like(episodes.valid))
+    assert np.isfinite(linear.estimate(nothing).advantages).all()
 
 
 def test_scaled_rewards_do_not_depend_on_the_unit_and_stay_finite():

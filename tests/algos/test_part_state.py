@@ -206,7 +206,7 @@ def test_what_cannot_be_saved_is_named_at_once_and_again_on_resume():
     "case",
     [
         ["algo.normalize_returns=true", "algo.epochs=1"],
-        ["algo=reinforce", "algo.baseline=moving_average"],
+        ["algo=reinforce"],
         ["algo=sac", "env.id=Pendulum-v1", "algo.learning_starts=0"],
         ["algo=dqn", "algo.learning_starts=0"],
         [

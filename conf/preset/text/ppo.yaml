@@ -1,3 +1,3 @@
 # @package _global_
 defaults: [/preset/text/reinforce, _self_]
-algo: {epochs: 2, minibatch_size: null}
+algo: {epochs: 2}

@@ -9,7 +9,7 @@ from rlrun.config.sections.model import ModelConfig
 from rlrun.config.sections.optim import SCHEDULES
 from rlrun.errors import UsageError
 
-BASELINES = ("none", "moving_average", "critic", "central_critic", "starts_mean", "greedy_rollout")
+BASELINES = ("none", "moving_average", "linear", "critic", "central_critic", "starts_mean", "greedy_rollout")
 RATE_FACTORS = (0.1, 0.2, 0.4, 0.6, 1.6, 2.5, 4, 6, 10)
 ROLLOUT_FACTORS = (0.25, 0.5, 1, 2, 4)
 DISCOUNTS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999)
@@ -180,7 +180,7 @@ class PolicyGradientAlgo(AlgoConfig):
         "With `central_critic`: the env's `state()`, or all agents' `observations`; `auto` is the first it has.",
         choices=("auto", "state", "observations"),
     )
-    baseline_decay: float = key(0.8, "Share of the moving average kept at each iteration.", low=0, below=1)
+    baseline_decay: float = key(0.8, "Share of the moving average, or fit, kept at each iteration.", low=0, below=1)
     baseline_every: int = key(
         100, "With `greedy_rollout`: iterations between t-tests of the policy against its frozen copy.", low=1
     )
@@ -244,7 +244,7 @@ class PolicyGradientAlgo(AlgoConfig):
         for schedule, coefficient in (("entropy_schedule", "entropy_coef"), ("clip_schedule", "clip_range")):
             if getattr(self, schedule) != "constant" and not getattr(self, coefficient):
                 raise UsageError(f"algo.{schedule} has nothing to lower. Set algo.{coefficient} above 0.")
-        if self.estimator and self.baseline in ("starts_mean", "greedy_rollout", "moving_average"):
+        if self.estimator and self.baseline in ("starts_mean", "greedy_rollout", "moving_average", "linear"):
             object.__setattr__(self, "baseline", "none")  # the estimator takes the baseline's place
         if self.baseline == "greedy_rollout" and self.normalize_returns:
             raise UsageError(
@@ -293,7 +293,7 @@ class PolicyGradientAlgo(AlgoConfig):
             yield "algo.value_coef", f"{baseline}, which has an optimizer of its own"
         if not self.learns_values and not self.objective:
             yield "algo.value_coef", f"{baseline}, which has no critic"
-        if self.baseline not in ("moving_average", "greedy_rollout"):
+        if self.baseline not in ("moving_average", "linear", "greedy_rollout"):
             yield "algo.baseline_decay", baseline
         if self.baseline != "greedy_rollout":
             yield "algo.baseline_every algo.baseline_instances", baseline

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from rlrun.algos.estimators import Estimator, Gae, MovingAverage, Returns
+from rlrun.algos.estimators import LINEAR_WIDTH, Estimator, Gae, LinearBaseline, MovingAverage, Returns
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.actor import Actor
 from rlrun.collect.collector import Collector
@@ -136,7 +136,11 @@ class Task(ABC):
         """The estimator of advantages that `algo.baseline` asks for."""
         if algo.learns_values:
             return Gae(algo.discount, algo.gae_lambda)
-        if algo.baseline == "moving_average":
+        if algo.baseline == "linear" and not policy.spec.batched:
+            reals = [leaf for leaf in policy.spec.observations.leaves.values() if leaf.kind == "real"]
+            if 0 < sum(leaf.width for leaf in reals) <= LINEAR_WIDTH:
+                return LinearBaseline(algo.discount, algo.baseline_decay, self.ranks, reals)
+        if algo.baseline in ("moving_average", "linear"):
             return MovingAverage(algo.discount, algo.baseline_decay, self.ranks)
         return Returns(algo.discount)
 
