@@ -109,7 +109,7 @@ class Cloner:
             while self.updates < most:
                 for _ in range(min(period, most - self.updates)):
                     stage.heed_signals()
-                    stage.progress(f"update {self.updates:,}: it {best.words()}")
+                    stage.progress(f"update {self.updates:,} on {len(self.logs):,} steps: it {best.words()}")
                     self._update(updater, rng.choice(training, min(self._per_minibatch, len(training))))
                 updater.finish("")
                 fit = self.measure(measured)

@@ -98,7 +98,7 @@ def test_a_fault_names_the_rate_of_pretraining_which_a_resume_may_change(train, 
     assert run.record["fault"]["hint"].startswith("pretrain.lr is far too high")
     monkeypatch.setattr("rlrun.pretrain.stage.PROGRESS_SECONDS", 0)
     resumed = cli("resume", run.dir, "pretrain.lr=0.01", "total_steps=32")
-    assert resumed.returncode == 0 and "  update 1: it explains" in resumed.stdout, resumed.stderr
+    assert resumed.returncode == 0 and "  update 1 on 600 steps: it explains" in resumed.stdout, resumed.stderr
     assert "eval mode" not in (run.dir / "train.log").read_text()
     assert "pretrain.lr cannot change" in cli("resume", run.dir, "pretrain.lr=0.1", "total_steps=64").stderr
 
