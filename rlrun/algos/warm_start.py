@@ -114,6 +114,7 @@ class OnPolicyStart(WarmStart):
                 targets = rollout.flattened(targets).astype(np.float32)
                 for (index, part), log_probs in [*zip(minibatches, before, strict=True)] * (self.EPOCHS * rows // ROWS):
                     distribution, values, _ = actor.decide(part)
+                    assert values is not None
                     drift = (distribution.log_prob(tensor(part.actions)) - log_probs).square().mean()
                     error = (values - tensor(targets[index])).square().mean()
                     updater.minimize(error + 100 * drift * error.detach(), {"value": error})
@@ -155,7 +156,7 @@ class OffPolicyStart(WarmStart):
 
     def __init__(self, algorithm: OffPolicy) -> None:
         super().__init__(algorithm)
-        self.start = self.updater and Target(algorithm.policy, self.updater.stepper.flat)
+        self.start = Target(algorithm.policy, self.updater.stepper.flat) if self.updater else None
         self.critics = [own for own in self.setup.updaters if own.targets and own is not self.updater]
         self.fitted = False
         self.weight = 1.0
@@ -193,7 +194,8 @@ class OffPolicyStart(WarmStart):
         if self._has_choices and not self.critics:
             self._as_values()
         for updater in self.setup.updaters:
-            updater.stepper.set_rate(rate if updater in (self.critics or [self.updater]) else 0.0)
+            is_critic = updater in self.critics if self.critics else updater is self.updater
+            updater.stepper.set_rate(rate if is_critic else 0.0)
         for _ in range(self.CRITIC_UPDATES):
             self.algorithm.updates += 1
             self.algorithm.update()
@@ -214,7 +216,7 @@ class OffPolicyStart(WarmStart):
         lead = self.setup.ranks.gather(leads.median().item() if len(leads) else 0.0)[0]
         layer = output_layer(self.algorithm.policy)
         for parameter in layer.parameters() if layer and lead > 5 * self.MARGIN else ():
-            parameter *= 5 * self.MARGIN / lead
+            parameter.mul_(5 * self.MARGIN / lead)
         self._follow(1.0)
 
     def _cloning_loss(self) -> Tensor | None:

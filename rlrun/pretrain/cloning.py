@@ -138,7 +138,7 @@ class Cloner:
         while scale > 1e-3 and (scale * logits).softmax(-1).amax(-1).prod(-1).mean() > 1 - EXPLORATION:
             scale *= 0.9
         for parameter in layer.parameters():
-            parameter *= self.algorithm.setup.ranks.gather(scale)[0]
+            parameter.mul_(self.algorithm.setup.ranks.gather(scale)[0])
 
     @property
     def _per_minibatch(self) -> int:

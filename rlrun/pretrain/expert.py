@@ -60,7 +60,7 @@ class Lessons:
             {leaf: np.concatenate([step[leaf] for step in obs])[order] for leaf in obs[0]},
             np.concatenate(actions)[order],
             np.concatenate(masks)[order] if masks[0].size else None,
-            np.diff(keys[order], axis=0, prepend=-1).any(1),
+            np.count_nonzero(np.diff(keys[order], axis=0, prepend=-1), axis=1) > 0,
         )
         return logs, times[order] >= pupil.earlier_steps
 

@@ -101,7 +101,7 @@ def checked(source: Source, spec: PolicySpec) -> Logs:
     obs = {name: _observations(source, leaf) for name, leaf in spec.observations.leaves.items()}
     masks = _masks(source, spec)
     layout = spec.actions
-    actions = np.empty((len(arrays[ACTIONS]), layout.width), layout.dtype)
+    actions: np.ndarray = np.empty((len(arrays[ACTIONS]), layout.width), layout.dtype)
     parts = layout.parts if isinstance(layout, NestedLayout) else []
     for part in parts:
         _read_actions(source, part.layout, part.columns, None if masks is None else masks[:, part.choices], actions)

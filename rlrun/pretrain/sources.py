@@ -1,5 +1,6 @@
 """Reading `pretrain.data`: an .npz, a CSV file or a Minari dataset. Nothing is unpickled."""
 
+import functools
 import json
 import math
 import re
@@ -104,7 +105,7 @@ def _npz_arrays(path: Path) -> Mapping[str, Callable[[], np.ndarray]]:
         raise bad_file(path, f"it is no .npz file, or it is cut short. {_SAVE_AS}") from error
     if not members:
         raise bad_file(path, f"it is a workbook or another zip file without arrays. {_SAVE_AS}")
-    return {member[:-4]: lambda member=member: load(member) for member in members}  # type: ignore[misc]
+    return {member[:-4]: functools.partial(load, member) for member in members}
 
 
 def _minari_arrays(path: Path) -> Mapping[str, Callable[[], np.ndarray]]:
@@ -129,7 +130,7 @@ def _minari_arrays(path: Path) -> Mapping[str, Callable[[], np.ndarray]]:
                 episodes.setdefault(name, []).append(np.asarray(values)[:steps])
     except (OSError, ValueError, LookupError, AttributeError, AssertionError, ImportError) as error:
         raise bad_file(path, f"Minari cannot read it: {str(error).rstrip('.')}.") from error
-    return {name: lambda own=own: np.concatenate(own) for name, own in episodes.items()}  # type: ignore[misc]
+    return {name: functools.partial(np.concatenate, own) for name, own in episodes.items()}
 
 
 def _as_dicts(value: Any) -> Any:
