@@ -61,7 +61,7 @@ class Setting:
             *f"algo={self.algo} algo.rollout_steps={self.rollout_steps} algo.epochs={self.epochs}".split(),
             *f"algo.minibatch_size={self.minibatch_size} algo.normalize_advantages={ppo}".split(),
             *f"algo.gae_lambda={0.95 if ppo else 1.0} algo.clip_range={0.2 if ppo else 'null'}".split(),
-            "model.normalize_obs=false",
+            *["model.normalize_obs=false", "model.init_log_std=0", "algo.normalize_values=false", "algo.noise_beta=0"],
             *["algo.gamma=0.99", "algo.entropy_coef=0", "algo.value_coef=0.5", "algo.target_kl=null"],
             *[f"optim.lr={LEARNING_RATE}", "optim.schedule=constant", "optim.max_grad_norm=0.5"],
             *["trainer.accelerator=cpu", "trainer.threads=1", "eval.episodes=0", "eval.final_episodes=1"],
