@@ -29,7 +29,6 @@ RLRUN = [sys.executable, "-m", "rlrun"]
 def sweep(preset: str, folder: Path) -> None:
     env, algo = preset.split("/")
     settings = [f"env={env}", f"algo={algo}", "seed=1,2,3,4,5", "logger=none", f"hydra.sweep.dir={folder}"]
-    settings += [f"total_steps={STEPS[preset]}"] if preset in STEPS else []
     settings += [f"total_steps={REFERENCES[preset][0]}", "eval.episodes=0", "eval.final_episodes=100"]
     command = ["resume", str(folder)] if folder.exists() else ["-m", *settings]
     subprocess.run([*RLRUN, *command], stdout=sys.stderr, check=True)

@@ -5,6 +5,7 @@ defaults:
   - optim: adamw
   - algo: ppo
   - model: mlp
+  - optional pairing: ${algo}/${model}
   - logger: wandb
   - optional preset: ${env}/${algo}
   - experiment: null

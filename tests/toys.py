@@ -26,6 +26,11 @@ def weights(run, which="last"):
     return torch.load(getattr(run, "dir", run) / "checkpoints" / f"{which}.ckpt", weights_only=True)["state_dict"]
 
 
+def parameters(run, which="last"):
+    """The weights without the normalisers, which move with every rollout."""
+    return {key: value for key, value in weights(run, which).items() if ".normalizer_list." not in key}
+
+
 def same_weights(a, b):
     a, b = weights(a), weights(b)
     return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)

@@ -1,8 +1,4 @@
 # @package _global_
-defaults:
-  - _self_
-  - optional /pairing/a2c@_global_: ${model}
-
 algo:
   rollout_steps: 8
   gae_lambda: 1.0

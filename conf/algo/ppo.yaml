@@ -1,8 +1,4 @@
 # @package _global_
-defaults:
-  - _self_
-  - optional /pairing/ppo@_global_: ${model}
-
 algo:
   gamma: null
   rollout_steps: null

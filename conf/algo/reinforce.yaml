@@ -1,8 +1,4 @@
 # @package _global_
-defaults:
-  - _self_
-  - optional /pairing/reinforce@_global_: ${model}
-
 algo:
   rollout_steps: 32
   whole_episodes: true

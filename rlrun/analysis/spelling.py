@@ -19,6 +19,13 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.migrations import migrate_config
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Their defaults differ between releases, which must not split equal runs.
+_UNUSED_BY_PROBLEMS: tuple[str, ...] = (
+    "model.init_log_std",
+    "model.max_action_range",
+    "algo.rollout_steps",
+    "algo.noise_beta",
+)
 _SEED = re.compile(r"\$\{(\.*|[\w.]+:)seed\b")
 
 
@@ -54,7 +61,10 @@ def spelled(config: Mapping[str, Any], record: Mapping[str, Any], folder: Path) 
         flat["model.coordinates"] = 0
     if flat.get("env.ignore") == ["*"]:  # as earlier releases read files, which changes no instance
         flat["env.ignore"] = []
-    values = {key: text(value) for key, value in flat.items() if value != {}}
+    inert = _UNUSED_BY_PROBLEMS if flat.get("env.kind") == "problem" else ()
+    if "critic" not in str(flat.get("algo.baseline")):
+        inert += ("algo.normalize_values",)
+    values = {key: text(value) for key, value in flat.items() if value != {} and key not in inert}
     for key, fingerprint in (record.get("hidden") or {}).items():
         if key in values:  # runs that differ only in a hidden value are not seeds of one method
             values[key] += f"#{fingerprint}"

@@ -16,6 +16,7 @@ from rlrun.config.secrets import FROM_ENVIRONMENT, REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
 from rlrun.config.trees import KeyPath, flatten, leaves, map_leaves
 from rlrun.config.user_code import with_absolute_paths
+from rlrun.config.validate import defaults
 from rlrun.config.yaml_files import read_from_disk
 from rlrun.errors import UsageError
 from rlrun.runs.code import CodeSource, keep_earlier_copy
@@ -219,10 +220,13 @@ def _old_settings(sweep: Sweep, job: Job) -> dict[str, Any]:
     stored = flatten(yaml.safe_load((folder.path / "config.yaml").read_bytes()))
     with contextlib.chdir(sweep.working_dir):
         now = flatten(dataclasses.asdict(make_plan(sweep.overrides, sweep.sources).compose(job.params).config))
+    # A key that its release did not have yet is read with its default.
+    kinds = {group: {"kind": migrated.get(f"{group}.kind", "")} for group in ("env", "model", "algo", "optim")}
+    then = {key: value for key, value in flatten(defaults(kinds)).items() if value != {}} | migrated
     return {
         key: value
-        for key, value in migrated.items()
-        if stored.get(key, ...) != value
+        for key, value in then.items()
+        if (key in migrated and stored.get(key, ...) != value)
         or (now.get(key, value) != value and key.startswith(LEARNING_KEYS) and not takes_any_text(key))
     }
 

@@ -44,7 +44,7 @@ def test_dqn_lets_the_network_choose_a_legal_action_and_the_target_value_it():
 
 
 def test_sacs_losses():
-    with assembled("algo=sac", *LINEAR, *env("Aim")) as module:
+    with assembled("algo=sac", "model.init_log_std=0", *LINEAR, *env("Aim")) as module:
         sac = module.algorithm()
     put(sac.policy.network.actor[0], [[0.0], [0.0]], [0.0, math.log(0.5)])
     for critics, scale in ((sac.critics, 1.0), (sac.targets.module, 10.0)):

@@ -225,8 +225,8 @@ def test_resuming_takes_new_settings_but_no_other_buffer_size(train, cli, case):
     run = train(*case, "total_steps=32")
     result = cli("resume", run.dir, "total_steps=48", "algo.buffer_size=60")
     assert result.returncode == 2 and "algo.buffer_size cannot change" in result.stderr
-    before = toys.weights(run)
+    before = toys.parameters(run)
     assert cli("resume", run.dir, "total_steps=48", "algo.learning_starts=48", "algo.rollout_steps=2").returncode == 0
-    torch.testing.assert_close(toys.weights(run), before, rtol=0, atol=0)
+    torch.testing.assert_close(toys.parameters(run), before, rtol=0, atol=0)
     assert cli("resume", run.dir, "total_steps=64", "algo.minibatch_size=21").returncode == 0
-    assert any(not before[name].equal(value) for name, value in toys.weights(run).items())
+    assert any(not before[name].equal(value) for name, value in toys.parameters(run).items())

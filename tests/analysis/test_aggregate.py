@@ -190,16 +190,26 @@ def test_methods_that_share_no_env_are_refused(tmp_path, cli):
 @pytest.mark.parametrize(
     ("optim", "keys", "command", "words"),
     [
-        ("lion", {}, "env=cartpole optim=lion", "a preset tunes the learning rate of optim=adamw, and not that of"),
-        ("adamw", {"algo.name": "reinforce"}, "env=cartpole algo=reinforce", "a preset (cartpole/ppo) tunes algo=ppo"),
-        ("adamw", {"env.name": "gym", "algo.gamma": 0.99}, "env.id=CartPole-v1", "a preset (cartpole/ppo) tunes"),
-        ("adamw", {"algo.gamma": 0.5}, "env=cartpole algo.gamma=0.5", None),
-        ("lion", {}, "env=cartpole optim=lion optim.lr=1e-4", None),
+        (
+            "lion",
+            {},
+            "env=cartpole_novel optim=lion",
+            "a preset tunes the learning rate of optim=adamw, and not that of",
+        ),
+        (
+            "adamw",
+            {"algo.name": "reinforce"},
+            "env=cartpole_novel algo=reinforce",
+            "a preset (cartpole_novel/ppo) tunes algo=ppo",
+        ),
+        ("adamw", {"env.name": "gym", "algo.gamma": 0.99}, "env.id=CartPole-v1", "a preset (cartpole_novel/ppo) tunes"),
+        ("adamw", {"algo.gamma": 0.5}, "env=cartpole_novel algo.gamma=0.5", None),
+        ("lion", {}, "env=cartpole_novel optim=lion optim.lr=1e-4", None),
     ],
 )
 def test_a_preset_on_one_side_is_noted(tmp_path, compare, optim, keys, command, words):
-    preset = {"env.name": "cartpole", "algo.gamma": 0.98}
-    write_run(tmp_path / "a", 2, keys=preset | {"optim.lr": 1e-3}, command="rlrun env=cartpole")
+    preset = {"env.name": "cartpole_novel", "algo.gamma": 0.98}
+    write_run(tmp_path / "a", 2, keys=preset | {"optim.lr": 2e-3}, command="rlrun env=cartpole_novel")
     write_run(tmp_path / "b", 1, optim=optim, keys=preset | keys, command=f"rlrun {command}")
     notes = [note for note in compare()["notes"] if note.startswith("Unequal tuning")]
     assert [words in note for note in notes] == ([True] if words else [])

@@ -21,11 +21,18 @@ def compare(cli, tmp_path):
     return lambda *flags: json.loads(cli("compare", tmp_path, "--json", *flags).stdout)
 
 
-@pytest.mark.parametrize("name", ["discrete", "cvrp"])
-def test_a_run_of_the_first_release_joins_an_equal_one_of_today(tmp_path, compare, name):
+EARLIER_CRITIC = "model.normalize_obs=false algo.normalize_values=false"
+EARLIER_CARTPOLE = (
+    f"{EARLIER_CRITIC} env.vectorization=sync model.init_log_std=0 model.max_action_range=1e4 algo.gamma=0.98 "
+    "algo.gae_lambda=0.8 algo.entropy_coef=0 algo.noise_beta=0"
+)
+
+
+@pytest.mark.parametrize(("name", "earlier"), [("discrete", EARLIER_CARTPOLE), ("cvrp", "")], ids=["discrete", "cvrp"])
+def test_a_run_of_the_first_release_joins_an_equal_one_of_today(tmp_path, compare, name, earlier):
     old = shutil.copytree(STORED / name, tmp_path / "old")
     words = shlex.split(json.loads((old / "run.json").read_text())["command"])[3:]
-    rlrun.train([*words, "seed=1", f"hydra.run.dir={tmp_path}/new"])
+    rlrun.train([*words, *earlier.split(), "seed=1", f"hydra.run.dir={tmp_path}/new"])
     assert [sorted(group["seeds"]) for group in compare()["groups"]] == [[0, 1]]
 
 
@@ -38,7 +45,7 @@ def test_so_does_one_of_an_own_problem_unless_it_has_gained_coordinates(tmp_path
     was = json.loads((old / "run.json").read_text())["files"][0]["path"]
     for file in (old / "run.json", old / "config.yaml"):
         file.write_text(file.read_text().replace(was, str(tmp_path / "mine.py")))
-    rlrun.train([*words, "seed=1", f"hydra.run.dir={tmp_path}/new"])
+    rlrun.train([*words, *EARLIER_CRITIC.split(), "seed=1", f"hydra.run.dir={tmp_path}/new"])
     assert sorted(sorted(group["seeds"]) for group in compare()["groups"]) == seeds
 
 

@@ -28,8 +28,8 @@ def test_cfg_prints_a_part_of_either_config(cli):
 
 
 def test_info_shows_where_the_config_comes_from_and_hides_secrets(cli):
-    shown = cli("--info", "env=cartpole", "env.kwargs.api_key=hunter222").stdout
-    assert all(text in shown for text in ("Config search path", "preset/cartpole/ppo", "gamma: 0.98"))
+    shown = cli("--info", "env=cartpole_novel", "env.kwargs.api_key=hunter222").stdout
+    assert all(text in shown for text in ("Config search path", "preset/cartpole_novel/ppo", "gamma: 0.98"))
     assert "hunter222" not in shown
     assert "Defaults List" not in cli("--info", "searchpath").stdout
 

@@ -88,6 +88,13 @@ def test_the_groups_that_ones_own_defaults_list_leaves_out_get_their_defaults(co
     assert own.config == compose([*same_as.split(), "total_steps=4000"]).config
 
 
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "reinforce"])
+def test_a_list_may_name_its_model_before_its_algorithm(conf, algo):
+    folder = conf({"config.yaml": f"defaults: [env: gym, model: graph_attn, algo: {algo}, optim: adamw, _self_]"})
+    given = compose(["env=gym", "model=graph_attn", f"algo={algo}"]).config
+    assert compose([], primary=folder / "config.yaml").config.algo == given.algo
+
+
 def test_a_value_that_a_later_entry_replaces_is_named(conf):
     folder = conf({"config.yaml": "defaults: [_self_, algo: ppo]\nalgo: {epochs: 3}"})
     assert "algo.epochs=3 in your config files has no effect" in compose([], primary=folder / "config.yaml").notices[0]

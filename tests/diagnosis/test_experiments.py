@@ -106,9 +106,9 @@ def test_each_fault_of_a_model_is_named(cli, model, codes):
 
 def test_a_drowned_policy_is_named_unless_returns_are_scaled(train):
     shared = [*cases.model("SharedTrunk"), "total_steps=4096", "algo.epochs=2"]
-    unscaled = train(*shared, "algo.normalize_returns=false")
-    assert "algo.normalize_returns=true" in cases.warning(unscaled, "value_drowns_policy")["hint"]
-    assert "value_drowns_policy" not in toys.codes(train(*shared, "algo.normalize_returns=true"))
+    unscaled = train(*shared, "algo.normalize_values=false")
+    assert "Set algo.normalize_" in cases.warning(unscaled, "value_drowns_policy")["hint"]
+    assert "value_drowns_policy" not in toys.codes(train(*shared))
 
 
 def test_no_experiment_changes_what_a_run_learns(train):

@@ -79,7 +79,7 @@ def test_an_optimizer_that_ruins_the_weights_is_blamed_and_the_good_ones_kept(tr
     run = train(*SHORT, *overrides)
     fault = run.record["fault"]
     assert fault["code"].startswith(code) and fault["source"] == "optimizer" and "optim.lr" in fault["hint"]
-    assert all(tensor.abs().max() < 2 for tensor in toys.weights(run).values())
+    assert all(tensor.abs().max() < 2 for tensor in toys.parameters(run).values())
 
 
 def test_an_overflowing_gradient_norm_still_moves_the_weights(train):
@@ -116,7 +116,14 @@ FAST = ["algo=a2c", "optim.schedule=constant"]
     ("overrides", "code", "key"),
     [
         (
-            [*toys.env("Constant", box=True), *FAST, "algo.entropy_coef=0.055", "optim.lr=0.05", "algo.gamma=0"],
+            [
+                *toys.env("Constant", box=True),
+                *FAST,
+                "algo.entropy_coef=0.055",
+                "optim.lr=0.05",
+                "algo.gamma=0",
+                "algo.normalize_advantages=false",
+            ],
             "entropy_exploding",
             "0.055",
         ),
@@ -125,7 +132,11 @@ FAST = ["algo=a2c", "optim.schedule=constant"]
         (["optim.lr=0.3"], "kl_runaway", "algo.target_kl"),
         (["optim.lr=3", *FAST], "step_too_large", "optim.lr"),
         (["optim.lr=0"], "weights_not_moving", "optim.lr"),
-        (toys.env("Guess", reward_scale=1e6), "value_loss_runaway", "algo.normalize_returns"),
+        (
+            [*toys.env("Guess", reward_scale=1e6), "algo.normalize_values=false"],
+            "value_loss_runaway",
+            "algo.normalize_",
+        ),
         ([*toys.env("Guess", scale=1e4), *toys.model("Net")], "obs_badly_scaled", "model.normalize_obs"),
         ([*toys.env("Constant"), *FAST, "total_steps=6000"], "no_learning_signal", "algo.entropy_coef"),
         (

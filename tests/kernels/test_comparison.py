@@ -191,7 +191,7 @@ def test_the_kernels_learn_from_what_a_patched_sample_gives(monkeypatch, case):
         return batch._replace(rewards=batch.rewards.double() * 0 + 1_000, discounts=0 * batch.discounts)
 
     monkeypatch.setattr(rlrun.ReplayBuffer, "sample", sample)
-    with assembled(*case, "algo.learning_starts=0", "algo.rollout_steps=4") as module:
+    with assembled(*case, "algo.learning_starts=0", "algo.rollout_steps=4", "algo.normalize_returns=false") as module:
         module.iterate()
         module.iterate()
     assert not isinstance(module.algorithm().actor, TorchActor)

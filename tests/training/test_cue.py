@@ -5,7 +5,7 @@ from rlrun.config.compose import compose
 
 def test_only_reinforce_on_a_cnn_gets_an_entropy_bonus_and_presets_keep_their_own():
     def bonus(*overrides):
-        return compose(overrides).config.algo.entropy_coef
+        return compose(overrides).config.algo.entropy_coef or 0  # null is 0 for choices
 
     assert bonus("model=cnn", "algo=reinforce") > bonus("algo=reinforce") == bonus("model=cnn", "algo=ppo") == 0
     assert bonus("env=lamps", "model=cnn", "algo=reinforce") == bonus("env=lamps", "algo=reinforce")

@@ -11,6 +11,7 @@ import torch
 import rlrun
 from rlrun.runs import checkpoints
 from rlrun.runs.metrics import read_metrics
+from tests import toys
 from tests.conftest import ROOT
 
 ENVS = ROOT / "tests/envs/stateful_envs.py"
@@ -164,7 +165,7 @@ def test_kept_checkpoints_are_taken_by_name_or_path(train, cli):
     assert "has kept step_64, step_128" in cli("eval", run.dir, "--checkpoint", "step_50").stderr
     for policy in (rlrun.load_policy(file), rlrun.load_policy(run.dir, checkpoint=file)):
         assert policy.act([0.0, 0.0, 0.0]) in (0, 1)
-    started = weights(train(*DRIFT, f"init_from={file}", "optim.lr=1e-12").dir)
+    started = toys.parameters(train(*DRIFT, f"init_from={file}", "optim.lr=1e-12"))
     assert all(torch.allclose(value, kept[key], atol=1e-8) for key, value in started.items())
 
 

@@ -45,7 +45,9 @@ def test_the_first_ratio_is_one(train, settings):
 def test_the_first_ratio_is_one_in_the_kernels(train):
     run = train("env=pendulum_novel", *LSTM, *SMALL, "algo.epochs=1", "algo.minibatch_size=null")
     assert run.record["hardware"]["backend"] == "numba"
-    assert max(abs(row["loss/kl"]) for row in rows(run) if "loss/kl" in row) < 1e-9
+    first, *later = (abs(row["loss/kl"]) for row in rows(run) if "loss/kl" in row)
+    assert first < 1e-7  # torch scores the first rollout again, and rounds in its own way
+    assert max(later) < 1e-9
 
 
 @pytest.mark.parametrize(

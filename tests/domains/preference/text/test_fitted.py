@@ -98,7 +98,8 @@ def test_a_judge_of_an_earlier_format_keeps_its_scores_and_no_checkpoint_holds_a
     anchors = state["model"]["basis"]["anchors"]
     (points,) = anchors.values()
     earlier = {"model": {"basis": {"anchors": {"ask tell": points}}}}
-    migrate_checkpoint({"format": 2, "ranks": [{"collector": {"judge": earlier}}]}, {"env": {"kind": "text"}})
+    checkpoint = {"format": 2, "policies": {}, "ranks": [{"collector": {"judge": earlier}}]}
+    migrate_checkpoint(checkpoint, {"env": {"kind": "text"}})
     assert earlier["model"]["basis"]["anchors"].keys() == anchors.keys()
 
 
