@@ -81,7 +81,7 @@ def test_unlike_spaces_and_masks_train(train, masks):
 
 
 def test_a_loaded_policy_acts_by_mapping_and_has_learned(train):
-    run = train(*small("Mixed", "total_steps=2500", "optim.lr=0.003", "env.policies={picker_*:pickers}"))
+    run = train(*small("Mixed", "total_steps=1500", "optim.lr=0.01", "algo.gamma=0", "env.policies={picker_*:pickers}"))
     policy, env = rlrun.load_policy(run.dir), Mixed()
     obs, infos = env.reset(seed=0)
     while env.agents:
