@@ -1,6 +1,6 @@
 """Training from a mediocre controller, against training from scratch, on default settings.
 
-    python benchmarks/warm_start.py [--start expert|logs] [--seeds 1] [--algos ppo off] [NAME ...] [KEY=VALUE ...]
+    python benchmarks/warm_start.py [--starts expert logs] [--seeds 1] [--algos ppo off] [NAME ...] [KEY=VALUE ...]
 
 `off` is SAC, or DQN where actions are choices. Each check plays the same episodes as the controller, which it beats
 once the paired 95% interval lies above 0. The steps of `pretrain.expert` are counted, and those of logs are not.
@@ -97,14 +97,14 @@ def train(name, algo, seed, start, overrides=()):
     return checks.found, run.record
 
 
-def row(name, algo, seed, start, overrides):
-    """One line of the table."""
+def row(name, algo, seed, start, scratch, overrides):
+    """One line of the table. `scratch` is when training from scratch beat the controller, if it did."""
     found, record = train(name, algo, seed, start, overrides)
-    scratch = train(name, algo, seed, "scratch", overrides)[0]["beaten_at"]
     taught = record["pretrain"]["env_steps"]
     warm = None if found["beaten_at"] is None else taught + found["beaten_at"]
     shares = list(found["shares"].values())
-    cells = [name, algo.upper(), seed, f"{min(shares):.2f}", f"{shares[-1]:.2f}", record["eval"]["baseline"]["verdict"]]
+    cells = [name, algo.upper(), seed, start]
+    cells += [f"{min(shares):.2f}", f"{shares[-1]:.2f}", record["eval"]["baseline"]["verdict"]]
     cells += [f"{warm:,} ({taught:,})" if warm is not None else "never"]
     cells += [f"{scratch:,}" if scratch else f"over {record['steps']:,}"]
     cells += ["" if warm is None else f"{'' if scratch else 'under '}{warm / (scratch or record['steps']):.2f}"]
@@ -114,18 +114,21 @@ def row(name, algo, seed, start, overrides):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", metavar="NAME or KEY=VALUE")
-    parser.add_argument("--start", choices=("expert", "logs"), default="expert")
+    parser.add_argument("--starts", nargs="+", choices=("expert", "logs"), default=["expert", "logs"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--algos", nargs="+", choices=("ppo", "off"), default=["ppo", "off"])
     arguments = parser.parse_args()
     overrides = [word for word in arguments.words if "=" in word]
-    names = [word for word in arguments.words if "=" not in word] or ["Room", "Motor", "Inventory"]
-    header = ["Simulator", "Algorithm", "Seed", "Lowest share", "Last share", "Verdict"]
+    names = [word for word in arguments.words if "=" not in word] or ["Battery", "Inventory", "Room", "Motor"]
+    header = ["Simulator", "Algorithm", "Seed", "Start", "Lowest share", "Last share", "Verdict"]
     header += ["Steps to beat it (the expert's)", "From scratch", "Ratio"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for name, algo, seed in itertools.product(names, arguments.algos, arguments.seeds):
         off_policy = "dqn" if isinstance(SIMULATORS[name].env.action_space, spaces.Discrete) else "sac"
-        print(row(name, off_policy if algo == "off" else algo, seed, arguments.start, overrides), flush=True)
+        run = (name, off_policy if algo == "off" else algo, seed)
+        scratch = train(*run, "scratch", overrides)[0]["beaten_at"]
+        for start in arguments.starts:
+            print(row(*run, start, scratch, overrides), flush=True)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class ReplayConfig:
 class OffPolicy(Algorithm):
     """An algorithm that learns from a replay buffer. A subclass says how it explores and what one update is."""
 
-    transient: tuple[str, ...] = ("latest", "backend")
+    transient: tuple[str, ...] = ("latest", "backend", "cut_weight")
 
     def __init__(self, setup: Setup, replay: ReplayConfig) -> None:
         super().__init__(setup)
@@ -49,6 +49,8 @@ class OffPolicy(Algorithm):
         self.latest: Transitions | None = None  # the minibatch of the last update
         # The latest update's Q-values and targets, as tensors or arrays, until the metrics take them.
         self.fit: tuple[Any, Any] | None = None
+        # Where an episode was cut off, the weight of the last state's value. The rest goes to the `units`' center.
+        self.cut_weight = 1.0
         self._owed = 0.0  # the share of an update that is left over
         total = setup.progress.total_steps
         if setup.guarded and (record := no_updates_record(replay.learning_starts, replay.updates_per_step, total)):
@@ -76,6 +78,8 @@ class OffPolicy(Algorithm):
         """A minibatch from the buffer, with returns over so many `steps`, in the `units` of the values."""
         batch = self.buffer.sample(self.replay.minibatch_size, steps)
         self.latest = self.units.convert(batch, self.setup.ranks) if self.replay.normalize_returns else batch
+        if self.cut_weight < 1 and self.replay.normalize_returns and self.buffer.drawn is not None:
+            self.latest.discounts[self.buffer.reaches_end(self.buffer.drawn, steps)] *= self.cut_weight
         return self.latest
 
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:

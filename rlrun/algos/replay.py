@@ -71,6 +71,7 @@ class ReplayBuffer:
         self._usable = np.zeros(size, bool)  # it ends a transition whose first observation is still here
         self.count = 0  # of all entries ever
         self.masked = False
+        self.drawn: np.ndarray | None = None  # the indices of the latest sample
         self._transitions = 0
         self._open: np.ndarray | None = None  # each row's latest entry, while its episode lasts
         self._pieces: list[tuple[str, int, int]] = []  # each file, with its first entry and the one past its last
@@ -210,7 +211,8 @@ class ReplayBuffer:
 
     def sample_arrays(self, size: int, steps: int = 1) -> Transitions:
         """As `sample`, in NumPy."""
-        return self.transitions(self.draw(size), steps)
+        self.drawn = self.draw(size)
+        return self.transitions(self.drawn, steps)
 
     def transitions(self, indices: np.ndarray, steps: int = 1) -> Transitions:
         """Those at `indices`, as new arrays. Each spans `steps`, or fewer where its episode has no more."""
@@ -230,6 +232,15 @@ class ReplayBuffer:
         discounts[columns["terminated"][last]] = 0
         obs, masks = self._seen(columns["before"][indices] % self.size)
         return Transitions(obs, masks, columns["action"].take(indices, 0), rewards, discounts, *self._seen(last))
+
+    def reaches_end(self, indices: np.ndarray, steps: int = 1) -> np.ndarray:
+        """For each transition, whether so many `steps` lead to the last observation that its episode has here."""
+        ended = np.zeros(len(indices), bool)
+        for _ in range(steps):
+            after = self._after[indices]
+            ended |= after == NONE
+            indices = after % self.size
+        return ended
 
     def draw(self, size: int) -> np.ndarray:
         """Indices of transitions, uniformly and with replacement."""

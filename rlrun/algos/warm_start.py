@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from rlrun.algos.algorithm import Algorithm, Setup
 from rlrun.algos.off_policy import OffPolicy
@@ -135,24 +134,28 @@ def _values(actor: TorchActor, obs: Arrays) -> np.ndarray:
 
 
 class OffPolicyStart(WarmStart):
-    """The critic is fitted before the policy changes, which then stays near its start for FREE_AFTER updates.
+    """The critic is fitted before the policy changes, which then stays near its start for a while.
 
     It may go a distance that grows. An actor is pulled back whenever it is further. A policy that is its own critic,
-    as DQN's, gets a cloning term (Hester et al., 2018), whose weight rises while it is further and otherwise fades.
+    as DQN's, has the gaps between its Q-values tied to the start's, by a weight that rises while it is further and
+    otherwise fades. So an action that was never tried stays behind, and the values' common level is left alone.
     """
 
     algorithm: OffPolicy
     CRITIC_UPDATES = 1_000
     TARGET_SHARE = 0.01  # of the way that target networks move in each of those, so that values travel further
-    FREE_AFTER = 10_000
+    FREE_AFTER = (10_000, 4_000)  # updates, with amounts and with choices
     # At first and at last: a root mean square, in halves of the actions' range or with another choice as 1.
     DISTANCES = (0.02, 1.0)
     TIES = 0.01  # a share of other choices that is put down to near ties
     PULL_EVERY = 5  # updates
-    WEIGHTS = (0.02, 0.001)  # the least of the cloning term, likewise
+    WEIGHTS = (0.3, 0.001)  # the least of the tie, likewise
     WEIGHT_FACTORS = (0.98, 1.04)  # in one update, when it is near and when it is far
     MOST_WEIGHT = 10.0
-    MARGIN = 0.1  # by which the start's choice should lead in Q-values, whose scale is about 1
+    LEAD = 0.03  # of the start's choice in Q-values, whose scale is about 1. More would drown the real gaps
+    LOGITS_LEAD = 0.2  # a start that leads by more does not hold Q-values
+    # Values bootstrapped from the states after a time limit, which nothing is fitted to, run away on narrow data.
+    CUT_WEIGHTS = (0.0, 0.5)  # theirs at first and from FREE_AFTER on
 
     def __init__(self, algorithm: OffPolicy) -> None:
         super().__init__(algorithm)
@@ -165,7 +168,7 @@ class OffPolicyStart(WarmStart):
     @property
     def _age(self) -> float:
         """From 0 to 1, at which the policy is free."""
-        return self.fitted * self.algorithm.updates / self.FREE_AFTER
+        return self.fitted * self.algorithm.updates / self.FREE_AFTER[self._has_choices]
 
     @property
     def _allowed(self) -> float:
@@ -174,7 +177,8 @@ class OffPolicyStart(WarmStart):
     def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
         algorithm = self.algorithm
         if self.updater and self._has_choices:
-            self.updater.penalty = self._cloning_loss if self._age < 1 else None
+            self.updater.penalty = self._tie if self._age < 1 else None
+            algorithm.cut_weight = float(np.interp(self._age, (0, 1), self.CUT_WEIGHTS))
         if not self.fitted:
             algorithm.remember(rollout)
             is_due = self.setup.progress.steps >= algorithm.replay.learning_starts
@@ -189,10 +193,10 @@ class OffPolicyStart(WarmStart):
 
     def _fit_critic(self, rate: float) -> None:
         """The algorithm's own updates, with a rate of 0 for all but the critics."""
-        if self.start:
-            self.start.follow()
         if self._has_choices and not self.critics:
             self._as_values()
+        if self.start:
+            self.start.follow()
         for updater in self.setup.updaters:
             is_critic = updater in self.critics if self.critics else updater is self.updater
             updater.stepper.set_rate(rate if is_critic else 0.0)
@@ -215,22 +219,27 @@ class OffPolicyStart(WarmStart):
         leads = behind[(behind > 0) & (log_probs > MASKED / 4)]
         lead = self.setup.ranks.gather(leads.median().item() if len(leads) else 0.0)[0]
         layer = output_layer(self.algorithm.policy)
-        for parameter in layer.parameters() if layer and lead > 5 * self.MARGIN else ():
-            parameter.mul_(5 * self.MARGIN / lead)
+        for parameter in layer.parameters() if layer and lead > self.LOGITS_LEAD else ():
+            parameter.mul_(self.LEAD / lead)
         self._follow(1.0)
 
-    def _cloning_loss(self) -> Tensor | None:
+    def _tie(self) -> Tensor | None:
+        """The squared change of the gaps between legal choices, also in the states that targets look at."""
         batch = self.algorithm.latest
         if batch is None or self.start is None:
             return None
-        with torch.no_grad():
-            wanted = self.start(batch.obs, batch.masks).distribution.sample(None)
-        scores = self.algorithm.policy(batch.obs, batch.masks).distribution.log_probs / self.MARGIN
-        is_far = (scores.argmax(-1) != wanted).float().mean().item() > self.TIES + self._allowed**2
+        obs = {name: torch.cat([own, batch.next_obs[name]]) for name, own in batch.obs.items()}
+        masks = None if batch.masks is None else torch.cat([batch.masks, batch.next_masks])
+        now, before = (own(obs, masks).distribution.log_probs for own in (self.algorithm.policy, self.start))
+        is_far = (now.argmax(-1) != before.argmax(-1)).float().mean().item() > self.TIES + self._allowed**2
         first, last = self.WEIGHTS
         weight = self.weight * self.WEIGHT_FACTORS[is_far]
         self.weight = min(max(weight, first * (last / first) ** self._age), self.MOST_WEIGHT)
-        return self.weight * self.MARGIN * F.cross_entropy(scores.flatten(0, 1), wanted.flatten())
+        legal = before > MASKED / 4
+        changes = (now - before) * legal
+        common = changes.sum(-1, keepdim=True) / legal.sum(-1, keepdim=True).clamp(min=1)
+        loss: Tensor = self.weight * ((changes - common) * legal).square().sum(-1).mean()
+        return loss
 
     @torch.no_grad()
     def _pull_back(self) -> None:
@@ -245,7 +254,7 @@ class OffPolicyStart(WarmStart):
             self.updater.stepper.flat.weights.lerp_(self.start.weights, 1 - self._allowed / distance)
 
     def state_dict(self) -> dict[str, Any]:
-        """The start's weights, whether the critic has been fitted, and the cloning term's weight."""
+        """The start's weights, whether the critic has been fitted, and the tie's weight."""
         return {"start": self.start and self.start.state_dict(), "fitted": self.fitted, "weight": self.weight}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -22,8 +22,13 @@ from rlrun.pretrain.logs import ROUNDING, Logs, held_out
 from rlrun.pretrain.stage import Pretraining
 from rlrun.seeding import generator
 
-# The least probability that a clone leaves to its other legal choices, so that training can still explore them.
-EXPLORATION = 0.25
+# The probability that a clone leaves to its other legal choices. With less, training stays long at its habits.
+EXPLORATION = 0.5
+MOST_UNIFORM = 0.7  # as a share of what uniform choices would leave them
+SMOOTHING = 0.25
+# Multiplies the logits of a tanh MLP in the loss. To reach large logits unaided, its hidden units would saturate,
+# and training could then hardly move them.
+SHARPNESS = 20.0
 LEAST_SPREAD = 0.02  # of an action that hardly varies, in halves of its range
 MEASURED_MINIBATCHES = 16  # of held-out rows, at each check
 CHECK_EVERY = (40, 200)  # updates: an epoch's, within these
@@ -87,7 +92,9 @@ class Cloner:
         self._least_variance = np.where(spread > ROUNDING, np.minimum(spread, LEAST_SPREAD), LEAST_SPREAD) ** 2
         # Softening the logits afterwards loses no accuracy. Smoothed labels do, but they suit any model.
         self._output = None if self._is_amount.any() else output_layer(self.policy)
-        self._smoothing = 0.0 if self._output else EXPLORATION / max(len(self.policy.spec.actions.sizes), 1)
+        saturates = self._output and config.model.kind == "mlp" and getattr(config.model, "activation", "") == "tanh"
+        self._sharpness = SHARPNESS if saturates else 1.0
+        self._smoothing = 0.0 if self._output else SMOOTHING / max(len(self.policy.spec.actions.sizes), 1)
         self._sequences = _Sequences(algorithm, logs) if self.policy.memory_size else None
 
     def fit(self, rng: np.random.Generator, stage: Pretraining) -> tuple[Fit, np.ndarray]:
@@ -134,8 +141,10 @@ class Cloner:
         distribution, _ = self._decide(firsts)
         assert isinstance(distribution, Categorical)
         logits = distribution.log_probs[(distribution.log_probs > MASKED / 4).sum(-1).amax(-1) > 1]
-        scale = 1.0
-        while scale > 1e-3 and (scale * logits).softmax(-1).amax(-1).prod(-1).mean() > 1 - EXPLORATION:
+        uniform = (logits > MASKED / 4).sum(-1).double().prod(-1).reciprocal().mean().item()
+        others = min(EXPLORATION, MOST_UNIFORM * (1 - uniform))
+        scale = self._sharpness
+        while scale > 1e-3 and (scale * logits).softmax(-1).amax(-1).prod(-1).mean() > 1 - others:
             scale *= 0.9
         for parameter in layer.parameters():
             parameter.mul_(self.algorithm.setup.ranks.gather(scale)[0])
@@ -178,7 +187,7 @@ class Cloner:
         legal = distribution.log_probs > MASKED / 4
         targets = legal * (self._smoothing / legal.sum(-1, keepdim=True))
         targets += (1 - self._smoothing) * F.one_hot(actions[:, columns].long(), legal.shape[-1])
-        return F.kl_div(distribution.log_probs, targets, reduction="batchmean")
+        return F.kl_div((self._sharpness * distribution.log_probs).log_softmax(-1), targets, reduction="batchmean")
 
     @torch.no_grad()
     def measure(self, chosen: np.ndarray) -> Fit:

@@ -15,7 +15,7 @@ from rlrun.pretrain.logs import Logs, joined
 from rlrun.pretrain.sources import read_logs
 from rlrun.pretrain.stage import Pretraining
 
-FIRST_ROUND = 250  # env steps; each later round doubles the total
+FIRST_ROUND = 250  # env steps; each later round doubles the total, or adds a quarter once the expert is matched
 LEAST_EPISODES = 4  # that have ended, before the expert is let go: late states may be unlike early ones
 MATCHED = 0.03  # an error, as a share of a constant action's, that needs no further round
 STALLED = 0.85  # twice the data has left this share of the error
@@ -104,7 +104,8 @@ class Imitation:
         self.stage.say(f"Asking the expert, for at most {most:,} env steps.")
         while True:
             expert_acts = not (self.env_steps or self.logs)
-            steps = max(self.env_steps, FIRST_ROUND)
+            is_matched = _is_enough(tests, {})  # so it only waits for episodes to end
+            steps = max(self.env_steps // (4 if is_matched else 1), FIRST_ROUND)
             if most - self.env_steps < 1.25 * steps:  # a further round would be too short to measure the fit on
                 steps = most - self.env_steps
             collected = lessons.play(max(steps // copies, 1), expert_acts)

@@ -39,6 +39,7 @@ def test_samples_are_the_envs_own_transitions(copies, rollout_steps, size, span)
     sums = [sum(0.5**k * (t + k + 1) for k in range(end - t)) for t, end in zip(time, reached, strict=True)]
     assert batch.rewards.tolist() == sums
     assert (batch.discounts == np.where((reached == length) & (name % 2 == 0), 0, 0.5 ** (reached - time))).all()
+    assert (buffer.reaches_end(buffer.drawn, span) == (reached == [latest[episode] for episode in name])).all()
     assert (batch.masks == (np.arange(3) != time[:, None] % 3)).all()
     assert (batch.next_masks == (np.arange(3) != reached[:, None] % 3)).all()
     assert (batch.actions[:, 0] != time % 3).all()

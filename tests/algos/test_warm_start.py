@@ -1,5 +1,7 @@
 """Training does not undo a start from `pretrain` or `init_from`."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from rlrun.algos.warm_start import OffPolicyStart
 from rlrun.config.compose import compose
 from rlrun.pretrain.logs import Logs
 from tests import toys
+from tests.algos.replay_toys import assembled
 from tests.conftest import ROOT
 from tests.pretrain import envs
 from tests.pretrain.test_logs import SLIDER
@@ -122,3 +125,25 @@ def test_sac_keeps_its_return_after_init_from(train):
     evaluations = ["eval.episodes=10", "eval.every=500"]
     run = train("env.id=Pendulum-v1", "algo=sac", f"init_from={source.dir}", "total_steps=5000", *evaluations)
     assert rlrun.load_metrics(run.dir)["eval/return"].min() > -350
+
+
+def test_the_cut_weight_lowers_only_the_value_of_an_episodes_last_state():
+    with assembled(*envs.named("Slider", discrete=True), "algo=dqn", *QUICK) as module:
+        dqn = module.algorithm()
+        for rollout in Logs(
+            {"obs": STATES}, np.zeros((9, 1), np.int64), None, np.arange(9) == 0, np.ones(9, np.float32)
+        ).rollouts(dqn.policy.spec, most=9):
+            dqn.remember(rollout)
+        dqn.cut_weight = 0.25
+        batch = dqn.sample()
+    is_last = batch.next_obs["obs"][:, 0] == 48
+    assert is_last.any() and torch.allclose(batch.discounts, torch.where(is_last, 0.25, 1.0) * dqn.setup.gamma)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+def test_a_controller_that_goes_by_the_clock_is_kept_and_then_beaten(monkeypatch, algo):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    found, record = importlib.import_module("warm_start").train("Battery", algo, 1, "logs")
+    shares = list(found["shares"].values())
+    assert min(shares) > 0.8 and shares[-1] > 1.2 and record["eval"]["baseline"]["verdict"] == "better"
