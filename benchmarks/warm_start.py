@@ -24,7 +24,7 @@ from rlrun.collect.random_play import RandomActor
 from rlrun.training.controllers import load_controller
 
 FILE = Path(__file__).with_name("simulators.py")
-STEPS = {"ppo": 30_000, "sac": 4_000, "dqn": 20_000}
+STEPS = {"ppo": 30_000, "sac": 4_000, "dqn": 60_000}
 EPISODES = 20
 LOGGED_EPISODES = 30
 GROWTH = 1.4  # of the steps, from one check to the next

@@ -144,7 +144,7 @@ class OffPolicyStart(WarmStart):
     algorithm: OffPolicy
     CRITIC_UPDATES = 1_000
     TARGET_SHARE = 0.01  # of the way that target networks move in each of those, so that values travel further
-    FREE_AFTER = (10_000, 4_000)  # updates, with amounts and with choices
+    FREE_AFTER = 10_000  # updates
     # At first and at last: a root mean square, in halves of the actions' range or with another choice as 1.
     DISTANCES = (0.02, 1.0)
     TIES = 0.01  # a share of other choices that is put down to near ties
@@ -168,7 +168,7 @@ class OffPolicyStart(WarmStart):
     @property
     def _age(self) -> float:
         """From 0 to 1, at which the policy is free."""
-        return self.fitted * self.algorithm.updates / self.FREE_AFTER[self._has_choices]
+        return self.fitted * self.algorithm.updates / self.FREE_AFTER
 
     @property
     def _allowed(self) -> float:
