@@ -22,10 +22,9 @@ from rlrun.pretrain.logs import ROUNDING, Logs, held_out
 from rlrun.pretrain.stage import Pretraining
 from rlrun.seeding import generator
 
-# The probability that a clone leaves to its other legal choices. With less, training stays long at its habits.
-EXPLORATION = 0.5
-MOST_UNIFORM = 0.7  # as a share of what uniform choices would leave them
-SMOOTHING = 0.25
+# The probability that a clone leaves to its other legal choices. With more, its samples play badly, and training
+# improves those at the cost of its likeliest actions.
+EXPLORATION = 0.05
 # Multiplies the logits of a tanh MLP in the loss. To reach large logits unaided, its hidden units would saturate,
 # and training could then hardly move them.
 SHARPNESS = 20.0
@@ -94,7 +93,7 @@ class Cloner:
         self._output = None if self._is_amount.any() else output_layer(self.policy)
         saturates = self._output and config.model.kind == "mlp" and getattr(config.model, "activation", "") == "tanh"
         self._sharpness = SHARPNESS if saturates else 1.0
-        self._smoothing = 0.0 if self._output else SMOOTHING / max(len(self.policy.spec.actions.sizes), 1)
+        self._smoothing = 0.0 if self._output else EXPLORATION / max(len(self.policy.spec.actions.sizes), 1)
         self._sequences = _Sequences(algorithm, logs) if self.policy.memory_size else None
 
     def fit(self, rng: np.random.Generator, stage: Pretraining) -> tuple[Fit, np.ndarray]:
@@ -141,10 +140,8 @@ class Cloner:
         distribution, _ = self._decide(firsts)
         assert isinstance(distribution, Categorical)
         logits = distribution.log_probs[(distribution.log_probs > MASKED / 4).sum(-1).amax(-1) > 1]
-        uniform = (logits > MASKED / 4).sum(-1).double().prod(-1).reciprocal().mean().item()
-        others = min(EXPLORATION, MOST_UNIFORM * (1 - uniform))
         scale = self._sharpness
-        while scale > 1e-3 and (scale * logits).softmax(-1).amax(-1).prod(-1).mean() > 1 - others:
+        while scale > 1e-3 and (scale * logits).softmax(-1).amax(-1).prod(-1).mean() > 1 - EXPLORATION:
             scale *= 0.9
         for parameter in layer.parameters():
             parameter.mul_(self.algorithm.setup.ranks.gather(scale)[0])
