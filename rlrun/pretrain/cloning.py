@@ -136,7 +136,7 @@ class Cloner:
 
     @torch.no_grad()
     def _soften(self, layer: nn.Linear, firsts: np.ndarray) -> None:
-        """Scale the logits down until the other choices have EXPLORATION, on average where there are any."""
+        """Scale the logits until the choices other than the likeliest have a mean probability of EXPLORATION."""
         distribution, _ = self._decide(firsts)
         assert isinstance(distribution, Categorical)
         logits = distribution.log_probs[(distribution.log_probs > MASKED / 4).sum(-1).amax(-1) > 1]

@@ -22,7 +22,7 @@ class TaskFacts:
         self.box_actions = max((layout.width for layout in layouts if layout.kind == "gaussian"), default=0)
 
     def random_episode(self, most: int) -> int | None:
-        """It is the same episode for every seed, so that all seeds get the same settings."""
+        """The length of one random episode, up to `most`. Every seed plays the same one, and so gets equal settings."""
         spare = self.task.spare_copies()
         if spare is None:
             return None

@@ -1,5 +1,5 @@
 # @package _global_
 total_steps: 500_000
 env: {num_envs: 16}
-algo: {rollout_steps: 16, normalize_returns: true}
+algo: {rollout_steps: 16}
 tuned_lr: {adamw: 2e-3}
