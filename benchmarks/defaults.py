@@ -53,8 +53,11 @@ def sb3_return(env_id: str, seed: int, out: Path) -> float:
     from stable_baselines3.common.evaluation import evaluate_policy
 
     torch.set_num_threads(1)
-    torch.distributions.Distribution.set_default_validate_args(False)  # faster, with the same results
-    model = PPO("MlpPolicy", env_id, seed=seed, device="cpu").learn(steps_for(env_id))
+    # These three only save time: the results are the same but for rounding. 1e-5 is PPO's own default.
+    torch.distributions.Distribution.set_default_validate_args(False)
+    torch.backends.mkldnn.enabled = False
+    fused = {"optimizer_kwargs": {"fused": True, "eps": 1e-5}}
+    model = PPO("MlpPolicy", env_id, seed=seed, device="cpu", policy_kwargs=fused).learn(steps_for(env_id))
     return float(evaluate_policy(model, make_vec_env(env_id, 10, seed=1000 + seed), EPISODES)[0])
 
 
