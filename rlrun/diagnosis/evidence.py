@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rlrun.diagnosis.case import Case, Evidence, noise
-from rlrun.guards.watchers import exploration_key, explore_more, or_normalize_obs
+from rlrun.guards.watchers import exploration_key, explore_more, or_normalize_obs, scaling_key
 from rlrun.runs.baseline import difference_text
 
 # The others, such as an unseeded env, do not keep a policy from learning.
@@ -149,7 +149,6 @@ def experiments(case: Case) -> Iterator[Evidence]:
 POOR = 0.1
 LARGE_LOSS = 100.0
 DROWNING = 30.0
-NORMALIZE = "Set algo.normalize_returns=true."
 REMEMBER = "give the policy its past, by model.memory=lstm or FrameStackObservation in env.wrappers"
 LONGER = "raise model.sequence_length and algo.rollout_steps, so that gradients reach further back"
 
@@ -159,18 +158,18 @@ def critic(case: Case) -> Iterator[Evidence]:
     metric = "train/explained_variance"
     explained = case.late(metric)
     loss = case.late("loss/value")
-    can_scale = case.setting("algo.normalize_returns") is False and not case.setting("algo.normalize_values")
+    key = scaling_key(case.setting("algo", {}))
     if not case.struggling:
         return
     ratio = case.late("guards/value_gradient_ratio", 1.0)
-    if ratio > DROWNING and loss > 1 and can_scale:
+    if ratio > DROWNING and loss > 1 and key:
         message = f"in shared layers the value loss's gradient is {ratio:,.0f} times the policy's."
-        yield Evidence("value_drowns_policy", 0.65, message, NORMALIZE, "algo.normalize_returns", "model", ratio)
+        yield Evidence("value_drowns_policy", 0.65, message, f"Set {key}=true.", key, "model", ratio)
     if explained < POOR and loss >= 0:
         message = f"the critic's explained variance is {explained:.2f}, where 1 is perfect and 0 a constant's"
-        if loss > LARGE_LOSS and can_scale:
+        if loss > LARGE_LOSS and key:
             message = f"{message}, and its loss of {loss:,.0f} shows returns too large for it."
-            yield Evidence("critic_poor", 0.6, message, NORMALIZE, "algo.normalize_returns", "model", explained, metric)
+            yield Evidence("critic_poor", 0.6, message, f"Set {key}=true.", key, "model", explained, metric)
         else:
             remedy = LONGER if case.setting("model.memory") in ("lstm", "gru") else REMEMBER
             hint = f"If the observation hides part of the state, add it, or {remedy}."

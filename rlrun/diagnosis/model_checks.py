@@ -278,6 +278,6 @@ def drowned(ratio: float, batch: Batch, agent: str | None, scaled: bool) -> Iter
             f"in the layers that actor and critic share, the value loss's gradient is {ratio:,.0f} times the "
             f"policy's, as returns are of size {size:.3g}. Those layers learn values, and the policy little."
         )
-        lighten = "Lower algo.value_coef" if scaled else "Set algo.normalize_returns=true"
+        lighten = "Lower algo.value_coef" if scaled else "Set algo.normalize_values=true"
         hint = f"{lighten}, or give the actor and the critic layers of their own."
         yield Diagnostic("value_drowns_policy", message, hint, "model", "value", agent)

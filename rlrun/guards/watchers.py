@@ -217,10 +217,18 @@ def scales_rewards(algo: Mapping[str, Any]) -> bool:
     return bool(algo.get("normalize_returns") or algo.get("normalize_values"))
 
 
+def scaling_key(algo: Mapping[str, Any]) -> str | None:
+    """The key to turn on, if nothing scales the rewards yet. For a critic it is the one that clips none of them."""
+    if scales_rewards(algo) or algo.get("normalize_returns") is not False:
+        return None
+    has_critic = algo.get("baseline") in ("critic", "central_critic")
+    return "algo.normalize_values" if has_critic else "algo.normalize_returns"
+
+
 def shrink_rewards(algo: Mapping[str, Any]) -> str:
     """Advice against large rewards, by its key if there is one that is off."""
-    is_off = algo.get("normalize_returns") is False and not scales_rewards(algo)
-    return "set algo.normalize_returns=true" if is_off else "scale the env's rewards down"
+    key = scaling_key(algo)
+    return f"set {key}=true" if key else "scale the env's rewards down"
 
 
 def or_normalize_obs(is_on: bool) -> str:

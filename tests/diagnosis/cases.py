@@ -167,7 +167,7 @@ class GivesProbabilities(Net):
 
 
 class SharedTrunk(nn.Module):
-    """Actor and critic share tanh layers. It learns Cue as Net does, or a warning names algo.normalize_returns."""
+    """Actor and critic share tanh layers. It learns Cue as Net does, or a warning names algo.normalize_values."""
 
     def __init__(self, observation_space, action_space, depth=2):
         super().__init__()

@@ -20,6 +20,7 @@ SOUND = {
     "loss/clip_fraction": 0.1,
 }
 FLAT = {"train/return": NOISE}
+LOST_CRITIC = FLAT | {"train/explained_variance": 0.0, "loss/value": 1e4}
 
 
 def case(metrics, **algo):
@@ -40,7 +41,8 @@ def test_a_sound_run_and_an_empty_one_give_nothing():
     [
         ({"train/return": 100 * T + NOISE}, {}, "still_rising", "total_steps"),
         ({"train/return": 100 * np.sin(3 * T) + NOISE}, {}, "return_fell", "optim.lr"),
-        (FLAT | {"train/explained_variance": 0.0, "loss/value": 1e4}, {}, "critic_poor", "algo.normalize_returns"),
+        (LOST_CRITIC, {}, "critic_poor", "algo.normalize_returns"),
+        (LOST_CRITIC, {"baseline": "critic"}, "critic_poor", "algo.normalize_values"),
         ({"loss/entropy": 1.0}, {"entropy_coef": 0.5}, "entropy_flat", "algo.entropy_coef"),
         ({"loss/kl": 0.3}, {}, "updates_too_large", "optim.lr"),
         (FLAT | {"train/lr": 1e-7}, {}, "updates_too_small", "optim.lr"),

@@ -13,7 +13,9 @@ from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
 @pytest.mark.parametrize(
     ("section", "changed", "expected"),
     [
-        (PolicyGradientAlgo, {"normalize_returns": False}, {"entropy_coef", "normalize_returns"}),
+        (PolicyGradientAlgo, {"baseline": "critic"}, {"entropy_coef", "normalize_values"}),
+        (PolicyGradientAlgo, {"baseline": "linear"}, {"entropy_coef", "normalize_returns"}),
+        (SacAlgo, {"normalize_returns": False}, {"target_entropy", "normalize_returns"}),
         (DqnAlgo, {}, {"epsilon_steps"}),
         (SacAlgo, {}, {"target_entropy"}),
         (CustomAlgo, {}, set()),
