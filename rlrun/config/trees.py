@@ -1,6 +1,7 @@
 """Nested plain mappings, which are far quicker to merge than OmegaConf's."""
 
 import copy
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -77,6 +78,11 @@ def map_leaves(tree: Any, change: Callable[[KeyPath, Any], Any], path: KeyPath =
 def texts(tree: Any) -> Iterator[str]:
     """Every string among the values."""
     return (value for _, value in leaves(tree) if isinstance(value, str))
+
+
+def escaped(text: str) -> str:
+    """The text in a form in which OmegaConf finds no interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def _parent(tree: Tree, key: str) -> tuple[Any, Any]:

@@ -14,9 +14,10 @@ from typing import Any
 import yaml
 
 from rlrun.config.schema import Config
-from rlrun.config.secrets import Secrets
+from rlrun.config.secrets import FROM_ENVIRONMENT, Secrets
 from rlrun.config.signatures import SIGNATURES
 from rlrun.config.snapshot import CODE, ORIGINS
+from rlrun.config.trees import KeyPath, escaped, map_leaves
 from rlrun.errors import UsageError
 from rlrun.runs.files import (
     FolderLost,
@@ -154,7 +155,11 @@ class RunFolder:
         """Write config.yaml, and the copy against which a resume finds edits."""
         from omegaconf import OmegaConf  # it quotes text that Hydra would read back as a number
 
-        text = OmegaConf.to_yaml(self.public_config(config))
+        def stored(_: KeyPath, value: Any) -> Any:
+            """The config is resolved, so any `${` in it is text, unless it refers to the environment."""
+            return escaped(value) if isinstance(value, str) and not FROM_ENVIRONMENT.search(value) else value
+
+        text = OmegaConf.to_yaml(map_leaves(self.public_config(config), stored))
         for name in (USED_CONFIG, "config.yaml"):
             write_atomically(self.path / name, text.encode())
 

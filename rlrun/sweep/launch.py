@@ -11,6 +11,7 @@ from typing import Any, Self
 from rlrun.config.overrides import literal
 from rlrun.config.pinned import SECRET_VARIABLE
 from rlrun.config.resources import LEASED_VARIABLE, confine, offered_gpus
+from rlrun.config.trees import escaped
 from rlrun.processes import ChildProcess, ForkServer
 from rlrun.runs.code import SWEEP_VARIABLE
 from rlrun.runs.folder import USED_CONFIG, RunFolder
@@ -56,7 +57,7 @@ class Launch:
             "logger.name": job.name,
             "logger.dir": str(sweep.wandb_dir(job)),
         }
-        placement = [f"{key}=" + literal(text.replace("${", r"\${")) for key, text in texts.items()]
+        placement = [f"{key}={literal(escaped(text))}" for key, text in texts.items()]
         validation = VALIDATE_ONCE if job.validates_once else ()
         fresh = [*sweep.sources.flags(), *job.overrides, *validation]
         fresh += [AS_JOB, f"trainer.threads={job.threads}", *placement]

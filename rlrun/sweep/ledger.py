@@ -13,7 +13,7 @@ from rlrun.config.compose import Composed
 from rlrun.config.overrides import literal
 from rlrun.config.schema import Config
 from rlrun.config.snapshot import Snapshot, fingerprint, stored_files
-from rlrun.config.trees import flatten
+from rlrun.config.trees import escaped, flatten
 from rlrun.config.user_code import references, with_absolute_paths
 from rlrun.runs.code import CodeSource
 from rlrun.runs.provenance import file_records
@@ -83,8 +83,7 @@ class Ledger:
         composed = plan.compose(point)
         self.sweep.secrets |= composed.secrets
         job = make_job(plan, 0, point, composed, self._runner.cores(composed, self._at_once))
-        escaped = {key: text.replace("${", r"\${") for key, text in labels.items()}
-        job.overrides += [*more, *(f"logger.labels.{key}={literal(text)}" for key, text in escaped.items())]
+        job.overrides += [*more, *(f"logger.labels.{key}={literal(escaped(text))}" for key, text in labels.items())]
         job.label = ", ".join([*labels.values(), label(point)])
         name = ", ".join(filter(None, [composed.config.logger.name, *labels.values(), f"seed {point['seed']}"]))
         job.name = composed.secrets.scrub(name)

@@ -21,7 +21,7 @@ from rlrun.config.hydra_keys import GRID_SWEEPER, LOCAL_LAUNCHER
 from rlrun.config.overrides import as_dict, first_line, holds_text, parse_override
 from rlrun.config.schema import Config
 from rlrun.config.secrets import Secrets, find_secrets
-from rlrun.config.trees import flatten, merged
+from rlrun.config.trees import escaped, flatten, merged
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.migrations import migrate_config_file
 from rlrun.sweep.record import Sources
@@ -100,7 +100,7 @@ class Plan:
     def launcher(self, folder: Path) -> dict[str, Any]:
         """The launcher's settings, for a sweep in `folder`."""
         with self._tree({}) as tree:
-            tree.hydra.sweep.dir = str(folder)
+            tree.hydra.sweep.dir = escaped(str(folder))
             return as_dict(tree.hydra.launcher, resolve=True)
 
     def add(self, line: str) -> None:

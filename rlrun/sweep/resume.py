@@ -14,7 +14,7 @@ from rlrun.config.overrides import key_of, literal
 from rlrun.config.schema import Config, takes_any_text
 from rlrun.config.secrets import FROM_ENVIRONMENT, REDACTED, refuse_unstored
 from rlrun.config.snapshot import CODE
-from rlrun.config.trees import KeyPath, flatten, leaves, map_leaves
+from rlrun.config.trees import KeyPath, escaped, flatten, leaves, map_leaves
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.config.validate import defaults
 from rlrun.config.yaml_files import read_from_disk
@@ -154,7 +154,7 @@ def secrets_for(sweep: Sweep, plan: Plan, job: Job) -> list[str]:
         """A text that also reads the environment is left for the user to give, who has its reference."""
         if REDACTED not in str(value) or FROM_ENVIRONMENT.search(str(value)) or path not in now:
             return value
-        return now[path].replace("${", r"\${") if isinstance(now[path], str) else now[path]
+        return escaped(now[path]) if isinstance(now[path], str) else now[path]
 
     stored = RunFolder.open(sweep.run_dir(job)).read_config()
     before, after = flatten(stored), flatten(map_leaves(stored, restored))

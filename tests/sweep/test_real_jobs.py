@@ -120,7 +120,10 @@ def test_real_runs_through_an_extra(real, module, overrides):
     assert len(returns) == 2
 
 
-def test_a_resumed_sweep_gives_its_runs_the_secrets_of_its_files(real):
+def test_a_resumed_sweep_gives_its_runs_the_secrets_of_its_files_in_a_folder_of_any_name(real, monkeypatch):
+    real.folder = real.root / r"${x} \${y}" / "s"
+    real.folder.parent.mkdir()
+    monkeypatch.chdir(real.folder.parent)
     secret = "zq7Planted41x"
     Path("mine.yaml").write_text(f"hydra: {{job: {{env_set: {{OPENAI_KEY: {secret}}}}}}}")
     assert real.run("--config", "mine.yaml", *TINY, "logger=none", "trainer.backend=torch") == 0
