@@ -20,23 +20,28 @@ Point = Mapping[str, Any]
 class Axis:
     """One key's values as places between 0 and 1. Numbers keep their order, also where they are listed."""
 
-    def __init__(self, distribution: Any) -> None:
+    def __init__(self, distribution: Any, derived: float | None = None) -> None:
+        """`derived` is the number that the choice `null` stands for, if it stands for one."""
         self._distribution = distribution
         self._levels: Sequence[Any] = ()
+        self._ranks: dict[Any, int] = {}
         self.is_ordered = True
         if isinstance(distribution, CategoricalDistribution):
-            self._levels = distribution.choices
+            choices: Sequence[Any] = distribution.choices
             try:
-                self._levels = sorted(self._levels, key=float)
+                sizes = {text: derived if text == "null" and derived is not None else float(text) for text in choices}
             except ValueError:
+                sizes = {text: index for index, text in enumerate(choices)}
                 self.is_ordered = False
+            self._levels = sorted(sizes, key=sizes.__getitem__)
+            self._ranks = {text: sorted(set(sizes.values())).index(size) for text, size in sizes.items()}
         elif not distribution.log and isinstance(distribution, IntDistribution):
             self._levels = range(distribution.low, distribution.high + 1, distribution.step)
 
     def place(self, value: Any) -> float:
         """Where a value lies."""
-        if self._levels:
-            return self._levels.index(value) / max(1, len(self._levels) - 1)
+        if self._ranks:
+            return self._ranks[value] / max(1, *self._ranks.values())
         scale = math.log if self._distribution.log else float
         low = scale(self._distribution.low)
         return (scale(value) - low) / (scale(self._distribution.high) - low or 1.0)
@@ -54,8 +59,9 @@ class Axis:
 class Axes:
     """A search space, as the surrogate sees it."""
 
-    def __init__(self, distributions: Mapping[str, BaseDistribution]) -> None:
-        self._axes = {key: Axis(distribution) for key, distribution in distributions.items()}
+    def __init__(self, distributions: Mapping[str, BaseDistribution], derived: Mapping[str, float]) -> None:
+        """`derived` has the values that the trials' runs gave to null keys."""
+        self._axes = {key: Axis(distribution, derived.get(key)) for key, distribution in distributions.items()}
 
     def places(self, points: Sequence[Point]) -> np.ndarray:
         """The points as an array [points, keys]."""
@@ -110,7 +116,8 @@ class NoisySampler(optuna.samplers.BaseSampler):
         running = study.get_trials(deepcopy=False, states=(TrialState.RUNNING,))
         sign = 1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else -1
         tried = [one.params for one in finished]
-        axes = Axes(search_space)
+        derived = {key: value for one in finished for key, value in one.user_attrs.get("derived", {}).items()}
+        axes = Axes(search_space, derived)
         model = axes.fit(tried, [-math.inf if one.value is None else sign * one.value for one in finished])
         rng = np.random.default_rng([self._seed, trial.number])
         best = tried[model.recommend()]

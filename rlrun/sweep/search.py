@@ -183,7 +183,9 @@ class Search:
             asked.set_user_attr("sweep", self._sweep.group)
             asked.set_user_attr("job", job.number)
             result = Trial.read(self._sweep, job, self._space.settings["direction"][:3])
-            self._results += [result] if result else []
+            if result:
+                self._results.append(result)
+                asked.set_user_attr("derived", result.derived)
             self._failures += job.status == "failed"
             if result and not result.metric.cut_episodes(result.validation):
                 told = self._study.tell(asked, self._value_of(result))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from rlrun.runs.eval_metric import RETURN, EvalMetric
@@ -22,6 +22,7 @@ class Trial:
     metric: EvalMetric
     validation: Mapping[str, Any]
     final: Mapping[str, Any]
+    derived: Mapping[str, float] = field(default_factory=dict)  # the values that its run gave to null keys
 
     @classmethod
     def read(cls, sweep: Sweep, job: Job, mode: str) -> Self | None:
@@ -31,7 +32,8 @@ class Trial:
         final = record.get("eval") or {}
         # Formats 1 and 2 validated only the portfolio, within its final evaluation.
         stored = {"mean_return": final["validation_return"]} if "validation_return" in final else final
-        trial = cls(job, metric, record.get("validation") or final.get("validation") or stored, final)
+        validation = record.get("validation") or final.get("validation") or stored
+        trial = cls(job, metric, validation, final, record.get("derived", {}))
         return None if trial.value is None else trial
 
     @property

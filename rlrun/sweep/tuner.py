@@ -10,8 +10,7 @@ from typing import Any
 from rlrun.config.compose import Composed
 from rlrun.config.overrides import literal, parse_single
 from rlrun.config.schema import unused_settings
-from rlrun.config.sections.algo import UNDERIVED
-from rlrun.config.trees import select
+from rlrun.config.trees import flatten, select
 from rlrun.config.user_code import load_object, with_absolute_paths
 from rlrun.errors import UsageError
 from rlrun.runs.code import CodeSource
@@ -124,14 +123,17 @@ class Tuner:
         trials.sort(key=lambda job: not job.succeeded)
         if not trials[0].succeeded:
             return None
-        axes = Axes(self.space.distributions)
+        records = [read_run(self._ledger.sweep.run_dir(job)) for job in reversed(trials)]
+        derived = {key: value for record in records for key, value in record.get("derived", {}).items()}
+        axes = Axes(self.space.distributions, derived)
         points = [self._point(job.params) for job in trials]
         scores = [self._result(job)[1] for job in trials]
         best = points[axes.fit(points, scores).recommend()]
         model = axes.fit(points, scores, explaining=True)
         default = self.default_point()
         gains = model.contributions(*axes.places([default, best])).tolist() if default else []
-        changed = {key: value for key, value in best.items() if _value(key, value) != self._default_of(key)}
+        defaults = {key: (self._default_of(key), derived.get(key, self._default_of(key))) for key in best}
+        changed = {key: value for key, value in best.items() if _value(key, value) not in defaults[key]}
         importances = dict(zip(best, model.importances().tolist(), strict=True))
         return Winner(changed, importances, dict(zip(best, gains, strict=False)))
 
@@ -192,7 +194,6 @@ class Tuner:
         point = {}
         for key, distribution in self.space.distributions.items():
             value = self._default_of(key)
-            value = UNDERIVED.get(key) if value is None else value
             if hasattr(distribution, "choices"):
                 matches = [choice for choice in distribution.choices if _value(key, choice) == value]
             else:
@@ -221,14 +222,16 @@ def _default_space(plan: Plan, default: Composed, code: CodeSource) -> Iterator[
     if not isinstance(space, Mapping) or not all(isinstance(one, str | list | tuple) for one in space.values()):
         raise UsageError("algo.id: search_space must map keys to lists of values, or to text such as 'interval(0,1)'.")
     fixed = plan.drafter.draft(plan.overrides({})).typed
+    present = flatten(dataclasses.asdict(default.config))
     for key, sweep in space.items():
         if key in fixed or unused_settings(config, [key]):
             continue
         if isinstance(sweep, str):
             yield f"{key}={sweep}"
             continue
-        now = select(dataclasses.asdict(default.config), key)
-        listed = dict.fromkeys(map(literal, [*sweep, *([] if now is None or now in sweep else [now])]))
+        # A null is tried as it is, since only a run can derive its value from the env.
+        tried = [*sweep, present[key]] if key in present and present[key] not in sweep else sweep
+        listed = dict.fromkeys(map(literal, tried))
         if len(valid := [text for text in listed if _is_valid(plan, f"{key}={text}")]) > 1:
             yield f"{key}={','.join(valid)}"
 

@@ -17,6 +17,8 @@ from rlrun.sweep.tuning import is_gain
 pytest.importorskip("optuna", reason='needs pip install ".[optuna]"')
 from rlrun.sweep.sampler import Axes
 
+DERIVED = {"algo.gamma": 0.99, "algo.rollout_steps": 128, "algo.entropy_coef": 0.0}
+
 
 def tuner(*overrides):
     return Tuner(overrides, Sources(), CodeSource())
@@ -36,8 +38,9 @@ def simulated(ppo, seed, truth, runs):
     study.enqueue_trial(default)
     for _ in range(runs):
         trial = ppo.space.ask(study)
+        trial.set_user_attr("derived", DERIVED)
         study.tell(trial, truth(trial.params) + rng.normal(0, 0.25))
-    axes = Axes(ppo.space.distributions)
+    axes = Axes(ppo.space.distributions, DERIVED)
     results = [trial.params for trial in study.trials], [trial.value for trial in study.trials]
     best = study.trials[axes.fit(*results).recommend()].params
     arms = [estimate([dict(enumerate(truth(point) + rng.normal(0, 0.25, 8)))]) for point in (best, default)]
@@ -56,7 +59,7 @@ def test_where_no_setting_matters_a_gain_is_claimed_at_most_once_in_twenty():
 def test_a_needed_discount_is_found_and_named(seed):
     def truth(point):
         rate_error = math.log10(float(point["optim.lr"]) / 5e-4)
-        return (float(point["algo.gamma"]) >= 0.999) - 0.3 * rate_error**2
+        return (point["algo.gamma"] in ("0.999", "0.9999")) - 0.3 * rate_error**2
 
     best, gain, shares = simulated(tuner(), seed, truth, runs=32)
     assert gain
@@ -85,6 +88,16 @@ def test_each_default_space_holds_the_defaults(setting):
     found = tuner(*setting.split())
     assert found.default_point().keys() >= {"optim.lr"}
     assert "seed" not in found.space.distributions
+
+
+@pytest.mark.parametrize(("derived", "low", "high"), [(0.999, "0.999", "0.999"), (0.997, "0.995", "0.999")])
+def test_the_first_trial_derives_its_settings_and_lies_where_they_do(derived, low, high):
+    ppo = tuner()
+    first = ppo.default_point()
+    assert ppo.plan.compose(first).config == ppo.default.config and ppo.default.config.algo.gamma is None
+    axes = Axes({"algo.gamma": ppo.space.distributions["algo.gamma"]}, {"algo.gamma": derived})
+    below, own, above = axes.places([{"algo.gamma": low}, first, {"algo.gamma": high}])[:, 0]
+    assert below == own == above if low == high else below < own < above
 
 
 def test_a_given_key_is_fixed_and_a_users_algorithm_has_its_own_space(tmp_path):

@@ -16,7 +16,6 @@ DISCOUNTS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999)
 # What null stands for until it is derived, and the least that is.
 USUAL_DISCOUNT = 0.99
 USUAL_ROLLOUT = 128
-UNDERIVED = {"algo.gamma": USUAL_DISCOUNT, "algo.rollout_steps": USUAL_ROLLOUT, "algo.entropy_coef": 0.0}
 LONG_RUN = 500_000  # steps, from which a rollout is twice as long
 LONGEST_HORIZON = 1_000  # steps that a derived discount looks ahead
 HORIZONS_PER_RUN = 1_000  # a critic needs this many to learn so far ahead
