@@ -16,43 +16,48 @@ _WITH_COORDINATES = ("rlrun.envs.routing.tsp:TSP", "rlrun.envs.routing.cvrp:CVRP
 
 def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] = ()) -> dict[str, Any]:
     """A stored config with the settings that its `format` implied. `warnings` are those of its run."""
-    env = config.get("env")
-    model = config.get("model")
-    if format == 1 and isinstance(env, dict) and isinstance(model, dict):
+    env, model, algo = (_section(config, name) for name in ("env", "model", "algo"))
+    kind = env.get("kind")
+    if format == 1:
         undeclared = model.get("kind") == "graph_attn" and model.get("coordinates") is None
-        if undeclared and env.get("kind") == "problem" and env.get("id") not in _WITH_COORDINATES:
+        if undeclared and kind == "problem" and env.get("id") not in _WITH_COORDINATES:
             model["coordinates"] = 0
-        if env.get("kind") == "pettingzoo":
+        if kind == "pettingzoo":
             env.setdefault("self_play", False)
-    if format < 3 and isinstance(model, dict) and model.get("kind") == "graph_attn":
-        model.setdefault("compare_nodes", False)
-    if format < 3 and isinstance(env, dict) and isinstance(env.get("id"), str):
-        env["id"] = env["id"].replace("rlrun.domains.routing.", "rlrun.envs.routing.")
-    if format < 3 and isinstance(env, dict) and env.get("kind") == "problem" and env.get("instances"):
-        env.setdefault("ignore", ["*"])
-    if format < 3 and isinstance(env, dict) and env.get("kind") in ("preference", "text") and env.get("data"):
-        env.setdefault("count", "count")
-    if format < 3 and isinstance(env, dict) and isinstance(model, dict) and env.get("kind") == "text":
-        env.setdefault("validation", None)
-        model.setdefault("chat_template_date", None)
-    if format < 3 and isinstance(env, dict) and env.get("kind") in ("gym", "pettingzoo", "rllib"):
-        env["score"] = env.get("score") or ("wrapped" if _may_have_wrappers(config, format, warnings) else None)
-    if format < 3 and isinstance(model, dict):
+    if format < 3:
+        if isinstance(env.get("id"), str):
+            env["id"] = env["id"].replace("rlrun.domains.routing.", "rlrun.envs.routing.")
+        if kind == "problem" and env.get("instances"):
+            env.setdefault("ignore", ["*"])
+        if kind in ("preference", "text") and env.get("data"):
+            env.setdefault("count", "count")
+        if kind == "text":
+            env.setdefault("validation", None)
+            model.setdefault("chat_template_date", None)
+        if kind in ("gym", "pettingzoo", "rllib"):
+            env["score"] = env.get("score") or ("wrapped" if _may_have_wrappers(config, format, warnings) else None)
+        if model.get("kind") == "graph_attn":
+            model.setdefault("compare_nodes", False)
         model.setdefault("max_action_range", OLD_ACTION_RANGE)
-        has_central_critic = (config.get("algo") or {}).get("baseline") == "central_critic"
-        if model.setdefault("normalize_obs", False) or has_central_critic:
+        if model.setdefault("normalize_obs", False) or algo.get("baseline") == "central_critic":
             model.setdefault("normalize_epsilon", 1e-8)
-    if format < 3 and (config.get("algo") or {}).get("kind") in ("sac", "dqn", "custom"):
-        config["algo"].setdefault("normalize_returns", False)
-    if format < 3 and config.get("init_from"):
-        config.setdefault("pretrain", {"protect": False})
+        if algo.get("kind") in ("sac", "dqn", "custom"):
+            algo.setdefault("normalize_returns", False)
+        if config.get("init_from"):
+            config.setdefault("pretrain", {"protect": False})
     return config
+
+
+def _section(config: dict[str, Any], name: str) -> dict[str, Any]:
+    """A damaged one is left for validation to refuse."""
+    section = config.get(name)
+    return section if isinstance(section, dict) else {}
 
 
 def _may_have_wrappers(config: dict[str, Any], format: int, warnings: Sequence[Any]) -> bool:
     """Earlier runs reported their wrappers' return. One without any is like a new run, and stays in its group."""
     env = config["env"]
-    if env.get("wrappers") or ((config.get("eval") or {}).get("env") or {}).get("wrappers"):
+    if env.get("wrappers") or _section(_section(config, "eval"), "env").get("wrappers"):
         return True
     if format == 2 and env["kind"] == "gym":  # it looked inside factories
         return any(warning.get("code") == "score_changed" for warning in warnings)
