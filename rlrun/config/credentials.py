@@ -47,6 +47,9 @@ _USER_INFO = re.compile(
     r"(?P<web>https?)?://(?P<user>[^/\s:@]*)(?::(?P<password>[^/\s]*|(?!\d+/)[^\s@,'\"]+))?@"
     r"|(?:^|(?<=[='\"]))\w+[:/](?P<schemeless>[^/\s:]+)@(?=tcp\(|[\w.-]+(?::\d{2,5}\b|/))"
 )
+# A name whose value may be USER:PASSWORD.
+_LOGIN = re.compile(r"(?i).*(log_?[io]n|user(_?(name|info|pass))?)s?")
+_USER_AND_PASSWORD = re.compile(r"[\w.@+\\-]+(?<!\.py):(?!//)(\S.*)")
 _WORDS_OF_PROSE = re.compile(r"([a-z]{1,8} ){2}[a-z]")  # as after the colon of "Find the secret: it is in room 3"
 _URL_PATH = re.compile(r"https?://[^/\s]+(/[^\s?'\"]*)")
 # `name=value` in a query, a DSN or an override; `Name: value` in a header or in JSON; `--name value`.
@@ -92,8 +95,12 @@ def is_secret(path: Sequence[str], value: object) -> bool:
     return _looks_random(text) and not any(map(_IDENTIFIER_WORDS.fullmatch, _words(path[-1])))
 
 
-def secrets_inside(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each secret within a longer text, such as a URL, a DSN, a header or a command."""
+def secrets_inside(text: str, called: str = "") -> Iterator[tuple[int, int]]:
+    """The start and end of each secret within a longer text, such as a URL, a DSN, a header or a command.
+
+    `called` is the text's own name, if it is a setting's value.
+    """
+    yield from _password_of_login(called, text, 0, len(text))
     yield from (match.span() for match in _ISSUED.finditer(text))
     yield from (match.span(match.lastindex or 0) for match in _AFTER_MARKER.finditer(text))
     for match in _USER_INFO.finditer(text):
@@ -117,8 +124,11 @@ def secrets_inside(text: str) -> Iterator[tuple[int, int]]:
         elif group == "bare" and not value.endswith(("]", "}")):
             continue  # only the start of a list or a mapping, up to its first quote
         is_sentence = match["name"] and match[0].endswith(": ") and _WORDS_OF_PROSE.match(text, match.end())
+        span = match.start(group), match.start(group) + len(value)
         if is_secret(name.split("."), value) and not is_sentence:
-            yield match.start(group), match.start(group) + len(value)
+            yield span
+        else:
+            yield from _password_of_login(name, text, *span)
 
 
 def suspicion(path: Sequence[str]) -> Suspicion:
@@ -139,6 +149,11 @@ def is_plain_word(text: str) -> bool:
 def names_a_file(text: str) -> bool:
     """Whether the text is the path of a file or a folder."""
     return os.sep in text and os.path.exists(os.path.expanduser(text))
+
+
+def _password_of_login(name: str, text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    if _LOGIN.fullmatch(name) and (match := _USER_AND_PASSWORD.fullmatch(text, start, end)):
+        yield match.span(1)
 
 
 def _names_a_field(text: str) -> bool:

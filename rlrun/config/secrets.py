@@ -135,7 +135,7 @@ def find_secrets(
         if path not in templates and REDACTED not in text and is_secret(names, value):
             literal = [text]
         else:
-            literal = [*_inside(text), *_secret_defaults(text, names)]
+            literal = [*_inside(text, names[-1]), *_secret_defaults(text, names)]
         if not literal and path not in templates and type(value) in (str, int):
             literal = filled_in(str(earlier.get(path)), text)
         found = dict.fromkeys(literal, REDACTED) | _from_environment(text, names, public)
@@ -263,11 +263,11 @@ def _names(path: KeyPath, values: Mapping[KeyPath, Any]) -> list[str]:
     return names or ["item"]
 
 
-def _inside(text: str) -> list[str]:
+def _inside(text: str, called: str = "") -> list[str]:
     """The secrets that are spelled out within a text. A reference hides itself."""
     references = [match.span() for match in re.finditer(r"\$\{[^}]*\}?|" + REDACTED, text)]
-    spans = (span for span in secrets_inside(text) if not any(a < span[1] and span[0] < b for a, b in references))
-    return [text[start:end] for start, end in spans]
+    spans = secrets_inside(text, called)
+    return [text[start:end] for start, end in spans if not any(a < end and start < b for a, b in references)]
 
 
 def _secret_defaults(text: str, names: list[str]) -> Iterator[str]:
@@ -275,7 +275,7 @@ def _secret_defaults(text: str, names: list[str]) -> Iterator[str]:
         default = (match["default"] or "").strip("'\" ")
         if "${" not in default and REDACTED not in default:
             is_whole = is_secret(names, default) or is_secret([match["variable"]], default)
-            yield from [default] if is_whole else _inside(default)
+            yield from [default] if is_whole else _inside(default, names[-1])
 
 
 def _from_environment(text: str, names: list[str], public: list[str]) -> dict[str, str]:
@@ -291,7 +291,7 @@ def _from_environment(text: str, names: list[str], public: list[str]) -> dict[st
         is_free = len(names) > 2 or names[0] not in ("env", "model", "logger") or names[-1] == "command"
         if value and not names_a_file(value) and (is_named or (is_free and not is_harmless)):
             found[value] = f"${{oc.env:{variable}}}"
-        found |= {secret: REDACTED for secret in _inside(value) if secret != value}
+        found |= {secret: REDACTED for secret in _inside(value, names[-1]) if secret != value}
     return found
 
 

@@ -55,6 +55,8 @@ def stored(*overrides):
         ("flags", "--fast --token {}", PLANTED),
         ("note", "{}", "sk-proj-" + "a1B2" * 8),
         ("note", "use {} here", "ghp_" + "aB3" * 12),
+        *((name, "me:{}", secret) for name in ("login", "proxy_user") for secret in (PLANTED, "pw", "x y:z")),
+        ("dsn", "host=db login=me@work.org:{} port=1", PLANTED),
         ("login", "{}", "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b"),
         ("login", "{}", "Zx8Qm2Lp0Vt7Kc4Hn9Rb1Ws6Yd3Fg5Ja"),
     ],
@@ -75,6 +77,8 @@ def test_a_secret_is_told_by_its_name_or_by_its_value(name, value, secret):
         "env.kwargs.pwd={} env.kwargs.pwd=another",
         "env.kwargs.pwd=${{oc.env:NOT_SET,{}}}",
         "env._target_=a.B env.key={}",
+        "env.kwargs={{login:me:{},n:1}}",
+        "env.kwargs.login=${{oc.env:NOT_SET,me:{}}}",
     ],
 )
 def test_a_secret_is_found_wherever_the_config_holds_it(setting):
@@ -111,6 +115,9 @@ def test_a_secret_is_found_wherever_the_config_holds_it(setting):
         "prompt='Find the secret: it is in room 3'",
         "url=https://host:8080/user@2/9f86d081884c7d659a2feaa0c55ad015a3bf4f1b",
         "maker=./envs/a.py:Env",
+        "login=me",
+        "user=people.py:Greedy",
+        "login=https://host/login",
     ],
 )
 def test_an_ordinary_setting_stays_visible(setting):
@@ -121,6 +128,7 @@ def test_an_ordinary_setting_stays_visible(setting):
     ("given", "recorded"),
     [
         ("env.kwargs={pwd:tiger,n:1}", "env.kwargs={pwd:<redacted>,n:1}"),
+        ("env.kwargs.login=me:pw", "env.kwargs.login=me:<redacted>"),
         ("env.kwargs.auth=['me','tiger']", "env.kwargs.auth=['<redacted>','<redacted>']"),
     ],
 )
