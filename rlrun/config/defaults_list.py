@@ -1,6 +1,6 @@
-"""Completing the defaults list of a project's own primary config with the groups that it leaves out."""
+"""Hydra's defaults lists: completing a project's own, and honouring the overrides in its options' files."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,12 +22,12 @@ def completed(primary: Tree, folders: Sequence[Path], chosen: Collection[str]) -
     """What is added comes before the user's own values, which so win. `chosen` are the overrides' keys."""
     if not isinstance(primary.get("defaults"), list):
         return primary
-    listed = list(map(_entry, primary["defaults"]))
+    listed = _listed(primary)
     entries = [entry for entry in listed if not entry.is_override]
     overrides = [entry.written for entry in listed if entry.is_override]
     if not any(entry.file == "_self_" for entry in entries):
         entries.append(_entry("_self_"))
-    present = dict(_choices(entries, folders, {"_self_"}))
+    present = {entry.group: entry.option for entry in _choices(entries, folders, set()) if not entry.is_override}
     env = present.get("env")
     includes = sum(bool(entry.file) for entry in entries) > 1
     if env and not (includes or present.get("experiment") or "experiment" in chosen):
@@ -51,6 +51,40 @@ def completed(primary: Tree, folders: Sequence[Path], chosen: Collection[str]) -
     return primary | {"defaults": [*(entry.written for entry in entries), *overrides]}
 
 
+def later_overrides(primary: Tree | None, typed: Mapping[str, Any], folders: Sequence[Path]) -> dict[str, Any]:
+    """By group, what the chosen options' files put in place of a later group's option, unless that was chosen too.
+
+    Hydra reads a defaults list from its end, so `override /model` in an algorithm's file comes too late for it.
+    It lets the entry pass if the command line has the same group.
+    """
+    shipped = _entries(CONF_DIR / "config.yaml")
+    listed = list(_choices(_listed(primary), folders, set()))
+    chosen = {entry.group: entry.option for entry in (*shipped, *listed)} | typed
+    entries = [*_of_option("experiment", chosen["experiment"], folders), *listed]
+    firm = {entry.group: entry.option for entry in entries if entry.is_override} | typed
+    chosen |= firm
+    order = [entry.group for entry in shipped if entry.group in KINDS]
+    found = {}
+    for place, group in enumerate(order):
+        for entry in _of_option(str(group), chosen[group], folders):
+            if entry.is_override and entry.group in order[place + 1 :] and entry.group not in firm:
+                found[str(entry.group)] = chosen[entry.group] = entry.option
+    return found
+
+
+def with_global_overrides(content: Any) -> Any:
+    """In a file without `# @package _global_`, Hydra would take `override /model` for a group within that file's."""
+    if not any(entry.is_override for entry in _listed(content)):
+        return content
+    placed = [
+        {f"override /{entry.group}@_global_.{entry.group}": entry.option}
+        if entry.is_override and entry.group in GROUPS and f"override /{entry.group}" in written
+        else written
+        for written, entry in zip(content["defaults"], _listed(content), strict=True)
+    ]
+    return content | {"defaults": placed}
+
+
 def _entry(written: Any) -> _Entry:
     """`env/acrobot` and `/env: acrobot` become `env: acrobot`. What is malformed is left for Hydra to refuse."""
     if isinstance(written, str):
@@ -63,27 +97,34 @@ def _entry(written: Any) -> _Entry:
     ((key, option),) = written.items()
     *keywords, name = str(key).split(" ")
     group, _, package = name.partition("@")
-    if not package and group.lstrip("/") in GROUPS:
+    if group.lstrip("/") in GROUPS:
         group = group.lstrip("/")
-        written = {" ".join([*keywords, group]): option}
-    return _Entry(written, None, group if package in ("", group, "_global_") else None, option, "override" in keywords)
+        written = written if package else {" ".join([*keywords, group]): option}
+    is_in_place = package in ("", group, "_global_", f"_global_.{group}")
+    return _Entry(written, None, group if is_in_place else None, option, "override" in keywords)
 
 
-def _entries(file: Path) -> list[_Entry]:
-    content = read_config(file)
+def _listed(content: Any) -> list[_Entry]:
     listed = content.get("defaults") if isinstance(content, dict) else None
     return list(map(_entry, listed)) if isinstance(listed, list) else []
 
 
-def _choices(entries: Sequence[_Entry], folders: Sequence[Path], seen: set[str]) -> Iterator[tuple[str, Any]]:
-    """Each (group, option) that the entries choose, also through the files that they include."""
+def _entries(file: Path | None) -> list[_Entry]:
+    return _listed(read_config(file)) if file else []
+
+
+def _of_option(group: str, option: Any, folders: Sequence[Path]) -> Iterator[_Entry]:
+    return _choices(_entries(find_file(f"{group}/{option}", folders)) if option else [], folders, set())
+
+
+def _choices(entries: Sequence[_Entry], folders: Sequence[Path], seen: set[str]) -> Iterator[_Entry]:
+    """The entries that choose an option, also in the files that they include."""
     for entry in entries:
-        if entry.group and not entry.is_override:
-            yield entry.group, entry.option
-        elif entry.file and entry.file not in seen:
+        if entry.group:
+            yield entry
+        elif entry.file and entry.file not in ("_self_", *seen):
             seen.add(entry.file)
-            if file := find_file(entry.file, folders):
-                yield from _choices(_entries(file), folders, seen)
+            yield from _choices(_entries(find_file(entry.file, folders)), folders, seen)
 
 
 def _is_users(entry: _Entry, folders: Sequence[Path]) -> bool:

@@ -18,14 +18,15 @@ from omegaconf.errors import OmegaConfBaseException
 from rlrun.compat.hydra_loader import as_current_config
 from rlrun.config import pinned
 from rlrun.config.choices import for_hydra, implied, wanted_option
-from rlrun.config.groups import GROUPS, REQUIRED, options, unread_files
+from rlrun.config.defaults_list import later_overrides
+from rlrun.config.groups import CONF_DIR, GROUPS, REQUIRED, options, unread_files
 from rlrun.config.hydra_keys import PARAMS, RUN_DIR
 from rlrun.config.loader import Loaded, Loader
-from rlrun.config.overrides import first_line, key_of, parse_single, with_option
+from rlrun.config.overrides import apply_override, first_line, key_of, literal, parse_single
 from rlrun.config.schema import KINDS
 from rlrun.config.secrets import find_secrets
 from rlrun.config.settings_file import Migration, SettingsFile
-from rlrun.config.trees import Tree, assign, flatten, merged, remove, select
+from rlrun.config.trees import Tree, flatten, merged, select
 from rlrun.config.yaml_files import source_folder
 from rlrun.errors import UsageError
 
@@ -75,7 +76,7 @@ class Drafter:
         self.files = Loader(config_dirs, primary if file.content else None, file.content)
         self._home = primary.parent if primary and file.content and not file.is_stored_run else None
         self._folders = [*([self._home] if self._home else []), *config_dirs]
-        self._for_hydra = functools.cache(lambda line, folders: for_hydra(parse_single(line), folders))
+        self._for_hydra = functools.cache(self._line_for_hydra)
 
     @functools.cached_property
     def notices(self) -> list[str]:
@@ -88,36 +89,38 @@ class Drafter:
             return self._draft(overrides)
 
     def _draft(self, overrides: Sequence[str]) -> Draft:
-        parsed = [(line, parse_single(line)) for line in [*self.file.lines, *overrides]]
+        given = {parse_single(line).key_or_group for line in overrides}
+        all_lines = [*self.file.lines, *overrides]
         typed = flatten(self.file.values)
-        for _, override in parsed:
+        for override in map(parse_single, all_lines):
             typed |= {} if override.is_delete() else flatten({override.key_or_group: override.value()})
         searchpath = typed.get("hydra.searchpath") or select(self.file.content, "hydra.searchpath")
         folders = (*self._folders, *_search_folders(searchpath))
-        # A run's config.yaml has no defaults list in which Hydra could choose.
-        is_stored = self.file.is_stored_run
-        switches = [o for _, o in parsed if is_stored and o.key_or_group in KINDS and not isinstance(o.value(), dict)]
-        parsed = [(line, override) for line, override in parsed if override not in switches]
-        of_values = [override for line, override in parsed if self._for_hydra(line, folders) is None]
-        lines = list(filter(None, (self._for_hydra(line, folders) for line, _ in parsed)))
-        if not is_stored:
-            lines = [*implied(lines, typed.keys() | ({"env"} if self._home else set())), *lines]
-        given = {parse_single(line).key_or_group for line in overrides}
+        sorted_lines = [(line, self._for_hydra(line, folders)) for line in all_lines]
+        chosen = [hydras for _, hydras in sorted_lines if hydras]
         settled = set[str]()
         while True:  # once, unless a value such as algo.name asks for another option
+            lines = chosen if self.file.is_stored_run else self._with_implied(chosen, typed, folders)
             loaded = self.files.load(lines, folders)
             values = merged(loaded.values, self.file.values)
-            for switch in switches:
-                group = switch.key_or_group
-                values[group] = with_option(group, switch.value(), values[group])
-            for override in of_values:
-                if override.is_delete():
-                    remove(values, override.key_or_group)
-                else:
-                    assign(values, override.key_or_group, override.value())
+            for line in (line for line, hydras in sorted_lines if hydras is None):
+                apply_override(values, parse_single(line))
             if not (choice := self._next_choice(values, loaded, folders, given, settled)):
                 return Draft(values, _completed_hydra(loaded.hydra, overrides, typed), loaded, lines, folders, typed)
-            lines = [*lines, choice]
+            chosen.append(choice)
+
+    def _line_for_hydra(self, line: str, folders: Sequence[Path]) -> str | None:
+        """A run's config.yaml has no defaults list in which Hydra could choose."""
+        override = parse_single(line)
+        return None if self.file.is_stored_run and override.key_or_group in KINDS else for_hydra(override, folders)
+
+    def _with_implied(self, lines: list[str], typed: dict[str, Any], folders: Sequence[Path]) -> list[str]:
+        """The lines that choose files, after the choices that follow from them."""
+        if folders:  # none of rlrun's own options overrides a later group
+            chosen = {override.key_or_group: override.value() for override in map(parse_single, lines)}
+            later = later_overrides(self.file.content, chosen, [*filter(None, [self._home]), CONF_DIR, *folders])
+            lines = [*(f"{group}={literal(option)}" for group, option in later.items()), *lines]
+        return [*implied(lines, {*typed, *map(key_of, lines), *(["env"] if self._home else [])}), *lines]
 
     def _next_choice(
         self, values: Tree, loaded: Loaded, folders: Sequence[Path], given: set[str], settled: set[str]

@@ -17,10 +17,10 @@ from omegaconf import OmegaConf
 
 from rlrun.compat.hydra_loader import info_text, make_loader
 from rlrun.config import pinned
-from rlrun.config.defaults_list import completed
+from rlrun.config.defaults_list import completed, with_global_overrides
 from rlrun.config.groups import CONF_DIR
 from rlrun.config.overrides import key_of
-from rlrun.config.trees import Tree, merged
+from rlrun.config.trees import Tree
 from rlrun.config.yaml_files import find_file, package_of, read_config, read_text, source_folder
 from rlrun.errors import UsageError
 
@@ -78,7 +78,7 @@ class FolderSource(ConfigSource):
         """One file, with its `@package` header."""
         if (file := find_file(config_path, [Path(self.path)])) is None:
             raise ConfigLoadError(f"Config not found: {config_path}")
-        values = _replaced.get({}).get(file) or read_config(file, config_path)
+        values = _replaced.get({}).get(file) or with_global_overrides(read_config(file, config_path))
         return ConfigResult(
             self.provider, str(file), OmegaConf.create(values), {"package": package_of(read_text(file))}
         )
@@ -110,66 +110,63 @@ class Loader:
 
     @functools.cached_property
     def hydra(self) -> ConfigLoader:
-        """Hydra's own loader, for this search path."""
-        Plugins.instance().register(FolderSource)
-        main, *further = self._folders
-        providers = ["rlrun" if folder == CONF_DIR else "command-line" for folder in further]
-        return make_loader(f"folder://{main}", [(p, f"folder://{f}") for p, f in zip(providers, further, strict=True)])
+        """Hydra's own loader, which lists the options of a group."""
+        return self._hydra(())
 
-    def load(self, lines: Sequence[str], searched: Sequence[Path] = ()) -> Loaded:
-        """The files that the overrides `lines` choose. `searched` are the folders of hydra.searchpath."""
-        sets_hydra = any(key.startswith("hydra") and key != "hydra.mode" for key in map(key_of, lines))
-        if self._folders == [CONF_DIR] and not self._primary and not sets_hydra:
-            self._loads[tuple(lines)] = self._loads.get(tuple(lines)) or _load_shipped(tuple(lines), pinned.contents())
-        # Hydra would read the folders of hydra.searchpath itself, as they are now.
-        if pinned.contents() is not None and (
-            new := [f.resolve() for f in searched if f.resolve() not in self._folders]
-        ):
-            self._folders += new
-            vars(self).pop("hydra", None)
-        if tuple(lines) not in self._loads:
-            with self._reading(lines, searched) as primary:
-                values, hydra = self._merged(lines)
-                self._loads[tuple(lines)] = Loaded(values, hydra, list(self._layers(lines, hydra, primary)))
-        return self._loads[tuple(lines)]
+    def load(self, lines: Sequence[str], folders: Sequence[Path] = ()) -> Loaded:
+        """The files that the overrides `lines` choose. `folders` are the user's, with those of hydra.searchpath."""
+        key = tuple(lines)
+        if key not in self._loads:
+            sets_hydra = any(name.startswith("hydra") and name != "hydra.mode" for name in map(key_of, lines))
+            is_shipped = self._folders == [CONF_DIR] and not self._primary and not sets_hydra
+            self._loads[key] = _load_shipped(key, pinned.contents()) if is_shipped else self._load(lines, folders)
+        return self._loads[key]
 
-    def info(self, topic: str, lines: Sequence[str], searched: Sequence[Path]) -> str:
+    def info(self, topic: str, lines: Sequence[str], folders: Sequence[Path]) -> str:
         """What `--info TOPIC` prints."""
-        with self._reading(lines, searched):
-            return info_text(self.hydra, topic, self._config_name, lines)
+        with self._reading(lines, folders):
+            return info_text(self._hydra(folders), topic, self._config_name, lines)
+
+    def _hydra(self, folders: Sequence[Path]) -> ConfigLoader:
+        """Hydra adds the folders of hydra.searchpath itself, but would read them by its own rules, and unpinned."""
+        Plugins.instance().register(FolderSource)
+        main, *further = dict.fromkeys([*self._folders, *(folder.resolve() for folder in folders)])
+        sources = [("rlrun" if folder == CONF_DIR else "command-line", f"folder://{folder}") for folder in further]
+        return make_loader(f"folder://{main}", sources)
 
     @contextlib.contextmanager
-    def _reading(self, lines: Sequence[str], searched: Sequence[Path]) -> Iterator[Mapping[Path, Tree]]:
+    def _reading(self, lines: Sequence[str], folders: Sequence[Path]) -> Iterator[None]:
         chosen = set(map(key_of, lines))
-        primary = {file: completed(tree, [*self._folders, *searched], chosen) for file, tree in self._primary.items()}
+        primary = {file: completed(tree, [*self._folders, *folders], chosen) for file, tree in self._primary.items()}
         token = _replaced.set(primary)
         try:
             with warnings.catch_warnings():
                 # conf/hydra/launcher/ refines the plugins' configs under their own names, which Hydra remarks on.
                 warnings.filterwarnings("ignore", message=r"(?s).*validated against ConfigStore schema")
-                yield primary
+                yield
         finally:
             _replaced.reset(token)
 
-    def _merged(self, lines: Sequence[str]) -> tuple[Tree, Tree]:
-        tree = self.hydra.load_configuration(self._config_name, list(lines), RunMode.RUN, from_shell=False)
-        values = OmegaConf.to_container(tree, enum_to_str=True)
-        assert isinstance(values, dict)
-        hydra = {name: node for name, node in values.pop("hydra").items() if not name.endswith(("help", "logging"))}
-        return values, hydra
+    def _load(self, lines: Sequence[str], folders: Sequence[Path]) -> Loaded:
+        with self._reading(lines, folders):
+            loader = self._hydra(folders)
+            tree = loader.load_configuration(self._config_name, list(lines), RunMode.RUN, from_shell=False)
+            values = OmegaConf.to_container(tree, enum_to_str=True)
+            assert isinstance(values, dict)
+            hydra = {name: node for name, node in values.pop("hydra").items() if not name.endswith(("help", "logging"))}
+            return Loaded(values, hydra, list(self._layers(loader, lines, hydra)))
 
-    def _layers(self, lines: Sequence[str], hydra: Tree, primary: Mapping[Path, Tree]) -> Iterator[Layer]:
+    def _layers(self, loader: ConfigLoader, lines: Sequence[str], hydra: Tree) -> Iterator[Layer]:
         sources = [source for source in hydra["runtime"]["config_sources"] if source["provider"] != "hydra"]
         folders = list(filter(None, (source_folder(source["schema"], source["path"]) for source in sources)))
         if folders == [CONF_DIR]:
             return
-        for entry in self.hydra.compute_defaults_list(self._config_name, list(lines), RunMode.RUN).defaults:
+        for entry in loader.compute_defaults_list(self._config_name, list(lines), RunMode.RUN).defaults:
             file = find_file(entry.config_path, folders)
             if file and not file.is_relative_to(CONF_DIR):
-                content = primary.get(file) or read_config(file, entry.config_path)
-                values = merged({}, content)
+                values = self._primary.get(file) or read_config(file, entry.config_path)
                 if isinstance(values, dict):
-                    values.pop("defaults", None)
+                    values = {name: value for name, value in values.items() if name != "defaults"}
                 for name in reversed(entry.package.split(".") if entry.package else []):
                     values = {name: values}
                 yield Layer(entry.config_path, str(file), values)
@@ -178,7 +175,7 @@ class Loader:
 @functools.cache
 def _load_shipped(lines: tuple[str, ...], _pinned: object) -> Loaded:
     """rlrun's own files do not change under a process, but a sweep may have kept others."""
-    return Loaded(*Loader()._merged([*lines, *_UNUSED_GROUPS]), layers=[])
+    return Loader()._load([*lines, *_UNUSED_GROUPS], ())
 
 
 def _name(primary: Path) -> str:

@@ -12,10 +12,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.config.schema import holds_text
+from rlrun.config.schema import KINDS, holds_text
 from rlrun.config.secrets import Secrets, find_secrets, keeping_environment
 from rlrun.config.sections.logger import switched_loggers
-from rlrun.config.trees import assign
+from rlrun.config.trees import Tree, assign, remove
 from rlrun.errors import UsageError
 
 
@@ -75,34 +75,37 @@ def key_of(line: str) -> str:
     return line.lstrip("+~").partition("=")[0]
 
 
+def apply_override(tree: Tree, override: Override) -> None:
+    """Change one value. `group=option` comes here only for a stored run, of which only the loggers can change."""
+    name = override.key_or_group
+    value = override.value()
+    if name in KINDS and not isinstance(value, dict):
+        section = tree.get(name, {})
+        if name == "logger":
+            tree[name] = switched_loggers(value, section)
+        elif value != (chosen := section.get("name") or section.get("kind")):
+            raise UsageError(f"This run has {name}={chosen}, which cannot become {name}={value}.")
+    elif override.is_delete():
+        remove(tree, name)
+    else:
+        assign(tree, name, value)
+
+
 def apply_overrides(stored: Mapping[str, Any], lines: Sequence[str]) -> tuple[dict[str, Any], Secrets]:
     """A stored config with some values replaced, and its secrets. References to unset variables stay unresolved."""
     tree = copy.deepcopy(dict(stored))
     try:
         for override in map(parse_single, lines):
             name = override.key_or_group
-            value = override.value()
-            if (name == "logger" or isinstance(stored.get(name), Mapping)) and not isinstance(value, dict):
-                tree[name] = with_option(name, value, tree.get(name, {}))
-            elif name.startswith("hydra"):
+            if name.startswith("hydra"):
                 raise UsageError(f"{name} applies when a run starts, and this one exists. Leave it out.")
-            elif override.is_delete():
+            if override.is_delete() and name != "logger":
                 raise UsageError(f"A stored run keeps its keys. Instead of ~{name}, give it a value.")
-            else:
-                assign(tree, name, value)
+            apply_override(tree, override)
         resolved = _resolved(keeping_environment(tree, only_unset=True))
         return resolved, find_secrets(resolved, _resolved(keeping_environment(tree)), lines, stored)
     except OmegaConfBaseException as error:
         raise UsageError(first_line(error)) from error
-
-
-def with_option(group: str, option: Any, stored: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A stored run's section after `group=option`. Only its loggers can become others."""
-    if group == "logger":
-        return switched_loggers(option, stored)
-    if option != (chosen := stored.get("name") or stored.get("kind")):
-        raise UsageError(f"This run has {group}={chosen}, which cannot become {group}={option}.")
-    return stored
 
 
 def _resolved(tree: dict[str, Any]) -> dict[str, Any]:

@@ -95,6 +95,42 @@ def test_a_list_may_name_its_model_before_its_algorithm(conf, algo):
     assert compose([], primary=folder / "config.yaml").config.algo == given.algo
 
 
+@pytest.mark.parametrize(
+    ("given", "env", "model"),
+    [
+        ("algo=mine", "gym", "cnn"),
+        ("algo.name=mine", "gym", "cnn"),
+        ("algo=mine model=mlp", "gym", "mlp"),
+        ("experiment=trial", "gym", "cnn"),
+        ("env=maze", "maze", "cnn"),
+        ("algo=graphs", "tsp", "graph_attn"),
+        ("algo=graphs env.id=a:B", "gym", "graph_attn"),
+        ("primary", "gym", "cnn"),
+    ],
+)
+def test_an_options_file_can_choose_a_later_group(conf, given, env, model):
+    folder = conf(
+        {
+            "algo/mine.yaml": GLOBAL + "defaults: [override /model: cnn]\nalgo: {kind: custom, id: a:B}",
+            "algo/graphs.yaml": "defaults: [override /model: graph_attn]\nkind: custom\nid: a:B",
+            "env/maze.yaml": "defaults: [override /algo: mine]\nid: Maze-v0",
+            "experiment/trial.yaml": GLOBAL + "defaults: [override /algo: mine]",
+            "primary.yaml": "defaults: [algo: mine, _self_]",
+        }
+    )
+    composed = compose([], primary=folder / "primary.yaml") if given == "primary" else compose(given.split(), [folder])
+    assert (composed.config.env.name, composed.config.model.kind, composed.config.algo.id) == (env, model, "a:B")
+
+
+def test_an_env_that_is_chosen_by_its_name_brings_its_model():
+    assert compose(["env.name=atari"]).config == compose(["env=atari"]).config
+
+
+def test_the_folders_of_the_search_path_are_read_as_any_other(conf):
+    folder = conf({"env/maze.yml": "id: Maze-v0"}, "utf-16")
+    assert compose([f"hydra.searchpath=[{folder}]", "env=maze"]).config.env.id == "Maze-v0"
+
+
 def test_a_value_that_a_later_entry_replaces_is_named(conf):
     folder = conf({"config.yaml": "defaults: [_self_, algo: ppo]\nalgo: {epochs: 3}"})
     assert "algo.epochs=3 in your config files has no effect" in compose([], primary=folder / "config.yaml").notices[0]

@@ -82,8 +82,8 @@ def test_an_allocators_refusal_blames_the_size_at_fault(overrides, blamed):
 
 
 def test_a_grid_reads_the_files_once_for_each_choice_of_options(monkeypatch, tmp_path):
-    loads, merge = [], Loader._merged
-    monkeypatch.setattr(Loader, "_merged", lambda self, lines: loads.append(lines) or merge(self, lines))
+    loads, load = [], Loader._load
+    monkeypatch.setattr(Loader, "_load", lambda self, lines, folders: loads.append(lines) or load(self, lines, folders))
     plan = make_plan(["algo=ppo,a2c", "algo.epochs=range(1,11)", "logger.name=1.10"], Sources([tmp_path]))
     jobs = expand(plan)
     assert (len(jobs), len(loads)) == (20, 3)
