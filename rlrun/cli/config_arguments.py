@@ -68,14 +68,14 @@ def primary_config(args: argparse.Namespace) -> Path | None:
     return next((file for file in files if file.is_file()), files[0])
 
 
-def drafter_for(args: argparse.Namespace) -> Drafter:
-    """The drafter of the config folders and the file that the flags name."""
-    return Drafter(args.config_dir, primary_config(args), migrate=migrate_config_file)
+def drafter_for(args: argparse.Namespace, settings: dict[str, Any] | None = None) -> Drafter:
+    """The drafter of the config folders and the file that the flags name. `settings` stand in for such a file."""
+    return Drafter(args.config_dir, primary_config(args), settings, migrate_config_file)
 
 
-def compose_arguments(args: argparse.Namespace) -> Composed:
+def compose_arguments(args: argparse.Namespace, settings: dict[str, Any] | None = None) -> Composed:
     """The config of one run."""
-    drafter = drafter_for(args)
+    drafter = drafter_for(args, settings)
     for key in map(key_of, args.overrides):
         if key.startswith(SWEEP_ONLY):
             raise UsageError(f"{key} applies to a sweep. Add -m, or leave it out; one run's folder is hydra.run.dir.")

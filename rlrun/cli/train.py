@@ -5,8 +5,6 @@ from typing import Any
 
 from rlrun.cli.common import SWEEP_FLAGS, print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import compose_arguments, config_parser
-from rlrun.config.compose import finish
-from rlrun.config.draft import Drafter
 from rlrun.config.groups import GROUPS
 from rlrun.config.overrides import literal
 from rlrun.config.python_settings import plain_settings
@@ -36,21 +34,19 @@ def train_in_process(given: Sequence[str] | Mapping[str, Any], objects: Mapping[
     """`objects` are further settings, by key."""
     from rlrun.training.launch import start
 
-    argv, settings = ([], plain_settings(given)) if isinstance(given, Mapping) else (list(given), {})
+    settings = plain_settings(given) if isinstance(given, Mapping) else {}
+    argv = [] if isinstance(given, Mapping) else list(given)
     if any(flag in argv for flag in SWEEP_FLAGS):
         raise UsageError("rlrun.train trains one run. Call it in a loop, or sweep with `python -m rlrun -m`.")
     further = plain_settings(objects)
     for key in sorted(further.keys() & {*settings, *(line.partition("=")[0] for line in argv)}):
         if key not in GROUPS:
             raise UsageError(f"{key} is given twice: among the settings, and as an argument of rlrun.train.")
-    lines = [f"{key}={literal(value)}" for key, value in further.items()]
-    if isinstance(given, Mapping):
-        code = None
-        drafter = Drafter(settings=settings)
-        composed = finish(drafter, drafter.draft(lines))
-        argv = [f"{key}={literal(value)}" for key, value in settings.items()]
-    else:
-        args = config_parser("", "Train one run.").parse_intermixed_args([*argv, *lines])
-        code = args.code
-        composed = compose_arguments(args)
-    return start(composed, [*argv, *lines], own_process=False, code=code)
+    argv += _as_overrides(further)
+    args = config_parser("", "Train one run.").parse_intermixed_args(argv)
+    composed = compose_arguments(args, settings)
+    return start(composed, [*_as_overrides(settings), *argv], own_process=False, code=args.code)
+
+
+def _as_overrides(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={literal(value)}" for key, value in settings.items()]

@@ -95,7 +95,7 @@ def override_for(key: str, names: list[str]) -> str:
     parts = ",".join(f"./file.py:{written_name(name).replace('lambda', 'make')}" for name in names)
     if key.endswith("kwargs"):
         return f"'{key}.NAME={{_target_:./file.py:make}}'"
-    return f"'{key}=[{parts}]'" if key.endswith(("callbacks", "wrappers")) else f"{key}={parts}"
+    return f"'{key}=[{parts}]'" if key.endswith(("callbacks", "wrappers", "others")) else f"{key}={parts}"
 
 
 def for_another_process(settings: Any) -> bytes:

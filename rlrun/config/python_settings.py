@@ -4,20 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlrun.config.objects import PLACE, as_part, as_reference, as_value, override_for
-from rlrun.config.schema import Config
-from rlrun.config.user_code import references
+from rlrun.config.schema import DECLARED, Config
+from rlrun.config.user_code import COMMAND, references
 from rlrun.errors import UsageError
 
-_PARTS = (
-    "trainer.callbacks",
-    "env.wrappers",
-    "eval.env.wrappers",
-    "eval.baseline",
-    "pretrain.expert",
-    "algo.objective",
-    "algo.estimator",
-    "env.judge",
-)
+# The keys that name a part, or a list of them.
+_PARTS = {key: hint for key, kinds in DECLARED.items() for hint, rule in kinds if rule.path and key != COMMAND}
+_PARTS = {key: hint for key, hint in _PARTS.items() if hint in (Any, list[Any])} | {"eval.env.wrappers": list[Any]}
 _BUILT = ("env", "model", "algo", "optim", "logger")  # groups whose `id` may be a class or a factory
 
 
@@ -28,7 +21,7 @@ def plain_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, A
         key = f"{prefix}{name}"
         group = key.removesuffix(".id")
         if key in _PARTS:
-            alone = key.endswith(("callbacks", "wrappers")) and not isinstance(value, Sequence | None)
+            alone = _PARTS[key] == list[Any] and not isinstance(value, Sequence | None)
             plain[key] = as_part([value] if alone else value)
         elif group in _BUILT and not isinstance(value, str | Mapping | list | None):
             plain[f"{group}.id"] = _factory(group, value)

@@ -1,6 +1,9 @@
 """A `_target_` reaches the class that it names, with its arguments built."""
 
+import pytest
+
 import rlrun
+from rlrun.config.python_settings import plain_settings
 from rlrun.envs.routing.tsp import TSP
 
 SMALL = ["total_steps=8", "env.num_envs=2", "algo.rollout_steps=4", "eval.max_episode_steps=5"]
@@ -38,3 +41,8 @@ def test_a_problem(train):
     small = ["model=mlp", "env.num_nodes=4", "env.num_envs=2", "env.num_starts=2", "total_steps=8"]
     train("env=problem", f"env._target_={__name__}.Told", f"env.{share(3)}", *small)
     assert SEEN[-1] == 0.75
+
+
+@pytest.mark.parametrize("key", ["algo.objective", "model.q_network", "logger.others", "env.wrappers", "env.judge"])
+def test_every_key_that_names_a_part_takes_its_class(key):
+    assert plain_settings({key: Told})[key] in (f"{__name__}:Told", [f"{__name__}:Told"])
