@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import enum
 import itertools
 import json
+import re
 import shlex
 import shutil
 import time
@@ -39,6 +41,15 @@ USED_CONFIG = ".config.used"
 _OURS = ("run.json", "config.yaml", "metrics.jsonl", "train.log", "curve.png", "checkpoints", "fault", CODE, ORIGINS)
 # The entries of run.json that commands rely on, with their types. The last two are null at times.
 _ENTRIES = {"status": str, "steps": int, "warnings": list, "resumes": list, "eval": dict | None, "fault": dict | None}
+
+
+class _ConfigDumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Writes what `OmegaConf.to_yaml` does, which takes a seventh of a tiny run."""
+
+
+# Unlike PyYAML, Hydra reads 1e3 as a number, so such a text needs quotes.
+_ConfigDumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), None)
+_ConfigDumper.add_multi_representer(enum.Enum, lambda dumper, member: dumper.represent_data(member.value))
 
 
 class RunFolder:
@@ -119,10 +130,11 @@ class RunFolder:
     def _discard(self, keep_folder: bool) -> None:
         if not keep_folder:
             shutil.rmtree(self.path, ignore_errors=True)
-        shutil.rmtree(self.path / CODE, ignore_errors=True)
         for path in (self.path / name for name in (*_OURS, USED_CONFIG, SIGNATURES, ".lock")):
-            if path.is_file():
-                path.unlink()
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
         """Keep other processes from writing this run."""
@@ -153,13 +165,13 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         """Write config.yaml, and the copy against which a resume finds edits."""
-        from omegaconf import OmegaConf  # it quotes text that Hydra would read back as a number
 
         def stored(_: KeyPath, value: Any) -> Any:
             """The config is resolved, so any `${` in it is text, unless it refers to the environment."""
             return escaped(value) if isinstance(value, str) and not FROM_ENVIRONMENT.search(value) else value
 
-        text = OmegaConf.to_yaml(map_leaves(self.public_config(config), stored))
+        tree = map_leaves(self.public_config(config), stored)
+        text = yaml.dump(tree, Dumper=_ConfigDumper, allow_unicode=True, sort_keys=False)
         for name in (USED_CONFIG, "config.yaml"):
             write_atomically(self.path / name, text.encode())
 
