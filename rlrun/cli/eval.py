@@ -55,15 +55,9 @@ def main(argv: list[str]) -> int:
     if args.json:
         print_json(result | {"checkpoint": file.stem if file else "last", "steps": steps})
     else:
-        print(
-            "\n".join(
-                [
-                    f"{file.name if file else 'last.ckpt'}, from step {steps:,}:",
-                    *lines,
-                    *([f"Wrote {args.video}"] if args.video else []),
-                ]
-            )
-        )
+        print(f"{file.name if file else 'last.ckpt'}, from step {steps:,}:", *lines, sep="\n")
+        if args.video:
+            print(f"Wrote {args.video}")
     return 0
 
 

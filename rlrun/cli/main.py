@@ -78,32 +78,28 @@ def _exit_code(argv: Sequence[str]) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     first = argv[0] if argv else ""
-    if first in COMMANDS or first == "train":
-        command = first
+    if first in COMMANDS:
+        return _call(COMMANDS[first].module, argv[1:])
+    if first == "train":
         argv = argv[1:]
     elif first.isalpha() and first != "help":
         raise UsageError(
             f"There is no command {first}.{did_you_mean(first, COMMANDS)} Overrides look like key=value; see --help."
         )
-    else:
-        command = "train"
-    if command == "train" and (first == "help" or {"-h", "--help"} & set(argv)):
+    if first == "help" or {"-h", "--help"} & set(argv):
         print(_help())
         return 0
-    module = COMMANDS[command].module if command in COMMANDS else "rlrun.cli.train"
-    if command == "train" and any(argument.partition("=")[0] in SHOW_FLAGS for argument in argv):
-        module = "rlrun.cli.show_config"
-    elif command == "train" and (any(flag in argv for flag in SWEEP_FLAGS) or _asks_for_sweep(argv)):
-        module = "rlrun.cli.sweep"
-        argv = [argument for argument in argv if argument not in SWEEP_FLAGS]
-    code: int = importlib.import_module(module).main(argv)
-    return code
-
-
-def _asks_for_sweep(argv: list[str]) -> bool:
     from rlrun.cli.config_arguments import asks_for_sweep  # Hydra is slow to import, and --help needs none
 
-    return asks_for_sweep(argv)
+    arguments = [argument for argument in argv if argument not in SWEEP_FLAGS]
+    if any(argument.partition("=")[0] in SHOW_FLAGS for argument in argv):
+        return _call("rlrun.cli.show_config", arguments)
+    return _call("rlrun.cli.sweep" if arguments != argv or asks_for_sweep(argv) else "rlrun.cli.train", arguments)
+
+
+def _call(module: str, argv: list[str]) -> int:
+    code: int = importlib.import_module(module).main(argv)
+    return code
 
 
 def _help() -> str:

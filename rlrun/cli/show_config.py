@@ -7,11 +7,11 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from rlrun.cli.common import SWEEP_FLAGS, print_json
+from rlrun.cli.common import print_json
 from rlrun.cli.config_arguments import config_parser, drafter_for
 from rlrun.compat.hydra_loader import hide_optuna_plugin
 from rlrun.config.compose import Composed, finish
-from rlrun.config.draft import Draft, Drafter, as_usage_errors
+from rlrun.config.draft import Draft, as_usage_errors
 from rlrun.config.secrets import find_secrets
 from rlrun.config.trees import flatten, merged, select
 from rlrun.errors import UsageError, did_you_mean, to_stderr
@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--package", "-p", metavar="KEY", help="print only this part of it")
     parser.add_argument("--resolve", action="store_true", help="replace each interpolation by its value")
     parser.add_argument("--info", "-i", choices=list(TOPICS), help="print what the config is composed from")
-    args = parser.parse_intermixed_args(_with_topic([argument for argument in argv if argument not in SWEEP_FLAGS]))
+    args = parser.parse_intermixed_args(_with_topic(argv))
     if bool(args.cfg) == bool(args.info) or (args.info and (args.package or args.json)):
         parser.error("Give --cfg job, hydra or all, with --package and --resolve if you like; or else --info")
     hide_optuna_plugin()
@@ -37,7 +37,9 @@ def main(argv: list[str]) -> int:
     for notice in composed.notices:
         to_stderr(notice)
     if args.info:
-        print(_info(drafter, draft, TOPICS[args.info]), end="")
+        with as_usage_errors():
+            for topic in TOPICS[args.info]:
+                print(drafter.files.info(topic, draft.lines, draft.folders), end="")
     if args.cfg or args.info in ("all", "config"):
         _print(_shown(composed, draft, args), args)
     return 0
@@ -81,8 +83,3 @@ def _print(shown: Any, args: argparse.Namespace) -> None:
         print(f"# @package {args.package}\n" * bool(args.package) + OmegaConf.to_yaml(shown), end="")
     else:
         print("null" if shown is None else shown)
-
-
-def _info(drafter: Drafter, draft: Draft, topics: Sequence[str]) -> str:
-    with as_usage_errors():
-        return "".join(drafter.files.info(topic, draft.lines, draft.folders) for topic in topics)

@@ -25,12 +25,8 @@ class AdamW(torch.optim.AdamW):
 
 
 def adamw(parameters: Iterable[Any], **settings: Any) -> torch.optim.AdamW:
-    """torch's AdamW, fused wherever this release of torch can do that."""
-    fused = _trial_steps(direct=False) is not None
-    optimizer = (torch.optim.AdamW if _step_is_patched() else AdamW)(parameters, fused=fused, **settings)
-    if not fused:
-        optimizer.register_load_state_dict_post_hook(_unfuse)  # a checkpoint brings its own setting
-    return optimizer
+    """torch's fused AdamW."""
+    return (torch.optim.AdamW if _step_is_patched() else AdamW)(parameters, fused=True, **settings)
 
 
 def can_step_directly(optimizer: torch.optim.Optimizer, weights: Tensor) -> bool:
@@ -89,29 +85,23 @@ def _step_is_patched() -> bool:
     return is_foreign(inspect.unwrap(torch.optim.AdamW.step, stop=is_foreign))
 
 
+@functools.cache
 def _direct_step_is_right() -> bool:
     """The kernel is private, so a release of torch may drop it or change what it takes."""
-    own = _trial_steps(direct=True)
-    return own is not None and own == _trial_steps(direct=False)
+    try:
+        return _trial_steps(direct=True) == _trial_steps(direct=False)
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        return False
 
 
-@functools.cache
-def _trial_steps(direct: bool) -> list[float] | None:
-    """Three weights after two fused steps, or None if those fail."""
+def _trial_steps(direct: bool) -> list[float]:
+    """Three weights after two fused steps."""
     weights = torch.tensor([1.0, -2.0, 3.0], device="cpu")
     weights.grad = gradients = weights / 7
-    try:
-        optimizer = AdamW([weights], 0.1, (0.8, 0.9), 1e-3, 0.2, fused=True)
+    optimizer = AdamW([weights], 0.1, (0.8, 0.9), 1e-3, 0.2, fused=True)
+    optimizer.step()
+    if direct:
+        DirectStep(optimizer, weights, gradients)()
+    else:
         optimizer.step()
-        if direct:
-            DirectStep(optimizer, weights, gradients)()
-        else:
-            optimizer.step()
-    except (AttributeError, KeyError, RuntimeError, TypeError):
-        return None
     return weights.tolist()
-
-
-def _unfuse(optimizer: torch.optim.Optimizer) -> None:
-    for group in optimizer.param_groups:
-        group["fused"] = False

@@ -6,7 +6,6 @@ Imports no torch.
 import contextlib
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -62,8 +61,6 @@ def offered_gpus() -> tuple[str, ...]:
         # CUDA reads the list up to its first invalid entry, which is why -1 hides every GPU.
         names = itertools.takewhile(_names_a_gpu, (name.strip() for name in listed.split(",")))
         return tuple(dict.fromkeys(names))
-    if shutil.which("nvidia-smi") is None:
-        return ()
     query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
     try:
         answer = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True)

@@ -33,7 +33,8 @@ class Secrets:
     origins: Mapping[str, str] = field(default_factory=dict)  # for each secret text, where the config has it
 
     def __or__(self, other: "Secrets") -> "Secrets":
-        return Secrets(*({**theirs, **ours} for ours, theirs in zip(self._tables, other._tables, strict=True)))
+        stand_ins = {**other.stand_ins, **self.stand_ins}
+        return Secrets(stand_ins, {**other.settings, **self.settings}, {**other.origins, **self.origins})
 
     def scrub(self, text: str) -> str:
         """The text without the secrets, also where they are escaped, quoted or percent-encoded."""
@@ -82,10 +83,6 @@ class Secrets:
     def unmask(self, state: Any) -> Any:
         """The inverse of `mask`, with the secrets as they were given this time."""
         return _replaced(state, {filler: secret for secret, filler in self._fillers().items()})
-
-    @property
-    def _tables(self) -> tuple[Mapping[Any, str], ...]:
-        return self.stand_ins, self.settings, self.origins
 
     @functools.cached_property
     def _patterns(self) -> list[tuple[re.Pattern[str], str]]:
@@ -186,11 +183,10 @@ def refuse_unstored(settings: Mapping[str, Any], optional: tuple[str, ...] = ("t
     values = {key: str(value) for key, value in settings.items() if not key.startswith(optional)}
     if lacking := [key for key, value in values.items() if REDACTED in value]:
         key, *others = lacking
+        also = f" The same goes for {', '.join(others)}." if others else ""
         raise UsageError(
             f"{key} holds a secret, which the run did not store. Give it again as {key}=VALUE; "
-            f"as '{key}=${{oc.env:NAME}}' it is read from the environment each time."
-            + f" The same goes for {', '.join(others)}."
-            * bool(others)
+            f"as '{key}=${{oc.env:NAME}}' it is read from the environment each time.{also}"
         )
     for key, value in values.items():
         if match := next(filter(_is_unset, FROM_ENVIRONMENT.finditer(value)), None):

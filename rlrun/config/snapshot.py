@@ -43,10 +43,9 @@ class Snapshot:
     def __init__(self, earlier: "Snapshot | None" = None, frozen: bool = False) -> None:
         self.earlier = earlier
         self.frozen = frozen
-        self.files: list[SourceFile] = []
+        self.files: list[SourceFile] = []  # a sweep's jobs may each have their own `helper`
         self.roots: list[Path] = []  # searched for modules, after sys.path
         self.folder: Path | None = None  # where modules that are imported later are copied to
-        self._by_import: dict[str, list[SourceFile]] = {}  # a sweep's jobs may each have their own `helper`
         self._hook: FrozenImports | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,7 +53,7 @@ class Snapshot:
 
     def get(self, imported_as: str) -> SourceFile | None:
         """The file with this module name, or the one that a config names by this absolute path."""
-        return next(iter(self._by_import.get(imported_as, ())), None)
+        return next(self._named(imported_as), None)
 
     def fingerprints(self) -> dict[str, str]:
         """By each file's name, a hash that comments, docstrings and formatting do not change."""
@@ -116,7 +115,8 @@ class Snapshot:
         if held := self._held(file.imported_as, file.path):
             return held
         name = self._name_for(file)
-        file = self._hold(replace(file, name=name, copy=self.folder / CODE / name if self.folder else file.copy))
+        file = replace(file, name=name, copy=self.folder / CODE / name if self.folder else file.copy)
+        self.files.append(file)
         if self.folder and (self.folder / ORIGINS).exists():
             self._write([file], "a")
         if self.earlier and self.earlier.folder:
@@ -127,11 +127,7 @@ class Snapshot:
         """Make `folder`'s copy this snapshot, and keep it so as more modules are imported."""
         self.folder = folder
         earlier = {file.copy for file in stored_files(folder) if file.copy}
-        files = self.files
-        self.files = []
-        self._by_import.clear()
-        for file in files:
-            self._hold(replace(file, copy=folder / CODE / file.name))
+        self.files = [replace(file, copy=folder / CODE / file.name) for file in self.files]
         if self.files:
             self._write(self.files, "w")
         else:
@@ -143,22 +139,18 @@ class Snapshot:
     def load(cls, folder: Path) -> "Snapshot":
         """The copy in a run's or a sweep's folder, as far as it is there."""
         snapshot = cls()
-        for file in stored_files(folder, snapshot._held):
-            snapshot._hold(file)
+        snapshot.files += stored_files(folder, snapshot._held)
         return snapshot
 
     def refresh(self) -> None:
         """Take in what other processes of the run have added to its folder."""
-        for file in stored_files(self.folder, self._held) if self.folder else ():
-            self._hold(file)
+        self.files += stored_files(self.folder, self._held) if self.folder else ()
+
+    def _named(self, imported_as: str) -> Iterator[SourceFile]:
+        return (file for file in self.files if file.imported_as == imported_as)
 
     def _held(self, imported_as: str, path: Path) -> SourceFile | None:
-        return next((file for file in self._by_import.get(imported_as, ()) if file.path == path), None)
-
-    def _hold(self, file: SourceFile) -> SourceFile:
-        self.files.append(file)
-        self._by_import.setdefault(file.imported_as, []).append(file)
-        return file
+        return next((file for file in self._named(imported_as) if file.path == path), None)
 
     def _name_for(self, file: SourceFile) -> str:
         """Its path below its import root, which is the same wherever the project lies."""
@@ -171,7 +163,7 @@ class Snapshot:
 
     def _find(self, name: str, parent: SourceFile | ModuleSpec | None) -> SourceFile | ModuleSpec | None:
         """The user's file that importing `name` gives, or the spec of a folder without `__init__.py`."""
-        kept = self.earlier._by_import.get(name, []) if self.earlier else []
+        kept = list(self.earlier._named(name)) if self.earlier else []
         if os.path.isabs(name):
             return self.read(name, kept[0].path if kept else Path(os.path.realpath(name)))
         if is_library_module(name):
@@ -199,7 +191,7 @@ class Snapshot:
         return PathFinder.find_spec(name.rpartition(".")[2], folders)
 
     def _gone(self, imported_as: str) -> SourceFile | None:
-        kept = self.earlier._by_import.get(imported_as, []) if self.earlier else []
+        kept = self.earlier._named(imported_as) if self.earlier else ()
         return next((file for file in kept if not os.path.isfile(file.path)), None)
 
     def _write(self, files: list[SourceFile], mode: str) -> None:

@@ -1,5 +1,6 @@
 """What a run was made with: versions, the git commit, and the user's own files."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -19,19 +20,13 @@ _PACKAGES = ("rlrun", "torch", "lightning", "gymnasium", "numpy", "numba", "hydr
 _SCRIPTS = (".py", ".js", ".jl", ".lua", ".rb", ".sh", ".R", ".jar")
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     """Python's version, and those of the installed packages that can affect a result."""
-    return {"python": platform.python_version()} | _package_versions()
-
-
-@functools.cache
-def _package_versions() -> dict[str, str]:
-    found: dict[str, str] = {}
+    found = {"python": platform.python_version()}
     for name in _PACKAGES:
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 
@@ -53,8 +48,7 @@ def content_hash(path: Path) -> str:
     for file in entries if any(entry.is_file() for entry in entries) else sorted(path.rglob("*")):
         if file.is_file():
             with file.open("rb") as content:
-                while block := content.read(1 << 20):
-                    digest.update(block)
+                hashlib.file_digest(content, lambda: digest)
     return digest.hexdigest()
 
 

@@ -52,14 +52,13 @@ def check_run(folder: RunFolder) -> None:
 
 def check(folder: Path, scope: str, items: list[Executable], files: Iterable[Path]) -> None:
     """Refuse unless the user has signed or allowed all `items`. `files` are the ones that they would read."""
-    if trusts_all() or not (foreign := unsigned(items, read_signatures(folder))):
+    if _trusts_all() or not (foreign := unsigned(items, read_signatures(folder))):
         return
     if refused := not_allowed([*foreign, *files_of_others(files, folder)], scope):
         raise refusal(folder, refused)
 
 
-def trusts_all() -> bool:
-    """Whether RLRUN_TRUST allows every run."""
+def _trusts_all() -> bool:
     return os.environ.get("RLRUN_TRUST", "").lower() in ("1", "true")
 
 
@@ -219,7 +218,7 @@ def checkpoint_executables(path: Path, content: Mapping[str, Any], secrets: Secr
 
 def check_checkpoint(path: Path, content: Mapping[str, Any], secrets: Secrets) -> None:
     """Refuse a checkpoint or a fault bundle whose pickles would execute something that the user has not trusted."""
-    if not trusts_all() and (refused := not_allowed(checkpoint_executables(path, content, secrets), "")):
+    if not _trusts_all() and (refused := not_allowed(checkpoint_executables(path, content, secrets), "")):
         run = path.absolute().parent.parent
         raise refusal(run if (run / "run.json").is_file() else path, refused)
 

@@ -1,10 +1,11 @@
 import copy
 import functools
+import importlib
 
 import pytest
 import torch
 
-from rlrun.compat.adamw import AdamW, DirectStep, _trial_steps, adamw, can_step_directly
+from rlrun.compat.adamw import AdamW, DirectStep, _direct_step_is_right, adamw, can_step_directly
 from rlrun.optim.parameters import FlatParameters
 from rlrun.optim.stepper import Stepper
 
@@ -61,10 +62,13 @@ def test_every_step_goes_through_a_hook_or_a_patch(monkeypatch, where):
 @pytest.fixture
 def new_torch(monkeypatch):
     yield monkeypatch
-    _trial_steps.cache_clear()
+    _direct_step_is_right.cache_clear()
 
 
 def drop_the_kernel(patch):
+    """torch's own fused step goes on by other means."""
+    adam = importlib.import_module("torch.optim.adam")
+    patch.setattr(adam, "_fused_adam", adam._single_tensor_adam)
     patch.delattr(torch, "_fused_adamw_")
 
 
@@ -96,7 +100,7 @@ def test_a_torch_that_changes_its_private_kernel_continues_with_the_public_step(
     step(before, -3.0)
 
     change(new_torch)
-    _trial_steps.cache_clear()
+    _direct_step_is_right.cache_clear()
     after = stepper(model)
     after.flat.weights.detach().copy_(weights)
     after.load_state_dict(state)
