@@ -2,14 +2,14 @@
 
 import contextlib
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from rlrun.diagnosis.attributes import Value, Values, changed, clearly_differ, own_values, shared_values
 from rlrun.diagnosis.deadline import OutOfTime
 from rlrun.diagnosis.lab import SAME, Conditions, Difference, Lab, Trace, differences, real_difference
-from rlrun.envs.access import own_state, refuse_same_object
+from rlrun.envs.access import own_state
 from rlrun.envs.group import EnvGroup
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Diagnostic, Fault
@@ -172,11 +172,6 @@ def _global_generator(name: str, found: Difference) -> Diagnostic:
 
 
 OTHER_SEEDS = Conditions(seeds=1, globals=1)
-
-
-def refuse_one_instance(groups: Iterable[EnvGroup], name: str) -> None:
-    """Raise UsageError if two copies are one object. `name` is what built them."""
-    refuse_same_object([env for envs in groups for env in envs.built()], name)
 
 
 def seeds_matter(lab: Lab) -> Iterator[Diagnostic]:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -22,18 +21,19 @@ from rlrun.diagnosis.lab import (
 )
 from rlrun.envs.access import time_limits
 from rlrun.envs.group import EnvGroup
+from rlrun.envs.spaces.nesting import flattened
 from rlrun.envs.spaces.observations import Leaf
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.guards.values import element_name
 from rlrun.seeding import generator
 
-# From here on a bound can only be meant as infinity.
-
 
 def action_bounds(spec: PolicySpec) -> Iterator[Diagnostic]:
     """Do the action space's bounds leave a choice?"""
-    for name, box in _boxes(spec.action_space, "action"):
+    for name, _, box in flattened(spec.action_space, "action"):
+        if not isinstance(box, spaces.Box):
+            continue
         low = box.low.astype(np.float64)
         high = box.high.astype(np.float64)
         equal = np.argwhere(np.atleast_1d(low == high))
@@ -44,17 +44,6 @@ def action_bounds(spec: PolicySpec) -> Iterator[Diagnostic]:
             message = f"action_space has equal bounds for {field}: low and high are both {low[at]:g}, so {which}."
             hint = "Correct low and high in action_space, or leave a fixed element out of it."
             yield Diagnostic("action_bounds_equal", message, hint, "env", field, spec.who)
-
-
-def _boxes(space: Any, name: str) -> Iterator[tuple[str, spaces.Box]]:
-    if isinstance(space, spaces.Box):
-        yield name, space
-    elif isinstance(space, spaces.Dict):
-        for key, child in space.spaces.items():
-            yield from _boxes(child, f"{name}.{key}")
-    elif isinstance(space, spaces.Tuple):
-        for position, child in enumerate(space.spaces):
-            yield from _boxes(child, f"{name}[{position}]")
 
 
 def shadowed_time_limit(envs: EnvGroup, key: str) -> Iterator[Diagnostic]:
@@ -206,7 +195,7 @@ LEAST_PAID = 4
 MOST_DELAY_STEPS = 2_000
 
 
-def reward_delay(lab: Lab) -> Iterator[Diagnostic]:
+def reward_delay(lab: Lab) -> None:
     """Does each reward follow from that step's action alone? Then no discount but 0 suits the env.
 
     It gives no warning, only a fact. Where actions move the state, a later reward may always depend on them.
@@ -217,7 +206,6 @@ def reward_delay(lab: Lab) -> Iterator[Diagnostic]:
         while (immediate := _immediate(lab, name, steps)) is None and steps < most:
             steps = min(4 * steps, most)
         lab.facts[name]["rewards_immediate"] = bool(immediate)
-    yield from ()
 
 
 def _immediate(lab: Lab, name: str, steps: int) -> bool | None:
@@ -307,7 +295,7 @@ def _pays_alike(apart: np.ndarray, swapped: np.ndarray, alike: np.ndarray) -> bo
 
 
 # Each may use what those before it have left in the lab.
-EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, agents_alike, reward_delay)
+EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, agents_alike)
 
 
 def run_env_experiments(lab: Lab, warn: Warn) -> None:
@@ -317,3 +305,4 @@ def run_env_experiments(lab: Lab, warn: Warn) -> None:
         for experiment in EXPERIMENTS:
             for record in experiment(lab):
                 warn(record)
+        reward_delay(lab)

@@ -1,20 +1,17 @@
 """Does an evaluation replay the data of training? An env that reads a data set may, whatever its seed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.collect.rollout import Rollout
 from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.spaces.observations import Arrays
-from rlrun.envs.spaces.spec import PolicySpec
 
 # A run remembers the hashes of its first observations, which takes 128 kB of each checkpoint.
 REMEMBERED = 32_768
 HASHED_ELEMENTS = 1_024  # of one leaf, evenly spaced
-# Hashing a few rows costs as much as hashing many, so short rollouts wait until they hold so many together.
-HASHED_TOGETHER = 256
 # A smaller share of repeats may be chance: float32 has few enough values for that.
 LEAST_SHARE = 0.15
 # Copies that begin alike so many times do not do so by chance.
@@ -43,7 +40,7 @@ class Start(NamedTuple):
         detail = 0
         for buffer in envs.buffers.values():
             rows = index * buffer.spec.slots + np.arange(buffer.spec.slots)
-            leaves = _sampled(buffer.spec, buffer.obs, buffer.rows, rows[buffer.live[rows]])
+            leaves = [_sampled(buffer.obs[name][rows[buffer.live[rows]]]) for name in buffer.spec.observations.leaves]
             hashes += _hashes(leaves).tolist()
             for values in leaves:
                 multiples = GRID_SIZES * values.ravel().astype(np.float64)
@@ -59,32 +56,10 @@ class SeenObservations:
     def __init__(self) -> None:
         self.training: set[int] = set()
         self.validation: set[int] = set()
-        # Copies of short rollouts' `valid` and leaves, and their spec, by policy.
-        self._waiting: dict[str, tuple[PolicySpec, list[list[np.ndarray]]]] = {}
-        self._waiting_rows = 0
 
-    def add_rollout(self, name: str, rollout: Rollout, spec: PolicySpec) -> None:
-        """Remember what the policy `name` saw in training."""
-        valid = rollout.valid
-        if valid.size >= HASHED_TOGETHER:
-            self._add_training(spec, rollout.obs, valid)
-            return
-        copies = [valid.copy(), *[rollout.obs[leaf].copy() for leaf in spec.observations.leaves]]
-        self._waiting.setdefault(name, (spec, []))[1].append(copies)
-        self._waiting_rows += valid.size
-        if self._waiting_rows >= HASHED_TOGETHER:
-            self._hash_waiting()
-
-    def _hash_waiting(self) -> None:
-        for spec, rollouts in self._waiting.values():
-            valid, *leaves = (np.concatenate(arrays, axis=None) for arrays in zip(*rollouts, strict=True))
-            self._add_training(spec, dict(zip(spec.observations.leaves, leaves, strict=True)), valid)
-        self._waiting.clear()
-        self._waiting_rows = 0
-
-    def _add_training(self, spec: PolicySpec, obs: Arrays, valid: np.ndarray) -> None:
-        rows = np.flatnonzero(valid)[:REMEMBERED]
-        self.training.update(_hashes(_sampled(spec, obs, valid.size, rows)).tolist())
+    def add_training(self, obs: Arrays) -> None:
+        """Remember observations [rows, ...] of training."""
+        self.training.update(_hashes([_sampled(values[:REMEMBERED]) for values in obs.values()]).tolist())
 
     def add_validation(self, starts: Sequence[Start]) -> None:
         """Remember how the episodes of an evaluation during training began."""
@@ -97,7 +72,6 @@ class SeenObservations:
         A start that comes again says nothing in a small state space, or where chance enters later. So it counts only
         if the env goes through its episodes `in_order`, or else if it is data, and varies or always ends alike.
         """
-        self._hash_waiting()
         varies = len({start.hashes for start in starts}) > 1
         ends_alike = len({(episode.total, episode.length) for episode in episodes}) == 1
         classifies = len(self.training) >= LEAST_ROWS and all(episode.length == 1 for episode in episodes)
@@ -112,7 +86,6 @@ class SeenObservations:
 
     def state_dict(self) -> dict[str, Any]:
         """For a checkpoint."""
-        self._hash_waiting()
         sets = {"training": self.training, "validation": self.validation}
         return {name: np.sort(np.fromiter(seen, np.uint32)).view(np.int32) for name, seen in sets.items()}
 
@@ -130,10 +103,10 @@ def walks_in_order(starts: Sequence[Start], copies: int) -> bool:
     return unanimous and len(set(starts)) > 1 and len(starts) - len(rounds) >= LEAST_AGREEMENTS
 
 
-def _sampled(spec: PolicySpec, obs: Arrays, total: int, rows: np.ndarray) -> list[np.ndarray]:
-    """Each leaf's `rows`, of `total`, as float32 [rows, elements]."""
-    flat = [obs[name].reshape(total, -1) for name in spec.observations.leaves]
-    return [leaf[rows, :: leaf.shape[1] // HASHED_ELEMENTS + 1].astype(np.float32) for leaf in flat]
+def _sampled(leaf: np.ndarray) -> np.ndarray:
+    """[rows, ...] as float32 [rows, elements]."""
+    flat = leaf.reshape(len(leaf), math.prod(leaf.shape[1:]))
+    return flat[:, :: flat.shape[1] // HASHED_ELEMENTS + 1].astype(np.float32)
 
 
 def _hashes(leaves: Sequence[np.ndarray]) -> np.ndarray:

@@ -9,7 +9,7 @@ import pytest
 from rlrun.envs.group import FaultPolicy
 from rlrun.envs.multiagent.group import MultiAgentGroup
 from rlrun.runs.eval_metric import EvalMetric
-from rlrun.training.tasks import stepwise
+from rlrun.training.tasks import evaluator
 from rlrun.training.tasks.zero_sum import opposed_game_length
 from tests import graph_toys
 from tests.envs import turn_envs
@@ -35,7 +35,7 @@ class Lengths(lightning.Callback):
 @pytest.fixture
 def impatient(monkeypatch):
     for name, steps in {"ENDLESS_STEPS": 10, "SHORT_PATIENCE": 40, "LEAST_PATIENCE": 400}.items():
-        monkeypatch.setattr(stepwise, name, steps)
+        monkeypatch.setattr(evaluator, name, steps)
 
 
 def test_an_episode_of_6000_steps_is_played_out(train):

@@ -86,8 +86,8 @@ class GymTask(StepTask):
         assert isinstance(env, GymEnv)
         if env.vectorization != "compiled":
             return stepwise
-        self.training = compiled_collector(env, stepwise)
-        return self.training
+        self.compiled = compiled_collector(env, stepwise)
+        return self.compiled
 
     @property
     def may_read_data(self) -> bool:

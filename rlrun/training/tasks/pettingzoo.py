@@ -110,6 +110,8 @@ class PettingZooTask(AgentsTask, GymTask):
             opponents = PoolOpponents(collector.envs, policies, frozen, self.self_play.pool, settings.pool_share)
             collector.opponents = opponents
             collector.envs.scored_agent = opponents.own_agent
+        if self._game.episodes:
+            self.return_names = ("return against random play", "return in training, against opponents that learn too")
         if self._game.team and self.ranks.rank == 0:
             to_stderr(
                 "The agents take turns and always get the same return, so they train as a team. "
@@ -153,12 +155,12 @@ class PettingZooTask(AgentsTask, GymTask):
             return super().evaluate(actors, request)
 
         def play(players: Actors, count: int, stream: str) -> list[Episode]:
-            return self.play(players, request, count, f", {stream}")
+            return self.evaluator.play(players, request, count, f", {stream}")
 
         games = {"random": self.matches.against_random(actors, request.episodes, play, request.step)}
         if self.self_play and (self.self_play.pool.members or not request.final):
             games["earlier"] = self.self_play.against_earlier(actors, -(-request.episodes // 2), play, request.step)
-        evaluation = self.evaluation(games["random"].episodes, request)
+        evaluation = self.evaluator.result(games["random"].episodes, request)
         return Evaluation(evaluation.returns, evaluation.figures | figures(games))
 
     @contextlib.contextmanager

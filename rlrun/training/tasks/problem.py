@@ -117,7 +117,8 @@ class ProblemTask(Task):
 
     def check_weights(self, checkpoint: Mapping[str, Any], run: Path) -> None:
         """Files may have been added, moved or split anew since, so the test set goes by the instances' digests."""
-        digests = (checkpoint.get("seen_data") or {}).get("instances")
+        seen = checkpoint.get("seen_data")  # which another kind of task may have written
+        digests = seen.get("instances") if isinstance(seen, Mapping) else None
         self._seen = set() if digests is None else {row.tobytes() for row in np.asarray(digests)}
         if not isinstance(self.source, OwnInstances):
             return

@@ -78,7 +78,7 @@ class Task(ABC):
     # "validation" if runs are ranked by their validation score, so that the test score chooses nothing.
     rank_by: ClassVar[str | None] = None
     # What curve.png calls the return of an evaluation, and then training's if that is another quantity.
-    return_names: ClassVar[tuple[str, ...]] = ("return",)
+    return_names: tuple[str, ...] = ("return",)
 
     def __init__(self, config: Config, ranks: Ranks, warn: Warn) -> None:
         self.config = config

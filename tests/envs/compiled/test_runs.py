@@ -16,7 +16,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 import rlrun
 from rlrun.collect.step_collector import StepCollector
 from rlrun.config.compose import compose
-from rlrun.training.tasks import compiled, stepwise
+from rlrun.training.tasks import compiled, evaluator
 from tests.conftest import ROOT
 from tests.kernels.test_runs import weights
 
@@ -191,13 +191,13 @@ def test_a_second_ctrl_c_ends_a_run_whose_env_loops_forever(spawn, tmp_path):
 @pytest.mark.parametrize("env", [["env=cartpole", "env.vectorization=compiled"], ["env=pendulum"], WALKER], ids=str)
 def test_evaluation_takes_no_single_steps_and_gives_their_figures(train, monkeypatch, env):
     settings = [*env, *SMALL, "eval.episodes=7", "eval.every=300"]
-    played, usual = [], stepwise.play_episodes
+    played, usual = [], evaluator.play_episodes
     monkeypatch.setattr(
-        stepwise, "play_episodes", lambda *args, **named: played.append(args[2]) or usual(*args, **named)
+        evaluator, "play_episodes", lambda *args, **named: played.append(args[2]) or usual(*args, **named)
     )
     fast = train(*settings)
     assert 7 not in played
-    monkeypatch.setattr(stepwise.StepTask, "_fast_collector", lambda *_: None)
+    monkeypatch.setattr(evaluator.Evaluator, "_fast_collector", lambda *_: None)
     slow = train(*settings)
     assert 7 in played
     assert all(fast.record[key] == slow.record[key] for key in ("validation", "best", "eval"))
@@ -205,10 +205,10 @@ def test_evaluation_takes_no_single_steps_and_gives_their_figures(train, monkeyp
 
 @pytest.mark.parametrize("env", [["env=cartpole", "env.vectorization=compiled"], ["env=pendulum"]], ids=str)
 def test_the_verdict_takes_no_single_steps_and_its_random_play_is_uniform(train, monkeypatch, env):
-    played, usual = [], stepwise.play_episodes
-    monkeypatch.setattr(stepwise, "play_episodes", lambda *args, **named: played.append(1) or usual(*args, **named))
+    played, usual = [], evaluator.play_episodes
+    monkeypatch.setattr(evaluator, "play_episodes", lambda *args, **named: played.append(1) or usual(*args, **named))
     monkeypatch.setattr("rlrun.diagnosis.verdict.LEAST_STEPS", 0)
-    noted, collect = [], stepwise.collect_episodes
+    noted, collect = [], evaluator.collect_episodes
 
     def noting(collector, count):
         if hasattr(collector.actors["policy"], "replaced"):
@@ -216,10 +216,10 @@ def test_the_verdict_takes_no_single_steps_and_its_random_play_is_uniform(train,
             noted.append(collector.collect().rollouts["policy"].actions.ravel())
         return collect(collector, count)
 
-    monkeypatch.setattr(stepwise, "collect_episodes", noting)
+    monkeypatch.setattr(evaluator, "collect_episodes", noting)
     run = train(*env, "optim.lr=0.01", "total_steps=2048")
     assert len(played) == 1 and run.record["diagnosis"]["sampled"]  # the final evaluation alone
-    monkeypatch.setattr(stepwise.StepTask, "_fast_collector", lambda *_: None)
+    monkeypatch.setattr(evaluator.Evaluator, "_fast_collector", lambda *_: None)
     stepped = train(*env, "optim.lr=0.01", "total_steps=2048").record["diagnosis"]["constant"]
     constant = run.record["diagnosis"]["constant"]
     assert constant["action"] == stepped["action"]
