@@ -10,8 +10,8 @@ from typing import Any
 from rlrun.algos.ranks import Ranks
 from rlrun.config.schema import Config
 from rlrun.errors import tolerate_library_warnings
-from rlrun.guards.diagnostics import Diagnostic, Fault
-from rlrun.guards.exceptions import raised_in_part
+from rlrun.guards.diagnostics import Diagnostic
+from rlrun.models.policy import Policy
 from rlrun.pretrain.sources import read_logs
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import own_globals
@@ -21,8 +21,9 @@ from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
 from rlrun.training.derived import derive_settings
 from rlrun.training.hardware import choose_hardware, using
-from rlrun.training.preflight import TRAINING_STEPS, compare_gradients, preflight
-from rlrun.training.rank_runner import PART_KINDS, start_from
+from rlrun.training.monitors import compare_gradients
+from rlrun.training.preflight import TRAINING_STEPS, preflight
+from rlrun.training.rank_runner import as_fault, start_from
 from rlrun.training.reporter import Reporter
 from rlrun.training.tasks.task import Task, make_task
 
@@ -55,16 +56,7 @@ def check(config: Config) -> Findings:
             derive_settings(task, {})
             module = assemble(task, hardware, SideFiles(Path()))  # which only a checkpoint would use
             tolerate_library_warnings()
-            for name, learner in module.learners.items():
-                spec = learner.policy.spec
-                observations = ", ".join(
-                    f"{leaf.name} {list(leaf.shape)}" for leaf in spec.observations.leaves.values()
-                )
-                actions = " ".join(str(spec.action_space).split())
-                findings.policies[name] = {"observations": observations, "actions": actions}
-                findings.policies[name]["parameters"] = sum(
-                    p.numel() for p in learner.policy.parameters() if p.requires_grad
-                )
+            findings.policies = {name: _described(learner.policy) for name, learner in module.learners.items()}
             if config.init_from:
                 start_from(module, Path(config.init_from), reporter)
             task.check_new_run()
@@ -75,16 +67,22 @@ def check(config: Config) -> Findings:
             if config.eval.baseline is not None:
                 Baseline(task).validate()
             # These weights are thrown away, so the optimizer can be tried on them too.
-            for name, rollout in task.probe(
-                {name: module.algorithm(name) for name in module.learners}, TRAINING_STEPS
-            ).items():
+            algorithms = {name: learner.algorithm for name, learner in module.learners.items()}
+            for name, rollout in task.probe(algorithms, TRAINING_STEPS).items():
                 module.learners[name].learn(rollout)
                 compare_gradients(config, name, module.learners[name], rollout, reporter.warn)
             build_callbacks(config)
-        except Fault as fault:
-            findings.fault = dataclasses.replace(fault.record, phase="check")
         except Exception as error:
-            if not (blamed := raised_in_part(error, PART_KINDS)):
+            if not (fault := as_fault(error)):
                 raise
-            findings.fault = dataclasses.replace(blamed.record, phase="check")
+            findings.fault = dataclasses.replace(fault.record, phase="check")
     return findings
+
+
+def _described(policy: Policy) -> dict[str, Any]:
+    leaves = policy.spec.observations.leaves.values()
+    return {
+        "observations": ", ".join(f"{leaf.name} {list(leaf.shape)}" for leaf in leaves),
+        "actions": " ".join(str(policy.spec.action_space).split()),
+        "parameters": sum(parameter.numel() for parameter in policy.parameters() if parameter.requires_grad),
+    }

@@ -19,10 +19,6 @@ from lightning.pytorch.utilities import rank_zero_only
 from rlrun.algos.ranks import Ranks
 from rlrun.compat.lightning_loop import leave_process_alone
 from rlrun.errors import tolerate_library_warnings
-from rlrun.training.callbacks.checkpoints import CheckpointAndStop, KeepWeights
-from rlrun.training.callbacks.evaluate import Evaluate
-from rlrun.training.callbacks.metric_rows import MetricRows, WriteRows
-from rlrun.training.callbacks.users import UserCallbacks
 from rlrun.training.hardware import Hardware
 from rlrun.training.module import RLModule
 
@@ -30,20 +26,11 @@ _REDUCTIONS = {"mean": torch.mean, "avg": torch.mean, "sum": torch.sum, "max": t
 
 
 def fit(
-    module: RLModule,
-    evaluate: Evaluate,
-    rows: MetricRows,
-    keep: KeepWeights,
-    users: UserCallbacks,
-    stopper: CheckpointAndStop,
-    hardware: Hardware,
-    folder: Path,
-    loggers: Sequence[Logger],
+    module: RLModule, callbacks: list[lightning.Callback], hardware: Hardware, folder: Path, loggers: Sequence[Logger]
 ) -> None:
-    """Iterate until `stopper` ends it. After each `module.training_step` come the callbacks, in this order."""
-    own = [users, *users.callbacks] if users.callbacks else []
-    callbacks = [evaluate, rows, *own, WriteRows(rows), keep, stopper]
-    for callback in users.callbacks:
+    """Run `module.training_step` and then the `callbacks` in their order, until one of them stops the loop."""
+    has_users = bool(module.task.config.trainer.callbacks)
+    for callback in callbacks:
         if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
             # Apart from rlrun's own last.ckpt and best.ckpt, and whatever the first logger is.
             callback.dirpath = str(folder / "checkpoints" / "lightning")
@@ -58,10 +45,10 @@ def fit(
             callbacks=callbacks,
             max_epochs=1,
             default_root_dir=folder,
-            **(_features(users.callbacks) if own else {"barebones": True}),
+            **(_features(callbacks) if has_users else {"barebones": True}),
         )
         trainer.callbacks = callbacks  # type: ignore[attr-defined]  # it had moved any ModelCheckpoint last
-        trainer.loggers = list(loggers) if own else []  # for callbacks only: the rows go to them directly
+        trainer.loggers = list(loggers) if has_users else []  # for callbacks only: the rows go to them directly
         leave_process_alone(trainer)
         # A range, since Lightning prefetches from an iterator and a DataLoader draws from the global generator.
         trainer.fit(module, range(module.iterations, sys.maxsize))

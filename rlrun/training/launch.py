@@ -24,7 +24,7 @@ from rlrun.runs.migrations import FORMAT
 from rlrun.runs.provenance import git_commit, versions
 from rlrun.runs.stored import resume_changes, stored_config
 from rlrun.runs.trust import sign_run
-from rlrun.training.reporter import Display
+from rlrun.training.reporter import show
 from rlrun.training.run import run
 
 
@@ -83,9 +83,7 @@ def resume(path: Path, overrides: Sequence[str], own_process: bool, code: str | 
                 raise UsageError(
                     f"{folder} is finished, so changing {folder.secrets.scrub(listed)} does nothing. Add total_steps=N."
                 )
-            Display().say(
-                f"{folder} is already finished, at {folder.record['steps']:,} steps. total_steps=N extends it."
-            )
+            show(f"{folder} is already finished, at {folder.record['steps']:,} steps. total_steps=N extends it.")
             return Run(folder, 0)
         source = CodeSource.of_run(folder, code).for_this_job()
         snapshot = source.snapshot(config)
@@ -126,7 +124,7 @@ def _undone_if_refused(folder: RunFolder) -> Iterator[None]:
 def _run_with(snapshot: Snapshot, config: Config, folder: RunFolder, notices: list[str], own_process: bool) -> Run:
     try:
         with snapshot.in_use(), keeping_secret(folder.secrets):
-            exit_code = run(config, folder, notices, own_process).exit_code
+            exit_code = run(config, folder, notices, own_process)
     finally:
         with contextlib.suppress(OSError):  # the run has reported a full disk or a lost folder
             record_code(folder, snapshot)

@@ -64,14 +64,6 @@ def finish_loggers(loggers: LoggerGroup, config: Config, folder: RunFolder, exit
     loggers.finish(summary, exit_code, last if config.logger.upload_checkpoint and last.exists() else None)
 
 
-def loggers_of_other_ranks(config: Config) -> list[Any]:
-    """As many loggers as rank 0 has, which write nothing, so that a callback need not ask for its rank."""
-    from lightning.pytorch.loggers.logger import DummyLogger
-
-    logger = config.logger
-    return [DummyLogger() for _ in range(logger.uses("tensorboard") + len(logger.parts()) + logger.uses("wandb"))]
-
-
 def _custom(part: Part, run_dir: Path) -> Any:
     from lightning.fabric.loggers import Logger
 

@@ -47,7 +47,7 @@ class RLModule(lightning.LightningModule):
         self.policies = torch.nn.ModuleList(learner.policy for learner in learners.values())
         self.actors = {name: learner.algorithm.actor for name, learner in learners.items()}
         self.updaters = [updater for learner in learners.values() for updater in learner.updaters]
-        self.pause_at = 0  # the step from which the callbacks have work to do
+        self.pause_at: float = 0  # the step from which the callbacks have work to do
         self.accumulator = MetricAccumulator()
         self.logged = LoggedValues()
         self.latest: Collected | None = None
@@ -69,7 +69,7 @@ class RLModule(lightning.LightningModule):
             self.iterate()
 
     def iterate(self) -> None:
-        """Collect, then learn. The callbacks follow, in the order that fit.py gives them."""
+        """Collect, then learn. The callbacks follow, in the order that `RankRunner.train` lists."""
         progress = self.progress
         attributes = vars(self)  # a torch module's __setattr__ takes several microseconds, which short iterations feel
         attributes["latest"] = None  # so that two rollouts are never held at once

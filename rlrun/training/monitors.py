@@ -1,33 +1,44 @@
 """What each row of metrics reads from the latest rollouts: early warnings, and signals for a later diagnosis."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from rlrun.collect.rollout import Rollout
+from rlrun.algos.estimators import standardized
+from rlrun.algos.learner import Learner
+from rlrun.collect.rollout import Rollout, Targets, make_batch
 from rlrun.config.per_policy import policy_configs
 from rlrun.config.schema import Config
+from rlrun.diagnosis.deadline import harmless
+from rlrun.diagnosis.model_checks import RATIO_KEY, drowned, gradient_ratio, spread_rows
 from rlrun.envs.goals import ACHIEVED
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.guards.diagnostics import Diagnostic, Warn
-from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings
+from rlrun.guards.watchers import EnvWatcher, PolicyWatcher, WatchedSettings, scales_rewards
+from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.metrics import MetricAccumulator
 from rlrun.training.module import RLModule
-from rlrun.training.preflight import compare_gradients, comparison_due
+from rlrun.training.preflight import twin_of
 
 SAMPLED_DECISIONS = 256
 MOST_DECISIONS = 8_192
+# Gradients are first compared at this step, and again each time the run is four times as long, as returns grow.
+FIRST_COMPARISON = 4_000
+COMPARED_ROWS = 128
 
 
-class EarlyWarnings:
-    """Shows the guards' watchers what a run's latest row and rollouts hold."""
+class Monitors:
+    """Looks at the latest rollouts once a row, which keeps that work out of the training loop."""
 
-    def __init__(self, config: Config, module: RLModule) -> None:
+    def __init__(self, config: Config, module: RLModule, warn: Warn) -> None:
         self.module = module
+        self.warn = warn
         specs = {name: learner.policy.spec for name, learner in module.learners.items()}
+        self.configs = policy_configs(config, {name: spec.agents for name, spec in specs.items()})
         self.policies = {}
-        for name, own in policy_configs(config, {name: spec.agents for name, spec in specs.items()}).items():
+        for name, own in self.configs.items():
             entropy_coef = getattr(own.algo, "entropy_coef", None) or 0.0
             settings = WatchedSettings(
                 own.total_steps, own.optim.lr, entropy_coef, own.algo.discount, vars(own.algo), own.model.normalize_obs
@@ -36,6 +47,22 @@ class EarlyWarnings:
         has_goals = any(leaf.path[:1] == (ACHIEVED,) for s in specs.values() for leaf in s.observations.leaves.values())
         self.env = EnvWatcher(vars(config.algo), has_goals and not getattr(config.algo, "hindsight", False))
         self.waits = not config.eval.max_episode_steps  # an evaluation cuts only episodes that do not end
+
+    def signals(self, name: str, last_row: int) -> dict[str, float]:
+        """A policy's state, and the figures of its latest rollout. `last_row` is the step of the row before."""
+        module = self.module
+        config = self.configs[name]
+        learner = module.learners[name]
+        signals = dict(learner.counters())
+        if (log_std := learner.policy.head.log_std) is not None:
+            stds = log_std.detach().exp().tolist()
+            signals |= {"guards/std_min": min(stds), "guards/std_max": max(stds)}
+        if module.latest:
+            rollout = module.latest.rollouts[name]
+            signals |= rollout_signals(rollout, learner.algorithm.value_targets(rollout), learner.policy.spec.actions)
+            if config.guards.enabled and module.ranks.rank == 0 and _comparison_due(last_row, module.steps):
+                signals |= compare_gradients(config, name, learner, rollout, self.warn)
+        return signals
 
     def review(
         self, accumulator: MetricAccumulator, signals: Mapping[str, Mapping[str, float]]
@@ -95,32 +122,6 @@ class EarlyWarnings:
             self.policies[name].largest_change = change
 
 
-class RowSignals:
-    """The figures that a row takes from the latest rollouts, for a later diagnosis.
-
-    Measured once a row rather than once an iteration, which keeps them out of the training loop.
-    """
-
-    def __init__(self, config: Config, module: RLModule, warn: Warn) -> None:
-        self.module = module
-        self.warn = warn
-        agents = {name: learner.policy.spec.agents for name, learner in module.learners.items()}
-        self.configs = policy_configs(config, agents)
-
-    def of(self, name: str, last_row: int) -> dict[str, float]:
-        """Those of one policy. `last_row` is the step of the row before."""
-        module = self.module
-        config = self.configs[name]
-        if module.latest is None:
-            return {}
-        learner = module.learners[name]
-        rollout = module.latest.rollouts[name]
-        signals = rollout_signals(rollout, learner.algorithm.value_targets(rollout), learner.policy.spec.actions)
-        if config.guards.enabled and module.ranks.rank == 0 and comparison_due(last_row, module.steps):
-            signals |= compare_gradients(config, name, learner, rollout, self.warn)
-        return signals
-
-
 def rollout_signals(rollout: Rollout, targets: np.ndarray | None, layout: ActionLayout) -> dict[str, float]:
     """The share of unusual rewards and of clipped actions, and the critic's explained variance.
 
@@ -147,3 +148,30 @@ def explained_variance(values: np.ndarray, targets: np.ndarray) -> dict[str, flo
     targets = targets.astype(np.float64)
     variance = targets.var()
     return {"train/explained_variance": float(1 - (targets - values).var() / variance)} if variance > 0 else {}
+
+
+def _comparison_due(before: int, now: int) -> bool:
+    """Whether gradients are compared at the row of step `now`, after one at step `before`."""
+    passed = [math.floor(math.log2(max(steps, 1) / FIRST_COMPARISON) / 2) for steps in (before, now)]
+    return passed[1] > max(passed[0], -1)
+
+
+def compare_gradients(config: Config, name: str, learner: Learner, rollout: Rollout, warn: Warn) -> dict[str, float]:
+    """On the rollout that `learner` has just learnt from. Returns the metric, if actor and critic share layers."""
+    targets = learner.algorithm.value_targets(rollout)
+    value_coef = getattr(config.algo, "value_coef", 0.0)
+    if not config.model.may_share_layers or targets is None or not value_coef or learner.policy.spec.batched:
+        return {}
+    with harmless("Comparing gradients"), own_globals(derive_seed(config.seed, "gradients")):
+        advantages = targets - rollout.values
+        if getattr(config.algo, "normalize_advantages", False):
+            advantages = standardized(advantages, rollout.valid)
+        batch = spread_rows(make_batch(rollout, Targets(advantages, targets)), COMPARED_ROWS)
+        ratio = gradient_ratio(twin_of(config, name, learner), batch, value_coef)
+        if ratio is not None:
+            # rlrun's own shared networks learn well at such ratios, so for them it is only evidence.
+            scaled = scales_rewards(vars(config.algo))
+            for record in drowned(ratio, batch, learner.policy.spec.who, scaled) if config.model.is_users else ():
+                warn(record)
+            return {RATIO_KEY: ratio}
+    return {}

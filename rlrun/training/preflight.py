@@ -1,7 +1,5 @@
 """The checks and experiments on a run's env and model. They use their own envs, policy copies and random streams."""
 
-import dataclasses
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,21 +8,18 @@ import torch
 from gymnasium import spaces
 
 from rlrun.algos.dqn import Dqn
-from rlrun.algos.estimators import standardized
 from rlrun.algos.learner import Learner
 from rlrun.algos.ranks import Ranks
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Batch, Rollout, Targets, make_batch
 from rlrun.config.schema import Config
-from rlrun.diagnosis.deadline import harmless
 from rlrun.diagnosis.env_checks import action_bounds, run_env_experiments
 from rlrun.diagnosis.lab import LEAST_STEPS, Lab
-from rlrun.diagnosis.model_checks import RATIO_KEY, drowned, gradient_ratio, run_model_experiments, spread_rows
+from rlrun.diagnosis.model_checks import run_model_experiments
 from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.diagnostics import Diagnostic, Fault, Warn
+from rlrun.guards.diagnostics import Diagnostic, Fault
 from rlrun.guards.layers import blame_kept_state, gradient_records, layer_records, optimizer_records
 from rlrun.guards.values import element_name
-from rlrun.guards.watchers import scales_rewards
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly.policies import build_policy
 from rlrun.training.module import RLModule
@@ -33,6 +28,15 @@ from rlrun.training.tasks.task import Task
 TRAINING_STEPS = 16
 THOROUGH_STEPS = 512
 PROBE_SECONDS = 3.0
+# Of the experiments on the env.
+SECONDS = 1.0
+THOROUGH_SECONDS = 2.0
+MOST_STEPS = 1_200
+SHARE_OF_RUN = 1 / 40
+# A copy that takes longer than this many times the experiments' seconds to build is not built again for them.
+SLOW_START = 5
+# A shorter run does not pay for one more process.
+PROCESS_STEPS = 2_000
 
 
 def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[str, Any]]:
@@ -41,8 +45,11 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
     Returns what the experiments on the env have noted of each policy.
     """
     config = task.config
-    notes = experiment_on_env(task, thorough)
-    affordable = int(np.clip(PROBE_SECONDS / max(notes.step_seconds, 1e-6), TRAINING_STEPS, THOROUGH_STEPS))
+    for spec in task.specs.values():
+        for record in action_bounds(spec):
+            task.warn(record)
+    facts, step_seconds = _experiment_on_env(task, thorough)
+    affordable = int(np.clip(PROBE_SECONDS / max(step_seconds, 1e-6), TRAINING_STEPS, THOROUGH_STEPS))
     twins: dict[str, TorchActor] = {}
     try:
         with own_globals(derive_seed(config.seed, "check")):
@@ -69,7 +76,7 @@ def preflight(task: Task, module: RLModule, thorough: bool) -> dict[str, dict[st
             blame_kept_state(twin.policy.network, fault.record)
         fault.record.phase = "check"
         raise
-    return notes.policies
+    return {name: {"agents": list(spec.agents)} | facts.get(name, {}) for name, spec in task.specs.items()}
 
 
 def _try_shapes(actor: TorchActor) -> None:
@@ -131,48 +138,21 @@ def _outside_bounds(spec: PolicySpec, rollout: Rollout) -> Iterator[Diagnostic]:
                 yield Diagnostic("obs_outside_bounds", message, hint, "env", field, spec.who)
 
 
-SECONDS = 1.0
-THOROUGH_SECONDS = 2.0
-MOST_STEPS = 1_200
-SHARE_OF_RUN = 1 / 40
-# A copy that takes longer than this many times the experiments' seconds to build is not built again for them.
-SLOW_START = 5
-# A shorter run does not pay for one more process.
-PROCESS_STEPS = 2_000
-# Gradients are first compared at this step, and again each time the run is four times as long, as returns grow.
-FIRST_COMPARISON = 4_000
-COMPARED_ROWS = 128
-
-
-@dataclasses.dataclass
-class EnvNotes:
-    """What the experiments on the env have noted."""
-
-    policies: dict[str, dict[str, Any]]  # what `rlrun explain` may use later
-    step_seconds: float = 0.0
-
-
-def experiment_on_env(task: Task, thorough: bool) -> EnvNotes:
-    """Run the experiments on spare copies of the env, where the task has any and they are quick enough to build."""
+def _experiment_on_env(task: Task, thorough: bool) -> tuple[dict[str, dict[str, Any]], float]:
+    """Each policy's facts and the seconds of a step, from spare copies of the env, if they are quick to build."""
     config = task.config
-    notes = EnvNotes({name: {"agents": list(spec.agents)} for name, spec in task.specs.items()})
-    for spec in task.specs.values():
-        for record in action_bounds(spec):
-            task.warn(record)
     source = task.spare_copies()
     seconds = THOROUGH_SECONDS if thorough else SECONDS
     if source is None or source.build_seconds > SLOW_START * seconds:
-        return notes
+        return {}, 0.0
     if source.processes and config.total_steps < PROCESS_STEPS and not thorough:
-        return notes
+        return {}, 0.0
     steps = MOST_STEPS if thorough else int(np.clip(config.total_steps * SHARE_OF_RUN, LEAST_STEPS, MOST_STEPS))
     lab = Lab(source.build, derive_seed(config.seed, "experiments"), steps, seconds)
     with own_globals(lab.seed):
         run_env_experiments(lab, task.warn)
-    for name, facts in lab.facts.items():
-        notes.policies[name] |= {key: value for key, value in facts.items() if value}
-    notes.step_seconds = lab.step_seconds
-    return notes
+    facts = {name: {key: value for key, value in own.items() if value} for name, own in lab.facts.items()}
+    return facts, lab.step_seconds
 
 
 def twin_of(config: Config, name: str, learner: Learner) -> TorchActor:
@@ -180,30 +160,3 @@ def twin_of(config: Config, name: str, learner: Learner) -> TorchActor:
     twin = build_policy(config, name, learner.policy.spec)
     twin.load_state_dict(learner.policy.state_dict())
     return TorchActor(twin.to(next(learner.policy.parameters()).device))
-
-
-def comparison_due(before: int, now: int) -> bool:
-    """Whether gradients are compared at the row of step `now`, after one at step `before`."""
-    passed = [math.floor(math.log2(max(steps, 1) / FIRST_COMPARISON) / 2) for steps in (before, now)]
-    return passed[1] > max(passed[0], -1)
-
-
-def compare_gradients(config: Config, name: str, learner: Learner, rollout: Rollout, warn: Warn) -> dict[str, float]:
-    """On the rollout that `learner` has just learnt from. Returns the metric, if actor and critic share layers."""
-    targets = learner.algorithm.value_targets(rollout)
-    value_coef = getattr(config.algo, "value_coef", 0.0)
-    if not config.model.may_share_layers or targets is None or not value_coef or learner.policy.spec.batched:
-        return {}
-    with harmless("Comparing gradients"), own_globals(derive_seed(config.seed, "gradients")):
-        advantages = targets - rollout.values
-        if getattr(config.algo, "normalize_advantages", False):
-            advantages = standardized(advantages, rollout.valid)
-        batch = spread_rows(make_batch(rollout, Targets(advantages, targets)), COMPARED_ROWS)
-        ratio = gradient_ratio(twin_of(config, name, learner), batch, value_coef)
-        if ratio is not None:
-            # rlrun's own shared networks learn well at such ratios, so for them it is only evidence.
-            scaled = scales_rewards(vars(config.algo))
-            for record in drowned(ratio, batch, learner.policy.spec.who, scaled) if config.model.is_users else ():
-                warn(record)
-            return {RATIO_KEY: ratio}
-    return {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.loggers.logger import DummyLogger, Logger
 
 from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.ranks import Ranks
@@ -30,7 +31,7 @@ from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, own_globals
 from rlrun.training.assembly.backends import MIXED, backend_for
 from rlrun.training.assembly.learners import assemble
-from rlrun.training.callbacks.checkpoints import CheckpointAndStop, KeepWeights, Stop
+from rlrun.training.callbacks.checkpoints import SaveAndStop
 from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
 from rlrun.training.callbacks.metric_rows import MetricRows
 from rlrun.training.callbacks.users import UserCallbacks, build_callbacks
@@ -38,10 +39,9 @@ from rlrun.training.derived import derive_settings
 from rlrun.training.fit import fit
 from rlrun.training.hardware import Hardware, using
 from rlrun.training.interrupts import Interrupts
-from rlrun.training.loggers import loggers_of_other_ranks
 from rlrun.training.module import RLModule
 from rlrun.training.preflight import preflight
-from rlrun.training.reporter import Reporter, RunReporter
+from rlrun.training.reporter import Reporter
 from rlrun.training.stopwatch import Stopwatch
 from rlrun.training.tasks.task import Task, make_task
 
@@ -84,41 +84,38 @@ class RankRunner:
             ):
                 try:
                     yield
-                except Fault as fault:
-                    raise self._after_fault(fault) from None
                 except Exception as error:
-                    if blamed := raised_in_part(error, PART_KINDS):
-                        raise self._after_fault(blamed) from None
+                    if fault := as_fault(error):
+                        raise self._after_fault(fault) from None
                     raise
         finally:
             self.task.close()
 
-    def train(self, interrupts: Interrupts) -> Stop:
-        """Build or restore the run, train until it stops, and save. Returns why it stopped."""
+    def train(self, interrupts: Interrupts) -> str:
+        """Build or restore the run, train until it stops, and save. Returns finished, timed_out or interrupted."""
         self._build()
         try:
             self._begin(interrupts)
         except Interrupted:
-            return Stop.SIGNAL
+            return "interrupted"
         module = self.module
-        evaluate = self.evaluate
-        rows = self.rows
-        stopper = CheckpointAndStop(self.config, module, interrupts, self.save)
-        if not stopper.decide():
-            keep = KeepWeights(self.config.trainer.keep_every, module, self.folder)
-            fit(module, evaluate, rows, keep, self.users, stopper, self.hardware, self.folder.path, self._loggers())
+        stopper = SaveAndStop(self.rows, self.folder, interrupts, self.save)
+        if not stopper.save_or_stop():
+            users = [self.users, *self.users.callbacks] if self.users.callbacks else []
+            fit(module, [self.evaluate, self.rows, *users, stopper], self.hardware, self.folder.path, self._loggers())
         self.save()
         # After saving, so that a resumed run drops this row and goes on as if it had never stopped.
-        if stopper.stop in (Stop.MAX_TIME, Stop.REQUESTED) and evaluate.last_step < module.steps:
-            evaluate.validate()
-            if rows.last_row < module.steps:
-                rows.write_row()
-        return stopper.stop or Stop.REQUESTED  # by a callback, before the first iteration
+        if stopper.status != "interrupted" and self.evaluate.last_step < module.steps < self.config.total_steps:
+            self.evaluate.validate()
+            if self.rows.last_row < module.steps:
+                self.rows.write_row()
+        return stopper.status
 
-    def _loggers(self) -> list[Any]:
-        if isinstance(self.reporter, RunReporter):
-            return self.reporter.loggers.loggers
-        return loggers_of_other_ranks(self.config)
+    def _loggers(self) -> list[Logger]:
+        """Other ranks get as many as rank 0 has, which write nothing, so that a callback need not ask for its rank."""
+        own = self.reporter.loggers.loggers
+        count = self.ranks.gather(len(own))[0]
+        return own or [DummyLogger() for _ in range(count)]
 
     def _build(self) -> None:
         """Assemble the module and the callbacks."""
@@ -237,7 +234,7 @@ class RankRunner:
         }
         checkpoint = self.module.full_checkpoint(own) | {"pretrain": self._pretrained} | extra
         files = [name for kept in self.ranks.gather(self.files.take_kept()) for name in kept]
-        if isinstance(self.reporter, RunReporter):
+        if self.leading:
             assert self.reporter.metrics
             self.reporter.metrics.sync()
             checkpoints.save_last(self.folder, checkpoint | {"side_files": files})
@@ -261,6 +258,11 @@ class RankRunner:
             # The weights were put back; what an optimizer at fault has accumulated cannot be.
             self.save(after_fault=True, **({"optimizer_states": []} if fault.record.source == "optimizer" else {}))
         return fault
+
+
+def as_fault(error: Exception) -> Fault | None:
+    """`error` itself, or the fault of the user's part through which it came. None for an error of rlrun's own."""
+    return error if isinstance(error, Fault) else raised_in_part(error, PART_KINDS)
 
 
 def _notices(config: Config, module: RLModule) -> Iterator[str]:

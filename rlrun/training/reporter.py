@@ -23,42 +23,35 @@ BAR_SECONDS = 0.2
 LINE_SECONDS = 5.0
 
 
-class Display:
-    """Writes to the terminal, around a progress bar."""
+def show(text: str, stream: TextIO | None = None) -> None:
+    """Print, by default to standard output. A closed pipe, as after `| head`, must not end a run."""
+    with contextlib.suppress(OSError):
+        print(text, file=stream, flush=True)
+
+
+class ProgressDisplay:
+    """A progress bar on a terminal, and elsewhere a line now and then."""
 
     def __init__(self) -> None:
         self._live: Live | None = None
         self._drawn = self._printed = -LINE_SECONDS
 
-    def say(self, text: str) -> None:
-        """Print to standard output."""
-        self._print(text, sys.stdout)
-
-    def alarm(self, text: str) -> None:
-        """Print to standard error."""
-        self._print(text, sys.stderr)
-
-    def _print(self, text: str, stream: TextIO) -> None:
-        # A closed pipe, as after `| head`, must not end a run.
-        with contextlib.suppress(OSError):
-            print(text, file=stream, flush=True)
-
-    def progress(self, steps: int, total: int, speed: float, mean_return: float | None) -> str | None:
+    def update(self, steps: int, total: int, speed: float, mean_return: float | None) -> str | None:
         """Show where the run is. Returns the state as a line, at the rate at which a log should have one."""
         now = time.monotonic()
         if now - self._drawn < BAR_SECONDS:
             return None
         self._drawn = now
         left = timedelta(seconds=min(round(max(total - steps, 0) / speed), 10**9)) if speed else "?"
-        shown = "-" if mean_return is None else f"{mean_return:.4g}"
-        line = f"step {steps:,}/{total:,}  return {shown}  {speed:,.{0 if speed >= 10 else 1}f} steps/s  {left} left"
+        shown = "" if mean_return is None else f"  return {mean_return:.4g}"
+        line = f"step {steps:,}/{total:,}{shown}  {speed:,.{0 if speed >= 10 else 1}f} steps/s  {left} left"
         if sys.stdout.isatty():
             self._draw(steps, total, line)
         if now - self._printed < LINE_SECONDS:
             return None
         self._printed = now
         if not self._live:
-            self.say(line)
+            show(line)
         return line
 
     def _draw(self, steps: int, total: int, line: str) -> None:
@@ -85,6 +78,8 @@ class Reporter:
     def __init__(self) -> None:
         self.pending: list[Diagnostic] = []
         self.step = 0
+        self.loggers = LoggerGroup()
+        self.metrics: MetricsFile | None = None
 
     def warn(self, record: Diagnostic) -> None:
         """Note a warning, once for each code and agent."""
@@ -100,20 +95,17 @@ class Reporter:
     def row(self, row: Mapping[str, float]) -> None:
         """Record a row of metrics."""
 
-    def progress(self, steps: int, total: int, speed: float) -> None:
+    def progress(self, steps: int, total: int, speed: float, mean_return: float | None) -> None:
         """Show how far the run is."""
 
 
 class RunReporter(Reporter):
     """The reporter of rank 0, which writes the run's files and feeds its loggers."""
 
-    def __init__(self, folder: RunFolder, display: Display, loggers: LoggerGroup) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         super().__init__()
         self.folder = folder
-        self.display = display
-        self.loggers = loggers
-        self.metrics: MetricsFile | None = None
-        self.latest: dict[str, float] = {}
+        self.display = ProgressDisplay()
 
     def log(self, text: str) -> None:
         """Append to train.log, without secrets."""
@@ -126,12 +118,12 @@ class RunReporter(Reporter):
     def say(self, text: str) -> None:
         """Print and log."""
         self.log(text)
-        self.display.say(self.folder.secrets.scrub(text))
+        show(self.folder.secrets.scrub(text))
 
     def alarm(self, text: str) -> None:
         """Print to standard error, and log."""
         self.log(text)
-        self.display.alarm(self.folder.secrets.scrub(text))
+        show(self.folder.secrets.scrub(text), sys.stderr)
 
     def warn(self, record: Diagnostic) -> None:
         """Each code is reported once for each agent, over all starts of the run."""
@@ -160,12 +152,10 @@ class RunReporter(Reporter):
         self.folder.check()
         self.metrics.write(row)
         self.loggers.log(row)
-        self.latest |= row
 
-    def progress(self, steps: int, total: int, speed: float) -> None:
+    def progress(self, steps: int, total: int, speed: float, mean_return: float | None) -> None:
         """Update the progress bar, and now and then the log."""
-        line = self.display.progress(steps, total, speed, self.latest.get("train/return"))
-        if line:
+        if line := self.display.update(steps, total, speed, mean_return):
             self.folder.check()
             self.log(line)
 

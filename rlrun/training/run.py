@@ -1,4 +1,4 @@
-"""One run, from its prepared folder to its status and its summary. No other file decides a status."""
+"""One run, from its prepared folder to its status and its summary."""
 
 import contextlib
 import dataclasses
@@ -17,30 +17,28 @@ from rlrun.config.schema import Config
 from rlrun.config.user_code import describe
 from rlrun.guards.diagnostics import Fault
 from rlrun.processes import limit_thread_spinning
-from rlrun.runs.folder import Run, RunFolder
-from rlrun.runs.loggers.group import LoggerGroup
+from rlrun.runs.folder import RunFolder
 from rlrun.runs.metrics import read_metrics
 from rlrun.training.interrupts import Interrupts, leaving_when_stuck
 from rlrun.training.loggers import build_loggers, finish_loggers
 from rlrun.training.memory import blame_sizes, naming_sizes
-from rlrun.training.reporter import Display, RunReporter
+from rlrun.training.reporter import RunReporter
 
 if TYPE_CHECKING:
     from rlrun.training.hardware import Hardware
 
-STATUS = {"TOTAL_STEPS": "finished", "REQUESTED": "finished", "MAX_TIME": "timed_out", "SIGNAL": "interrupted"}
 EXIT_CODES = {"finished": 0, "timed_out": 0, "failed": 3}
 ENV_DEATHS = ("external_crash", "env_raised", "worker_died")
 
 
-def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: bool) -> Run:
-    """Train, evaluate and report, and give the run its status.
+def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: bool) -> int:
+    """Train, evaluate and report, and give the run its status. Returns the exit code.
 
     `own_process` lets a second Ctrl-C end the process, where a notebook gets a KeyboardInterrupt.
     """
     check_memory(config)
     limit_thread_spinning()
-    reporter = RunReporter(folder, Display(), LoggerGroup())
+    reporter = RunReporter(folder)
 
     def leave() -> None:
         reporter.display.close()
@@ -58,7 +56,6 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
                 reporter.say(notice)
             with naming_sizes(config):
                 status, evaluation = _train(config, reporter, interrupts)
-            _draw(config, reporter, bool(evaluation))
             folder.update(status=status)
             exit_code = EXIT_CODES.get(status, 128 + (interrupts.received or signal.SIGTERM))
         except (Exception, SystemExit) as error:
@@ -75,11 +72,11 @@ def run(config: Config, folder: RunFolder, notices: Sequence[str], own_process: 
         lines = [] if status == "failed" else summary(config, folder, evaluation)
         if text := "\n".join(filter(None, [*lines, *reporter.loggers.notes()])):
             reporter.say(text)
-    return Run(folder, exit_code)
+    return exit_code
 
 
 def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tuple[str, list[str]]:
-    """Train as rank 0, and evaluate. Returns the status, and the evaluation's lines for the summary."""
+    """Train as rank 0, evaluate and draw the curve. Returns the status, and the evaluation's lines for the summary."""
     # Only now, so that the folder can be resumed and a signal is noted while torch loads.
     with without_collection():
         import_lightning()
@@ -97,22 +94,26 @@ def _train(config: Config, reporter: RunReporter, interrupts: Interrupts) -> tup
         reporter.warn(record)
     with lead_ranks(config.trainer.devices, hardware, (config, hardware, folder.path)) as ranks:
         runner = RankRunner(config, hardware, folder, reporter, ranks)
-        folder.record["return_names"] = list(runner.task.return_names)
+        evaluation: list[str] = []
         try:
             with runner.working():
-                stop = runner.train(interrupts).name
+                status = runner.train(interrupts)
                 reporter.display.close()
-                folder.record["stopped_early"] = stop == "REQUESTED"
-                return STATUS[stop], [] if stop == "SIGNAL" else evaluate_and_report(runner, reporter)
+                folder.record["stopped_early"] = status == "finished" and runner.module.steps < config.total_steps
+                if status != "interrupted":
+                    evaluation = evaluate_and_report(runner, reporter)
         except Fault as fault:
             reporter.display.close()
             # A scheduler signals every process of a job, so an env's own process may die of the same signal.
             if interrupts.received and fault.record.code in ENV_DEATHS:
                 reporter.say(f"After the signal, {fault.record.message}")
-                return "interrupted", []
-            blame_sizes(config, fault.record)
-            _record_fault(fault, reporter)
-            return "failed", []
+                status = "interrupted"
+            else:
+                blame_sizes(config, fault.record)
+                _record_fault(fault, reporter)
+                status = "failed"
+    _draw(config, reporter, runner.task.return_names, bool(evaluation))
+    return status, evaluation
 
 
 def _record_fault(fault: Fault, reporter: RunReporter) -> None:
@@ -126,7 +127,7 @@ def _record_fault(fault: Fault, reporter: RunReporter) -> None:
     reporter.loggers.alert(folder.secrets.hide(fault.record.for_loggers()), stop=True)
 
 
-def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
+def _draw(config: Config, reporter: RunReporter, names: Sequence[str], evaluated: bool) -> None:
     from rlrun.diagnosis.case import Case
     from rlrun.runs.curve import CUT, FINAL, draw_curve
 
@@ -137,13 +138,6 @@ def _draw(config: Config, reporter: RunReporter, evaluated: bool) -> None:
     # Where validation ranks the runs, the test is another period, whose return is no point of this curve.
     if evaluated and not record.get("rank_by") and (score := record["eval"].get("mean_return")) is not None:
         rows.append({"step": record["steps"], FINAL: score, CUT: record["eval"].get("cut_episodes", 0)})
-    names = (
-        ("return in eval.env", "return in training's env")
-        if config.eval.env
-        else record.get("return_names", ("return",))
-    )
-    if "random/wins" in (record["eval"] or {}) or any("eval/random/wins" in row for row in rows):
-        names = ("return against random play", "return in training, against opponents that learn too")
     draw_curve(rows, path, title(config), names, yardsticks)
     reporter.loggers.image("curve", path)
 

@@ -8,7 +8,7 @@ from rlrun.config.schema import Config
 from rlrun.training.callbacks.evaluate import Evaluate
 from rlrun.training.metrics import MetricAccumulator, reduced
 from rlrun.training.module import RLModule
-from rlrun.training.monitors import EarlyWarnings, RowSignals
+from rlrun.training.monitors import Monitors
 from rlrun.training.reporter import Reporter
 
 MIN_ROW_STEPS = 512
@@ -23,15 +23,15 @@ class MetricRows(lightning.Callback):
         self.reporter = reporter
         self.evaluate = evaluate
         self.stopwatch = evaluate.stopwatch
-        self.warnings = EarlyWarnings(config, module)
-        self.signals = RowSignals(config, module, reporter.warn)
+        self.monitors = Monitors(config, module, reporter.warn)
         self.latest: dict[str, float] = {}
         self.last_row = 0
         self.episodes = 0
-        self._next_row = 0
+        self.next_step = 0
         self._row_steps = 0
         self._row_seconds = 0.0
-        self.ready = False
+        self.ready = False  # `latest` is still to be written
+        self._return: float | None = None  # of the last row in which an episode ended
 
     def on_train_start(self, *_: Any) -> None:
         """Start the clock, and plan the first row."""
@@ -43,13 +43,13 @@ class MetricRows(lightning.Callback):
     def on_train_batch_end(self, *_: Any) -> None:
         """Gather a row if one is due, and show the progress."""
         steps = self.reporter.step = self.module.steps
-        if steps >= self._next_row:
+        if steps >= self.next_step:
             self._make_row()
-        self.reporter.progress(steps, self.config.total_steps, steps / max(self.stopwatch.read(), 1e-9))
+        self.reporter.progress(steps, self.config.total_steps, steps / max(self.stopwatch.read(), 1e-9), self._return)
 
     def _plan(self) -> None:
         gap = self.config.trainer.log_every or max(MIN_ROW_STEPS, self.last_row // 100)
-        self.module.pause_at = self._next_row = min(self.last_row + gap, self.evaluate.next_step)
+        self.next_step = min(self.last_row + gap, self.evaluate.next_step)
 
     def write_row(self) -> None:
         """Write a row out of turn. Every rank must call it."""
@@ -85,29 +85,21 @@ class MetricRows(lightning.Callback):
         row["speed/steps_per_second"] = (steps - self._row_steps) / max(seconds - self._row_seconds, 1e-9)
         row["speed/train_seconds"] = seconds
         signals = {
-            name: self.signals.of(name, self.last_row) | accumulator.means(name) | self._state_of(name)
-            for name in module.learners
+            name: self.monitors.signals(name, self.last_row) | accumulator.means(name) for name in module.learners
         }
         for name, metrics in signals.items():
             row |= {module.metric_name(key, name): value for key, value in metrics.items()}
         if module.ranks.rank == 0:
-            found = list(self.warnings.review(accumulator, signals)) if self.config.guards.enabled else []
+            found = list(self.monitors.review(accumulator, signals)) if self.config.guards.enabled else []
             for record in [*(record for part in pending for record in part), *found]:
                 self.reporter.warn(record)
         self.latest = row
+        self._return = row.get("train/return", self._return)
         self.ready = True
         self.last_row = steps
         self._row_steps = steps
         self._row_seconds = seconds
         self._plan()
-
-    def _state_of(self, name: str) -> dict[str, float]:
-        learner = self.module.learners[name]
-        log_std = learner.policy.head.log_std
-        if log_std is None:
-            return learner.counters()
-        stds = log_std.detach().exp().tolist()
-        return learner.counters() | {"guards/std_min": min(stds), "guards/std_max": max(stds)}
 
     def state_dict(self) -> dict[str, Any]:
         """The counters that rows carry on, and the watchers' state."""
@@ -115,7 +107,7 @@ class MetricRows(lightning.Callback):
             "last_row": self.last_row,
             "episodes": self.episodes,
             "seconds": self.stopwatch.seconds,
-            "warnings": self.warnings.state_dict(),
+            "warnings": self.monitors.state_dict(),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -123,24 +115,4 @@ class MetricRows(lightning.Callback):
         self.last_row = state_dict["last_row"]
         self.episodes = state_dict["episodes"]
         self.stopwatch.seconds = state_dict["seconds"]
-        self.warnings.load_state_dict(state_dict["warnings"])
-
-
-class WriteRows(lightning.Callback):
-    """Follows the user's callbacks, so that a row holds what they log. The last waits for the hooks that end a run."""
-
-    def __init__(self, rows: MetricRows) -> None:
-        self.rows = rows
-
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
-        """Write this iteration's row, if it has one."""
-        rows = self.rows
-        if rows.ready and rows.config.trainer.callbacks:
-            ends = trainer.should_stop or rows.module.steps >= rows.config.total_steps
-            if trainer.strategy.reduce_boolean_decision(ends, all=False):
-                return
-        rows.flush()
-
-    def on_train_end(self, *_: Any) -> None:
-        """Write what callbacks have logged since."""
-        self.rows.flush()
+        self.monitors.load_state_dict(state_dict["warnings"])

@@ -124,7 +124,6 @@ class UserCallbacks(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         """Bring Lightning's counters and metrics to where the run stands."""
-        self.module.pause_at = 0  # one iteration to a batch
         self._publish(trainer, self._metrics)
         self._align_logging(trainer)
         count_batches_from(trainer, self.module.iterations)
@@ -140,7 +139,6 @@ class UserCallbacks(lightning.Callback):
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         """Publish the iteration's metrics, and call the validation hooks after an evaluation."""
         module = self.module
-        module.pause_at = 0
         self._align_logging(trainer)
         assert module.latest
         episodes = MetricAccumulator()
@@ -165,11 +163,10 @@ class UserCallbacks(lightning.Callback):
 
     def state_dict(self) -> dict[str, Any]:
         """The published metrics, and each callback's state."""
+        states = self._stored or [_state_of(callback) for callback in self.callbacks]
         trainer = self.module._trainer
-        metrics = {name: float(value) for name, value in trainer.callback_metrics.items()} if trainer else self._metrics
-        if self._stored is not None:
-            return {"metrics": self._metrics, "states": self._stored, "logged": self.module.logged.totals}
-        states = [_state_of(callback) for callback in self.callbacks]
+        published = trainer.callback_metrics if trainer and not self._stored else self._metrics
+        metrics = {name: float(value) for name, value in published.items()}
         return {"metrics": metrics, "states": states, "logged": self.module.logged.totals}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
