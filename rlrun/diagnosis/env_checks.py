@@ -190,6 +190,43 @@ def _never_varies(
     yield Diagnostic("obs_constant", message, hint, "env", leaf.name, lab.specs[name].who)
 
 
+# Within this share of its size, float32 has about ten numbers. Below the second share, a float64 is rounding too.
+FLOAT32_SPREAD = 1e-6
+FLOAT64_SPREAD = 1e-13
+
+
+def lost_to_rounding(lab: Lab) -> Iterator[Diagnostic]:
+    """Does a feature vary as the env gives it, but too little for float32 to keep?"""
+    for name, spec in lab.specs.items():
+        if not any(len(step.actions[name]) for step in lab.base):
+            continue
+        for leaf, (low, high) in _ranges(lab, [lab.base, *lab.seen], name).items():
+            if leaf.kind != "real":
+                continue
+            # Near 1 it is a cosine, a norm or a sum of shares, whose last digits tell nothing.
+            flat = (high - low < FLOAT32_SPREAD * np.abs(high)) & ~np.isclose(np.abs(high), 1)
+            if not (flat.any() and any(value.itemsize > 4 for value in _as_given(lab, name, leaf))):
+                continue
+            steps = itertools.islice(lab.steps(lab.envs), min(len(lab.base), LEAST_STEPS))
+            given = np.array([value for _ in steps for value in _as_given(lab, name, leaf)], np.float64)
+            spread = np.ptp(given, 0)
+            for index in np.argwhere(flat & (spread > FLOAT64_SPREAD * np.abs(high)))[:1]:
+                field = element_name(leaf.name, index)
+                origin = f"{given[0][tuple(index)]:.12g}"
+                message = (
+                    f"{field} varies by {spread[tuple(index)]:.3g} around {origin}. Observations are stored as "
+                    "float32, which keeps seven digits, so the policy sees little or nothing of that."
+                )
+                hint = f"Subtract a fixed origin such as {origin} in the env, or count from the episode's start."
+                yield Diagnostic("obs_lost_to_rounding", message, hint, "env", field, spec.who)
+
+
+def _as_given(lab: Lab, name: str, leaf: Leaf) -> list[np.ndarray]:
+    """Each agent's latest value of a leaf, in the env's own dtype."""
+    given = lab.envs.buffers[name].given
+    return [np.array(leaf.read(leaf.find(obs), check=False)) for obs in given if obs is not None]
+
+
 # So many late rewards would all fall on changed steps once in 81 times.
 LEAST_PAID = 4
 MOST_DELAY_STEPS = 2_000
@@ -295,7 +332,7 @@ def _pays_alike(apart: np.ndarray, swapped: np.ndarray, alike: np.ndarray) -> bo
 
 
 # Each may use what those before it have left in the lab.
-EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, agents_alike)
+EXPERIMENTS = (repeats, seeds_matter, action_effect, observations, lost_to_rounding, agents_alike)
 
 
 def run_env_experiments(lab: Lab, warn: Warn) -> None:

@@ -1,5 +1,7 @@
 import json
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 import rlrun
@@ -20,6 +22,19 @@ def experiments(make, seconds=30.0):
     with own_globals(0):
         run_env_experiments(lab, found.append)
     return found
+
+
+@pytest.mark.parametrize(
+    ("origin", "step", "fields"),
+    [(1.7e9, 0.1, ["obs[1]"]), (10**12, 1500, ["obs[1]"]), (1.7e9, 900.0, []), (101325.0, 0.0, []), (1.0, 1e-9, [])],
+)
+def test_a_feature_that_float32_cannot_keep_is_named(origin, step, fields):
+    def make():
+        env = gym.wrappers.TimeAwareObservation(gym.make("CartPole-v1"))
+        space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+        return gym.wrappers.TransformObservation(env, lambda obs: [obs[1], origin + step * float(obs[-1])], space)
+
+    assert [(found.code, found.field) for found in experiments(make)] == [("obs_lost_to_rounding", f) for f in fields]
 
 
 def checked(cli, *overrides):
