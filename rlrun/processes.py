@@ -8,36 +8,25 @@ process has children, a small watchdog process watches it. The watchdog is this 
 only the standard library is imported at the top.
 """
 
+import atexit
 import contextlib
-import functools
 import importlib
+import json
 import os
-import pickle
+import runpy
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from types import SimpleNamespace
-from typing import IO, Any, Protocol, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import IO, Any, Self
 
 POLL_SECONDS = 0.02
 WATCH_SECONDS = 0.2
-_STREAMS = ("stdin", "stdout", "stderr")
-_PRELOAD_VARIABLE = "RLRUN_FORK_SERVER_PRELOAD"
-
-
-class Handle(Protocol):
-    """The part of `subprocess.Popen` that a ChildProcess needs."""
-
-    @property
-    def pid(self) -> int:
-        """The process's id."""
-
-    def poll(self) -> int | None:
-        """The exit code, once there is one."""
+_MAX_REQUEST_BYTES = 1 << 20
 
 
 class ChildProcess:
@@ -47,7 +36,7 @@ class ChildProcess:
     group is killed as soon as it has exited, or `grace` seconds later.
     """
 
-    def __init__(self, handle: Handle, grace: float = 0.0, orphan_signal: int = signal.SIGTERM) -> None:
+    def __init__(self, handle: "subprocess.Popen[bytes] | _Fork", grace: float, orphan_signal: int) -> None:
         self.pid = handle.pid
         self.stdin: IO[bytes] | None = getattr(handle, "stdin", None)
         self.stdout: IO[bytes] | None = getattr(handle, "stdout", None)
@@ -111,45 +100,40 @@ class ChildProcess:
 
 
 class ForkServer:
-    """multiprocessing's fork server, which starts Python modules without repeating their slow imports. For Linux.
+    """A process that does slow imports once, and then forks to run a Python module for each request. For Linux.
 
-    A `multiprocessing.Process` would run the caller's main script again, and share the one server with the caller's own
-    processes. So requests go straight to a server object, which is private. An empty request comes first, and if that
-    fails the server is not used. tests/sweep/test_fork_server.py holds it all to its effect.
+    multiprocessing's fork server would run the caller's main script again, and be shared with the caller's own
+    processes. This one ends when the last process that holds its socket has.
     """
 
-    origin: "ForkServer | None" = None  # the server of which this process is a copy
+    origin: "ForkServer | None" = None  # the server of which this process is a fork
 
-    def __init__(self, server: Any) -> None:
-        server.ensure_running = lambda: None  # it would start another, without the preload
-        self._server = server
-        self._trial: _Copy | None = None
+    def __init__(self, requests: socket.socket, process: ChildProcess | None = None) -> None:
+        self._requests = requests
+        self._process = process
 
     @classmethod
-    def start(cls, preload: str, env: Mapping[str, str], cwd: str) -> Self | None:
-        """Start a server that calls the `module:function` `preload` with `env`, in `cwd`. None if it cannot start."""
-        import multiprocessing.forkserver
-        from unittest import mock
-
-        server = multiprocessing.forkserver.ForkServer()
-        server.set_forkserver_preload([__name__])
-        variables = _with_module_path(env) | {_PRELOAD_VARIABLE: preload}
-        method = multiprocessing.get_start_method(allow_none=True)
-        try:
-            with contextlib.chdir(cwd), mock.patch.dict(os.environ, variables, clear=True):
-                server.ensure_running()
-            self = cls(server)
-            self._trial = _Copy(server, _do_nothing)
-        except OSError:
-            return None
-        finally:
-            multiprocessing.set_start_method(method, force=True)  # it stays the user's to choose
-        return self
+    def start(cls, preload: str, *arguments: str, env: Mapping[str, str], cwd: str) -> Self:
+        """Start a server that first calls the `module:function` `preload` with `arguments`."""
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        code = f"import sys, {__name__} as fork_server; fork_server.serve(*sys.argv[1:])"
+        with theirs:
+            process = ChildProcess.start(
+                [sys.executable, "-c", code, str(theirs.fileno()), preload, *arguments],
+                grace=float("inf"),  # the forks of a killed parent still need it
+                orphan_signal=0,
+                env=_with_module_path(env),
+                cwd=cwd,
+                pass_fds=[theirs.fileno()],
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+        return cls(ours, process)
 
     @property
     def is_loading(self) -> bool:
-        """Whether `python` would have to wait."""
-        return self._trial is not None and self._trial.poll() is None
+        """Whether `python` would have to wait. The server shuts its side of the socket when it is ready, or dead."""
+        return _received(self._requests) is None
 
     def python(
         self,
@@ -163,123 +147,125 @@ class ForkServer:
         orphan_signal: int = signal.SIGTERM,
         **streams: IO[bytes],
     ) -> ChildProcess | None:
-        """Start what `ChildProcess.python` would, or give None unless the server is ready. `top` knows it by `name`.
+        """Start what `ChildProcess.python` would, or give None if the server has died. `top` knows it by `name`.
 
-        `streams` are files for `stdin`, `stdout` and `stderr`. A copy runs Python's exit handlers. With `finalize` it
-        also flushes the files that were left open and runs C's exit handlers, as an interpreter does, which is slower.
+        `streams` are files for `stdin`, `stdout` and `stderr`. Without `finalize`, a fork that succeeds leaves after
+        Python's exit handlers, and so flushes no file that was left open. Tearing down torch would take a second.
         """
-        if self._trial and self._trial.poll() != 0:
-            return None
-        argv = [module, *map(str, arguments)]
-        numbers = [_STREAMS.index(stream) for stream in streams]
-        run = functools.partial(_run_module, argv, name, _with_module_path(env), cwd, numbers, finalize)
-        try:
-            return ChildProcess(_Copy(self._server, run, streams.values()), grace, orphan_signal)
-        except (OSError, EOFError):
-            return None
+        request = {
+            "argv": [module, *map(str, arguments)],
+            "name": name,
+            "env": _with_module_path(env),
+            "cwd": cwd,
+            "finalize": finalize,
+            "streams": [("stdin", "stdout", "stderr").index(stream) for stream in streams],
+        }
+        replies, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        files = [file.fileno() for file in (theirs, self._requests, *streams.values())]
+        with contextlib.suppress(OSError):
+            with theirs:
+                socket.send_fds(self._requests, [json.dumps(request).encode()], files)
+            if pid := replies.recv(32):
+                return ChildProcess(_Fork(int(pid), replies), grace, orphan_signal)
+        replies.close()
+        return None
 
     def close(self) -> None:
-        """End the server that `start` began. Close its children first, since it is what learns their exit codes."""
-        os.kill(self._server._forkserver_pid, signal.SIGKILL)
-        self._server._stop()
+        """End the server that `start` began. Close its forks first, since it is what learns their exit codes."""
+        self._requests.close()
+        if self._process:
+            self._process.close()
 
 
-class _Copy:
-    """A Handle on a copy of the server, which exits with what `run` returns. The server sends its pid, then that."""
+class _Fork:
+    """As much of a `subprocess.Popen` as a ChildProcess needs. The server sends the exit code to `replies`."""
 
-    def __init__(self, server: Any, run: Callable[[int], int], files: Iterable[IO[bytes]] = ()) -> None:
-        from multiprocessing.connection import Connection
-
-        replies, request = server.connect_to_new_process([file.fileno() for file in files])
-        self._replies = Connection(replies)
+    def __init__(self, pid: int, replies: socket.socket) -> None:
+        self.pid = pid
+        self._replies = replies
         self._code: int | None = None
-        with open(request, "wb") as pipe:
-            pickle.dump({}, pipe)  # what the copy is to take over from this process
-            pickle.dump(SimpleNamespace(_bootstrap=run), pipe)
-
-    @functools.cached_property
-    def pid(self) -> int:
-        return self._read()
 
     def poll(self) -> int | None:
-        if self._code is None and self._replies.poll():
-            pid = 0
-            try:
-                pid = self.pid
-                self._code = self._read() if self._replies.poll() else None
-            except EOFError:  # the server has died, so the code is unknown
-                self._code = None if pid and is_running(pid) else 255
-        if self._code is not None:
-            self._replies.close()
+        if self._code is None:
+            reply = _received(self._replies)
+            if reply or (reply == b"" and not is_running(self.pid)):
+                self._code = int(reply or 255)  # a server that has died leaves the code unknown
+                self._replies.close()
         return self._code
 
-    def _read(self) -> int:
-        from multiprocessing import forkserver
 
-        return forkserver.read_signed(self._replies.fileno())
+def _received(channel: socket.socket) -> bytes | None:
+    """The next short message: None if none has come yet, and empty if none will."""
+    try:
+        return channel.recv(32, socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return None
+    except ConnectionResetError:
+        return b""
 
 
-def _do_nothing(_: int) -> int:
-    return 0
-
-
-def _become_fork_server(preload: str) -> None:
-    """The server must outlive a signal to stop, to report how its children end, and hold none of the user's pipes."""
-    os.setsid()
+def serve(descriptor: str, preload: str, *arguments: str) -> None:
+    """The program of a fork server. In each fork it goes on to do what a new interpreter would."""
+    # A scheduler signals every process of a job, and the server has to report how its forks end.
     signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals())
-    with open(os.devnull, "r+b") as null:
-        for number in range(len(_STREAMS)):
-            os.dup2(null.fileno(), number)
+    last_handler = contextlib.ExitStack()
+    atexit.register(last_handler.close)
     module, _, function = preload.partition(":")
-    try:
-        getattr(importlib.import_module(module), function)()
-    except ImportError as error:  # which multiprocessing would overlook
-        raise SystemExit(1) from error
+    getattr(importlib.import_module(module), function)(*arguments)
     if threading.active_count() > 1:
-        os._exit(1)  # a copy could inherit a lock that nobody will release
+        os._exit(1)  # a fork could inherit a lock that nobody will release
+    request, (requests, *files) = _fork_on_request(socket.socket(fileno=int(descriptor)))
 
-
-def _run_module(
-    argv: list[str], name: str, env: dict[str, str], cwd: str, streams: list[int], finalize: bool, _: int
-) -> int:
-    """Make this copy of the server what a new interpreter would be, and run the module."""
-    import atexit
-    import copy
-    import ctypes
-    import runpy
-    import traceback
-    from multiprocessing import forkserver
-
-    ForkServer.origin = ForkServer(copy.copy(forkserver._forkserver))
     os.setsid()
-    for number, descriptor in zip(streams, forkserver.get_inherited_fds() or (), strict=True):
-        os.dup2(descriptor, number)
-        os.close(descriptor)
-    os.chdir(cwd)
+    os.set_inheritable(requests, False)
+    ForkServer.origin = ForkServer(socket.socket(fileno=requests))
+    for stream, file in zip(request["streams"], files, strict=True):
+        os.dup2(file, stream)
+        os.close(file)
+    os.chdir(request["cwd"])
     os.environ.clear()
-    os.environ.update(env)
+    os.environ.update(request["env"])
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as comm:
-        comm.write(name)
+        comm.write(request["name"])
     sys.path.insert(0, os.getcwd())
-    sys.argv = argv
+    sys.argv = request["argv"]
     importlib.invalidate_caches()
-    code: Any = 0
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
     try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
-        runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
-    except SystemExit as request:
-        code = request.code or 0
-    except BaseException as error:
-        traceback.print_exc()
-        code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-    if not isinstance(code, int):  # as after sys.exit("why")
-        print(code, file=sys.stderr)
-        code = 1
-    if finalize:
-        ctypes.pythonapi.Py_Exit(code)
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    return code
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    except SystemExit as leaving:
+        if leaving.code:
+            raise
+    if not request["finalize"]:
+        last_handler.callback(os._exit, 0)
+        last_handler.callback(sys.stdout.flush)
+
+
+def _fork_on_request(requests: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """Returns in each fork, with its request and its files. The server tells the sender the pid and the exit code."""
+    requests.shutdown(socket.SHUT_WR)
+    forks: dict[int, socket.socket] = {}
+    while True:
+        for pid in list(forks):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                with forks.pop(pid) as replies, contextlib.suppress(OSError):
+                    replies.send(b"%d" % os.waitstatus_to_exitcode(status))
+        if not select.select([requests], [], [], POLL_SECONDS)[0]:
+            continue
+        request, files, _, _ = socket.recv_fds(requests, _MAX_REQUEST_BYTES, 5)
+        if not request:
+            os._exit(0)
+        replies = socket.socket(fileno=files.pop(0))
+        if not (pid := os.fork()):
+            for channel in (requests, replies, *forks.values()):
+                channel.close()
+            return json.loads(request), files
+        forks[pid] = replies
+        for file in files:
+            os.close(file)
+        with contextlib.suppress(OSError):
+            replies.send(b"%d" % pid)
 
 
 def _with_module_path(env: Mapping[str, str] | None) -> dict[str, str]:
@@ -422,5 +408,3 @@ def _watch(parent: int) -> None:
 
 if __name__ == "__main__":
     _watch(int(sys.argv[1]))
-elif _PRELOAD_VARIABLE in os.environ:  # importing a module is all that multiprocessing's server does for us
-    _become_fork_server(os.environ.pop(_PRELOAD_VARIABLE))

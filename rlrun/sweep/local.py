@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import os
 import signal
 import sys
@@ -10,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from rlrun.config.groups import GROUPS, options
 from rlrun.config.schema import Config
 from rlrun.processes import POLL_SECONDS, ChildProcess, ForkServer, wait_for_orphans
 from rlrun.runs.files import check_ours
@@ -20,7 +20,6 @@ from rlrun.sweep.outcome import settle
 from rlrun.sweep.record import Job, Sweep
 
 PRELOAD = "rlrun.sweep.preload:preload"
-PRELOAD_VARIABLE = "RLRUN_PRELOAD"  # the first job's overrides, and whether it logs to wandb
 # With one of these, OpenMP ties its threads to the cores that it finds when it is loaded.
 BINDING_VARIABLES = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 # How long the wandb clients of killed jobs have after a second Ctrl-C.
@@ -59,7 +58,7 @@ def run_here(
 
 
 class _Jobs:
-    """The running jobs. They start as copies of a fork server, wherever that changes nothing."""
+    """The running jobs. They start as forks of a fork server, wherever that changes nothing."""
 
     def __init__(self, sweep: Sweep, pool: Pool, stop: Stop, first: Job, samples: Sequence[Config]) -> None:
         self.running: dict[ChildProcess, tuple[Job, Lease]] = {}
@@ -72,10 +71,12 @@ class _Jobs:
         own_variables = any(config.trainer.env_set for config in samples) or os.environ.keys() & BINDING_VARIABLES
         can_fork = sys.platform == "linux" and not own_variables  # macOS's system libraries do not survive a fork
         launch = Launch.of(sweep, first)
-        env = launch.environment() | {PRELOAD_VARIABLE: json.dumps([first.overrides, samples[0].logger.uses("wandb")])}
+        shipped = {f"{group}={option}" for group in GROUPS for option in options(group)}  # they import no user's code
+        arguments = ["wandb" if samples[0].logger.uses("wandb") else "", *filter(shipped.__contains__, first.overrides)]
         # Only the user's own code leaves files open.
         self._finalize = any(config_executables(dataclasses.asdict(config)) for config in samples)
-        self._server = ForkServer.start(PRELOAD, env, launch.cwd) if can_fork else None
+        env = launch.environment()
+        self._server = ForkServer.start(PRELOAD, *arguments, env=env, cwd=launch.cwd) if can_fork else None
 
     def can_start(self) -> bool:
         return self._pool.has_room and not self._stop.requested and not (self._server and self._server.is_loading)

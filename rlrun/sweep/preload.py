@@ -6,32 +6,27 @@ It imports none of the user's code, touches no GPU and starts none of torch's th
 import contextlib
 import importlib
 import io
-import json
 import os
 import pkgutil
 
 from rlrun.compat.light_import import import_lightning, without_collection
 from rlrun.config.compose import compose
-from rlrun.config.groups import GROUPS, options
 from rlrun.config.pinned import job_files
 from rlrun.errors import UsageError
-from rlrun.sweep.local import PRELOAD_VARIABLE
 from rlrun.sweep.plan import AS_JOB
 
 MODULES = ("rlrun.cli.main", "rlrun.cli.train", "gymnasium.envs.classic_control")
 
 
-def preload() -> None:
-    """Import what a run imports, and do what is far slower the first time."""
+def preload(logger: str, *options: str) -> None:
+    """Import what a run with this logger imports, and do what is far slower the first time, such as composing."""
     os.register_at_fork(after_in_child=_reseed)
-    overrides, uses_wandb = json.loads(os.environ[PRELOAD_VARIABLE])
-    shipped = {f"{group}={option}" for group in GROUPS for option in options(group)}  # which import no user's code
     with without_collection():
         import_lightning()
         for name in MODULES:
             importlib.import_module(name)
         _import_all("rlrun.training")
-        if uses_wandb:
+        if logger == "wandb":
             os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             importlib.import_module("wandb")
         from rlrun.kernels.support import missing_support
@@ -40,7 +35,7 @@ def preload() -> None:
         if not missing_support():
             _import_all("rlrun.kernels")
         with job_files(), contextlib.suppress(UsageError):  # they may need the other overrides
-            compose([*(line for line in overrides if line in shipped), AS_JOB])
+            compose([*options, AS_JOB])
         draw_curve([{"step": 1, "train/return": 0}], io.BytesIO(), "")
 
 

@@ -13,11 +13,6 @@ import rlrun
 from rlrun.cli import sweep as command
 
 
-def is_tracker(process):
-    """multiprocessing's resource tracker lasts as long as the process that began a sweep, which may be pytest."""
-    return "resource_tracker" in "".join(process.cmdline()) and process.ppid() == psutil.Process().pid
-
-
 class Bench:
     """Runs sweeps into ./s, in this process or in one of their own, and reads what they leave."""
 
@@ -52,24 +47,12 @@ class Bench:
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
     def survivors(self):
-        """Live processes that were started in the test's folder.
-
-        A spawned sweep's resource tracker ends when it notices that the sweep has, so it alone gets a moment.
-        """
-        deadline = time.monotonic() + 10
-        while True:
-            commands = self._commands()
-            ending = all(not command or "resource_tracker" in command for command in commands.values())
-            if not (commands and ending and time.monotonic() < deadline):
-                return list(commands)
-            time.sleep(0.05)
-
-    def _commands(self):
-        found = {}
+        """Live processes that were started in the test's folder."""
+        found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.pid != psutil.Process().pid and Path(process.cwd()) == self.root and not is_tracker(process):
-                    found[process] = "".join(process.cmdline())
+                if process.pid != psutil.Process().pid and Path(process.cwd()) == self.root:
+                    found.append(process)
         return found
 
     @staticmethod
@@ -103,5 +86,5 @@ def bench(real):
     shutil.copy(Path(__file__).with_name("stand_in.py"), package / "__main__.py")
     (package / "sweep").mkdir()
     (package / "sweep/__init__.py").write_text(f"__path__.append({str(Path(rlrun.__file__).parent / 'sweep')!r})\n")
-    (package / "sweep/preload.py").write_text("preload = lambda: None\n")
+    (package / "sweep/preload.py").write_text("preload = lambda *_: None\n")
     return real

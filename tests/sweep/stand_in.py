@@ -76,7 +76,7 @@ def play(argv):
         settings=settings,
         pids=[os.getpid(), helper.pid],
         parent=os.getppid(),
-        forked="forkserver" in sys.orig_argv[-1],
+        forked="fork_server" in sys.orig_argv[2],
         cores=sorted(os.sched_getaffinity(0)),
         gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         threads=os.environ["OMP_NUM_THREADS"],

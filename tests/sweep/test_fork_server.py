@@ -42,7 +42,7 @@ def test_jobs_share_one_import_and_nothing_else(real):
     (real.root / "mine.yaml").write_text("env: {id: ./witness.py:make}")
     assert real.run("--config", "mine.yaml", "seed=0,1", "sweep.devices=1", "trainer.backend=torch", *TINY) == 0
     first, second = notes = real.notes("python")
-    assert first["cmdline"] == second["cmdline"] and "forkserver" in first["cmdline"][-1]
+    assert first["cmdline"] == second["cmdline"] and "fork_server" in first["cmdline"][2]
     assert first["pid"] != second["pid"]
     for number, note in enumerate(notes):
         assert (note["session"], note["leak"], note["start"]) == (note["pid"], None, None)
@@ -80,7 +80,7 @@ def test_a_script_that_starts_a_sweep_runs_once_and_keeps_its_choice_of_start_me
 
 
 def preload_with(bench, code):
-    (bench.root / "rlrun/sweep/preload.py").write_text(f"def preload():\n    {code}\n")
+    (bench.root / "rlrun/sweep/preload.py").write_text(f"def preload(*_):\n    {code}\n")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_job_outlives_its_server_and_later_ones_start_afresh(bench):
     sweep = bench.spawn("seed=0,1", "sweep.devices=1", "env.kwargs.do=slow", "logger=none")
     bench.wait_until(bench.notes)
     children = psutil.Process(sweep.pid).children()
-    (server,) = [process for process in children if "forkserver" in process.cmdline()[-1]]
+    (server,) = [process for process in children if "fork_server" in process.cmdline()[2]]
     server.kill()
     assert sweep.wait() == 0
     assert [note["forked"] for note in bench.notes()] == [True, False] and bench.statuses() == ["finished", "finished"]
