@@ -138,7 +138,7 @@ def _read(path: Path) -> Listed:
     status = record["status"]
     steps = record["steps"]
     if status != "finished":
-        rows = _last_rows(folder.metrics_file)
+        rows = last_rows(folder.metrics_file, until=RETURN)
         logged = (row[key] for key in (config.get("eval.metric"), RETURN, "train/return") for row in rows if key in row)
         summary["latest"] = next(logged, None)
         if status == "running":  # run.json then lags behind the metrics
@@ -161,8 +161,8 @@ def _read(path: Path) -> Listed:
     return Listed(summary, config, record)
 
 
-def _last_rows(path: Path) -> list[dict[str, Any]]:
-    """The last rows of a metrics.jsonl that may be long and growing, newest first."""
+def last_rows(path: Path, until: str) -> list[dict[str, Any]]:
+    """The last rows of a metrics.jsonl that may be long and growing, from the newest to one with the key `until`."""
     rows = []
     with contextlib.suppress(OSError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
@@ -170,7 +170,7 @@ def _last_rows(path: Path) -> list[dict[str, Any]]:
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 if isinstance((row := json.loads(line))["step"], int | float):
                     rows.append(row)
-                    if RETURN in row:
+                    if until in row:
                         break
     return rows
 

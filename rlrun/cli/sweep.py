@@ -3,16 +3,16 @@
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from rlrun.cli.common import print_json, stdout_to_stderr
 from rlrun.cli.config_arguments import config_parser, primary_config
+from rlrun.config.pinned import PinnedFiles
 from rlrun.config.resources import require_posix
 from rlrun.runs.code import CodeSource
-from rlrun.sweep import report, runner
 from rlrun.sweep.record import Sources, Sweep
 from rlrun.sweep.resume import amend, reopen
 from rlrun.sweep.resume import resume as resume_sweep
+from rlrun.sweep.runner import Ending, start
 
 
 def main(argv: list[str]) -> int:
@@ -21,17 +21,18 @@ def main(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     primary = primary_config(args)
     sources = Sources([folder.absolute() for folder in args.config_dir], primary and primary.absolute())
-    return conclude(lambda: _ending(runner.start(args.overrides, sources, args.code)), args.json)
+    with PinnedFiles().in_use() as configs:
+        return conclude(lambda: start(args.overrides, sources, args.code, configs), args.json)
 
 
 def resume(folder: Path, overrides: list[str], as_json: bool, code: str | None = None) -> int:
     """Continue a sweep's unfinished jobs. `code` is the value of `--code`."""
     if Sweep.load(folder).command:
         return conclude(lambda: _repeat(folder.absolute(), overrides, code), as_json)
-    return conclude(lambda: _ending(resume_sweep(folder, overrides, code)), as_json)
+    return conclude(lambda: resume_sweep(folder, overrides, code), as_json)
 
 
-def conclude(run: Callable[[], tuple[dict[str, Any], int]], as_json: bool) -> int:
+def conclude(run: Callable[[], Ending], as_json: bool) -> int:
     """Call `run`, which gives what `--json` prints and the exit code."""
     require_posix("A sweep", "start the runs one by one")
     with stdout_to_stderr(as_json):
@@ -41,11 +42,7 @@ def conclude(run: Callable[[], tuple[dict[str, Any], int]], as_json: bool) -> in
     return exit_code
 
 
-def _ending(result: runner.Result) -> tuple[dict[str, Any], int]:
-    return report.as_json(result.sweep, result.best), result.exit_code
-
-
-def _repeat(folder: Path, overrides: list[str], code: str | None) -> tuple[dict[str, Any], int]:
+def _repeat(folder: Path, overrides: list[str], code: str | None) -> Ending:
     """Give a tuning's or a study's command again, with the config files that it kept."""
     from rlrun.sweep.study import run_study  # SciPy is slow to import
     from rlrun.sweep.tuning import tune

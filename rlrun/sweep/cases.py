@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import secrets
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -93,19 +94,13 @@ class Case:
         return self._waiting
 
 
-class _Turns:
+def _take_in_turn(cases: deque[Case], ledger: Ledger) -> Job | None:
     """The cases take turns, so that few trials of one search run at once, and each learns from more of the others."""
-
-    def __init__(self, cases: Sequence[Case], ledger: Ledger) -> None:
-        self._cases = deque(cases)
-        self._ledger = ledger
-
-    def take(self) -> Job | None:
-        for _ in range(len(self._cases)):
-            self._cases.rotate(-1)
-            if job := self._cases[-1].take(self._ledger):
-                return job
-        return None
+    for _ in range(len(cases)):
+        cases.rotate(-1)
+        if job := cases[-1].take(ledger):
+            return job
+    return None
 
 
 @dataclass(frozen=True)
@@ -147,7 +142,8 @@ def carry_out(
         snapshot.save(sweep.folder)
         reasons = ", ".join(f"{count:,} {why}" for why, count in Counter(planned.values()).items())
         what = f"{'up to ' * ('after tuning' in reasons)}{len(planned):,} job{'s' * (len(planned) != 1)}"
-        with runner.running(sweep, _Turns(cases, ledger), f"{what} ({reasons})" if planned else what) as stop:
+        next_job = functools.partial(_take_in_turn, deque(cases), ledger)
+        with runner.running(sweep, next_job, f"{what} ({reasons})" if planned else what) as stop:
             is_complete = all(case.is_complete for case in cases)
             jobs = [job for case in cases for job in [*(case.tuner.trials if case.tuner else ()), *case.jobs.values()]]
             print("\n".join(report.summary(dataclasses.replace(sweep, jobs=jobs), None, not is_complete)))

@@ -18,16 +18,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from rlrun.errors import UsageError, install_hint, require
 from rlrun.processes import ChildProcess
 from rlrun.runs.files import check_ours
 from rlrun.sweep.devices import Pool
 from rlrun.sweep.launch import GRACE_SECONDS, SECRETS_VARIABLE, Launch, Stop
-from rlrun.sweep.local import Queue
 from rlrun.sweep.outcome import last_error, settle
-from rlrun.sweep.record import Job, Sweep
+from rlrun.sweep.record import Job, NextJob, Sweep
 from rlrun.sweep.worker import NEWS, Ticket, Worker, tickets_with_news
 
 TICKETS = ".tickets"
@@ -85,15 +84,15 @@ class Cluster:
 
 
 def run_on_cluster(
-    sweep: Sweep, queue: Queue, cluster: Cluster, pool: Pool, stop: Stop, show: Callable[[], None]
+    sweep: Sweep, next_job: NextJob, cluster: Cluster, pool: Pool, stop: Stop, show: Callable[[], None]
 ) -> None:
-    """Run the queue's jobs in batches, until it is empty or `stop` is requested."""
+    """Run jobs in batches, until there are no more or `stop` is requested."""
     # Tickets of an earlier start may still wait in a scheduler's queue. Without them, those jobs do nothing.
     withdraw_tickets(sweep)
     left: list[Job] = []
-    while not stop.requested and (first := left.pop(0) if left else queue.take()):
+    while not stop.requested and (first := left.pop(0) if left else next_job()):
         size = cluster.batch_size(pool, first)
-        rest = itertools.chain(left, iter(queue.take, None))
+        rest = itertools.chain(left, iter(next_job, None))
         jobs = [first, *itertools.islice(rest, size and size - 1)]
         left = _Batch(sweep, jobs, cluster, stop).run(show)
     withdraw_tickets(sweep)
@@ -102,26 +101,6 @@ def run_on_cluster(
 def withdraw_tickets(sweep: Sweep) -> None:
     """Have all of a sweep's jobs on a cluster stop, or never start."""
     shutil.rmtree(sweep.folder / TICKETS, ignore_errors=True)
-
-
-class Submission(Protocol):
-    """Tickets in the hands of a scheduler."""
-
-    @property
-    def is_over(self) -> bool:
-        """Whether it will start no more workers."""
-
-    def lost(self) -> Iterable[tuple[int, str]]:
-        """The tickets that it has given up since the last call, each with why."""
-
-    def forget(self, ticket: int) -> None:
-        """Note that a ticket's job has ended."""
-
-    def error(self, ticket: int) -> str:
-        """The best guess at why a ticket's worker left no exit code."""
-
-    def close(self) -> None:
-        """Release what it holds."""
 
 
 class _Batch:
@@ -147,7 +126,7 @@ class _Batch:
             from rlrun.sweep.slurm import SlurmArrays
 
             self._slurm = SlurmArrays(*arguments, variables)
-        self._submission: Submission = self._slurm or _ThroughHydra(*arguments, variables, sweep.folder / "logs")
+        self._submission = self._slurm or _ThroughHydra(*arguments, variables, sweep.folder / "logs")
 
     def run(self, show: Callable[[], None]) -> list[Job]:
         """Keep the record current, and give back the jobs to submit again because the launcher ended over another."""
@@ -156,9 +135,7 @@ class _Batch:
         finally:
             self._withdraw_all()
             self._submission.close()
-        none_started = len(self._open) == len(self._attempts) and all(
-            j.status == "queued" for j, _ in self._open.values()
-        )
+        none_started = sum(job.status == "queued" for job, _ in self._open.values()) == len(self._attempts)
         for number, (job, _) in self._open.items():
             error = self._submission.error(number)
             if job.status == "running":
@@ -235,7 +212,7 @@ class _Batch:
 
 
 class _ThroughHydra:
-    """A `Submission` to a Hydra launcher, which tells nothing until it ends."""
+    """Tickets in the hands of a Hydra launcher, which tells nothing until it ends. It is used as `SlurmArrays` is."""
 
     def __init__(
         self, settings: Mapping[str, Any], worker: Worker, tickets: Sequence[int], variables: dict[str, str], logs: Path

@@ -1,8 +1,8 @@
 """A running sweep as the user sees it: one live table, or without a terminal a line for each event."""
 
 import contextlib
-import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from rich.console import Console, Group
@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from rlrun.analysis.listing import last_rows
 from rlrun.sweep.launch import Stop
-from rlrun.sweep.outcome import latest_metrics
 from rlrun.sweep.plan import brief
 from rlrun.sweep.record import Job, Sweep
 
@@ -31,60 +31,46 @@ STOPPING = "Stopping: the jobs are saving checkpoints. Press Ctrl-C again to kil
 @contextlib.contextmanager
 def showing(sweep: Sweep, stop: Stop, console: Console) -> Iterator[Callable[[], None]]:
     """Gives a function to call often, which brings the display up to date."""
-    board = Board(sweep)
-    if not console.is_terminal or console.is_dumb_terminal:
-        yield _Lines(board, stop, console).show
-        return
+    told_stopping = False
     drawn = 0.0
-    with Live(console=console, auto_refresh=False) as live:
 
-        def show() -> None:
-            nonlocal drawn
-            if time.monotonic() - drawn >= REFRESH_SECONDS:
-                drawn = time.monotonic()
-                board.update()
-                footer = STOPPING if stop.requested else board.tally()
-                live.update(Group(table(sweep, board.first(console.height - 4)), Text(footer)), refresh=True)
+    def print_job(job: Job) -> None:
+        place = f" on {job.device}" if job.status == "running" and job.device else ""
+        score = "" if job.score is None else f", {job.score_name} {job.score:.4g}"
+        if job.status != "queued":
+            console.out(f"{title(sweep, job)}: {job.status}{place}{score}")
 
-        yield show
-        live.update(table(sweep, sweep.jobs))
+    def print_stop() -> None:
+        nonlocal told_stopping
+        if stop.requested and not told_stopping:
+            told_stopping = True
+            console.out(STOPPING)
 
+    def draw() -> None:
+        nonlocal drawn
+        if time.monotonic() - drawn >= REFRESH_SECONDS:
+            drawn = time.monotonic()
+            footer = STOPPING if stop.requested else tally(sweep)
+            live.update(Group(table(sweep, max(1, console.height - 4)), Text(footer)), refresh=True)
 
-class Board:
-    """A sweep's jobs by status. Updating it takes time only for those that have changed."""
-
-    def __init__(self, sweep: Sweep) -> None:
-        self.sweep = sweep
-        self._jobs: dict[str, dict[int, Job]] = {status: {} for status in STYLES}
-        self._statuses: dict[int, str] = {}
-        for job in sweep.jobs:
-            self._place(job)
-
-    def update(self) -> list[Job]:
-        """Take the sweep's news, and give the jobs whose status has changed."""
-        news = [self.sweep.news.popleft() for _ in range(len(self.sweep.news))]
-        return [job for job in news if self._place(job) != job.status]
-
-    def first(self, rows: int) -> list[Job]:
-        """The jobs to show where there is room for so many."""
-        jobs = itertools.chain.from_iterable(jobs.values() for jobs in self._jobs.values())
-        return list(itertools.islice(jobs, max(1, rows)))
-
-    def tally(self) -> str:
-        """How many jobs have each status."""
-        return ", ".join(f"{len(jobs)} {status}" for status, jobs in reversed(self._jobs.items()) if jobs)
-
-    def _place(self, job: Job) -> str:
-        """Returns the status that it had."""
-        before = self._statuses.get(job.number, "queued")
-        self._jobs[before].pop(job.number, None)
-        self._jobs[job.status][job.number] = job
-        self._statuses[job.number] = job.status
-        return before
+    if console.is_terminal and not console.is_dumb_terminal:
+        with Live(console=console, auto_refresh=False) as live:
+            yield draw
+            live.update(table(sweep))
+    else:
+        sweep.on_change = print_job
+        yield print_stop
 
 
-def table(sweep: Sweep, jobs: list[Job]) -> Table:
-    """A row for each of `jobs`, with its swept values and its progress."""
+def tally(sweep: Sweep) -> str:
+    """How many jobs have each status."""
+    counts = Counter(job.status for job in sweep.jobs)
+    return ", ".join(f"{counts[status]} {status}" for status in reversed(STYLES) if counts[status])
+
+
+def table(sweep: Sweep, most: int | None = None) -> Table:
+    """A row for each job, or for the `most` that there is room for, with its swept values and its progress."""
+    jobs = sorted(sweep.jobs, key=lambda job: list(STYLES).index(job.status))[:most]
     keys = list(sweep.jobs[-1].params) if sweep.jobs else []
     if sweep.command:  # its jobs differ in too many keys for a column each
         keys = ["run"]
@@ -100,9 +86,9 @@ def table(sweep: Sweep, jobs: list[Job]) -> Table:
         done = job.steps
         score = job.mean_return
         if job.status == "running":
-            latest = latest_metrics(sweep.run_dir(job))
-            done = latest.get("step", done)
-            score = latest.get("train/return")
+            rows = last_rows(sweep.run_dir(job) / "metrics.jsonl", until="train/return")
+            done = rows[0]["step"] if rows else done
+            score = rows[-1].get("train/return") if rows else None
         params = sweep.secrets.hide({"run": job.dir, **job.params})
         grid.add_row(
             str(job.number),
@@ -118,20 +104,3 @@ def table(sweep: Sweep, jobs: list[Job]) -> Table:
 def title(sweep: Sweep, job: Job) -> str:
     """A job's number and swept values."""
     return f"job {job.number}" + (f" ({sweep.secrets.scrub(job.label)})" if job.label else "")
-
-
-class _Lines:
-    def __init__(self, board: Board, stop: Stop, console: Console) -> None:
-        self._board = board
-        self._stop = stop
-        self._console = console
-        self._told_stopping = False
-
-    def show(self) -> None:
-        if self._stop.requested and not self._told_stopping:
-            self._told_stopping = True
-            self._console.out(STOPPING)
-        for job in self._board.update():
-            place = f" on {job.device}" if job.status == "running" and job.device else ""
-            score = "" if job.score is None else f", {job.score_name} {job.score:.4g}"
-            self._console.out(f"{title(self._board.sweep, job)}: {job.status}{place}{score}")

@@ -28,17 +28,6 @@ DATA_KEYS = ("env.prices", "env.data", "init_from")
 Point = Mapping[str, str]
 
 
-class Grid:
-    """Hands out jobs in order."""
-
-    def __init__(self, jobs: Iterable[Job]) -> None:
-        self._jobs = iter(list(jobs))
-
-    def take(self) -> Job | None:
-        """The next job, if there is one."""
-        return next(self._jobs, None)
-
-
 def expand(plan: Plan) -> list[tuple[Point, Composed]]:
     """Every combination of the swept values, with its validated config."""
     for entry in plan.swept.values():
@@ -119,6 +108,14 @@ def make_job(plan: Plan, number: int, point: Mapping[str, Any], composed: Compos
         wandb_dir=config.logger.dir,
         params=dict(point),
         validates_once=plan.is_search and config.eval.episodes == 0,
+    )
+
+
+def invalid_job(plan: Plan, number: int, point: Mapping[str, Any], error: UsageError) -> Job:
+    """A search's trial whose values are invalid only in combination. It fails without running, and has no name."""
+    overrides = plan.overrides(point)
+    return Job(
+        number, str(number), overrides, label(point), "", 0, params=dict(point), status="failed", cause=str(error)
     )
 
 

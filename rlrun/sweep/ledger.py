@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import itertools
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,6 @@ from rlrun.sweep.plan import Plan, label
 from rlrun.sweep.record import Job, Sweep
 from rlrun.sweep.resume import secrets_for
 from rlrun.sweep.runner import Runner
-from rlrun.sweep.trust import sign_sweep
 
 # With its dot, `compare` and `ls` pass it by.
 REPLACED = ".replaced"
@@ -46,7 +44,6 @@ class Ledger:
         self._jobs = {job.dir: job for job in sweep.jobs}
         self._numbers = itertools.count(max((job.number for job in sweep.jobs), default=-1) + 1)
         self._files: dict[object, list[Any]] = {}
-        self._signed: set[str] = set()
         self._attic = sweep.folder / REPLACED / str(len(list(sweep.folder.glob(f"{REPLACED}/*"))) + 1)
 
     def fingerprint(self, samples: Sequence[Composed], *more: str) -> str:
@@ -105,13 +102,9 @@ class Ledger:
         self.entered.append(job)
         if earlier:
             self.sweep.jobs.remove(earlier)
-        self.sweep.add(job)
+        self._runner.add(self.sweep, job)
         if earlier:
             self.sweep.save()  # the journal cannot take a job away
-        texts = {line for line in job.overrides if not re.fullmatch(r"[\w.]+=[-+\d.e]+", line)}
-        if not texts <= self._signed:  # numbers need no signature
-            self._signed |= texts
-            sign_sweep(self.sweep.folder)
         return job
 
     def _set_aside(self, place: str, job: Job | None) -> None:

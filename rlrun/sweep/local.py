@@ -7,7 +7,6 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from rlrun.config.groups import GROUPS, options
 from rlrun.config.schema import Config
@@ -17,7 +16,7 @@ from rlrun.runs.trust import config_executables
 from rlrun.sweep.devices import Lease, Pool
 from rlrun.sweep.launch import GRACE_SECONDS, Launch, Stop
 from rlrun.sweep.outcome import settle
-from rlrun.sweep.record import Job, Sweep
+from rlrun.sweep.record import Job, NextJob, Sweep
 
 PRELOAD = "rlrun.sweep.preload:preload"
 # With one of these, OpenMP ties its threads to the cores that it finds when it is loaded.
@@ -26,23 +25,16 @@ BINDING_VARIABLES = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AF
 HURRIED_SECONDS = 10.0
 
 
-class Queue(Protocol):
-    """Where a sweep's jobs come from: a grid or a search."""
-
-    def take(self) -> Job | None:
-        """The next job, or None when there is none until a running one ends."""
-
-
 def run_here(
-    sweep: Sweep, queue: Queue, pool: Pool, stop: Stop, show: Callable[[], None], samples: Sequence[Config]
+    sweep: Sweep, next_job: NextJob, pool: Pool, stop: Stop, show: Callable[[], None], samples: Sequence[Config]
 ) -> None:
-    """Run the queue's jobs until it is empty or `stop` is requested. `samples` stand for the configs of all jobs."""
-    if (waiting := queue.take()) is None:
+    """Run jobs until there are no more or `stop` is requested. `samples` stand for the configs of all jobs."""
+    if (waiting := next_job()) is None:
         return
     signalled = False
     with contextlib.closing(_Jobs(sweep, pool, stop, waiting, samples)) as jobs:
         while True:
-            while jobs.can_start() and (waiting := waiting or queue.take()):
+            while jobs.can_start() and (waiting := waiting or next_job()):
                 if not jobs.start(waiting):
                     break
                 waiting = None

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import re
 import signal
@@ -67,15 +66,6 @@ def take_result(job: Job, run: dict[str, Any]) -> None:
     job.mean_return = result.get("validation_return", result.get("mean_return"))
     metric = run.get("eval_metric")
     job.eval_metric = metric if metric and metric["name"] != RETURN else None
-
-
-def latest_metrics(run_dir: Path) -> dict[str, Any]:
-    """The newest value of each metric among a run's last rows."""
-    latest: dict[str, Any] = {}
-    for line in _tail(run_dir / "metrics.jsonl")[-4:]:
-        with contextlib.suppress(ValueError, TypeError):  # a row may be half written
-            latest.update(json.loads(line))
-    return latest
 
 
 def last_error(log: Path) -> str:

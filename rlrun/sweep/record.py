@@ -4,8 +4,7 @@ import contextlib
 import dataclasses
 import errno
 import json
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -87,6 +86,10 @@ class Job:
         return self.succeeded or self.status == "failed"
 
 
+# Gives the next job of a grid or a search, or None when there is none until a running one ends.
+NextJob = Callable[[], Job | None]
+
+
 @dataclass
 class Sweep:
     """A sweep's jobs and what they share. `cwd` is where it was started, and `group` its name in wandb."""
@@ -100,7 +103,7 @@ class Sweep:
     configs: PinnedFiles = field(default_factory=PinnedFiles)
     secrets: Secrets = field(default_factory=Secrets)
     command: dict[str, Any] = field(default_factory=dict)  # if `tune` or `study` made it: `name`, and its arguments
-    news: deque[Job] = field(default_factory=deque)  # the jobs that have changed since the display last looked
+    on_change: Callable[[Job], None] | None = None  # for the display
     _journal_lines: int = 0
 
     @property
@@ -132,7 +135,8 @@ class Sweep:
         job.cause = cause and self.secrets.scrub(cause)
         if status not in ("queued", "running"):
             self.secrets.scrub_file(self.log(job))  # its worker processes and native code print there unfiltered
-        self.news.append(job)
+        if self.on_change:
+            self.on_change(job)
         self._journal_lines += 1
         if self._journal_lines > JOURNAL_SHARE * len(self.jobs):
             self.save()

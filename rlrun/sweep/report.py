@@ -11,7 +11,7 @@ from rlrun.config.overrides import parse_single
 from rlrun.runs.files import short_path
 from rlrun.runs.loggers.wandb_client import sync_command
 from rlrun.runs.loggers.wandb_worker import unsynced_logs
-from rlrun.sweep.display import Board, title
+from rlrun.sweep.display import tally, title
 from rlrun.sweep.outcome import logger_trouble
 from rlrun.sweep.record import Job, Sweep
 from rlrun.sweep.trials import Best
@@ -19,7 +19,7 @@ from rlrun.sweep.trials import Best
 
 def summary(sweep: Sweep, best: Best | None, can_resume: bool) -> Iterator[str]:
     """The lines that end a sweep."""
-    yield f"Jobs: {Board(sweep).tally() or 'none'}."
+    yield f"Jobs: {tally(sweep) or 'none'}."
     for job in sweep.jobs:
         if job.cause:
             yield f"  {title(sweep, job)} {job.status}: {job.cause}"

@@ -29,7 +29,7 @@ from rlrun.sweep.jobs import Point, check_names, claim_dirs, expand
 from rlrun.sweep.outcome import has_run, read_run, take_result
 from rlrun.sweep.plan import STEERING, Plan, make_plan, parse_values, values
 from rlrun.sweep.record import Job, Sweep, locked
-from rlrun.sweep.runner import Result, Runner, search_runner, sweep_snapshot, warn
+from rlrun.sweep.runner import Ending, Runner, search_runner, sweep_snapshot, warn
 from rlrun.sweep.trust import check_sweep
 
 # The jobs of a sweep that was just killed are still saving their checkpoints.
@@ -66,7 +66,7 @@ def catch_up(sweep: Sweep, wait: bool = True) -> None:
         _refresh(sweep, job)
 
 
-def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> Result:
+def resume(folder: Path, overrides: Sequence[str], code: str | None = None) -> Ending:
     """Run what a sweep has left, with `overrides`, whose lists grow a grid. `code` is the value of `--code`."""
     folder = folder.absolute()
     with locked(folder), contextlib.ExitStack() as stack:

@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
+import re
 import secrets
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -23,27 +23,19 @@ from rlrun.sweep import report
 from rlrun.sweep.cluster import Cluster, run_on_cluster
 from rlrun.sweep.devices import Pool, make_pool
 from rlrun.sweep.display import showing
-from rlrun.sweep.jobs import Grid, check_names, claim_dirs, expand, grid_warnings, make_job
+from rlrun.sweep.jobs import check_names, claim_dirs, expand, grid_warnings, invalid_job, make_job
 from rlrun.sweep.launch import Stop
-from rlrun.sweep.local import Queue, run_here
+from rlrun.sweep.local import run_here
 from rlrun.sweep.outcome import has_run
-from rlrun.sweep.plan import Plan, label, make_plan
-from rlrun.sweep.record import RECORD, Job, Sources, Sweep, locked
+from rlrun.sweep.plan import Plan, make_plan
+from rlrun.sweep.record import RECORD, Job, NextJob, Sources, Sweep, locked
 from rlrun.sweep.search import Search, Space
-from rlrun.sweep.trials import Best
 from rlrun.sweep.trust import sign_sweep
 
 # Trials at a time on a cluster, whose size is unknown. More at once means that fewer learn from the others.
 CLUSTER_TRIALS = 4
-
-
-@dataclass(frozen=True)
-class Result:
-    """How a sweep ended. Only a search has a `best`."""
-
-    sweep: Sweep
-    best: Best | None
-    exit_code: int
+# How a sweep ended: what `--json` prints, and the exit code.
+Ending = tuple[dict[str, Any], int]
 
 
 class Runner:
@@ -53,7 +45,7 @@ class Runner:
         self.plan = plan
         self.samples = samples
         self.space = space
-        self._signed_choices: set[tuple[str, str]] = set()
+        self._signed: set[str] = set()
         self.cluster = None if plan.is_local else Cluster(plan.launcher(Path.cwd()))
         self.pool: Pool = make_pool([sample.config for sample in samples], plan.is_local)
         for sample in samples if plan.is_local else ():
@@ -69,9 +61,18 @@ class Runner:
         """The job for a point."""
         return make_job(self.plan, number, point, composed, self.cores(composed, at_once))
 
+    def add(self, sweep: Sweep, job: Job) -> None:
+        """Record a job in a running sweep, and sign the record again if the job may name more code."""
+        texts = {line for line in job.overrides if not re.fullmatch(r"[\w.]+=[-+\d.e]+", line)}
+        is_new = sweep.configs.has_grown or not texts <= self._signed
+        sweep.add(job)
+        if is_new:
+            self._signed |= texts
+            sign_sweep(sweep.folder)
+
     @contextlib.contextmanager
-    def running(self, sweep: Sweep, queue: Queue, what: str) -> Iterator[Stop]:
-        """Run the queue's jobs, which `what` counts. The block comes after them, and no Ctrl-C cuts it short."""
+    def running(self, sweep: Sweep, next_job: NextJob, what: str) -> Iterator[Stop]:
+        """Run the jobs, which `what` counts. The block comes after them, and no Ctrl-C cuts it short."""
         for found in (self.plan.secrets, *(sample.secrets for sample in self.samples)):
             sweep.secrets |= found
         sweep.save_configs()
@@ -85,13 +86,13 @@ class Runner:
             with showing(sweep, stop, console) as show:
                 if self.cluster:
                     cluster = Cluster(self.plan.launcher(sweep.folder))
-                    run_on_cluster(sweep, queue, cluster, self.pool, stop, show)
+                    run_on_cluster(sweep, next_job, cluster, self.pool, stop, show)
                 else:
-                    run_here(sweep, queue, self.pool, stop, show, [sample.config for sample in self.samples])
+                    run_here(sweep, next_job, self.pool, stop, show, [sample.config for sample in self.samples])
             sweep.save()
             yield stop
 
-    def run(self, sweep: Sweep, unfinished: list[Job]) -> Result:
+    def run(self, sweep: Sweep, unfinished: list[Job]) -> Ending:
         """Run the unfinished jobs and a search's new ones, then print the summary."""
         count = len(unfinished)
         search = None
@@ -100,17 +101,18 @@ class Runner:
             new_job = functools.partial(self._trial, sweep, {PurePath(job.dir): job for job in sweep.jobs})
             search = Search(self.space, sweep, unfinished, new_job, sweep.jobs)
         what = f"{count} {'trial' if search else 'job'}{'s' * (count != 1)}"
-        with self.running(sweep, search or Grid(unfinished), what) as stop:
+        next_job = search.take if search else functools.partial(next, iter(unfinished), None)
+        with self.running(sweep, next_job, what) as stop:
             best = search.best() if search else None
             if best:
                 report.save_best(sweep, best)
             complete = all(job.is_over if search else job.status == "finished" for job in sweep.jobs)
             print("\n".join(report.summary(sweep, best, stop.requested or not complete)))
         failed = not all(job.succeeded for job in sweep.jobs)
-        return Result(sweep, best, 128 + stop.received if stop.requested else int(failed))
+        return report.as_json(sweep, best), 128 + stop.received if stop.requested else int(failed)
 
     def _trial(self, sweep: Sweep, owners: dict[PurePath, Job], point: Mapping[str, Any]) -> Job:
-        """Add the job for a proposed point. One that is invalid only in combination fails at once."""
+        """Add the job for a proposed point."""
         assert self.space is not None
         number = len(sweep.jobs)
         settings = self.space.settings
@@ -120,25 +122,13 @@ class Runner:
             job = self.job(number, point, composed, min(settings["n_trials"], settings["n_jobs"] or sys.maxsize))
             claim_dirs([job], owners)
         except UsageError as error:
-            job = Job(number, str(number), self.plan.overrides(point), label(point), "", 0, params=dict(point))
-            job.status = "failed"
-            job.cause = str(error)
-        choices = {(key, value) for key, value in point.items() if isinstance(value, str)}
-        is_new = sweep.configs.has_grown or not choices <= self._signed_choices  # numbers need no signature
-        sweep.add(job)
-        if is_new:
-            self._signed_choices |= choices
-            sign_sweep(sweep.folder)
+            job = invalid_job(self.plan, number, point, error)
+        self.add(sweep, job)
         return job
 
 
-def start(overrides: Sequence[str], sources: Sources, code: CodeSource | None = None) -> Result:
-    """Validate a new sweep, and run it."""
-    with PinnedFiles().in_use() as configs:
-        return _start(overrides, sources, code, configs)
-
-
-def _start(overrides: Sequence[str], sources: Sources, code: CodeSource | None, configs: PinnedFiles) -> Result:
+def start(overrides: Sequence[str], sources: Sources, code: CodeSource, configs: PinnedFiles) -> Ending:
+    """Validate a new sweep, and run it. `configs` are the pinned files that are in use."""
     plan = make_plan(overrides, sources)
     if plan.is_search:
         runner = search_runner(plan)
@@ -151,7 +141,7 @@ def _start(overrides: Sequence[str], sources: Sources, code: CodeSource | None, 
         jobs = [runner.job(number, *point, len(points)) for number, point in enumerate(points)]
         claim_dirs(jobs, {})
         warn(grid_warnings(plan, points))
-    snapshot = sweep_snapshot(code or CodeSource(), runner.samples, "run")
+    snapshot = sweep_snapshot(code, runner.samples, "run")
     with snapshot.in_use():
         check_names(sample.config for sample in runner.samples)
     warn(dict.fromkeys(notice for sample in runner.samples for notice in sample.notices))

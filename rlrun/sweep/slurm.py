@@ -42,7 +42,7 @@ class _Requeueable(Worker):
 
 
 class SlurmArrays:
-    """A `Submission` to Slurm. Together, its arrays keep to the settings' `array_parallelism`."""
+    """Tickets in the hands of Slurm. Together, its arrays keep to the settings' `array_parallelism`."""
 
     def __init__(
         self, settings: Mapping[str, Any], worker: Worker, tickets: Sequence[int], variables: dict[str, str]

@@ -14,9 +14,10 @@ from rlrun.config.trees import flatten, select
 from rlrun.config.user_code import load_object, with_absolute_paths
 from rlrun.errors import UsageError
 from rlrun.runs.code import CodeSource
+from rlrun.sweep.jobs import invalid_job
 from rlrun.sweep.ledger import Ledger
 from rlrun.sweep.outcome import read_run
-from rlrun.sweep.plan import Plan, label, make_plan
+from rlrun.sweep.plan import Plan, make_plan
 from rlrun.sweep.record import Job, Sources
 from rlrun.sweep.search import EXAMPLE, Search, Space
 from rlrun.sweep.surrogate import RANDOM_STARTS, late_mean, lost_below
@@ -144,14 +145,11 @@ class Tuner:
         return job
 
     def _enter(self, point: Mapping[str, Any], place: str, more: Sequence[str]) -> Job:
-        """A point that is invalid only in combination fails at once."""
         point = {**point, "seed": self.first_seed + self._places.index(place)}
         try:
             job = self._ledger.job(self.plan, point, self._labels, more)
         except UsageError as error:
-            job = Job(0, place, self.plan.overrides(point), label(point), "", 0, params=point)
-            job.status = "failed"
-            job.cause = str(error)
+            job = invalid_job(self.plan, 0, point, error)
         return self._ledger.enter(self.plan, job, place, self._wanted)
 
     def _bar(self) -> Iterator[str]:

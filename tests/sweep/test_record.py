@@ -16,7 +16,7 @@ from rlrun.config.pinned import PinnedFiles, job_files
 from rlrun.config.secrets import Secrets
 from rlrun.errors import UsageError
 from rlrun.sweep import record
-from rlrun.sweep.display import Board
+from rlrun.sweep.display import tally
 from rlrun.sweep.record import JOURNAL, Job, Sources, Sweep
 
 SECRET = "hunter2hunter2"
@@ -57,13 +57,12 @@ def test_the_bytes_written_for_a_job_do_not_grow_with_the_sweep(tmp_path, monkey
 
 def test_a_killed_sweep_has_lost_no_change_and_a_saved_one_needs_no_journal(tmp_path):
     sweep = new_sweep(tmp_path / "s", 500)
-    board = Board(sweep)
     sweep.mark(sweep.jobs[7], "failed", "No env.")
     sweep.add(Job(500, "500", [], "", "", 1))
     with (sweep.folder / JOURNAL).open("a") as journal:
         journal.write('{"number": 3, "sta')
     assert Sweep.load(sweep.folder).jobs == sweep.jobs
-    assert board.update() == [sweep.jobs[7]] and board.tally() == "500 queued, 1 failed"
+    assert tally(sweep) == "500 queued, 1 failed"
     sweep.save()
     assert json.loads((sweep.folder / "sweep.json").read_text())["jobs"][7]["cause"] == "No env."
     assert not (sweep.folder / JOURNAL).exists()

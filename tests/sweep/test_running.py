@@ -13,7 +13,7 @@ from rlrun.cli import sweep as command
 from rlrun.errors import UsageError
 from rlrun.runs.folder import USED_CONFIG
 from rlrun.sweep.devices import Machine
-from rlrun.sweep.display import Board, table
+from rlrun.sweep.display import table
 from rlrun.sweep.launch import ECHO_SECONDS
 from rlrun.sweep.record import Sweep, locked
 
@@ -210,7 +210,7 @@ def test_the_table_shows_progress_and_keeps_running_jobs_on_a_short_terminal(ben
         job.status = status
         job.device = "gpu 1"
     console = Console(file=io.StringIO(), width=100)
-    console.print(table(sweep, Board(sweep).first(3)))
+    console.print(table(sweep, 3))
     rows = [line.split() for line in console.file.getvalue().splitlines()[1:]]
     assert [row[2] for row in rows] == ["failed", "queued", "running"]
     assert rows[2] == ["3", "3", "running", "gpu", "1", "1,234/200,000", "56.5"]
