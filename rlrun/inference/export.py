@@ -138,11 +138,13 @@ def _pieces(layout: ActionLayout, distribution: Distribution) -> list[Piece]:
 
 
 def _cut(whole: Categorical | Gaussian, part: ActionPart) -> Categorical | Gaussian:
-    if isinstance(whole, Gaussian):
-        return Gaussian(whole.mean[:, part.columns], whole.log_std[part.columns])
     own = copy.copy(whole)
-    own.sizes = part.layout.sizes
-    own.log_probs = whole.log_probs[:, part.columns, : max(own.sizes)]
+    if isinstance(own, Gaussian):
+        own.mean = own.mean[:, part.columns]
+        own.log_std = own.log_std[part.columns]
+    else:
+        own.sizes = part.layout.sizes
+        own.log_probs = own.log_probs[:, part.columns, : max(own.sizes)]
     return own
 
 

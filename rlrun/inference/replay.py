@@ -187,9 +187,10 @@ def _solve(problem: Problem, evidence: Mapping[str, Any]) -> None:
 def _replay_model(saved: SavedRun, record: Diagnostic, bundle: Mapping[str, Any]) -> Replay:
     name, spec = next((name, spec) for name, spec in saved.specs.items() if spec.who == bundle["agent"])
     policy = build_policy(saved.config, name, spec)
-    if {k: v.shape for k, v in policy.state_dict().items()} != {k: v.shape for k, v in bundle["weights"].items()}:
+    try:
+        policy.load_state_dict(bundle["weights"])
+    except RuntimeError:
         return Replay(False, "The model's parameters are no longer those of the run, so its weights do not fit.")
-    policy.load_state_dict(bundle["weights"])
     policy.mixed_precision = saved.config.trainer.precision == "bf16-mixed"
     config = policy_configs(saved.config, {name: spec.agents for name, spec in saved.specs.items()})[name]
     stepper = build_stepper(config.optim, policy)

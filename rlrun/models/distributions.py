@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -111,14 +112,27 @@ class Joint:
 Distribution = Categorical | Gaussian | Joint
 
 
+def unbounded(layout: ActionLayout) -> np.ndarray:
+    """For each element of the action's Boxes, whether it lacks the two bounds that would give it a unit."""
+    layouts = [part.layout for part in layout.parts] if isinstance(layout, NestedLayout) else [layout]
+    boxes = [own for own in layouts if own.kind == "gaussian"]
+    return np.concatenate([np.zeros(0, bool), *(box.high / 2 - box.low / 2 > box.radius for box in boxes)])
+
+
 class ActionHead(nn.Module):
     """Turns a network's outputs into a distribution, always in float32."""
+
+    # Where some Box elements are unbounded: each element's center and scale, [2, elements], which cloning sets.
+    units: Tensor | None
 
     def __init__(self, layout: ActionLayout, init_log_std: float) -> None:
         super().__init__()
         self.layout = layout
         amounts = layout.width - len(layout.sizes)
         self.log_std = nn.Parameter(torch.full((amounts,), init_log_std)) if amounts else None
+        units = torch.stack([torch.zeros(amounts), torch.ones(amounts)]) if unbounded(layout).any() else None
+        self.register_buffer("units", units)
+        self.register_load_state_dict_pre_hook(_default_units)
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
         """The distribution of logits or action means [..., n], over the choices that `mask` allows."""
@@ -126,8 +140,16 @@ class ActionHead(nn.Module):
         if self.layout.kind == "mixed":
             return self._joint(outputs, mask)
         if self.log_std is not None:
-            return Gaussian(outputs, self.log_std)
+            return self._gaussian(outputs, self.log_std, slice(None))
         return self._choices(self.layout, outputs, mask)
+
+    def _gaussian(self, means: Tensor, log_std: Tensor, elements: slice) -> Gaussian:
+        gaussian = Gaussian(means, log_std)
+        if self.units is not None:
+            center, scale = self.units[:, elements]
+            gaussian.mean = center + scale * means
+            gaussian.log_std = gaussian.log_std + scale.log()
+        return gaussian
 
     def _choices(self, layout: ActionLayout, logits: Tensor, mask: Tensor | None) -> Categorical:
         if layout.kind == "binary":
@@ -142,8 +164,9 @@ class ActionHead(nn.Module):
             own = outputs[..., part.outputs]
             if part.layout.kind == "gaussian":
                 assert self.log_std is not None
-                distributions.append(Gaussian(own, self.log_std[amounts : amounts + part.layout.width]))
-                amounts += part.layout.width
+                elements = slice(amounts, amounts + part.layout.width)
+                distributions.append(self._gaussian(own, self.log_std[elements], elements))
+                amounts = elements.stop
             else:
                 distributions.append(self._choices(part.layout, own, None if mask is None else mask[..., part.choices]))
         return Joint(self.layout.parts, distributions)
@@ -152,3 +175,9 @@ class ActionHead(nn.Module):
         """Pull log-std back inside its bounds; beyond them it would get no gradient, and never return."""
         if self.log_std is not None:
             self.log_std.data.clamp_(LOG_STD_MIN, LOG_STD_MAX)
+
+
+def _default_units(head: ActionHead, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Checkpoints of formats 1 and 2 hold none."""
+    if head.units is not None:
+        state.setdefault(f"{prefix}units", head.units)

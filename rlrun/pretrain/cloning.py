@@ -16,7 +16,8 @@ from rlrun.algos.warm_start import minibatch_rows, output_layer, side_optimizer
 from rlrun.config.schema import Config
 from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
 from rlrun.errors import UsageError
-from rlrun.models.distributions import MASKED, Categorical, Distribution, Joint
+from rlrun.models.distributions import MASKED, Categorical, Distribution, Joint, unbounded
+from rlrun.models.policy import Policy
 from rlrun.models.sequences import MEMORY, PLACE
 from rlrun.pretrain.logs import ROUNDING, Logs, held_out
 from rlrun.pretrain.stage import Pretraining
@@ -25,10 +26,10 @@ from rlrun.seeding import generator
 # The probability that a clone leaves to its other legal choices. With more, its samples play badly, and training
 # improves those at the cost of its likeliest actions.
 EXPLORATION = 0.05
-# Multiplies the logits of a tanh MLP in the loss. To reach large logits unaided, its hidden units would saturate,
-# and training could then hardly move them.
+# Multiplies the logits in the loss. To reach large logits unaided, the hidden units would saturate or grow, and
+# training could then hardly move them.
 SHARPNESS = 20.0
-LEAST_SPREAD = 0.02  # of an action that hardly varies, in halves of its range
+LEAST_SPREAD = 0.02  # of an action that hardly varies, in halves of its range or, without bounds, in its scale
 MEASURED_MINIBATCHES = 16  # of held-out rows, at each check
 CHECK_EVERY = (40, 200)  # updates: an epoch's, within these
 MOST_UPDATES = 30_000
@@ -86,13 +87,16 @@ class Cloner:
         self.minibatch_size = config.pretrain.minibatch_size or minibatch_rows(self.policy.spec)
         self._is_amount = _amounts(self.policy.spec.actions)
         spread = logs.actions[:: 1 + len(logs) // 100_000].std(0, dtype=float)
-        self._spread = algorithm.tensor(np.maximum(spread, LEAST_SPREAD).astype(np.float32))
+        scale = np.ones(len(spread))
+        if self.policy.head.units is not None:
+            scale[self._is_amount] = self.policy.head.units[1].cpu().numpy()
+        least = LEAST_SPREAD * scale
+        self._spread = algorithm.tensor(np.maximum(spread, least).astype(np.float32))
         # A calm stretch is not held to its own small variance. Actions that always vary so little are.
-        self._least_variance = np.where(spread > ROUNDING, np.minimum(spread, LEAST_SPREAD), LEAST_SPREAD) ** 2
+        self._least_variance = np.where(spread > ROUNDING * scale, np.minimum(spread, least), least) ** 2
         # Softening the logits afterwards loses no accuracy. Smoothed labels do, but they suit any model.
         self._output = None if self._is_amount.any() else output_layer(self.policy)
-        saturates = self._output and config.model.kind == "mlp" and getattr(config.model, "activation", "") == "tanh"
-        self._sharpness = SHARPNESS if saturates else 1.0
+        self._sharpness = SHARPNESS if self._output else 1.0
         self._smoothing = 0.0 if self._output else EXPLORATION / max(len(self.policy.spec.actions.sizes), 1)
         self._sequences = _Sequences(algorithm, logs) if self.policy.memory_size else None
 
@@ -203,6 +207,17 @@ class Cloner:
         )
         shared: Fit = self.algorithm.setup.ranks.gather(fit)[0]
         return shared
+
+
+def adopt_units(policy: Policy, logs: Logs) -> None:
+    """Give each unbounded action the logged actions' mean as its center, and their deviation as its scale."""
+    if policy.head.units is None:
+        return
+    amounts = logs.actions[:, _amounts(policy.spec.actions)]
+    center = amounts.mean(0, dtype=float)
+    scale = np.maximum(amounts.std(0, dtype=float), ROUNDING * np.abs(center))
+    units = np.where(unbounded(policy.spec.actions) & (scale > 0), [center, scale], [[0], [1]])
+    policy.head.units.copy_(torch.from_numpy(units))
 
 
 def _amounts(layout: ActionLayout) -> np.ndarray:

@@ -9,7 +9,7 @@ from rlrun.algos.algorithm import Algorithm
 from rlrun.algos.off_policy import OffPolicy
 from rlrun.config.schema import Config
 from rlrun.guards.diagnostics import Diagnostic
-from rlrun.pretrain.cloning import EPISODES_HINT, POOR, Cloner, Fit
+from rlrun.pretrain.cloning import EPISODES_HINT, POOR, Cloner, Fit, adopt_units
 from rlrun.pretrain.expert import Lessons
 from rlrun.pretrain.logs import Logs, joined
 from rlrun.pretrain.sources import read_logs
@@ -88,7 +88,10 @@ class Imitation:
             )
 
     def _fit(self, name: str, logs: Logs) -> np.ndarray:
-        cloner = Cloner(self.stage.algorithms[name], logs, self.config)
+        algorithm = self.stage.algorithms[name]
+        if name not in self.fits and not self.config.init_from:  # whose weights are in units of their own
+            adopt_units(algorithm.policy, logs)
+        cloner = Cloner(algorithm, logs, self.config)
         self.fits[name], held = cloner.fit(self.rng, self.stage)
         self.figures[name]["updates"] += cloner.updates
         return held
@@ -156,7 +159,7 @@ def _warn_of_poor_fit(algorithm: Algorithm, fit: Fit) -> None:
     message = f"the clone is little better than a constant action: it {fit.words()}."
     hint = (
         "Check that each action is logged beside the observation that led to it. If the controller remembers earlier "
-        "steps, add model.memory=gru; for images, use model=cnn; give a Box of actions bounds that the controller "
-        "comes near; or give it more steps to learn from."
+        "steps, add model.memory=gru; for images, use model=cnn; narrow the bounds of actions that use little of "
+        "them, or make those infinite; or give it more steps to learn from."
     )
     algorithm.setup.warn(Diagnostic("clone_fits_poorly", message, hint, "model", "pretrain", algorithm.policy.spec.who))

@@ -168,6 +168,7 @@ def load_weights(
         for key in (key for key in own | stored if not key.startswith(SUPERVISED)):
             shapes = [list(side[key].shape) if key in side else None for side in (stored, own)]
             optional = not strict and None in shapes and (".critic." in key or ".value." in key)
+            optional |= key == "head.units" and key not in stored
             if shapes[0] != shapes[1] and not optional:
                 is_setting = None in shapes and key.startswith("normalizer_list.")
                 fix = f" Set model.normalize_obs={str(key in stored).lower()}." if is_setting else ""

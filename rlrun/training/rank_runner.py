@@ -29,7 +29,7 @@ from rlrun.runs.chosen import load_source
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.side_files import SideFiles
 from rlrun.seeding import derive_seed, own_globals
-from rlrun.training.assembly.backends import MIXED, backend_for
+from rlrun.training.assembly.backends import uncovered_actions
 from rlrun.training.assembly.learners import assemble
 from rlrun.training.callbacks.checkpoints import SaveAndStop
 from rlrun.training.callbacks.evaluate import Evaluate, check_evaluation
@@ -120,8 +120,8 @@ class RankRunner:
     def _build(self) -> None:
         """Assemble the module and the callbacks."""
         self.task.check_memory()
-        if backend_for(self.config, self.hardware.backend, self.task.specs.values()) != self.hardware.backend:
-            self.reporter.say(f"The kernels do not cover {MIXED}, so torch trains.")
+        if self.hardware.backend != "torch" and (actions := uncovered_actions(self.config, self.task.specs.values())):
+            self.reporter.say(f"The kernels do not cover {actions}, so torch trains.")
             self._leave_to_torch()
         callbacks = build_callbacks(self.config)  # first, since their files may patch what the kernels repeat
         self._derive()

@@ -48,6 +48,18 @@ class Slider(gym.Env):
         return np.float32([self.position, self.load]), -abs(self.position), False, self.time >= 20, {}
 
 
+class OpenSlider(Slider):
+    """Its push has no bounds, and is 0 at ten times `unit`."""
+
+    def __init__(self, unit):
+        super().__init__()
+        self.action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+        self.unit = unit
+
+    def step(self, action):
+        return super().step(action / self.unit - 10)
+
+
 def gently(obs):
     return np.float32([-0.1 * obs[0]])
 

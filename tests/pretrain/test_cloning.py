@@ -41,6 +41,19 @@ def test_a_clone_acts_as_its_controller_and_says_so(train, slides, capfd, algo):
     assert f"it explains {found['explained_variance']:.1%} of the actions' variance" in capfd.readouterr().out
 
 
+def test_unbounded_actions_are_cloned_and_trained_alike_in_any_unit(train, tmp_path):
+    pushes = []
+    for unit in (1e-4, 3e3):
+        logs = logged(tmp_path, envs.OpenSlider(unit), lambda obs, unit=unit: (envs.gently(obs) + 10) * unit, 30)
+        short = ["env.num_envs=2", "algo.rollout_steps=300", "algo.epochs=1", "total_steps=600", "eval.episodes=1"]
+        short += ["eval.final_episodes=1", "guards.enabled=false", "pretrain.epochs=40"]
+        run = train(*envs.named("OpenSlider", unit=unit), logs, *short)
+        policy = rlrun.load_policy(run.dir)
+        pushes.append([policy.act(np.float32([position, 3]))[0] / unit - 10 for position in (-30, 5, 25)])
+    assert pushes[0] == pytest.approx([3, -0.5, -2.5], abs=0.4)
+    assert pushes[1] == pytest.approx(pushes[0], abs=0.05)
+
+
 def test_a_csv_of_only_observations_and_actions_gives_the_weights_of_the_npz(train, slides, tmp_path):
     arrays = np.load(tmp_path / "logs.npz")
     table = np.concatenate([arrays["obs"], arrays["actions"]], 1)

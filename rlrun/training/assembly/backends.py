@@ -19,6 +19,7 @@ from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError, to_stderr
 from rlrun.kernels.support import missing_support
 from rlrun.models.cnn import Cnn
+from rlrun.models.distributions import unbounded
 from rlrun.models.mlp import Mlp
 from rlrun.models.policy import Policy
 from rlrun.models.recurrence import RecurrentMlp
@@ -26,7 +27,6 @@ from rlrun.models.squashed import SquashedPolicy
 from rlrun.optim.parameters import FlatParameters
 
 KERNEL_ACTIONS = ("categorical", "binary", "gaussian")
-MIXED = "Tuple and Dict actions that mix kinds"
 
 
 def choose_backend(config: Config, device: torch.device) -> str:
@@ -59,13 +59,18 @@ def _obstacle(config: Config, device: torch.device) -> str | None:
     return None
 
 
-def backend_for(config: Config, chosen: str, specs: Iterable[PolicySpec]) -> str:
-    """`chosen` again, now that the envs are built and their actions known."""
-    if chosen == "torch" or all(spec.actions.kind in KERNEL_ACTIONS for spec in specs):
-        return chosen
+def uncovered_actions(config: Config, specs: Iterable[PolicySpec]) -> str | None:
+    """Which of the envs' actions the kernels do not cover, if any. With `trainer.backend=numba` they are refused."""
+    layouts = [spec.actions for spec in specs]
+    if any(layout.kind not in KERNEL_ACTIONS for layout in layouts):
+        found = "Tuple and Dict actions that mix kinds"
+    elif (config.pretrain.wanted or config.init_from) and any(unbounded(layout).any() for layout in layouts):
+        found = "unbounded actions after pretrain or init_from"  # which bring their units
+    else:
+        return None
     if config.trainer.backend == "numba":
-        raise UsageError(f"trainer.backend=numba does not cover {MIXED}. Use trainer.backend=auto or torch.")
-    return "torch"
+        raise UsageError(f"trainer.backend=numba does not cover {found}. Use trainer.backend=auto or torch.")
+    return found
 
 
 def make_backend(
