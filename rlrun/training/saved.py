@@ -1,6 +1,7 @@
 """A stored run, opened for use."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
@@ -13,6 +14,7 @@ from rlrun.collect.actor import Actor
 from rlrun.config.job_settings import job_settings
 from rlrun.config.overrides import parse_single
 from rlrun.config.resources import stays_on_cpu
+from rlrun.config.schema import Config
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import to_stderr
 from rlrun.models.policy import Policy
@@ -44,7 +46,7 @@ class SavedRun:
         self.config = stored_config(self.folder, overrides, notify, [*needs, "algo.id"])
         source = CodeSource.of_run(self.folder, code)
         self.code = source.snapshot(self.config)  # the run's parts are built and used inside its `in_use`
-        for notice in source.notices(self.code, tell_gone="env" in needs):
+        for notice in source.notices(source.snapshot(_in_use(self.config, needs)), tell_gone="env" in needs):
             notify(notice)
         self._notify = notify
         self._overrides = overrides
@@ -114,3 +116,9 @@ class SavedRun:
             yield
         finally:
             torch.set_num_threads(threads)
+
+
+def _in_use(config: Config, needs: Sequence[str]) -> Config:
+    """Without the expert, and without the baseline unless it is to play. Their files cannot change the policy."""
+    evaluation = config.eval if "eval" in needs else dataclasses.replace(config.eval, baseline=None)
+    return dataclasses.replace(config, eval=evaluation, pretrain=dataclasses.replace(config.pretrain, expert=None))
