@@ -304,7 +304,7 @@ LEFT_OUT = {
 
 def python() -> Iterator[str]:
     """The blocks of python.md."""
-    parts = [name for names in rlrun._SEAMS.values() for name in names] + ["envs.problem.Problem"]
+    parts = [name for names in rlrun._PUBLIC.values() for name in names] + ["envs.problem.Problem"]
     wrappers = importlib.import_module("rlrun.envs.wrappers")
     chapters = {
         "Training and loading": sorted(rlrun.__all__, key=lambda name: (name != "train", name[0].isupper())),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rlrun.runs.folder import Run
 
 # What a part of your own is built from (docs/guide/extending.md), by the module that holds it.
-_SEAMS = {
+_PUBLIC = {
     "rlrun.algos.algorithm": ("Algorithm", "Setup"),
     "rlrun.algos.estimators": ("Estimator", "Gae", "discounted_sums"),
     "rlrun.algos.objectives": ("Minibatch", "Objective"),
@@ -85,7 +85,7 @@ def load_metrics(*dirs: str | PathLike[str]) -> "pd.DataFrame":
 def __getattr__(name: str) -> Any:
     if name == "optim":
         return importlib.import_module("rlrun.optim")
-    for module, names in _SEAMS.items():
+    for module, names in _PUBLIC.items():
         if name in names:
             return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'rlrun' has no attribute {name!r}")

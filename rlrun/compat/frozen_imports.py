@@ -67,7 +67,7 @@ class SourceFile:
             return False
 
 
-class Sources(Protocol):
+class HeldSources(Protocol):
     """What the hook serves."""
 
     files: list[SourceFile]
@@ -106,7 +106,7 @@ class FrozenImports:
     modules of their own, which are in `sys.modules` only inside the block.
     """
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: HeldSources) -> None:
         self.sources = sources
         self._private = bool(_installed) or not all(map(_can_be_shared, sources.files))
         self._modules: dict[str, ModuleType] = {}
@@ -165,7 +165,7 @@ class FrozenImports:
             _forget(name)
 
 
-def active_sources() -> Sources | None:
+def active_sources() -> HeldSources | None:
     """Those of the innermost hook that is installed."""
     return _installed[-1].sources if _installed else None
 

@@ -18,7 +18,7 @@ from rlrun.config.secrets import Secrets, find_secrets, keeping_environment, ref
 from rlrun.config.sections.logger import wandb_defaults
 from rlrun.config.sections.model import OLD_ACTION_RANGE
 from rlrun.config.sections.pretrain import exploring_little
-from rlrun.config.trees import Tree, flatten, merged, remove, select, texts
+from rlrun.config.trees import Tree, escaped, flatten, merged, remove, select, texts
 from rlrun.config.validate import defaults, validate
 from rlrun.config.variables import helper_variables, idle_variables, references
 from rlrun.errors import UsageError
@@ -116,7 +116,7 @@ class _Resolver:
             return self._settings(values, values), _run_dir(folder) if has_dir else None
         with self.draft.tree(values, has_dir or any(key.startswith("hydra") for key in self.used)) as tree:
             if run_dir := _run_dir(tree.hydra.run.dir) if has_dir else None:
-                tree.hydra.runtime.output_dir = str(run_dir.absolute()).replace("${", r"\${")
+                tree.hydra.runtime.output_dir = escaped(str(run_dir.absolute()))
             return self._settings(values, tree), run_dir
 
     def tied_to_seed(self, values: Tree) -> dict[str, Any]:

@@ -31,7 +31,7 @@ _replaced: ContextVar[Mapping[Path, Tree]] = ContextVar("replaced")
 
 
 @dataclass(frozen=True)
-class Layer:
+class ConfigLayer:
     """What one of the user's files sets, with its keys where they land in the config."""
 
     name: str  # as Hydra knows it, such as env/maze
@@ -45,7 +45,7 @@ class Loaded:
 
     values: Tree
     hydra: Tree
-    layers: list[Layer]
+    layers: list[ConfigLayer]
 
     @property
     def choices(self) -> Mapping[str, str | None]:
@@ -156,7 +156,7 @@ class Loader:
             hydra = {name: node for name, node in values.pop("hydra").items() if not name.endswith(("help", "logging"))}
             return Loaded(values, hydra, list(self._layers(loader, lines, hydra)))
 
-    def _layers(self, loader: ConfigLoader, lines: Sequence[str], hydra: Tree) -> Iterator[Layer]:
+    def _layers(self, loader: ConfigLoader, lines: Sequence[str], hydra: Tree) -> Iterator[ConfigLayer]:
         sources = [source for source in hydra["runtime"]["config_sources"] if source["provider"] != "hydra"]
         folders = list(filter(None, (source_folder(source["schema"], source["path"]) for source in sources)))
         if folders == [CONF_DIR]:
@@ -169,7 +169,7 @@ class Loader:
                     values = {name: value for name, value in values.items() if name != "defaults"}
                 for name in reversed(entry.package.split(".") if entry.package else []):
                     values = {name: values}
-                yield Layer(entry.config_path, str(file), values)
+                yield ConfigLayer(entry.config_path, str(file), values)
 
 
 @functools.cache

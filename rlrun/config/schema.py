@@ -10,7 +10,7 @@ from rlrun.config.keys import Option, Rule, Section, key, rules, types_of
 from rlrun.config.registry import domains
 from rlrun.config.sections.algo import AlgoConfig, CustomAlgo, PolicyGradientAlgo
 from rlrun.config.sections.env import EnvConfig, GymEnv, TaskEnv
-from rlrun.config.sections.external import ExternalEnv
+from rlrun.config.sections.external import ProgramEnv
 from rlrun.config.sections.logger import LOGGER_KINDS, LoggerConfig
 from rlrun.config.sections.model import CnnModel, CustomModel, GraphModel, MlpModel, ModelConfig
 from rlrun.config.sections.off_policy import DqnAlgo, SacAlgo
@@ -29,7 +29,7 @@ KINDS: dict[str, dict[str, type[Option]]] = {
         "problem": ProblemEnv,
         "pettingzoo": PettingZooEnv,
         "rllib": RllibEnv,
-        "external": ExternalEnv,
+        "external": ProgramEnv,
         "task": TaskEnv,
     },
     "model": {"mlp": MlpModel, "cnn": CnnModel, "graph_attn": GraphModel, "custom": CustomModel},

@@ -11,7 +11,7 @@ from rlrun.errors import UsageError
 
 
 @dataclass(frozen=True)
-class ExternalEnv(EnvConfig):
+class ProgramEnv(EnvConfig):
     """An env that is another program, spoken to through pipes."""
 
     task = "rlrun.training.tasks.external:ExternalTask"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlrun.config.keys import Option, Sections, key
+from rlrun.config.trees import escaped
 from rlrun.errors import UsageError, did_you_mean
 
 LOGGER_KINDS = ("wandb", "tensorboard", "custom", "none")
@@ -72,7 +73,7 @@ def wandb_defaults() -> dict[str, Any]:
     """The keys that wandb's environment variables give, as text that OmegaConf will not interpolate."""
     texts = {name: os.environ.get(variable, "") for name, variable in _WANDB_VARIABLES.items()}
     texts["dir"] = texts["dir"] and os.path.abspath(os.path.expanduser(texts["dir"]))
-    values: dict[str, Any] = {name: text.replace("${", r"\${") for name, text in texts.items() if text}
+    values: dict[str, Any] = {name: escaped(text) for name, text in texts.items() if text}
     if "tags" in values:
         values["tags"] = [tag.strip() for tag in values["tags"].split(",") if tag.strip()]
     return values

@@ -18,7 +18,7 @@ class ExternalTask(StepTask):
     def maker(self, purpose: str) -> Callable[[], Any]:
         """What starts one copy of the program."""
         env = self.config.env
-        assert isinstance(env, external.ExternalEnv)
+        assert isinstance(env, external.ProgramEnv)
         if purpose == "video":
             raise UsageError("env=external does not render, so --video does not apply.")
         return functools.partial(ExternalEnv, env.words(), env.timeout, env.show_output)
