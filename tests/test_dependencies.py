@@ -1,5 +1,6 @@
 """Everything that rlrun imports is declared in pyproject.toml, in the list that its users get."""
 
+import functools
 import json
 import re
 import subprocess
@@ -28,14 +29,19 @@ def names(requirements):
     return {canonicalize_name(Requirement(line).name) for line in requirements}
 
 
+installed = functools.cache(packages_distributions)
+
+
 def providers(module):
-    return {canonicalize_name(name) for name in packages_distributions().get(module, [module])}
+    return {canonicalize_name(name) for name in installed().get(module, [module])}
 
 
-def undeclared(dependencies, tmp_path):
-    """The modules that deptry misses in `dependencies`. An extra counts only for a module that is `require`d."""
-    config, report = tmp_path / "pyproject.toml", tmp_path / "report.json"
-    config.write_text(tomlkit.dumps({"project": PROJECT | {"dependencies": dependencies}}))
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory):
+    """A file for each module that deptry misses without any dependency. An extra counts only for one `require`d."""
+    folder = tmp_path_factory.mktemp("deptry")
+    config, report = folder / "pyproject.toml", folder / "report.json"
+    config.write_text(tomlkit.dumps({"project": PROJECT | {"dependencies": []}}))
     command = [sys.executable, "-m", "deptry", "rlrun", "--config", config, "--json-output", report]
     command += ["--known-first-party", "rlrun", "--optional-dependencies-dev-groups", ",".join(EXTRAS)]
     subprocess.run([*command, "--ignore", "DEP002"], cwd=ROOT, capture_output=True)
@@ -47,14 +53,10 @@ def undeclared(dependencies, tmp_path):
     }
 
 
-def test_every_import_is_declared(tmp_path):
-    assert undeclared(PROJECT["dependencies"], tmp_path) == {}
-
-
-def test_each_dependency_would_be_missed_even_if_another_or_an_extra_brings_it(tmp_path):
-    distributions = packages_distributions()
-    missed = {canonicalize_name(name) for module in undeclared([], tmp_path) for name in distributions.get(module, [])}
-    assert names(PROJECT["dependencies"]) - missed == set()
+def test_every_import_is_declared_and_every_dependency_is_imported(imported):
+    declared = names(PROJECT["dependencies"])
+    assert {module: file for module, file in imported.items() if not providers(module) & declared} == {}
+    assert declared - {name for module in imported for name in providers(module)} == set()
 
 
 @pytest.mark.parametrize("extra", sorted({extra for _, extra in OPTIONAL}))

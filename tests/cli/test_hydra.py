@@ -53,7 +53,7 @@ def test_the_mode_makes_a_sweep_from_the_command_line_or_a_file(cli, tmp_path):
 def test_job_settings_hold_in_training_and_again_on_resume(train, cli, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(ENV)
-    settings = ["hydra.job.env_set.LEVEL=01_0", "hydra.job.chdir=true", "hydra.verbose=mine"]
+    settings = ["hydra.job.env_set.LEVEL=01_0", "hydra.job.chdir=true", "hydra.verbose=mine", "trainer.backend=torch"]
     run = train("env.id=./mine.py:make", "total_steps=64", "env.num_envs=1", "algo=a2c", *settings)
     assert (run.dir / "seen.txt").read_text() == "01_0"
     assert "[mine][DEBUG] built" in capfd.readouterr().err

@@ -15,6 +15,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from rlrun.compat.wandb_log import drop_cut_record
 from rlrun.config.compose import compose
 from rlrun.runs.loggers import wandb_client
 from rlrun.runs.loggers.group import LoggerGroup
@@ -171,28 +172,29 @@ def test_one_printed_command_syncs_a_shared_folder_with_a_resumed_run(tmp_path, 
     assert {name: run.exit_code for name, run in server.runs.items()} == {"run1": 0, "run2": 1}
 
 
-def test_an_offline_start_is_uploaded_before_an_online_resume(tmp_path, server, key):
-    first = start(tmp_path, [1, 2], mode="offline")
-    first.finish({"status": "interrupted"}, 130, None)
-    start(tmp_path, [3, 4], resumed=True).finish({"status": "finished"}, 0, None)
-    sync(note(first))
-    (run,) = server.runs.values()
-    assert run.column("train/return") == [(1, 0.5), (2, 1), (3, 1.5), (4, 2)]
-    assert (run.summary["status"], run.exit_code) == ("finished", 0)
-
-
 @pytest.mark.parametrize("size", [pytest.param(0, marks=pytest.mark.slow), 32_768])
-def test_an_offline_start_that_was_cut_off_does_not_hold_back_the_rest(tmp_path, server, key, monkeypatch, size):
+def test_an_offline_start_is_uploaded_before_an_online_resume_even_if_cut_off(tmp_path, server, key, monkeypatch, size):
     """The client writes whole blocks, so that is what a killed one leaves."""
     monkeypatch.setattr("rlrun.compat.wandb_log.QUIET_SECONDS", 0)
-    start(tmp_path, range(1, 200), mode="offline").finish({}, 0, None)
+    first = start(tmp_path, range(1, 200), mode="offline")
+    first.finish({"status": "interrupted"}, 130, None)
     (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    whole = log.read_bytes()
+    drop_cut_record(log)
+    assert log.read_bytes() == whole
     os.truncate(log, size)
-    start(tmp_path, [300], resumed=True).finish({"status": "finished"}, 0, None)
+    second = start(tmp_path, [300], resumed=True, group="é" * 200)
+    for agent in ("a", "b"):
+        second.alert(FAULT | {"message": agent}, stop=False)
+    second.finish({"status": "finished"}, 0, None)
+    if size:
+        sync(note(first))  # which must not send that start again
     (run,) = server.runs.values()
     *kept, last = [step for step, _ in run.column("train/return")]
     assert kept == list(range(1, len(kept) + 1)) and bool(kept) == bool(size)
     assert (last, run.summary["status"], run.exit_code) == (300, "finished", 0)
+    assert run.info["groupName"].startswith("é" * 50) and len(run.info["groupName"].encode()) <= 128
+    assert len(run.alerts) == 2 and run.alert_pauses == [1, 1]  # wandb holds back none
 
 
 @pytest.mark.slow
@@ -374,12 +376,5 @@ def test_a_run_that_a_sweep_agent_started_resumes_as_the_same_run(train, cli, tm
     assert run.summary["steps"] == 256 and run.config["trial"] == "first"
 
 
-def test_a_long_group_name_is_shortened_and_alerts_are_not_held_back(tmp_path, server, key):
-    loggers = start(tmp_path, [1], group="é" * 200)
-    for agent in ("a", "b"):
-        loggers.alert(FAULT | {"message": agent}, stop=False)
-    loggers.finish({}, 0, None)
-    run = server.runs["run1"]
-    assert run.info["groupName"].startswith("é" * 50) and len(run.info["groupName"].encode()) <= 128
+def test_names_that_differ_only_in_what_is_cut_off_stay_apart():
     assert shortened("x" * 200 + "a", 128) != shortened("x" * 200 + "b", 128) and shortened("x" * 128, 128) == "x" * 128
-    assert len(run.alerts) == 2 and run.alert_pauses == [1, 1]
