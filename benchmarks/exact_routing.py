@@ -15,13 +15,14 @@ from scipy.optimize import linear_sum_assignment
 
 from rlrun.collect.decoding import best_solutions
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
+from rlrun.domains.routing.polish import polish
 from rlrun.domains.routing.solve import solve
 from rlrun.envs.routing.atsp import ATSP
 from rlrun.envs.routing.files import read_instance
 from rlrun.envs.routing.orienteering import Orienteering
 from rlrun.models.policy import Policy
 from rlrun.training.saved import SavedRun
+from tests.domains.routing.truth import nearest_neighbour_tours
 
 FORBIDDEN = 1e6
 

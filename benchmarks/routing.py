@@ -19,9 +19,10 @@ import numpy as np
 
 from rlrun.config.sections.problem import DECODE_MODES
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
+from rlrun.domains.routing.polish import polish
 from rlrun.envs.routing.files import read_instance
 from rlrun.runs.folder import RunFolder
+from tests.domains.routing.truth import nearest_neighbour_tours
 
 CASES = ("tsp20", "cvrp20", "tsp50")
 TEST_INSTANCES = 1000

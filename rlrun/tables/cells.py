@@ -1,15 +1,18 @@
-"""Splits CSV text into rows of cells, whatever its delimiter."""
+"""Splits CSV text into rows of cells, whatever its delimiter, and finds the header that names given columns."""
 
 import csv
+import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from rlrun.tables.text import bad_file, read_text, split_lines
+from rlrun.tables.text import bad_file, split_lines
 
-DELIMITERS = ",;\t|"
+HEADER_SEARCH_ROWS = 30
+TOTAL = re.compile(r"(grand )?(totals?|sum|summe|mean|average):?", re.I)  # labels a spreadsheet's last row
 _SAMPLE_ROWS = 100
 _SAMPLE_WIDTH = 79
 _NUMBER = re.compile(r"(?!# )\D*\d")
@@ -28,51 +31,96 @@ class Table:
     rows: list[Row]
 
 
-def read_table(path: Path, advice: str = "Save it as CSV.", max_rows: int | None = None) -> Table:
-    """A file of numbers. Reading stops after `max_rows`, so that a caller can refuse an oversized table quickly."""
-    return split_table(path, read_text(path, advice), max_rows)
+@dataclass(frozen=True)
+class Header:
+    """A line that may name the columns."""
+
+    line: int
+    delimiter: str
+    names: list[str]
+
+    def places(self, name: str) -> list[int]:
+        """The place of a column, or else of all that fit it as a pattern in any case. `obs[0]` is no pattern."""
+        if name in self.names:
+            return [self.names.index(name)]
+        pattern = name.strip().lower().replace("[", "[[]")
+        return [place for place, cell in enumerate(self.names) if cell and fnmatch.fnmatchcase(cell.lower(), pattern)]
+
+    def missing(self, names: Sequence[str]) -> list[str]:
+        """Those of `names` that it lacks."""
+        return [name for name in names if not self.places(name)]
+
+
+def find_header(path: Path, head: Sequence[str], *choices: Sequence[str], spaces: bool = False) -> Header:
+    """The first line that has all names of the first of `choices` that any has, or else the nearest to the first.
+
+    With `spaces`, those may separate the names. The rows are no guide to the delimiter, since they may be free text.
+    """
+    headers = []
+    for line, raw in enumerate(head, 1):
+        if text := raw.strip("\r\n\ufeff# "):
+            delimiter = find_delimiter([text]) if spaces else find_delimiter([text]).replace(" ", ",")
+            _, cells = next(split_rows(path, [text], delimiter, line))
+            headers.append(Header(line, delimiter, [cell.strip() for cell in cells]))
+    if not headers:
+        raise bad_file(path, "it is empty.")
+    nearest = min(headers, key=lambda header: (len(header.missing(choices[0])), -sum(map(bool, header.names))))
+    return next((header for names in choices for header in headers if not header.missing(names)), nearest)
+
+
+def cell_at(cells: Sequence[str], place: int) -> str:
+    """A row's cell, which is empty if the row ends before it."""
+    return cells[place] if place < len(cells) else ""
+
+
+def column_at(rows: Iterable[Row], place: int) -> list[str]:
+    """Each row's `cell_at` that place."""
+    return [cells[place] if place < len(cells) else "" for _, cells in rows]
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Names of columns, for a message."""
+    return ", ".join(repr(name[:30]) for name in names[:most]) + ", ..." * (len(names) > most)
 
 
 def split_table(path: Path, text: str, max_rows: int | None = None) -> Table:
-    """The table in a file's text. Its delimiter is that of the lines that hold numbers."""
+    """The table in a file's text, up to `max_rows`. Its delimiter is that of the lines that hold numbers."""
     lines = list(split_lines(text.replace("\ufeff", "")))
     numeric = list(islice(filter(_NUMBER.match, lines), _SAMPLE_ROWS))
     data = list(filter(_TWO_NUMBERS.match, numeric))
     delimiter = find_delimiter(data if 2 * len(data) >= len(numeric) else numeric)  # an edge list has one in a row
-    if delimiter == " ":
-        lines = [" ".join(line.split()) + "\n" for line in lines]
     rows = ((line, list(map(str.strip, cells))) for line, cells in split_rows(path, lines, delimiter))
     return Table(path, delimiter, list(islice((row for row in rows if any(row[1])), max_rows)))
 
 
 def split_rows(
-    path: Path, lines: Sequence[str], delimiter: str, start: int = 0, exact: bool = False, spaced: bool = True
+    path: Path, lines: Iterable[str], delimiter: str, line: int = 1, exact: bool = False, spaced: bool = True
 ) -> Iterator[Row]:
-    """The CSV rows of `lines[start:]`. `spaced` skips the spaces after a delimiter.
+    """The CSV rows of `lines`, of which the first is `line` in the file. `spaced` skips the spaces after a delimiter.
 
     Broken quoting is refused where the text must be `exact`. Otherwise such a row ends with its line.
     """
-    index = start
-    while index < len(lines):
-        if '"' not in lines[index]:  # the same as the csv module's cells, and faster
-            cells = lines[index].rstrip("\r\n").split(delimiter)
-            yield index + 1, [cell.lstrip(" ") for cell in cells] if spaced and exact else cells
-            index += 1
-            continue
-        end = len(lines) if exact else min(index + _MAX_CELL_LINES, len(lines))
-        rest = map(lines.__getitem__, range(index, end))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-        try:
-            cells = next(reader)
-            length = reader.line_num
-        except csv.Error as error:
-            if exact or len(lines[index]) > csv.field_size_limit():
-                fix = 'Close each quoted field, and write " inside it as "".'
-                raise bad_file(path, f"the quoting is broken ({error}). {fix}", index + 1) from None
-            cells = next(csv.reader([lines[index]], delimiter=delimiter, skipinitialspace=spaced))
-            length = 1
-        yield index + 1, cells if exact else [" ".join(cell.splitlines()) for cell in cells]
-        index += length
+    rest = (" ".join(text.split()) + "\n" for text in lines) if delimiter == " " else iter(lines)
+    ahead = deque(islice(rest, None if exact else _MAX_CELL_LINES))
+    while ahead:
+        length = 1
+        if exact or '"' in ahead[0]:
+            reader = csv.reader(ahead, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+            try:
+                cells = next(reader)
+                length = reader.line_num
+            except csv.Error as error:
+                if exact or len(ahead[0]) > csv.field_size_limit():
+                    fix = 'Close each quoted field, and write " inside it as "".'
+                    raise bad_file(path, f"the quoting is broken ({error}). {fix}", line) from None
+                cells = next(csv.reader([ahead[0]], delimiter=delimiter, skipinitialspace=spaced))
+            yield line, cells if exact else [" ".join(cell.splitlines()) for cell in cells]
+        else:  # the same as the csv module's cells, and faster
+            yield line, ahead[0].rstrip("\r\n").split(delimiter)
+        line += length
+        for _ in range(length):
+            ahead.popleft()
+        ahead.extend(islice(rest, length))
 
 
 def find_delimiter(lines: Sequence[str]) -> str:
@@ -80,7 +128,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
     import clevercsv
 
     shapes = [_shape(line) for line in lines]
-    dialect = clevercsv.Sniffer().sniff("\n".join(shapes), DELIMITERS)
+    dialect = clevercsv.Sniffer().sniff("\n".join(shapes), ",;\t|")
     delimiter = (dialect and dialect.delimiter) or ","
     return delimiter if 2 * sum(delimiter in shape for shape in shapes) >= len(shapes) else " "
 

@@ -1,5 +1,7 @@
 """Numbers as people and spreadsheets write them: decimal commas, grouped thousands, currency signs."""
 
+import contextlib
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -8,6 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from rlrun.errors import UsageError
 
 MARKS = {"point": ".", "comma": ","}
+# In lower case. A spreadsheet saves them in its own language.
+TRUTH = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), True)
+TRUTH |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), False)
 
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]*)?")
 _CURRENCY = re.compile(r"[$€£¥₹₩]|^(?:USD|EUR|GBP|CHF|JPY)|(?:USD|EUR|GBP|CHF|JPY)$")
@@ -29,6 +34,16 @@ def to_number(cell: str, mark: str | None = None) -> float | None:
         if _SPELLINGS[decimal].fullmatch(text):
             return float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
     return None
+
+
+def to_numbers(cells: Sequence[str], mark: str) -> list[float]:
+    """A column's values with `mark` as the decimal mark, and NaN for each cell that is no number."""
+    # Beside a decimal comma a point groups thousands, which `float` must not take for decimals.
+    plain = cells if mark == "." else [cell.replace(".", "?").replace(",", ".") for cell in cells]
+    with contextlib.suppress(ValueError):  # plain numbers, the usual case, are read ten times as fast
+        return [float(cell or "nan") for cell in plain]
+    known = {cell: value for cell in set(cells) if (value := to_number(cell, mark)) is not None}
+    return [known.get(cell, math.nan) for cell in cells]
 
 
 def is_number(cell: str) -> bool:

@@ -6,18 +6,16 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.tables.cells import DELIMITERS, find_delimiter, split_rows
+from rlrun.tables.cells import HEADER_SEARCH_ROWS, find_header, listed, split_rows
 from rlrun.tables.numbers import is_ambiguous, to_number
 from rlrun.tables.text import bad_file, read_text, split_lines
 
-HEADER_SEARCH_LINES = 30
-BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
-BETWEEN_ITEMS = re.compile(r"[\s,]*")
+JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_NEXT_RECORD = re.compile(r"[^\s,\ufeff\x1a]")
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Record:
     def text(self, name: str, empty: bool = False) -> str:
         """The field exactly as written: "007" and "NA" are text like any other. It may be blank if `empty`."""
         if name not in self.fields:
-            raise self.error(f"there is no {name!r}; the row has {_listed(list(self.fields))}.")
+            raise self.error(f"there is no {name!r}; the row has {listed(list(self.fields)) or 'no fields'}.")
         value = self.fields[name]
         if value is not None and not isinstance(value, str):
             kind = {list: "a list", dict: "an object", bool: "true or false"}.get(type(value), value)
@@ -67,19 +65,14 @@ def read_records(path: Path, required: Sequence[str], *others: Sequence[str]) ->
     text = read_text(path, "Save it as CSV or JSON Lines, in UTF-8.", exact=True)
     if not text.strip():
         raise UsageError(f"{path} is empty.")
-    named_json = any(suffix.lower() in (".json", ".jsonl", ".ndjson") for suffix in path.suffixes[-2:])
-    named = next((names for names in (required, *others) if _find_header(text, names)), None)
-    if re.match(r"\s*(\[\s*)?\{", text) or (named_json and named is None):
+    is_named_json = any(suffix.lower() in JSON_SUFFIXES for suffix in path.suffixes[-2:])
+    if re.match(r"\s*(\[\s*)?\{", text) or (is_named_json and text.lstrip()[0] == "["):
         return _json_rows(path, text)
-    return _csv_rows(path, text, named or required)
+    return _csv_rows(path, text, [required, *others])
 
 
 def _name(cell: str) -> str:
     return cell.strip().strip('"').lstrip("#\ufeff").strip().lower()
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:30]) for name in names[:8]) or "no fields"
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Record]:
@@ -87,20 +80,14 @@ def _json_rows(path: Path, text: str) -> Iterator[Record]:
     if "\n" not in text:
         text = text.replace("\r", "\n")
     decoder = json.JSONDecoder(parse_int=str, parse_float=str)
-    opening = re.match(r"\s*\[(?=\s*[{\]])", text)
-    in_array = bool(opening) and text.rstrip().endswith("]")
-    gap = BETWEEN_RECORDS
-    position = 0
-    end = len(text)
-    if opening and in_array:
-        gap = BETWEEN_ITEMS
-        position = opening.end()
-        end = text.rindex("]")
+    if array := re.fullmatch(r"(\s*)\[(\s*(?:\{.*)?)\]\s*", text, re.S):
+        text = array[1] + array[2]
     line = 1
-    counted = 0
-    while (start := _skip(gap, text, position)) < end:
-        line = line + text.count("\n", counted, start)
-        counted = start
+    start = 0
+    position = 0
+    while found := _NEXT_RECORD.search(text, position):
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
             record, position = decoder.raw_decode(text, start)
         except (json.JSONDecodeError, RecursionError) as error:
@@ -111,36 +98,23 @@ def _json_rows(path: Path, text: str) -> Iterator[Record]:
         yield Record(path, line, {_name(key): value for key, value in record.items()})
 
 
-def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
-    match = pattern.match(text, position)
-    return match.end() if match else position
-
-
-def _names(line: str) -> list[str]:
-    return [_name(cell) for cell in re.split(f"[{DELIMITERS}]", line)]
-
-
-def _find_header(text: str, required: Sequence[str]) -> tuple[int, str] | None:
-    """The number of lines above the header, and the header."""
-    lines = enumerate(islice(split_lines(text), HEADER_SEARCH_LINES))
-    return next(((above, line) for above, line in lines if set(required) <= set(_names(line))), None)
-
-
-def _csv_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Record]:
-    found_header = _find_header(text, required)
-    if found_header is None:
-        found = _names(next(split_lines(text.lstrip())))
-        missing = [name for name in required if name not in found]
-        advice = "".join(did_you_mean(cell, missing) for cell in found[:8] if cell not in required)
-        raise bad_file(path, f"the header must name {', '.join(required)}, but it has {_listed(found)}.{advice}", 1)
-    above, header = found_header
-    delimiter = find_delimiter([header]).replace(" ", ",")  # the free text below it would only mislead
-    spaced = all(cell.startswith(" ") for cell in header.rstrip().split(delimiter)[1:] if cell) and delimiter in header
+def _csv_rows(path: Path, text: str, choices: Sequence[Sequence[str]]) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    rows = split_rows(path, list(split_lines(text)), delimiter, above, exact=True, spaced=spaced)
+    lines = list(split_lines(text))
+    header = find_header(path, lines[:HEADER_SEARCH_ROWS], *choices)
+    required = next((names for names in choices if not header.missing(names)), None)
+    if required is None:
+        missing = header.missing(choices[0])
+        advice = "".join(did_you_mean(name, missing) for name in map(_name, header.names[:8]) if name not in choices[0])
+        reason = f"the header must name {', '.join(choices[0])}, but it has {listed(header.names)}.{advice}"
+        raise bad_file(path, reason, header.line)
+    delimiter = header.delimiter
+    written = lines[header.line - 1].rstrip().split(delimiter)[1:]
+    spaced = bool(written) and all(cell.startswith(" ") for cell in written if cell)
+    rows = split_rows(path, lines[header.line - 1 :], delimiter, header.line, exact=True, spaced=spaced)
     names = [_name(cell) for cell in next(rows)[1]]
     if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise bad_file(path, f"two columns are called {repeated[0]!r}.", above + 1)
+        raise bad_file(path, f"two columns are called {repeated[0]!r}.", header.line)
     for line, cells in rows:
         row = Record(path, line, dict(zip(names, cells, strict=False)), delimiter == ",")
         if any(cell.strip() for cell in cells[len(names) :]):

@@ -50,7 +50,8 @@ def _decoded(path: Path, data: bytes, advice: str, exact: bool, whole: bool = Tr
         raise UsageError(f"{path} is {_OTHER_FORMATS[data[:4]]}, not a text file. {advice}")
     try:
         # First, since charset_normalizer takes the € of a short UTF-8 table for â‚¬.
-        text, encoding = codecs.getincrementaldecoder("utf_8")().decode(data, whole), "utf_8"
+        text = codecs.getincrementaldecoder("utf_8")().decode(data, whole)
+        encoding = "utf_8"
     except UnicodeDecodeError as error:
         text, encoding = _decode_other(path, data, data.count(b"\n", 0, error.start) + 1)
     if (zero := text.find("\0", 0, None if exact else 4096)) >= 0:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrun.errors import UsageError
-from rlrun.tables import decimal_mark, read_records, read_table, read_text, to_number, write_csv
+from rlrun.tables import decimal_mark, read_records, read_text, split_table, to_number, write_csv
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_a_code_page_that_passes_for_windows_1252_is_shown_once(tmp_path, capsys
     ids=range(9),
 )
 def test_delimiters(tmp_path, text, cells):
-    (tmp_path / "a.csv").write_text("A title, of 2024\n\n" + text * 3, encoding="utf-8")
-    assert read_table(tmp_path / "a.csv").rows[1:] == [(line, cells) for line in (3, 4, 5)]
+    table = split_table(tmp_path / "a.csv", "A title, of 2024\n\n" + text * 3)
+    assert table.rows[1:] == [(line, cells) for line in (3, 4, 5)]
 
 
 @pytest.mark.parametrize(

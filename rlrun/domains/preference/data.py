@@ -14,9 +14,8 @@ from typing import Any
 from rlrun.domains.preference.layouts import AUTO, RANKED, UNRANKED, Layout, find_layout
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.diagnostics import Diagnostic
-from rlrun.tables import Record, read_records, read_text, split_lines
+from rlrun.tables import HEADER_SEARCH_ROWS, JSON_SUFFIXES, TRUTH, Record, read_records, read_text, split_lines
 
-TITLE_LINES = 30
 PROMPT_FIELDS = ("prompt", "question", "instruction", "messages", "conversations", "input")
 ANSWER_FIELDS = ("completion", "response", "answer", "output", "chosen")
 CONVERSATION_FIELDS = ("messages", "conversations")
@@ -109,7 +108,7 @@ def read_answers(path: Path, count: str | None = AUTO) -> list[tuple[Prompt, str
     names = {name for row in rows for name in row.fields}
     if not any(names.issuperset(pair) for pair in pairs):
         # KTO's files label an answer that is not to be imitated as false.
-        good = [row for row in rows if str(row.fields.get("label")).strip().lower() != "false"]
+        good = [row for row in rows if TRUTH.get(str(row.fields.get("label")).strip().lower(), True)]
         return list(dict.fromkeys(map(_worked_example, good)))
     wins: Any = Counter()
     for row in read_data(path, count=count).comparisons:
@@ -138,12 +137,12 @@ def _worked_example(row: Record) -> tuple[Prompt, str]:
 def _prompt_lines(path: Path) -> list[Record]:
     """The lines of a .txt file or of a table with one column, in which a comma is text. Nothing for other files."""
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    if suffixes & {".json", ".jsonl", ".ndjson"}:
+    if suffixes & JSON_SUFFIXES:
         return []
     text = read_text(path, "Save it as plain text, CSV or JSON Lines, in UTF-8.", exact=True)
     is_plain = ".txt" in suffixes
     filled = (line.strip() for line in split_lines(text) if line.strip())
-    top = list(itertools.islice(filled, 1 if is_plain else TITLE_LINES))
+    top = list(itertools.islice(filled, 1 if is_plain else HEADER_SEARCH_ROWS))
     if any(map(_is_header, top)) or (JSON_START.match(text) and text.rstrip()[-1] in "]}"):
         return []
     if header := next((line.strip('"') for line in top if line.strip('"').lower() in PROMPT_FIELDS), None):

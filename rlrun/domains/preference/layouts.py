@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.tables import Record, to_number
+from rlrun.tables import TRUTH, Record, to_number
 
 AUTO = "auto"  # the default of env.count
 COUNT = "count"
 MAX_COUNT = 1e15
-YES = ("true", "yes", "1", "1.0")
-NO = ("false", "no", "0", "0.0", "")
+FLAGS = TRUTH | {"1": True, "1.0": True, "0": False, "0.0": False, "": False}
 
 NOUNS = ("response", "answer", "completion", "option")
 # In the first two the better answer comes first. The others need a `winner`, or votes for each answer.
@@ -179,9 +178,7 @@ def _count(row: Record, name: str | None, default: float) -> float:
 
 def _is_tie(row: Record) -> bool:
     flag = str(row.fields.get("tie") or "").strip().lower()
-    if flag not in YES + NO:
+    if flag not in FLAGS:
         raise row.error(f"'tie' must be true or false, not {flag[:40]!r}.")
-    if flag in YES or "score_chosen" not in row.fields:
-        return flag in YES
     chosen, rejected = (to_number(str(row.fields.get(f"score_{name}", ""))) for name in RANKED[0])
-    return chosen is not None and chosen == rejected
+    return FLAGS[flag] or (chosen is not None and chosen == rejected)

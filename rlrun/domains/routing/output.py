@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.domains.routing.solutions import SUFFIXES, write_solution
 from rlrun.domains.routing.solve import Solved
 from rlrun.envs.routing.embedding import picture_points
 from rlrun.envs.routing.instance import Instance, Solution
 from rlrun.errors import UsageError
 from rlrun.tables import printable, write_csv
 
+SUFFIXES = {"tsp": ".tour", "atsp": ".tour", "cvrp": ".sol"}
 STOP_COLUMNS = ("route", "stop", "id", "name", "cost_to_next")
 
 
@@ -54,6 +54,29 @@ class OutFolder:
         except OSError as error:
             raise UsageError(f"Cannot write {error.filename or text}: {error.strerror}.") from error
         return [text, stops, picture]
+
+
+def write_solution(path: Path, instance: Instance, solution: Solution) -> None:
+    """Write a TSP's `.tour` or a CVRP's `.sol` file."""
+    if instance.demands is None:
+        lines = [
+            f"NAME : {printable(path.name)}",
+            f"COMMENT : Length {solution.cost}",
+            "TYPE : TOUR",
+            f"DIMENSION : {len(instance.ids)}",
+            "TOUR_SECTION",
+            *map(str, solution.routes[0]),
+            "-1",
+            "EOF",
+        ]
+    else:
+        offset = min(1, *instance.ids)  # a `.sol` file counts from 0
+        lines = [
+            f"Route #{number}: {' '.join(str(node - offset) for node in route)}"
+            for number, route in enumerate(solution.routes, start=1)
+        ]
+        lines.append(f"Cost {solution.cost}")
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def write_stops(path: Path, instance: Instance, solution: Solution) -> None:

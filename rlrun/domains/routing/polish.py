@@ -1,4 +1,4 @@
-"""Classical heuristics: local search on the best few of many tours, and nearest neighbour as a baseline."""
+"""Local search on the best few of many tours."""
 
 import numpy as np
 
@@ -71,29 +71,3 @@ def _ruins(nearest: np.ndarray, rounds: int, rng: np.random.Generator) -> tuple[
     keys = rng.random((rounds, width)) + (np.arange(width) >= 2 * sizes[:, None])
     around = nearest[rng.integers(len(nearest), size=rounds)]
     return np.take_along_axis(around, keys.argsort(1), axis=1), sizes
-
-
-def nearest_neighbour_tours(instance: Instance, firsts: np.ndarray) -> np.ndarray:
-    """[S, T] cycles of node indices, one from each of the first nodes [S].
-
-    A CVRP's vehicle goes home when no customer fits, and its cycles are padded with the depot.
-    """
-    count = len(instance.ids)
-    rows = np.arange(len(firsts))
-    demands = np.zeros(count) if instance.demands is None else instance.demands
-    waiting = np.ones((len(firsts), count), dtype=bool)
-    steps = []
-    if instance.kind == "cvrp":
-        waiting[:, 0] = False
-        steps.append(np.zeros_like(firsts))
-    current = firsts
-    load = np.zeros(len(firsts))
-    while True:
-        steps.append(current)
-        waiting[rows, current] = False
-        if not waiting.any():
-            return np.stack(steps, axis=1)
-        load = np.where(current == 0, 0.0, load + demands[current])
-        fits = waiting & (load[:, None] + demands <= instance.capacity)
-        # With nothing in reach, argmin gives node 0: the depot.
-        current = np.where(fits, instance.distances[current], np.inf).argmin(1)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlrun.domains.preference.data import _shared_start, read_data
+from rlrun.domains.preference.data import _shared_start, read_answers, read_data
 from rlrun.domains.preference.files import read_game
 from rlrun.errors import UsageError
 from tests.domains.preference import truth
@@ -222,3 +222,10 @@ def test_turns_that_both_answers_begin_with_do_not_replace_the_prompt(tmp_path, 
         path = saved(tmp_path, {"prompt": prompt, "chosen": [*start, bot("blue")], "rejected": [*start, bot("black")]})
         (row,) = read_data(path).comparisons
         assert (row.prompt.messages, row.chosen) == (talk, "blue")
+
+
+def test_true_and_false_may_be_in_a_spreadsheets_own_language(tmp_path):
+    ties = saved(tmp_path, "prompt;chosen;rejected;tie", "q;a;b;WAHR", "q;a;c;FALSCH", name="a.csv")
+    assert [row.tie for row in read_data(ties).comparisons] == [True, False]
+    labelled = saved(tmp_path, "prompt;completion;label", "q;good;WAHR", "q;bad;FALSCH", name="b.csv")
+    assert read_answers(labelled) == [("q", "good")]

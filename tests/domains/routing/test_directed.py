@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import floyd_warshall
 
 from rlrun.config.compose import compose
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
+from rlrun.domains.routing.polish import polish
 from rlrun.envs.instances import as_tensors
 from rlrun.envs.routing.atsp import ATSP
 from rlrun.envs.routing.files import read_instance
@@ -21,6 +21,7 @@ from rlrun.envs.routing.orienteering import Orienteering
 from rlrun.errors import UsageError
 from tests import graph_toys
 from tests.conftest import ROOT
+from tests.domains.routing.truth import nearest_neighbour_tours
 
 MINUTES, ORDERS = ROOT / "examples" / "minutes.csv", ROOT / "examples" / "orders.csv"
 TIMES = [[0, 1, 2], [3, 0, 4], [5, 6, 0]]
@@ -154,7 +155,10 @@ def test_demands_move_the_depot_to_the_front(read):
         ("0,1,2,3\n1,0,2,3\n", "2 rows of up to 4 numbers"),
         ("x,y,demand\n0,0,0\n1,1,1\n", "no vehicle capacity"),
         ("x,y,demand,capacity\n0,0,1,5\n1,1,1,5\n", "needs a depot"),
-        ("x,y,demand,capacity\n0,0,0,5\n1,1,6,5\n", "line 3: 2 has demand 6, which is above the capacity of 5"),
+        (
+            "x,y,demand,capacity\n0,0,0,5\n1,1,6,5\n",
+            "line 3: customer 2 has demand 6, which is above the capacity of 5",
+        ),
         ("x,y,demand,capacity\n0,0,0,5\n1,1,,5\n", "line 3: 2 has no demand"),
         ("x,y,demand,capacity\n0,0,0,5\n1,1,1,7\n", "line 3: all vehicles have one capacity"),
     ],

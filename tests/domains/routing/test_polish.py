@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from rlrun.domains.routing.checker import verify
-from rlrun.domains.routing.polish import nearest_neighbour_tours, polish
+from rlrun.domains.routing.polish import polish
 from rlrun.envs.routing.embedding import embed, policy_points
 from rlrun.envs.routing.files import read_instance
 from rlrun.envs.routing.instance import Instance
+from tests.domains.routing.truth import nearest_neighbour_tours
 
 
 def random_instance(seed, count, capacity=None, grid=100):

@@ -12,12 +12,11 @@ import pytest
 import rlrun
 from rlrun.domains.routing import solve
 from rlrun.domains.routing.checker import score
-from rlrun.domains.routing.polish import nearest_neighbour_tours
-from rlrun.domains.routing.solutions import read_routes
 from rlrun.envs.routing.files import read_instance
 from rlrun.envs.routing.instance import Instance
 from rlrun.envs.routing.tsp import TSP
 from rlrun.training.saved import SavedRun
+from tests.domains.routing.truth import nearest_neighbour_tours, read_routes
 
 TINY = ["model=graph_attn", "model.embed_dim=16", "model.num_layers=1", "env.num_nodes=6", "total_steps=1"]
 

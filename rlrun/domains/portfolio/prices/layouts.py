@@ -6,13 +6,13 @@ Where the names do not tell, the numbers show whether columns are one asset's op
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
-from rlrun.domains.portfolio.prices.table import DatedTable, holds_numbers, plain_name, to_values
+from rlrun.domains.portfolio.prices.table import DatedTable, holds_numbers, plain_name
 from rlrun.errors import UsageError
-from rlrun.tables import to_number
+from rlrun.tables import to_number, to_numbers
 
 # Best first. Adjusted closes include splits and dividends.
 _CLOSES = (
@@ -126,7 +126,7 @@ def _values(table: DatedTable, columns: list[int]) -> np.ndarray:
     """[days, columns], for judging how the columns move."""
     cells = [table.columns[column] for column in columns]
     comma = any(to_number(cell, ".") is None and to_number(cell, ",") for column in cells for cell in column[-20:])
-    return np.array([to_values(column[-MAX_DAYS:], "," if comma else ".") for column in cells]).T
+    return np.array([to_numbers(column[-MAX_DAYS:], "," if comma else ".") for column in cells]).T
 
 
 def _are_tickers(table: DatedTable, columns: list[int], fields: dict[int, str]) -> bool:
@@ -181,10 +181,7 @@ def _under_two_headers(table: DatedTable) -> list[Series]:
 
 
 def _spread(row: list[str]) -> list[str]:
-    spread = row[:1]
-    for cell in row[1:]:
-        spread.append(cell or spread[-1])
-    return spread
+    return list(accumulate(row, lambda before, cell: cell or before))
 
 
 def _mentions(name: str, ticker: str) -> bool:
@@ -206,7 +203,8 @@ def _under_joined_names(table: DatedTable) -> list[Series]:
     for column, name in enumerate(names):
         for pattern in patterns:
             if match := re.fullmatch(pattern, name, re.IGNORECASE):
-                tickers[column], fields[column] = match["ticker"], plain_name(match["field"])
+                tickers[column] = match["ticker"]
+                fields[column] = plain_name(match["field"])
     found = set(tickers.values())
     # One ticker's close counts only beside its other fields, as in XYZ.Close and XYZ.Volume.
     others = [name for column, name in enumerate(names) if name and column != table.date_column]
@@ -217,30 +215,27 @@ def _under_joined_names(table: DatedTable) -> list[Series]:
 def find_bar(values: np.ndarray) -> list[int]:
     """The columns of `values` [days, columns] that behave as one asset's low, high and what lies between."""
     logs = _logs(values)
-    usable = np.flatnonzero(np.isfinite(logs).sum(axis=0) >= _MIN_DAYS)
-    needed = _MIN_DAYS if len(usable) <= _NEIGHBOURS else _MIN_DAYS_AMONG_MANY
-    by_level = sorted(usable, key=lambda column: np.nanmean(logs[:, column]))
+    by_level, needed = _by_level(logs)
     for place, low in enumerate(by_level):
         above = by_level[place + 1 : place + _NEIGHBOURS]
         above = [column for column in above if not np.mean(logs[:, column] < logs[:, low]) > 0.02]
         for high in reversed(above):
             if inner := [c for c in above if c != high and _lies_in_range(logs[:, [low, c, high]], needed)]:
-                return sorted(map(int, [low, *inner, high]))
+                return sorted([low, *inner, high])
     return []
 
 
 def find_open_and_close(values: np.ndarray) -> list[int]:
     """Two columns of `values` [days, columns], of which one starts each day where the other ended the day before."""
     logs = _logs(values)
-    usable = np.flatnonzero(np.isfinite(logs).sum(axis=0) >= _MIN_DAYS)
-    needed = _MIN_DAYS if len(usable) <= _NEIGHBOURS else _MIN_DAYS_AMONG_MANY
-    for pair in pairwise(sorted(usable, key=lambda column: np.nanmean(logs[:, column]))):
+    by_level, needed = _by_level(logs)
+    for pair in pairwise(by_level):
         both = logs[:, pair][np.isfinite(logs[:, pair]).all(axis=1)]
         for follower, leader in (both.T, both.T[::-1]):
             moves = np.diff(follower)
             wanders = min((moves > 0).sum(), (moves < 0).sum()) >= needed / 2
             if wanders and np.abs(follower[1:] - leader[:-1]).mean() < 0.7 * np.abs(moves).mean():
-                return sorted(map(int, pair))
+                return sorted(pair)
     return []
 
 
@@ -267,6 +262,13 @@ def are_separate_assets(values: np.ndarray) -> bool:
 
 def _logs(values: np.ndarray) -> np.ndarray:
     return np.log(np.where((values > 0) & np.isfinite(values), values, np.nan))
+
+
+def _by_level(logs: np.ndarray) -> tuple[list[int], int]:
+    """The columns with enough prices, cheapest first, and the days that it takes to judge so many."""
+    usable = np.flatnonzero(np.isfinite(logs).sum(axis=0) >= _MIN_DAYS).tolist()
+    needed = _MIN_DAYS if len(usable) <= _NEIGHBOURS else _MIN_DAYS_AMONG_MANY
+    return sorted(usable, key=lambda column: np.nanmean(logs[:, column])), needed
 
 
 def _lies_in_range(logs: np.ndarray, needed: int) -> bool:

@@ -1,6 +1,5 @@
 """Finds the dated table in a price file, between its titles and its footer, and reads its columns of prices."""
 
-import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,14 +9,13 @@ import numpy as np
 
 from rlrun.domains.portfolio.prices.dates import is_written_date
 from rlrun.errors import UsageError
-from rlrun.tables import Row, is_number, read_table, to_number
+from rlrun.tables import Row, cell_at, column_at, is_number, read_text, split_table, to_numbers
 
 _DATE_NAMES = (
     *("date", "datetime", "tradedate", "tradingdate", "pricedate", "datum", "fecha", "data", "dates"),
     *("day", "timestamp", "time", "opentime", "dt", "ds", "month", "period", "日期", "日付", "дата"),
 )
-_MISSING = {"", "-", "--", ".", "?", "–", "—", "na", "n/a", "n.a.", "nan", "null", "none", "nd", "<na>"}
-_GAPS = {spelt: "nan" for word in (*_MISSING, "#n/a") for spelt in (word, word.upper(), word.title())}
+_MISSING = {"", "-", "--", ".", "?", "–", "—", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nd", "<na>"}
 _FIX = "Correct it, or leave the cell empty to mark a gap."
 _HEAD_ROWS = 60
 _EXAMPLE = "A price file has a header such as date,AAPL,MSFT and then one row a day."
@@ -48,7 +46,7 @@ def plain_name(text: str) -> str:
 
 def read_dated_table(path: Path) -> DatedTable:
     """The rows of a price file that have a date, by column, with the headers above them."""
-    table = read_table(path, "Save the prices as CSV.")
+    table = split_table(path, read_text(path, "Save the prices as CSV."))
     rows = table.rows
     if len(rows) < 2:
         raise UsageError(f"{path} has no rows of prices. {_EXAMPLE}")
@@ -65,26 +63,20 @@ def read_dated_table(path: Path) -> DatedTable:
         width = max(width, *map(len, headers[-3:]))
     short = []
     for line, cells in body:
-        if len(cells) > width and any(cells[width:]):
+        if any(cells[width:]):
             raise UsageError(
                 f"{path}, row {line}: {len(cells)} cells under a header of {width}. "
                 f"Name every column, and quote numbers that contain {table.delimiter!r}."
             )
-        if len(cells) < width:
-            if any(headers[names_row][len(cells) :]):
-                short.append(line)
-            cells.extend([""] * (width - len(cells)))
+        if any(headers[names_row][len(cells) :]):
+            short.append(line)
     if short:
         notes.append(f"{path.name}: {_name_rows(short)} ended early; the last columns count as gaps there.")
     headers = [[*cells, *[""] * width][:width] for cells in headers]
-    columns: list[Sequence[str]] = [[cells[column] for _, cells in body] for column in range(width)]
+    columns: list[Sequence[str]] = [column_at(body, column) for column in range(width)]
     return DatedTable(
         path, table.delimiter, headers, names_row, date_column, columns, [line for line, _ in body], notes
     )
-
-
-def _cell(cells: list[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""
 
 
 def _find_date_column(path: Path, rows: list[Row]) -> int:
@@ -98,7 +90,7 @@ def _find_date_column(path: Path, rows: list[Row]) -> int:
     written = []
     numbered = []
     for column in range(max(map(len, sample))):
-        with_digits = [text for cells in sample if re.search(r"\d", text := _cell(cells, column))]
+        with_digits = [text for cells in sample if re.search(r"\d", text := cell_at(cells, column))]
         dates = [text for text in with_digits if is_written_date(text)]
         if 2 * len(dates) > len(with_digits) and 4 * len(dates) >= len(sample):
             written.append((ranks.get(column, len(_DATE_NAMES)), -len(set(dates)), column))
@@ -115,7 +107,7 @@ def _find_header(path: Path, rows: list[Row], date_column: int) -> tuple[int, in
     """The index of the row of column names, and of the first row of data."""
     names_row = None
     for index, (line, cells) in enumerate(rows):
-        date = _cell(cells, date_column)
+        date = cell_at(cells, date_column)
         others = [cell for column, cell in enumerate(cells) if column != date_column]
         if plain_name(date) in _DATE_NAMES and not any(map(is_written_date, others)):
             names_row = index
@@ -123,7 +115,7 @@ def _find_header(path: Path, rows: list[Row], date_column: int) -> tuple[int, in
             if re.search(r"\d", date) or (any(map(is_number, others)) and plain_name(date) != "ticker"):
                 return names_row, index
         elif is_written_date(date) and any(map(is_number, others)):
-            while index and re.match(r"\d", _cell(rows[index - 1][1], date_column)):
+            while index and re.match(r"\d", cell_at(rows[index - 1][1], date_column)):
                 index -= 1
             if index == 0:
                 raise UsageError(f"{path}, row {line}: prices begin with no header above them. {_EXAMPLE}")
@@ -139,7 +131,7 @@ def _dated_rows(path: Path, rows: list[Row], headers: list[list[str]], date_colu
     has_digit = re.compile(r"\d").search
     for row in rows:
         line, cells = row
-        date = _cell(cells, date_column)
+        date = cell_at(cells, date_column)
         usual = date[:1].isdigit() and len(cells) - cells.count("") > 1
         if usual or (has_digit(date) and (is_written_date(date) or any(map(is_number, cells)))):
             if undated:
@@ -168,21 +160,11 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     return 2 * sum(map(is_number, sample)) >= len(sample)
 
 
-def to_values(cells: Sequence[str], mark: str) -> np.ndarray:
-    """The cells as float64, with NaN where one is no number."""
-    text = "\n".join(cells)
-    if mark == "." or "." not in text:
-        plain = text.replace(mark, ".").split("\n")
-        with contextlib.suppress(ValueError):  # plain numbers, the usual case, are read ten times as fast
-            return np.fromiter(map(float, map(_GAPS.get, plain, plain)), float, len(cells))
-    return np.array([to_number(cell, mark) for cell in cells], dtype=float)
-
-
 def parse_prices(cells: Sequence[str], mark: str, where: Callable[[int], str]) -> np.ndarray:
     """The cells as positive float64 values, with NaN where one is missing."""
-    values = to_values(cells, mark)
+    values = np.array(to_numbers(cells, mark))
     for index in np.flatnonzero(np.isnan(values)).tolist():
-        if cells[index] not in _GAPS and not is_missing(cells[index]) and cells[index].lower() != "-nan":
+        if not is_missing(cells[index]):
             raise UsageError(f"{where(index)}: {cells[index]!r} is not a price like 1234{mark}5. {_FIX}")
     for index in np.flatnonzero((values <= 0) | np.isinf(values))[:1]:
         problem = "at or below zero" if values[index] <= 0 else "not finite"

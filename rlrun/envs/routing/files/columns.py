@@ -5,12 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from rlrun.envs.routing.files.constraints import SUPPORTED, names_constraint
-from rlrun.envs.routing.files.text import checked
+from rlrun.envs.routing.files.text import as_cvrp, checked
 from rlrun.envs.routing.instance import Instance
-from rlrun.tables import MARKS, Row, Table, bad_file, decimal_mark, is_ambiguous, to_number
+from rlrun.tables import MARKS, Row, Table, bad_file, cell_at, column_at, decimal_mark, is_ambiguous, to_number
 
 DEMAND_WORDS = {"demand", "demands", "load", "quantity", "qty"}
 
@@ -61,10 +59,10 @@ def with_demands(
     """The CVRP whose nodes are the `rows`, with its depot moved to the front."""
     lines = [line for line, _ in rows]
     names = instance.names
-    cells = [row[columns["demand"]] for _, row in rows]
-    demands = np.array(read_numbers(table, [cell or "0" for cell in cells], lines, "a demand", options.decimal))
+    cells = column_at(rows, columns["demand"])
+    demands = read_numbers(table, [cell or "0" for cell in cells], lines, "a demand", options.decimal)
     capacity = options.capacity or _capacity(table, rows, columns.get("capacity"), options.decimal)
-    idle = np.flatnonzero(demands == 0).tolist()
+    idle = [place for place, demand in enumerate(demands) if demand == 0]
     if not idle or len(rows) < 2:
         raise bad_file(table.path, "a CVRP needs a depot, which is a row with a demand of 0, and customers.")
     named = [place for place in idle if re.search(r"\bdepot(\b|[_\d])", names[place], re.I)]
@@ -72,30 +70,17 @@ def with_demands(
     if len(named) > 1 and options.check_constraints:
         raise bad_file(table.path, f"{names[named[1]]} is a second depot. {SUPPORTED}", lines[named[1]])
     depot = (named or idle)[0]
-    for place, (cell, demand) in enumerate(zip(cells, demands, strict=True)):
+    for place, cell in enumerate(cells):
         if not cell and place != depot:
             raise bad_file(table.path, f"{names[place]} has no demand. Write 0 if it has none.", lines[place])
-        if not 0 <= demand <= capacity:
-            fault = "negative" if demand < 0 else f"above the capacity of {capacity:.15g}"
-            raise bad_file(table.path, f"{names[place]} has demand {demand:.15g}, which is {fault}.", lines[place])
-    doubt = (
-        f"Of {len(idle)} rows with a demand of 0, {names[depot]} is taken as the depot, and the others as customers."
-    )
-    order = [depot, *range(depot), *range(depot + 1, len(rows))]
-    return dataclasses.replace(
-        instance,
-        ids=tuple(instance.ids[place] for place in order),
-        labels=instance.labels and tuple(instance.labels[place] for place in order),
-        coordinates=None if instance.coordinates is None else instance.coordinates[order],
-        matrix=None if instance.matrix is None else instance.matrix[np.ix_(order, order)],
-        demands=demands[order],
-        capacity=capacity,
-        notes=instance.notes + (doubt,) * (len(idle) > 1),
-    )
+    if len(idle) > 1:
+        doubt = f"Of {len(idle)} rows with a demand of 0, {names[depot]} is taken as the depot"
+        instance = dataclasses.replace(instance, notes=(*instance.notes, f"{doubt}, and the others as customers."))
+    return as_cvrp(table.path, instance, demands, lines, capacity, depot)
 
 
 def _capacity(table: Table, rows: Sequence[Row], column: int | None, decimal: str) -> float:
-    given = [(cells[column], line) for line, cells in rows if cells[column]] if column is not None else []
+    given = [(cells[column], line) for line, cells in rows if column is not None and cell_at(cells, column)]
     if not given:
         reason = "it has demands, but no vehicle capacity. Add a column `capacity`, or give solve --capacity."
         raise bad_file(table.path, reason)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rlrun.errors import UsageError
-from rlrun.tables import Row, Table, bad_file, is_number, to_number
+from rlrun.tables import HEADER_SEARCH_ROWS, Row, Table, bad_file, cell_at, column_at, is_number, to_number
 
 SUPPORTED = "Only TSP, asymmetric TSP and capacitated VRP with one depot are supported."
 ALL_UNUSED = "*"  # among the names to ignore: whatever is not read
@@ -40,7 +40,6 @@ _SHORT_TIMES = {"am", "pm", "a.m.", "p.m.", "mon", "tue", "wed", "thu", "fri", "
 _FLAGS = {"yes", "no", "y", "n", "true", "false", "x", ""}
 _STATED_LIMIT = re.compile(r"\b(vehicles|trucks|vans|drivers|fleet|max(imum)?)(\b|_)[^\d:=,]*[:=,][\s,]*\d", re.I)
 _LONGEST_QUANTITY = 30
-_HEADER_SEARCH_ROWS = 30
 _SECONDS_OF_DAY = range(86_401)
 _UNIX_SECONDS = range(10**9, 2**31)
 
@@ -72,9 +71,7 @@ def constraint_in(title: str, cells: Sequence[str], stops: Sequence[str] = ()) -
     distinct = {cell.casefold() for cell in filled}
     if all(to_number(cell) == 0 for cell in distinct):
         return None
-    if any(_CLOCK_TIME.search(cell) or _PART_OF_DAY.fullmatch(cell) for cell in distinct):
-        return "times"
-    if distinct <= _SHORT_TIMES:
+    if distinct <= _SHORT_TIMES or any(_CLOCK_TIME.search(cell) or _PART_OF_DAY.fullmatch(cell) for cell in distinct):
         return "times"
     if names_constraint(title):
         return "by its name"
@@ -107,9 +104,8 @@ def check_unused_columns(
     for place in range(max(len(cells) for _, cells in rows)):
         if place in used:
             continue
-        title = titles[place] if place < len(titles) else ""
-        cells = [row[place] if place < len(row) else "" for _, row in rows]
-        if reason := constraint_in(title, cells, stops):
+        title = cell_at(titles, place)
+        if reason := constraint_in(title, column_at(rows, place), stops):
             argument = title if title and "," not in title and title.isprintable() else str(place + 1)
             suspects[argument] = f"{title or f'column {place + 1}'} ({reason})"
         elif title:
@@ -125,7 +121,7 @@ def without_columns(table: Table, names: Sequence[str]) -> tuple[Table, tuple[st
     if not names or not table.rows:
         return table, ()
     wanted = {name.casefold() for name in names}
-    head = [[cell.casefold() for cell in cells] for _, cells in table.rows[:_HEADER_SEARCH_ROWS]]
+    head = [[cell.casefold() for cell in cells] for _, cells in table.rows[:HEADER_SEARCH_ROWS]]
     titles = max(head, key=lambda cells: (sum(cell in wanted and not is_number(cell) for cell in cells), len(cells)))
     places: set[int] = set()
     found = []

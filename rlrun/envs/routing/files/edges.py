@@ -9,12 +9,11 @@ import numpy as np
 from rlrun.envs.routing.files.columns import CsvOptions, read_numbers
 from rlrun.envs.routing.files.constraints import check_unused_columns
 from rlrun.envs.routing.instance import MAX_DIRECTED_NODES, Instance
-from rlrun.tables import Row, Table, bad_file, is_number, to_number
+from rlrun.tables import HEADER_SEARCH_ROWS, Row, Table, bad_file, cell_at, column_at, is_number, to_number
 
 MAX_EDGES = MAX_DIRECTED_NODES**2
 _ORIGINS = {"from", "origin", "source", "src", "start", "tail", "i", "u"}
 _DESTINATIONS = {"to", "destination", "dest", "target", "dst", "end", "head", "j", "v"}
-_HEADER_SEARCH_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class EdgeColumns:
 
 def find_edge_columns(rows: Sequence[Row]) -> EdgeColumns | None:
     """By a header such as `from,to,minutes`, or else by two columns that pair the same nodes again and again."""
-    for index, (_, cells) in enumerate(rows[:_HEADER_SEARCH_ROWS]):
+    for index, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
         words = [cell.casefold().replace("_", " ").partition(" ")[0] for cell in cells]
         origins = [place for place, word in enumerate(words) if word in _ORIGINS]
         destinations = [place for place, word in enumerate(words) if word in _DESTINATIONS]
@@ -65,7 +64,7 @@ def read_edges(table: Table, columns: EdgeColumns, options: CsvOptions) -> Insta
         tail = nodes.setdefault(origin, len(nodes))
         head = nodes.setdefault(destination, len(nodes))
         if tail != head:
-            edges.append((line, tail, head, _cell(cells, cost)))
+            edges.append((line, tail, head, cell_at(cells, cost)))
     if len(nodes) > MAX_DIRECTED_NODES:
         raise bad_file(path, f"an edge list may have {MAX_DIRECTED_NODES:,} nodes, and this has more.")
     names = tuple(nodes)
@@ -88,12 +87,8 @@ def read_edges(table: Table, columns: EdgeColumns, options: CsvOptions) -> Insta
     return Instance(path.stem, tuple(range(1, len(names) + 1)), "EXPLICIT", matrix=matrix, labels=names, notes=notes)
 
 
-def _cell(cells: Sequence[str], place: int) -> str:
-    return cells[place] if place < len(cells) else ""
-
-
 def _pairs(rows: Sequence[Row], columns: EdgeColumns) -> list[tuple[str, str]]:
-    return [(_cell(cells, columns.origin), _cell(cells, columns.destination)) for _, cells in rows]
+    return [(cell_at(cells, columns.origin), cell_at(cells, columns.destination)) for _, cells in rows]
 
 
 def _pairs_all_nodes(rows: Sequence[Row], columns: EdgeColumns) -> bool:
@@ -107,7 +102,7 @@ def _pairs_all_nodes(rows: Sequence[Row], columns: EdgeColumns) -> bool:
         return False
     if not any(map(is_number, nodes)):
         return True
-    costs = [_cell(cells, columns.destination + 1) for _, cells in rows]
+    costs = column_at(rows, columns.destination + 1)
     free_loops = all(not to_number(cost) for (a, b), cost in zip(pairs, costs, strict=True) if a == b)
     complete = 2 * len({frozenset(pair) for pair in pairs if pair[0] != pair[1]}) == len(nodes) * (len(nodes) - 1)
     return len(nodes) >= 3 and complete and free_loops and len(set(pairs)) == len(pairs)
@@ -118,15 +113,15 @@ def _cost_column(table: Table, titles: Sequence[str], rows: Sequence[Row], colum
         place
         for place in range(max(len(cells) for _, cells in rows))
         if place not in (columns.origin, columns.destination)
-        and 2 * sum(is_number(_cell(cells, place)) for _, cells in rows[:100]) >= len(rows[:100])
+        and 2 * sum(map(is_number, column_at(rows[:100], place))) >= len(rows[:100])
     ]
     # Row numbers come first, and pandas gives them no title.
-    titled = [place for place in numeric if _cell(titles, place)]
+    titled = [place for place in numeric if cell_at(titles, place)]
     numeric = [place for place in numeric if place > columns.origin] or titled or numeric
     if not numeric:
         raise bad_file(table.path, "this edge list has no column of costs. Give each row a plain number.")
     if len(numeric) > 1:
-        names = [_cell(titles, place) or str(place + 1) for place in numeric]
+        names = [cell_at(titles, place) or str(place + 1) for place in numeric]
         fix = "Delete all but one, or name the others with solve --ignore or env.ignore."
         raise bad_file(table.path, f"any of the columns {', '.join(names)} may be the cost of an edge. {fix}")
     return numeric[0]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,125 +11,139 @@ from rlrun.envs.routing.files.columns import CsvOptions, harmless_loads, load_co
 from rlrun.envs.routing.files.constraints import UnreadConstraints, check_unused_columns
 from rlrun.envs.routing.files.text import quoted
 from rlrun.envs.routing.instance import MAX_DIRECTED_NODES, Instance
-from rlrun.tables import Row, Table, bad_file, is_number, to_number
+from rlrun.errors import UsageError
+from rlrun.tables import HEADER_SEARCH_ROWS, Row, Table, bad_file, cell_at, column_at, is_number, to_number
 
-HEADER_SEARCH_ROWS = 30
 OR_POINTS = "If these are points, name the columns x and y, or lat and lon, in a header."
 
 
-def is_matrix(rows: Sequence[Row], has_axes: bool) -> bool:
-    """Whether the rows are a matrix and no points. `has_axes` says that a header names coordinates."""
-    rows = _without_index(_tidied(rows))
-    if _header_of_names(rows) is not None:
-        return True
-    return not has_axes and (_is_wide(rows) or _has_numbered_header(rows) or _has_empty_diagonal(rows[1:]))
+@dataclass(frozen=True)
+class MatrixCells:
+    """A matrix without the titles, comments and numbering around it."""
+
+    titles: list[str]  # the names above the numbers, if any
+    rows: list[Row]
+    named_rows: bool  # each row begins with its name
 
 
-def _has_empty_diagonal(rows: Sequence[Row]) -> bool:
-    return len(rows) > 2 and all(len(cells) == len(rows) and not cells[at] for at, (_, cells) in enumerate(rows))
+def find_matrix(table: Table, has_axes: bool) -> MatrixCells | None:
+    """None if the rows are points. `has_axes` says that a header names coordinates."""
+    rows = [row for row in table.rows if not row[1][0].startswith("# ")]
+    named = _named_on_both_sides(rows) if rows else None
+    bare = None if has_axes else _final_square(rows, labelled=False)
+    ids = column_at(named.rows, 0) if named else []
+    if named and bare and all(map(is_number, ids)) and _is_empty(_diagonal(bare.rows)):
+        # The first row and column of a symmetric matrix with an empty diagonal look like ids.
+        if bare.titles or named.titles[0] == "-":
+            return bare
+        is_symmetric = column_at(named.rows, 1)[1:] == named.rows[0][1][2 : len(ids) + 1]
+        if is_symmetric and ids != sorted(ids, key=lambda cell: to_number(cell) or 0):
+            line, _ = bare.rows[0]
+            raise bad_file(table.path, "this row may hold ids or travel times. Write 0 on the diagonal.", line)
+    if named or has_axes:
+        return named
+    found = _final_square(rows, labelled=True) or bare
+    if not found and any(_numbers(cells) > 3 for _, cells in rows[-3:]):  # more than a point with an id has
+        raise _not_square(table.path, rows)
+    return found
 
 
-def _has_numbered_header(rows: Sequence[Row]) -> bool:
-    """Whether the first row numbers the columns, as pandas does, above rows whose diagonal is 0 or empty."""
-    if len(rows) < 3 or len(titles := rows[0][1]) < 3:
-        return False
-    if not all((to_number(title) or 0.0).is_integer() and is_number(title) for title in titles) or len(
-        set(titles)
-    ) < len(titles):
-        return False
-    if len(rows) == len(titles) + 1 > 4:
-        return True
-    below = [cells for _, cells in rows[1:]]
-    fits = len(below) <= len(titles) and all(len(cells) == len(titles) for cells in below)
-    return fits and not any(to_number(cells[place]) for place, cells in enumerate(below))
-
-
-def _tidied(rows: Sequence[Row]) -> Sequence[Row]:
-    """Without comments, a final empty column or titles above a numbered header, and with the names first."""
-    rows = [row for row in rows if not row[1][0].startswith("# ")] or rows
-    if not rows:
-        return rows
-    last = rows[-1][1]
-    if not any(any(cells[len(last) - 1 :]) for _, cells in rows):
-        rows = [(line, cells[: len(last) - 1]) for line, cells in rows]
-    first = next((index for index, (_, cells) in enumerate(rows) if sum(map(is_number, cells)) > 1), 0)
-    if _has_numbered_header(rows[first:]):
-        return rows[first:]
-    words = [place for place, cell in enumerate(last) if cell and not is_number(cell)]
-    if len(words) == 1 and (at := words[0]) and any(last[at] in cells for _, cells in rows[:first]):
-        return [(line, [*cells[at : at + 1], *cells[:at], *cells[at + 1 :]]) for line, cells in rows]
-    return rows
-
-
-def _without_index(rows: Sequence[Row]) -> Sequence[Row]:
-    """Without the numbers that pandas gives to the rows, or to the columns, if the other side has names or none."""
-    if len(rows) > 2 and all(_is_numbered_row(cells, at, len(rows)) for at, (_, cells) in enumerate(rows)):
-        return [(line, cells[1:]) for line, cells in rows]
-    if len(rows) < 3 or rows[0][1][0]:
-        return rows
-    titles = rows[0][1][1:]
-    index = [cells[0] for _, cells in rows[1:]]
-    counts = [[str(start + place) for place in range(len(index))] for start in (0, 1)]
-    if index in counts and not any(map(is_number, titles)):
-        return [(line, cells[1:]) for line, cells in rows]
-    return rows[1:] if titles in counts and not any(map(is_number, index)) else rows
-
-
-def _is_numbered_row(cells: Sequence[str], place: int, count: int) -> bool:
-    """Whether the cells are the number `place`, and then that row of a square with 0 on its diagonal."""
-    return len(cells) == count + 1 and cells[0] == str(place) and to_number(cells[place + 1]) == 0
-
-
-def _header_of_names(rows: Sequence[Row]) -> int | None:
-    """The place of a header that names its columns as the rows below it are named."""
-    for place, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
-        names = {row[0].casefold() for _, row in rows[place + 1 :]} - {""}
-        shared = names & {cell.casefold() for cell in cells}
-        # A row of data can hold a few of the ids below it by chance, but not all of them after an empty corner.
-        numbered = len(shared) >= 3 and not is_number(cells[0]) and shared == names
-        if numbered or (len(shared) >= 2 and 2 * len(shared) > len(names) and not all(map(is_number, shared))):
-            return place
+def _named_on_both_sides(rows: list[Row]) -> MatrixCells | None:
+    """Under a header that names its columns as the rows are named, in the first column or the only one of words."""
+    words = [place for place, cell in enumerate(rows[-1][1]) if cell and not is_number(cell)]
+    for at in (0, *words) if len(words) == 1 and words[0] else (0,):
+        for index, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
+            if at and _numbers(cells) > 1:
+                break
+            names = {name.casefold() for name in column_at(rows[index + 1 :], at)} - {""}
+            shared = names & {cell.casefold() for cell in cells}
+            # A row of data can hold a few of the ids below it by chance, but not all of them after an empty corner.
+            numbered = len(shared) >= 3 and not is_number(cells[0]) and shared == names
+            if numbered or (len(shared) >= 2 and 2 * len(shared) > len(names) and not all(map(is_number, shared))):
+                moved = [(line, [cell_at(row, at), *row[:at], *row[at + 1 :]]) for line, row in rows[index:]]
+                return MatrixCells(moved[0][1], moved[1:], True)
     return None
 
 
-def _is_wide(rows: Sequence[Row]) -> bool:
-    """Whether the last row has more numbers than a point with an id, or the rows make a square with a 0 diagonal."""
-    numbers = [[cell for cell in cells if is_number(cell)] for _, cells in rows[-3:]]
-    numeric_rows = sum(any(map(is_number, cells)) for _, cells in rows[:HEADER_SEARCH_ROWS])
-    if numeric_rows == 3 and [len(row) for row in numbers] == [3] * 3:
-        counted = {row[0] for row in numbers} == {"0", "1", "2"}
-        return not counted and all(row[place].strip("0.,") == "" for place, row in enumerate(numbers))
-    return any(len(row) > 3 for row in numbers)
+def _final_square(rows: list[Row], labelled: bool) -> MatrixCells | None:
+    """The square that the rows end with, if only titles and a header are above it. `labelled` rows have a cell more."""
+    size = _width(rows) - labelled
+    if not 3 <= size <= len(rows):
+        return None
+    square = [(line, cells[labelled:]) for line, cells in rows[-size:]]
+    side = column_at(rows[-size:], 0)
+    named_rows = labelled and all(side) and not _numbers(side[-2:])
+    above = [list(filter(None, cells)) for _, cells in rows[:-size]]
+    titles = above.pop()[-size:] if above and _is_header(above[-1], size, labelled) else []
+    if any(_numbers(cells) > 1 for cells in above) or (labelled and not named_rows and not _counts_up(side)):
+        return None
+    is_full = all(_numbers(cells) == size for _, cells in square)
+    if not _is_empty(diagonal := _diagonal(square)):
+        is_cut_short = _is_empty(_diagonal(square[1:]))  # under a numbered header
+        may_have_ids = labelled and not (named_rows or titles)
+        if size == 3 or (len(set(diagonal)) > 1 and (not is_full or is_cut_short or may_have_ids)):
+            return None
+    has_ids = is_full and not labelled and not _numbers(titles) and sorted(side) == ["0", "1", "2"]
+    if has_ids and side != square[0][1][:3]:
+        return None  # three points
+    if named_rows:
+        return MatrixCells(["", *titles] if _numbers(titles) < len(titles) else [], rows[-size:], True)
+    return MatrixCells(titles, square, False)
 
 
-def read_matrix(table: Table, options: CsvOptions) -> Instance:
+def _is_header(filled: list[str], size: int, labelled: bool) -> bool:
+    """Whether a row's filled cells are `size` names or ids, perhaps after a corner. Beside labels, ids count up."""
+    titles = filled[1:] if len(filled) > size and not is_number(filled[0]) else filled
+    are_ids = _counts_up(titles) if labelled else len({to_number(cell) for cell in titles if _is_whole(cell)}) == size
+    return len(titles) == size and (are_ids or not _numbers(titles))
+
+
+def _is_whole(cell: str) -> bool:
+    return (value := to_number(cell)) is not None and value.is_integer()
+
+
+def _numbers(cells: Sequence[str]) -> int:
+    return sum(map(is_number, cells))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return any(cells == [str(start + place) for place in range(len(cells))] for start in (0, 1))
+
+
+def _width(rows: Sequence[Row]) -> int:
+    """Up to the last cell that any row fills."""
+    return max((place for _, cells in rows for place, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _diagonal(rows: Sequence[Row]) -> list[str]:
+    return [cell_at(cells, place) for place, (_, cells) in enumerate(rows)]
+
+
+def _is_empty(cells: Sequence[str]) -> bool:
+    return all(cell in ("", "-") or to_number(cell) == 0 for cell in cells)
+
+
+def _not_square(path: Path, rows: Sequence[Row]) -> UsageError:
+    counts = [count for _, cells in rows if (count := _numbers(cells))]
+    found = f"{len(counts):,} rows of up to {max(counts, default=0):,} numbers"
+    return bad_file(path, f"a matrix is square, with 0 on its diagonal, and this has {found}. {OR_POINTS}")
+
+
+def read_matrix(table: Table, found: MatrixCells, options: CsvOptions) -> Instance:
     """Names may stand above the numbers, beside them, both or nowhere."""
     path = table.path
-    rows = _without_index(_tidied(table.rows))
-    header = _header_of_names(rows)
-    named_rows = header is not None or not any(is_number(cells[0]) or not cells[0] for _, cells in rows[-2:])
-    while header is None and len(rows) > 1 and not any(map(is_number, rows[0][1] + rows[1][1])):
-        rows = rows[1:]  # a title above the names
-    if header is None and (not any(map(is_number, rows[0][1])) or _has_numbered_header(rows)):
-        header = 0
-    titles, rows = ([], rows) if header is None else (rows[header][1], rows[header + 1 :])
-    if not rows:
-        raise bad_file(path, "there are no travel times below the header.")
+    titles = found.titles
+    rows = found.rows
     if len(rows) > MAX_DIRECTED_NODES:
         raise bad_file(path, f"a CSV matrix may have {MAX_DIRECTED_NODES:,} rows, and this has more. {OR_POINTS}")
-    names = [cells[0] for _, cells in rows] if named_rows else [title for title in titles if title]
-    if named_rows and titles:
+    names = column_at(rows, 0) if found.named_rows else titles
+    places = list(range(found.named_rows, found.named_rows + len(rows)))
+    if found.named_rows and titles:
         if titles[0].casefold() == names[0].casefold() and titles[0] not in titles[1:]:
             titles = ["", *titles]  # as R writes it, without a corner
         places = _named_places(path, rows, titles)
-    else:
-        places = list(range(named_rows, named_rows + len(rows)))
-    width = len(titles) if named_rows and titles else places[-1] + 1
-    longest = max(len(cells) - next(n for n, cell in enumerate(reversed(cells)) if cell) for _, cells in rows)
-    if longest > width or (names and len(names) != len(rows)) or (not titles and longest < width - 1):
-        found = f"{len(rows):,} rows of up to {longest - named_rows:,} numbers"
-        raise bad_file(path, f"a matrix of travel times is square, and this has {found}. {OR_POINTS}")
-    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+        if _width(rows) > len(titles):
+            raise _not_square(path, rows)
     others = ["" if place in {0, *places} else title for place, title in enumerate(titles)]
     loads = load_columns(others) if options.demands else {}
     used = {0, *places, *harmless_loads(others, options)}
@@ -169,7 +184,7 @@ def _named_places(path: Path, rows: Sequence[Row], titles: Sequence[str]) -> lis
 def _matrix(table: Table, rows: Sequence[Row], places: Sequence[int], names: Sequence[str], decimal: str) -> np.ndarray:
     """The diagonal is not read. A triangle stands for both directions."""
     count = len(rows)
-    cells = np.array([[row[place] for place in places] for _, row in rows], dtype=object)
+    cells = np.array([[cell_at(row, place) for place in places] for _, row in rows], dtype=object)
     given = (cells != "") & ~np.eye(count, dtype=bool)
     upper = ~np.tri(count, dtype=bool)
     triangle = not (given & upper).any() or not (given & upper.T).any()

@@ -11,7 +11,7 @@ from rlrun.envs.routing.files.columns import CsvOptions, harmless_loads, load_co
 from rlrun.envs.routing.files.constraints import check_unused_columns, holds_times, names_constraint
 from rlrun.envs.routing.files.text import checked, quoted, to_float, too_large
 from rlrun.envs.routing.instance import MAX_NODES, Instance
-from rlrun.tables import Row, Table, bad_file, is_ambiguous, is_number, to_number
+from rlrun.tables import TOTAL, Row, Table, bad_file, cell_at, column_at, is_ambiguous, is_number, to_number
 
 ROLES = {
     **{axis: axis for axis in "xyz"},
@@ -27,7 +27,7 @@ ASK_FOR_HEADER = "Name the columns x and y, or lat and lon, in a header."
 
 
 @dataclass(frozen=True)
-class Columns:
+class PointColumns:
     """The places of the columns that are used."""
 
     metric: str
@@ -63,13 +63,13 @@ def read_points(table: Table, options: CsvOptions) -> Instance:
         rows = rows[first:]
         columns = _guess_columns(path, rows) if rows else None
         if columns and (titles or len(rows[0][1]) > 2):
-            x, y = ((titles[place:] or [""])[0] or f"column {place + 1}" for place in columns.axes)
+            x, y = (cell_at(titles, place) or f"column {place + 1}" for place in columns.axes)
             notes.append(f"Taken as x and y on a plane: {x} and {y}. If they are degrees, name them lat and lon.")
     if not rows or columns is None:
         raise bad_file(path, "there are no points. Give one `x,y` pair a line.")
     if len(rows) > MAX_NODES:
         raise too_large(path, f"there are over {MAX_NODES:,}")
-    if any(re.fullmatch(r"(grand )?(totals?|sum|average|mean):?", cell, re.I) for cell in rows[-1][1]):
+    if any(map(TOTAL.fullmatch, rows[-1][1])):
         raise bad_file(path, "this row looks like a total, not a point. Remove or rename it.", rows[-1][0])
     width = max(len(titles), len(rows[0][1]) if not _named_columns(titles) else 0)
     for line, cells in rows:
@@ -82,10 +82,10 @@ def read_points(table: Table, options: CsvOptions) -> Instance:
     loads = load_columns(titles) if options.demands else {}
     if set(loads.values()) & set(columns.axes):
         raise bad_file(path, f"beside its demands, it needs two columns of coordinates. {ASK_FOR_HEADER}")
-    labels = () if name is None else tuple(cells[name] for _, cells in rows)
+    labels = () if name is None else tuple(column_at(rows, name))
     used = {*columns.axes, *harmless_loads(titles, options)}
     for place in (columns.id, columns.name):
-        if place is not None and not holds_times([cells[place] for _, cells in rows]):
+        if place is not None and not holds_times(column_at(rows, place)):
             used.add(place)
     if options.check_constraints:
         notes += check_unused_columns(table, titles, rows, used, labels)
@@ -139,7 +139,7 @@ def _numbers(cells: Sequence[str]) -> int:
     return sum(map(_is_number, cells))
 
 
-def _named_columns(titles: Sequence[str]) -> Columns | None:
+def _named_columns(titles: Sequence[str]) -> PointColumns | None:
     """Titles such as `X`, `x_coord`, `Latitude (deg)` and `node id`."""
     places: dict[str, int] = {}
     for place, title in sorted(enumerate(titles), key=lambda entry: len(entry[1])):
@@ -150,30 +150,28 @@ def _named_columns(titles: Sequence[str]) -> Columns | None:
             places.setdefault((axes or roles)[-1], place)
     for axes_needed, metric in METRIC_OF_AXES.items():
         if all(axis in places for axis in axes_needed):
-            return Columns(metric, [places[axis] for axis in axes_needed], places.get("id"), places.get("name"))
+            return PointColumns(metric, [places[axis] for axis in axes_needed], places.get("id"), places.get("name"))
     return None
 
 
-def _guess_columns(path: Path, rows: Sequence[Row]) -> Columns:
+def _guess_columns(path: Path, rows: Sequence[Row]) -> PointColumns:
     """Without a header: two columns of numbers, perhaps beside names or after ids that count up."""
     line, cells = rows[0]
-    places = range(len(cells))
-
-    def column(place: int) -> list[str]:
-        return [row[place] if place < len(row) else "" for _, row in rows]
-
-    numeric = [place for place in places if 2 * _numbers(column(place)) >= len(rows)]
-    name = next((place for place in places if place not in numeric and any(column(place))), None)
+    columns = [column_at(rows, place) for place in range(len(cells))]
+    numeric = [place for place, column in enumerate(columns) if 2 * _numbers(column) >= len(rows)]
+    name = next((place for place, column in enumerate(columns) if place not in numeric and any(column)), None)
     if len(numeric) == 2:
-        return Columns("euclidean", numeric, name=name)
+        return PointColumns("euclidean", numeric, name=name)
     if len(numeric) == 3:
-        counted = [to_float(cell) for cell in column(numeric[0])]
+        counted = [to_float(cell) for cell in columns[numeric[0]]]
         if any(set(counted) == set(range(start, start + len(rows))) for start in (0, 1)):
-            return Columns("euclidean", numeric[1:], numeric[0], name)
+            return PointColumns("euclidean", numeric[1:], numeric[0], name)
     raise bad_file(path, f"expected two columns of numbers, not {len(numeric)}. {ASK_FOR_HEADER}", line)
 
 
-def _coordinates(table: Table, rows: Sequence[Row], columns: Columns, decimal: str, notes: list[str]) -> np.ndarray:
+def _coordinates(
+    table: Table, rows: Sequence[Row], columns: PointColumns, decimal: str, notes: list[str]
+) -> np.ndarray:
     path = table.path
     lines = [line for line, _ in rows for _ in columns.axes]
     cells = [row[place] for _, row in rows for place in columns.axes]

@@ -1,12 +1,15 @@
-"""What the routing readers share: limits, and TSPLIB's plain numbers with errors that name their line."""
+"""What the routing readers share: limits, and the checks of numbers and demands, with errors that name their line."""
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
-from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES
+import numpy as np
+
+from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES, Instance
 from rlrun.errors import UsageError
-from rlrun.tables import bad_file, read_text, split_lines
+from rlrun.tables import bad_file, read_text
 
 MAX_BYTES = 400_000_000
 """Room for a full matrix of MAX_NODES nodes."""
@@ -23,18 +26,9 @@ def quoted(text: str) -> str:
 
 
 def read_file(path: Path) -> str:
-    """A routing file's text, with plain minus signs."""
-    return read_text(path, "Give a TSPLIB, CVRPLIB or CSV file.", MAX_BYTES).replace("\x1a", "").replace("\u2212", "-")
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    """A routing file's lines."""
-    return lines_of(read_file(path))
-
-
-def lines_of(text: str) -> Iterator[str]:
-    """The lines, each ending in a plain newline."""
-    return split_lines(text.replace("\r\n", "\n").replace("\r", "\n"))
+    """A routing file's text, with plain newlines and minus signs."""
+    text = read_text(path, "Give a TSPLIB, CVRPLIB or CSV file.", MAX_BYTES)
+    return text.replace("\r\n", "\n").translate(str.maketrans("\r\u2212", "\n-", "\x1a"))
 
 
 def to_float(text: str) -> float | None:
@@ -65,3 +59,23 @@ def whole_number(text: str, what: str, path: Path, line: int) -> int:
     if not value.is_integer():
         raise bad_file(path, f"{what} must be a whole number, not {quoted(text)}.", line)
     return int(value)
+
+
+def as_cvrp(
+    path: Path, instance: Instance, demands: Sequence[float], lines: Sequence[int], capacity: float, depot: int
+) -> Instance:
+    """The instance with these demands, which stand on `lines`, and with the node at place `depot` moved first."""
+    for name, demand, line in zip(instance.names, demands, lines, strict=True):
+        if not 0 <= demand <= capacity:
+            fault = "negative" if demand < 0 else f"above the capacity of {capacity:.15g}"
+            raise bad_file(path, f"customer {name} has demand {demand:.15g}, which is {fault}.", line)
+    order = [depot, *range(depot), *range(depot + 1, len(demands))]
+    return dataclasses.replace(
+        instance,
+        ids=tuple(instance.ids[place] for place in order),
+        labels=instance.labels and tuple(instance.labels[place] for place in order),
+        coordinates=None if instance.coordinates is None else instance.coordinates[order],
+        matrix=None if instance.matrix is None else instance.matrix[np.ix_(order, order)],
+        demands=np.array(demands)[order],
+        capacity=capacity,
+    )

@@ -1,18 +1,18 @@
 """TSP, ATSP and CVRP files in the TSPLIB format, which CVRPLIB shares."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from rlrun.envs.routing.files.constraints import ALL_UNUSED, SUPPORTED, UnreadConstraints, constraint_in
-from rlrun.envs.routing.files.text import number, quoted, to_float, too_large, whole_number
+from rlrun.envs.routing.files.text import as_cvrp, number, quoted, to_float, too_large, whole_number
 from rlrun.envs.routing.instance import MAX_MAGNITUDE, MAX_NODES, Instance
 from rlrun.envs.routing.metrics import TSPLIB_METRICS
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.tables import bad_file
+from rlrun.tables import bad_file, split_lines
 
 POINTS = "NODE_COORD_SECTION"
 DISPLAY = "DISPLAY_DATA_SECTION"
@@ -20,12 +20,8 @@ DEMANDS = "DEMAND_SECTION"
 DEPOTS = "DEPOT_SECTION"
 WEIGHTS = "EDGE_WEIGHT_SECTION"
 KNOWN_SECTIONS = (POINTS, DISPLAY, DEMANDS, DEPOTS, WEIGHTS)
-OTHER_TYPES = {
-    "TSPTW": "a problem with time windows",
-    "VRPTW": "a problem with time windows",
-    "CVRPTW": "a problem with time windows",
-    "TOUR": "a solution, not a problem",
-}
+OTHER_TYPES = dict.fromkeys(["TSPTW", "VRPTW", "CVRPTW"], "a problem with time windows")
+OTHER_TYPES["TOUR"] = "a solution, not a problem"
 OTHER_SECTIONS = {
     "TIME_WINDOW_SECTION": "time windows",
     "SERVICE_TIME_SECTION": "service times",
@@ -35,22 +31,13 @@ OTHER_SECTIONS = {
 ROUTE_LIMITS = ("DISTANCE", "MAX_DISTANCE", "VEHICLES_MAX_DISTANCE", "VEHICLES_MAX_DURATION")
 READ_KEYS = {"NAME", "TYPE", "DIMENSION", "CAPACITY", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT"}
 HARMLESS_KEYS = {"COMMENT", "NODE_COORD_TYPE", "DISPLAY_DATA_TYPE", "BEST_KNOWN", "DATE", *ROUTE_LIMITS}
-# (in the lower triangle, with the diagonal). One triangle by columns is the other by rows.
-TRIANGLES = {
-    "LOWER_ROW": (True, False),
-    "UPPER_COL": (True, False),
-    "LOWER_DIAG_ROW": (True, True),
-    "UPPER_DIAG_COL": (True, True),
-    "UPPER_ROW": (False, False),
-    "LOWER_COL": (False, False),
-    "UPPER_DIAG_ROW": (False, True),
-    "LOWER_DIAG_COL": (False, True),
-}
+# One triangle by columns is the other by rows.
+LOWER = ("LOWER_ROW", "LOWER_DIAG_ROW", "UPPER_COL", "UPPER_DIAG_COL")
+UPPER = ("UPPER_ROW", "UPPER_DIAG_ROW", "LOWER_COL", "LOWER_DIAG_COL")
 _KEYWORD = re.compile(r"([A-Za-z][A-Za-z0-9_]*)\s*([:=]?)\s*(.*)")
 _FREE_TEXT = {"NAME", "COMMENT"}
-_COLON_OPTIONAL = {*_FREE_TEXT, "TYPE", "DIMENSION", "CAPACITY", "EDGE_WEIGHT_TYPE", "EDGE_WEIGHT_FORMAT"}
 
-Table = dict[int, tuple[int, list[float]]]
+Nodes = dict[int, tuple[int, list[float]]]
 """Each node's line and numbers."""
 
 
@@ -89,11 +76,11 @@ class Sections:
         return count
 
 
-def split_sections(path: Path, lines: Iterable[str]) -> Sections:
+def split_sections(path: Path, content: str) -> Sections:
     """Check a TSPLIB file's syntax, and sort its lines by keyword."""
     found = Sections(path)
     rows = None
-    for line, raw in enumerate(lines, start=1):
+    for line, raw in enumerate(split_lines(content), start=1):
         text = raw.strip()
         if not text or text.startswith("#"):
             continue
@@ -107,7 +94,7 @@ def split_sections(path: Path, lines: Iterable[str]) -> Sections:
                 raise bad_file(path, f"{keyword} appears twice.", line)
             rows = found.rows[keyword] = [(line, match[3])] if match[3] else []
             found.lines[keyword] = line
-        elif match and (match[2] or keyword in _COLON_OPTIONAL):
+        elif match and (match[2] or keyword in READ_KEYS | _FREE_TEXT):
             value = match[3].strip("\"'")
             if found.values.setdefault(keyword, value) != value and keyword not in _FREE_TEXT:
                 raise bad_file(path, f"{keyword} appears twice, with different values.", line)
@@ -123,9 +110,9 @@ def split_sections(path: Path, lines: Iterable[str]) -> Sections:
     return found
 
 
-def read_tsplib(path: Path, lines: Iterable[str], ignore: Sequence[str] = ()) -> Instance:
+def read_tsplib(path: Path, text: str, ignore: Sequence[str] = ()) -> Instance:
     """The file's instance, without the keys and sections in `ignore`."""
-    file = split_sections(path, lines)
+    file = split_sections(path, text)
     ignored = tuple(name for name in ignore if name.upper() in file.lines)
     for name in ignored:
         file.values.pop(name.upper(), None)
@@ -146,27 +133,16 @@ def read_tsplib(path: Path, lines: Iterable[str], ignore: Sequence[str] = ()) ->
         points = _table(file, POINTS, count, TSPLIB_METRICS[metric].dimensions)
     demands = _table(file, DEMANDS, count, 1) if has_demands else None
     ids = sorted(points or demands or range(1, count + 1))
-    capacity = float("inf")
-    if demands:
-        for node, (line, _) in demands.items():
-            if points and node not in points:
-                raise bad_file(path, f"node {node} has a demand but no coordinates.", line)
-        first = ids.index(_depot(file, demands))
-        order = [first, *range(first), *range(first + 1, count)]
-        ids = [ids[place] for place in order]
-        matrix = None if matrix is None else matrix[np.ix_(order, order)]
-        capacity = _capacity(file, demands, ids[0])
-    return Instance(
+    instance = Instance(
         name=file.values.get("NAME", "").removesuffix(".tsp").removesuffix(".atsp").removesuffix(".vrp") or path.stem,
         ids=tuple(ids),
         metric=metric,
-        coordinates=_array(points, ids) if points else None,
+        coordinates=np.array([points[node][1] for node in ids]) if points else None,
         matrix=matrix,
-        demands=_array(demands, ids)[:, 0] if demands else None,
-        capacity=capacity,
         notes=notes,
         ignored=ignored,
     )
+    return _with_demands(file, instance, demands) if demands else instance
 
 
 def _check_unread_keys(file: Sections, has_demands: bool) -> tuple[str, ...]:
@@ -225,18 +201,15 @@ def _metric(file: Sections) -> str:
 def _matrix(file: Sections, count: int) -> np.ndarray:
     """The [N, N] matrix, with a zero diagonal."""
     layout = file.word("EDGE_WEIGHT_FORMAT")
-    layouts = ["FULL_MATRIX", *TRIANGLES]
+    layouts = ["FULL_MATRIX", *LOWER, *UPPER]
     if layout not in layouts:
         hint = did_you_mean(layout, layouts) or f" Use one of {', '.join(layouts)}."
         reason = f"an EXPLICIT file needs a matrix layout, and EDGE_WEIGHT_FORMAT is {layout or 'missing'}."
         raise file.error(reason + hint, "EDGE_WEIGHT_FORMAT")
     if WEIGHTS not in file.rows:
         raise file.error(f"{WEIGHTS} is missing. Is the file cut short?")
-    given = np.ones((count, count), dtype=bool)
-    if layout in TRIANGLES:
-        lower, diagonal = TRIANGLES[layout]
-        given = np.tri(count, k=0 if diagonal else -1, dtype=bool)
-        given = given if lower else given.T
+    triangle = np.tri(count, k=0 if "DIAG" in layout else -1, dtype=bool)
+    given = triangle if layout in LOWER else triangle.T if layout in UPPER else np.ones_like(triangle)
     rows = [_weights(file, line, text) for line, text in file.rows[WEIGHTS]]
     ends = np.cumsum([0, *map(len, rows)])
     if ends[-1] != given.sum():
@@ -247,17 +220,12 @@ def _matrix(file: Sections, count: int) -> np.ndarray:
         )
     matrix = np.zeros((count, count))
     matrix[given] = np.concatenate([np.zeros(0), *rows])
-    if layout in TRIANGLES:
+    if layout != "FULL_MATRIX":
         matrix.T[given] = matrix[given]
     np.fill_diagonal(matrix, 0.0)
-
-    def line_of(row: int, column: int) -> int:
-        place = given.ravel()[: row * count + column].sum()
-        return file.rows[WEIGHTS][int(np.searchsorted(ends, place, side="right")) - 1][0]
-
-    if (negative := given & (matrix < 0)).any():
-        i, j = divmod(int(negative.argmax()), count)
-        raise bad_file(file.path, f"the weight {matrix[i, j]:.15g} is negative.", line_of(i, j))
+    for place in np.flatnonzero(matrix[given] < 0)[:1]:
+        line, _ = file.rows[WEIGHTS][np.searchsorted(ends, place, side="right") - 1]
+        raise bad_file(file.path, f"the weight {matrix[given][place]:.15g} is negative.", line)
     return matrix
 
 
@@ -273,11 +241,11 @@ def _weights(file: Sections, line: int, text: str) -> np.ndarray:
     return np.array([number(word, "a weight", file.path, line) for word in words])
 
 
-def _table(file: Sections, section: str, count: int, width: int) -> Table:
+def _table(file: Sections, section: str, count: int, width: int) -> Nodes:
     if section not in file.rows:
         raise file.error(f"{section} is missing. Is the file cut short?")
     what = "demand" if section == DEMANDS else "coordinate"
-    table: Table = {}
+    table: Nodes = {}
     for line, text in file.rows[section]:
         words = text.split()
         if len(words) != width + 1:
@@ -295,10 +263,6 @@ def _table(file: Sections, section: str, count: int, width: int) -> Table:
     return table
 
 
-def _array(table: Table, ids: Sequence[int]) -> np.ndarray:
-    return np.array([table[node][1] for node in ids])
-
-
 def _depots(file: Sections) -> list[int]:
     nodes = [
         whole_number(word, "a depot's node id", file.path, line)
@@ -308,7 +272,9 @@ def _depots(file: Sections) -> list[int]:
     return [node for node in nodes if node != -1]
 
 
-def _depot(file: Sections, demands: Table) -> int:
+def _with_demands(file: Sections, instance: Instance, demands: Nodes) -> Instance:
+    for node in sorted(demands.keys() - instance.ids):
+        raise bad_file(file.path, f"node {node} has a demand but no coordinates.", demands[node][0])
     depots = _depots(file)
     if not depots and "EOF" not in file.lines:
         raise file.error(f"no depot is given under {DEPOTS}. Is the file cut short?", DEPOTS)
@@ -319,10 +285,6 @@ def _depot(file: Sections, demands: Table) -> int:
     if demand:
         reason = f"the depot, node {depot}, has demand {demand:.15g}. Make it 0, or correct {DEPOTS}."
         raise bad_file(file.path, reason, line)
-    return depot
-
-
-def _capacity(file: Sections, demands: Table, depot: int) -> float:
     if "CAPACITY" not in file.values:
         raise file.error("CAPACITY is missing, and a CVRP needs it.")
     capacity = number(file.values["CAPACITY"], "CAPACITY", file.path, file.lines["CAPACITY"])
@@ -330,8 +292,6 @@ def _capacity(file: Sections, demands: Table, depot: int) -> float:
         raise file.error(f"CAPACITY must be above 0, not {capacity:.15g}.", "CAPACITY")
     if len(demands) == 1:
         raise file.error(f"there are no customers, only the depot, node {depot}.", "DIMENSION")
-    for node, (line, (demand,)) in demands.items():
-        if not 0 <= demand <= capacity:
-            fault = "negative" if demand < 0 else f"above the capacity of {capacity:.15g}"
-            raise bad_file(file.path, f"customer {node} has demand {demand:.15g}, which is {fault}.", line)
-    return capacity
+    lines = [demands[node][0] for node in instance.ids]
+    loads = [demands[node][1][0] for node in instance.ids]
+    return as_cvrp(file.path, instance, loads, lines, capacity, instance.ids.index(depot))

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from rlrun.domains.routing.checker import InvalidSolution, score, verify
-from rlrun.domains.routing.solutions import SUFFIXES, read_routes, write_solution
+from rlrun.domains.routing.output import SUFFIXES, write_solution
 from rlrun.envs.routing.files import read_instance
 from rlrun.envs.routing.instance import Solution
 from rlrun.errors import UsageError
+from tests.domains.routing.truth import read_routes
 
 TSP = """NAME : box
 TYPE : TSP

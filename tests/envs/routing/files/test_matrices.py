@@ -78,7 +78,7 @@ def test_edges_in_one_direction_stand_for_both(read):
         ("from,to,km\nA,B,1\nB,A,\n", "line 3: an edge's cost must be a finite number"),
         ("from,to,km,minutes\nA,B,1,5\nB,A,2,6\n", "any of the columns km, minutes"),
         ("from,to\nA,B\nB,A\n", "no column of costs"),
-        ("0,1,2,3\n0,9,21,4\n14,0,27,11\n12,15,0,10\n", "3 rows of up to 4 numbers"),
+        ("0,1,2,3\n0,9,21,4\n14,0,27,11\n12,15,0,10\n", "0 on its diagonal, and this has 4 rows of up to 4"),
     ],
 )
 def test_a_graph_that_is_incomplete_or_in_doubt_is_refused(read, text, message):
@@ -92,3 +92,22 @@ def test_a_graph_that_is_incomplete_or_in_doubt_is_refused(read, text, message):
 def test_the_index_of_pandas_is_no_cost(tmp_path, text):
     (tmp_path / "file.csv").write_text(text)
     assert read_instance(tmp_path / "file.csv").matrix.tolist() == [[0, 1, 2], [3, 0, 4], [5, 6, 0]]
+
+
+@pytest.mark.parametrize("diagonal", ["0", "", "-", "9999"])
+@pytest.mark.parametrize("side", ["", "ABCDE", "01234", "12345"])
+@pytest.mark.parametrize("top", ["", "ABCDE", "01234", "12345"])
+def test_names_or_numbers_may_stand_on_either_side(read, top, side, diagonal):
+    cells = np.where(np.eye(5), diagonal, times(5).astype(str)).tolist()
+    rows = [[*side[place : place + 1], *row] for place, row in enumerate(cells)]
+    header = [""] * bool(side) + list(top) if top else []
+    text = "".join(",".join(row) + "\n" for row in [["Week", "2"], header, *rows])
+    assert read(text).distances.tolist() == times(5).tolist()
+
+
+def test_the_first_row_of_a_symmetric_matrix_is_not_taken_for_ids(read):
+    text = "-,27,36,29\n27,-,6,36\n36,6,-,22\n29,36,22,-\n"
+    for clear in (text, "A,B,C,D\n" + text.replace("-", "")):
+        assert read(clear).distances[0].tolist() == [0, 27, 36, 29]
+    with pytest.raises(UsageError, match="line 1: this row may hold ids or travel times"):
+        read(text.replace("-", ""))
