@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rlrun.domains.preference.data import Comparison, Prompt, read_data
+from rlrun.domains.preference.data import Preference, Prompt, read_data
 from rlrun.domains.preference.text.features import Embedder
 from rlrun.domains.preference.text.fitted import as_pairs
 from rlrun.domains.preference.text.keys import TextEnv
@@ -28,14 +28,14 @@ OPENINGS = ("You could {}.", "Why not {}?", "I would {}, if I were you.", "My ad
 NOISE = 0.1
 
 
-def cyclic_comparisons(count: int = 600) -> list[Comparison]:
+def cyclic_comparisons(count: int = 600) -> list[Preference]:
     """Each prompt occurs once, and a tenth of the labels are wrong."""
     rng = np.random.default_rng(0)
     rows = []
     for number in range(count):
         chosen, rejected = (str(rng.choice(OPENINGS)).format(rng.choice(KINDS[(number + n) % 3])) for n in (0, 1))
         prompt = Prompt(f"I have {number + 10} minutes to spare. What shall I do?")
-        rows.append(Comparison(prompt, *((rejected, chosen) if rng.random() < NOISE else (chosen, rejected))))
+        rows.append(Preference(prompt, *((rejected, chosen) if rng.random() < NOISE else (chosen, rejected))))
     return rows
 
 

@@ -126,9 +126,12 @@ class TradingEnv(ParallelEnv):
         features = self.market.features[self.day]
         assets = len(features)
         own = np.empty((assets, len(FEATURES) + 2), dtype=np.float32)
-        own[:, :-2], own[:, -2], own[:, -1] = features, self._shares * assets, self._held
+        own[:, :-2] = features
+        own[:, -2] = self._shares * assets
+        own[:, -1] = self._held
         overview = np.empty((assets, len(_CONTROLLER_FEATURES) + 1), dtype=np.float32)
-        overview[:, :-1], overview[:, -1] = features[:, _CONTROLLER_FEATURES], self._accounts.weights * assets
+        overview[:, :-1] = features[:, _CONTROLLER_FEATURES]
+        overview[:, -1] = self._accounts.weights * assets
         return dict(zip(self._everyone, [overview.ravel(), *own[self._rows]], strict=True))
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlrun.domains.preference.layouts import AUTO, RANKED, UNRANKED, Layout, find_layout
+from rlrun.domains.preference.layouts import AUTO, PAIRS, UNRANKED, Layout, find_layout
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.guards.diagnostics import Diagnostic
 from rlrun.tables import HEADER_SEARCH_ROWS, JSON_SUFFIXES, TRUTH, Record, read_records, read_text, split_lines
@@ -58,7 +58,7 @@ def transcript(messages: Sequence[Message]) -> str:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Preference:
     """`chosen` was preferred to `rejected` `count` times, or tied with it so often."""
 
     prompt: Prompt
@@ -73,14 +73,14 @@ class PreferenceData:
     """The content of one file."""
 
     prompts: list[Prompt]  # each once, in the order of the file
-    comparisons: list[Comparison]  # without those of an answer with itself
+    comparisons: list[Preference]  # without those of an answer with itself
     counts: dict[str, int]  # rows, ties and empty_answers
     warnings: list[Diagnostic]
 
 
 def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO) -> PreferenceData:
     """With `prompts_alone`, rows need no answers, and a file may have one prompt on each line. `count` is env.count."""
-    headers: list[tuple[str, ...]] = [*RANKED, *UNRANKED]
+    headers: list[tuple[str, ...]] = list(PAIRS)
     if prompts_alone:  # a refusal asks for the first
         headers = [PROMPT_FIELDS[:1], *headers, *((name,) for name in PROMPT_FIELDS[1:])]
     rows = (prompts_alone and _prompt_lines(path)) or list(read_records(path, *headers))
@@ -101,12 +101,11 @@ def read_data(path: Path, prompts_alone: bool = False, count: str | None = AUTO)
 
 def read_answers(path: Path, count: str | None = AUTO) -> list[tuple[Prompt, str]]:
     """Each distinct prompt and answer to imitate: a file's worked examples, or the winners of its comparisons."""
-    pairs = (*RANKED, *UNRANKED)
     examples = list(itertools.product(PROMPT_FIELDS, ANSWER_FIELDS))
-    headers = [examples[0], *pairs, *examples, *((name,) for name in CONVERSATION_FIELDS)]
+    headers = [examples[0], *PAIRS, *examples, *((name,) for name in CONVERSATION_FIELDS)]
     rows = _prompt_lines(path) or list(read_records(path, *headers))
     names = {name for row in rows for name in row.fields}
-    if not any(names.issuperset(pair) for pair in pairs):
+    if not any(names.issuperset(pair) for pair in PAIRS):
         # KTO's files label an answer that is not to be imitated as false.
         good = [row for row in rows if TRUTH.get(str(row.fields.get("label")).strip().lower(), True)]
         return list(dict.fromkeys(map(_worked_example, good)))
@@ -165,7 +164,7 @@ def _is_header(line: str) -> bool:
     """Whether it names several columns. A sentence may hold such a name too, but is punctuated or has long clauses."""
     names = {cell.strip(' "').lower() for cell in re.split(r"[,;|\t]", line)}
     has_prompt = not names.isdisjoint(PROMPT_FIELDS)
-    has_answers = any(set(pair) <= names for pair in (*RANKED, *UNRANKED))
+    has_answers = any(set(pair) <= names for pair in PAIRS)
     is_prose = len(names) == 1 or re.search(r"[,;|] |[.?!]$", line) or any(name.count(" ") > 1 for name in names)
     return (has_prompt and has_answers) or ((has_prompt or has_answers) and not is_prose)
 
@@ -186,7 +185,7 @@ def _check_columns(rows: Sequence[Record]) -> None:
 
 def _read_comparisons(rows: Sequence[Record], layout: Layout) -> PreferenceData:
     prompts: dict[Prompt, None] = {}
-    comparisons: list[Comparison] = []
+    comparisons: list[Preference] = []
     lines: dict[str, list[int]] = {"rows": [], "ties": [], "empty_answers": []}
     for row in rows:
         prompt, first, second = _texts(row, layout.answers)
@@ -203,11 +202,11 @@ def _read_comparisons(rows: Sequence[Record], layout: Layout) -> PreferenceData:
         if first == second:
             continue
         if votes.first or not any(votes):  # a pair without votes still names two responses
-            comparisons.append(Comparison(prompt, first, second, votes.first))
+            comparisons.append(Preference(prompt, first, second, votes.first))
         if votes.second:
-            comparisons.append(Comparison(prompt, second, first, votes.second))
+            comparisons.append(Preference(prompt, second, first, votes.second))
         if votes.ties:
-            comparisons.append(Comparison(prompt, first, second, votes.ties, tie=True))
+            comparisons.append(Preference(prompt, first, second, votes.ties, tie=True))
     counts = {name: len(found) for name, found in lines.items()}
     return PreferenceData(list(prompts), comparisons, counts, list(_warnings(rows[0].path, lines, layout)))
 
@@ -281,19 +280,15 @@ def _field(row: Record, name: str) -> str | list[Message]:
 
 def _written_messages(text: str) -> str | list[Any]:
     """A CSV cell holds messages as JSON, or as Python or NumPy prints a list. Anything else stays text."""
-    for parse in (json.loads, _python_literal):
+    with_commas = QUOTED_OR_GAP.sub(lambda found: found[1] or "}, {", text.strip())  # NumPy leaves them out
+    for parse in (json.loads, ast.literal_eval):
         try:
-            items = parse(text)
+            items = parse(with_commas)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(items, list) and all(_has_role_and_content(item) for item in items):
             return items
     return text
-
-
-def _python_literal(text: str) -> Any:
-    """NumPy leaves out the commas between items."""
-    return ast.literal_eval(QUOTED_OR_GAP.sub(lambda found: found[1] or "}, {", text.strip()))
 
 
 def _has_role_and_content(item: Any) -> bool:

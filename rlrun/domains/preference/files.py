@@ -28,7 +28,7 @@ def read_game(path: Path, smoothing: float = 1.0, count: str | None = AUTO) -> G
     data = read_data(path, count=count)
     for row in data.comparisons:
         prompt = str(row.prompt)
-        known = numbers[str(row.prompt)]
+        known = numbers[prompt]
         chosen = known.setdefault(row.chosen, len(known))
         rejected = known.setdefault(row.rejected, len(known))
         counts[prompt, chosen, rejected] += row.count / (1 + row.tie)
@@ -92,7 +92,7 @@ def _single_comparisons(comparisons: Counter[str]) -> Iterator[Diagnostic]:
             f"{single:,} of {len(comparisons):,} prompts have one comparison, so the result only restates the labels: "
             "each prompt has its own table, and nothing carries over to another prompt or response."
         )
-        hint = "Compare several responses to each prompt. To learn from the words themselves, use env=text model=lm."
+        hint = "Compare several responses to each prompt. To learn from the words themselves, use env=text."
         yield Diagnostic("single_comparisons", message, hint, "env", "env.data")
 
 

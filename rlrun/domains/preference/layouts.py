@@ -21,6 +21,7 @@ UNRANKED = tuple(
     (f"{noun}{gap}{first}", f"{noun}{gap}{second}")
     for noun, gap, (first, second) in itertools.product(NOUNS, "_ ", [("a", "b"), ("1", "2")])
 )
+PAIRS = (*RANKED, *UNRANKED)
 
 # A column's name is read word by word, so that `n_votes`, `Vote count` and `votes for A` are all understood.
 COUNT_WORDS = {"count", "counts", "cnt", "n", "num", "votes", "weight", "weights", "w", "freq", "frequency", "times"}
@@ -83,7 +84,7 @@ class Layout:
 def find_layout(rows: Sequence[Record], count: str | None) -> Layout | None:
     """None if the rows hold no comparisons. `count` is env.count."""
     names = list(dict.fromkeys(name for row in rows for name in row.fields))
-    answers = next((pair for pair in (*RANKED, *UNRANKED) if set(pair) <= set(names)), None)
+    answers = next((pair for pair in PAIRS if set(pair) <= set(names)), None)
     if answers is None:
         return Layout() if set(RANKED[0]) & set(names) else None  # reading a row names the missing one
     others = [name for name in names if name not in (*answers, "winner", "tie")]

@@ -46,9 +46,9 @@ def behaviour_policy(game: Game, probabilities: np.ndarray, exploration: float) 
 
 
 class PreferenceCollector(Collector):
-    """RepeatedCategorical equally many responses to every prompt, up to `steps` in all.
+    """Draws equally many responses to every prompt, up to `steps` in all.
 
-    Each earns its preference over the reference's.
+    Each earns its chance of being preferred to a response of the reference.
     """
 
     def __init__(

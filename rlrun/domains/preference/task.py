@@ -50,9 +50,8 @@ class PreferenceTask(Task):
     @cached_property
     def specs(self) -> dict[str, PolicySpec]:
         """One policy, from a prompt's number to a response's."""
-        prompts = len(self.game.prompts)
-        responses = int(self.game.sizes.max())
-        return {SOLE_POLICY: PolicySpec(spaces.Discrete(prompts), spaces.Discrete(responses))}
+        sizes = self.game.sizes
+        return {SOLE_POLICY: PolicySpec(spaces.Discrete(len(sizes)), spaces.Discrete(int(sizes.max())))}
 
     def collector(self, actors: Actors) -> Collector:
         """Bind the policy to the game, warn of what looks unintended, and draw from it."""

@@ -24,7 +24,7 @@ _compiled = njit(**_OPTIONS)
 _inlined = njit(forceinline=True, **_OPTIONS)
 
 
-class Search(NamedTuple):
+class TourSearch(NamedTuple):
     """An instance, the current and the best tour, and the prefix sums that price a move."""
 
     distances: np.ndarray  # [N, N]
@@ -45,33 +45,41 @@ class Search(NamedTuple):
 
 
 @_compiled
-def _index(s: Search) -> None:
+def _index(s: TourSearch) -> None:
     tour = s.tour
-    start, load = 0, 0.0
+    start = 0
+    load = 0.0
     for p in range(len(tour)):
         start, load = (p, 0.0) if tour[p] == 0 else (start, load + s.demands[tour[p]])
-        s.place[tour[p]], s.start[p], s.before[p] = p, start, load
-    end, load = 0, 0.0
+        s.place[tour[p]] = p
+        s.start[p] = start
+        s.before[p] = load
+    end = 0
+    load = 0.0
     for p in range(len(tour) - 1, 0, -1):
         end, load = (p, 0.0) if tour[p] == 0 else (end, load + s.demands[tour[p]])
-        s.end[p - 1], s.after[p - 1] = end, load
+        s.end[p - 1] = end
+        s.after[p - 1] = load
     for p in range(len(tour) - 1 if s.directed else 0):
         s.turn[p + 1] = s.turn[p] + s.distances[tour[p + 1], tour[p]] - s.distances[tour[p], tour[p + 1]]
 
 
 @_compiled
-def _reverse(s: Search, p: int, q: int) -> None:
+def _reverse(s: TourSearch, p: int, q: int) -> None:
     """Reverse the places between edges p and q, and wake the ends of both."""
-    tour, low, high = s.tour, min(p, q) + 1, max(p, q)
+    tour = s.tour
+    low = min(p, q) + 1
+    high = max(p, q)
     for place in (p, p + 1, q, q + 1):
         s.awake[tour[place]] = True
     while low < high:
         tour[low], tour[high] = tour[high], tour[low]
-        low, high = low + 1, high - 1
+        low += 1
+        high -= 1
 
 
 @_compiled
-def _exchange(s: Search, p: int, q: int, u: int, v: int) -> None:
+def _exchange(s: TourSearch, p: int, q: int, u: int, v: int) -> None:
     """Exchange the places between edges p and q with those between the later u and v. Each keeps its direction."""
     _reverse(s, p, q)
     _reverse(s, q, u)
@@ -80,9 +88,10 @@ def _exchange(s: Search, p: int, q: int, u: int, v: int) -> None:
 
 
 @_compiled
-def _or_three_opt(s: Search, p: int, q: int) -> bool:
+def _or_three_opt(s: TourSearch, p: int, q: int) -> bool:
     """Within a route, go from edge p's tail to edge q's head, and mend the tour without turning any of it round."""
-    d, t = s.distances, s.tour
+    d = s.distances
+    t = s.tour
     gain = d[t[p], t[p + 1]] - d[t[p], t[q + 1]]
     if gain <= 0 or s.start[p] != s.start[q]:
         return False
@@ -91,16 +100,18 @@ def _or_three_opt(s: Search, p: int, q: int) -> bool:
         if s.start[r] == s.start[p] and (p < q < r or q < r < p or r < p < q):
             saved = d[t[q], t[q + 1]] + d[t[r], t[r + 1]] - d[t[q], t[r + 1]] - d[t[r], t[p + 1]]
             if gain + saved > s.epsilon:
-                low, high = min(p, q, r), max(p, q, r)
+                low = min(p, q, r)
+                high = max(p, q, r)
                 _exchange(s, low, p + q + r - low - high, p + q + r - low - high, high)
                 return True
     return False
 
 
 @_inlined
-def _two_opt(s: Search, p: int, q: int) -> bool:
+def _two_opt(s: TourSearch, p: int, q: int) -> bool:
     """Join the tails of edges p and q, and their heads."""
-    d, t = s.distances, s.tour
+    d = s.distances
+    t = s.tour
     p, q = min(p, q), max(p, q)
     gain = d[t[p], t[p + 1]] + d[t[q], t[q + 1]] - d[t[p], t[q]] - d[t[p + 1], t[q + 1]]
     if gain - (s.turn[q] - s.turn[p + 1]) <= s.epsilon or p == q:
@@ -112,9 +123,10 @@ def _two_opt(s: Search, p: int, q: int) -> bool:
 
 
 @_inlined
-def _two_opt_star(s: Search, p: int, q: int) -> bool:
+def _two_opt_star(s: TourSearch, p: int, q: int) -> bool:
     """Exchange what two routes do after edges p and q."""
-    d, t = s.distances, s.tour
+    d = s.distances
+    t = s.tour
     if s.start[p] == s.start[q] or max(s.before[p] + s.after[q], s.before[q] + s.after[p]) > s.capacity:
         return False
     if d[t[p], t[p + 1]] + d[t[q], t[q + 1]] - d[t[p], t[q + 1]] - d[t[q], t[p + 1]] <= s.epsilon:
@@ -130,15 +142,17 @@ def _two_opt_star(s: Search, p: int, q: int) -> bool:
 
 
 @_inlined
-def _or_opt(s: Search, a: int, b: int, q: int) -> bool:
+def _or_opt(s: TourSearch, a: int, b: int, q: int) -> bool:
     """Move places a to b into edge q, whichever way round is shorter."""
-    d, t = s.distances, s.tour
+    d = s.distances
+    t = s.tour
     if a - 1 <= q <= b:
         return False
     if s.start[a] != s.start[q] and s.before[b] - s.before[a - 1] + s.before[q] + s.after[q] > s.capacity:
         return False
     saved = d[t[a - 1], t[a]] + d[t[b], t[b + 1]] - d[t[a - 1], t[b + 1]] + d[t[q], t[q + 1]]
-    forward, backward = d[t[q], t[a]] + d[t[b], t[q + 1]], d[t[q], t[b]] + d[t[a], t[q + 1]]
+    forward = d[t[q], t[a]] + d[t[b], t[q + 1]]
+    backward = d[t[q], t[b]] + d[t[a], t[q + 1]]
     backward += s.turn[b] - s.turn[a]
     if saved - min(forward, backward) <= s.epsilon:
         return False
@@ -155,10 +169,12 @@ def _or_opt(s: Search, a: int, b: int, q: int) -> bool:
 
 
 @_inlined
-def _swap(s: Search, p: int, q: int) -> bool:
+def _swap(s: TourSearch, p: int, q: int) -> bool:
     """Exchange two customers of different routes."""
-    d, t = s.distances, s.tour
-    u, v = t[p], t[q]
+    d = s.distances
+    t = s.tour
+    u = t[p]
+    v = t[q]
     if v == 0 or s.start[p] == s.start[q]:
         return False
     extra = s.demands[v] - s.demands[u]
@@ -167,16 +183,18 @@ def _swap(s: Search, p: int, q: int) -> bool:
     old = d[t[p - 1], u] + d[u, t[p + 1]] + d[t[q - 1], v] + d[v, t[q + 1]]
     if old - d[t[p - 1], v] - d[v, t[p + 1]] - d[t[q - 1], u] - d[u, t[q + 1]] <= s.epsilon:
         return False
-    t[p], t[q] = v, u
+    t[p] = v
+    t[q] = u
     for place in (p - 1, p, p + 1, q - 1, q, q + 1):
         s.awake[t[place]] = True
     return True
 
 
 @_compiled
-def _improve_node(s: Search, node: int) -> bool:
+def _improve_node(s: TourSearch, node: int) -> bool:
     """Make the first gainful move between the node's edges and those of a neighbour or of node 0."""
-    p, near = s.place[node], s.neighbours.shape[1]
+    p = s.place[node]
+    near = s.neighbours.shape[1]
     for k in range(2 * near + 3):
         if k < 2 * near:
             q = s.place[s.neighbours[node, k // 2]] - k % 2
@@ -199,7 +217,7 @@ def _improve_node(s: Search, node: int) -> bool:
 
 
 @_compiled
-def _descend(s: Search) -> float:
+def _descend(s: TourSearch) -> float:
     """Move until no awake node gains. Returns the cost."""
     _index(s)
     moved = True
@@ -218,9 +236,10 @@ def _descend(s: Search) -> float:
 
 
 @_compiled
-def _ruin_and_repair(s: Search, removed: np.ndarray) -> bool:
+def _ruin_and_repair(s: TourSearch, removed: np.ndarray) -> bool:
     """Take nodes out, and put each back where it costs least. Fails if one fits nowhere."""
-    d, t = s.distances, s.tour
+    d = s.distances
+    t = s.tour
     for node in removed:
         for place in range(s.place[node] - 1, s.place[node] + 2):
             s.awake[t[place]] = True
@@ -235,12 +254,14 @@ def _ruin_and_repair(s: Search, removed: np.ndarray) -> bool:
         t[p] = 0
     for node in removed:
         _index(s)
-        best, least = -1, np.inf
+        best = -1
+        least = np.inf
         for q in range(size - 1):
             if s.before[q] + s.after[q] + s.demands[node] <= s.capacity:
                 added = d[t[q], node] + d[node, t[q + 1]] - d[t[q], t[q + 1]]
                 if added < least:
-                    best, least = q, added
+                    best = q
+                    least = added
         if best < 0:
             return False
         for p in range(size, best + 1, -1):
@@ -257,7 +278,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
         target[p] = source[p]
 
 
-def improve(s: Search, ruins: np.ndarray, sizes: np.ndarray) -> float:
+def improve(s: TourSearch, ruins: np.ndarray, sizes: np.ndarray) -> float:
     """Descend, then ruin, repair and descend again, keeping what is no worse. Returns the cost.
 
     Round r removes the first `sizes[r]` nodes of `ruins[r]`, and repairs in that order.
@@ -271,7 +292,7 @@ def _machine_code(signature: tuple[Any, ...]) -> Callable[..., float]:
     return cached(lambda cache: njit([signature], cache=cache, **_OPTIONS)(_improve), "local_search", source)
 
 
-def _improve(s: Search, ruins: np.ndarray, sizes: np.ndarray) -> float:
+def _improve(s: TourSearch, ruins: np.ndarray, sizes: np.ndarray) -> float:
     least = _descend(s)
     _copy(s.tour, s.best)
     for r in range(len(sizes)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlrun.domains.routing.local_search import MAX_RUIN, Search, improve
+from rlrun.domains.routing.local_search import MAX_RUIN, TourSearch, improve
 from rlrun.envs.routing.instance import Instance
 
 CANDIDATES = 16
@@ -37,13 +37,13 @@ def _nearest_customers(distances: np.ndarray) -> np.ndarray:
     return np.stack([1 + np.argsort(row[1:], kind="stable")[: 2 * MAX_RUIN] for row in distances])
 
 
-def _search(instance: Instance, nearest: np.ndarray, cycle: np.ndarray) -> Search:
+def _search(instance: Instance, nearest: np.ndarray, cycle: np.ndarray) -> TourSearch:
     count = len(instance.ids)
     cycle = np.roll(cycle, -int(np.argmax(cycle == 0)))
     cycle = cycle[(cycle != 0) | (np.roll(cycle, -1) != 0)]
     returns = 1 if instance.demands is None else 1 + SPARE_ROUTES
     tour = np.concatenate([cycle, np.zeros(returns)]).astype(np.int64)
-    return Search(
+    return TourSearch(
         distances=instance.distances,
         neighbours=np.ascontiguousarray(nearest[:, : NEIGHBOURS + 1]),
         demands=np.zeros(count) if instance.demands is None else np.ascontiguousarray(instance.demands, float),

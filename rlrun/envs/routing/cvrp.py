@@ -30,7 +30,9 @@ class CvrpState(NamedTuple):
 def cvrp_nodes(points: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """[..., N, 4] from points [..., N, 2] and the customers' shares of the capacity [..., N - 1]."""
     nodes = np.zeros((*points.shape[:-1], 4))
-    nodes[..., :2], nodes[..., 1:, 2], nodes[..., 0, 3] = points, shares, 1
+    nodes[..., :2] = points
+    nodes[..., 1:, 2] = shares
+    nodes[..., 0, 3] = 1
     return nodes
 
 

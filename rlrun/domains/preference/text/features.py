@@ -31,7 +31,7 @@ JITTER = 0.01
 
 
 @dataclass(frozen=True)
-class Features:
+class AnswerFeatures:
     """The embeddings and surface figures of n answers."""
 
     prompts: np.ndarray  # [n] texts
@@ -39,9 +39,9 @@ class Features:
     embeddings: np.ndarray  # [n, D], of unit length
     surface: np.ndarray  # [n, S]
 
-    def take(self, rows: np.ndarray) -> "Features":
+    def take(self, rows: np.ndarray) -> "AnswerFeatures":
         """The features of some of the answers."""
-        return Features(*(array[rows] for array in vars(self).values()))
+        return AnswerFeatures(*(array[rows] for array in vars(self).values()))
 
 
 class Embedder:
@@ -50,14 +50,14 @@ class Embedder:
     def __init__(self, source: ModelSource, max_tokens: int, device: torch.device) -> None:
         self.reader = BatchedEncoder(source, "AutoModel", "a text encoder", max_tokens, device)
 
-    def features(self, answers: Sequence[Answer]) -> tuple[Features, int]:
+    def features(self, answers: Sequence[Answer]) -> tuple[AnswerFeatures, int]:
         """Also how many distinct texts were too long to be read whole. Each distinct text is embedded once."""
         texts = list(dict.fromkeys(text for answer in answers for text in answer))
         embedded, cut = self.reader.read([texts], _mean_state)
         place = {text: row for row, text in enumerate(texts)}
         prompts, own = (embedded[[place[answer[side]] for answer in answers]] for side in (0, 1))
         surface = np.column_stack([[surface_figures(*answer) for answer in answers], (prompts * own).sum(1)])
-        return Features(np.array([str(prompt) for prompt, _ in answers], object), prompts, own, surface), cut
+        return AnswerFeatures(np.array([str(prompt) for prompt, _ in answers], object), prompts, own, surface), cut
 
 
 def _mean_state(outputs: Any, mask: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ class Basis:
     anchors: dict[str, np.ndarray]  # by a prompt's digest, the points [m, D + S] of its answers
 
     @classmethod
-    def of(cls, features: Features) -> "Basis":
+    def of(cls, features: AnswerFeatures) -> "Basis":
         """Fit a basis to these answers."""
         deviation = features.surface.std(0)
         surface = np.stack([features.surface.mean(0), np.where(deviation > 1e-6, deviation, np.inf)])
@@ -125,7 +125,7 @@ class Basis:
                 room -= len(basis.anchors[prompt])
         return basis
 
-    def columns(self, features: Features) -> DesignMatrix:
+    def columns(self, features: AnswerFeatures) -> DesignMatrix:
         """The design matrix of any answers."""
         surface = self._standardized(features)
         centered = features.embeddings - self.center
@@ -135,14 +135,14 @@ class Basis:
         traits = np.column_stack([surface, components])
         return DesignMatrix(surface, centered / self.spread, context, self._local(features), traits)
 
-    def _standardized(self, features: Features) -> np.ndarray:
+    def _standardized(self, features: AnswerFeatures) -> np.ndarray:
         mean, deviation = self.surface
         return ((features.surface - mean) / deviation).clip(-CLIP, CLIP) / len(mean) ** 0.5
 
-    def _points(self, features: Features) -> np.ndarray:
+    def _points(self, features: AnswerFeatures) -> np.ndarray:
         return np.column_stack([features.embeddings, self._standardized(features)]).astype(np.float32)
 
-    def _local(self, features: Features) -> sparse.csr_array:
+    def _local(self, features: AnswerFeatures) -> sparse.csr_array:
         """Nyström features of a Gaussian kernel between the answers to one prompt."""
         points = self._points(features)
         groups = _by_prompt(features)
@@ -163,7 +163,7 @@ class Basis:
         return (np.exp(-by_meaning) + np.exp(-by_surface)) / 2
 
 
-def _by_prompt(features: Features) -> dict[str, list[int]]:
+def _by_prompt(features: AnswerFeatures) -> dict[str, list[int]]:
     groups = defaultdict(list)
     for row, prompt in enumerate(features.prompts):
         groups[digest(prompt)].append(row)

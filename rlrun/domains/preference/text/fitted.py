@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from rlrun.domains.preference.data import Comparison, Prompt
+from rlrun.domains.preference.data import Preference, Prompt
 from rlrun.domains.preference.text.features import Answer, Basis, Embedder
 from rlrun.domains.preference.text.judges import Judge
 from rlrun.domains.preference.text.pairwise import Pairs, PairwiseModel, held_out_accuracy, train
@@ -20,7 +20,7 @@ class FittedJudge(Judge):
     """Fitted once, at a run's first start. Checkpoints hold it, without its encoder."""
 
     def __init__(
-        self, comparisons: Sequence[Comparison], encoder: ModelSource, max_tokens: int, device: torch.device, warn: Warn
+        self, comparisons: Sequence[Preference], encoder: ModelSource, max_tokens: int, device: torch.device, warn: Warn
     ) -> None:
         self.comparisons = comparisons
         self.warn = warn
@@ -94,7 +94,7 @@ def numbered(
     return list(places), first, second
 
 
-def as_pairs(comparisons: Sequence[Comparison]) -> tuple[list[Answer], Pairs]:
+def as_pairs(comparisons: Sequence[Preference]) -> tuple[list[Answer], Pairs]:
     """The distinct answers of the comparisons, and the comparisons as pairs of their places."""
     counted = [row for row in comparisons if row.count]
     if not counted:

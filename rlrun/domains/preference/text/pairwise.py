@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from rlrun.domains.preference.text.features import Basis, DesignMatrix, Features
+from rlrun.domains.preference.text.features import AnswerFeatures, Basis, DesignMatrix
 from rlrun.seeding import generator
 
 SCORES = ("surface", "meaning", "context", "local")  # the blocks of the design matrix that add up to a score
@@ -117,12 +117,12 @@ class PairwiseModel:
     scales: Scales
     weights: Weights
 
-    def logits(self, features: Features, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def logits(self, features: AnswerFeatures, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """[n]: the log-odds that each `first` answer of `features` is preferred to its `second`."""
         return logits(self.weights, self.basis.columns(features), first, second)
 
 
-def train(features: Features, pairs: Pairs, grid: Mapping[str, tuple[float, ...]] = GRID) -> PairwiseModel:
+def train(features: AnswerFeatures, pairs: Pairs, grid: Mapping[str, tuple[float, ...]] = GRID) -> PairwiseModel:
     """Everything, the priors included, comes from `pairs` and their answers alone."""
     rows, pairs = pairs.compacted()
     features = features.take(rows)
@@ -132,7 +132,11 @@ def train(features: Features, pairs: Pairs, grid: Mapping[str, tuple[float, ...]
 
 
 def held_out_accuracy(
-    features: Features, lengths: np.ndarray, pairs: Pairs, split: str, grid: Mapping[str, tuple[float, ...]] = GRID
+    features: AnswerFeatures,
+    lengths: np.ndarray,
+    pairs: Pairs,
+    split: str,
+    grid: Mapping[str, tuple[float, ...]] = GRID,
 ) -> dict[str, float] | None:
     """Cross-validated over `prompts` or `pairs`, without the ties; None if there are too few.
 
@@ -158,7 +162,9 @@ def held_out_accuracy(
     }
 
 
-def _choose_scales(basis: Basis, features: Features, pairs: Pairs, grid: Mapping[str, tuple[float, ...]]) -> Scales:
+def _choose_scales(
+    basis: Basis, features: AnswerFeatures, pairs: Pairs, grid: Mapping[str, tuple[float, ...]]
+) -> Scales:
     """What is to carry over to new prompts is chosen on held-out prompts, and a prompt's own score on its rows."""
     if len(pairs) > MANY_PAIRS:
         by_prompt = np.argsort(_groups(features, pairs, "prompts"), kind="stable")
@@ -191,14 +197,14 @@ def _loss(columns: DesignMatrix, pairs: Pairs, folds: list[np.ndarray], scales: 
     return total
 
 
-def _folds(features: Features, pairs: Pairs, split: str, count: int) -> Iterator[np.ndarray]:
+def _folds(features: AnswerFeatures, pairs: Pairs, split: str, count: int) -> Iterator[np.ndarray]:
     """Which pairs each fold holds out. There is none if all pairs are of one group."""
     groups = _groups(features, pairs, split)
     for fold in range(min(count, groups.max() + 1) if groups.max() else 0):
         yield groups % count == fold
 
 
-def _groups(features: Features, pairs: Pairs, split: str) -> np.ndarray:
+def _groups(features: AnswerFeatures, pairs: Pairs, split: str) -> np.ndarray:
     """A shuffled number for each pair's prompt, its row, or its two answers, which keeps repeated votes together."""
     answers = np.minimum(pairs.first, pairs.second) * len(features.prompts) + np.maximum(pairs.first, pairs.second)
     keys = {"prompts": features.prompts[pairs.first], "pairs": answers, "rows": np.arange(len(pairs))}

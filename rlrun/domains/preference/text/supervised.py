@@ -42,7 +42,7 @@ class Example(NamedTuple):
     answer: Tokens
 
 
-class Fit(NamedTuple):
+class TokenFit(NamedTuple):
     """Means over the answers' tokens."""
 
     loss: float
@@ -156,8 +156,8 @@ class FineTuning:
         updater.apply("policy", total)
 
     @torch.no_grad()
-    def _measure(self, examples: Sequence[Example]) -> Fit:
+    def _measure(self, examples: Sequence[Example]) -> TokenFit:
         sums = np.zeros(2)
         for logits, targets in answer_logits(self.policy, examples[self.ranks.rank :: self.ranks.size]):
             sums += F.cross_entropy(logits, targets, reduction="sum").item(), (logits.argmax(1) == targets).sum().item()
-        return Fit(*(self.ranks.all_reduce_sum(sums) / sum(len(example.answer) for example in examples)).tolist())
+        return TokenFit(*(self.ranks.all_reduce_sum(sums) / sum(len(example.answer) for example in examples)).tolist())

@@ -8,7 +8,7 @@ import pytest
 import torch
 from scipy.special import expit
 
-from rlrun.domains.preference.data import Comparison, Prompt
+from rlrun.domains.preference.data import Preference, Prompt
 from rlrun.domains.preference.text import pairwise
 from rlrun.domains.preference.text.fitted import FittedJudge, as_pairs
 from rlrun.domains.preference.text.judges import ClassifierJudge
@@ -32,7 +32,7 @@ def cyclic_comparisons(count):
     def answer(throw):
         return " ".join(rng.permutation([throw, *words(rng.integers(3))]))
 
-    return [Comparison(Prompt(" ".join(words(6))), *map(answer, WINS[row % 3])) for row in range(count)]
+    return [Preference(Prompt(" ".join(words(6))), *map(answer, WINS[row % 3])) for row in range(count)]
 
 
 def fitted(comparisons, warnings, prepared=False):
@@ -62,7 +62,7 @@ def test_it_learns_a_cycle_that_a_bradley_terry_fit_cannot_and_is_antisymmetric(
 
 
 def test_many_votes_show_the_cycle_of_a_single_prompt():
-    rows = [Comparison(Prompt("ask"), *pair[::way], count) for pair in WINS for way, count in ((1, 800), (-1, 200))]
+    rows = [Preference(Prompt("ask"), *pair[::way], count) for pair in WINS for way, count in ((1, 800), (-1, 200))]
     warnings = []
     found = fitted(rows, warnings)([Prompt("ask")] * 3, *zip(*WINS, strict=True))
     assert found == pytest.approx(0.8, abs=0.05)
@@ -92,7 +92,7 @@ def test_a_run_says_what_its_judge_was_measured_on_and_keeps_it(train, cli, tmp_
 
 def test_a_judge_of_an_earlier_format_keeps_its_scores_and_no_checkpoint_holds_a_prompt():
     answers = ["rock", "paper", "scissors", "say", "tell"]
-    rows = [Comparison(Prompt("ask tell"), *pair, 50) for pair in itertools.combinations(answers, 2)]
+    rows = [Preference(Prompt("ask tell"), *pair, 50) for pair in itertools.combinations(answers, 2)]
     state = fitted(rows, [], prepared=True).state_dict()
     assert "ask tell" not in str(state)
     anchors = state["model"]["basis"]["anchors"]
