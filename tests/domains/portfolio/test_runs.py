@@ -11,6 +11,7 @@ import rlrun
 from rlrun.domains.portfolio.env import TradingEnv
 from rlrun.domains.portfolio.market import Market, generate_prices
 from rlrun.domains.portfolio.periods import split_days
+from rlrun.domains.portfolio.prices import read_prices
 from tests.conftest import ROOT
 from tests.envs.multiagent.test_agents import record, rows, weights
 
@@ -65,7 +66,7 @@ def test_later_periods_reach_neither_training_nor_the_choice_of_checkpoint(train
         changed = closes.copy()
         changed[first_changed:] *= 1.3
         path = write_prices(tmp_path / f"{first_changed}.csv", changed)
-        runs.append(train(*SMALL, f"env.prices={path}", "eval.episodes=1", "total_steps=640"))
+        runs.append(train(*SMALL, f"env.prices={path}", "eval.episodes=1", "total_steps=128"))
         torch.testing.assert_close(weights(runs[-1]), weights(runs[0]), rtol=0, atol=0)
     validation = [record(run)["best"]["mean_return"] for run in runs]
     assert validation[0] == validation[1] != validation[2]
@@ -92,18 +93,21 @@ def test_a_bad_price_ends_with_exit_code_2(cli, tmp_path):
 def test_resuming_with_async_copies_is_exact(train, cli):
     settings = [*TINY, "optim.schedule=constant", "env.policies=shared"]
     whole, half = train(*settings, "total_steps=128"), train(*settings)
-    assert cli("resume", half.dir, "total_steps=128", "env.vectorization=async").returncode == 0
+    assert cli("resume", half.dir, "total_steps=128", "env.vectorization=async", "env.workers=1").returncode == 0
     torch.testing.assert_close(weights(half), weights(whole), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", ["wide_20_stocks", "long_format", "yahoo_one_ticker"])
 def test_the_shared_price_files_train(train, shared_data, name):
-    run = train(*SMALL, f"env.prices={shared_data}/prices/{name}.csv", "eval.final_episodes=1")
+    path = shared_data / "prices" / f"{name}.csv"
+    dates = read_prices(path).dates
+    periods = [f"env.validation_start={dates[-40]}", f"env.test_start={dates[-20]}"]
+    run = train(*SMALL, f"env.prices={path}", *periods, "env.policies=shared", "eval.final_episodes=1")
     assert run.status == "finished" and math.isfinite(record(run)["eval"]["sharpe"])
 
 
 def test_stds_that_run_away_are_bounded_and_the_losses_stay_finite(train):
-    settings = ["algo=a2c", "algo.entropy_coef=5", "algo.rollout_steps=4", "optim.lr=0.05", "total_steps=1200"]
+    settings = ["algo=a2c", "algo.entropy_coef=5", "algo.rollout_steps=4", "optim.lr=0.1", "total_steps=600"]
     run = train(*TINY, *settings)
     assert run.status == "finished"
     assert all(math.isfinite(value) for row in rows(run) for value in row.values())

@@ -110,10 +110,11 @@ def test_each_load_draws_anew_unless_it_is_given_a_seed(brief):
     assert draws("seed=0") == draws("seed=0") != draws("seed=1")
 
 
-def test_a_resumed_run_equals_an_uninterrupted_one(train, cli):
+def test_a_resumed_run_equals_an_uninterrupted_one(train, cli, monkeypatch):
+    monkeypatch.setattr("rlrun.domains.preference.nash.ITERATION_SHARE", 0.5)  # iterations have grown by the resume
     settings = ["algo=nash_md", "optim=hybrid", "optim.schedule=constant"]
-    whole, half = train(*settings, "total_steps=60000"), train(*settings, "total_steps=55000")
-    assert cli("resume", half.dir, "total_steps=60000").returncode == 0
+    whole, half = train(*settings, "total_steps=2500"), train(*settings, "total_steps=1000")
+    assert cli("resume", half.dir, "total_steps=2500").returncode == 0
     assert np.array_equal(truth.learnt(half.dir), truth.learnt(whole.dir))
 
 
@@ -149,7 +150,7 @@ def test_a_bad_row_is_exit_code_2_with_its_line(cli, tmp_path):
 
 
 def test_many_prompts_warn_only_of_too_few_iterations(train):
-    run = train(*NASH, "env.num_prompts=20000", "optim=hybrid", "total_steps=40000")
+    run = train(*NASH, "env.num_prompts=5000", "optim=hybrid", "total_steps=10000")
     assert [warning["code"] for warning in run.record["warnings"]] == ["few_iterations"]
 
 

@@ -57,11 +57,12 @@ def test_every_shared_file_solves(runs, solutions, shared_data, env, pattern, co
 
 
 @pytest.mark.parametrize("mode", ["greedy", "sample", "multistart", "augment"])
-@pytest.mark.parametrize("points", [[(5, 5)], [(0, 0), (3, 4)], [(1, 1)] * 4, [(x * x, 0.5) for x in range(9)]])
-def test_degenerate_points(runs, solutions, tmp_path, points, mode):
-    (solution,) = solutions(runs / "tsp", write_points(tmp_path / "p.csv", points), "--decode", mode, "--polish")
-    assert sorted(solution["tour"]) == list(range(1, len(points) + 1))
-    assert solution["cost"] == 2 * math.dist(points[0], points[-1])
+def test_degenerate_points(runs, solutions, tmp_path, mode):
+    cases = [[(5, 5)], [(0, 0), (3, 4)], [(1, 1)] * 4, [(x * x, 0.5) for x in range(9)]]
+    files = [write_points(tmp_path / f"{number}.csv", points) for number, points in enumerate(cases)]
+    for points, solution in zip(cases, solutions(runs / "tsp", *files, "--decode", mode, "--polish"), strict=True):
+        assert sorted(solution["tour"]) == list(range(1, len(points) + 1))
+        assert solution["cost"] == 2 * math.dist(points[0], points[-1])
 
 
 def test_the_decimal_flag_settles_thousands(runs, solutions, cli, tmp_path):
