@@ -21,7 +21,7 @@ from rlrun.config.defaults_list import completed, with_global_overrides
 from rlrun.config.groups import CONF_DIR
 from rlrun.config.overrides import key_of
 from rlrun.config.trees import Tree
-from rlrun.config.yaml_files import find_file, package_of, read_config, read_text, source_folder
+from rlrun.config.yaml_files import find_file, package_of, read_config, source_folder
 from rlrun.errors import UsageError
 
 # rlrun prints its own help and writes its own log, and merging Hydra's files for those takes a quarter of a load.
@@ -79,9 +79,8 @@ class FolderSource(ConfigSource):
         if (file := find_file(config_path, [Path(self.path)])) is None:
             raise ConfigLoadError(f"Config not found: {config_path}")
         values = _replaced.get({}).get(file) or with_global_overrides(read_config(file, config_path))
-        return ConfigResult(
-            self.provider, str(file), OmegaConf.create(values), {"package": package_of(read_text(file))}
-        )
+        header = {"package": package_of(pinned.read_text(file))}
+        return ConfigResult(self.provider, str(file), OmegaConf.create(values), header)
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         """The options or the subgroups of a group."""

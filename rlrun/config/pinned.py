@@ -1,4 +1,4 @@
-"""Config files as a sweep first read them, so that an edit reaches none of its jobs, resumed or not."""
+"""Access to config files. Within a sweep they are as it first read them, so that an edit reaches none of its jobs."""
 
 import contextlib
 import json
@@ -15,6 +15,7 @@ from rlrun.config.secrets import Secrets, filled_in, find_secrets
 from rlrun.config.trees import KeyPath, leaves
 from rlrun.errors import UsageError
 
+MAX_BYTES = 10_000_000
 # A sweep sets these for a job: where the stored files are, and the texts of those that have secrets.
 JOB_VARIABLE = "RLRUN_PINNED_CONFIGS"
 SECRET_VARIABLE = "RLRUN_PINNED_SECRETS"
@@ -71,14 +72,14 @@ class PinnedFiles:
         variables = {JOB_VARIABLE: str(file)}
         return variables | ({SECRET_VARIABLE: json.dumps(self._with_secrets)} if self._with_secrets else {})
 
-    def recover(self, read: Callable[[Path], str]) -> list[str]:
+    def recover(self) -> list[str]:
         """Take the secrets from the files as they are now, and return the paths of those that differ otherwise."""
         edited = []
         for path, text in self.texts.items():
             if text is None:
                 continue
             try:
-                now = _values(read(Path(path)))
+                now = _values(_read_from_disk(Path(path)))
             except (OSError, UsageError, yaml.YAMLError):
                 now = {}
             then = _values(text)
@@ -114,12 +115,12 @@ def is_file(path: Path) -> bool:
     return files.texts.get(name, "") is not None
 
 
-def text_of(path: Path, read: Callable[[Path], str]) -> str:
-    """The pinned text of a config file, or else what `read` gives."""
+def read_text(path: Path) -> str:
+    """The text of a config file: within a sweep, as the sweep first read it."""
     if (files := _active.get()) is None:
-        return read(path)
+        return _read_from_disk(path)
     if (text := files.texts.get(os.path.abspath(path))) is None:
-        text = files.texts[os.path.abspath(path)] = read(path)
+        text = files.texts[os.path.abspath(path)] = _read_from_disk(path)
     return text
 
 
@@ -145,6 +146,16 @@ def entries(folder: Path) -> list[Path]:
 def same_settings(stored: str, text: str) -> bool:
     """Whether `stored` is what a sweep would keep of `text`, if that has no secrets."""
     return stored == _rewritten(text, {})
+
+
+def _read_from_disk(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config file.")
+    content = path.read_bytes()
+    try:
+        return str(yaml.reader.Reader(content).prefix(len(content))).strip("\ufeff\0")
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not text in UTF-8. Save it again in that encoding.") from error
 
 
 def _scalars(node: yaml.Node, key: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

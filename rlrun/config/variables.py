@@ -7,9 +7,9 @@ from typing import Any
 
 from rlrun.config.draft import Draft
 from rlrun.config.groups import SUFFIXES, options
+from rlrun.config.pinned import MAX_BYTES
 from rlrun.config.schema import KINDS
 from rlrun.config.trees import Tree, flatten, select
-from rlrun.config.yaml_files import MAX_BYTES
 from rlrun.errors import UsageError, did_you_mean
 
 # ${paths.data}, ${.width}, ${hydra:job.name} and ${oc.select:width,64}

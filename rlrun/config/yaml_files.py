@@ -19,8 +19,6 @@ from rlrun.config.overrides import first_line
 from rlrun.config.schema import holds_text
 from rlrun.errors import UsageError
 
-MAX_BYTES = 10_000_000
-
 
 def find_file(name: str, folders: Sequence[Path]) -> Path | None:
     """The first of the folders' files that Hydra's name, such as env/maze, stands for."""
@@ -39,7 +37,7 @@ def source_folder(scheme: str, place: str) -> Path | None:
 
 def read_config(path: Path, name: str = "") -> Any:
     """A file's plain values, with interpolations as written. They are shared and read-only. `name` is Hydra's."""
-    text = read_text(path)
+    text = pinned.read_text(path)
     package = package_of(text) or name.rpartition("/")[0].replace("/", ".")
     return _parse(text, path, package.removeprefix("_global_").lstrip("."))
 
@@ -48,22 +46,6 @@ def package_of(text: str) -> str | None:
     """Where a file's `# @package` header puts its keys."""
     header = re.match(r"(?:\s*#\s*@.*)*?\s*#\s*@package[ \t]+(\S+)", text)
     return header[1] if header else None
-
-
-def read_text(path: Path) -> str:
-    """The text of a config file: within a sweep, as the sweep first read it."""
-    return pinned.text_of(path, read_from_disk)
-
-
-def read_from_disk(path: Path) -> str:
-    """The text of a config file as it is now."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes, the limit for a config file.")
-    content = path.read_bytes()
-    try:
-        return str(yaml.reader.Reader(content).prefix(len(content))).strip("\ufeff\0")
-    except yaml.YAMLError as error:
-        raise UsageError(f"{path} is not text in UTF-8. Save it again in that encoding.") from error
 
 
 @functools.lru_cache(maxsize=256)

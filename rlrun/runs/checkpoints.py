@@ -1,6 +1,5 @@
 """Checkpoints and bundles: saved atomically, and loaded without unpickling arbitrary objects."""
 
-import contextlib
 import io
 import shlex
 import shutil
@@ -110,6 +109,8 @@ def load_last(
     """
 
     def whole(path: Path) -> dict[str, Any]:
+        if not path.exists():
+            raise DamagedFile(f"{path} is missing.")
         content = load_checkpoint(folder, path, weights_only)
         if set_aside and (file := SideFiles(folder.checkpoints).first_damaged(content.get("side_files", ()))):
             raise LostArrays(f"{path.name} needs {file}, which is missing or damaged.")
@@ -119,31 +120,25 @@ def load_last(
     previous = folder.checkpoints / "previous.ckpt"
     again = f"To train it again from step 0: python -m rlrun --config {shlex.quote(str(folder))}/config.yaml"
 
-    def remedy(damage: DamagedFile) -> str:
-        anew = f"Put it back, or start a new run from these weights with init_from={shlex.quote(str(folder))}."
-        return anew if isinstance(damage, LostArrays) else again
-
-    if not last.exists() and previous.exists():
-        try:
-            content = whole(previous)
-        except DamagedFile as damage:
-            raise DamagedFile(f"{last} is missing, and {damage} {remedy(damage)}") from damage
-        notify(f"{last} is missing. Using {previous.name}, from step {content['steps']:,}.")
-        return content
-    if not last.exists():
+    if not last.exists() and not previous.exists():
         if steps := folder.record.get("steps"):
             raise UsageError(f"{folder} has trained for {steps:,} steps, but {last} is missing. Put it back. {again}")
         return None
-    try:
-        return whole(last)
-    except DamagedFile as damage:
-        with contextlib.suppress(DamagedFile):
-            content = whole(previous)
-            notify(f"{damage} Using {previous.name}, from step {content['steps']:,}.")
-            if set_aside:
+    damage: list[DamagedFile] = []
+    for path in (last, previous):
+        try:
+            content = whole(path)
+        except DamagedFile as error:
+            damage.append(error)
+            continue
+        if damage:
+            notify(f"{damage[0]} Using {previous.name}, from step {content['steps']:,}.")
+            if set_aside and last.exists():
                 last.replace(last.with_suffix(".damaged"))
-            return content
-        raise DamagedFile(f"{damage} There is no whole previous checkpoint. {remedy(damage)}") from damage
+        return content
+    anew = f"Restore the files, or start a new run from the weights with init_from={shlex.quote(str(folder))}."
+    remedy = anew if any(isinstance(error, LostArrays) for error in damage) else again
+    raise DamagedFile(f"{damage[0]} {damage[1]} {remedy}") from damage[0]
 
 
 def load_newest(folder: RunFolder, notify: Callable[[str], None], weights_only: bool = False) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from rlrun.config.snapshot import CODE
 from rlrun.config.trees import KeyPath, escaped, flatten, leaves, map_leaves
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.config.validate import defaults
-from rlrun.config.yaml_files import read_from_disk
 from rlrun.errors import UsageError
 from rlrun.runs.code import CodeSource, keep_earlier_copy
 from rlrun.runs.folder import RunFolder
@@ -42,7 +41,7 @@ def reopen(folder: Path) -> Sweep:
     """A trusted sweep, with the config files that it began with."""
     sweep = Sweep.load(folder)
     check_sweep(sweep)
-    edited = sweep.configs.recover(read_from_disk)
+    edited = sweep.configs.recover()
     how = "For the new ones, give its command again." if sweep.command else HOW
     warn(f"{path} has changed, and the sweep keeps the settings that it began with. {how}" for path in edited)
     return sweep
