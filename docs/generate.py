@@ -292,7 +292,7 @@ LEFT_OUT = {
     "Collector": "counters steps_taken longest_episode",
     "OffPolicy": "use_backend",
     "PolicySpec": "batched coordinates mask_place max_action_range slots who state_dict from_state_dict",
-    "ReplayBuffer": "sample_arrays state_dict load_state_dict",
+    "ReplayBuffer": "state_dict load_state_dict",
     "Rollout": "observations as_samples batch credited credit_positions",
     "Setup": "reserve files make_updater updaters guarded",
     "Task": "default_episodes rank_by probe estimator extra_entropy state_size eval_metric spare_copies play_round "
