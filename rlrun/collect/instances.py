@@ -50,11 +50,6 @@ class Generated(InstanceSource):
         self.problem_of = problem_of
         self.sizes = sizes
 
-    @classmethod
-    def by(cls, problem: Problem) -> "Generated":
-        """Those of a problem of one size."""
-        return cls(lambda _: problem, [problem.num_nodes])
-
     def example(self) -> InstanceGroup:
         """One instance of the largest size."""
         return generate(self.problem_of(self.sizes[-1]), 1, np.random.default_rng(0))[0]
@@ -101,9 +96,7 @@ class OwnInstances(InstanceSource):
         self.all = list(self.by_digest.values())
         held = _held(held_out, len(self.all))
         self.training = self._grouped(self.all[held:])
-        # One half picks the best checkpoint, so that the final figure comes from instances that chose nothing.
-        # A single one is kept for that figure, and training's own instances then pick.
-        tested = held // 2 or held
+        tested = _tested(held_out, len(self.all))
         self.test = self.all[:tested]
         self.validation = self.all[tested:held] or self.all[held:]
         self.path = path
@@ -111,8 +104,7 @@ class OwnInstances(InstanceSource):
 
     def used(self) -> set[bytes]:
         """The digests of the instances that train the policy or choose its checkpoint."""
-        held = _held(self.held_out, len(self.all))
-        return set(list(self.by_digest)[held // 2 or held :])
+        return set(list(self.by_digest)[_tested(self.held_out, len(self.all)) :])
 
     def exclude(self, seen: Collection[bytes], everything_else: bool) -> None:
         """Keep instances that stored weights have `seen` out of the test set, which may take in `everything_else`."""
@@ -129,8 +121,7 @@ class OwnInstances(InstanceSource):
         # Files that have moved may be these very ones.
         found = [] if not path else self._read(Path(path))[0] if os.path.exists(path) else self.all
         theirs = sorted({_digest(each.instance) for each in found})
-        held = _held(held_out, len(theirs))
-        self.exclude(set(theirs[held // 2 or held :]), everything_else=True)
+        self.exclude(set(theirs[_tested(held_out, len(theirs)) :]), everything_else=True)
 
     def describe(self) -> str:
         """What was read and what was left out, for the terminal."""
@@ -191,14 +182,19 @@ def _held(share: float, count: int) -> int:
     return min(max(1, round(share * count)), count - 1)
 
 
+def _tested(share: float, count: int) -> int:
+    """The other half of those held out picks the best checkpoint. Of a single one, training's own instances do."""
+    held = _held(share, count)
+    return held // 2 or held
+
+
 def _size(single: Instances) -> int:
     return len(next(iter(by_key(single).values())))
 
 
 def _digest(single: Instances) -> bytes:
-    return hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(by_key(single).items()))).digest()[
-        :DIGEST_BYTES
-    ]
+    data = b"".join(array.tobytes() for _, array in sorted(by_key(single).items()))
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 
 def read_instances(problem: Problem, path: Path, model: Instances | None) -> tuple[list[Stored], list[str]]:

@@ -202,7 +202,7 @@ class Batch:
 
     def as_dict(self) -> dict[str, Any]:
         """Its fields by name, for a fault's evidence."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return dict(vars(self))
 
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "Batch":

@@ -23,6 +23,7 @@ import numpy as np
 from rlrun.config.user_code import is_library_file
 from rlrun.envs.compiled.env import CompiledEnv
 from rlrun.envs.layers import is_shipped, layers_of_all_copies
+from rlrun.seeding import GENERATORS
 
 # Of one attribute. One that is larger from the start is taken for a data set, and never looked at.
 MAX_ITEMS = 20_000
@@ -30,7 +31,6 @@ MAX_BYTES = 1 << 20
 # Numbers that stand for something outside the process's memory, which a new env does not have.
 _HANDLE = re.compile(r"(^|_)(p?id|uid|fd|port|handle)s?$|[a-z]I[dD]s?$")
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _UNSAVED = "?"  # begins the text of a value that can be compared, but not stored
 _SHORT = 200  # characters up to which a first value is kept, so that it can be put back
 
@@ -163,7 +163,7 @@ def _encoded(value: Any, budget: list[int]) -> Any:
         if value.nbytes > MAX_BYTES:
             raise _TooLarge
         return ["array", value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode(), kind is np.ndarray]
-    if isinstance(value, _GENERATORS):
+    if isinstance(value, GENERATORS):
         return ["generator", kind.__name__, _generator_state(value)]
     if not (isinstance(value, dict) or kind is deque or kind in _CONTAINERS.values()):
         raise TypeError

@@ -80,7 +80,7 @@ class EpisodeLog:
     def as_reported(self, index: int) -> Episode:
         """A copy's episode so far, with its score and the numbers of its info."""
         copy = self.copies[index]
-        episode = self._episode(index, copy.returns or copy.total)
+        episode = self.as_played(index)
         if info := self.infos.read(copy.info):
             episode = episode._replace(info=info)
         score = copy.info.last and copy.info.last.get(OWN_SCORE)

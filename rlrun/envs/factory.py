@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
@@ -17,7 +17,7 @@ from rlrun.config.objects import adopt, for_another_process
 from rlrun.config.parts import Part, instantiated
 from rlrun.config.user_code import check_arguments, describe, import_module, load_object, split_reference
 from rlrun.envs.compiled.env import CompiledEnv
-from rlrun.envs.packages import is_registered, register
+from rlrun.envs.packages import find_spec, is_registered, register
 from rlrun.envs.spaces.graph import with_padded_graph
 from rlrun.envs.wrappers.watch import PlayOn, watched
 from rlrun.errors import UsageError, did_you_mean, install_hint
@@ -150,14 +150,6 @@ class EnvFactory:
         for name in names:
             if getattr(env, name, None) is None:
                 raise UsageError(f"{self.id} gave a {type(env).__name__} without `{name}`, which an env must have.")
-
-
-def find_spec(env_id: str) -> EnvSpec:
-    """Unlike `gym.spec`, it takes an id without its version."""
-    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == env_id]
-    return (
-        gym.spec(env_id) if env_id in gym.registry or not versions else max(versions, key=lambda one: one.version or 0)
-    )
 
 
 def creator(entry_point: Any) -> Callable[..., Any]:

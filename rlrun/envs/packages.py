@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from rlrun.config.user_code import describe
 from rlrun.errors import UsageError, install_hint
@@ -44,9 +45,19 @@ def known_package(module: str) -> Package | None:
     return next((package for package in KNOWN if package.module == module.partition(".")[0]), None)
 
 
+def _specs(env_id: str) -> list[EnvSpec]:
+    """Gymnasium's `make` also takes an id without its version, but its `spec` does not."""
+    return [spec for spec in gym.registry.values() if env_id in (spec.id, spec.id.rpartition("-v")[0])]
+
+
 def is_registered(env_id: str) -> bool:
-    """Gymnasium also takes an id without its version."""
-    return env_id in gym.registry or any(spec.id.rpartition("-v")[0] == env_id for spec in gym.registry.values())
+    """With or without its version."""
+    return bool(_specs(env_id))
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    """That of the latest version, if the id names none."""
+    return max(_specs(env_id), key=lambda spec: spec.version or 0, default=None) or gym.spec(env_id)
 
 
 def register(env_id: str) -> bool:

@@ -21,10 +21,10 @@ def replay(
     carried: Texts | None = None,
 ) -> None:
     """Repeat an episode on a copy's env, as far as it lasts. Any fault is raised."""
-    faults = driver.faults
-    driver.faults = FaultPolicy(faults.check)
     _adopt(driver, index, history, carried)
     changes = driver.copies[index].history.rewind() if history else {}
+    faults = driver.faults
+    driver.faults = FaultPolicy(faults.check)
     try:
         try:
             driver.reset(index, seed)
@@ -91,8 +91,10 @@ def save(driver: Driver) -> dict[str, Any]:
 
 def _saved(driver: Driver, index: int) -> dict[str, Any]:
     saved = driver.replay_data(index) | {"fingerprint": driver.fingerprint(index)}
-    carried = driver.carried[index].state_dict()
-    return saved | ({"carried": carried, "returns": driver.returns(index)} if carried else {})
+    if carried := driver.carried[index].state_dict():
+        saved["carried"] = carried
+        saved["returns"] = [(float(copy.total), dict(copy.returns)) for copy in driver.copies_of(index)]
+    return saved
 
 
 def restore(driver: Driver, state: Mapping[str, Any], mid_episode: bool) -> int:
@@ -142,5 +144,7 @@ def _repeats(driver: Driver, index: int, stored: Mapping[str, Any], carried: Tex
         driver.rebuild(index)
         return False
     if carried:  # tables that steps change in place are known only as they are now, so the rewards may have differed
-        driver.set_returns(index, stored["returns"])
+        for copy, (total, by_agent) in zip(driver.copies_of(index), stored["returns"], strict=True):
+            copy.total = total
+            copy.returns = dict(by_agent)
     return bool(driver.fingerprint(index) == stored["fingerprint"])

@@ -25,11 +25,13 @@ def make_policy(problem):
     return GraphPolicy(problem_spec(problem), GraphSize(16, 1, 2, 16, 10.0, "instance", 2), False, False)
 
 
+def generated(problem):
+    return Generated(lambda _: problem, [problem.num_nodes])
+
+
 def collect(problem, policy, starts=1):
     return (
-        ProblemCollector(Generated.by(problem), policy, 6, starts, np.random.default_rng(0))
-        .collect()
-        .rollouts["policy"]
+        ProblemCollector(generated(problem), policy, 6, starts, np.random.default_rng(0)).collect().rollouts["policy"]
     )
 
 
@@ -77,9 +79,7 @@ def test_the_t_test_agrees_with_scipy():
 def test_the_greedy_baseline_is_replaced_only_by_a_better_policy():
     problem = TSP(8)
     policy = make_policy(problem)
-    estimator = GreedyRollout(
-        1.0, 0.8, Ranks(), policy, Generated.by(problem), Challenge(1, 64), np.random.default_rng(0)
-    )
+    estimator = GreedyRollout(1.0, 0.8, Ranks(), policy, generated(problem), Challenge(1, 64), np.random.default_rng(0))
     rollout = collect(problem, policy)
 
     def baseline():

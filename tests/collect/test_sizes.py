@@ -42,7 +42,7 @@ def test_joined_sizes_have_the_log_probabilities_that_they_were_sampled_with():
 
     policy = make_policy(CVRP(5))
     rollout = (
-        ProblemCollector(Generated.by(Mixed(5)), policy, 6, 2, np.random.default_rng(0)).collect().rollouts["policy"]
+        ProblemCollector(Generated(Mixed, [5]), policy, 6, 2, np.random.default_rng(0)).collect().rollouts["policy"]
     )
     batch = make_batch(rollout, Targets(rollout.rewards))
     again = TorchActor(policy).decide(batch).distribution.log_prob(torch.as_tensor(batch.actions)).detach()

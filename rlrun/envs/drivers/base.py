@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlrun.envs.carried import CarriedState
-from rlrun.envs.episode_log import EpisodeLog
+from rlrun.envs.episode_log import EpisodeLog, SubEnv
 from rlrun.envs.history import BEFORE_FIRST_RESET, Change
 from rlrun.envs.reader import MakeReader
 from rlrun.errors import UsageError
@@ -90,14 +90,6 @@ class Driver(ABC):
         """A digest of what a copy's env shows and has paid, by which a replay is verified."""
 
     @abstractmethod
-    def returns(self, index: int) -> Any:
-        """What a copy's env has paid in its current episodes."""
-
-    @abstractmethod
-    def set_returns(self, index: int, returns: Any) -> None:
-        """Put back what `returns` gave."""
-
-    @abstractmethod
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """As `EnvGroup.get_attr`."""
 
@@ -113,6 +105,10 @@ class Driver(ABC):
     def holders(self) -> range:
         """The index of one copy of each env object."""
         return range(len(self.copies))[: 1 if self.batched else None]
+
+    def copies_of(self, index: int) -> list[SubEnv]:
+        """The copies that share an env object with this one."""
+        return self.copies if self.batched else [self.copies[index]]
 
     def position(self, index: int) -> int:
         """The steps that a copy's env has taken since its last seeded reset."""

@@ -111,13 +111,6 @@ class LocalDriver(Driver):
                 digest.update(array[rows].tobytes())
         return digest.hexdigest()
 
-    def returns(self, index: int) -> Any:
-        return float(self.copies[index].total), dict(self.copies[index].returns)
-
-    def set_returns(self, index: int, returns: Any) -> None:
-        self.copies[index].total = returns[0]
-        self.copies[index].returns = dict(returns[1])
-
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return tuple(self.reach(index, access.apply, access.get_attr, name) for index in self.holders)
 

@@ -353,12 +353,6 @@ class VectorDriver(Driver):
         arrays = (*self.buffer.obs.values(), self.buffer.live, self.lengths, self.totals)
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
-    def returns(self, index: int) -> Any:
-        return self.totals.copy()
-
-    def set_returns(self, index: int, returns: Any) -> None:
-        self.totals[:] = returns
-
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Each copy's own where the copies are envs, and else the vector env's, once for each."""
         if self.reach(0, traits.each_has, name):

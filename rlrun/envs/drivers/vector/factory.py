@@ -14,7 +14,8 @@ from rlrun.config.user_code import check_arguments
 from rlrun.envs.drivers.vector.atari import native_settings
 from rlrun.envs.drivers.vector.envpool import SeededPool, is_pool
 from rlrun.envs.drivers.vector.score import with_watched_copies
-from rlrun.envs.factory import EnvFactory, creator, find_spec, takes
+from rlrun.envs.factory import EnvFactory, creator, takes
+from rlrun.envs.packages import find_spec
 from rlrun.errors import UsageError, did_you_mean
 
 
