@@ -29,7 +29,7 @@ SAMPLES = 128  # solutions per instance in the `sample` mode
 CHUNK_ELEMENTS = 250_000
 
 
-class Step(NamedTuple):
+class DecodingStep(NamedTuple):
     """One choice for every solution, as [B, S, ...]."""
 
     obs: Tensors
@@ -50,7 +50,7 @@ def unroll(
     first: Tensor | None,
     rng: torch.Generator | None,
     known: Tensors | None = None,
-) -> Iterator[Step]:
+) -> Iterator[DecodingStep]:
     """Solve each instance `starts` times, greedily without `rng`. `first` [B, S] forces the first choice.
 
     `known` holds any further inputs of the policy's `encode`.
@@ -77,7 +77,7 @@ def unroll(
             values = torch.zeros_like(log_probs) if values is None else values
             chosen.append(actions.squeeze(-1))
             state, rewards, done = problem_calls.step(problem, state, chosen[-1])
-            step = Step(obs, mask, actions, log_probs, values, torch.where(valid, rewards, 0), valid)
+            step = DecodingStep(obs, mask, actions, log_probs, values, torch.where(valid, rewards, 0), valid)
             sound = (log_probs + values).isfinite() & (step.rewards.abs() < REWARD_LIMIT)
             if not (sound & mask.gather(-1, actions)[..., 0] | ~valid).all():
                 raise _fault(policy, static, step, time)
@@ -192,7 +192,7 @@ def _gumbel(like: Tensor, rng: torch.Generator) -> Tensor:
     return uniform.log_().neg_().log_().neg_()
 
 
-def _fault(policy: Policy, static: Tensors, step: Step, time: int) -> Fault:
+def _fault(policy: Policy, static: Tensors, step: DecodingStep, time: int) -> Fault:
     """The first cause of an unsound step: the instance, the observation or mask, the model, or the reward."""
     for name, values in static.items():
         problem_calls.check_rows(values.cpu().numpy(), name, OBSERVATION_LIMIT, "obs", 0)

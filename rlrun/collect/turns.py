@@ -10,7 +10,11 @@ from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.step_buffer import EpisodeEnd
 
 # The columns besides an observation's leaves, whose names all begin with `obs`.
-MASKS, STATES, ACTIONS, LOG_PROBS, VALUES = "masks", "states", "actions", "log_probs", "values"
+MASKS = "masks"
+STATES = "states"
+ACTIONS = "actions"
+LOG_PROBS = "log_probs"
+VALUES = "values"
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.sequences import MEMORY
 from rlrun.optim.parameters import FlatParameters
 
-NO_MASK, _NO_NOISE, _NO_VALUES = np.empty((0, 0), bool), np.empty((0, 0), np.float32), np.empty(0, np.float32)
+NO_MASK = np.empty((0, 0), bool)
+_NO_NOISE = np.empty((0, 0), np.float32)
+_NO_VALUES = np.empty(0, np.float32)
 
 
 class KernelBackend:
@@ -52,7 +54,8 @@ class KernelBackend:
 
     def _choosing(self, rows: int, mask: np.ndarray | None, noise: np.ndarray | None) -> tuple[np.ndarray, ...]:
         """The mask, the noise, and arrays for the actions and their log-probabilities."""
-        choices, width = self._layout.num_choices, self._layout.width
+        choices = self._layout.num_choices
+        width = self._layout.width
         return (
             NO_MASK if mask is None else fitted(mask, (rows, choices), bool),
             _NO_NOISE if noise is None else fitted(noise, (rows, choices or width)),

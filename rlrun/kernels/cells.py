@@ -24,8 +24,10 @@ from rlrun.kernels.matmul import Pointer, at, matmul
 PACK, FORWARDS, BACKWARDS = range(3)
 PANEL = 64  # columns
 _TOGETHER = 16  # rows of a panel's product at a time
-_HALF, _ONE = np.float32(0.5), np.float32(1)
-_NEXT, _TANH = np.intp(1), np.intp(TANH)
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
+_NEXT = np.intp(1)
+_TANH = np.intp(TANH)
 
 
 def scratch_size(weights: int) -> int:
@@ -39,7 +41,8 @@ def _pack(panels: Pointer, source: Pointer, k: int, n: int, row: int, column: in
     for first in range(0, n, PANEL):
         width = min(PANEL, n - first)
         for i in range(k):
-            target, line = at(panels, first * k + i * width), at(source, i * row + first * column)
+            target = at(panels, first * k + i * width)
+            line = at(source, i * row + first * column)
             for j in range(width):
                 target[j] = line[j * column]
 
@@ -54,7 +57,8 @@ def _add_product(c: Pointer, a: Pointer, panels: Pointer, m: int, n: int, k: int
         if rows > 1 and rows % 4 == 1:  # `matmul` takes four rows at a time, or one alone
             rows -= 1
         for first in range(0, n, PANEL):
-            width, corner = min(PANEL, n - first), at(c, top * n + first)
+            width = min(PANEL, n - first)
+            corner = at(c, top * n + first)
             matmul(part, corner, n, at(a, top * k), k, _NEXT, at(panels, first * k), rows, width, k)
             for i in range(rows):
                 _copy(at(corner, i * n), at(part, i * width), width)
@@ -84,9 +88,15 @@ def _sigmoid(values: Pointer, count: int) -> None:
 
 @kernel
 def _lstm_forward(arrays: Any, row: int, n: int) -> None:
-    gates, outputs = at(arrays[0], 4 * n * row), at(arrays[3], n * row)
-    before, cell, squashed = at(arrays[4], n * row), at(arrays[5], n * row), at(arrays[6], n * row)
-    write, keep, candidate, read = gates, at(gates, n), at(gates, 2 * n), at(gates, 3 * n)
+    gates = at(arrays[0], 4 * n * row)
+    outputs = at(arrays[3], n * row)
+    before = at(arrays[4], n * row)
+    cell = at(arrays[5], n * row)
+    squashed = at(arrays[6], n * row)
+    write = gates
+    keep = at(gates, n)
+    candidate = at(gates, 2 * n)
+    read = at(gates, 3 * n)
     _add(gates, at(arrays[1], 4 * n * row), 4 * n)
     _sigmoid(gates, 2 * n)
     _activate(candidate, n, _TANH)
@@ -107,10 +117,16 @@ def _through_sigmoid(delta: Pointer, gate: Pointer, gradient: Pointer, factor: P
 
 @kernel
 def _lstm_backward(arrays: Any, row: int, sequence: int, n: int) -> None:
-    gates, deltas = at(arrays[0], 4 * n * row), at(arrays[7], 4 * n * row)
-    write, keep, candidate, read = gates, at(gates, n), at(gates, 2 * n), at(gates, 3 * n)
-    by_output, by_cell = at(arrays[9], n * sequence), at(arrays[10], n * sequence)
-    squashed, by_candidate = at(arrays[6], n * row), at(deltas, 2 * n)
+    gates = at(arrays[0], 4 * n * row)
+    deltas = at(arrays[7], 4 * n * row)
+    write = gates
+    keep = at(gates, n)
+    candidate = at(gates, 2 * n)
+    read = at(gates, 3 * n)
+    by_output = at(arrays[9], n * sequence)
+    by_cell = at(arrays[10], n * sequence)
+    squashed = at(arrays[6], n * row)
+    by_candidate = at(deltas, 2 * n)
     for i in range(n):
         by_cell[i] += by_output[i] * read[i] * (_ONE - squashed[i] * squashed[i])
     _through_sigmoid(deltas, write, by_cell, candidate, n)
@@ -127,9 +143,14 @@ def _lstm_backward(arrays: Any, row: int, sequence: int, n: int) -> None:
 
 @kernel
 def _gru_forward(arrays: Any, row: int, n: int) -> None:
-    gates, recalled = at(arrays[0], 3 * n * row), at(arrays[1], 3 * n * row)
-    before, outputs = at(arrays[2], n * row), at(arrays[3], n * row)
-    read, keep, candidate, remembered = gates, at(gates, n), at(gates, 2 * n), at(recalled, 2 * n)
+    gates = at(arrays[0], 3 * n * row)
+    recalled = at(arrays[1], 3 * n * row)
+    before = at(arrays[2], n * row)
+    outputs = at(arrays[3], n * row)
+    read = gates
+    keep = at(gates, n)
+    candidate = at(gates, 2 * n)
+    remembered = at(recalled, 2 * n)
     _add(gates, recalled, 2 * n)
     _sigmoid(gates, 2 * n)
     for i in range(n):
@@ -141,10 +162,17 @@ def _gru_forward(arrays: Any, row: int, n: int) -> None:
 
 @kernel
 def _gru_backward(arrays: Any, row: int, sequence: int, n: int) -> None:
-    gates, deltas, recalled_deltas = at(arrays[0], 3 * n * row), at(arrays[7], 3 * n * row), at(arrays[8], 3 * n * row)
-    read, keep, candidate = gates, at(gates, n), at(gates, 2 * n)
-    before, by_output = at(arrays[2], n * row), at(arrays[9], n * sequence)
-    by_keep, by_candidate, by_remembered = at(deltas, n), at(deltas, 2 * n), at(recalled_deltas, 2 * n)
+    gates = at(arrays[0], 3 * n * row)
+    deltas = at(arrays[7], 3 * n * row)
+    recalled_deltas = at(arrays[8], 3 * n * row)
+    read = gates
+    keep = at(gates, n)
+    candidate = at(gates, 2 * n)
+    before = at(arrays[2], n * row)
+    by_output = at(arrays[9], n * sequence)
+    by_keep = at(deltas, n)
+    by_candidate = at(deltas, 2 * n)
+    by_remembered = at(recalled_deltas, 2 * n)
     for i in range(n):
         by_candidate[i] = by_output[i] * (_ONE - keep[i]) * (_ONE - candidate[i] * candidate[i])
     for i in range(n):
@@ -163,7 +191,8 @@ def run_cell(
     """`weight` [gates × width, width] and `bias` are the state's. `panels` [2, scratch_size] is what PACK fills."""
     size, n = weight.shape
     is_lstm = size == 4 * n
-    transposed, plain = at(panels, 0), at(panels, panels.shape[1])
+    transposed = at(panels, 0)
+    plain = at(panels, panels.shape[1])
     if way == PACK:
         _pack(transposed, at(weight, 0), n, size, _NEXT, n)
         _pack(plain, at(weight, 0), size, n, n, _NEXT)
@@ -201,6 +230,7 @@ def run_cell(
 @functools.cache
 def compiled_cell() -> Callable[..., None]:
     """`run_cell` as machine code."""
-    vector, matrix = numba.float32[::1], numba.float32[:, ::1]
+    vector = numba.float32[::1]
+    matrix = numba.float32[:, ::1]
     signature = numba.intp, matrix, vector, matrix, numba.intp[::1], numba.types.UniTuple(matrix, 11)
     return build(run_cell, signature, ())

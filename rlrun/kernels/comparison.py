@@ -50,7 +50,7 @@ ROWS = 36
 _VECTOR = spaces.Box(-math.inf, math.inf, (3,))
 
 
-class Case(NamedTuple):
+class BatchKind(NamedTuple):
     """One kind of trial batch."""
 
     tolerance: float  # of an array's largest element
@@ -61,8 +61,12 @@ class Case(NamedTuple):
 
 
 # The first reaches the bounds of normalisers, ratios and the Huber loss. The others lie past all remaining bounds.
-ORDINARY = Case(2e-4, (0.1, 0.3, 1, 1, 3, 20))
-CASES = (ORDINARY, Case(1e-2, (1,), LOG_STD_MIN - 1, masked=True), Case(1e-2, (1,), LOG_STD_MAX + 1, overflows=True))
+ORDINARY = BatchKind(2e-4, (0.1, 0.3, 1, 1, 3, 20))
+CASES = (
+    ORDINARY,
+    BatchKind(1e-2, (1,), LOG_STD_MIN - 1, masked=True),
+    BatchKind(1e-2, (1,), LOG_STD_MAX + 1, overflows=True),
+)
 
 
 def stepped_aside(found: str, instead: str) -> Diagnostic:
@@ -72,11 +76,13 @@ def stepped_aside(found: str, instead: str) -> Diagnostic:
     return Diagnostic("kernels_differ", message, hint, "algorithm")
 
 
-def difference(trial: Callable[["Trial"], tuple[Results, Results]], cases: tuple[Case, ...] = CASES) -> str | None:
+def difference(
+    trial: Callable[["TrialData"], tuple[Results, Results]], cases: tuple[BatchKind, ...] = CASES
+) -> str | None:
     """`trial` gives the reference's results and the fast path's."""
 
-    def in_case(case: Case, seed: int) -> str | None:
-        expected, found = trial(Trial(case, seed))
+    def in_case(case: BatchKind, seed: int) -> str | None:
+        expected, found = trial(TrialData(case, seed))
         names = dict.fromkeys([*expected, *found])
         return next((name for name in names if not _agree(expected.get(name), found.get(name), case.tolerance)), None)
 
@@ -102,10 +108,10 @@ def _agree(expected: Any, found: Any, tolerance: float) -> bool:
     return bool((np.abs(expected - found) <= tolerance * size).all())
 
 
-class Trial:
+class TrialData:
     """Draws the weights and inputs of one case."""
 
-    def __init__(self, case: Case, seed: int) -> None:
+    def __init__(self, case: BatchKind, seed: int) -> None:
         self.case = case
         self.seed = seed
         self.rng = np.random.default_rng(seed)
@@ -160,7 +166,8 @@ class Trial:
 
     def batch(self, policy: Policy) -> Batch:
         """Actions that a policy near this one took."""
-        obs, mask = self.observations(policy), self.mask(policy.spec)
+        obs = self.observations(policy)
+        mask = self.mask(policy.spec)
         noise = policy.spec.actions.noise(self.rng, ROWS)
         actions, log_probs, *_ = TorchActor(policy).act(single_steps(obs), mask, noise)
         log_probs += self.scaled().clip(-2, 2)
@@ -171,20 +178,23 @@ class Trial:
 
     def transitions(self, policy: Policy) -> Transitions:
         """A minibatch as a replay buffer gives it, with some terminations."""
-        layout, mask = policy.spec.actions, self.mask(policy.spec)
+        layout = policy.spec.actions
+        mask = self.mask(policy.spec)
         actions = (
             self.rng.integers(layout.sizes, size=(ROWS, 1)) if layout.sizes else np.tanh(self.scaled(layout.width))
         )
         discounts = self.rng.choice(np.array([0, 0.9, 0.99], np.float32), ROWS)
         obs, next_obs = (TorchActor(policy).tensors(self.observations(policy)) for _ in range(2))
         masks = None if mask is None else torch.from_numpy(mask)
-        taken, rewards = torch.from_numpy(actions), torch.from_numpy(self.scaled())
+        taken = torch.from_numpy(actions)
+        rewards = torch.from_numpy(self.scaled())
         return Transitions(obs, masks, taken, rewards, torch.from_numpy(discounts), next_obs, masks)
 
     def acting(self, *actors: Actor) -> Iterator[Results]:
         """Each actor's samples and modes on the same observations."""
         spec = actors[0].policy.spec
-        obs, mask = single_steps(self.observations(actors[0].policy)), self.mask(spec)
+        obs = single_steps(self.observations(actors[0].policy))
+        mask = self.mask(spec)
         noise = spec.actions.noise(self.rng, ROWS)
         names = ("actions", "log-probabilities", "values", "recurrent states")
         is_squashed = hasattr(actors[0].policy.head, "base_log_std")
@@ -201,7 +211,7 @@ def actor_difference(policy: Policy, make: Callable[[Policy, FlatParameters], Ac
     twin = copy.deepcopy(policy)
     flat = FlatParameters(twin)
 
-    def trial(draw: Trial) -> tuple[Results, Results]:
+    def trial(draw: TrialData) -> tuple[Results, Results]:
         draw.randomize(twin)
         expected, found = draw.acting(TorchActor(twin), make(twin, flat))
         return expected, found
@@ -214,7 +224,7 @@ def backend_difference(policy: Policy, objective: Objective, make: MakeBackend) 
     twin = copy.deepcopy(policy)
     flat = FlatParameters(twin)
 
-    def trial(draw: Trial) -> tuple[Results, Results]:
+    def trial(draw: TrialData) -> tuple[Results, Results]:
         draw.randomize(twin)
         backends = TorchBackend(twin, flat, copy.copy(objective)), make(twin, flat, objective)
         batch = draw.batch(twin)
@@ -249,7 +259,7 @@ def steps_difference(setup: Setup) -> str | None:
     """Between `PolicyGradient.update` and the kernel that takes its steps, with the run's optimizer on a tiny MLP."""
     spec = PolicySpec(_VECTOR, spaces.Box(-1, 1, (2,)))
 
-    def learnt(draw: Trial, takes_steps: bool) -> Results:
+    def learnt(draw: TrialData, takes_steps: bool) -> Results:
         policy = FlatPolicy(spec, Mlp(spec, [4], "tanh", critic=True), 0.0, normalize=False)
         draw.randomize(policy)
         assert policy.head.log_std is not None
@@ -267,8 +277,8 @@ def steps_difference(setup: Setup) -> str | None:
             results |= {f"the optimizer's {name} ({index})": np.asarray(value) for name, value in state.items()}
         return results | algorithm.updater.finish("")
 
-    def trial(draw: Trial) -> tuple[Results, Results]:
-        return learnt(draw, takes_steps=False), learnt(Trial(draw.case, draw.seed), takes_steps=True)
+    def trial(draw: TrialData) -> tuple[Results, Results]:
+        return learnt(draw, takes_steps=False), learnt(TrialData(draw.case, draw.seed), takes_steps=True)
 
     return difference(trial, (ORDINARY,))
 
@@ -292,7 +302,7 @@ def off_policy_difference(
         algorithm = build(own, ReplayConfig(buffer_size=2, minibatch_size=ROWS))
         return algorithm, make(algorithm)
 
-    def updated(draw: Trial, backend: Any) -> Results:
+    def updated(draw: TrialData, backend: Any) -> Results:
         algorithm = backends()[0]
         for updater in own.updaters:
             for module in (updater.module, *updater.targets):
@@ -307,9 +317,9 @@ def off_policy_difference(
             results |= updater.finish(f"_{updater.name}")
         return results | gradients
 
-    def trial(draw: Trial) -> tuple[Results, Results]:
+    def trial(draw: TrialData) -> tuple[Results, Results]:
         algorithm, compiled = backends()
-        learnt = [updated(Trial(draw.case, draw.seed), backend) for backend in (algorithm, compiled)]
+        learnt = [updated(TrialData(draw.case, draw.seed), backend) for backend in (algorithm, compiled)]
         expected, found = draw.acting(algorithm.actor, compiled.actor)
         return {**expected, **learnt[0]}, {**found, **learnt[1]}
 

@@ -7,12 +7,16 @@ import numpy as np
 from rlrun.kernels.compiler import inlined
 from rlrun.kernels.matmul import either
 
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
-_LOG_TWO, _PER_LOG_TWO = np.float32(math.log(2)), np.float32(1 / math.log(2))
+_ZERO = np.float32(0)
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
+_LOG_TWO = np.float32(math.log(2))
+_PER_LOG_TWO = np.float32(1 / math.log(2))
 _UNDERFLOW = np.float32(-87)
 _E2, _E3, _E4, _E5, _E6, _E7 = (np.float32(1 / math.factorial(n)) for n in range(2, 8))
 _L1, _L3, _L5, _L7, _L9 = (np.float32(2 / n) for n in range(1, 10, 2))
-_FRACTION_BITS, _BIAS = 23, 127
+_FRACTION_BITS = 23
+_BIAS = 127
 _ROOT_HALF_BITS = int(np.float32(math.sqrt(0.5)).view(np.int32))
 
 

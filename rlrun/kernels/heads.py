@@ -19,8 +19,11 @@ from rlrun.kernels.layers import BLOCK, clamp
 from rlrun.kernels.matmul import Pointer, at, either
 from rlrun.models.distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN, MASKED
 
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
-_MASKED, _LOWEST = np.float32(MASKED), np.float32(MASKED / 2)
+_ZERO = np.float32(0)
+_HALF = np.float32(0.5)
+_ONE = np.float32(1)
+_MASKED = np.float32(MASKED)
+_LOWEST = np.float32(MASKED / 2)
 
 
 def work_size(layout: ActionLayout) -> int:
@@ -58,9 +61,11 @@ def _columns(work: Pointer, choices: int, groups: int, count: int) -> tuple[Poin
 def load_logits(head: np.ndarray, logits: Pointer, outputs: Pointer, mask: np.ndarray, rows: Any) -> None:
     """Turn the outputs into a column for each choice, with the illegal ones masked."""
     size, groups, edges, sources = _unpack(head)
-    count, choices = len(rows), edges[groups]
+    count = len(rows)
+    choices = edges[groups]
     for j in range(choices):
-        source, column = sources[j], at(logits, j * count)
+        source = sources[j]
+        column = at(logits, j * count)
         for i in range(count):
             logit = outputs[i * size + source] if source >= 0 else _ZERO
             column[i] = either(logit < _LOWEST, _LOWEST, logit)
@@ -78,25 +83,30 @@ def categorical_choose(head: np.ndarray, logits: Pointer, noise: np.ndarray, act
     for i, row in enumerate(rows):
         draws = at(noise, row * noise.shape[1])
         for group in range(groups):
-            best, highest = edges[group], np.float32(-math.inf)
+            best = edges[group]
+            highest = np.float32(-math.inf)
             for j in range(edges[group], edges[group + 1]):
                 score = logits[j * count + i] + (draws[j] if noise.size else _ZERO)
-                best, highest = either(score > highest, j, best), either(score > highest, score, highest)
+                best = either(score > highest, j, best)
+                highest = either(score > highest, score, highest)
             actions[row, group] = best - edges[group]
 
 
 @kernel
 def _softmax(logits: Pointer, probabilities: Pointer, entropy: Pointer, spare: Pointer, size: int, count: int) -> None:
     """Of one group's `size` columns. The logits become log-probabilities."""
-    highest, total = entropy, spare
+    highest = entropy
+    total = spare
     for i in range(count):
-        highest[i], total[i] = logits[i], _ZERO
+        highest[i] = logits[i]
+        total[i] = _ZERO
     for j in range(1, size):
         column = at(logits, j * count)
         for i in range(count):
             highest[i] = either(column[i] > highest[i], column[i], highest[i])
     for j in range(size):
-        column, shares = at(logits, j * count), at(probabilities, j * count)
+        column = at(logits, j * count)
+        shares = at(probabilities, j * count)
         for i in range(count):
             column[i] = shifted = column[i] - highest[i]
             shares[i] = share = exp(shifted)
@@ -106,9 +116,11 @@ def _softmax(logits: Pointer, probabilities: Pointer, entropy: Pointer, spare: P
         for i in range(count):
             shares[i] /= total[i]
     for i in range(count):
-        total[i], entropy[i] = log(total[i]), _ZERO
+        total[i] = log(total[i])
+        entropy[i] = _ZERO
     for j in range(size):
-        column, shares = at(logits, j * count), at(probabilities, j * count)
+        column = at(logits, j * count)
+        shares = at(probabilities, j * count)
         for i in range(count):
             column[i] = log_share = column[i] - total[i]
             entropy[i] -= shares[i] * log_share
@@ -125,8 +137,10 @@ def categorical_score(
     for i in range(count):
         log_probs[i] = entropies[i] = _ZERO
     for group in range(groups):
-        first, size = edges[group], edges[group + 1] - edges[group]
-        logits, spread = at(all_logits, first * count), at(spreads, group * count)
+        first = edges[group]
+        size = edges[group + 1] - edges[group]
+        logits = at(all_logits, first * count)
+        spread = at(spreads, group * count)
         _softmax(logits, at(probabilities, first * count), spread, spare, size, count)
         for i, row in enumerate(rows):
             chosen[group * count + i] = action = at(actions, row * groups)[group]
@@ -144,9 +158,12 @@ def categorical_backward(
     size, groups, edges, sources = _unpack(head)
     log_probs, probabilities, spreads, chosen, spare = _columns(work, edges[groups], groups, count)
     for group in range(groups):
-        spread, actions = at(spreads, group * count), at(chosen, group * count)
+        spread = at(spreads, group * count)
+        actions = at(chosen, group * count)
         for j in range(edges[group], edges[group + 1]):
-            logs, shares, choice = at(log_probs, j * count), at(probabilities, j * count), np.float32(j - edges[group])
+            logs = at(log_probs, j * count)
+            shares = at(probabilities, j * count)
+            choice = np.float32(j - edges[group])
             for i in range(count):
                 taken = either(actions[i] == choice, _ONE, _ZERO)
                 spare[i] = by_log_prob[i] * (taken - shares[i]) - by_entropy * shares[i] * (logs[i] + spread[i])
@@ -186,14 +203,17 @@ def gaussian_score(
     entropies: Pointer,
 ) -> None:
     """`work` gets the actions' distances from their means, in standard deviations."""
-    size, count = actions.shape[1], len(rows)
+    size = actions.shape[1]
+    count = len(rows)
     constant = size * HALF_LOG_TAU
     for j in range(size):
         constant += clamp(log_std[j], LOG_STD_MIN, LOG_STD_MAX)
     for i in range(count):
-        log_probs[i], entropies[i] = -constant, 0.5 * size + constant
+        log_probs[i] = -constant
+        entropies[i] = 0.5 * size + constant
     for j in range(size):
-        distances, std = at(work, j * count), _std(log_std[j])
+        distances = at(work, j * count)
+        std = _std(log_std[j])
         for i, row in enumerate(rows):
             distances[i] = at(actions, row * size)[j] - means[i * size + j]
         for i in range(count):
@@ -214,7 +234,9 @@ def gaussian_backward(
 ) -> None:
     """Fill `deltas`, the gradient in the means, and add to that of log-std."""
     for j in range(size):
-        column, std, total = at(work, j * count), _std(log_std[j]), _ZERO
+        column = at(work, j * count)
+        std = _std(log_std[j])
+        total = _ZERO
         for i in range(count):
             z = column[i]
             total += by_log_prob[i] * (z * z - _ONE)

@@ -30,9 +30,12 @@ LAYER = np.dtype(
 LINEAR, TANH, RELU = range(3)
 BLOCK = 96  # Rows at a time: few enough for a layer's operands to stay in the nearest caches.
 
-_REPEAT, _NEXT = 0, 1  # strides
+# Strides
+_REPEAT = 0
+_NEXT = 1
 _SPARE = 2048  # floats
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO = np.float32(0)
+_ONE = np.float32(1)
 # tanh(x) = x P(x²) / Q(x²): a minimax fit on [0, 9], beyond which float32 tanh is 1. It is as exact
 # as float32 arithmetic allows and, unlike the C library's tanh, it vectorises.
 _SATURATION = np.float32(10)  # where the fit has passed 1, whatever the rounding
@@ -57,15 +60,21 @@ def _zero_if(condition: bool, value: float) -> float:
 def load_rows(target: Pointer, source: np.ndarray, rows: Any, scaling: np.ndarray) -> None:
     """`rows` is a range or an array. `scaling` [3, features] holds each feature's center, scale and bound."""
     features = scaling.shape[1]
-    center, scale, bound = at(scaling, 0), at(scaling, features), at(scaling, 2 * features)
+    center = at(scaling, 0)
+    scale = at(scaling, features)
+    bound = at(scaling, 2 * features)
     if features < LANES:  # too few to fill a vector
         for i in range(features):
-            column, shift, factor, limit = at(source, i), center[i], scale[i], bound[i]
+            column = at(source, i)
+            shift = center[i]
+            factor = scale[i]
+            limit = bound[i]
             for place, row in enumerate(rows):
                 target[place * features + i] = clamp((column[row * features] - shift) * factor, -limit, limit)
         return
     for place, row in enumerate(rows):
-        given, scaled = at(source, row * features), at(target, place * features)
+        given = at(source, row * features)
+        scaled = at(target, place * features)
         for i in range(features):
             scaled[i] = clamp((given[i] - center[i]) * scale[i], -bound[i], bound[i])
 
@@ -91,9 +100,12 @@ def _activate(values: Pointer, count: int, activation: int) -> None:
 def transpose_weights(stack: np.ndarray, parameters: Pointer, scratch: Pointer) -> None:
     """Copy each layer's weights into the scratch, as `forward` reads them."""
     for layer in stack:
-        weight, transposed = at(parameters, layer.weight), at(scratch, layer.transposed)
-        fan_in, fan_out = layer.fan_in, layer.fan_out
-        tiled_in, tiled_out = fan_in - fan_in % LANES, fan_out - fan_out % LANES
+        weight = at(parameters, layer.weight)
+        transposed = at(scratch, layer.transposed)
+        fan_in = layer.fan_in
+        fan_out = layer.fan_out
+        tiled_in = fan_in - fan_in % LANES
+        tiled_out = fan_out - fan_out % LANES
         for o in range(0, tiled_out, LANES):
             for i in range(0, tiled_in, LANES):
                 transpose_tile(at(transposed, i * fan_out + o), fan_out, at(weight, o * fan_in + i), fan_in)
@@ -106,9 +118,12 @@ def transpose_weights(stack: np.ndarray, parameters: Pointer, scratch: Pointer) 
 def forward(stack: np.ndarray, parameters: Pointer, scratch: Pointer, rows: int) -> None:
     """Fill each layer's outputs, with the weights as `transpose_weights` last saw them."""
     for layer in stack:
-        inputs, outputs = at(scratch, layer.inputs), at(scratch, layer.outputs)
-        transposed, bias = at(scratch, layer.transposed), at(parameters, layer.bias)
-        fan_in, fan_out = layer.fan_in, layer.fan_out
+        inputs = at(scratch, layer.inputs)
+        outputs = at(scratch, layer.outputs)
+        transposed = at(scratch, layer.transposed)
+        bias = at(parameters, layer.bias)
+        fan_in = layer.fan_in
+        fan_out = layer.fan_out
         if fan_out < LANES and fan_in % LANES == 0:
             dot_rows(outputs, bias, inputs, at(parameters, layer.weight), rows, fan_out, fan_in)
         else:
@@ -119,13 +134,17 @@ def forward(stack: np.ndarray, parameters: Pointer, scratch: Pointer, rows: int)
 @kernel
 def backward(stack: np.ndarray, parameters: Pointer, gradients: Pointer, scratch: Pointer, rows: int) -> None:
     """Add to the gradients, given the last layer's deltas and what `forward` left in the scratch."""
-    spare, one = stack_floats(_SPARE), stack_floats(1)
+    spare = stack_floats(_SPARE)
+    one = stack_floats(1)
     one[0] = _ONE
     for depth in range(len(stack) - 1, -1, -1):
         layer = stack[depth]
-        fan_in, fan_out = layer.fan_in, layer.fan_out
-        inputs, deltas = at(scratch, layer.inputs), at(scratch, layer.deltas)
-        weight_gradient, bias_gradient = at(gradients, layer.weight), at(gradients, layer.bias)
+        fan_in = layer.fan_in
+        fan_out = layer.fan_out
+        inputs = at(scratch, layer.inputs)
+        deltas = at(scratch, layer.deltas)
+        weight_gradient = at(gradients, layer.weight)
+        bias_gradient = at(gradients, layer.bias)
         if fan_in < LANES <= fan_out and fan_in * fan_out <= _SPARE:
             # Transposed, the product's rows fill whole vectors.
             matmul(spare, spare, NO_START, inputs, _NEXT, fan_in, deltas, fan_in, fan_out, rows)
@@ -143,8 +162,10 @@ def backward(stack: np.ndarray, parameters: Pointer, gradients: Pointer, scratch
 @kernel
 def pass_down(layer: Any, activation: int, parameters: Pointer, scratch: Pointer, below: Pointer, rows: int) -> None:
     """Set `below` to the gradient before the `activation` that gave the layer's inputs."""
-    fan_in, fan_out = layer.fan_in, layer.fan_out
-    inputs, deltas = at(scratch, layer.inputs), at(scratch, layer.deltas)
+    fan_in = layer.fan_in
+    fan_out = layer.fan_out
+    inputs = at(scratch, layer.inputs)
+    deltas = at(scratch, layer.deltas)
     matmul(below, below, NO_START, deltas, fan_out, _NEXT, at(parameters, layer.weight), rows, fan_in, fan_out)
     if activation == TANH:
         for i in range(rows * fan_in):

@@ -24,8 +24,10 @@ NO_START = -1
 _ROWS = 4
 _NARROW_ROWS = 8
 # Rows of a wide `b` lie so far apart that a strip of it fights for a few of the cache's sets. A copy does not.
-_PACKED_ROWS, _PACKED_DEPTH = 6, 256
-_PACK_FROM_COLUMNS, _PACK_FROM_ROWS = 128, 32
+_PACKED_ROWS = 6
+_PACKED_DEPTH = 256
+_PACK_FROM_COLUMNS = 128
+_PACK_FROM_ROWS = 32
 
 
 @intrinsic
@@ -243,7 +245,8 @@ def _matmul(
     _one(operands, column)
 
 
-_FLOATS, _SIZE = types.CPointer(types.float32), types.intp
+_FLOATS = types.CPointer(types.float32)
+_SIZE = types.intp
 matmul = shared(_matmul, types.void(_FLOATS, _FLOATS, _SIZE, _FLOATS, _SIZE, _SIZE, _FLOATS, _SIZE, _SIZE, _SIZE))
 
 

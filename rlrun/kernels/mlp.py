@@ -43,7 +43,7 @@ def offset_of(parameter: Tensor | None, shape: tuple[int, ...], weights: Tensor)
     return offset
 
 
-class Features:
+class MlpInputs:
     """A policy's observations as rows of floats: what `FlatPolicy.prepare` and `models.mlp.features` give."""
 
     def __init__(self, policy: Policy) -> None:
@@ -226,7 +226,8 @@ def _run(
     way: int, layers: np.ndarray, parameters: np.ndarray, sums: np.ndarray, scratch: np.ndarray, rows: int
 ) -> None:
     """Going backwards, `sums` has the weights' gradient added to it, or is set to that of the inputs."""
-    weights, base = at(parameters, 0), at(scratch, 0)
+    weights = at(parameters, 0)
+    base = at(scratch, 0)
     if way == _FORWARDS:
         transpose_weights(layers, weights, base)
         forward(layers, weights, base, rows)

@@ -15,7 +15,7 @@ from rlrun.envs.spaces.observations import Arrays
 from rlrun.kernels import passes
 from rlrun.kernels.backend import KernelBackend
 from rlrun.kernels.layers import BLOCK
-from rlrun.kernels.mlp import CompiledMlp, Features, dense_layers, fitted
+from rlrun.kernels.mlp import CompiledMlp, MlpInputs, dense_layers, fitted
 from rlrun.kernels.optimizers import SEGMENT, OptimizerState, is_covered
 from rlrun.kernels.rows import LOSSES, scratch_size
 from rlrun.models.mlp import Mlp
@@ -23,7 +23,8 @@ from rlrun.models.policy import Policy
 from rlrun.optim.parameters import FlatParameters
 
 _BUNDLE_ROWS = 65_536  # of one compiled call, which a signal has to wait for
-_NO_INPUTS, _NO_SEGMENTS = np.empty((0, 0), np.float32), np.empty(0, SEGMENT)
+_NO_INPUTS = np.empty((0, 0), np.float32)
+_NO_SEGMENTS = np.empty(0, SEGMENT)
 
 
 class MlpBackend(KernelBackend):
@@ -37,7 +38,7 @@ class MlpBackend(KernelBackend):
         super().__init__(policy, flat, objective)
         self.takes_steps = True
         self._act = passes.compiled(passes.mlp_act)
-        self._features = features = Features(policy)
+        self._features = features = MlpInputs(policy)
         self._has_critic = network.critic is not None
         towers = [dense_layers(network.actor, self._layout.num_outputs)]
         if network.critic is not None:
@@ -59,7 +60,8 @@ class MlpBackend(KernelBackend):
     def act(self, obs: Arrays, mask: np.ndarray | None, noise: np.ndarray | None) -> Acted:
         """See `Actor`."""
         inputs = self._features.unscaled(obs)
-        choosing, values = self._choosing(len(inputs), mask, noise), np.zeros(len(inputs), np.float32)
+        choosing = self._choosing(len(inputs), mask, noise)
+        values = np.zeros(len(inputs), np.float32)
         self._act(*self.shared, inputs, *choosing, values, self._new_weights)
         self._new_weights = False
         return self._acted(choosing, values)
@@ -121,5 +123,6 @@ def _bundles(minibatches: Iterator[np.ndarray], rows: int) -> Iterator[list[np.n
         held += len(index)
         if held >= rows:
             yield bundle
-            bundle, held = [], 0
+            bundle = []
+            held = 0
     yield bundle

@@ -16,7 +16,7 @@ from rlrun.algos.sac import Sac
 from rlrun.algos.updater import Differentiated
 from rlrun.collect.actor import Acted
 from rlrun.envs.spaces.observations import Arrays
-from rlrun.kernels.mlp import CompiledMlp, Features, dense_layers
+from rlrun.kernels.mlp import CompiledMlp, MlpInputs, dense_layers
 from rlrun.kernels.mlp_backend import MlpBackend
 from rlrun.models.distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN
 from rlrun.models.policy import Tensors
@@ -35,7 +35,7 @@ class SquashedActor:
     def __init__(self, policy: Any, flat: FlatParameters) -> None:
         self.policy = policy
         self.width = policy.spec.actions.width
-        self.features = Features(policy)
+        self.features = MlpInputs(policy)
         layers = dense_layers(policy.network.actor, 2 * self.width)
         self.mlp = CompiledMlp([layers], flat.weights, self.features.width, rows=1)
         self._base_log_std = policy.head.base_log_std.detach().numpy()
@@ -96,10 +96,12 @@ class SacKernels:
     @_quietly
     def prepare(self, batch: Transitions, noise: Tensor, next_noise: Tensor) -> None:
         """See `Sac`. The present states come first, since `add_gradients` takes the first rows."""
-        scaled, updates = self.actor.features.scaled, self.sac.policy_updater.updates
+        scaled = self.actor.features.scaled
+        updates = self.sac.policy_updater.updates
         features = np.concatenate([scaled(_arrays(batch.obs)), scaled(_arrays(batch.next_obs))])
         normal = np.concatenate([_array(noise), _array(next_noise)])
-        both, rows = (features, normal, *self.actor.draw(features, normal)), len(normal) // 2
+        both = (features, normal, *self.actor.draw(features, normal))
+        rows = len(normal) // 2
         self._prepared = [
             (batch.obs, noise, updates, _Draw(*[array[:rows] for array in both])),
             (batch.next_obs, next_noise, updates, _Draw(*[array[rows:] for array in both])),
@@ -112,7 +114,8 @@ class SacKernels:
             if obs is known_obs and noise is known_noise and updates == self.sac.policy_updater.updates:
                 return draw
         self._prepared = []
-        features, normal = self.actor.features.scaled(_arrays(obs)), _array(noise)
+        features = self.actor.features.scaled(_arrays(obs))
+        normal = _array(noise)
         return _Draw(features, normal, *self.actor.draw(features, normal))
 
     @_quietly
@@ -137,7 +140,8 @@ class SacKernels:
         rows, width = actions.shape
         first, second = self._critics(features, actions)
         lower = (first <= second)[:, 0]
-        slope, ones = np.empty_like(actions), np.ones((rows, 1), np.float32)
+        slope = np.empty_like(actions)
+        ones = np.ones((rows, 1), np.float32)
         for twin, (chosen,) in enumerate((lower.nonzero(), (~lower).nonzero())):
             slope[chosen] = self._critics.input_gradients(ones[: len(chosen)], chosen, twin)[:, -width:]
         # In the value before tanh, the log-probability has the slope 2 × action, and the action 1 - action².
@@ -169,7 +173,8 @@ class DqnKernels:
     @_quietly
     def loss(self, batch: Transitions) -> tuple[Differentiated, float]:
         """See `Dqn`."""
-        next_obs, actions = _arrays(batch.next_obs), _array(batch.actions)
+        next_obs = _arrays(batch.next_obs)
+        actions = _array(batch.actions)
         rows = len(actions)
         each = np.arange(rows)
         (outputs,) = self._online(self._features.scaled(_arrays(batch.obs)), self._features.scaled(next_obs), axis=0)
@@ -191,8 +196,8 @@ class DqnKernels:
         return Differentiated(float(slopes.dot(errors - 0.5 * slopes)) / rows), float(values.sum()) / rows
 
 
-def _q_network(policy: Any, weights: Tensor) -> tuple[Features, CompiledMlp]:
-    features = Features(policy)
+def _q_network(policy: Any, weights: Tensor) -> tuple[MlpInputs, CompiledMlp]:
+    features = MlpInputs(policy)
     layers = dense_layers(policy.network.actor, policy.spec.actions.num_outputs)
     return features, CompiledMlp([layers], weights, features.width, rows=1)
 

@@ -22,7 +22,8 @@ SEGMENT = np.dtype(
     [(name, np.intp) for name in ("rule", "start", "size", "steps", "exp_avg", "exp_avg_sq", "momentum")]
     + [(name, np.float64) for name in SETTINGS]
 )
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO = np.float32(0)
+_ONE = np.float32(1)
 _TINY = np.finfo(np.float32).tiny
 _RULES: dict[type, int] = {AdamW: ADAMW, Lion: LION, Hybrid: HYBRID}
 _MOMENTS = ("exp_avg", "exp_avg_sq", "momentum")  # in the order of SEGMENT's fields
@@ -68,7 +69,8 @@ class OptimizerState:
             self._addresses = addresses
             self._alive = [tensor.detach() for tensor in tensors]
         self._segments["steps"] = self._steps or [state.get("step", 0) for state in self._states]
-        settings, first = self._segments[SETTINGS], 0
+        settings = self._segments[SETTINGS]
+        first = 0
         for group in optimizer.param_groups:
             betas = *group["betas"], *group.get("lion_betas", group["betas"])
             stop = first + len(group["params"])
@@ -78,7 +80,8 @@ class OptimizerState:
 
     def _segment(self, parameter: Tensor, state: dict[str, Any]) -> tuple[float, ...]:
         """Without its count of steps and its settings."""
-        start, size = offset_of(parameter, parameter.shape, self.stepper.flat.weights), parameter.numel()
+        start = offset_of(parameter, parameter.shape, self.stepper.flat.weights)
+        size = parameter.numel()
         addresses = [_address(state[name], size) if name in _KEPT[self._rule] else 0 for name in _MOMENTS]
         return self._rule, start, size, 0, *addresses, *[0.0] * len(SETTINGS)
 
@@ -114,7 +117,9 @@ def norm_of(values: Pointer, size: int) -> float:
 @kernel
 def take_step(segment: Any, parameters: Pointer, gradients: Pointer, scale: float) -> None:
     """One step on the gradients times `scale`. They are used up."""
-    weights, gradient, size = at(parameters, segment.start), at(gradients, segment.start), segment.size
+    weights = at(parameters, segment.start)
+    gradient = at(gradients, segment.start)
+    size = segment.size
     segment.steps += 1
     factor = np.float32(scale)
     for i in range(size):
@@ -124,7 +129,8 @@ def take_step(segment: Any, parameters: Pointer, gradients: Pointer, scale: floa
         _lion_direction(segment, gradient)
     # A vector of signs has a norm of at least 1 unless it is all zero.
     length = adam_norm / max(norm_of(gradient, size), 1.0) if segment.rule == HYBRID else 1.0
-    kept, rate = np.float32(1 - segment.lr * segment.weight_decay), np.float32(segment.lr * length)
+    kept = np.float32(1 - segment.lr * segment.weight_decay)
+    rate = np.float32(segment.lr * length)
     for i in range(size):
         weights[i] = weights[i] * kept - rate * gradient[i]
 
@@ -132,9 +138,12 @@ def take_step(segment: Any, parameters: Pointer, gradients: Pointer, scale: floa
 @kernel
 def _adam_direction(segment: Any, gradient: Pointer, replace: bool) -> float:
     """Advances the moments. Returns the direction's norm; with `replace`, it takes the gradient's place."""
-    mean, square = floats_at(segment.exp_avg), floats_at(segment.exp_avg_sq)
-    rate1, rate2 = np.float32(1 - segment.beta1), np.float32(1 - segment.beta2)
-    beta2, eps = np.float32(segment.beta2), np.float32(segment.eps)
+    mean = floats_at(segment.exp_avg)
+    square = floats_at(segment.exp_avg_sq)
+    rate1 = np.float32(1 - segment.beta1)
+    rate2 = np.float32(1 - segment.beta2)
+    beta2 = np.float32(segment.beta2)
+    eps = np.float32(segment.eps)
     unbias1 = np.float32(1 / (1 - segment.beta1 ** float(segment.steps)))
     unbias2 = np.float32(1 / math.sqrt(1 - segment.beta2 ** float(segment.steps)))
     total = _ZERO
@@ -145,7 +154,8 @@ def _adam_direction(segment: Any, gradient: Pointer, replace: bool) -> float:
         first = _ZERO if abs(first) < _TINY else first
         second = beta2 * square[i] + rate2 * given * given
         direction = unbias1 * first / (np.sqrt(second) * unbias2 + eps)
-        mean[i], square[i] = first, second
+        mean[i] = first
+        square[i] = second
         gradient[i] = direction if replace else given
         total += direction * direction
     return math.sqrt(float(total))
@@ -155,7 +165,8 @@ def _adam_direction(segment: Any, gradient: Pointer, replace: bool) -> float:
 def _lion_direction(segment: Any, gradient: Pointer) -> None:
     """Advances the momentum, and puts the signs in the gradient's place."""
     momentum = floats_at(segment.momentum)
-    rate1, rate2 = np.float32(1 - segment.lion_beta1), np.float32(1 - segment.lion_beta2)
+    rate1 = np.float32(1 - segment.lion_beta1)
+    rate2 = np.float32(1 - segment.lion_beta2)
     for i in range(segment.size):
         gap = gradient[i] - momentum[i]
         blend = momentum[i] + rate1 * gap

@@ -38,7 +38,8 @@ def mlp_act(
     new_weights: bool,
 ) -> None:
     """Fill actions [rows, width], log_probs [rows] and, with a critic, values [rows]."""
-    weights, base = at(parameters, 0), at(scratch, 0)
+    weights = at(parameters, 0)
+    base = at(scratch, 0)
     if new_weights:
         transpose_weights(layers, weights, base)
     for top in range(0, len(actions), BLOCK):
@@ -68,8 +69,11 @@ def _minibatch_gradients(
 ) -> None:
     """Add the minibatch `index` to `gradient` and `losses`."""
     _check_index(index, len(inputs))
-    weights, base, sums = at(parameters, 0), at(scratch, 0), at(gradient, 0)
-    actor, critic = layers[depth - 1], layers[-1]
+    weights = at(parameters, 0)
+    base = at(scratch, 0)
+    sums = at(gradient, 0)
+    actor = layers[depth - 1]
+    critic = layers[-1]
     block = at(base, actor.outputs), at(base, critic.outputs), at(base, actor.deltas), at(base, critic.deltas)
     used = layers[: len(layers) if len(columns[-1]) else depth]
     transpose_weights(used, weights, base)
@@ -106,9 +110,12 @@ def mlp_update(
     for the latter. `sums` gains the losses and then the gradient's norm of all but one that is not finite. It
     ends with the losses of the last minibatch, whose gradient stays in `gradient` unless it was stepped on.
     """
-    weights, slopes, log_std = at(parameters, 0), at(gradient, 0), head[1]
+    weights = at(parameters, 0)
+    slopes = at(gradient, 0)
+    log_std = head[1]
     _, value_coef, entropy_coef = settings
-    totals, losses = sums[: LOSSES + 1], sums[LOSSES + 1 :]
+    totals = sums[: LOSSES + 1]
+    losses = sums[LOSSES + 1 :]
     for taken in range(len(edges) - 1):
         for i in range(len(gradient)):
             slopes[i] = 0
@@ -145,7 +152,8 @@ def head_act(
 ) -> None:
     """Fill actions and log_probs from any network's outputs [rows, n]."""
     for top in range(0, len(outputs), BLOCK):
-        block, stop = at(outputs, top * outputs.shape[1]), min(top + BLOCK, len(outputs))
+        block = at(outputs, top * outputs.shape[1])
+        stop = min(top + BLOCK, len(outputs))
         choose(head, at(parameters, 0), at(scratch, 0), block, top, stop, mask, noise, actions, log_probs)
 
 
@@ -165,7 +173,9 @@ def head_gradients(
 ) -> None:
     """Fill the gradients in any network's outputs and values for the minibatch `index`, and add to `losses`."""
     _check_index(index, len(columns[1]))
-    weights, sums, size = at(parameters, 0), at(gradient, 0), outputs.shape[1]
+    weights = at(parameters, 0)
+    sums = at(gradient, 0)
+    size = outputs.shape[1]
     for top in range(0, len(index), BLOCK):
         block = at(outputs, top * size), at(values, top), at(output_deltas, top * size), at(value_deltas, top)
         part = index[top : top + BLOCK]
@@ -182,14 +192,15 @@ def _check_index(index: np.ndarray, rows: int) -> None:
 @functools.cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """One of the public functions above, as machine code."""
-    vector, matrix, mask, integers = numba.float32[::1], numba.float32[:, ::1], numba.boolean[:, ::1], numba.intp[::1]
+    vector = numba.float32[::1]
+    matrix = numba.float32[:, ::1]
+    mask = numba.boolean[:, ::1]
+    integers = numba.intp[::1]
     head = integers, vector, vector
     mlp = *head, numba.from_dtype(LAYER)[::1], numba.intp, matrix, matrix
     choosing = mask, matrix, matrix, vector
-    columns, settings = (
-        numba.types.Tuple((mask, matrix, vector, vector, vector)),
-        numba.types.UniTuple(numba.float64, 3),
-    )
+    columns = numba.types.Tuple((mask, matrix, vector, vector, vector))
+    settings = numba.types.UniTuple(numba.float64, 3)
     scoring = integers, columns, settings, vector, numba.float64[::1]
     signatures: dict[object, tuple[Any, ...]] = {
         mlp_act: (*mlp, *choosing, vector, numba.boolean),

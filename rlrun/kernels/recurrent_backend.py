@@ -10,7 +10,7 @@ from rlrun.collect.rollout import Batch
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.kernels import cells
 from rlrun.kernels.backend import HeadBackend
-from rlrun.kernels.mlp import CompiledMlp, Dense, Features, NotCompiled, dense_layers, fitted
+from rlrun.kernels.mlp import CompiledMlp, Dense, MlpInputs, NotCompiled, dense_layers, fitted
 from rlrun.models.policy import Policy
 from rlrun.models.recurrence import RecurrentMlp, Tower
 from rlrun.models.sequences import MEMORY, PLACE, Sequences
@@ -80,7 +80,7 @@ class RecurrentBackend(HeadBackend):
         network = policy.network
         assert isinstance(network, RecurrentMlp)
         super().__init__(policy, flat, objective)
-        self._features = Features(policy)
+        self._features = MlpInputs(policy)
         self._towers = [tower for tower in (network.actor, network.critic) if tower is not None]
         self._compiled = self._compile(rows=1)
         self._batch_inputs = _NO_VALUES

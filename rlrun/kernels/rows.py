@@ -18,7 +18,9 @@ from rlrun.kernels.matmul import Pointer, at, either
 
 LOSSES = 6  # the policy and value losses, entropy, KL, the clipped share, and the count of overflowing ratios
 _COLUMNS = 4
-_ZERO, _ONE, _MAX_LOG_RATIO = np.float32(0), np.float32(1), np.float32(MAX_LOG_RATIO)
+_ZERO = np.float32(0)
+_ONE = np.float32(1)
+_MAX_LOG_RATIO = np.float32(MAX_LOG_RATIO)
 
 
 def scratch_size(layout: ActionLayout) -> int:
@@ -40,7 +42,9 @@ def choose(
     log_probs: np.ndarray,
 ) -> None:
     """Fill the rows from `first` up to `stop` of actions and log_probs, from those rows' `outputs`."""
-    rows, log_std, work = range(first, stop), head[1], at(scratch, _COLUMNS * BLOCK)
+    rows = range(first, stop)
+    log_std = head[1]
+    work = at(scratch, _COLUMNS * BLOCK)
     if log_std >= 0:
         heads.gaussian_choose(outputs, at(weights, log_std), noise, actions, rows)
         heads.gaussian_score(outputs, at(weights, log_std), work, actions, rows, at(log_probs, first), scratch)
@@ -64,10 +68,14 @@ def _policy_term(
 
     A negative `clip_range` means the plain policy gradient.
     """
-    plain, low, high, weight = clip_range < 0, np.float32(1 - clip_range), np.float32(1 + clip_range), np.float32(share)
+    plain = clip_range < 0
+    low = np.float32(1 - clip_range)
+    high = np.float32(1 + clip_range)
+    weight = np.float32(share)
     loss = kl = clipped = overflows = _ZERO
     for i in range(count):
-        advantage, unbounded = advantages[i], log_probs[i] - old_log_probs[i]
+        advantage = advantages[i]
+        unbounded = log_probs[i] - old_log_probs[i]
         log_ratio = clamp(unbounded, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
         ratio = exp(log_ratio)
         bounded = clamp(ratio, low, high)
@@ -112,9 +120,15 @@ def score(
     outputs, values, deltas, value_deltas = block
     mask, actions, old_log_probs, advantages, targets = columns
     clip_range, value_coef, entropy_coef = settings
-    size, log_std, count = head[0], head[1], len(index)
-    log_probs, entropies, gathered, slopes = scratch, at(scratch, BLOCK), at(scratch, 2 * BLOCK), at(scratch, 3 * BLOCK)
-    work, by_entropy = at(scratch, _COLUMNS * BLOCK), np.float32(-entropy_coef * share)
+    size = head[0]
+    log_std = head[1]
+    count = len(index)
+    log_probs = scratch
+    entropies = at(scratch, BLOCK)
+    gathered = at(scratch, 2 * BLOCK)
+    slopes = at(scratch, 3 * BLOCK)
+    work = at(scratch, _COLUMNS * BLOCK)
+    by_entropy = np.float32(-entropy_coef * share)
     if log_std >= 0:
         heads.gaussian_score(outputs, at(weights, log_std), work, actions, index, log_probs, entropies)
     else:
@@ -124,7 +138,8 @@ def score(
     _gather(slopes, advantages, index)
     _policy_term(log_probs, gathered, slopes, count, clip_range, share, losses)
     if log_std >= 0:
-        own, own_gradient = at(weights, log_std), at(gradient, log_std)
+        own = at(weights, log_std)
+        own_gradient = at(gradient, log_std)
         heads.gaussian_backward(own, own_gradient, work, deltas, size, count, slopes, by_entropy)
     else:
         heads.categorical_backward(head, work, deltas, count, slopes, by_entropy)

@@ -20,9 +20,9 @@ from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch
 from rlrun.compat.torch_hooks import has_call_hooks
 from rlrun.envs.spaces.observations import Arrays
-from rlrun.kernels import differences
+from rlrun.kernels import convolutions
 from rlrun.kernels.backend import HeadBackend
-from rlrun.kernels.differences import Geometry, compiled
+from rlrun.kernels.convolutions import Geometry, compiled
 from rlrun.kernels.mlp import NotCompiled
 from rlrun.models.cnn import ImageEncoder
 from rlrun.models.policy import Policy
@@ -67,7 +67,7 @@ class StillFramesBackend(HeadBackend):
                 encoder.shortcut = None
 
 
-class Layer(NamedTuple):
+class BackgroundLayer(NamedTuple):
     """One convolution of the background. Its tensors are flat, with channels last."""
 
     background: Tensor  # its input
@@ -86,14 +86,15 @@ class Shortcut:
             if (type(convolution), type(activation)) != (nn.Conv2d, nn.ReLU) or convolution.groups != 1:
                 raise NotCompiled("the image encoder has other layers than plain convolutions and ReLUs")
         self.encoder = encoder
-        self.kept: list[Layer] | None = None  # while acting, from one step to the next
+        self.kept: list[BackgroundLayer] | None = None  # while acting, from one step to the next
 
     def __call__(self, frames: Tensor) -> Tensor | None:
         modules = list(self.encoder.layers)
         # A small image is all in reach of any change, and a hook must see its layer's own call.
         if not modules or modules[0].stride == (1, 1) or any(map(has_call_hooks, modules)):
             return None
-        pixels, learning = frames.numpy(), torch.is_grad_enabled()
+        pixels = frames.numpy()
+        learning = torch.is_grad_enabled()
         convolve = _Convolution.apply if learning else _convolved
         layers = None if learning else self.kept
         if not (layers and _is_still(pixels, layers[0].background.numpy())):
@@ -101,10 +102,12 @@ class Shortcut:
         self.kept = None if learning else layers
         if layers is None:
             return None
-        values, moved = frames.contiguous(), None
+        values = frames.contiguous()
+        moved = None
         for layer in layers:
             # The last layer's outputs are read whole.
-            given, moved = moved, np.full((len(frames), *layer.size), layer is layers[-1], np.uint8)
+            given = moved
+            moved = np.full((len(frames), *layer.size), layer is layers[-1], np.uint8)
             values = convolve(values, *layer[:4], given, moved)
         return values.view(len(frames), *layers[-1].size, -1).permute(0, 3, 1, 2)
 
@@ -114,27 +117,31 @@ def _is_still(pixels: np.ndarray, background: np.ndarray) -> bool:
     return bool(np.count_nonzero(tried != background) <= MOST_MOVING * tried.size)
 
 
-def _layers(convolutions: Sequence[Any], pixels: np.ndarray) -> list[Layer] | None:
+def _layers(modules: Sequence[Any], pixels: np.ndarray) -> list[BackgroundLayer] | None:
     if len(pixels) < LEAST_FRAMES:
         return None
-    first, second, third = pixels[0], pixels[len(pixels) // 3], pixels[2 * len(pixels) // 3]
+    first = pixels[0]
+    second = pixels[len(pixels) // 3]
+    third = pixels[2 * len(pixels) // 3]
     background = torch.from_numpy(np.ascontiguousarray(np.where(first == second, first, third)))
     if not _is_still(pixels, background.numpy()):
         return None
-    layers: list[Layer] = []
+    layers: list[BackgroundLayer] = []
     seen = background / 255
-    for convolution in convolutions:
+    for convolution in modules:
         base = convolution(seen[None])[0]
         weights, geometry = _arranged(convolution, seen.shape)
         flat = base.permute(1, 2, 0).flatten()
-        layers.append(Layer(background, flat, weights if layers else weights / 255, geometry, base.shape[1:]))
-        seen, background = base.relu(), flat.relu()
+        layers.append(BackgroundLayer(background, flat, weights if layers else weights / 255, geometry, base.shape[1:]))
+        seen = base.relu()
+        background = flat.relu()
     return layers
 
 
 def _arranged(convolution: nn.Conv2d, shape: Sequence[int]) -> tuple[Tensor, Geometry]:
     features, channels, size, _ = convolution.weight.shape
-    stride, padding = convolution.stride[0], int(convolution.padding[0])
+    stride = convolution.stride[0]
+    padding = int(convolution.padding[0])
     taps = size // stride
     weights = convolution.weight.view(features, channels, taps, stride, taps, stride).flip(2, 4)
     height, width = ((side - 1 + padding) // stride + 1 for side in shape[1:])
@@ -151,11 +158,12 @@ def _convolved(
     moved: np.ndarray,
 ) -> Tensor:
     """Inputs hold values only where they are `given`, and outputs only where they have `moved`."""
-    outputs, shared = base.new_empty(len(inputs), len(base)), (*_arrays(background, base, weights), geometry)
+    outputs = base.new_empty(len(inputs), len(base))
+    shared = (*_arrays(background, base, weights), geometry)
     if given is None:
-        _in_parts(differences.pixels_forward, _arrays(inputs, outputs, moved), lambda _: shared)
+        _in_parts(convolutions.pixels_forward, _arrays(inputs, outputs, moved), lambda _: shared)
     else:
-        _in_parts(differences.features_forward, _arrays(inputs, given, outputs, moved), lambda _: shared)
+        _in_parts(convolutions.features_forward, _arrays(inputs, given, outputs, moved), lambda _: shared)
     return outputs
 
 
@@ -183,20 +191,22 @@ class _Convolution(torch.autograd.Function):
         inputs, background, weights, outputs = ctx.saved_tensors
         geometry, given, moved = ctx.places
         parts = _parts(len(inputs))
-        to_base, to_weights = weights.new_zeros(parts, outputs.shape[1]), weights.new_zeros(parts, len(weights))
+        to_base = weights.new_zeros(parts, outputs.shape[1])
+        to_weights = weights.new_zeros(parts, len(weights))
         if given is None:
             rows = _arrays(inputs, outputs, moved, gradients.contiguous())
             _in_parts(
-                differences.pixels_backward,
+                convolutions.pixels_backward,
                 rows,
                 lambda at: (*_arrays(background, to_base[at], to_weights[at]), geometry),
             )
             return None, None, to_base.sum(0), to_weights.sum(0), None, None, None
-        to_inputs, to_background = torch.empty_like(inputs), weights.new_zeros(parts, len(background))
+        to_inputs = torch.empty_like(inputs)
+        to_background = weights.new_zeros(parts, len(background))
         sums = to_background, to_base, to_weights
         transposed = weights.view(-1, geometry[2] ** 2 * geometry[3]).T.contiguous().flatten()
         _in_parts(
-            differences.features_backward,
+            convolutions.features_backward,
             _arrays(inputs, given, outputs, moved, gradients.contiguous(), to_inputs),
             lambda at: (*_arrays(background, transposed, *(own[at] for own in sums)), geometry),
         )
@@ -213,7 +223,8 @@ def _parts(frames: int) -> int:
 
 def _in_parts(function: Callable[..., Any], rows: Sequence[np.ndarray], rest: Callable[[int], Sequence[Any]]) -> None:
     """Each thread takes a fixed share of the frames, so the sums do not depend on their timing."""
-    count, run = len(rows[0]), compiled(function)
+    count = len(rows[0])
+    run = compiled(function)
     parts = _parts(count)
     calls = [
         (*(array[count * at // parts : count * (at + 1) // parts] for array in rows), *rest(at)) for at in range(parts)

@@ -10,8 +10,10 @@ from gymnasium import spaces
 
 from rlrun.envs.compiled.definition import compiled_env
 
-GRAVITY, SECONDS = 9.8, 0.2
-MAX_SHOULDER_SPIN, MAX_ELBOW_SPIN = 4 * math.pi, 9 * math.pi
+GRAVITY = 9.8
+SECONDS = 0.2
+MAX_SHOULDER_SPIN = 4 * math.pi
+MAX_ELBOW_SPIN = 9 * math.pi
 ELBOW_INERTIA = 1.25
 Motion = tuple[float, float, float, float]  # the shoulder's and the elbow's angles, then their spins
 Observation = tuple[float, float, float, float, float, float]
@@ -61,7 +63,8 @@ def reset(state: np.ndarray, rng: np.random.Generator) -> Observation:
 
 def step(state: np.ndarray, action: int, rng: np.random.Generator) -> tuple[Observation, float, bool]:
     """Apply a torque of -1, 0 or 1 for one Runge-Kutta step."""
-    start, torque = (state[0], state[1], state[2], state[3]), action - 1.0
+    start = (state[0], state[1], state[2], state[3])
+    torque = action - 1.0
     first = rates(start, torque)
     second = rates(moved(start, first, SECONDS / 2), torque)
     third = rates(moved(start, second, SECONDS / 2), torque)

@@ -7,10 +7,16 @@ from gymnasium import spaces
 
 from rlrun.envs.compiled.definition import compiled_env
 
-GRAVITY, PUSH, SECONDS = 9.8, 10.0, 0.02
-CART_MASS, POLE_MASS, HALF_POLE = 1.0, 0.1, 0.5
+GRAVITY = 9.8
+PUSH = 10.0
+SECONDS = 0.02
+CART_MASS = 1.0
+POLE_MASS = 0.1
+HALF_POLE = 0.5
 MASS = CART_MASS + POLE_MASS
-TRACK, TILT = 2.4, math.radians(12)  # beyond either, the episode ends
+# Beyond either, the episode ends.
+TRACK = 2.4
+TILT = math.radians(12)
 
 
 def reset(state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -24,7 +30,9 @@ def step(
     state: np.ndarray, action: int, rng: np.random.Generator, sutton_barto_reward: bool = False
 ) -> tuple[np.ndarray, float, bool]:
     """The state is the cart's place and speed, and the pole's angle and spin."""
-    sin, cos, spin = math.sin(state[2]), math.cos(state[2]), state[3]
+    sin = math.sin(state[2])
+    cos = math.cos(state[2])
+    spin = state[3]
     drive = ((PUSH if action == 1 else -PUSH) + POLE_MASS * HALF_POLE * spin**2 * sin) / MASS
     turning = (GRAVITY * sin - cos * drive) / (HALF_POLE * (4 / 3 - POLE_MASS * cos**2 / MASS))
     state[0] += SECONDS * state[1]

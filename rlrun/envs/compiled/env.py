@@ -135,7 +135,8 @@ class CompiledEnv(gym.Env[Any, Any]):
         self._store(self._call("reset", self.state, rng), "reset")
 
     def _step(self, rng: np.random.Generator) -> int:
-        memory, space = self.memory, self.action_space
+        memory = self.memory
+        space = self.action_space
         action = memory[self.places.action].astype(np.float64 if isinstance(space, spaces.Box) else np.int64)
         given = int(action[0]) if isinstance(space, spaces.Discrete) else action.reshape(space.shape or 1)
         result = self._call("step", self.state, given, rng)
@@ -148,7 +149,8 @@ class CompiledEnv(gym.Env[Any, Any]):
         return TERMINATED * read_flag(result[2], "terminated") | TRUNCATED * bool(truncated)
 
     def _store(self, obs: Any, name: str) -> None:
-        values, shape = as_numbers(obs), self.observation_space.shape or ()
+        values = as_numbers(obs)
+        shape = self.observation_space.shape or ()
         if values.dtype.kind not in "biuf":
             self._refuse("obs_invalid", name, f"{summary(obs)} as its observation", "Return numbers.")
         if values.size != math.prod(shape) or (values.ndim > 1 and values.shape != shape):
@@ -161,7 +163,8 @@ class CompiledEnv(gym.Env[Any, Any]):
         raise EnvError(code, f"{place_of(self.functions[name])} returned {what}.", hint, field=field)
 
     def _observation(self) -> Any:
-        values, space = self.memory[self.places.obs], self.observation_space
+        values = self.memory[self.places.obs]
+        space = self.observation_space
         assert space.dtype is not None
         if space.dtype.kind == "f":
             return values.astype(space.dtype).reshape(space.shape)

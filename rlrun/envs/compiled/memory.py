@@ -6,7 +6,9 @@ from typing import NamedTuple
 REWARD, LENGTH, LIMIT, GENERATOR = range(4)
 GENERATOR_WORDS = 5
 # What a step or a reset reports, as bits.
-TERMINATED, TRUNCATED, FAILED = 1, 2, 4
+TERMINATED = 1
+TRUNCATED = 2
+FAILED = 4
 STEP = -1  # in the place of a reset's seed
 
 
@@ -21,7 +23,8 @@ class Places(NamedTuple):
     @classmethod
     def of(cls, *sizes: int) -> "Places":
         """From the size of each part, in order."""
-        parts, start = [], GENERATOR + GENERATOR_WORDS
+        parts = []
+        start = GENERATOR + GENERATOR_WORDS
         for size in sizes:
             parts.append(slice(start, start + size))
             start += size

@@ -7,7 +7,10 @@ from gymnasium import spaces
 
 from rlrun.envs.compiled.definition import compiled_env
 
-WALL, END, MAX_SPEED, GRAVITY = -1.2, 0.6, 0.07, 0.0025
+WALL = -1.2
+END = 0.6
+MAX_SPEED = 0.07
+GRAVITY = 0.0025
 Result = tuple[np.ndarray, float, bool]
 
 

@@ -7,7 +7,9 @@ from gymnasium import spaces
 
 from rlrun.envs.compiled.definition import compiled_env
 
-SECONDS, MAX_TORQUE, MAX_SPIN = 0.05, 2.0, 8.0
+SECONDS = 0.05
+MAX_TORQUE = 2.0
+MAX_SPIN = 8.0
 Observation = tuple[float, float, float]
 
 
@@ -22,13 +24,15 @@ def step(
     state: np.ndarray, action: np.ndarray, rng: np.random.Generator, g: float = 10.0
 ) -> tuple[Observation, float, bool]:
     """Apply a torque under gravity `g`."""
-    angle, spin = state[0], state[1]
+    angle = state[0]
+    spin = state[1]
     torque = min(max(action[0], -MAX_TORQUE), MAX_TORQUE)
     from_upright = (angle + math.pi) % (2 * math.pi) - math.pi
     cost = from_upright**2 + 0.1 * spin**2 + 0.001 * torque**2
     spin = min(max(spin + (1.5 * g * math.sin(angle) + 3 * torque) * SECONDS, -MAX_SPIN), MAX_SPIN)
     angle += spin * SECONDS
-    state[0], state[1] = angle, spin
+    state[0] = angle
+    state[1] = spin
     return (math.cos(angle), math.sin(angle), spin), -cost, False
 
 

@@ -26,19 +26,22 @@ from rlrun.envs.spaces.spec import SOLE_POLICY
 from rlrun.envs.step_buffer import HISTORY, EpisodeEnd
 from rlrun.guards.diagnostics import Fault
 from rlrun.kernels.backend import NO_MASK
-from rlrun.kernels.comparison import ORDINARY, Results, Trial, difference, stepped_aside
+from rlrun.kernels.comparison import ORDINARY, Results, TrialData, difference, stepped_aside
 from rlrun.kernels.envs.rollout import COPY, ENDING, SEEDS_AHEAD, TROUBLE, compiled_play
 from rlrun.kernels.mlp_backend import MlpBackend
 
-_TRIAL_STEPS, _TRIAL_LIMIT = 80, 30  # so that episodes end, by the time limit and often before it
+_TRIAL_STEPS = 80
+_TRIAL_LIMIT = 30  # so that episodes end, by the time limit and often before it
 _EVALUATION_STEPS = 256  # of each copy in one call
 
 
 def can_play_at_once(collector: StepCollector) -> bool:
     """Whether the kernel repeats all that this collector would do. Its envs must have their machine code."""
-    algorithm, envs = collector.actors[SOLE_POLICY], collector.envs
+    algorithm = collector.actors[SOLE_POLICY]
+    envs = collector.envs
     spec = envs.specs[SOLE_POLICY]
-    seen, chosen = spec.observations.space, spec.actions.space
+    seen = spec.observations.space
+    chosen = spec.actions.space
     return (
         type(getattr(algorithm, "actor", None)) is MlpBackend
         and type(algorithm).act is Algorithm.act
@@ -71,7 +74,7 @@ def _agrees_with_single_steps(collector: StepCollector) -> bool:
             return results | {"the observations": rollout.obs["obs"], "the episodes' returns": collected.returns}
         return {}
 
-    def trial(draw: Trial) -> tuple[Results, Results]:
+    def trial(draw: TrialData) -> tuple[Results, Results]:
         return played(draw.seed, at_once=False), played(draw.seed, at_once=True)
 
     found = difference(trial, (ORDINARY,))
@@ -145,7 +148,8 @@ class CompiledCollector(StepCollector):
 
     def collect(self) -> Collected:
         """In one kernel, or step by step if that meets anything amiss."""
-        copies, algorithm = self.envs.copies, self._algorithm
+        copies = self.envs.copies
+        algorithm = self._algorithm
         patched = "act" in vars(algorithm) or "act" in vars(algorithm.actor)
         if not (patched or any(copy.history.behind for copy in copies)):
             drawn = self.rng.bit_generator.state
@@ -191,8 +195,11 @@ class CompiledCollector(StepCollector):
         return tuple(self._algorithm.actor.shared)
 
     def _at_once(self) -> Collected | None:
-        copies, steps, table = self.envs.copies, self.horizon.steps, self._copies
-        env, present = copies[0].env, self._buffer.obs["obs"]
+        copies = self.envs.copies
+        steps = self.horizon.steps
+        table = self._copies
+        env = copies[0].env
+        present = self._buffer.obs["obs"]
         self._algorithm.refresh()
         memories = np.array([copy.env.memory for copy in copies])
         table["episodes"] = [copy.episodes for copy in copies]
@@ -217,8 +224,11 @@ class CompiledCollector(StepCollector):
 
     def _draw_seeds(self) -> None:
         """Once any copy has used up its seeds, top up those of all."""
-        table, seed_of = self._copies, self.envs.seeds
-        episodes, seeded, seeds = table["episodes"], table["seeded"], table["seeds"]
+        table = self._copies
+        seed_of = self.envs.seeds
+        episodes = table["episodes"]
+        seeded = table["seeded"]
+        seeds = table["seeds"]
         if (episodes >= seeded).any():
             for index, (begun, known) in enumerate(zip(episodes.tolist(), seeded.tolist(), strict=True)):
                 for episode in range(max(begun, known), begun + SEEDS_AHEAD):
@@ -226,11 +236,13 @@ class CompiledCollector(StepCollector):
             seeded[:] = episodes + SEEDS_AHEAD
 
     def _as_rollout(self, played: Played, endings: np.ndarray) -> Rollout:
-        count, rows = len(self._copies), len(played.rewards)
+        count = len(self._copies)
+        rows = len(played.rewards)
         shape = self.horizon.steps, count, 1
         obs = played.obs.reshape(-1, *self._buffer.obs["obs"].shape[1:])
         next_values = played.values[count : rows + count].copy()
-        ends, ended = np.zeros(rows, bool), endings["time"] * count + endings["copy"]
+        ends = np.zeros(rows, bool)
+        ended = endings["time"] * count + endings["copy"]
         finals = slice(rows + count, rows + count + len(endings))
         ends[ended] = True
         next_values[ended] = np.where(endings["bits"] & TERMINATED, 0, played.values[finals])
@@ -250,7 +262,8 @@ class CompiledCollector(StepCollector):
     def _catch_up(self, rollout: Rollout, memories: np.ndarray) -> None:
         """Leave the envs and their records as single steps would have, for checkpoints, faults and callbacks."""
         assert rollout.final
-        buffer, steps = self._buffer, self.horizon.steps
+        buffer = self._buffer
+        steps = self.horizon.steps
         buffer.obs["obs"][:] = rollout.final.obs["obs"]
         buffer.history.extend({"obs": obs} for obs in rollout.obs["obs"][-HISTORY:, :, 0].copy())
         columns = (self._copies[name].tolist() for name in ("episodes", "seed", "total"))
@@ -260,11 +273,14 @@ class CompiledCollector(StepCollector):
         ):
             copy.env.memory[:] = memory
             if episodes > copy.episodes:
-                copy.episodes, copy.seed = episodes, seed
-                copy.actions, copy.strikes = [], 0
+                copy.episodes = episodes
+                copy.seed = seed
+                copy.actions = []
+                copy.strikes = 0
                 copy.history.note_reset(seed)
             copy.steps += steps
-            copy.length, copy.total = length, total
+            copy.length = length
+            copy.total = total
         unlogged = self._unlogged
         unlogged.append(rollout.actions[:, :, 0].copy())
         longest = max(lengths)

@@ -80,7 +80,8 @@ def explained(error: Exception, env: CompiledEnv, functions: Mapping[str, tuple[
 
 def _returned_dict(function: Any) -> str:
     """The line that ends a result with a dict, as Gymnasium's own `reset` and `step` do."""
-    code, dicts = function.__code__, set()
+    code = function.__code__
+    dicts = set()
     steps = list(dis.get_instructions(code))
     for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
         is_dict = step.opname in ("BUILD_MAP", "BUILD_CONST_KEY_MAP") or (
@@ -105,7 +106,8 @@ def _reason(error: Exception) -> str:
 def _line(error: Exception) -> str:
     """The innermost line of the user's that the error names."""
     for match in _PLACE.finditer(str(error)):
-        file, number = match[1] or match[3], int(match[2] or match[4])
+        file = match[1] or match[3]
+        number = int(match[2] or match[4])
         if not is_library_file(str(Path(file).resolve())):
             return _quoted(file, number)
     return ""

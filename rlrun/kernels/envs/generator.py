@@ -14,11 +14,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 GENERATOR_TYPE = typeof(np.random.default_rng(0))
-_HALF, _WORD, _PAIR = ir.IntType(32), ir.IntType(64), ir.IntType(128)
+_HALF = ir.IntType(32)
+_WORD = ir.IntType(64)
+_PAIR = ir.IntType(128)
 _MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 # SeedSequence's hashes, as their first constant and its factor: one for what enters the pool, one for what leaves it.
-_INTO_POOL, _OUT_OF_POOL = (0x43B0D7E5, 0x931E8875), (0x8B51F9DD, 0x58F38DED)
-_MIX_OWN, _MIX_OTHER = 0xCA01F9DD, 0x4973F715
+_INTO_POOL = (0x43B0D7E5, 0x931E8875)
+_OUT_OF_POOL = (0x8B51F9DD, 0x58F38DED)
+_MIX_OWN = 0xCA01F9DD
+_MIX_OTHER = 0x4973F715
 _POOL = 4
 
 

@@ -29,7 +29,7 @@ from rlrun.envs.compiled.memory import (
 from rlrun.kernels.compiler import cached, checksum
 from rlrun.kernels.envs.compile_errors import check_names, explained
 from rlrun.kernels.envs.generator import GENERATOR_TYPE, as_numpy, generator_at, seed_generator
-from rlrun.kernels.envs.sources import OPTIONS, Sources
+from rlrun.kernels.envs.sources import OPTIONS, FunctionSources
 from rlrun.kernels.envs.values import action_at, outcome, settings_at, store_observation, view_at
 
 _SIGNATURE = types.int64(types.CPointer(types.float64), types.int64)
@@ -42,7 +42,8 @@ _BUILT: dict[str, Any] = {}  # which also keeps the machine code alive
 
 
 def _advance(memory: Any, seed: int) -> int:
-    state, obs = view_at(memory, STATE, STATE_SIZE), view_at(memory, OBS, OBS_SIZE)
+    state = view_at(memory, STATE, STATE_SIZE)
+    obs = view_at(memory, OBS, OBS_SIZE)
     rng = generator_at(memory, GENERATOR)
     try:
         if seed != STEP:
@@ -81,7 +82,7 @@ class BoundCode:
 def address_of(env: CompiledEnv) -> int:
     """Of the env's C function, which is compiled or loaded as needed. Raises UsageError if numba refuses it."""
     functions = env.functions["reset"], env.functions["step"]
-    sources = Sources(*functions)
+    sources = FunctionSources(*functions)
     for function in sources.functions():
         check_names(function)
     kinds = {name: type(value) for name, value in env.defaults.items()}
@@ -93,8 +94,9 @@ def address_of(env: CompiledEnv) -> int:
     return int(_BUILT[key].address)
 
 
-def _compile(env: CompiledEnv, sources: Sources, key: str) -> Any:
-    places, space = env.places, env.action_space
+def _compile(env: CompiledEnv, sources: FunctionSources, key: str) -> Any:
+    places = env.places
+    space = env.action_space
     index = {setting: place for place, setting in enumerate(env.defaults, places.settings.start)}
     kinds = {setting: numba.typeof(value) for setting, value in env.defaults.items()}
     number = types.float64 if isinstance(space, spaces.Box) else types.int64

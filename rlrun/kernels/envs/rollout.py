@@ -86,9 +86,15 @@ def play(
     env's action of the policy's.
     """
     address, action_at, obs_at, is_box = code
-    weights, base, features = at(parameters, 0), at(scratch, 0), scaling.shape[1]
-    count, width, steps = len(copies), actions.shape[1], len(actions) // len(copies)
-    actor, critic, inputs = layers[:depth], layers[depth:], at(base, layers[0].inputs)
+    weights = at(parameters, 0)
+    base = at(scratch, 0)
+    features = scaling.shape[1]
+    count = len(copies)
+    width = actions.shape[1]
+    steps = len(actions) // len(copies)
+    actor = layers[:depth]
+    critic = layers[depth:]
+    inputs = at(base, layers[0].inputs)
     if start == 0:
         transpose_weights(layers, weights, base)
     for time in range(start, steps):
@@ -102,7 +108,9 @@ def play(
             forward(actor, weights, base, rows)
             choose(head, weights, base, at(base, actor[-1].outputs), top, top + rows, mask, noise, actions, log_probs)
         for index in range(count):
-            row, copy, memory = first + index, copies[index], at(memories, index * memories.shape[1])
+            row = first + index
+            copy = copies[index]
+            memory = at(memories, index * memories.shape[1])
             if not math.isfinite(log_probs[row]):
                 return TROUBLE, ended
             for j in range(width):
@@ -115,11 +123,15 @@ def play(
             copy.total += memory[REWARD]
             if bits:
                 ending = endings[ended]
-                ending.time, ending.copy, ending.bits = time, index, bits
-                ending.length, ending.total = memory[LENGTH], copy.total
+                ending.time = time
+                ending.copy = index
+                ending.bits = bits
+                ending.length = memory[LENGTH]
+                ending.total = copy.total
                 sound = _observed(at(obs, ((steps + 1) * count + ended) * features), at(memory, obs_at), features)
                 ended += 1
-                copy.seed, copy.total = copy.seeds[copy.episodes % SEEDS_AHEAD], 0
+                copy.seed = copy.seeds[copy.episodes % SEEDS_AHEAD]
+                copy.total = 0
                 copy.episodes += 1
                 if not sound or _advance(address, memory, copy.seed) & FAILED:
                     return TROUBLE, ended
@@ -141,7 +153,9 @@ def play(
 @functools.cache
 def compiled_play() -> Callable[..., tuple[int, int]]:
     """`play` as machine code."""
-    vector, matrix, wide = numba.float32[::1], numba.float32[:, ::1], numba.float64[:, ::1]
+    vector = numba.float32[::1]
+    matrix = numba.float32[:, ::1]
+    wide = numba.float64[:, ::1]
     mlp = numba.intp[::1], vector, vector, numba.from_dtype(LAYER)[::1], numba.intp, matrix
     env = types.UniTuple(numba.intp, 4), wide, wide, numba.from_dtype(COPY)[::1]
     steps = numba.boolean[:, ::1], matrix, matrix, matrix, vector, vector, vector, numba.from_dtype(ENDING)[::1]

@@ -21,7 +21,7 @@ _KNOWN = ("builtins", "math", "cmath", "operator", "_operator", "random", "numpy
 OPTIONS = {"error_model": "numpy", "boundscheck": True}
 
 
-class Sources:
+class FunctionSources:
     """numba freezes the globals that a function reads, and its own cache notices no change in them or in helpers."""
 
     def __init__(self, *functions: Callable[..., Any]) -> None:

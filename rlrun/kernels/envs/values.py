@@ -57,7 +57,8 @@ def action_at(start: int, kind: Any, shape: tuple[int, ...]) -> Any:
     @intrinsic
     def read(typing_context: Any, memory: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            source, size = builder.gep(args[0], [cgutils.intp_t(start)]), int(np.prod(shape))
+            source = builder.gep(args[0], [cgutils.intp_t(start)])
+            size = int(np.prod(shape))
             if not isinstance(kind, types.Array):
                 return _read(context, builder, source, cgutils.intp_t(0), kind)
             data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), size)

@@ -75,7 +75,8 @@ def clear(target: Pointer, count: int) -> None:
 def _scratch(height: int, width: int, channels: int, geometry: Geometry) -> tuple[Array, Array, Array, Array, Array]:
     """Each place's cell, marks for the cells that differ, a list of those, their changes, and their outputs' shares."""
     stride, padding, taps, features, down, across = geometry
-    cell_of, count = np.empty(height * width, np.uint32), down * across
+    cell_of = np.empty(height * width, np.uint32)
+    count = down * across
     for place in range(width):
         cell_of[place] = (place + padding) // stride
     for y in range(height - 1, -1, -1):
@@ -90,10 +91,12 @@ def _scratch(height: int, width: int, channels: int, geometry: Geometry) -> tupl
 @kernel
 def _list(marks: Array, cells: Array, geometry: Geometry) -> int:
     """Move the marked cells into the list, and return how many they are."""
-    count, across = 0, geometry[5]
+    count = 0
+    across = geometry[5]
     for row in range(geometry[4]):
         for column in range(across):
-            cells[offset(count), 0], cells[offset(count), 1] = row, column
+            cells[offset(count), 0] = row
+            cells[offset(count), 1] = column
             count += marks[offset(row * across + column)] != 0
             marks[offset(row * across + column)] = 0
     return count
@@ -111,7 +114,10 @@ def _pixel_changes(frame: Array, background: Array, differs: Array, scratch: Any
     cell_of, marks, cells, changes, _ = scratch
     stride, padding = geometry[:2]
     channels, height, width = frame.shape
-    pixels, still, words, area = at(frame, 0), at(background, 0), differs.view(np.uint64), height * width
+    pixels = at(frame, 0)
+    still = at(background, 0)
+    words = differs.view(np.uint64)
+    area = height * width
     for channel in range(channels):
         for place in range(area):
             differs[offset(place)] |= pixels[channel * area + place] ^ still[channel * area + place]
@@ -123,10 +129,13 @@ def _pixel_changes(frame: Array, background: Array, differs: Array, scratch: Any
     count = _list(marks, cells, geometry)
     clear(at(changes, 0), count * changes.shape[1])
     for cell in range(count):
-        top, left, row = cells[cell, 0] * stride - padding, cells[cell, 1] * stride - padding, at(changes[cell], 0)
+        top = cells[cell, 0] * stride - padding
+        left = cells[cell, 1] * stride - padding
+        row = at(changes[cell], 0)
         for y in range(*_inside(top, stride, height)):
             for x in range(*_inside(left, stride, width)):
-                place, slot = (top + y) * width + left + x, (y * stride + x) * channels
+                place = (top + y) * width + left + x
+                slot = (y * stride + x) * channels
                 while place < channels * area:
                     row[slot] = np.float32(np.int32(pixels[place]) - np.int32(still[place]))
                     place += area
@@ -138,14 +147,16 @@ def _pixel_changes(frame: Array, background: Array, differs: Array, scratch: Any
 def _feature_changes(inputs: Pointer, given: Array, background: Array, scratch: Any, geometry: Geometry) -> int:
     cell_of, marks, cells, changes, _ = scratch
     stride, padding = geometry[:2]
-    (height, width), is_given = given.shape, at(given, 0)
+    height, width = given.shape
+    is_given = at(given, 0)
     channels = len(background) // given.size
     for place in range(given.size):
         marks[cell_of[offset(place)]] |= is_given[place]
     count = _list(marks, cells, geometry)
     clear(at(changes, 0), count * changes.shape[1])
     for cell in range(count):
-        top, left = cells[cell, 0] * stride - padding, cells[cell, 1] * stride - padding
+        top = cells[cell, 0] * stride - padding
+        left = cells[cell, 1] * stride - padding
         for y in range(*_inside(top, stride, height)):
             for x in range(*_inside(left, stride, width)):
                 place = (top + y) * width + left + x
@@ -162,10 +173,14 @@ def _forward(
     """Outputs that have `moved` already are written whether a cell reaches them or not."""
     _, _, cells, changes, shares = scratch
     taps, features = geometry[2:4]
-    (height, width), has_moved, depth, first = moved.shape, at(moved, 0), changes.shape[1], at(shares, 0)
+    height, width = moved.shape
+    has_moved = at(moved, 0)
+    depth = changes.shape[1]
+    first = at(shares, 0)
     matmul(first, first, NO_START, at(changes, 0), depth, 1, at(weights, 0), count, shares.shape[1], depth)
     for cell in range(count):
-        top, left = cells[cell, 0] - taps + 1, cells[cell, 1] - taps + 1
+        top = cells[cell, 0] - taps + 1
+        left = cells[cell, 1] - taps + 1
         for y in range(*_inside(top, taps, height)):
             for x in range(*_inside(left, taps, width)):
                 has_moved[(top + y) * width + left + x] = 1
@@ -173,7 +188,8 @@ def _forward(
         if has_moved[place]:
             copy(at(outputs, place * features), at(base, place * features), features)
     for cell in range(count):
-        top, left = cells[cell, 0] - taps + 1, cells[cell, 1] - taps + 1
+        top = cells[cell, 0] - taps + 1
+        left = cells[cell, 1] - taps + 1
         start, stop = _inside(left, taps, width)
         for y in range(*_inside(top, taps, height)):
             sums = at(outputs, ((top + y) * width + left + start) * features)
@@ -198,20 +214,25 @@ def _backward(
     """Leaves in the cells' shares the gradients that pass the ReLU."""
     _, _, cells, changes, shares = scratch
     taps, features = geometry[2:4]
-    (height, width), has_moved, depth, first = moved.shape, at(moved, 0), changes.shape[1], at(shares, 0)
+    height, width = moved.shape
+    has_moved = at(moved, 0)
+    depth = changes.shape[1]
+    first = at(shares, 0)
     for place in range(moved.size):
         if has_moved[place]:
             where_positive(first, at(outputs, place * features), at(gradients, place * features), features)
             add(at(to_base, place * features), at(to_base, place * features), first, features)
     clear(first, count * shares.shape[1])
     for cell in range(count):
-        top, left = cells[cell, 0] - taps + 1, cells[cell, 1] - taps + 1
+        top = cells[cell, 0] - taps + 1
+        left = cells[cell, 1] - taps + 1
         start, stop = _inside(left, taps, width)
         for y in range(*_inside(top, taps, height)):
             share = at(shares, ((cell * taps + y) * taps + start) * features)
             place = ((top + y) * width + left + start) * features
             where_positive(share, at(outputs, place), at(gradients, place), (stop - start) * features)
-    total, columns = at(to_weights, 0), shares.shape[1]
+    total = at(to_weights, 0)
+    columns = shares.shape[1]
     matmul(total, total, columns, at(changes, 0), 1, depth, first, depth, columns, count)
 
 
@@ -220,7 +241,8 @@ def pixels_forward(
 ) -> None:
     """From bytes [N, C, H, W]. `outputs` are written where they differ, which is added to `moved`."""
     channels, height, width = background.shape
-    scratch, differs = _scratch(height, width, channels, geometry), np.zeros(-(-height * width // 8) * 8, np.uint8)
+    scratch = _scratch(height, width, channels, geometry)
+    differs = np.zeros(-(-height * width // 8) * 8, np.uint8)
     for index in range(len(frames)):
         count = _pixel_changes(frames[index], background, differs, scratch, geometry)
         _forward(count, scratch, weights, base, at(outputs[index], 0), moved[index], geometry)
@@ -238,10 +260,12 @@ def pixels_backward(
 ) -> None:
     """Add the gradients of `pixels_forward` to `to_base` and `to_weights`."""
     channels, height, width = background.shape
-    scratch, differs = _scratch(height, width, channels, geometry), np.zeros(-(-height * width // 8) * 8, np.uint8)
+    scratch = _scratch(height, width, channels, geometry)
+    differs = np.zeros(-(-height * width // 8) * 8, np.uint8)
     for index in range(len(frames)):
         count = _pixel_changes(frames[index], background, differs, scratch, geometry)
-        own, passed = at(outputs[index], 0), at(gradients[index], 0)
+        own = at(outputs[index], 0)
+        passed = at(gradients[index], 0)
         _backward(count, scratch, own, moved[index], passed, to_base, to_weights, geometry)
 
 
@@ -279,19 +303,25 @@ def features_backward(
 ) -> None:
     """Add the gradients of `features_forward` to the `to_` arrays. Those of the inputs are set where `given`."""
     _, height, width = given.shape
-    stride, padding, channels = geometry[0], geometry[1], len(background) // (height * width)
+    stride = geometry[0]
+    padding = geometry[1]
+    channels = len(background) // (height * width)
     scratch = _scratch(height, width, channels, geometry)
     _, _, cells, changes, shares = scratch
-    first, depth = at(changes, 0), shares.shape[1]
+    first = at(changes, 0)
+    depth = shares.shape[1]
     for index in range(len(inputs)):
         count = _feature_changes(at(inputs[index], 0), given[index], background, scratch, geometry)
-        own, passed, to_own = at(outputs[index], 0), at(gradients[index], 0), at(to_inputs[index], 0)
+        own = at(outputs[index], 0)
+        passed = at(gradients[index], 0)
+        to_own = at(to_inputs[index], 0)
         _backward(count, scratch, own, moved[index], passed, to_base, to_weights, geometry)
         matmul(
             first, first, NO_START, at(shares, 0), depth, 1, at(transposed_weights, 0), count, changes.shape[1], depth
         )
         for cell in range(count):
-            top, left = cells[cell, 0] * stride - padding, cells[cell, 1] * stride - padding
+            top = cells[cell, 0] * stride - padding
+            left = cells[cell, 1] * stride - padding
             for y in range(*_inside(top, stride, height)):
                 for x in range(*_inside(left, stride, width)):
                     if given[index, top + y, left + x]:
@@ -304,8 +334,12 @@ def features_backward(
 @functools.cache
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """One of the four passes above, as machine code."""
-    frames, frame, marks = numba.uint8[:, :, :, ::1], numba.uint8[:, :, ::1], numba.uint8[:, :, ::1]
-    rows, flat, geometry = numba.float32[:, ::1], numba.float32[::1], numba.types.UniTuple(numba.int64, 6)
+    frames = numba.uint8[:, :, :, ::1]
+    frame = numba.uint8[:, :, ::1]
+    marks = numba.uint8[:, :, ::1]
+    rows = numba.float32[:, ::1]
+    flat = numba.float32[::1]
+    geometry = numba.types.UniTuple(numba.int64, 6)
     signatures: dict[object, tuple[Any, ...]] = {
         pixels_forward: (frames, rows, marks, frame, flat, flat, geometry),
         pixels_backward: (frames, rows, marks, rows, frame, flat, flat, geometry),
