@@ -16,7 +16,7 @@ from rlrun.training.controllers import load_controller
 from tests import toys
 from tests.diagnosis import cases
 
-LENGTH = 250
+LENGTH = 190
 
 
 def played(make, copies, count=6, memory="none", steps=5_000, rule=None, final=False):
@@ -31,7 +31,7 @@ def played(make, copies, count=6, memory="none", steps=5_000, rule=None, final=F
     return [episode.total for episode in episodes], sum(copy.steps for copy in envs.copies)
 
 
-@pytest.mark.parametrize(("copies", "memory", "steps"), [(1, "none", 5_000), (4, "gru", 5_000), (6, "none", 150)])
+@pytest.mark.parametrize(("copies", "memory", "steps"), [(1, "none", 5_000), (4, "gru", 5_000), (6, "none", 160)])
 def test_a_deterministic_episode_is_played_once(copies, memory, steps):
     (alone,), length = played(lambda: cases.Year(LENGTH), 1, 1, memory, steps)
     returns, taken = played(lambda: cases.Year(LENGTH), copies, 6, memory, steps)

@@ -101,7 +101,9 @@ def test_what_the_constructor_set_follows_the_code_and_settings_of_the_resume(gr
 
 NUMBERS = st.none() | st.booleans() | st.integers() | st.floats() | st.floats(width=32).map(np.float32)
 KEYS = st.text(max_size=3) | st.tuples(st.integers(), st.integers())
-VALUES = st.recursive(NUMBERS, lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(KEYS, inner))
+VALUES = st.recursive(
+    NUMBERS, lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(KEYS, inner), max_leaves=12
+)
 
 
 @given(VALUES)

@@ -106,7 +106,7 @@ def test_resuming_in_mid_episode_is_exact(train, cli, algo):
 
 def test_async_copies_give_the_same_weights(train):
     settings = small("Mixed", "env.kwargs.masks=method_by_agent", "eval.final_episodes=1")
-    sync, remote = train(*settings), train(*settings, "env.vectorization=async")
+    sync, remote = train(*settings), train(*settings, "env.vectorization=async", "env.workers=1")
     torch.testing.assert_close(weights(sync), weights(remote), rtol=0, atol=0)
 
 

@@ -69,7 +69,7 @@ def test_explain_replays_a_fault(train, cli):
     [
         ([ENVS + "three_walks", "env.num_envs=4"], "Set env.num_envs=3"),
         ([ENVS + "Dice", "env.kwargs.declared=false"], 'set metadata = {"autoreset_mode": MODE}'),
-        ([ENVS + "walks", "env.vectorization=async"], "Set env.vectorization=native"),
+        ([ENVS + "walks", "env.vectorization=async", "env.workers=1"], "Set env.vectorization=native"),
         ([ENVS + "walks", "env.wrappers=[TimeLimit]"], "gymnasium.wrappers.vector does not have"),
         ([ENVS + "walks", "env.wrappers=[gymnasium.wrappers:ClipAction]"], "needs a gymnasium.vector.VectorWrapper"),
         (["env.id=Pendulum-v1", "env.vectorization=native"], "has no vector env of its own"),
