@@ -1,6 +1,6 @@
 """Hydra's defaults lists: completing a project's own, and honouring the overrides in its options' files."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +51,7 @@ def completed(primary: Tree, folders: Sequence[Path], chosen: Collection[str]) -
     return primary | {"defaults": [*(entry.written for entry in entries), *overrides]}
 
 
-def later_overrides(primary: Tree | None, typed: Mapping[str, Any], folders: Sequence[Path]) -> dict[str, Any]:
+def later_overrides(primary: Tree | None, typed: Tree, folders: Sequence[Path]) -> dict[str, Any]:
     """By group, what the chosen options' files put in place of a later group's option, unless that was chosen too.
 
     Hydra reads a defaults list from its end, so `override /model` in an algorithm's file comes too late for it.
