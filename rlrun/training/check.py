@@ -19,6 +19,7 @@ from rlrun.training.assembly.learners import assemble
 from rlrun.training.baseline import Baseline
 from rlrun.training.callbacks.evaluate import check_evaluation
 from rlrun.training.callbacks.users import build_callbacks
+from rlrun.training.controllers import load_controller
 from rlrun.training.derived import derive_settings
 from rlrun.training.hardware import choose_hardware, using
 from rlrun.training.monitors import compare_gradients
@@ -62,6 +63,8 @@ def check(config: Config) -> Findings:
             task.check_new_run()
             if config.pretrain.data and type(task).pretrain is Task.pretrain:
                 read_logs(config.pretrain, task.specs, reporter.say)
+            if config.pretrain.expert:
+                load_controller(config.pretrain.expert, "pretrain.expert", task.specs, task.warn)
             preflight(task, module, thorough=True)
             check_evaluation(task, module)
             if config.eval.baseline is not None:

@@ -63,3 +63,8 @@ def test_what_an_algorithm_returns_is_checked(train, slip, words):
 def test_an_env_with_half_a_state_gets_a_warning(train):
     warnings = train(*SMALL, f"env.wrappers=[{HERE}:SavesOnly]").record["warnings"]
     assert any("SavesOnly has state_dict() but no load_state_dict()" in warning["message"] for warning in warnings)
+
+
+def test_check_loads_the_expert(cli):
+    result = cli("check", *SMALL, f"pretrain.expert={HERE}:Slipz")
+    assert result.returncode == 2 and "Did you mean Slips" in result.stderr
