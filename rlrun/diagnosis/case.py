@@ -65,6 +65,11 @@ class Case:
         return self.record.get("eval") or {}
 
     @property
+    def is_game(self) -> bool:
+        """Whether its agents are opponents, who are evaluated against random play."""
+        return "random/wins" in self.evaluation
+
+    @property
     def diagnosis(self) -> Mapping[str, Any]:
         """What the experiments and the verdict stored."""
         return self.record.get("diagnosis") or {}
@@ -93,9 +98,9 @@ class Case:
         if self.failed or self.diagnosis.get("better") is False or self.has_constant_peer:
             return True
         # Against an opponent that learns too, returns stay level, and only the evaluation's own yardstick can tell.
-        if (self.record.get("eval") or {}).get("clear_gain"):
+        if self.evaluation.get("clear_gain"):
             return False
-        if "random/wins" in self.evaluation and self.diagnosis.get("better"):
+        if self.is_game and self.diagnosis.get("better"):
             return False
         if self.is_slight_gain(self.diagnosis):
             return True
@@ -115,7 +120,7 @@ class Case:
     def is_slight_gain(self, found: Mapping[str, Any]) -> bool:
         """Whether what the verdict `found` it to gain on random play is small beside that one's spread."""
         random = found.get("random")
-        if not (random and found.get("better") and self.evaluation) or "random/wins" in self.evaluation:
+        if not (random and found.get("better") and self.evaluation) or self.is_game:
             return False
         ours = max(side["mean_return"] for side in (self.evaluation, found.get("sampled")) if side)
         return bool(ours - random["mean_return"] < LARGE_GAIN * (random["std_return"] or 0))

@@ -77,8 +77,8 @@ SCORE = "eval/score"
 
 def curve(case: Case) -> Iterator[Evidence]:
     """Was the return still rising at the end, or had it fallen from its peak?"""
-    # In self-play the training return is against rivals that improve too, so it shows no progress.
-    self_play = "random/wins" in case.evaluation or len(case.series(SCORE)[0]) > 0
+    # In self-play the training return is against opponents that improve too, so it shows no progress.
+    self_play = case.is_game or len(case.series(SCORE)[0]) > 0
     metric, name = (SCORE, "score") if self_play else (RETURN, "return")
     steps, returns = case.series(metric)
     parts = [returns[np.ceil(steps / steps[-1] * PARTS) == part + 1] for part in range(PARTS)] if len(steps) else []

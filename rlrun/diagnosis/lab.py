@@ -23,7 +23,7 @@ from rlrun.seeding import derive_seed, generator, seed_globals
 ROUNDING = 1e-3
 
 
-class Step(NamedTuple):
+class TraceStep(NamedTuple):
     """One step of a play: by policy, the observations, actions and rewards of its live rows."""
 
     obs: dict[str, Arrays]
@@ -35,7 +35,7 @@ class Step(NamedTuple):
     masks: dict[str, np.ndarray | None]
 
 
-Trace = list[Step]
+Trace = list[TraceStep]
 
 
 class Difference(NamedTuple):
@@ -58,7 +58,7 @@ def differences(first: Trace, second: Trace) -> Iterator[Difference]:
         yield from step_differences(count, one, other)
 
 
-def step_differences(count: int, one: Step, other: Step) -> Iterator[Difference]:
+def step_differences(count: int, one: TraceStep, other: TraceStep) -> Iterator[Difference]:
     """The differences at one step of two plays."""
     for policy, leaves in one.obs.items():
         for name, values in leaves.items():
@@ -230,7 +230,7 @@ class Lab:
             seed_globals(derive_seed(self.seed, "globals", conditions.globals))
         envs.seeds = lambda copy, episode: derive_seed(self.seed, conditions.seeds, copy, episode)
 
-    def steps(self, envs: EnvGroup, conditions: Conditions = SAME, keep_globals: bool = False) -> Iterator[Step]:
+    def steps(self, envs: EnvGroup, conditions: Conditions = SAME, keep_globals: bool = False) -> Iterator[TraceStep]:
         """Random legal actions without end, over as many episodes as it takes."""
         self._seed(envs, conditions, keep_globals)
         streams = [generator(self.seed, "actions", stream) for stream in sorted({0, conditions.actions})]
@@ -265,7 +265,7 @@ class Lab:
             returns = [value for episode in ended for value in (episode.total, *episode.by_agent.values())]
             latest = {name: rewards[-1] for name, rewards in earned.items()}
             totals = np.array(returns, np.float64)
-            yield Step(dict(obs), dict(taken), latest, bool(ended), totals, dict(live), dict(masks))
+            yield TraceStep(dict(obs), dict(taken), latest, bool(ended), totals, dict(live), dict(masks))
 
     def close(self) -> None:
         """Close every copy that it has built."""

@@ -1,4 +1,4 @@
-"""What runs on the pretend GPU. A new model, algorithm or kind of env adds a line to CASES."""
+"""What runs on the mock CUDA device. A new model, algorithm or kind of env adds a line to CASES."""
 
 import shlex
 

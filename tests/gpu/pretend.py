@@ -1,4 +1,4 @@
-"""A pretend CUDA device: the CPU's arithmetic under CUDA's rules of placement.
+"""A mock CUDA device: the CPU's arithmetic under CUDA's rules of placement.
 
 A tensor is on a GPU when its storage carries that tag, so views follow their base. Only torch is patched, never rlrun.
 It cannot show speed, memory, rounding, missing CUDA kernels or NCCL.

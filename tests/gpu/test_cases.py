@@ -1,4 +1,4 @@
-"""Training, resuming, evaluating and solving on a pretend GPU."""
+"""Training, resuming, evaluating and solving on a mock CUDA device."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The pretend device refuses what CUDA refuses. Otherwise the tests that use it would show nothing."""
+"""The mock CUDA device refuses what CUDA refuses. Otherwise the tests that use it would show nothing."""
 
 import pytest
 import torch
