@@ -1,5 +1,7 @@
 import pytest
 
+from tests.training.conftest import no_curve  # noqa: F401
+
 
 @pytest.fixture(autouse=True)
 def no_deadlines(monkeypatch):

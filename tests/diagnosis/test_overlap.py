@@ -1,5 +1,7 @@
 """Remembering the observations of training."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -20,3 +22,11 @@ def test_each_valid_observation_is_remembered_as_it_was_however_long_the_rollout
             rollout.obs["obs"][:] = 0
             rollout.valid[:] = False
     assert len(np.unique(seen.state_dict()["observations"]["training"])) == len(distinct) == 3 * (2 * steps - 1)
+
+
+@pytest.mark.parametrize("env", ["cartpole", "tsp"])
+def test_what_another_kind_of_task_has_seen_is_no_obstacle(env):
+    with assembled(f"env={env}", "trainer.backend=torch") as module:
+        before = str(module.task.seen_data())
+        module.task.check_weights({"seen_data": "digests of prompts"}, Path())
+        assert str(module.task.seen_data()) == before

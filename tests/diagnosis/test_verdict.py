@@ -48,14 +48,15 @@ def test_a_run_that_learns_stands_beside_random_play_and_has_no_warning(train, c
 
 def test_not_learning_gives_the_likeliest_cause_and_a_resume_judges_anew(train, cli):
     assert "never varied" in cases.warning(train(*cases.env("BlackFrames"), *SHORT), "not_learning")["message"]
-    run = train("env.id=Pendulum-v1", *SHORT, "optim.lr=1e-7", "eval.deterministic=false")
+    run = train("env=pendulum", *SHORT, "optim.lr=1e-7", "eval.deterministic=false")
     assert cases.warning(run, "not_learning")["field"] == "optim.lr"
     assert cli("resume", run.dir, "total_steps=7168").returncode == 0
     warnings = json.loads((run.dir / "run.json").read_text())["warnings"]
     assert [warning["step"] for warning in warnings if warning["code"] == "not_learning"] == [7168]
 
 
-def test_eval_gap_gives_both_figures_and_the_key(train):
+def test_eval_gap_gives_both_figures_and_the_key(train, monkeypatch):
+    monkeypatch.setattr("rlrun.diagnosis.verdict.MOST_EPISODES", 20)
     run = train(*cases.env("Switchback"), *SHORT)
     gap, sampled = cases.warning(run, "eval_gap"), run.record["diagnosis"]["sampled"]["mean_return"]
     assert "returned -200" in gap["message"] and f"{sampled:.4g}" in gap["message"] and sampled > -20

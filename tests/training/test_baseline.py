@@ -255,21 +255,22 @@ def test_a_late_failure_loses_nothing(tmp_path, capfd):
     assert toys.codes(run) == ["baseline_failed"] and "the baseline returned None" in capfd.readouterr().err
 
 
+@pytest.mark.real_pictures
 @pytest.mark.parametrize(
     ("settings", "labels", "levels", "star"),
     [
         ([*GUESS, part("first")], ["return"], ["random play", "baseline"], True),
         ([*NIM, *TINY], ["return against random play", "return in training"], ["random play"], True),
+        ([*GUESS, "eval.env.wrappers=[]"], ["return in eval.env", "return in training's env"], ["random play"], True),
         (PORTFOLIO, ["log return of the validation period", "log return of training"], ["equal weights"], False),
     ],
 )
 def test_the_curve_has_its_yardsticks_and_one_quantity_on_an_axis(settings, labels, levels, star, train, monkeypatch):
     drawn = {}
-    save = Figure.savefig
 
     def keep(figure, path, **options):
         drawn[path.name] = figure
-        save(figure, path, **options)
+        path.touch()
 
     monkeypatch.setattr(Figure, "savefig", keep)
     train(*settings, "guards.enabled=true", "eval.episodes=2", "total_steps=256")

@@ -18,6 +18,7 @@ ENVS = ROOT / "tests/envs/stateful_envs.py"
 SMALL = ["env.num_envs=2", "algo.rollout_steps=16", "algo.epochs=1", "total_steps=128", "trainer.backend=torch"]
 DRIFT = [f"env.id={ENVS}:Drift", *SMALL]
 PAIR = ["env=pettingzoo", f"env.id={ENVS}:wrapped_pair", *SMALL]
+IN_A_WORKER = ["env.vectorization=async", "env.workers=1"]
 EVALUATED = ["eval.episodes=2", "eval.every=32"]
 
 
@@ -75,7 +76,7 @@ def test_the_last_info_is_measured_in_training_and_evaluation(train, cli):
 
 
 def test_log_info_takes_the_whole_episode_and_warns_of_a_missing_key(train):
-    run = train(*DRIFT, "env.log_info={time:sum,is_success:mean,levle:max}", "env.vectorization=async")
+    run = train(*DRIFT, "env.log_info={time:sum,is_success:mean,levle:max}", *IN_A_WORKER)
     assert run.record["eval"]["info"] == pytest.approx({"time": 28, "is_success": 1 / 7, "level": 0})
     assert run.metrics["train/info/time"] == 28
     (warning,) = run.record["warnings"]
@@ -195,8 +196,8 @@ def test_the_curriculum_changes_training_and_resumes_bit_for_bit(train, cli):
     assert not same(weights(whole.dir), weights(train(*settings).dir))
     angles = [row["curriculum/angle"] for row in whole.history if "curriculum/angle" in row]
     assert angles[:3] == pytest.approx([0.20944 * 0.7**n for n in (1, 2, 3)], rel=1e-4)
-    for vectorization in ("sync", "async"):
-        stopped = train(*settings, callbacks(tighten, interrupt(64)), f"env.vectorization={vectorization}")
+    for driver in ([], IN_A_WORKER):
+        stopped = train(*settings, callbacks(tighten, interrupt(64)), *driver)
         assert stopped.status == "interrupted"
         assert "fresh episodes" not in "".join(cli("resume", stopped.dir).stdout)
         assert same(weights(whole.dir), weights(stopped.dir))

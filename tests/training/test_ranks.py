@@ -8,8 +8,8 @@ from tests import toys
 
 TWO = ["trainer.devices=2", "trainer.accelerator=cpu"]
 ON_RANK_ONE = """
-import os, sys
-import torch
+import sys
+import lightning, torch
 from tests.envs import toy_envs
 
 RANK_ONE = sys.argv[0].endswith("rank.py")
@@ -17,11 +17,14 @@ RANK_ONE = sys.argv[0].endswith("rank.py")
 def make(fault):
     return toy_envs.Faulty(fault, at=45 if RANK_ONE else -1)
 
-class Spy(torch.optim.Adam):
-    def step(self):
-        super().step()
-        weights = [p.detach() for group in self.param_groups for p in group["params"]]
-        torch.save(weights, os.path.join(os.path.dirname(__file__), f"weights{int(RANK_ONE)}.pt"))
+class Ranked(lightning.Callback):
+    def on_train_batch_end(self, trainer, pl_module, *_):
+        first, second = pl_module.all_gather(torch.nn.utils.parameters_to_vector(pl_module.parameters()))
+        assert torch.equal(first, second)
+        ranks = pl_module.all_gather(torch.tensor(trainer.global_rank)).tolist()
+        assert ranks == [0, 1] and trainer.world_size == 2 and trainer.strategy.broadcast(trainer.global_rank) == 0
+        assert trainer.strategy.reduce(torch.tensor(3), reduce_op=torch.distributed.ReduceOp.SUM) == 6
+        pl_module.log("leaders", trainer.is_global_zero, reduce_fx="sum")
 """
 
 
@@ -31,11 +34,12 @@ def file(tmp_path):
     return tmp_path / "ranked.py"
 
 
-def test_two_ranks_stay_equal_and_learn(train, file, tmp_path):
-    spy = ["optim=custom", f"optim.id={file}:Spy", "model.normalize_obs=true", "algo.target_kl=0.02"]
-    run = train(*TWO, *spy, "total_steps=20000", "algo.epochs=3", "algo.whole_episodes=true", "algo.rollout_steps=32")
-    first, second = (torch.load(tmp_path / f"weights{rank}.pt") for rank in (0, 1))
-    assert all(map(torch.equal, first, second))
+def test_two_ranks_stay_equal_and_learn_and_one_is_global_zero(train, file):
+    callbacks = f"trainer.callbacks=[{file}:Ranked,{{id:ModelCheckpoint,kwargs:{{every_n_train_steps:5}}}}]"
+    uneven = ["algo.whole_episodes=true", "algo.rollout_steps=32", "algo.target_kl=0.02", "model.normalize_obs=true"]
+    run = train(*TWO, callbacks, *uneven, "total_steps=20000", "algo.epochs=3", "trainer.log_every=1")
+    assert {row["leaders"] for row in run.history} == {1}
+    assert len(list((run.dir / "checkpoints" / "lightning").iterdir())) == 1
     assert run.record["eval"]["mean_return"] > 150
     stored = torch.load(run.dir / "checkpoints/last.ckpt", weights_only=True)
     assert stored["state_dict"]["policies.0.normalizer_list.0.moments"][0, 0] == run.record["steps"]

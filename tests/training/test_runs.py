@@ -180,3 +180,11 @@ def test_every_algorithm_and_optimizer_learns_cartpole_on_its_defaults(train, al
 def test_the_default_run_solves_cartpole(train):
     returns = [train(f"seed={seed}", "eval.final_episodes=20").record["eval"]["mean_return"] for seed in range(5)]
     assert sum(value >= 475 for value in returns) >= 4
+
+
+@pytest.mark.parametrize(("env", "shown"), [("cartpole", True), ("pendulum", False)])
+def test_the_first_progress_line_has_a_return_once_an_episode_has_ended(train, capfd, env, shown):
+    run = train(f"env={env}", "total_steps=1", "algo.epochs=1", "guards.enabled=false")
+    line = next(line for line in capfd.readouterr().out.splitlines() if line.startswith("step "))
+    assert ("return" in line) == shown
+    assert not shown or f"return {run.metrics['train/return']:.4g} " in line

@@ -132,14 +132,6 @@ def test_a_wrong_name_of_a_metric_stops_the_run(train, callback, words):
     assert words in train(*EVALUATED, f"trainer.callbacks=[{callback}]").record["fault"]["message"]
 
 
-class Ranked(lightning.Callback):
-    def on_train_batch_end(self, trainer, pl_module, *_):
-        ranks = pl_module.all_gather(torch.tensor(trainer.global_rank)).tolist()
-        assert ranks == [0, 1] and trainer.world_size == 2 and trainer.strategy.broadcast(trainer.global_rank) == 0
-        assert trainer.strategy.reduce(torch.tensor(3), reduce_op=torch.distributed.ReduceOp.SUM) == 6
-        pl_module.log("leaders", trainer.is_global_zero, reduce_fx="sum")
-
-
 @pytest.mark.parametrize("bar", ["RichProgressBar", "TQDMProgressBar"])
 def test_what_is_logged_is_reduced_as_asked_and_stands_in_the_row_of_its_step(train, bar):
     evaluated = ["eval.episodes=1", "eval.every=64", "total_steps=128"]
@@ -147,13 +139,6 @@ def test_what_is_logged_is_reduced_as_asked_and_stands_in_the_row_of_its_step(tr
     columns = [[row[key] for row in run.history] for key in ("mean", "sum", "max", "min", "weighted", "metric")]
     assert columns == [[0.5, 2.5], [1, 5], [1, 3], [0, 2], [0.75, 0.75], [1, 5]] and run.status == "finished"
     assert all(row["seen"] == row["eval/return"] and "private" not in row for row in run.history)
-
-
-def test_one_of_two_ranks_is_global_zero(train):
-    callbacks = f"trainer.callbacks=[{HERE}:Ranked,{{id:ModelCheckpoint,kwargs:{{every_n_train_steps:5}}}}]"
-    run = train(*SMALL, "trainer.devices=2", "trainer.accelerator=cpu", "trainer.log_every=64", callbacks)
-    assert [row["leaders"] for row in run.history] == [1] * 5
-    assert len(list((run.dir / "checkpoints" / "lightning").iterdir())) == 1
 
 
 @pytest.mark.parametrize(
