@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 
 from rlrun.analysis.comparison import rank, rank_by
-from rlrun.analysis.results import FINAL_RETURN, Result, read_result
+from rlrun.analysis.results import FINAL_RETURN, Result, read_results
 from rlrun.analysis.settings import Settings
 from rlrun.analysis.stats import ENOUGH_SEEDS, estimate
 from rlrun.config.compose import compose
@@ -64,7 +64,7 @@ def templates(root: Path, groups: int, blocks: int = 1) -> list[list[Result]]:
     """A run for each group and block. Groups differ in optim.lr, and blocks in algo.gamma."""
     folder = Path(tempfile.mkdtemp(dir=root))
     write_runs(folder, groups, 1, 1)
-    runs = [read_result(folder / str(index), FINAL_RETURN, False) for index in range(groups)]
+    runs = read_results([folder / str(index) for index in range(groups)], FINAL_RETURN).results.values()
     return [
         [
             replace(run, extremes=(), settings=Settings({"optim.lr": str(group), "algo.gamma": str(block)}, {}))

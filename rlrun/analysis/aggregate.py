@@ -9,7 +9,7 @@ import numpy as np
 
 from rlrun.analysis.comparison import tested
 from rlrun.analysis.curves import Array, Band
-from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, by_seed, seed_means
+from rlrun.analysis.groups import Comparison, Group, Outcome, Pair, Ranking, by_seed, seed_means
 from rlrun.analysis.results import Result
 from rlrun.analysis.stats import ALPHA, estimate, same
 
@@ -181,7 +181,7 @@ def _over_envs(
     An env that is left out counts as a broken block, in which a method without a result has lost every seed.
     """
 
-    def blocks_on(env: str) -> list[tuple[Sequence[Result], Sequence[int]]]:
+    def blocks_on(env: str) -> list[Outcome]:
         group = table[env].get(name)
         example = group or next(iter(table[env].values()))
         return [

@@ -4,10 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from rlrun.analysis.settings import CHOICES, HASH, Settings, differing, labels, under
+from rlrun.analysis.settings import (
+    CHOICES,
+    HASH,
+    OPTIONS,
+    Settings,
+    differing,
+    differing_options,
+    grouped,
+    labels,
+    under,
+)
 from rlrun.errors import UsageError, did_you_mean
 
-OPTIONS = (*CHOICES, "experiment")
 # Returns under other values of these are never averaged: each gets its table.
 _WHICH_ENV = ("env.kind", "env.id", "env.command")
 
@@ -47,7 +56,7 @@ def useful_keys(groups: Sequence[Settings]) -> list[str]:
     """The keys for which `--by` would say more than a table of all groups does."""
 
     def says_more(design: Design) -> bool:
-        tasks = {groups[index].task().identity for block in design.blocks.values() for index in block}
+        tasks = {groups[index].task.identity for block in design.blocks.values() for index in block}
         return len(design.levels) > 1 and (len(design.blocks) > 1 or len(tasks) > 1)
 
     keys = [key for key in _swept(groups) if key != "env" and not under(key, _WHICH_ENV)]
@@ -60,19 +69,16 @@ def designs(groups: Sequence[Settings], key: str, failed: Sequence[Settings] = (
     def which_env(group: Settings) -> object:
         return () if key in ("env", *_WHICH_ENV) else tuple(group.values.get(name) for name in _WHICH_ENV)
 
-    by_env: dict[object, list[int]] = defaultdict(list)
-    for index, group in enumerate(groups):
-        by_env[which_env(group)].append(index)
-    failed_by_env: dict[object, dict[int, Settings]] = defaultdict(dict)
-    for index, group in enumerate(failed, start=len(groups)):
-        failed_by_env[which_env(group)][index] = group
-    envs = [" or ".join(dict.fromkeys(groups[i].choices.get("env", "env") for i in own)) for own in by_env.values()]
+    by_env = grouped(range(len(groups)), lambda index: which_env(groups[index]))
+    envs = [" or ".join(dict.fromkeys(groups[i].choices.get("env", "env") for i in own)) for own in by_env]
     if len(set(envs)) < len(envs):
-        envs = labels([_only(groups[own[0]], _WHICH_ENV, ["env"]) for own in by_env.values()])
-    return [
-        _design(env, {index: groups[index] for index in members}, failed_by_env[which], key)
-        for env, (which, members) in zip(envs, by_env.items(), strict=True)
-    ]
+        envs = labels([_only(groups[own[0]], _WHICH_ENV, ["env"]) for own in by_env])
+    found = []
+    for env, own in zip(envs, by_env, strict=True):
+        which = which_env(groups[own[0]])
+        lost = {index: group for index, group in enumerate(failed, len(groups)) if which_env(group) == which}
+        found.append(_design(env, {index: groups[index] for index in own}, lost, key))
+    return found
 
 
 def _design(env: str, groups: dict[int, Settings], failed: dict[int, Settings], key: str) -> Design:
@@ -83,13 +89,11 @@ def _design(env: str, groups: dict[int, Settings], failed: dict[int, Settings], 
         chosen = [name for name in chosen if not under(name.removesuffix(HASH), ["model", "experiment"])]
     if key not in ("env", "experiment", *_WHICH_ENV):
         own = [key, "env.score"]  # that of an earlier format's run follows from its wrappers
-        chosen += [name for name in differing([group.task() for group in everyone]) if not under(name, own)]
+        chosen += [name for name in differing([group.task for group in everyone]) if not under(name, own)]
     # What still differs within a level and block was set in some other way, as by a config file.
-    cells = defaultdict(list)
-    for index, group in groups.items():
-        cells[levels[index], _only(group, chosen, chosen).identity].append(group)
-    for same in cells.values():
-        chosen += [name for name in _differing_options(same) + differing(same) if not _is_part_of(name, key, everyone)]
+    cells = grouped(everyone, lambda group: (_level(group, key).identity, _only(group, chosen, chosen).identity))
+    for same in cells:
+        chosen += [name for name in differing_options(same) + differing(same) if not _is_part_of(name, key, everyone)]
     blocks: dict[str, dict[str, int]] = defaultdict(dict)
     for index, name in _names({index: _only(group, chosen, chosen) for index, group in groups.items()}, "").items():
         blocks[name][levels[index]] = index
@@ -151,12 +155,8 @@ def _chosen(groups: Sequence[Settings]) -> list[str]:
     """
     typed = frozenset().union(*(group.typed for group in groups))
     picked = frozenset(["experiment"]).union(*(group.picked for group in groups))
-    options = [name for name in _differing_options(groups) if name in picked]
+    options = [name for name in differing_options(groups) if name in picked]
     return options + [name for name in differing(groups) if under(name, typed)]
-
-
-def _differing_options(groups: Sequence[Settings]) -> list[str]:
-    return [name for name in OPTIONS[1:] if len({group.choices.get(name) for group in groups}) > 1]
 
 
 def _is_part_of(name: str, key: str, groups: Sequence[Settings]) -> bool:
@@ -170,10 +170,8 @@ def _is_part_of(name: str, key: str, groups: Sequence[Settings]) -> bool:
 
 def _swept(groups: Sequence[Settings]) -> list[str]:
     """What sets the groups apart, leaving out keys that follow from the rest."""
-    keys = ["env"] * (len({group.choices.get("env") for group in groups}) > 1) + _chosen(groups)
-    families = defaultdict(list)
-    for group in groups:
-        families[_only(group, keys, keys).identity].append(group)
-    for family in families.values():
-        keys += [name.removesuffix(HASH) for name in _differing_options(family) + differing(family)]
+    keys = differing_options(groups, ["env"]) + _chosen(groups)
+    families = grouped(groups, lambda group: _only(group, keys, keys).identity)
+    for family in families:
+        keys += [name.removesuffix(HASH) for name in differing_options(family) + differing(family)]
     return list(dict.fromkeys(keys))

@@ -9,12 +9,11 @@ from pathlib import Path
 
 from rlrun.analysis.blocks import designs, known_key, useful_keys
 from rlrun.analysis.discover import Excluded, Planned, discover
-from rlrun.analysis.groups import Comparison, Group, Pair, Ranking, StudyCell, by_seed, same_budget
+from rlrun.analysis.groups import Comparison, Group, Outcome, Pair, Ranking, StudyCell, by_seed, same_budget
 from rlrun.analysis.methods import method_names, unequal_presets, unequal_searches
-from rlrun.analysis.results import Result, own_metric, read_results, unknown_metric
-from rlrun.analysis.settings import Settings, differing, labels, short_labels
+from rlrun.analysis.results import Result, read_results, unknown_metric
+from rlrun.analysis.settings import Settings, Versions, differing, grouped, labels, short_labels
 from rlrun.analysis.stats import ALPHA, estimate, holm, p_value, same, seeds_needed, split_chance
-from rlrun.analysis.versions import Versions
 
 Lost = Mapping[object, Collection[int]]  # the seeds that have no result, by the identity of their settings
 
@@ -24,18 +23,17 @@ def compare(
 ) -> Comparison:
     """Without `metric`, the runs' own. With `timed_out`, runs that stopped at their time limit form groups."""
     found = discover(folders)
-    is_default = not metric
-    metric, notes = (metric, []) if metric else own_metric(found.runs)
-    read, errors = read_results(found.runs, metric, timed_out, is_default)
-    results = list(read.values())
-    trials = sum(map(_is_trial, results))
-    if 0 < trials < len(results):
-        results = [result for result in results if not _is_trial(result)]
+    read = read_results(found.runs, metric, timed_out)
+    notes = read.notes
+    results = list(read.results.values())
+    finals = [result for result in results if result.labels.get("phase") != "tuning"]
+    if 0 < (trials := len(results) - len(finals)) < len(results):
+        results = finals
         notes.append(f"Trials of tuning are left out ({trials}), since the luckiest of them chose the settings.")
-    unusable = list(errors.values())
-    excluded = found.excluded + [Excluded(run, str(error), found.jobs.get(run, "")) for run, error in errors.items()]
-    if not results and (mistake := unknown_metric(metric, unusable)):
+    unusable = list(read.unusable.values())
+    if not results and (mistake := unknown_metric(read.metric, unusable)):
         raise mistake
+    reasons = {run: str(error) for run, error in read.unusable.items()}
 
     known = [result.settings for result in results] + [run.settings for run in unusable if run.settings]
     versions = Versions(known)
@@ -45,15 +43,14 @@ def compare(
     for result in _cut_among_whole(results):
         results.remove(result)
         failed.append((result.settings, result.seed))
-        excluded.append(Excluded(result.folder, _why_cut(result), found.jobs.get(result.folder, "")))
+        reasons[result.folder] = _why_cut(result)
 
     by_settings: dict[object, dict[object, Result]] = defaultdict(dict)
     for result in results:
         first = by_settings[result.settings.identity].setdefault(result.seed, result)
         if first is not result:
             outcome = "" if same(first.value, result.value) else f", with another result ({result.value:.6g})"
-            reason = f"repeats the settings and seed ({result.seed}) of {first.folder}{outcome}"
-            excluded.append(Excluded(result.folder, reason, found.jobs.get(result.folder, "")))
+            reasons[result.folder] = f"repeats the settings and seed ({result.seed}) of {first.folder}{outcome}"
     lost: dict[object, set[int]] = defaultdict(set)
     for settings, seed in failed:
         if seed is not None and seed not in by_settings.get(settings.identity, ()):
@@ -65,13 +62,14 @@ def compare(
         without_result = lost.keys() - by_settings.keys()
         empty = {settings.identity: settings for settings, _ in failed if settings.identity in without_result}
         rankings, left_out, remarks = rank_by(by, samples, lost, list(empty.values()))
-        excluded += [Excluded(folder, reason, found.jobs.get(folder, "")) for folder, reason in left_out.items()]
+        reasons |= left_out
     else:
         rankings = rank(samples, lost)
-        remarks = _advice(useful_keys(_settings(samples)))
+        remarks = _changed_envs(rankings) + _advice(useful_keys(_settings(samples)))
+    excluded = found.excluded + [Excluded(run, reason, found.jobs.get(run, "")) for run, reason in reasons.items()]
     excluded.sort(key=lambda item: (item.run.parent, len(item.run.name), item.run.name))
     notes += versions.notes() + _notes(rankings, found.repeats) + remarks
-    return Comparison(metric, rankings, excluded, notes, by)
+    return Comparison(read.metric, rankings, excluded, notes, by)
 
 
 def compare_study(cells: Sequence[StudyCell]) -> Comparison:
@@ -82,35 +80,28 @@ def compare_study(cells: Sequence[StudyCell]) -> Comparison:
     reasons: dict[Path, str] = {}
     for env in dict.fromkeys(cell.env for cell in cells):
         folders = [folder for cell in cells if cell.env == env for folder in cell.runs.values()]
-        metrics[env], remarks = own_metric(folders)
-        notes += [f"{env}: {remark}" for remark in remarks]
-        read, errors = read_results(folders, metrics[env], timed_out=False, is_default=True)
-        results |= read
-        reasons |= {folder: str(error) if folder.exists() else "never started" for folder, error in errors.items()}
+        read = read_results(folders)
+        metrics[env] = read.metric
+        notes += [f"{env}: {note}" for note in read.notes]
+        results |= read.results
+        reasons |= {run: str(error) if run.exists() else "never started" for run, error in read.unusable.items()}
     reasons |= {result.folder: _why_cut(result) for result in _cut_among_whole(list(results.values()))}
-    keys = differing([result.settings for result in results.values()])
-    by_env: dict[str, list[Group]] = {cell.env: [] for cell in cells}
+    named = {}
     excluded = []
-    for cell in cells:
+    for cell in sorted(cells, key=lambda cell: list(metrics).index(cell.env)):
         label = f"{cell.method} on {cell.env}"
         lost = {seed: folder for seed, folder in cell.runs.items() if folder in reasons}
         excluded += [Excluded(folder, reasons[folder], f"{label}, seed {seed}") for seed, folder in lost.items()]
         if runs := [results[folder] for folder in cell.runs.values() if folder not in reasons]:
-            group = _group(label, cell.method, cell.method, [runs], keys, {runs[0].settings.identity: list(lost)})
-            by_env[cell.env].append(group)
+            named[cell.method, cell.env] = runs, list(lost)
         else:
             notes.append(f"{label}: no run has a result.")
-    rankings = tested([_ranking(env, groups, []) for env, groups in by_env.items() if groups])
+    rankings = _rank_named(named)
     for ranking in rankings:
         ranking.metric = metrics[ranking.env]
-        if len({group.runs[0].settings.task().identity for group in ranking.groups}) > 1:
-            notes.append(f"The methods change {ranking.env}, so they compare only if its rewards stay as they are.")
     metric = ", ".join(dict.fromkeys(metrics[ranking.env] for ranking in rankings))
-    return Comparison(metric, rankings, excluded, notes + _notes(rankings, 0) + unequal_searches(cells), study=cells)
-
-
-def _is_trial(result: Result) -> bool:
-    return (result.logger.get("labels") or {}).get("phase") == "tuning"
+    notes += _changed_envs(rankings) + _notes(rankings, 0) + unequal_searches(cells)
+    return Comparison(metric, rankings, excluded, notes, study=cells)
 
 
 def _why_cut(result: Result) -> str:
@@ -133,24 +124,40 @@ def _cut_among_whole(results: Sequence[Result]) -> list[Result]:
 
     Episodes that were still earning stay: to leave out the runs that survive longest would mislead more.
     """
-    whole = {result.settings.task().identity for result in results if not result.cut}
+    whole = {result.settings.task.identity for result in results if not result.cut}
     return [
-        result
-        for result in results
-        if result.cut and not result.lower_bound and result.settings.task().identity in whole
+        result for result in results if result.cut and not result.lower_bound and result.settings.task.identity in whole
     ]
 
 
 def rank(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Ranking]:
-    """Each of `samples` becomes a group."""
+    """Each of `samples` becomes a group. They go by a study's names if those tell them apart, or else by settings."""
     settings = _settings(samples)
-    names = _names_within_envs(settings)
+    outcomes = _outcomes(samples, lost)
+    named = {
+        (runs[0].labels.get("method", ""), runs[0].labels.get("env", "")): (runs, seeds) for runs, seeds in outcomes
+    }
+    if len(named) == len(samples) and all(method and env for method, env in named):
+        return _rank_named(named)
     keys = differing(settings)
-    groups = [
-        _group(label, names.get(own.identity, label), method, [runs], keys, lost)
-        for label, method, own, runs in zip(labels(settings), method_names(settings), settings, samples, strict=True)
-    ]
-    return tested(_by_env(groups))
+    full = labels(settings)
+    methods = method_names(settings)
+    by_env = grouped(range(len(samples)), lambda index: settings[index].task.identity)
+    rankings = []
+    for env, own in zip(labels([settings[own[0]].task for own in by_env]), by_env, strict=True):
+        names = short_labels([settings[i] for i in own]) if len(own) > 1 else [full[own[0]]]
+        groups = [_group(full[i], name, methods[i], [outcomes[i]], keys) for i, name in zip(own, names, strict=True)]
+        rankings.append(_ranking(env, groups))
+    return tested(rankings)
+
+
+def _rank_named(named: Mapping[tuple[str, str], Outcome]) -> list[Ranking]:
+    """`named` has the runs of each method and env."""
+    keys = differing([runs[0].settings for runs, _ in named.values()])
+    by_env = defaultdict(list)
+    for (method, env), outcome in named.items():
+        by_env[env].append(_group(f"{method} on {env}", method, method, [outcome], keys))
+    return tested([_ranking(env, groups) for env, groups in by_env.items()])
 
 
 def rank_by(
@@ -163,8 +170,7 @@ def rank_by(
     settings = _settings(samples)
     found = designs(settings, key, failed)
     keys = differing(settings)
-    outcomes = [(runs, lost.get(own.identity, ())) for own, runs in zip(settings, samples, strict=True)]
-    outcomes += [((), lost[own.identity]) for own in failed]
+    outcomes = _outcomes(samples, lost) + [((), lost[own.identity]) for own in failed]
     rankings = []
     left_out: dict[Path, str] = {}
     notes = []
@@ -175,13 +181,13 @@ def rank_by(
             continue
         groups = []
         for column, level in enumerate(design.levels):
-            cells = [samples[block[column]] for block in design.blocks.values()]
-            group = _group(f"{design.env} {level}" if len(found) > 1 else level, level, level, cells, keys, lost)
+            cells = [outcomes[block[column]] for block in design.blocks.values()]
+            group = _group(f"{design.env} {level}" if len(found) > 1 else level, level, level, cells, keys)
             groups.append(replace(group, broken=[outcomes[block[column]] for block in design.broken]))
         rankings.append(_ranking(design.env, groups, list(design.blocks) if len(design.blocks) > 1 else []))
         if design.followers:
             notes.append(f"These change with {key}, and are part of any difference: {', '.join(design.followers)}.")
-        if len({group.runs[0].settings.task().identity for group in groups}) > 1:
+        if _differ_in_task(groups):
             notes.append(f"{key} changes the env, so its values compare only if they leave the rewards as they are.")
     return tested(rankings), left_out, list(dict.fromkeys(notes))
 
@@ -197,9 +203,12 @@ def _settings(samples: Sequence[Sequence[Result]]) -> list[Settings]:
     ]
 
 
-def _group(
-    label: str, name: str, method: str, blocks: Sequence[Sequence[Result]], keys: Sequence[str], lost: Lost
-) -> Group:
+def _outcomes(samples: Sequence[Sequence[Result]], lost: Lost) -> list[Outcome]:
+    return [(runs, lost.get(runs[0].settings.identity, ())) for runs in samples]
+
+
+def _group(label: str, name: str, method: str, outcomes: Sequence[Outcome], keys: Sequence[str]) -> Group:
+    blocks = [runs for runs, _ in outcomes]
     runs = [run for block in blocks for run in block]
     settings = [block[0].settings for block in blocks]
     seconds = [run.seconds for run in runs if run.seconds is not None]
@@ -209,7 +218,7 @@ def _group(
         name=name,
         method=method,
         blocks=blocks,
-        lost=[lost.get(own.identity, ()) for own in settings],
+        lost=[seeds for _, seeds in outcomes],
         settings={key: settings[0].values[key] for key in keys if key in shared},
         value=estimate(by_seed(blocks, "value")),
         area=estimate(by_seed(blocks, "area")) if all(run.area is not None for run in runs) else None,
@@ -218,31 +227,9 @@ def _group(
     )
 
 
-def _names_within_envs(settings: Sequence[Settings]) -> dict[object, str]:
-    by_task = defaultdict(list)
-    for own in settings:
-        by_task[own.task().identity].append(own)
-    return {
-        own.identity: name
-        for members in by_task.values()
-        if len(members) > 1
-        for own, name in zip(members, short_labels(members), strict=True)
-    }
-
-
-def _by_env(groups: list[Group]) -> list[Ranking]:
-    by_task: dict[object, list[Group]] = defaultdict(list)
-    tasks: dict[object, Settings] = {}
-    for group in groups:
-        task = group.runs[0].settings.task()
-        tasks.setdefault(task.identity, task)
-        by_task[task.identity].append(group)
-    return [_ranking(env, own, []) for env, own in zip(labels(list(tasks.values())), by_task.values(), strict=True)]
-
-
-def _ranking(env: str, groups: list[Group], blocks: list[str]) -> Ranking:
+def _ranking(env: str, groups: list[Group], blocks: Sequence[str] = ()) -> Ranking:
     groups.sort(key=lambda group: (-group.value.mean, -group.area.mean if group.area else 0))
-    return Ranking(env, groups, _ceiling([run for group in groups for run in group.runs]), blocks)
+    return Ranking(env, groups, _ceiling([run for group in groups for run in group.runs]), list(blocks))
 
 
 def _ceiling(runs: list[Result]) -> float | None:
@@ -289,6 +276,15 @@ def _worst_case_p(ranking: Ranking, a: Group, b: Group, of: str) -> float | None
     raised = other.completed(of, best)
     completed = p_value(lowered, raised)
     return max(p, completed) if completed is not None and lowered.mean > raised.mean else 1.0
+
+
+def _differ_in_task(groups: Sequence[Group]) -> bool:
+    return len({group.runs[0].settings.task.identity for group in groups}) > 1
+
+
+def _changed_envs(rankings: Sequence[Ranking]) -> list[str]:
+    envs = [ranking.env for ranking in rankings if _differ_in_task(ranking.groups)]
+    return [f"The methods change {env}, so they compare only if its rewards stay as they are." for env in envs]
 
 
 def _advice(keys: Sequence[str]) -> list[str]:

@@ -15,6 +15,8 @@ from rlrun.analysis.results import Result
 from rlrun.analysis.stats import ALPHA, Blocks, Estimate, estimate, half_width, same
 from rlrun.runs.baseline import difference_figures
 
+Outcome = tuple[Sequence[Result], Collection[int]]  # the runs of one setting, and its seeds that have no result
+
 
 @dataclass(frozen=True)
 class Group:
@@ -31,7 +33,7 @@ class Group:
     steps: float
     seconds: float | None
     # Its runs and lost seeds in the blocks that are left out because all runs of some value failed.
-    broken: Sequence[tuple[Sequence[Result], Collection[int]]] = ()
+    broken: Sequence[Outcome] = ()
 
     @property
     def runs(self) -> list[Result]:

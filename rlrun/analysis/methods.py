@@ -7,9 +7,8 @@ from typing import Any
 
 import yaml
 
-from rlrun.analysis.blocks import OPTIONS
 from rlrun.analysis.groups import Group, Ranking, StudyCell
-from rlrun.analysis.settings import Settings, differing, short_labels, under
+from rlrun.analysis.settings import OPTIONS, Settings, differing, differing_options, grouped, short_labels, under
 from rlrun.analysis.spelling import text
 from rlrun.config.groups import CONF_DIR
 from rlrun.config.trees import flatten
@@ -23,21 +22,17 @@ def method_names(groups: Sequence[Settings]) -> list[str]:
     Presets and tuning give one method other values on each env, so a key counts only if a method needs it to differ
     from another on the same env.
     """
-    tasks = [group.task().identity for group in groups]
-    by_env = _split(range(len(groups)), tasks)
+    by_env = grouped(groups, lambda group: group.task.identity)
     if len(by_env) <= 1:
         return short_labels(groups)
-    options = [
-        name
-        for name in OPTIONS[1:]
-        if any(len({groups[i].choices.get(name) for i in env}) > 1 for env in by_env)
-        # An env may bring its model, but another algorithm is another method.
-        or (name == "algo" and len({group.choices.get(name) for group in groups}) > 1)
-    ]
+    # An env may bring its model, but another algorithm is another method.
+    varied = differing_options(groups, ["algo"]) + [name for env in by_env for name in differing_options(env)]
+    options = sorted(set(varied), key=OPTIONS.index)
     parts = [{name: group.choices[name] for name in options if name in group.choices} for group in groups]
     for typed_only in (True, False):
-        for family in _split(range(len(groups)), [frozenset(own.items()) for own in parts]):
-            keys = dict.fromkeys(key for env in _split(family, tasks) for key in differing([groups[i] for i in env]))
+        for family in grouped(range(len(groups)), lambda index: frozenset(parts[index].items())):
+            envs = grouped((groups[index] for index in family), lambda group: group.task.identity)
+            keys = dict.fromkeys(key for env in envs for key in differing(env))
             for index in family:
                 values = groups[index].values
                 counted = [key for key in keys if key in values and (not typed_only or under(key, groups[index].typed))]
@@ -60,7 +55,9 @@ def unequal_presets(ranking: Ranking) -> list[str]:
     unrated = [
         group
         for group in ranking.groups
-        if _preset(group.runs[0].preset) and _preset_rate(group) is None and not _sets(group, "optim.lr")
+        if _preset(group.runs[0].preset)
+        and _preset_rate(group) is None
+        and not under("optim.lr", group.runs[0].settings.typed)
     ]
     if rated and unrated:
         notes.append(
@@ -83,13 +80,6 @@ def unequal_searches(cells: Sequence[StudyCell]) -> list[str]:
     ]
 
 
-def _split(indices: Sequence[int], kinds: Sequence[object]) -> list[list[int]]:
-    found = defaultdict(list)
-    for index in indices:
-        found[kinds[index]].append(index)
-    return list(found.values())
-
-
 def _has_preset(group: Group) -> bool:
     """Whether any value of its env's and algorithm's preset is in effect."""
     run = group.runs[0]
@@ -106,10 +96,6 @@ def _preset_rate(group: Group) -> float | None:
     run = group.runs[0]
     rate = _preset(run.preset).get(f"tuned_lr.{run.settings.values.get('optim.name')}")
     return None if rate is None else float(rate)  # YAML 1.1 reads 1e-3 as text
-
-
-def _sets(group: Group, key: str) -> bool:
-    return under(key, group.runs[0].settings.typed)
 
 
 @functools.cache

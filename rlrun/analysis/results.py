@@ -1,8 +1,7 @@
 """Reading what a comparison needs from one run folder, or the reason why it cannot be used."""
 
-import contextlib
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,6 +47,7 @@ class Result:
     preset: str  # ENV/ALGO by their options, whether or not there is such a preset
     warnings: Mapping[str, str]  # a message for each code
     logger: Mapping[str, Any]
+    labels: Mapping[str, str]  # in a study, its `method`, `env` and `phase`
     remark: str | None  # a flaw that does not rule the run out
     baseline: Mapping[str, Any]  # its figures against eval.baseline, with that one's `name`; or nothing
 
@@ -60,79 +60,94 @@ class Unusable(Exception):
     metrics: Collection[str] = ()  # what the run has, if it lacks the metric
 
 
-def read_results(
-    paths: Sequence[Path], metric: str, timed_out: bool, is_default: bool
-) -> tuple[dict[Path, Result], dict[Path, Unusable]]:
-    """The result of each run that has one, and the reason for each other."""
-    flagged = _envs_with_flag(paths, metric)
-    results, unusable = {}, {}
+@dataclass(frozen=True)
+class _Stored:
+    """A run folder whose config.yaml and run.json could be read."""
+
+    folder: RunFolder
+    config: Mapping[str, Any]
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The result of each run that has one of `metric`, and the reason for each other."""
+
+    metric: str
+    notes: list[str]
+    results: dict[Path, Result]
+    unusable: dict[Path, Unusable]
+
+
+def read_results(paths: Sequence[Path], metric: str | None = None, timed_out: bool = False) -> Readings:
+    """Without `metric` it is the runs' own, and comes from the validation period where a run is ranked by one."""
+    runs: dict[Path, _Stored] = {}
+    unusable: dict[Path, Unusable] = {}
     for path in paths:
         try:
-            results[path] = read_result(path, metric, timed_out, is_default, flagged)
+            runs[path] = _open(path)
         except Unusable as error:
             unusable[path] = error
-    return results, unusable
+    used, notes = (metric, []) if metric else _own_metric(runs.values())
+    flagged = _envs_with_flag(runs.values(), used)
+    results = {}
+    for path, run in runs.items():
+        record = run.folder.record
+        settings = run.settings
+        try:
+            if timed_out and record["status"] == "timed_out":
+                settings = settings.stopped_at(_mapping(run.config.get("trainer")).get("max_time"))
+            elif record["status"] != "finished":
+                raise Unusable(_unfinished(run.folder))
+            is_flag = _env_id(run.config) in flagged
+            results[path] = _result(path, record, run.config, settings, used, not metric, is_flag)
+        except Unusable as error:
+            error.settings = settings
+            error.seed = run.config["seed"]
+            unusable[path] = error
+    return Readings(used, notes, results, unusable)
 
 
-def read_result(
-    path: Path, metric: str, timed_out: bool, is_default: bool = False, flagged: Collection[str] = ()
-) -> Result:
-    """Raises Unusable. A metric that `is_default` comes from the validation period, where a run is ranked by one.
-
-    On the `flagged` envs the metric is the rate of a flag, which is 0 for as long as the env has not given it.
-    """
+def _open(path: Path) -> _Stored:
     try:
         folder = RunFolder.open(path)
-        record = folder.record
         config = stored_config(folder)
     except (UsageError, OSError) as error:
         reason = str(error).replace(f"{path.absolute()}/", "").removeprefix(f"{path}/").removeprefix(f"{path} ")
         raise Unusable(reason) from error
-    if not isinstance(seed := config.get("seed"), int):
+    if not isinstance(config.get("seed"), int):
         raise Unusable("config.yaml is damaged: it has no seed")
     try:
-        settings = Settings.of(config, record, path)
+        return _Stored(folder, config, Settings.of(config, folder.record, path))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise Unusable(f"run.json is damaged: {error!r}") from error
-    try:
-        if record.get("status") != "finished" and not (timed_out and record.get("status") == "timed_out"):
-            raise Unusable(_unfinished(folder))
-        if record["status"] == "timed_out":
-            settings = settings.stopped_at(_mapping(config.get("trainer")).get("max_time"))
-        return _result(path, record, config, settings, metric, is_default, _env_id(config) in flagged)
-    except Unusable as error:
-        error.settings = settings
-        error.seed = seed
-        raise
 
 
-def own_metric(runs: Sequence[Path]) -> tuple[str, list[str]]:
+def _own_metric(runs: Iterable[_Stored]) -> tuple[str, list[str]]:
     """The `eval.metric` of these runs, as run.json names it, and any notes on it."""
-    sections = []
-    for path in runs:
-        with contextlib.suppress(UsageError, OSError):  # `read_result` gives the reason
-            folder = RunFolder.open(path)
-            if folder.record.get("eval"):
-                # A game between agents is judged by its score against fixed opponents, whatever the config says.
-                used = _mapping(folder.record.get("eval_metric")).get("name")
-                sections.append({**_mapping(stored_config(folder).get("eval")), **({"metric": used} if used else {})})
-    metrics = sorted({str(section.get("metric") or RETURN) for section in sections}) or [RETURN]
+    metrics = set()
+    modes = set()
+    for run in runs:
+        if run.folder.record["eval"]:
+            section = _mapping(run.config.get("eval"))
+            # A game between agents is judged by its score against fixed opponents, whatever the config says.
+            used = _mapping(run.folder.record.get("eval_metric")).get("name")
+            metrics.add(str(used or section.get("metric") or RETURN))
+            modes.add(str(section.get("mode")))
     if len(metrics) > 1:
-        return FINAL_RETURN, [f"The runs differ in eval.metric ({', '.join(metrics)}), so this is their return."]
-    lower = {str(section.get("mode")) for section in sections} == {"min"}
-    return _final(metrics[0]), ["These runs have eval.mode=min, so lower is better."] if lower else []
+        return FINAL_RETURN, [
+            f"The runs differ in eval.metric ({', '.join(sorted(metrics))}), so this is their return."
+        ]
+    notes = ["These runs have eval.mode=min, so lower is better."] if modes == {"min"} else []
+    return _final(metrics.pop() if metrics else RETURN), notes
 
 
-def _envs_with_flag(runs: Sequence[Path], metric: str) -> set[str]:
-    """The envs on which some run found the metric to be the rate of a flag, such as an info's `is_success`."""
+def _envs_with_flag(runs: Iterable[_Stored], metric: str) -> set[str]:
+    """The envs on which the metric is the rate of a flag, such as `is_success`, which is 0 until the env gives it."""
     name = _logged(metric).partition("/info/")[2]
-    envs = set()
-    for path in runs if name else ():
-        with contextlib.suppress(UsageError, OSError):  # `read_result` gives the reason
-            folder = RunFolder.open(path)
-            if name in (_mapping(folder.record["eval"]).get("info_flags") or ()):
-                envs.add(_env_id(stored_config(folder)))
-    return envs
+    return {
+        _env_id(run.config) for run in runs if name in (_mapping(run.folder.record["eval"]).get("info_flags") or ())
+    }
 
 
 def _env_id(config: Mapping[str, Any]) -> str:
@@ -203,6 +218,7 @@ def _result(
         remark = "its evaluation repeats episodes of its training; eval.env.kwargs gives it other data"
     follows_return = source.endswith(".mean_return")
     judged = _mapping(config.get("eval"))
+    logger = _mapping(config.get("logger"))
     options = [_mapping(config.get(group)).get("name") for group in ("env", "algo")]
     return Result(
         folder=folder,
@@ -224,7 +240,8 @@ def _result(
         lower_is_better=judged.get("mode") == "min" and _final(str(judged.get("metric") or RETURN)) == _final(metric),
         preset="/".join(map(str, options)),
         warnings={str(own.get("code")): str(own.get("message")) for own in map(_mapping, record["warnings"])},
-        logger=_mapping(config.get("logger")),
+        logger=logger,
+        labels={name: str(label).replace(r"\${", "${") for name, label in _mapping(logger.get("labels")).items()},
         remark=remark,
         baseline=_baseline(record, judged.get("baseline")) if "eval.baseline.difference" in recorded else {},
     )

@@ -1,18 +1,22 @@
 """Which settings split runs into groups, which of them make an env, and a short label for each group."""
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from rlrun.analysis.spelling import is_seeded, spelled, text
 
 CHOICES = ("env", "model", "algo", "optim")
+OPTIONS = (*CHOICES, "experiment")
 HASH = "@sha256"  # after a key that names a file: an edited env or model is another one
 CODE = "code:"  # before the name of a module that the run imported
 BASELINE = "eval.baseline"
+SHOWN = 8  # digits of a hash
+T = TypeVar("T")
 # Where, how often and on how many cores a run was recorded has no bearing on its result.
 _IGNORED = (
     "seed",
@@ -71,7 +75,7 @@ class Settings:
         for file in record.get("files") or []:
             if file["key"] != BASELINE and not is_seeded(values.get(file["key"], "")):
                 key = file["key"] + HASH
-                values[key] = values.get(key, "") + file["sha256"][:8]
+                values[key] = values.get(key, "") + file["sha256"][:SHOWN]
                 if copies := [name for name in code if PurePath(file.get("path", "")).as_posix().endswith(f"/{name}")]:
                     named[file["key"]] = max(copies, key=len)
         earlier = _earlier_values(record, constant_rate=values.get("optim.schedule") == "constant")
@@ -101,6 +105,7 @@ class Settings:
         """Equal for the runs of one group."""
         return frozenset(self.values.items())
 
+    @functools.cached_property
     def task(self) -> "Settings":
         """The part that decides what a return means. Only groups that agree in it can be ranked."""
         values = {
@@ -109,6 +114,56 @@ class Settings:
             if under(key, ("env", "eval.env", "eval.max_episode_steps")) and not under(key, _NOT_THE_TASK)
         }
         return Settings(values, {"env": self.choices["env"]} if "env" in self.choices else {})
+
+
+class Versions:
+    """Turns code into settings, for the files that differ among `runs`.
+
+    Other files would only lengthen the labels, or split seeds of which some imported a module late.
+    """
+
+    def __init__(self, runs: Sequence[Settings]) -> None:
+        fingerprints = defaultdict(set)
+        hashes = defaultdict(list)
+        for run in runs:
+            for name, fingerprint in run.code.items():
+                fingerprints[_module(name)].add(fingerprint)
+            for key, name in run.named.items():
+                hashes[name, run.code[name]].append(run.values[key + HASH])
+        self._changed = {name for run in runs for name in run.code if len(fingerprints[_module(name)]) > 1}
+        # Formats 1 and 2 have only the hash of a named file's bytes, so one such hash stands for each version.
+        self._same_code = {own: min(equal) for equal in hashes.values() for own in equal}
+
+    def separate(self, run: Settings) -> Settings:
+        """The run's settings, equal to another's only if its code is the same but for comments and formatting."""
+        values = {
+            key: self._same_code.get(value, value) if key.endswith(HASH) else value for key, value in run.values.items()
+        }
+        for name in sorted((self._changed & run.code.keys()) - set(run.named.values())):
+            values[CODE + name] = run.code[name][:SHOWN]
+        return replace(run, values=values)
+
+    def notes(self) -> list[str]:
+        """Which files differ, if any do."""
+        if not self._changed:
+            return []
+        return [
+            f"These runs had different versions of {', '.join(sorted(self._changed))}, and are grouped apart. "
+            "Each has its own in RUN/code/. Where the rewards changed, the returns do not compare."
+        ]
+
+
+def grouped(items: Iterable[T], kind: Callable[[T], object]) -> list[list[T]]:
+    """The items of each kind, in the order in which the kinds first come."""
+    found = defaultdict(list)
+    for item in items:
+        found[kind(item)].append(item)
+    return list(found.values())
+
+
+def differing_options(groups: Sequence[Settings], options: Sequence[str] = OPTIONS[1:]) -> list[str]:
+    """Those of the config groups, by default all but `env`, whose option is not the same in all `groups`."""
+    return [name for name in options if len({group.choices.get(name) for group in groups}) > 1]
 
 
 def differing(groups: Sequence[Settings]) -> list[str]:
@@ -125,7 +180,7 @@ def labels(groups: Sequence[Settings]) -> list[str]:
     """
     if len(groups) == 1:
         return [" ".join(groups[0].choices.values()) or "all runs"]
-    options = [name for name in (*CHOICES, "experiment") if len({g.choices.get(name) for g in groups}) > 1]
+    options = differing_options(groups, OPTIONS)
     heads = [tuple(group.choices[name] for name in options if name in group.choices) for group in groups]
     families = defaultdict(list)
     for head, group in zip(heads, groups, strict=True):
@@ -160,6 +215,11 @@ def under(key: str, prefixes: Collection[str]) -> bool:
     return key in prefixes or ("." in key and under(key.rpartition(".")[0], prefixes))
 
 
+def _module(file: str) -> str:
+    """`rules.py` and `rules/__init__.py` are versions of one module."""
+    return file.removesuffix(".py").removesuffix("/__init__")
+
+
 def _hash_is_implied(key: str, family: Sequence[Settings]) -> bool:
     if not key.endswith(HASH):
         return False
@@ -177,7 +237,7 @@ def _earlier_values(record: Mapping[str, Any], constant_rate: bool) -> dict[str,
             if not under(key, harmless) and not (key == "total_steps" and constant_rate):
                 earlier[f"before_resume.{key}"].append(text(change["from"]))
         for name, fingerprint in (resume.get("code") or {}).items() if resume["step"] else ():
-            earlier[f"before_resume.{CODE}{name}"].append(fingerprint[:8])
+            earlier[f"before_resume.{CODE}{name}"].append(fingerprint[:SHOWN])
     return {key: ",".join(values) for key, values in earlier.items()}
 
 

@@ -9,7 +9,7 @@ import pytest
 from rlrun.analysis import aggregate as over_envs
 from rlrun.analysis.comparison import rank
 from rlrun.analysis.groups import Comparison
-from rlrun.analysis.results import FINAL_RETURN, read_result
+from rlrun.analysis.results import FINAL_RETURN, read_results
 from tests.analysis.fake_runs import write_group, write_run
 
 # Normalised scores, [seeds, envs].
@@ -151,7 +151,7 @@ def test_no_verdict_stands_that_missing_runs_could_overturn(tmp_path, compare, f
 def test_equal_methods_are_rarely_called_different(tmp_path, monkeypatch):
     monkeypatch.setattr(over_envs, "RESAMPLES", 2)
     write_scores(tmp_path, {"adamw": [[1, 1, 1]], "lion": [[1, 1, 1]]})
-    runs = [read_result(path.parent, FINAL_RETURN, False) for path in tmp_path.rglob("run.json")]
+    runs = read_results([path.parent for path in tmp_path.rglob("run.json")]).results.values()
     rng = np.random.default_rng(0)
     claims = 0
     for _ in range(200):

@@ -197,6 +197,24 @@ def test_nothing_is_dropped_or_pooled_silently(tmp_path, compare):
     assert any("8 of 11 seeds have no result" in note for note in result["notes"])
 
 
+def test_the_runs_of_a_study_go_by_its_names_unless_those_hide_a_difference(tmp_path, compare):
+    def write(folder, values, method, env, **settings):
+        labels = {"logger.labels": {"method": method, "env": env, "phase": "final"}}
+        write_group(tmp_path / folder, values, keys=labels | settings)
+
+    for env, steps in {"Short": 1000, "Long": 9000}.items():
+        write(f"a{env}", HIGH, "PPO", env, total_steps=steps)
+        write(f"b{env}", LOW, r"Mine \${2}", env, total_steps=steps, **{"algo.gamma": 0.9})
+    result = compare(".", "--aggregate")
+    assert [(pair["a"], pair["b"]) for pair in result["comparisons"]] == [
+        ("PPO on Long", "Mine ${2} on Long"),
+        ("PPO on Short", "Mine ${2} on Short"),
+    ]
+    assert [method["label"] for method in result["aggregate"]] == ["PPO", "Mine ${2}"]
+    write("earlier", LOW, "PPO", "Short", **{"algo.gamma": 0.5})
+    assert "algo.gamma=0.5 total_steps=1000" in sizes(compare())
+
+
 def test_timed_out_runs_can_form_groups_of_their_own(tmp_path, compare):
     write_group(tmp_path / "a", HIGH)
     write_group(tmp_path / "b", LOW, keys={"trainer.max_time": 60}, status="timed_out")

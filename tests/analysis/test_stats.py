@@ -9,7 +9,8 @@ from scipy import stats as peer
 from rlrun.analysis import stats
 from rlrun.analysis.comparison import rank
 from rlrun.analysis.curves import Curve, align
-from rlrun.analysis.results import FINAL_RETURN, read_result
+from rlrun.analysis.results import read_results
+from rlrun.analysis.settings import Settings
 from rlrun.analysis.stats import holm, p_value, seeds_needed, split_chance
 from tests.analysis.fake_runs import OPTIMIZERS, write_run
 
@@ -18,6 +19,13 @@ samples = st.lists(st.integers(-500, 500).map(float), min_size=2, max_size=12, u
 
 def estimate(*blocks):
     return stats.estimate([dict(enumerate(block)) for block in blocks])
+
+
+@pytest.fixture
+def templates(tmp_path):
+    """A run for each of three groups, with one setting, since naming a group by many takes longer than testing it."""
+    (run,) = read_results([write_run(tmp_path / "run", 1)]).results.values()
+    return [replace(run, settings=Settings({"optim.name": name}, {})) for name in OPTIMIZERS]
 
 
 def test_a_hand_worked_estimate():
@@ -81,8 +89,7 @@ def test_curves_are_aligned_only_where_all_have_data(rows):
 
 
 @pytest.mark.parametrize("seeds", [4, 5])
-def test_intervals_cover_and_equal_groups_are_rarely_called_different(tmp_path, seeds):
-    templates = [read_result(write_run(tmp_path / name, 1, optim=name), FINAL_RETURN, False) for name in OPTIMIZERS]
+def test_intervals_cover_and_equal_groups_are_rarely_called_different(templates, seeds):
     trials, covered, claimed = 1000, 0, 0
     for trial in np.random.default_rng(0).normal(0, [[1], [1], [3]], (trials, 3, seeds)):
         groups = [
@@ -97,8 +104,7 @@ def test_intervals_cover_and_equal_groups_are_rarely_called_different(tmp_path, 
 
 
 @pytest.mark.parametrize(("sizes", "learning"), [((3, 3, 3), 0.5), ((3, 10), 0.5), ((5, 20), 0.8)])
-def test_so_they_are_where_seeds_either_learn_or_fail(tmp_path, sizes, learning):
-    templates = [read_result(write_run(tmp_path / name, 1, optim=name), FINAL_RETURN, False) for name in OPTIMIZERS]
+def test_so_they_are_where_seeds_either_learn_or_fail(templates, sizes, learning):
     rng, claimed = np.random.default_rng(0), 0
     for _ in range(500):
         groups = [

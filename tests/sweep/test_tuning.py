@@ -76,9 +76,9 @@ def test_a_slow_starter_that_ended_well_lowers_the_bar():
 
 @pytest.mark.parametrize(("bar", "is_lost"), [(1000, True), (1, False)])
 def test_a_run_that_misses_its_bar_ends_at_half_time(train, bar, is_lost):
-    settings = ["total_steps=2048", "eval.every=512", "env.num_envs=1", "algo.rollout_steps=128"]
-    run = train(*settings, "eval.episodes=1", f"trainer.must_reach={bar}")
-    assert (run.status, run.record["steps"]) == ("finished", 1024 if is_lost else 2048)
+    settings = ["total_steps=128", "eval.every=32", "env.num_envs=1", "algo.rollout_steps=16", "trainer.backend=torch"]
+    run = train(*settings, "env.vectorization=sync", "eval.episodes=1", f"trainer.must_reach={bar}")
+    assert (run.status, run.record["steps"]) == ("finished", 64 if is_lost else 128)
 
 
 @pytest.mark.parametrize(
