@@ -161,7 +161,7 @@ class ForkServer:
             "streams": [("stdin", "stdout", "stderr").index(stream) for stream in streams],
         }
         replies, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        files = [file.fileno() for file in (theirs, self._requests, *streams.values())]
+        files = [theirs.fileno(), self._requests.fileno(), *(file.fileno() for file in streams.values())]
         with contextlib.suppress(OSError):
             with theirs:
                 socket.send_fds(self._requests, [json.dumps(request).encode()], files)

@@ -191,7 +191,8 @@ def _over_envs(
             for runs, lost in [*zip(example.blocks, example.lost, strict=True), *example.broken]
         ]
 
-    whole, broken = [], []
+    whole = []
+    broken = []
     for env in table:
         blocks = blocks_on(env)
         count = len(table[env][name].blocks) if env in envs else 0

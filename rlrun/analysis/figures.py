@@ -91,7 +91,9 @@ def _palette() -> Iterator[str]:
 
 def _curves(ranking: Ranking, colours: Mapping[str, str]) -> Panel:
     groups = ranking.best(MAX_LINES)
-    lines, extremes, keys = [], [], set()
+    lines = []
+    extremes = []
+    keys = set()
     for group in groups:
         if not (runs := [run for run in group.runs if run.curve]):
             continue

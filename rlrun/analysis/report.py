@@ -48,7 +48,7 @@ class Report:
     aggregate: Aggregate | None
     command: str
 
-    def sections(self) -> list[wording.Section]:
+    def sections(self) -> list[wording.ReportSection]:
         """The table of each env, and then that over envs."""
         found = [wording.of_env(self.comparison, ranking) for ranking in self.comparison.rankings]
         return [*found, wording.of_aggregate(self.aggregate)] if self.aggregate else found

@@ -20,7 +20,7 @@ MAX_IMPORTANCES = 3
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     """A table of text, and the sentences that go with it."""
 
     title: str
@@ -30,16 +30,18 @@ class Section:
     notes: Sequence[str] = ()
 
 
-def of_env(comparison: Comparison, ranking: Ranking) -> Section:
+def of_env(comparison: Comparison, ranking: Ranking) -> ReportSection:
     """One env's groups, and what its data supports."""
     by = f", by {comparison.by}" if comparison.by else ""
     title = f"{ranking.env}: {metric_name(comparison.metric, ranking)}{by}"
     if ranking.lower_is_better:
         title += " (lower is better)"
-    return Section(title, ("method" if comparison.study else "group", *HEADINGS), _cells(ranking), findings(ranking))
+    return ReportSection(
+        title, ("method" if comparison.study else "group", *HEADINGS), _cells(ranking), findings(ranking)
+    )
 
 
-def of_aggregate(aggregate: Aggregate) -> Section:
+def of_aggregate(aggregate: Aggregate) -> ReportSection:
     """The figures over envs, what they support, and how they were made."""
     rows = []
     for method in aggregate.methods:
@@ -75,10 +77,10 @@ def of_aggregate(aggregate: Aggregate) -> Section:
     if any(method.efficiency for method in aggregate.methods):
         notes.append("Sample efficiency follows the learning curves. Those of training include exploration.")
     title = f"Over {_count(len(aggregate.scales), 'env')}: normalised scores"
-    return Section(title, ("method", "runs", "IQM", INTERVAL, "optimality gap", INTERVAL), rows, verdicts, notes)
+    return ReportSection(title, ("method", "runs", "IQM", INTERVAL, "optimality gap", INTERVAL), rows, verdicts, notes)
 
 
-def of_tuning(comparison: Comparison) -> Section:
+def of_tuning(comparison: Comparison) -> ReportSection:
     """What a study's search found for each method and env."""
     rows = []
     for cell in comparison.study:
@@ -87,19 +89,21 @@ def of_tuning(comparison: Comparison) -> Section:
             importances = ", ".join(f"{key} {share:.0%}" for key, share in shares) or "-"
             settings = " ".join(tuning["best"]) or "the defaults"
             rows.append([cell.env, cell.method, str(tuning["runs"]), settings, importances])
-    return Section("Tuning", ("env", "method", "runs", "settings", "importances"), rows)
+    return ReportSection("Tuning", ("env", "method", "runs", "settings", "importances"), rows)
 
 
-def of_differences(ranking: Ranking) -> Section:
+def of_differences(ranking: Ranking) -> ReportSection:
     """The settings in which the best groups of one env differ."""
     groups = ranking.best(MAX_COLUMNS)
     keys = sorted({key for group in groups for key in group.settings})
     rows = [[key, *(group.settings.get(key, "-") for group in groups)] for key in keys]
     title = ranking.env + only_best(len(groups), len(ranking.groups))
-    return Section(title, ("key", *(group.name for group in groups)), [row for row in rows if len(set(row[1:])) > 1])
+    return ReportSection(
+        title, ("key", *(group.name for group in groups)), [row for row in rows if len(set(row[1:])) > 1]
+    )
 
 
-def of_warnings(comparison: Comparison) -> Section:
+def of_warnings(comparison: Comparison) -> ReportSection:
     """The warnings that runs raised, once for each group."""
     rows = []
     for ranking in comparison.rankings:
@@ -108,7 +112,7 @@ def of_warnings(comparison: Comparison) -> Section:
                 runs = [run for run in group.runs if code in run.warnings]
                 count = f"{len(runs)} of {group.value.n}"
                 rows.append([ranking.env, group.name, code, count, f"{runs[0].folder}: {runs[0].warnings[code]}"])
-    return Section("Warnings", ("env", "group", "warning", "runs", "example"), rows)
+    return ReportSection("Warnings", ("env", "group", "warning", "runs", "example"), rows)
 
 
 def only_best(shown: int, total: int) -> str:

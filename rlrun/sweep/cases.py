@@ -28,7 +28,7 @@ from rlrun.sweep.tuner import Tuner, Winner
 
 
 @dataclass
-class Case:
+class StudyCase:
     """One method on one env. `labels` name it in wandb and on the screen."""
 
     plan: Plan
@@ -94,7 +94,7 @@ class Case:
         return self._waiting
 
 
-def _take_in_turn(cases: deque[Case], ledger: Ledger) -> Job | None:
+def _take_in_turn(cases: deque[StudyCase], ledger: Ledger) -> Job | None:
     """The cases take turns, so that few trials of one search run at once, and each learns from more of the others."""
     for _ in range(len(cases)):
         cases.rotate(-1)
@@ -115,7 +115,7 @@ class Outcome:
 
 @contextlib.contextmanager
 def carry_out(
-    sweep: Sweep, cases: Sequence[Case], code: CodeSource, out: Path | None, dry_run: bool = False
+    sweep: Sweep, cases: Sequence[StudyCase], code: CodeSource, out: Path | None, dry_run: bool = False
 ) -> Iterator[Outcome]:
     """Run what the folder `out`, or a new one, lacks for `cases`. It becomes that of `sweep`, locked in the block."""
     samples = [sample for case in cases for sample in case.samples]

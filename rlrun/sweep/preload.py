@@ -1,6 +1,6 @@
 """The start-up work that is the same for every job, which a sweep's fork server does once.
 
-It imports none of the user's code, touches no GPU and starts none of torch's threads, which a copy would lack.
+It imports none of the user's code, touches no GPU and starts none of torch's threads, which a fork would lack.
 """
 
 import contextlib

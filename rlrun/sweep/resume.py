@@ -156,7 +156,8 @@ def secrets_for(sweep: Sweep, plan: Plan, job: Job) -> list[str]:
         return escaped(now[path]) if isinstance(now[path], str) else now[path]
 
     stored = RunFolder.open(sweep.run_dir(job)).read_config()
-    before, after = flatten(stored), flatten(map_leaves(stored, restored))
+    before = flatten(stored)
+    after = flatten(map_leaves(stored, restored))
     return [f"{key}={literal(value)}" for key, value in after.items() if value != before[key]]
 
 

@@ -17,7 +17,7 @@ from rlrun.config.sections.run import EvalConfig
 from rlrun.errors import UsageError, require
 from rlrun.sweep.plan import Plan, values
 from rlrun.sweep.record import Job, Sweep
-from rlrun.sweep.trials import Best, Trial, choose
+from rlrun.sweep.trials import Best, TrialResult, choose
 
 EXAMPLE = "'optim.lr=tag(log,interval(1e-4,1e-2))' algo.epochs=2,4,8"
 STARTUP = "n_startup_trials"
@@ -121,7 +121,7 @@ class Search:
         new_job: Callable[[Mapping[str, Any]], Job],
         jobs: list[Job],
         first: Mapping[str, Any] | None = None,
-        value_of: Callable[[Trial], float | None] = lambda trial: trial.value,
+        value_of: Callable[[TrialResult], float | None] = lambda trial: trial.value,
     ) -> None:
         """`jobs` are those of the sweep's that belong to this search. `first` is the point to begin with."""
         self._value_of = value_of
@@ -133,7 +133,7 @@ class Search:
         self._stored = space.stored_study(sweep.group)
         self._study = space.new_study()
         self._open: dict[int, tuple[Job, Any]] = {}  # the study's trials that await a result, by their job's number
-        self._results: list[Trial] = []
+        self._results: list[TrialResult] = []
         self._failures = 0
         self._imported: set[int] = set()  # the numbers of the stored trials that the study has
         self._exported: set[int] = set()  # the numbers of the jobs that the storage has
@@ -182,7 +182,7 @@ class Search:
             del self._open[job.number]
             asked.set_user_attr("sweep", self._sweep.group)
             asked.set_user_attr("job", job.number)
-            result = Trial.read(self._sweep, job, self._space.settings["direction"][:3])
+            result = TrialResult.read(self._sweep, job, self._space.settings["direction"][:3])
             if result:
                 self._results.append(result)
                 asked.set_user_attr("derived", result.derived)
@@ -209,7 +209,8 @@ class Search:
 def _ends(distribution: Any) -> list[Any]:
     if hasattr(distribution, "choices"):
         return list(distribution.choices)
-    low, high = distribution.low, distribution.high
+    low = distribution.low
+    high = distribution.high
     if isinstance(low, int):
         return [low, high]
     # An interval may touch a bound that the key excludes, as interval(0,1) does, since no draw lands on it.

@@ -14,7 +14,7 @@ from rlrun.config.yaml_files import read_config
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.code import CodeSource
 from rlrun.runs.files import short_path
-from rlrun.sweep.cases import Case, carry_out
+from rlrun.sweep.cases import StudyCase, carry_out
 from rlrun.sweep.jobs import check_names
 from rlrun.sweep.plan import MAX_JOBS, STEERING, make_plan
 from rlrun.sweep.record import Sweep
@@ -78,7 +78,7 @@ def run_study(sweep: Sweep, code: CodeSource, dry_run: bool = False) -> tuple[di
     return result, outcome.exit_code
 
 
-def _case(study: Study, method: str, env: str, sweep: Sweep, code: CodeSource) -> Case:
+def _case(study: Study, method: str, env: str, sweep: Sweep, code: CodeSource) -> StudyCase:
     where = f"{short_path(Path(sweep.command['file']))}: methods.{method} on envs.{env}"
     of_env = {key_of(line): line for line in study.envs[env]}
     for line in study.methods[method]:
@@ -90,7 +90,7 @@ def _case(study: Study, method: str, env: str, sweep: Sweep, code: CodeSource) -
         plan = make_plan(["seed=0", *overrides], sweep.sources)
         if key := next(iter(plan.swept), None):
             raise UsageError(f"{key} has several values. Make each a method or an env, or put it in tune.space.")
-        case = Case(plan, [plan.compose({})], study.seeds, f"runs/{place}", {"method": method, "env": env})
+        case = StudyCase(plan, [plan.compose({})], study.seeds, f"runs/{place}", {"method": method, "env": env})
         if not code.kept.files:  # else its copy may stand in for a file
             check_names([case.samples[0].config])
         if study.runs:
@@ -107,7 +107,7 @@ def _case(study: Study, method: str, env: str, sweep: Sweep, code: CodeSource) -
     return case
 
 
-def _report(sweep: Sweep, cases: list[Case]) -> Path:
+def _report(sweep: Sweep, cases: list[StudyCase]) -> Path:
     from rlrun.analysis.report import StudyCell, report_study, show  # slow to import
 
     cells = []

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialResult:
     """A job with a result. `validation` is the evaluation that ranks it, and `final` the one that reports it."""
 
     job: Job
@@ -67,12 +67,12 @@ class Trial:
 class Best:
     """The chosen trial. Its final episodes do not show it to beat the `ties`, of all `others`."""
 
-    trial: Trial
+    trial: TrialResult
     ties: list[Job]
     others: int
 
 
-def choose(trials: Sequence[Trial]) -> Best | None:
+def choose(trials: Sequence[TrialResult]) -> Best | None:
     """The trial with the best validation, and those that it ties with."""
     from rlrun.analysis.stats import ALPHA, holm, p_value
 

@@ -21,7 +21,7 @@ from rlrun.sweep.plan import Plan, make_plan
 from rlrun.sweep.record import Job, Sources
 from rlrun.sweep.search import EXAMPLE, Search, Space
 from rlrun.sweep.surrogate import RANDOM_STARTS, late_mean, lost_below
-from rlrun.sweep.trials import Trial
+from rlrun.sweep.trials import TrialResult
 
 DEFAULT_RUNS = 32
 MAX_RUNS = 1000
@@ -165,7 +165,7 @@ class Tuner:
         """An ended trial's best evaluation by half time, and its score. Higher is better for both."""
         if job.dir not in self._results:
             sweep = self._ledger.sweep
-            trial = Trial.read(sweep, job, self.mode)
+            trial = TrialResult.read(sweep, job, self.mode)
             if trial is None or trial.metric.cut_episodes(trial.validation):
                 return -math.inf, -math.inf
             sign = 1 if self.mode == "max" else -1
@@ -174,7 +174,7 @@ class Tuner:
             self._results[job.dir] = max(early, default=-math.inf), sign * late_mean(curve)
         return self._results[job.dir]
 
-    def _value(self, trial: Trial) -> float:
+    def _value(self, trial: TrialResult) -> float:
         return late_mean(trial.curve(self._ledger.sweep))
 
     def _faulted(self, job: Job) -> bool:

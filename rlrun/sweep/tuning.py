@@ -13,11 +13,11 @@ from rlrun.config.overrides import parse_single
 from rlrun.config.user_code import with_absolute_paths
 from rlrun.runs.code import CodeSource
 from rlrun.runs.files import strict_json, write_atomically
-from rlrun.sweep.cases import Case, carry_out
+from rlrun.sweep.cases import StudyCase, carry_out
 from rlrun.sweep.plan import brief
 from rlrun.sweep.record import Sweep
 from rlrun.sweep.report import shown
-from rlrun.sweep.trials import Trial
+from rlrun.sweep.trials import TrialResult
 from rlrun.sweep.tuner import SEED_BLOCK, Tuner, Winner
 
 BEST = "best.yaml"
@@ -34,7 +34,7 @@ def tune(sweep: Sweep, code: CodeSource, out: Path | None) -> tuple[dict[str, An
     tuner = Tuner(sweep.overrides, sweep.sources, code)
     count = sweep.command["seeds"] or max(MIN_SEEDS, min(tuner.runs // 4, 16))
     seeds = [tuner.first_seed + SEED_BLOCK // 2 + number for number in range(count)]
-    case = Case(tuner.plan, tuner.samples, seeds, "confirm/tuned", phase="confirm", tuner=tuner)
+    case = StudyCase(tuner.plan, tuner.samples, seeds, "confirm/tuned", phase="confirm", tuner=tuner)
     case.trials_folder = "tuning"
     case.control_folder = "confirm/default"
     print("Searching", shlex.join(str(entry.input_line) for entry in tuner.plan.swept.values()))
@@ -67,7 +67,7 @@ def by_share(shares: Mapping[str, float]) -> dict[str, float]:
     return {key: round(share, 3) for key, share in sorted(shares.items(), key=lambda item: -item[1])}
 
 
-def _judge(sweep: Sweep, case: Case, tuner: Tuner, winner: Winner) -> dict[str, Any]:
+def _judge(sweep: Sweep, case: StudyCase, tuner: Tuner, winner: Winner) -> dict[str, Any]:
     default = _scores(sweep, case, case.control_folder, tuner.mode)
     tuned = _scores(sweep, case, case.folder, tuner.mode) if winner.point else default
     count = len(case.seeds)
@@ -93,11 +93,11 @@ def _judge(sweep: Sweep, case: Case, tuner: Tuner, winner: Winner) -> dict[str, 
     }
 
 
-def _scores(sweep: Sweep, case: Case, folder: str, mode: str) -> dict[int, float]:
+def _scores(sweep: Sweep, case: StudyCase, folder: str, mode: str) -> dict[int, float]:
     """By seed, the final score of each run that has one from whole episodes."""
     scores = {}
     for seed in case.seeds:
-        trial = Trial.read(sweep, job, mode) if (job := case.jobs.get(f"{folder}/{seed}")) else None
+        trial = TrialResult.read(sweep, job, mode) if (job := case.jobs.get(f"{folder}/{seed}")) else None
         if trial and not trial.metric.cut_episodes(trial.final):
             scores[seed] = trial.metric.value(trial.final)
     return {seed: score for seed, score in scores.items() if score is not None}

@@ -11,7 +11,7 @@ from rlrun.errors import UsageError
 from rlrun.runs.eval_metric import EvalMetric
 from rlrun.sweep import report
 from rlrun.sweep.record import Job, Sweep
-from rlrun.sweep.trials import Trial, choose
+from rlrun.sweep.trials import TrialResult, choose
 
 optuna = pytest.importorskip("optuna", reason='needs pip install ".[optuna]"')
 
@@ -122,7 +122,9 @@ def test_on_noise_the_reported_score_is_unbiased_and_the_trials_tie():
         return {"mean_return": returns.mean(), "std_return": returns.std(), "episodes": 20}
 
     rng = np.random.default_rng(0)
-    chosen = [choose([Trial(job, EvalMetric(), evaluation(), evaluation()) for job in range(8)]) for _ in range(200)]
+    chosen = [
+        choose([TrialResult(job, EvalMetric(), evaluation(), evaluation()) for job in range(8)]) for _ in range(200)
+    ]
     assert np.mean([best.trial.value for best in chosen]) == pytest.approx(1.42 / 20**0.5, abs=0.04)  # the best of 8
     assert np.mean([best.trial.score for best in chosen]) == pytest.approx(0, abs=0.05)
     assert np.mean([not best.ties for best in chosen]) <= 0.05
@@ -133,7 +135,9 @@ def test_final_episodes_that_repeat_others_are_not_called_independent(tmp_path, 
     final = {"mean_return": 1.0, "std_return": 0.0, "episodes": 20, mark: 20}
     job = Job(0, "0", ["optim.lr=1"], "", "", 1)
     sweep = mock.Mock(Sweep, jobs=[], folder=tmp_path, secrets=mock.Mock(scrub=str))
-    text = "\n".join(report.summary(sweep, choose([Trial(job, EvalMetric(), {"mean_return": 1.0}, final)]), False))
+    text = "\n".join(
+        report.summary(sweep, choose([TrialResult(job, EvalMetric(), {"mean_return": 1.0}, final)]), False)
+    )
     assert "chose nothing" not in text and "eval.env.kwargs" in text
 
 
