@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from rlrun.tables.text import bad_file, split_lines
@@ -101,26 +101,26 @@ def split_rows(
     Broken quoting is refused where the text must be `exact`. Otherwise such a row ends with its line.
     """
     rest = (" ".join(text.split()) + "\n" for text in lines) if delimiter == " " else iter(lines)
-    ahead = deque(islice(rest, None if exact else _MAX_CELL_LINES))
-    while ahead:
-        length = 1
-        if exact or '"' in ahead[0]:
-            reader = csv.reader(ahead, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-            try:
-                cells = next(reader)
-                length = reader.line_num
-            except csv.Error as error:
-                if exact or len(ahead[0]) > csv.field_size_limit():
-                    fix = 'Close each quoted field, and write " inside it as "".'
-                    raise bad_file(path, f"the quoting is broken ({error}). {fix}", line) from None
-                cells = next(csv.reader([ahead[0]], delimiter=delimiter, skipinitialspace=spaced))
-            yield line, cells if exact else [" ".join(cell.splitlines()) for cell in cells]
-        else:  # the same as the csv module's cells, and faster
-            yield line, ahead[0].rstrip("\r\n").split(delimiter)
-        line += length
-        for _ in range(length):
+    ahead: deque[str] = deque()  # the lines that a quoted cell may span
+    while text := ahead.popleft() if ahead else next(rest, ""):
+        if not exact and '"' not in text:  # the same as the csv module's cells, and faster
+            yield line, text.rstrip("\r\n").split(delimiter)
+            line += 1
+            continue
+        ahead.extend(islice(rest, None if exact else _MAX_CELL_LINES - 1 - len(ahead)))
+        reader = csv.reader(chain([text], ahead), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            if exact or len(text) > csv.field_size_limit():
+                fix = 'Close each quoted field, and write " inside it as "".'
+                raise bad_file(path, f"the quoting is broken ({error}). {fix}", line) from None
+            reader = csv.reader([text], delimiter=delimiter, skipinitialspace=spaced)
+            cells = next(reader)
+        yield line, cells if exact else [" ".join(cell.splitlines()) for cell in cells]
+        line += reader.line_num
+        for _ in range(reader.line_num - 1):
             ahead.popleft()
-        ahead.extend(islice(rest, length))
 
 
 def find_delimiter(lines: Sequence[str]) -> str:

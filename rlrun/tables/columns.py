@@ -85,7 +85,8 @@ def _data_rows(path: Path, header: Header, rows: Iterator[Row], needed: int) -> 
     """Without empty rows, comments, totals and repeated headers. Each must have the `needed` first cells."""
     width = len(header.names)
     for line, cells in rows:
-        if len(cells) != width or not cells[0][-1:].isdigit() or cells[0][0] in "#\ufeff " or cells == header.names:
+        is_plain = len(cells) == width and cells[0].lstrip("-")[:1].isdigit() and cells != header.names
+        if not is_plain:
             cells = [cell.strip(_PADDING) for cell in cells]
             if not any(cells) or _COMMENT.match(cells[0]) or TOTAL.fullmatch(cells[0]) or cells == header.names:
                 continue

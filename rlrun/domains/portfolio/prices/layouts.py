@@ -6,7 +6,7 @@ Where the names do not tell, the numbers show whether columns are one asset's op
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, combinations, pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -181,7 +181,10 @@ def _under_two_headers(table: DatedTable) -> list[Series]:
 
 
 def _spread(row: list[str]) -> list[str]:
-    return list(accumulate(row, lambda before, cell: cell or before))
+    spread = row[:1]
+    for cell in row[1:]:
+        spread.append(cell or spread[-1])
+    return spread
 
 
 def _mentions(name: str, ticker: str) -> bool:

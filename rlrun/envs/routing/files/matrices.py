@@ -77,7 +77,8 @@ def _final_square(rows: list[Row], labelled: bool) -> MatrixCells | None:
     titles = above.pop()[-size:] if above and _is_header(above[-1], size, labelled) else []
     if any(_numbers(cells) > 1 for cells in above) or (labelled and not named_rows and not _counts_up(side)):
         return None
-    is_full = all(_numbers(cells) == size for _, cells in square)
+    # A few points can make a square too, so it takes a diagonal of one value, or else more than three full rows.
+    is_full = all(_numbers(cells[:at] + cells[at + 1 :]) == size - 1 for at, (_, cells) in enumerate(square))
     if not _is_empty(diagonal := _diagonal(square)):
         is_cut_short = _is_empty(_diagonal(square[1:]))  # under a numbered header
         may_have_ids = labelled and not (named_rows or titles)
