@@ -77,13 +77,16 @@ def _final_square(rows: list[Row], labelled: bool) -> MatrixCells | None:
     titles = above.pop()[-size:] if above and _is_header(above[-1], size, labelled) else []
     if any(_numbers(cells) > 1 for cells in above) or (labelled and not named_rows and not _counts_up(side)):
         return None
-    # A few points can make a square too, so it takes a diagonal of one value, or else more than three full rows.
+    diagonal = _diagonal(square)
     is_full = all(_numbers(cells[:at] + cells[at + 1 :]) == size - 1 for at, (_, cells) in enumerate(square))
-    if not _is_empty(diagonal := _diagonal(square)):
+    # A few points can make a square too, so one with values on its diagonal needs other evidence.
+    if len(set(diagonal)) == 1:
+        is_clear = size > 3 or (labelled and bool(titles))
+    else:
         is_cut_short = _is_empty(_diagonal(square[1:]))  # under a numbered header
-        may_have_ids = labelled and not (named_rows or titles)
-        if size == 3 or (len(set(diagonal)) > 1 and (not is_full or is_cut_short or may_have_ids)):
-            return None
+        is_clear = size > 3 and is_full and not is_cut_short and (named_rows or bool(titles) or not labelled)
+    if not (is_clear or _is_empty(diagonal)):
+        return None
     has_ids = is_full and not labelled and not _numbers(titles) and sorted(side) == ["0", "1", "2"]
     if has_ids and side != square[0][1][:3]:
         return None  # three points
