@@ -16,7 +16,11 @@ from rlrun.errors import UsageError
 from rlrun.guards.values import OBSERVATION_LIMIT, REWARD_LIMIT
 from rlrun.tables import printable
 
-ACTIONS, MASKS, REWARDS, STARTS, TERMINATED = "actions", "action_masks", "rewards", "episode_starts", "terminated"
+ACTIONS = "actions"
+MASKS = "action_masks"
+REWARDS = "rewards"
+STARTS = "episode_starts"
+TERMINATED = "terminated"
 CHUNK_ELEMENTS = 250_000  # worked on at once, so that no temporary array is of the logs' size
 ROUNDING = 1e-4  # of half an action's range: what a file may have rounded past a bound
 CUTS = 20  # into which the logs are divided, to hold some parts out

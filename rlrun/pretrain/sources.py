@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from rlrun.config.sections.pretrain import COLUMN_KEYS, PretrainConfig
 from rlrun.config.trees import flatten
@@ -22,10 +23,14 @@ from rlrun.pretrain.logs import ACTIONS, MASKS, REWARDS, STARTS, TERMINATED, Log
 from rlrun.tables import bad_file, printable
 from rlrun.tables.columns import Columns, read_columns
 
-OBS, TRUNCATED, DONES = "obs", "truncated", "dones"
+OBS = "obs"
+NEXT_OBS = "next_obs"
+TRUNCATED = "truncated"
+DONES = "dones"
 # What arrays and columns are often called, ours first.
 NAMES = {
-    OBS: ("obs", "observations", "observation"),
+    OBS: ("obs", "observations", "observation", "states", "state"),
+    NEXT_OBS: ("next_obs", "next_observations", "next_observation", "next_states", "next_state"),
     ACTIONS: ("actions", "action", "acts"),
     MASKS: ("action_masks", "action_mask"),
     REWARDS: ("rewards", "reward", "rews"),
@@ -147,6 +152,7 @@ def _dotted(name: str) -> str:
 def _under(names: Mapping[str, Any], owner: str) -> dict[str, str]:
     """The names that begin with a policy's or an agent's, by what follows it."""
     own = [name for name in names if not owner or name.startswith((f"{owner}.", f"{owner}/"))]
+    own.sort(key=lambda name: "state" not in name)  # so that observations win where there are states too
     return {_dotted(name[len(owner) + bool(owner) :]): name for name in own}
 
 
@@ -159,7 +165,8 @@ def _from_arrays(path: Path, loaders: Mapping[str, Callable[[], np.ndarray]], ow
         if not (name := names.get(_dotted(ours))):
             wanted = f"{owner}.{ours}" if owner else ours
             found = ", ".join(list(loaders)[:12]) or "none"
-            advice = did_you_mean(wanted, loaders) or f" Save one as {wanted}, with a row for each step."
+            others = [name for name in loaders if _dotted(name) not in NAMES]
+            advice = did_you_mean(wanted, others) or f" Save one as {wanted}, with a row for each step."
             raise bad_file(path, f"there is no array {wanted}; it has {found}.{advice}")
         array = loaders[name]()
         if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
@@ -175,13 +182,27 @@ def _from_arrays(path: Path, loaders: Mapping[str, Callable[[], np.ndarray]], ow
         return array.reshape(count, *((-1,) if shape is None else shape))
 
     layout = spec.actions
-    arrays = {name: read(name, leaf.shape) for name, leaf in spec.observations.leaves.items()}
+    leaves = spec.observations.leaves
+    # A list of tuples becomes one array. A Dict's keys could lie there in any order.
+    is_joined = isinstance(spec.observation_space, spaces.Tuple) and OBS in names
+    sizes = [math.prod(leaf.shape) for leaf in leaves.values()]
+    offsets = dict(zip(leaves, np.cumsum([0, *sizes]).tolist(), strict=False))
+
+    def observations(prefix: str) -> Arrays:
+        if not is_joined:
+            return {name: read(prefix + name, leaf.shape) for name, leaf in leaves.items()}
+        pieces = np.split(read(prefix + OBS, (sum(sizes),)), list(offsets.values())[1:], 1)
+        return {name: piece.reshape(-1, *leaves[name].shape) for name, piece in zip(leaves, pieces, strict=True)}
+
+    arrays = observations("")
     parts = layout.parts if isinstance(layout, NestedLayout) and ACTIONS not in names else []
     own = [read(part.name, part.layout.shape).reshape(-1, part.layout.width) for part in parts]
     arrays[ACTIONS] = np.concatenate(own, 1) if own else read(ACTIONS, layout.shape).reshape(-1, layout.width)
     arrays |= {name: read(name, () if name != MASKS else None) for name in (*_PER_ROW, MASKS) if name in names}
 
     def place(ours: str, row: int, column: int) -> str:
+        if is_joined and ours in leaves:
+            return place(OBS, row, offsets[ours] + column)
         for part in parts if ours == ACTIONS else ():
             if part.columns.start <= column < part.columns.stop:
                 return place(part.name, row, column - part.columns.start)
@@ -189,18 +210,38 @@ def _from_arrays(path: Path, loaders: Mapping[str, Callable[[], np.ndarray]], ow
         cell = tuple(map(int, np.unravel_index(column, shape))) if len(shape) > 1 else column
         return f"{path}: row {row}, column {cell} of {names[_dotted(ours)]} (counted from 0)"
 
-    return Source(_with_episodes(arrays, names.get(STARTS, "")), place)
+    has_next = STARTS not in arrays and any(name.startswith(NEXT_OBS) for name in names)
+    breaks = _breaks(arrays, observations("next_")) if has_next else None
+    return Source(_with_episodes(arrays, names.get(STARTS, ""), breaks), place)
 
 
-def _with_episodes(arrays: Arrays, name: str) -> Arrays:
+def _breaks(obs: Arrays, reached: Arrays) -> np.ndarray:
+    """True in each row whose step did not lead to the next row."""
+    differs = [own[:-1].astype(obs[name].dtype, copy=False) != obs[name][1:] for name, own in reached.items()]
+    return np.append(np.any([own.any(tuple(range(1, own.ndim))) for own in differs], 0), True)
+
+
+def _with_episodes(arrays: Arrays, name: str, breaks: np.ndarray | None = None) -> Arrays:
     """With STARTS and TERMINATED as flags, as far as the logs tell them. `name` is the file's own for STARTS."""
     ends = {end: arrays[end].ravel() != 0 for end in (TERMINATED, TRUNCATED, DONES) if end in arrays}
-    if ends.keys() == {TRUNCATED, DONES}:
-        arrays = arrays | {TERMINATED: ends[DONES] & ~ends[TRUNCATED]}
+    ends |= {} if breaks is None else {NEXT_OBS: breaks}
     if STARTS in arrays:
-        return arrays | {STARTS: _starts(arrays[STARTS].ravel(), name)}
-    # Terminations alone would hide the episodes that a time limit ended.
-    return arrays | ({STARTS: np.roll(np.any([*ends.values()], 0), 1)} if ends.keys() - {TERMINATED} else {})
+        starts = _starts(arrays[STARTS].ravel(), name)
+    elif ends.keys() - {TERMINATED}:  # terminations alone would hide the episodes that a time limit ended
+        starts = np.roll(np.any([*ends.values()], 0), 1)
+    else:
+        return arrays
+    if DONES in ends and TERMINATED not in ends:
+        timeouts = ends[TRUNCATED] if TRUNCATED in ends else _ends_of_longest(starts)
+        arrays = arrays | {TERMINATED: ends[DONES] & ~timeouts}
+    return arrays | {STARTS: starts}
+
+
+def _ends_of_longest(starts: np.ndarray) -> np.ndarray:
+    """True in the last row of the longest episodes, which alone may have met a time limit."""
+    edges = np.flatnonzero(np.concatenate([[True], starts[1:], [True]]))
+    lengths = np.diff(edges)
+    return np.isin(np.arange(len(starts)), edges[1:][lengths == lengths.max()] - 1)
 
 
 def _starts(values: np.ndarray, name: str) -> np.ndarray:

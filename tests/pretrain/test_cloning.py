@@ -6,9 +6,15 @@ import signal
 
 import numpy as np
 import pytest
+import torch
+from gymnasium import spaces
 
 import rlrun
+from rlrun.algos.warm_start import OffPolicyStart
+from rlrun.envs.spaces.actions import action_layout
+from rlrun.models.distributions import ActionHead
 from rlrun.pretrain.cloning import Cloner
+from rlrun.runs.checkpoints import load_weights
 from tests import toys
 from tests.conftest import ROOT
 from tests.pretrain import envs
@@ -52,6 +58,14 @@ def test_unbounded_actions_are_cloned_and_trained_alike_in_any_unit(train, tmp_p
         pushes.append([policy.act(np.float32([position, 3]))[0] / unit - 10 for position in (-30, 5, 25)])
     assert pushes[0] == pytest.approx([3, -0.5, -2.5], abs=0.4)
     assert pushes[1] == pytest.approx(pushes[0], abs=0.05)
+
+
+def test_weights_without_units_keep_unbounded_actions_in_the_envs():
+    layout = action_layout(spaces.Tuple([spaces.Discrete(2), spaces.Box(0, np.inf, (1,))]))
+    head = ActionHead(layout, 0.0)
+    stored = {"policies": {"policy": {}}, "state_dict": {"policies.0.head.log_std": torch.zeros(1)}}
+    load_weights({"policy": torch.nn.ModuleDict({"head": head})}, stored, "an earlier run")
+    assert head(torch.tensor([[0.0, 1.0, 70.0]]), None).sample(None).tolist() == [[1, 70]]
 
 
 def test_a_csv_of_only_observations_and_actions_gives_the_weights_of_the_npz(train, slides, tmp_path):
@@ -146,6 +160,7 @@ def test_a_run_resumes_exactly_from_any_point_and_clones_only_once(train, cli, s
     settings = [*SLIDER, *BRIEF, slides, f"algo={algo}", "algo.rollout_steps=16", "optim.schedule=constant"]
     settings += ["algo.learning_starts=0", "algo.updates_per_step=0.1"] if algo == "sac" else ["algo.epochs=1"]
     settings += ["eval.episodes=1", "eval.every=32", "eval.final_episodes=1"]
+    monkeypatch.setattr(OffPolicyStart, "CRITIC_UPDATES", 10)
     whole = train(*settings, "total_steps=96")
     with monkeypatch.context() as patch:
         patch.setattr(Cloner, "_update", lambda *_: os.kill(os.getpid(), signal.SIGTERM))

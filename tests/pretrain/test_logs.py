@@ -165,10 +165,31 @@ def test_a_csv_marks_episodes_as_people_do(tmp_path, column, cells, starts):
     assert np.flatnonzero(read(tmp_path / "logs.csv", **COLUMNS).starts).tolist() == starts
 
 
-def test_an_end_that_is_no_timeout_is_a_termination(npz):
-    marks = {"dones": [0, 1, 0, 1], "timeouts": [0, 0, 0, 1]}
-    logs = read(npz({"obs": np.zeros((4, 2)), "actions": np.zeros(4), **marks}))
-    assert logs.terminated.tolist() == [False, True, False, False]
+@pytest.mark.parametrize(("timeouts", "ends"), [({"timeouts": [0, 1, 0, 0, 0, 0]}, [4, 5]), ({}, [1, 5])])
+def test_an_end_that_is_no_timeout_is_a_termination(npz, timeouts, ends):
+    logs = read(npz({"obs": np.zeros((6, 2)), "actions": np.zeros(6), "dones": [0, 1, 0, 0, 1, 1], **timeouts}))
+    assert np.flatnonzero(logs.terminated).tolist() == ends
+
+
+@pytest.mark.parametrize("name", ["obs", "states"])
+def test_next_observations_tell_which_rows_follow_each_other(npz, name):
+    obs, reached = np.repeat([[0, 1, 7, 8, 9], [1, 2, 8, 9, 10]], 2).reshape(2, 5, 2)
+    logs = read(npz({name: obs, f"next_{name}": reached, "actions": np.zeros(5), "terminals": [0, 0, 0, 1, 0]}))
+    assert np.flatnonzero(logs.starts).tolist() == [0, 2, 4]
+
+
+def test_observations_win_over_states(npz):
+    assert read(npz({"obs": np.ones((1, 2)), "state": np.zeros((1, 5)), "actions": [0]})).obs["obs"].all()
+
+
+def test_a_tuple_may_be_one_array_and_a_dict_may_not(npz):
+    spec = PolicySpec(spaces.Tuple([spaces.Box(0, 9, (2,)), spaces.Discrete(3)]), spaces.Discrete(2))
+    logs = read(npz({"obs": [(4, 5, 2), (6, 7, 0)], "actions": [0, 1]}), spec)
+    assert [own.tolist() for own in logs.obs.values()] == [[[4, 5], [6, 7]], [2, 0]]
+    with pytest.raises(UsageError, match=r"row 1, column 2 of obs .* is 3"):
+        read(npz({"obs": [(4, 5, 2), (6, 7, 3)], "actions": [0, 1]}), spec)
+    with pytest.raises(UsageError, match=r"Save one as obs\.action_mask"):
+        read(npz({"obs": np.zeros((1, 150)), "actions": [0]}), DOORS)
 
 
 def test_a_folder_of_other_files_is_not_taken_for_a_minari_dataset(tmp_path):
