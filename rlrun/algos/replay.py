@@ -57,7 +57,7 @@ class ReplayBuffer:
         kinds: dict[str, tuple[Any, tuple[int, ...]]] = {
             **{name: (_own_dtype(leaf), leaf.shape) for name, leaf in self.leaves.items()},
             "illegal": (bool, (layout.num_choices,)),
-            "action": (np.int64 if layout.kind in ("categorical", "binary") else np.float32, (layout.width,)),
+            "action": (layout.dtype, (layout.width,)),
             "reward": (np.float32, ()),
             "terminated": (bool, ()),
             "before": (np.int64, ()),
@@ -97,23 +97,28 @@ class ReplayBuffer:
         span = self.size // (2 * rows)  # steps that cannot overwrite each other
         if not span:
             raise UsageError(f"{self.key}={self.size:,} cannot hold one step of {rows:,} copies and agents. Raise it.")
-        left, reached = dict(rollout.obs), rollout.next_obs()
+        left = dict(rollout.obs)
+        reached = rollout.next_obs()
         next_masks = rollout.next_masks()
         if rollout.masks is not None and next_masks is not None:
             self.masked = True
-            left["illegal"], reached["illegal"] = ~rollout.masks, ~next_masks
+            left["illegal"] = ~rollout.masks
+            reached["illegal"] = ~next_masks
         reached |= {"action": rollout.actions, "reward": rollout.rewards, "terminated": rollout.terminated()}
         if extras:
             reached |= extras
         for start in range(0, steps, span):
             times = slice(start, start + span)
-            valid, ends = rollout.valid[times].ravel(), rollout.ends[times].ravel()
+            valid = rollout.valid[times].ravel()
+            ends = rollout.ends[times].ravel()
             self._add(_cut(left, times, len(valid)), _cut(reached, times, len(valid)), valid, ends, rows)
 
     def _add(self, left: Arrays, reached: Arrays, valid: np.ndarray, ends: np.ndarray, rows: int) -> None:
         """All are [steps × rows, ...]."""
         known = self._continued(left, rows)
-        first, slot, count = self.count, self.count % self.size, len(valid)
+        first = self.count
+        slot = first % self.size
+        count = len(valid)
         # Most short rollouts only go on with their episodes, and then one slice takes them in a few operations.
         unbroken = np.count_nonzero(valid) == count and not np.count_nonzero(ends) and slot + count <= self.size
         if unbroken and min(known.tolist()) >= max(first + count - self.size, 0):
@@ -142,7 +147,8 @@ class ReplayBuffer:
             self._open = np.where(latest == NONE, known, np.where(lasting == latest, latest, NONE))
 
     def _extend(self, known: np.ndarray, reached: Arrays, slots: slice) -> None:
-        first, rows = self.count, len(known)
+        first = self.count
+        rows = len(known)
         self.count += slots.stop - slots.start
         self._evict(first)
         numbers = np.arange(first, self.count)
@@ -169,7 +175,8 @@ class ReplayBuffer:
 
     def _write(self, slots: np.ndarray | slice, arrays: Arrays, chosen: np.ndarray | None) -> None:
         for name, array in arrays.items():
-            column, values = self.columns[name], array if chosen is None else array[chosen]
+            column = self.columns[name]
+            values = array if chosen is None else array[chosen]
             column[slots] = values
             if column.dtype != values.dtype and name in self.leaves and (column[slots] != values).any():
                 value = values[column[slots] != values][0]
@@ -210,13 +217,14 @@ class ReplayBuffer:
         )
 
     def sample_arrays(self, size: int, steps: int = 1) -> Transitions:
-        """As `sample`, in NumPy."""
+        """As `sample`, in NumPy. A subclass overrides this one to change what is drawn."""
         self.drawn = self.draw(size)
         return self.transitions(self.drawn, steps)
 
     def transitions(self, indices: np.ndarray, steps: int = 1) -> Transitions:
         """Those at `indices`, as new arrays. Each spans `steps`, or fewer where its episode has no more."""
-        columns, gamma = self.columns, self.setup.gamma
+        columns = self.columns
+        gamma = self.setup.gamma
         last = indices
         rewards = columns["reward"][indices]
         discounts = np.empty(len(indices), np.float32)
@@ -246,7 +254,8 @@ class ReplayBuffer:
         """Indices of transitions, uniformly and with replacement."""
         if not self._transitions:
             raise ValueError("The replay buffer is empty: add a rollout first, and check len(buffer)")
-        rng, filled = self.setup.rng, min(self.count, self.size)
+        rng = self.setup.rng
+        filled = min(self.count, self.size)
         # Twice as many as are wanted nearly always hold enough, as at most every other entry begins an episode.
         for _ in range(_REDRAWS):
             slots = (rng.random(2 * size + 32) * filled).astype(np.intp)

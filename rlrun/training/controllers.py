@@ -121,11 +121,11 @@ class RunActor(ControllerActor):
 
     def plays_as(self, policy: Policy) -> bool:
         """Whether it has the very weights of `policy`."""
-
-        def weights(own: Policy) -> dict[str, Any]:
-            return {name: value.tolist() for name, value in own.state_dict().items()}
-
-        return all(weights(actor.policy) == weights(policy) for actor, _ in self._teams)
+        ours = policy.state_dict()
+        return all(
+            theirs.keys() == ours.keys() and all(theirs[name].cpu().equal(ours[name].cpu()) for name in ours)
+            for theirs in (actor.policy.state_dict() for actor, _ in self._teams)
+        )
 
     def refresh(self) -> None:
         """Refresh each policy's actor."""

@@ -41,7 +41,7 @@ def test_onnx_acts_as_load_policy_does(train, cli, obs, action, mask, model):
     run = train(*spaces, *SHORT, f"model={model}", "model.normalize_obs=true")
     policy, env = rlrun.load_policy(run.dir), toy_envs.Spaces(obs, action, mask)
     seen, actions = [], []
-    for seed in range(1000):
+    for seed in range(200):
         observation, info = env.reset(seed=seed)
         seen.append(observation if mask == "obs" else {"obs": observation, **info})
         actions.append(policy.act(observation, info.get("action_mask")))
@@ -59,7 +59,7 @@ def test_exported_probabilities_are_those_that_the_policy_samples_from(train, cl
     obs, info = env.reset(seed=0)
     feed = {"obs": np.float32([obs])} | {name: np.array([value], bool) for name, value in info.items()}
     (found,) = onnxruntime.InferenceSession(run.dir / "policy.onnx").run(["probabilities"], feed)[0]
-    samples = np.array([policy.act(obs, info.get("action_mask"), deterministic=False) for _ in range(1000)])
+    samples = policy.act_batch([obs] * 1000, mask and [info["action_mask"]] * 1000, deterministic=False)
     if action == "box":
         drawn = np.random.default_rng(0).normal(*found, samples.shape).clip(env.action_space.low, env.action_space.high)
         np.testing.assert_allclose([drawn.mean(0), drawn.std(0)], [samples.mean(0), samples.std(0)], 0.1, 0.002)

@@ -83,6 +83,16 @@ def test_its_code_is_kept_and_needs_trust(beaten, cli, tmp_path, monkeypatch):
         rlrun.train([*QUIET, *GUESS, f"eval.baseline={beaten.dir}", f"hydra.run.dir={tmp_path}/run"])
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_change_to_its_file_is_told_only_where_it_plays(beaten, rules, cli):
+    rules.write_text(RULES.replace("obs[0] > 0", "obs[0] < 0"))
+    try:
+        rlrun.load_policy(beaten.dir)
+        assert "rules.py has changed" in cli("eval", beaten.dir).stderr
+    finally:
+        rules.write_text(RULES)
+
+
 def test_it_changes_no_result_and_plays_its_validation_once(beaten, train, rules):
     run = train(*GUESS, "eval.episodes=2", f"eval.baseline={rules}:Counted", "env.num_envs=1", "eval.every=16")
     assert sum("eval/return" in row for row in run.history) == 4
