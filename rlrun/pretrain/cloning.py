@@ -124,7 +124,8 @@ class Cloner:
                 updater.finish("")
                 fit = self.measure(measured)
                 idle = 0 if fit.loss < 0.98 * best.loss - 2e-4 * first.loss else idle + 1
-                if fit.loss < best.loss:
+                # On few rows, some confident mistakes cost more than knowing nothing does.
+                if (fit.error > POOR, fit.loss) < (best.error > POOR, best.loss):
                     best = fit
                     best_weights.copy_(weights)
                 if idle >= (PATIENCE if best.error < POOR or best.loss < POOR * first.loss else PATIENCE_AT_CHANCE):

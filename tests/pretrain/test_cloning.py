@@ -120,6 +120,15 @@ def test_the_fit_of_actions_that_use_little_of_their_range_is_not_flattered(trai
     assert run.record["pretrain"]["explained_variance"] == pytest.approx(truth, abs=1e-3)
 
 
+def test_a_few_noisy_rows_give_a_clone_and_not_the_untrained_weights(train, tmp_path):
+    rng = np.random.default_rng(0)
+    obs = rng.normal(size=(200, 4))
+    np.savez(tmp_path / "logs.npz", obs=obs, actions=(obs[:, 0] > 0) != (rng.random(200) < 0.1))
+    overfitted = ["pretrain.held_out=0.5", "pretrain.epochs=40", "pretrain.lr=0.02", "guards.enabled=false"]
+    run = train(*ALONE, f"pretrain.data={tmp_path}/logs.npz", *overfitted, "eval.final_episodes=1")
+    assert run.record["pretrain"]["accuracy"] > 0.75
+
+
 def test_a_fault_names_the_rate_of_pretraining_which_a_resume_may_change(train, cli, slides, monkeypatch):
     run = train(*SLIDER, *BRIEF, slides, "pretrain.lr=1e6")
     assert run.record["fault"]["hint"].startswith("pretrain.lr is far too high")
