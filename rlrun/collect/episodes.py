@@ -1,5 +1,6 @@
 """Playing episodes without learning from them: for evaluation, videos and diagnosis."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -61,12 +62,10 @@ def play_episodes(
     rng: np.random.Generator | None = None,
     before_step: Callable[[], None] | None = None,
     on_start: Callable[[int, int], None] | None = None,
-    final: bool = False,
 ) -> list[Episode]:
     """Exactly `count` episodes, of which some may be `cut`. Without `rng`, actions are the most likely ones.
 
     `on_start` is given an episode's place in the result and its copy, while the buffers hold its first observation.
-    A long episode that every seed repeats is played once, or twice for a `final` figure.
     """
     quotas = _Quotas(envs, count, limit)
     policies = _PolicyActions(envs, actors, rng)
@@ -80,18 +79,18 @@ def play_episodes(
                 if not envs.copies[index].length and index in quotas.unfinished:
                     on_start(quotas.place(index), index)
 
-    repeats = Repeats(envs, actors.values(), wanted=rng is None and count > 1, whole=2 if final else 1)
-    for ended in play(envs, policies.act, active, prepare):
-        policies.after_step()
-        ended += quotas.cut_overdue(ended, active)
-        ended += repeats.skipped(ended, quotas.unfinished)
-        if ended:
-            policies.after_restart()
-            quotas.add(ended)
-        if not quotas.unfinished:
-            break
-        active[:] = repeats.leaders or quotas.to_step()
-        policies.only = active if active != quotas.unfinished else []
+    with contextlib.closing(Repeats(envs, actors.values(), wanted=rng is None and count > 1)) as repeats:
+        for ended in play(envs, policies.act, active, prepare):
+            policies.after_step()
+            ended += quotas.cut_overdue(ended, active)
+            ended += repeats.skipped(ended, quotas.unfinished)
+            if ended:
+                policies.after_restart()
+                quotas.add(ended)
+            if not quotas.unfinished:
+                break
+            active[:] = [0] if repeats.alone else quotas.to_step()
+            policies.only = active[0] if active != quotas.unfinished else None
     return quotas.episodes()
 
 
@@ -183,7 +182,7 @@ class _PolicyActions:
         self.actors = actors
         self.rng = rng
         self.memories = memories_of(actors, envs)
-        self.only: Sequence[int] = []  # the copies that step, if the others pause
+        self.only: int | None = None  # the one copy that steps, while the others pause
         for actor in actors.values():
             actor.refresh()
             follow_episodes(actor, envs)
@@ -199,8 +198,8 @@ class _PolicyActions:
             return checked_act(self.actors[name], self.envs, obs, mask, noise, buffer.live)[0]
         acted = checked_act(self.actors[name], self.envs, memory.beside(obs), mask, noise, buffer.live)
         live = buffer.live
-        if self.only:
-            live = live & np.isin(np.arange(buffer.rows) // buffer.spec.slots, self.only)
+        if self.only is not None:
+            live = live & (np.arange(buffer.rows) // buffer.spec.slots == self.only)
         memory.advance(acted, live)
         return acted[0]
 

@@ -12,6 +12,7 @@ import torch
 from gymnasium.utils import EzPickle
 
 from rlrun.collect.actor import Actor
+from rlrun.compat.outside_calls import OutsideCalls
 from rlrun.envs.group import EnvGroup, Episode
 from rlrun.envs.layers import bare, layers
 from rlrun.seeding import GENERATORS, global_state
@@ -24,31 +25,29 @@ _SEEDED = ("_np_random", "_np_random_seed")
 class Repeats:
     """Tells an episode that repeats the first by the env's whole state, and ends it early with the first's result.
 
-    If all copies are in one state at COMPARED_AT, only the `leaders` play on. Their result stands for any episode that
-    reaches that state, once `whole` episodes have given it, no generator has been drawn from, and the leaders' next
-    episodes have reached that state too. Chance that leaves no state, as the clock's, shows only between two episodes.
+    If all copies are in one state at COMPARED_AT, the first plays on `alone`. Its episode stands for any that reaches
+    that state, provided that it takes no chance from anywhere and that the copy's next episode reaches that state too.
     """
 
-    def __init__(self, envs: EnvGroup, actors: Collection[Actor], wanted: bool, whole: int) -> None:
+    def __init__(self, envs: EnvGroup, actors: Collection[Actor], wanted: bool) -> None:
         self.envs = envs
-        self.whole = whole
-        self.leaders: Sequence[int] = []
+        self.alone = False
         self._controllers: list[Any] = [actor for actor in actors if hasattr(actor, "instances_of")]  # users' own
         draws = any(getattr(actor, "draws", False) for actor in actors)
         self._possible = wanted and not draws and envs.can_pause and not envs.parallel and not envs.faults.max_resets
+        self._outside = OutsideCalls()
         self._generators: list[Any] = []
         self._drawn: bytes | None = None
         self._state: bytes | None = None
-        self._played: list[Episode] = []
+        self._first: Episode | None = None
         self._waiting: Sequence[int] = []  # paused in that state, while their controllers may have chosen once more
 
     def skipped(self, ended: Sequence[Episode], unfinished: Sequence[int]) -> list[Episode]:
         """After a step that `ended` these episodes, end those of the `unfinished` copies that are known."""
-        if self._possible and not self._is_known():
-            self._possible = self._ended_alike(ended) if ended else self._are_alike(unfinished)
-        if not self._possible:
-            self.leaders = []
-        if not (self._possible and self._is_known()):
+        if self._possible and (self.alone or not self._first):
+            self._possible = self._follow_first(ended, unfinished) and not self._outside.possible
+            self.alone &= self._possible
+        if not self._possible or self.alone or not self._first:
             return []
         due = [index for index in unfinished if self.envs.copies[index].length == COMPARED_AT]
         known = [index for index in due if index in self._waiting or self._state_of(index) == self._state]
@@ -56,38 +55,38 @@ class Repeats:
         for index in known:
             self.envs.end_episode(index)
         self.envs.finished.clear()
-        return [self._played[0]._replace(copy=index, repeated=True) for index in known]
+        return [self._first._replace(copy=index, repeated=True) for index in known]
 
-    def _is_known(self) -> bool:
-        return len(self._played) >= self.whole and not self.leaders
+    def close(self) -> None:
+        """Stop watching the first episode."""
+        self._outside.stop()
 
-    def _ended_alike(self, ended: Sequence[Episode]) -> bool:
-        """Whether these episodes, which were played to their ends, may stand for others."""
-        self._played += ended
-        results = {(episode.total, episode.length, episode.cut) for episode in self._played}
-        together = self._state is not None and len(ended) >= len(self.leaders)
-        return together and len(results) == 1 and self._generator_states() == self._drawn
-
-    def _are_alike(self, unfinished: Sequence[int]) -> bool:
-        """Whether the episodes that are going on may still be the same."""
+    def _follow_first(self, ended: Sequence[Episode], unfinished: Sequence[int]) -> bool:
+        """Whether the first copy's episode may still stand for others."""
         copy = self.envs.copies[0]
-        if copy.length == COMPARED_AT // 2 and not self._played:
+        if ended:
+            self._outside.stop()
+            is_first = self.alone and not self._first
+            self._first = ended[0]
+            return is_first and self._generator_states() == self._drawn
+        if copy.length == COMPARED_AT // 2 and not self.alone:
             self._note_generators(getattr(layer, "_np_random", None) for layer in layers(copy.env))
         if copy.length != COMPARED_AT:
             return True
-        if self._played:
-            leaders = self.leaders
-            self.leaders = []
-            return all(self._state_of(index) == self._state for index in leaders)
+        if self._first:
+            self.alone = False
+            return self._state_of(0) == self._state
         paid_alike = all(self.envs.copies[index].total == copy.total for index in unfinished)
         if paid_alike and self._generator_states() == self._drawn:
             self._state = self._state_of(0)
         if not self._state or any(self._state_of(index) != self._state for index in unfinished[1:]):
             return False
         self._note_generators(gc.get_objects())  # only now is it worth looking everywhere
-        self.leaders = unfinished[: self.whole]
-        self._waiting = unfinished[self.whole :]
-        return self._drawn is not None
+        self.alone = self._drawn is not None
+        if self.alone:
+            self._waiting = unfinished[1:]
+            self._outside.start()
+        return self.alone
 
     def _note_generators(self, values: Iterable[Any]) -> None:
         self._generators = [value for value in values if type(value) in GENERATORS]

@@ -1,5 +1,6 @@
 import os
 import random
+import sys
 import time
 
 import numpy as np
@@ -19,7 +20,7 @@ from tests.diagnosis import cases
 LENGTH = 190
 
 
-def played(make, copies, count=6, memory="none", steps=5_000, rule=None, final=False):
+def played(make, copies, count=6, memory="none", steps=5_000, rule=None):
     """The episodes' returns, and the env steps that they took."""
     envs = EnvGroup(make, copies, lambda copy, episode: episode * copies + copy, FaultPolicy())
     config = compose([f"model.memory={memory}", "model.normalize_obs=false"]).config
@@ -27,7 +28,7 @@ def played(make, copies, count=6, memory="none", steps=5_000, rule=None, final=F
     if rule:
         actors = load_controller(as_part(rule), "eval.baseline", envs.specs, pytest.fail)
     with own_globals(0):
-        episodes = play_episodes(envs, actors, count, EpisodeLimit(steps), final=final)
+        episodes = play_episodes(envs, actors, count, EpisodeLimit(steps))
     return [episode.total for episode in episodes], sum(copy.steps for copy in envs.copies)
 
 
@@ -36,8 +37,6 @@ def test_a_deterministic_episode_is_played_once(copies, memory, steps):
     (alone,), length = played(lambda: cases.Year(LENGTH), 1, 1, memory, steps)
     returns, taken = played(lambda: cases.Year(LENGTH), copies, 6, memory, steps)
     assert returns == [alone] * 6 and taken <= length + 6 * 100
-    returns, taken = played(lambda: cases.Year(LENGTH), copies, 6, memory, steps, final=True)
-    assert returns == [alone] * 6 and 2 * length <= taken <= 2 * length + 6 * 100
 
 
 @pytest.mark.parametrize("chance", ["late", "hidden", "wear"])
@@ -53,41 +52,26 @@ def test_an_env_that_draws_from_a_shared_generator_plays_every_episode(chance):
 
 
 HELD_ELSEWHERE = {"weather": np.random.default_rng(0)}
-
-
-@pytest.mark.parametrize(
-    "draw", [lambda env: HELD_ELSEWHERE["weather"].random(), lambda env: env.action_space.sample()]
-)
-def test_a_late_draw_from_any_generator_plays_every_episode_even_if_it_has_no_effect_yet(draw):
-    class Risky(cases.Year):
-        def step(self, action):
-            if self.t == LENGTH - 10:
-                draw(self)
-            return super().step(action)
-
-    Risky.action_space.seed(0)
-    assert played(lambda: Risky(LENGTH), 3, 3)[1] == 3 * LENGTH
-
-
-STATELESS = {
+SOURCES = {
     "a new generator": lambda env: np.random.default_rng().random(),
     "a new Random": lambda env: random.Random().random(),
-    "the system's": lambda env: int.from_bytes(os.urandom(6), "big") / 2**48,
-    "the clock": lambda env: time.perf_counter() % 1,
-    "the seed": lambda env: env.np_random_seed / 7,
+    "the system's": lambda env: os.urandom(1),
+    "the clock": lambda env: time.time(),
+    "one held elsewhere": lambda env: HELD_ELSEWHERE["weather"].random(),
+    "the space's": lambda env: env.action_space.sample(),
+    "the seed": lambda env: env.np_random_seed,
 }
 
 
-@pytest.mark.parametrize("copies", [1, 3])
-@pytest.mark.parametrize("source", STATELESS)
-def test_late_chance_that_leaves_no_state_plays_every_episode_of_a_final_figure(source, copies):
-    class Lucky(cases.Year):
+@pytest.mark.parametrize("source", SOURCES)
+def test_late_chance_from_any_source_plays_every_episode_even_if_it_has_no_effect_yet(source):
+    class Risky(cases.Year):
         def step(self, action):
-            obs, reward, *rest = super().step(action)
-            return obs, reward + (self.t == LENGTH and STATELESS[source](self)), *rest
+            if self.t == LENGTH - 10:
+                SOURCES[source](self)
+            return super().step(action)
 
-    returns, taken = played(lambda: Lucky(LENGTH), copies, 3, final=True)
-    assert (len(set(returns)), taken) == (3, 3 * LENGTH)
+    assert played(lambda: Risky(LENGTH), 3, 3)[1] == 3 * LENGTH and sys.getprofile() is None
 
 
 class Alternates:
@@ -123,8 +107,8 @@ def test_a_controller_plays_once_only_if_it_is_deterministic_too(rule, once):
 
 def test_the_summary_says_what_was_played(train):
     run = train(*cases.env("Year", length=LENGTH), "total_steps=64", "algo.rollout_steps=8", "eval.final_episodes=5")
-    assert run.record["eval"]["repeated_episodes"] == 3
-    assert "in a deterministic episode, played 2 times" in (run.dir / "train.log").read_text()
+    assert run.record["eval"]["repeated_episodes"] == 4
+    assert "in a deterministic episode, played once" in (run.dir / "train.log").read_text()
 
 
 def test_long_episodes_on_many_copies_get_no_warning_and_few_validations(train):

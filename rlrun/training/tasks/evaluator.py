@@ -114,7 +114,7 @@ class Evaluator:
             # Whole rollouts would draw their noise in another order than `rlrun eval` does.
             if noise is None and (collector := self._fast_collector(envs, actors, limit, None)):
                 return collect_episodes(collector, count)
-            return play_episodes(envs, actors, count, limit, noise, on_start=on_start, final=request.final)
+            return play_episodes(envs, actors, count, limit, noise, on_start=on_start)
         except Fault as fault:
             fault.evidence["purpose"] = purpose  # so that its replay builds the same kind of env
             raise
