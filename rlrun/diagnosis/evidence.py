@@ -18,7 +18,7 @@ WEIGHTS = {
     0.93: ("judge_ties", "time_limit_shadowed", "agents_look_alike"),
     0.9: ("step_too_large", "obs_badly_scaled", "no_learning_signal", "value_drowns_policy", "q_diverged"),
     0.85: ("kl_runaway", "entropy_exploding", "value_loss_runaway", "weights_not_moving", "not_optimized"),
-    0.8: ("entropy_collapsed", "no_gradient", "seed_ignored", "no_episode_end", "eval_gap"),
+    0.8: ("entropy_collapsed", "no_gradient", "seed_ignored", "no_episode_end", "eval_gap", "clone_fits_poorly"),
     0.7: ("weighted_adjacency", "temperature_runaway", "wrapper_statistics"),
     0.4: ("obs_outside_bounds", "ratio_overflow", "gradient_overflow", "update_skipped"),
 }

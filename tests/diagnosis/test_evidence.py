@@ -85,3 +85,8 @@ def test_the_late_return_weighs_rows_by_their_episodes():
         {"step": 1000, "train/return": 5.0, "train/episodes": 50},
     ]
     assert Case({"steps": 1000}, rows, {}).late_return() == (2.0, 40)
+
+
+def test_a_poor_clone_is_a_cause():
+    warning = {"code": "clone_fits_poorly", "message": "it fits poorly.", "hint": "Log more.", "source": "model"}
+    assert [item.code for item in ranked(Case({"steps": 0, "warnings": [warning]}, [], {}))] == ["clone_fits_poorly"]
