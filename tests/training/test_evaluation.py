@@ -59,6 +59,14 @@ def test_an_endless_env_is_waited_for_once_and_reported_as_cut(train, cli, impat
     assert "6 of them cut short" in cli("eval", run.dir).stdout
 
 
+@pytest.mark.parametrize(("asked", "played"), [("null", 10 + 3 + 3), (5, 3 * 5)])
+def test_validations_of_long_episodes_take_a_quarter_of_the_steps_unless_asked(train, monkeypatch, asked, played):
+    monkeypatch.setattr(evaluator, "LONG_EPISODE", 8)
+    monkeypatch.setattr(LongJob, "steps", 0)
+    train(*JOB, "env.kwargs.length=8", "total_steps=288", "eval.every=96", f"eval.episodes={asked}")
+    assert LongJob.steps == 288 + 8 * (played + 2)
+
+
 def test_cut_episodes_neither_pick_the_best_checkpoint_nor_stop_the_run(train):
     lengths = f"trainer.callbacks=[{{_target_:{__name__}.Lengths,lengths:[2,0,0]}}]"
     evaluated = ["eval.episodes=1", "eval.every=32", "eval.max_episode_steps=9", "trainer.stop_at=50000"]

@@ -32,7 +32,7 @@ MOST_PATIENCE = 1_000_000
 SHORT_PATIENCE = 20_000
 # By default, a validation of long episodes plays only as many as fit into this share of the steps between two.
 LONG_EPISODE = 1_000
-VALIDATION_SHARE = 0.5
+VALIDATION_SHARE = 0.25
 LEAST_VALIDATED = 2
 LONG_ROUND = 3  # such episodes in a round of the verdict
 MAX_FRAMES = 1_000
