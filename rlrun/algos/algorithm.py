@@ -14,12 +14,14 @@ from rlrun.algos.ranks import Ranks
 from rlrun.algos.storage import Files, Reservations
 from rlrun.algos.updater import Updater
 from rlrun.collect.actor import Acted, Actor, TorchActor
-from rlrun.collect.rollout import Rollout
+from rlrun.collect.rollout import Rollout, Targets
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.errors import UsageError
 from rlrun.guards.diagnostics import Warn
 from rlrun.models.policy import Policy
+
+RESCORED_ROWS = 1_024  # at once
 
 
 @dataclass
@@ -134,3 +136,20 @@ class Algorithm(ABC):
     def evidence(self) -> dict[str, Any]:
         """What `rlrun explain` needs to replay the latest `learn`."""
         return {}
+
+
+@torch.no_grad()
+def rescored(algorithm: Algorithm, rollout: Rollout) -> np.ndarray:
+    """The present policy's log-probabilities of a rollout's actions. An algorithm with its own `act` keeps its own."""
+    log_probs = rollout.log_probs.copy()
+    if type(algorithm).act is not Algorithm.act or not rollout.valid.any():
+        return log_probs
+    actor = TorchActor(algorithm.policy)
+    batch = rollout.batch(Targets(rollout.rewards))
+    places = rollout.as_samples(np.arange(rollout.valid.size).reshape(rollout.valid.shape))
+    parts = 1 if algorithm.policy.memory_size else min(len(batch), -(-places.size // RESCORED_ROWS))
+    for index in np.array_split(np.arange(len(batch)), parts):
+        part = batch.take(index)
+        actions = algorithm.tensor(part.actions)
+        log_probs.flat[places[index]] = actor.decide(part).distribution.log_prob(actions).cpu().numpy()
+    return log_probs

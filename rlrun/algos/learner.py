@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.algorithm import Algorithm, Setup, rescored
 from rlrun.algos.part_state import PartState
 from rlrun.algos.user_results import as_metrics
 from rlrun.algos.warm_start import warm_start
-from rlrun.collect.actor import TorchActor
-from rlrun.collect.rollout import Rollout, Targets
+from rlrun.collect.rollout import Rollout
 from rlrun.compat.torch_hooks import has_call_hooks
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.errors import UsageError
@@ -21,7 +20,6 @@ from rlrun.optim.schedules import Schedule
 
 HOOK_CHECK_EVERY = 100  # iterations
 OBSERVED_STEPS = 512  # short rollouts update the normalisers together, since an update costs as much as one of them
-RESCORED_ROWS = 1_024  # at once
 UNSAVED_HINT = (
     "Keep state in attributes of the part, as objects that pickle, or define state_dict and load_state_dict. "
     "Name an attribute that holds no state in the class's `transient`."
@@ -88,18 +86,7 @@ class Learner:
         """The policy has acted on zeros, but learns from what it would have seen. Its first ratio is still 1."""
         self.policy.observe(rollout.observations(), self.setup.ranks.all_reduce_sum)
         self.algorithm.actor.refresh()
-        if type(self.algorithm).act is not Algorithm.act or not rollout.valid.any():
-            return rollout  # the log-probabilities are not the policy's
-        actor = TorchActor(self.policy)
-        batch = rollout.batch(Targets(rollout.rewards))
-        places = rollout.as_samples(np.arange(rollout.valid.size).reshape(rollout.valid.shape))
-        log_probs = rollout.log_probs.copy()
-        parts = 1 if self.policy.memory_size else min(len(batch), -(-places.size // RESCORED_ROWS))
-        for index in np.array_split(np.arange(len(batch)), parts):
-            part = batch.take(index)
-            actions = self.algorithm.tensor(part.actions)
-            log_probs.flat[places[index]] = actor.decide(part).distribution.log_prob(actions).cpu().numpy()
-        return dataclasses.replace(rollout, log_probs=log_probs)
+        return dataclasses.replace(rollout, log_probs=rescored(self.algorithm, rollout))
 
     def _observe(self, rollout: Rollout) -> None:
         """Update the normalisers, or keep a short rollout for later. All ranks decide alike."""

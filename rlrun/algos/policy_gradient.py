@@ -40,7 +40,16 @@ class Passes:
 class PolicyGradient(Algorithm):
     """REINFORCE, A2C or, by default, PPO. An algorithm of your own can subclass it to replace `update`."""
 
-    transient: tuple[str, ...] = ("_batch", "_places", "_value_targets", "_in_parts", "_schedules", "passes", "backend")
+    transient: tuple[str, ...] = (
+        "_batch",
+        "_places",
+        "_value_targets",
+        "_in_parts",
+        "_schedules",
+        "passes",
+        "backend",
+        "penalties",
+    )
 
     first_noise_beta = 0.0  # algo.noise_beta
 
@@ -65,6 +74,7 @@ class PolicyGradient(Algorithm):
         self._places: np.ndarray | None = None  # of the batch's rows, if the policy is recurrent
         self._value_targets: np.ndarray | None = None
         self._in_parts = False
+        self.penalties: np.ndarray | None = None  # a warm start's, to be taken off the advantages in their deviations
 
     def refresh(self) -> None:
         """Frees the last batch before the next rollout."""
@@ -83,6 +93,9 @@ class PolicyGradient(Algorithm):
         metrics = self._anneal()
         targets = self.estimator.estimate(rollout)
         self._value_targets = targets.values
+        if self.penalties is not None:
+            penalties = self.penalties * targets.advantages[rollout.valid].std()
+            targets = Targets(targets.advantages - penalties, targets.values, targets.extras)
         if self.passes.normalize_advantages:
             targets = Targets(standardized(targets.advantages, rollout.valid), targets.values, targets.extras)
         batch = make_batch(rollout, targets, complete=type(self.objective) is not Objective)

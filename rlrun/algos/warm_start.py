@@ -1,46 +1,47 @@
 """Keeping a policy that starts well, from `pretrain` or `init_from`, from being undone by its first updates."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.algorithm import Algorithm, rescored
 from rlrun.algos.off_policy import OffPolicy
 from rlrun.algos.policy_gradient import PolicyGradient
-from rlrun.algos.updater import Target, Updater
+from rlrun.algos.return_trend import ReturnTrend
+from rlrun.algos.supervised import ROWS, minibatch_rows, output_layer, side_optimizer
+from rlrun.algos.updater import Target
 from rlrun.collect.actor import TorchActor
 from rlrun.collect.rollout import Rollout, Targets
-from rlrun.compat.adamw import adamw
 from rlrun.envs.spaces.observations import Arrays
-from rlrun.envs.spaces.spec import PolicySpec
-from rlrun.guards.diagnostics import Fault
-from rlrun.guards.updates import UpdateGuard
 from rlrun.models.distributions import MASKED
-from rlrun.models.policy import FlatPolicy, Policy
 from rlrun.models.sequences import PLACE, shuffled_sequences, single_steps
-from rlrun.optim.parameters import FlatParameters
-from rlrun.optim.stepper import Stepper
-
-ROWS = 256  # scored at once
-WIDE_ELEMENTS = 1_000  # of one observation: images and graphs get smaller minibatches
 
 
 class WarmStart:
-    """Stands between the loop and an algorithm. For one that it does not know, it only raises the rates slowly."""
+    """Stands between the loop and an algorithm. For one that it does not know, it only raises the rates slowly.
+
+    The others are held near their start: less tightly as time passes or returns rise, and more as returns fall.
+    """
 
     FIRST_RATE = 0.3  # the share of the policy's rate
     RISING_STEPS = 10_000
+    NOISE = (-1.0, 2.0)  # changes of the return, in standard errors, that are put down to chance
 
     def __init__(self, algorithm: Algorithm) -> None:
         self.algorithm = algorithm
         self.setup = algorithm.setup
         self.updater = next((own for own in self.setup.updaters if own.module is algorithm.policy), None)
+        self.trend = ReturnTrend(self.setup.ranks)
+
+    @property
+    def leeway(self) -> float:
+        """1 while the returns could be the start's, above 1 as they rise clearly, and below as they fall."""
+        return float(4 ** (self.trend.z - np.clip(self.trend.z, *self.NOISE)))
 
     def learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
         """In place of the algorithm's own. `rate` is the share of their peak rates that its optimizers have."""
@@ -49,6 +50,8 @@ class WarmStart:
             self._follow(1.0)  # they were copied from a network that knew nothing
         if self.updater:
             self.updater.stepper.set_rate(rate * min(self.FIRST_RATE + progress.steps / self.RISING_STEPS, 1))
+        if rollout.final:
+            self.trend.observe(rollout)
         return self._learn(rollout, rate)
 
     def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
@@ -61,14 +64,18 @@ class WarmStart:
 
     def state_dict(self) -> dict[str, Any]:
         """What does not follow from the run's progress."""
-        return {}
+        return {"trend": self.trend.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `state_dict` gave."""
+        self.trend.load_state_dict(state["trend"])
 
 
 class OnPolicyStart(WarmStart):
-    """The critic is fitted to the first rollouts by value iteration. Only then does the actor learn from one."""
+    """The critic is fitted to the first rollouts by value iteration. Only then does the actor learn from one.
+
+    On a stepped env, a penalty on the KL divergence from the start keeps noise in the advantages from moving it away.
+    """
 
     algorithm: PolicyGradient
     FIRST_RATE = 1.0  # its steps are small already, since it learns from one rollout at a time
@@ -76,6 +83,14 @@ class OnPolicyStart(WarmStart):
     ROUNDS = 6  # each takes the values as far ahead as the estimator looks
     EPOCHS = 8  # of a round; with smaller minibatches fewer, for as many updates
     MOST_ROWS = 2_048
+    KL_WEIGHT = 0.03  # at first, in deviations of the advantages
+    KL_HALF_LIFE = 100_000  # steps
+    LEAST_KL_WEIGHT = 0.003  # one below this is not worth a pass through the network
+    LARGEST_LOG_RATIO = 10.0
+
+    def __init__(self, algorithm: PolicyGradient) -> None:
+        super().__init__(algorithm)
+        self.start: Tensor | None = None  # its weights
 
     def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
         setup = self.setup
@@ -86,7 +101,24 @@ class OnPolicyStart(WarmStart):
                 rollout = self._fit_central_critic(rollout) if is_central else self._fit_critic(rollout, rate)
                 if setup.progress.steps + sum(count for count, _ in counts) < self.CRITIC_STEPS:
                     return None
+        self.algorithm.penalties = self._penalties(rollout) if rollout.final and rollout.valid.any() else None
         return self.algorithm.learn(rollout)
+
+    def _penalties(self, rollout: Rollout) -> np.ndarray | None:
+        """Weighted log-ratios of each action's probability to the start's, whose mean is the KL divergence."""
+        weights = self.algorithm.updater.stepper.flat.weights.detach()
+        if self.start is None:
+            self.start = weights.clone()
+        weight = self.KL_WEIGHT * 0.5 ** (self.setup.progress.steps / self.KL_HALF_LIFE) / self.leeway
+        if weight < self.LEAST_KL_WEIGHT:
+            return None
+        present = weights.clone()
+        try:  # a user's model may not allow a copy of itself
+            weights.copy_(self.start)
+            log_ratios = rollout.log_probs - rescored(self.algorithm, rollout)
+        finally:
+            weights.copy_(present)
+        return weight * log_ratios.clip(-self.LARGEST_LOG_RATIO, self.LARGEST_LOG_RATIO)
 
     def _fit_central_critic(self, rollout: Rollout) -> Rollout:
         for _ in range(self.ROUNDS):
@@ -123,6 +155,15 @@ class OnPolicyStart(WarmStart):
         self.algorithm.actor.refresh()
         return rollout
 
+    def state_dict(self) -> dict[str, Any]:
+        """With the start's weights."""
+        return super().state_dict() | {"start": self.start}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
+        super().load_state_dict(state)
+        self.start = state["start"]
+
 
 def _values(actor: TorchActor, obs: Arrays) -> np.ndarray:
     """The critic's values of a rollout's observations, [time, copies, agents]."""
@@ -144,7 +185,9 @@ class OffPolicyStart(WarmStart):
     algorithm: OffPolicy
     CRITIC_UPDATES = 1_000
     TARGET_SHARE = 0.01  # of the way that target networks move in each of those, so that values travel further
-    FREE_AFTER = 10_000  # updates
+    # The policy gains a quarter of its freedom in so many updates, and the rest in so many more, at a leeway of 1.
+    EARLY_UPDATES = 2_500
+    LATE_UPDATES = 15_000
     # At first and at last: a root mean square, in halves of the actions' range or with another choice as 1.
     DISTANCES = (0.02, 1.0)
     TIES = 0.01  # a share of other choices that is put down to near ties
@@ -155,7 +198,8 @@ class OffPolicyStart(WarmStart):
     LEAD = 0.03  # of the start's choice in Q-values, whose scale is about 1. More would drown the real gaps
     LOGITS_LEAD = 0.2  # a start that leads by more does not hold Q-values
     # Values bootstrapped from the states after a time limit, which nothing is fitted to, run away on narrow data.
-    CUT_WEIGHTS = (0.0, 0.5)  # theirs at first and from FREE_AFTER on
+    CUT_WEIGHTS = (0.0, 0.5)  # theirs at first, and from CUT_UPDATES on
+    CUT_UPDATES = 10_000
 
     def __init__(self, algorithm: OffPolicy) -> None:
         super().__init__(algorithm)
@@ -166,28 +210,35 @@ class OffPolicyStart(WarmStart):
         self._has_choices = algorithm.policy.spec.actions.kind == "categorical"
 
     @property
-    def _age(self) -> float:
-        """From 0 to 1, at which the policy is free."""
-        return self.fitted * self.algorithm.updates / self.FREE_AFTER
+    def _freedom(self) -> float:
+        """From 0, where the policy is held at its start. From 1 on, it is free."""
+        updates = self.fitted * self.algorithm.updates
+        early = min(updates, self.EARLY_UPDATES)
+        return (0.25 * early / self.EARLY_UPDATES + 0.75 * (updates - early) / self.LATE_UPDATES) * self.leeway
 
     @property
     def _allowed(self) -> float:
-        return float(np.interp(self._age, (0, 1), self.DISTANCES))
+        return float(np.interp(self._freedom, (0, 1), self.DISTANCES))
 
     def _learn(self, rollout: Rollout, rate: float) -> Mapping[str, float] | None:
         algorithm = self.algorithm
         if self.updater and self._has_choices:
-            self.updater.penalty = self._tie if self._age < 1 else None
-            algorithm.cut_weight = float(np.interp(self._age, (0, 1), self.CUT_WEIGHTS))
+            self.updater.penalty = self._tie if self._freedom < 1 else None
+            algorithm.cut_weight = float(np.interp(algorithm.updates, (0, self.CUT_UPDATES), self.CUT_WEIGHTS))
         if not self.fitted:
             algorithm.remember(rollout)
             is_due = self.setup.progress.steps >= algorithm.replay.learning_starts
             if is_due and all(self.setup.ranks.gather(len(algorithm.buffer) > 0)):
                 self._fit_critic(rate)
             return None
-        pulls = algorithm.updates // self.PULL_EVERY
+        if self.updater is None or self._freedom >= 1:
+            return algorithm.learn(rollout)
+        updates = algorithm.updates
+        before = self.updater.stepper.flat.weights.detach().clone()
         metrics = algorithm.learn(rollout)
-        if not self._has_choices and self._age < 1 and algorithm.updates // self.PULL_EVERY > pulls:
+        if self._has_choices and algorithm.updates > updates:
+            self._undo_if_far(before)
+        elif algorithm.updates // self.PULL_EVERY > updates // self.PULL_EVERY:
             self._pull_back()
         return metrics
 
@@ -234,12 +285,30 @@ class OffPolicyStart(WarmStart):
         is_far = (now.argmax(-1) != before.argmax(-1)).float().mean().item() > self.TIES + self._allowed**2
         first, last = self.WEIGHTS
         weight = self.weight * self.WEIGHT_FACTORS[is_far]
-        self.weight = min(max(weight, first * (last / first) ** self._age), self.MOST_WEIGHT)
+        self.weight = min(max(weight, first * (last / first) ** self._freedom), self.MOST_WEIGHT)
         legal = before > MASKED / 4
         changes = (now - before) * legal
         common = changes.sum(-1, keepdim=True) / legal.sum(-1, keepdim=True).clamp(min=1)
         loss: Tensor = self.weight * ((changes - common) * legal).square().sum(-1).mean()
         return loss
+
+    @torch.no_grad()
+    def _undo_if_far(self, before: Tensor) -> None:
+        """The tie needs dozens of updates to mend a choice that has flipped, and the policy acts meanwhile."""
+        assert self.start is not None and self.updater is not None
+        batch = self.algorithm.buffer.sample(ROWS)
+        first = self.start(batch.obs, batch.masks).distribution.sample(None)
+        weights = self.updater.stepper.flat.weights
+
+        def changed() -> float:
+            choices = self.algorithm.policy(batch.obs, batch.masks).distribution.sample(None)
+            return float(np.mean(self.setup.ranks.gather((choices != first).float().mean().item())))
+
+        if (share := changed()) > 2 * self.TIES + self._allowed**2:
+            after = weights.clone()
+            weights.copy_(before)
+            if changed() >= share:
+                weights.copy_(after)
 
     @torch.no_grad()
     def _pull_back(self) -> None:
@@ -255,10 +324,12 @@ class OffPolicyStart(WarmStart):
 
     def state_dict(self) -> dict[str, Any]:
         """The start's weights, whether the critic has been fitted, and the tie's weight."""
-        return {"start": self.start and self.start.state_dict(), "fitted": self.fitted, "weight": self.weight}
+        own = {"start": self.start and self.start.state_dict(), "fitted": self.fitted, "weight": self.weight}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `state_dict` gave."""
+        super().load_state_dict(state)
         if self.start:
             self.start.load_state_dict(state["start"])
         self.fitted = state["fitted"]
@@ -270,46 +341,3 @@ def warm_start(algorithm: Algorithm) -> WarmStart:
     if isinstance(algorithm, OffPolicy):
         return OffPolicyStart(algorithm)
     return OnPolicyStart(algorithm) if isinstance(algorithm, PolicyGradient) else WarmStart(algorithm)
-
-
-def minibatch_rows(spec: PolicySpec) -> int:
-    """How many rows a supervised update takes."""
-    is_wide = sum(math.prod(leaf.shape) for leaf in spec.observations.leaves.values()) > WIDE_ELEMENTS
-    return ROWS // 4 if is_wide else ROWS
-
-
-@contextlib.contextmanager
-def side_optimizer(setup: Setup, name: str, lr: float, lr_key: str) -> Iterator[Updater]:
-    """A guarded Adam for the policy, for supervised fitting that must leave the algorithm's optimizers as they are."""
-    policy = setup.policy
-    # Buffers of its own would take two more copies of the weights.
-    flat = next((own.stepper.flat for own in setup.updaters if own.module is policy), None) or FlatParameters(policy)
-    stepper = Stepper(flat, adamw([flat.weights], lr=lr, weight_decay=0.0), max_grad_norm=1.0)
-    most_skipped = next((own.guard.max_skipped for own in setup.updaters if own.guard), 0)
-    guard = UpdateGuard(flat, most_skipped, setup.spec.who, setup.warn, lr_key) if setup.guarded else None
-    updater = Updater(name, policy, stepper, guard, policy, setup.ranks)
-    try:
-        yield updater
-    except Fault:
-        updater.undo()
-        raise
-    finally:
-        for own in setup.updaters:
-            own.stepper.flat.attach()  # which takes the weights back into its own buffer
-
-
-@torch.no_grad()
-def output_layer(policy: Policy) -> nn.Linear | None:
-    """The layer that gives the policy's logits, if a linear one does. Scaling it changes no greedy action."""
-    if not isinstance(policy, FlatPolicy):
-        return None
-    given: list[tuple[nn.Linear, torch.Tensor]] = []
-    device = next(policy.parameters()).device
-    with contextlib.ExitStack() as hooks:
-        for layer in policy.modules():
-            if type(layer) is nn.Linear and layer.weight.requires_grad:
-                hooks.enter_context(layer.register_forward_hook(lambda own, _, result: given.append((own, result))))
-        outputs = policy.outputs(
-            {name: torch.as_tensor(zeros, device=device) for name, zeros in policy.blank(2).items()}
-        )
-    return next((layer for layer, result in given if result is outputs.outputs), None)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rlrun.algos.algorithm import Algorithm
+from rlrun.algos.supervised import minibatch_rows, output_layer, side_optimizer
 from rlrun.algos.updater import Updater
-from rlrun.algos.warm_start import minibatch_rows, output_layer, side_optimizer
 from rlrun.config.schema import Config
 from rlrun.envs.spaces.actions import ActionLayout, NestedLayout
 from rlrun.errors import UsageError

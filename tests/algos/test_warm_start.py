@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rlrun
-from rlrun.algos.warm_start import OffPolicyStart
+from rlrun.algos.warm_start import OffPolicyStart, OnPolicyStart
 from rlrun.config.compose import compose
 from rlrun.pretrain.logs import Logs
 from tests import toys
@@ -66,7 +66,9 @@ def test_fitting_the_critic_leaves_an_actor_with_shared_layers_its_choices(train
 
 
 @pytest.mark.parametrize("algo", ["sac", "dqn"])
-def test_an_off_policy_start_replays_the_logs_and_keeps_its_actions(train, cloning, tmp_path, algo):
+def test_an_off_policy_start_replays_the_logs_and_keeps_its_actions(train, cloning, tmp_path, algo, monkeypatch):
+    if algo == "dqn":  # the weight of its tie needs more to settle
+        monkeypatch.setattr(OffPolicyStart, "CRITIC_UPDATES", 200)
     settings = [*cloning(discrete=algo == "dqn"), f"algo={algo}", "algo.learning_starts=16", "algo.rollout_steps=8"]
     start = train(*settings, "total_steps=0")
     run = train(*settings, "total_steps=64", "algo.minibatch_size=32", *["optim.lr=0.03"] * (algo == "sac"))
@@ -97,16 +99,29 @@ def test_keys_that_the_user_sets_are_kept():
     assert gentle("pretrain.protect=false")[:2] == (1, 1000)
 
 
-@pytest.mark.parametrize("algo", ["dqn", "sac"])
-def test_a_start_from_stored_weights_is_evaluated_and_resumes_exactly(train, cli, algo):
+def test_noise_moves_the_actor_less_the_further_the_returns_have_fallen(train, cloning, monkeypatch):
+    start = train(*cloning(), "total_steps=0")
+    settings = [*envs.named("Lottery"), *QUICK, f"init_from={start.dir}", "total_steps=2048", "optim.lr=0.01"]
+    moved = []
+    for leeway in (16, 1 / 16):
+        monkeypatch.setattr(OnPolicyStart, "leeway", leeway)
+        moved.append(np.abs(actions(train(*settings, "algo.rollout_steps=64")) - actions(start)).mean())
+    assert moved[1] < moved[0] / 2
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac", "ppo"])
+def test_a_start_from_stored_weights_is_evaluated_and_resumes_exactly(train, cli, algo, monkeypatch):
+    monkeypatch.setattr(OnPolicyStart, "CRITIC_STEPS", 16)
+    monkeypatch.setattr("rlrun.algos.return_trend.EPISODES", 2)
     settings = [*envs.named("Slider", discrete=algo == "dqn"), f"algo={algo}", *QUICK, "algo.rollout_steps=8"]
-    settings += ["algo.learning_starts=16", "algo.minibatch_size=8", "optim.schedule=constant", "optim.lr=0.01"]
+    settings += ["algo.minibatch_size=8", "optim.schedule=constant", "optim.lr=0.01"]
+    settings += ["algo.learning_starts=16"] * (algo != "ppo")
     settings += [f"init_from={train(*settings, 'total_steps=32').dir}", "eval.episodes=1", "eval.every=16"]
-    whole, run = train(*settings, "total_steps=96"), train(*settings, "total_steps=16")
-    for steps in (64, 96):
+    whole, run = train(*settings, "total_steps=128"), train(*settings, "total_steps=16")
+    for steps in (96, 128):
         assert cli("resume", run.dir, f"total_steps={steps}").returncode == 0
     assert toys.same_weights(run, whole)
-    assert rlrun.load_metrics(run.dir)["step"].tolist() == list(range(0, 97, 16))
+    assert rlrun.load_metrics(run.dir)["step"].tolist() == list(range(0, 129, 16))
 
 
 def test_a_users_algorithm_starts_from_a_clone(train, cloning):

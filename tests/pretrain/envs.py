@@ -60,6 +60,14 @@ class OpenSlider(Slider):
         return super().step(action / self.unit - 10)
 
 
+class Lottery(Slider):
+    """It pays noise, whatever is done."""
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, self.np_random.normal(), *rest
+
+
 def gently(obs):
     return np.float32([-0.1 * obs[0]])
 

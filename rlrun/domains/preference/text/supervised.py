@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rlrun.algos.algorithm import Setup
+from rlrun.algos.supervised import side_optimizer
 from rlrun.algos.updater import Updater
-from rlrun.algos.warm_start import side_optimizer
 from rlrun.config.schema import Config
 from rlrun.domains.preference.data import Prompt, digest
 from rlrun.domains.preference.text.policy import PROMPT, LanguagePolicy
