@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rlrun.algos.algorithm import Algorithm, Setup, rescored
+from rlrun.algos.final_payoffs import FinalPayoffs
 from rlrun.algos.part_state import PartState
 from rlrun.algos.user_results import as_metrics
 from rlrun.algos.warm_start import warm_start
@@ -29,10 +30,11 @@ UNSAVED_HINT = (
 class Learner:
     """Schedules the algorithm's optimizers, undoes an iteration that fails, and keeps its state."""
 
-    def __init__(self, algorithm: Algorithm, setup: Setup, schedule: Schedule) -> None:
+    def __init__(self, algorithm: Algorithm, setup: Setup, schedule: Schedule, payoffs: FinalPayoffs | None) -> None:
         self.algorithm = algorithm
         self.setup = setup
         self.schedule = schedule
+        self.payoffs = payoffs
         self.policy = setup.policy
         self.updaters = setup.updaters
         lent = [*vars(setup).values(), setup, setup.spec, algorithm.actor, *self.updaters]
@@ -54,6 +56,8 @@ class Learner:
         self._calls += 1
         factor = self.schedule.factor(self.setup.progress.iterations, self.setup.progress.steps)
         rates = [updater.stepper.set_rate(factor) for updater in self.updaters]
+        if self.payoffs:
+            rollout = self.payoffs.corrected(rollout)
         self._blind = self._blind and self.policy.is_blind
         try:
             if self._blind:
@@ -136,6 +140,7 @@ class Learner:
         state = {
             "algorithm": self.state.state_dict(),
             "unobserved": list(self._unobserved),
+            "payoffs": self.payoffs and dict(self.payoffs.seen),
             "warm_start": self.warm_start and self.warm_start.state_dict(),
             "rng": self.setup.rng.bit_generator.state,
             "updaters": [(updater.updates, updater.guard.skipped if updater.guard else 0) for updater in self.updaters],
@@ -152,6 +157,8 @@ class Learner:
                 Diagnostic("state_not_restored", message, UNSAVED_HINT, "algorithm", names, self.setup.spec.who)
             )
         self._unobserved = list(state.get("unobserved", []))
+        if self.payoffs:
+            self.payoffs.seen.update(state.get("payoffs") or {})
         if self.warm_start:
             self.warm_start.load_state_dict(state["warm_start"])
         self.setup.rng.bit_generator.state = state["rng"]

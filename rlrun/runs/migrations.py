@@ -43,6 +43,8 @@ def migrate_config(config: dict[str, Any], format: int, warnings: Sequence[Any] 
             model.setdefault("normalize_epsilon", 1e-8)
         if algo.get("kind") in ("sac", "dqn", "custom"):
             algo.setdefault("normalize_returns", False)
+        if kind not in ("problem", "preference", "text"):
+            algo.setdefault("bootstrap_payoffs", True)
         if config.get("init_from"):
             config.setdefault("pretrain", {"protect": False})
     return config

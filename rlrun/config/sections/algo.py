@@ -63,6 +63,9 @@ class AlgoConfig(Option):
     gamma: float | None = key(
         USUAL_DISCOUNT, "Discount; null [derives it](../guide/algorithms.md#derived-settings).", low=0, high=1
     )
+    bootstrap_payoffs: bool = key(
+        False, "Bootstrap at a time limit even where it brings a [final payoff](../guide/algorithms.md#time-limits)."
+    )
 
     @property
     def discount(self) -> float:
@@ -121,6 +124,8 @@ class AlgoConfig(Option):
         return None
 
     def unused(self, config: Sections) -> Iterator[tuple[str, str]]:
+        if not config.env.stepwise:
+            yield "algo.bootstrap_payoffs", f"with env={config.env.name}, which has no time limit"
         if config.env.stepwise and not self.needs_whole_episodes:
             unless = ", unless the env has delayed_rewards" * (self.whole_episodes is None)
             yield (

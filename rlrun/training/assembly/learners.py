@@ -6,6 +6,7 @@ import pkgutil
 from torch import nn
 
 from rlrun.algos.algorithm import Progress, Setup
+from rlrun.algos.final_payoffs import FinalPayoffs
 from rlrun.algos.learner import Learner
 from rlrun.algos.storage import Reservations
 from rlrun.algos.updater import Updater
@@ -83,4 +84,5 @@ def _learner(
         hint = "Call setup.optimizer(module) in its __init__, and .minimize(loss) on the result."
         task.warn(Diagnostic("optimizer_unused", message, hint, "algorithm", agent=spec.who))
     schedule = Schedule(optim.schedule, config.total_steps, optim.warmup_iterations, optim.decay_start)
-    return Learner(algorithm, setup, schedule)
+    corrects = getattr(config.algo, "learns_values", True) and not config.algo.bootstrap_payoffs
+    return Learner(algorithm, setup, schedule, FinalPayoffs(spec.who, task.warn) if corrects else None)
