@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.algorithm import Setup
-from rlrun.algos.estimators import Estimator
+from rlrun.algos.estimators import Estimator, EstimatorWrapper
 from rlrun.collect.rollout import Rollout, Targets
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.models.mlp import VALUE_GAIN, features, hidden_layers, initialized
 from rlrun.models.normalizer import Normalizer
 
 
-class CentralCritic(Estimator):
+class CentralCritic(EstimatorWrapper):
     """Gives `inner` its values, and learns from its targets. The policy has no critic, so it deploys as any other.
 
     Its input is the state, the agent's own observation but for images, and which of the policy's agents it is.
@@ -56,10 +56,6 @@ class CentralCritic(Estimator):
             loss = (self.network(inputs[index]).squeeze(-1) - wanted[index]).square().mean()
             self.updater.minimize(loss, {"value": loss})
         return dataclasses.replace(targets, values=None)
-
-    def metrics(self) -> dict[str, float]:
-        """The inner estimator's."""
-        return self.inner.metrics()
 
     def _inputs(self, obs: Arrays, states: np.ndarray | None, chosen: np.ndarray) -> Tensor:
         """[n, features] for the `chosen` entries of [time, instances, slots]."""

@@ -14,6 +14,7 @@ from rlrun.envs.spaces.observations import Leaf
 from rlrun.models.normalizer import CLIP, EPSILON, Normalizer, merge_moments
 
 VALUE_MEMORY = 100_000  # the latest value targets that their running scale stands for
+CENTER_WAIT = 10_000  # value targets, after which a new center would undo what the critic has learnt
 CONSTANT = 1e-6  # numbers that differ by this share of their mean differ by rounding
 LINEAR_WIDTH = 32  # observed numbers. A fit to more would follow the luck of one rollout.
 RIDGE = 1e-3
@@ -144,7 +145,17 @@ class StartsMean(Returns):
         return returns[0].mean(-1, keepdims=True)
 
 
-class ScaledRewards(Estimator):
+class EstimatorWrapper(Estimator):
+    """Changes what goes into an `inner` estimator, or what comes out."""
+
+    inner: Estimator
+
+    def metrics(self) -> dict[str, float]:
+        """The inner estimator's."""
+        return self.inner.metrics()
+
+
+class ScaledRewards(EstimatorWrapper):
     """Another estimator, on rewards divided by the running deviation of the discounted return."""
 
     def __init__(self, inner: Estimator, gamma: float, ranks: Ranks) -> None:
@@ -172,17 +183,13 @@ class ScaledRewards(Estimator):
         rewards = np.clip(rollout.rewards / scale, -CLIP, CLIP).astype(np.float32)
         return self.inner.estimate(dataclasses.replace(rollout, rewards=rewards))
 
-    def metrics(self) -> dict[str, float]:
-        """The inner estimator's."""
-        return self.inner.metrics()
 
-
-class StandardizedValues(Estimator):
+class StandardizedValues(EstimatorWrapper):
     """Another estimator, for a critic whose value v stands for `center + scale * v` in the env's units.
 
-    `center` is the constant value that fits the first rollout, so a fixed cost or fee hides no signal. It then stays,
-    since a moving one would shift the values of rare states too. `scale` is the targets' running distance from it.
-    `inner` sees the env's units, and its advantages are divided by the scale.
+    `center` is the constant value that fits the first rollout whose rewards vary, so a fixed cost or fee hides no
+    signal. It then stays, since a moving one would shift the values of rare states too. `scale` is the targets' running
+    distance from it. `inner` sees the env's units, and its advantages are divided by the scale.
     """
 
     def __init__(self, inner: Estimator, gamma: float, ranks: Ranks) -> None:
@@ -190,14 +197,15 @@ class StandardizedValues(Estimator):
         self.gamma = gamma
         self.ranks = ranks
         self.center = 0.0
+        self.awaits_center = False  # every reward so far has been one number, other than 0
         self.scale = 0.0
         self.count = 0.0  # of the targets that the scale stands for
 
     def estimate(self, rollout: Rollout) -> Targets:
         """Estimates in the units that the critic has learnt, and then updates the scale."""
         terminated = rollout.terminated()
-        if not self.count:
-            self.center = self._constant_value(rollout.flattened(rollout.rewards), rollout.flattened(terminated))
+        if not self.count or (self.awaits_center and self.count < CENTER_WAIT):
+            self._find_center(rollout, terminated)
         values = self.center + self.scale * rollout.values.astype(np.float64)
         next_values = np.where(terminated, 0, self.center + self.scale * rollout.next_values.astype(np.float64))
         targets = self.inner.estimate(dataclasses.replace(rollout, values=values, next_values=next_values))
@@ -212,18 +220,20 @@ class StandardizedValues(Estimator):
         advantages = (targets.advantages / scale).astype(np.float32)
         return Targets(advantages, (distances / scale).astype(np.float32), targets.extras)
 
-    def _constant_value(self, rewards: np.ndarray, terminated: np.ndarray) -> float:
-        """0 for rewards that never vary: beside a constant cost, unseen states then look better, which explores."""
-        rewards = rewards.astype(np.float64)
-        sums = np.array([rewards.size, rewards.sum(), np.square(rewards).sum(), terminated.sum()])
-        count, total, squares, ended = self.ranks.all_reduce_sum(sums).tolist()
-        decay = count - self.gamma * (count - ended)
-        varies = count * squares - total**2 > (CONSTANT * total) ** 2
-        return total / decay if varies and decay else 0.0
-
-    def metrics(self) -> dict[str, float]:
-        """The inner estimator's."""
-        return self.inner.metrics()
+    def _find_center(self, rollout: Rollout, terminated: np.ndarray) -> None:
+        """It is 0 while rewards do not vary: beside a constant cost, unseen states then look better, which explores."""
+        rewards = rollout.flattened(rollout.rewards).astype(np.float64)
+        ended = rollout.flattened(terminated)
+        compared = rewards[~ended] if self.count else rewards  # a goal's own reward is no reason to stop exploring
+        sums = [rewards.size, rewards.sum(), ended.sum(), compared.size, compared.sum(), np.square(compared).sum()]
+        count, total, ends, size, first, second = self.ranks.all_reduce_sum(np.array(sums)).tolist()
+        decay = count - self.gamma * (count - ends)
+        varies = size * second - first**2 > (CONSTANT * first) ** 2
+        self.awaits_center = bool(total) and not varies
+        if varies and decay:
+            self.center = total / decay
+            self.scale = 0.0
+            self.count = 0.0
 
 
 def standardized(advantages: np.ndarray, valid: np.ndarray) -> np.ndarray:

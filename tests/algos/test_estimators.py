@@ -103,6 +103,17 @@ def test_standardised_values_ignore_the_unit_and_a_fixed_cost(seed):
         np.testing.assert_allclose(last_targets(scale, cost), last_targets(1, 0), atol=2e-3)
 
 
+def test_a_fixed_cost_is_taken_off_once_rewards_vary_within_episodes():
+    estimator = StandardizedValues(Gae(0.5, 0), 0.5, Ranks())
+    estimator.estimate(rollout([-1000, -1000], 0))
+    estimator.estimate(rollout([-1000, 0], [0, 1]))
+    assert estimator.center == 0
+    targets = estimator.estimate(rollout([-999, -1001], 0, values=-1, next_values=-1))
+    assert (estimator.center, estimator.scale, targets.values.ravel().tolist()) == (-2000, 1, [1, -1])
+    estimator.estimate(rollout([5, 7], 0))
+    assert estimator.center == -2000
+
+
 def test_standardised_values_clip_no_rare_reward():
     estimator = StandardizedValues(Gae(0, 0), 0, Ranks())
     assert not estimator.estimate(rollout(np.zeros(1000), 0)).advantages.any()
