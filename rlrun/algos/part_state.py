@@ -17,8 +17,8 @@ import sys
 import threading
 import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType, FunctionType, SimpleNamespace
+from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -26,6 +26,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from rlrun.compat.variables import outside_variables
 from rlrun.config.user_code import describe, is_library_file
 from rlrun.envs.access import unpacked
 from rlrun.errors import UsageError
@@ -86,7 +87,9 @@ class PartState:
             self._visit_users_attributes(path, other)
         self._checksums = {path: self._checksum(value) for path, value in self._opaque.items()}
         self._outside: dict[str, tuple[Callable[[], Any], int | None]] = {}
-        for name, read in list(_outside_variables(self._code)):
+        for name, read in list(outside_variables(self._code, _is_users)):
+            if isinstance(read(), nn.Module):
+                continue
             if isinstance(read(), _GENERATORS) and (name,) not in self._built:
                 self._visit((name,), read())
             self._outside[name] = (read, self._checksum(read()))
@@ -520,40 +523,3 @@ def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
         return function(value)
     items = [_mapped(function, item) for item in value]
     return deque(items, value.maxlen) if type(value) is deque else type(value)(items)
-
-
-def _outside_variables(code: Iterable[Any]) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Where the user's classes and functions can keep state that is no attribute: a name, and a function to read it."""
-    pending, seen = list(code), set()
-    while pending:
-        item = pending.pop()
-        if id(item) in seen or not (isinstance(item, type | FunctionType) and _is_users(item)):
-            continue
-        seen.add(id(item))
-        pending += item.__bases__ if isinstance(item, type) else ()
-        for name, read in _variables_of(item).items():
-            with contextlib.suppress(ValueError):  # an empty cell
-                value = getattr(read(), "__func__", read())
-                if isinstance(value, type | FunctionType):
-                    pending.append(value)
-                elif not (inspect.ismodule(value) or inspect.isdatadescriptor(value) or isinstance(value, nn.Module)):
-                    yield name, read
-
-
-def _variables_of(code: type | FunctionType) -> dict[str, Callable[[], Any]]:
-    own = [name for name in vars(code) if name in ("__call__", "__init__") or not name.startswith(("__", "_abc_"))]
-    variables: dict[str, Callable[[], Any]] = {
-        f"{code.__name__}.{name}": functools.partial(vars(code).get, name) for name in own
-    }
-    if isinstance(code, FunctionType):
-        for name, parameter in inspect.signature(code, follow_wrapped=False).parameters.items():
-            variables[f"the default {name} of {code.__qualname__}()"] = functools.partial(getattr, parameter, "default")
-        for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
-            variables[f"the variable {name}"] = functools.partial(getattr, cell, "cell_contents")
-        for name in _names_in(code.__code__) & code.__globals__.keys():
-            variables[f"the global {name}"] = functools.partial(code.__globals__.get, name)
-    return variables
-
-
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if inspect.iscode(inner)))
