@@ -18,11 +18,6 @@ PREDICTOR = ["model=custom", f"model.id={AUXILIARY}:Predictor", "algo.epochs=2"]
 Q_LEARNING = ["algo=custom", f"algo.id={PARTS}:QLearning"]
 
 
-def same_weights(a, b):
-    first, second = toys.weights(a.dir), toys.weights(b.dir)
-    return all(torch.equal(first[name], second[name]) for name in first)
-
-
 def test_the_auxiliary_loss_changes_the_shared_weights_and_falls(train):
     objective = f"algo.objective={{id:'{AUXILIARY}:WithPrediction',kwargs:{{weight:%s}}}}"
     without, run = (train(*SMALL, *PREDICTOR, "optim.lr=1e-2", "trainer.log_every=64", objective % w) for w in (0, 1))
@@ -46,7 +41,7 @@ def test_the_auxiliary_loss_changes_the_shared_weights_and_falls(train):
 def test_it_resumes_bit_for_bit_and_is_evaluated(train, cli, part):
     whole, half = train(*SMALL, *part), train(*SMALL, *part, "total_steps=256")
     assert cli("resume", half.dir, "total_steps=512").returncode == 0
-    assert same_weights(whole, half)
+    assert toys.same_weights(whole, half)
     assert "state_not_saved" not in [warning["code"] for warning in whole.record["warnings"]]
     assert json.loads(cli("eval", half.dir, "--json").stdout)["mean_return"] == whole.record["eval"]["mean_return"]
     assert rlrun.load_policy(half.dir).act(np.zeros(4, np.float32)) in (0, 1)
@@ -55,7 +50,7 @@ def test_it_resumes_bit_for_bit_and_is_evaluated(train, cli, part):
 @pytest.mark.parametrize("env", [[], ["env=tsp", "env.num_nodes=5", "model=graph_attn", "model.embed_dim=8"]])
 def test_a_subclass_that_changes_nothing_trains_as_the_built_in_objective(train, env):
     settings = [*SMALL, *env, "trainer.backend=torch", "algo.epochs=2", "algo.clip_range=0.01", "algo.entropy_coef=0.1"]
-    assert same_weights(train(*settings), train(*settings, f"algo.objective={PARTS}:Unchanged"))
+    assert toys.same_weights(train(*settings), train(*settings, f"algo.objective={PARTS}:Unchanged"))
 
 
 def test_a_function_is_an_objective_and_gets_scheduled_coefficients(train):

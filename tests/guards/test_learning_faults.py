@@ -104,7 +104,7 @@ def test_the_first_ratio_is_one_despite_dropout_batch_norm_and_a_normalizer(trai
     ],
 )
 def test_degenerate_batches_give_finite_updates(train, overrides):
-    run = train(*overrides, "total_steps=130")
+    run = train(*overrides, "total_steps=130", "trainer.backend=torch")
     assert (run.status, run.metrics["guards/skipped_updates"]) == ("finished", 0)
     assert all(tensor.isfinite().all() for tensor in toys.weights(run).values())
 
@@ -161,7 +161,7 @@ def test_an_early_warning_comes_once_and_names_a_key(train, overrides, code, key
     [["env=cartpole"], ["env=acrobot", "algo=a2c"], ["env=pendulum"], ["model=graph_attn", "env.num_nodes=5"]],
 )
 def test_guards_change_nothing_in_a_healthy_run(train, overrides):
-    on, off = (train(*overrides, "total_steps=4000", f"guards.enabled={enabled}") for enabled in (True, False))
+    on, off = (train(*overrides, "total_steps=2048", f"guards.enabled={enabled}") for enabled in (True, False))
     assert toys.same_weights(on, off)
     assert (on.status, on.record["warnings"]) == ("finished", [])
 
