@@ -298,7 +298,7 @@ LEFT_OUT = {
     "Task": "default_episodes rank_by probe estimator extra_entropy state_size eval_metric spare_copies play_round "
     "random_summary trained_in note_rollouts seen_data check_weights envs check_new_run check_evaluation tables film "
     "check_memory eval_request",
-    "Updater": "gradients apply accept begin tally averaged step finish undo",
+    "Updater": "gradients accept begin tally averaged step finish undo",
 }
 
 

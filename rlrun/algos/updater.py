@@ -23,7 +23,7 @@ BACKWARD_HINT = "Avoid changing a layer's output in place."
 
 
 class Differentiated(float):
-    """A loss whose gradient a compiled back end has already put into the updater's buffer."""
+    """A loss whose gradient is already in the updater's buffer."""
 
 
 class Updater:
@@ -41,7 +41,7 @@ class Updater:
         self.targets: list[Target] = []
         self.parameters = list(stepper.flat.named.values())
         self.updates = 0
-        self.penalty: Callable[[], Tensor | None] | None = None  # a further loss, which `minimize` and `apply` add
+        self.penalty: Callable[[], Tensor | None] | None = None  # a further loss, which `minimize` adds
         self._head = policy.head
         self._begun = False  # the guard holds the weights from before this iteration's updates
         self._accepted: list[tuple[Losses, int]] = []  # sums, each over so many updates
@@ -78,14 +78,10 @@ class Updater:
         return bool(losses)
 
     def gradients(self) -> Any:
-        """The flat gradient, zeroed, for code that works it out itself and then calls `apply`."""
+        """The flat gradient, zeroed, for code that fills it and then minimises a `Differentiated` loss."""
         gradients = self.stepper.gradients
         gradients[:] = 0
         return gradients
-
-    def apply(self, term: str, loss: float) -> bool:
-        """As `minimize`, for a loss whose gradient is in place."""
-        return self._take_step({term: loss}, loss, dict)
 
     def target(self) -> "Target":
         """A frozen copy of the module that this optimizer trains, which moves only when told to `follow` it."""

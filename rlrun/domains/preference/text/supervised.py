@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from rlrun.algos.algorithm import Setup
 from rlrun.algos.supervised import side_optimizer
-from rlrun.algos.updater import Updater
+from rlrun.algos.updater import Differentiated, Updater
 from rlrun.config.schema import Config
 from rlrun.domains.preference.data import Prompt, digest
 from rlrun.domains.preference.text.policy import PROMPT, LanguagePolicy
@@ -153,7 +153,7 @@ class FineTuning:
             loss = F.cross_entropy(logits, targets, reduction="sum") / tokens
             loss.backward()
             total += loss.item()
-        updater.apply("policy", total)
+        updater.minimize(Differentiated(total), {"policy": total})
 
     @torch.no_grad()
     def _measure(self, examples: Sequence[Example]) -> TokenFit:
