@@ -188,5 +188,11 @@ def test_an_old_run_keeps_its_unscaled_wide_actions(env):
     assert PolicySpec.from_state_dict(state).actions.radius == 1
 
 
+def test_reinforce_ends_a_pass_that_has_moved_the_policy_far():
+    settings = f"algo=reinforce {ON_POLICY} algo.minibatch_size=4 optim.lr=0.05"
+    (before, held), (_, free) = (learnt(f"{settings} {key}", steps=1) for key in ("", "algo.target_kl=null"))
+    assert 0 < (held - before).norm() < (free - before).norm() / 2
+
+
 def test_a_custom_model_gets_raw_observations_unless_asked():
     assert not compose(toys.model("Net")).config.model.normalize_obs

@@ -121,6 +121,7 @@ FAST = ["algo=a2c", "optim.schedule=constant"]
                 *FAST,
                 "algo.entropy_coef=0.055",
                 "optim.lr=0.05",
+                "total_steps=4500",
                 "algo.gamma=0",
                 "algo.normalize_advantages=false",
             ],
