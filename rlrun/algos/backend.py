@@ -21,7 +21,8 @@ from rlrun.optim.parameters import FlatParameters
 
 WIDE_ELEMENTS = 4096  # of one observation
 # Observation elements scored at once. A minibatch of 256 Atari frames is one part.
-CPU_ELEMENTS, GPU_ELEMENTS = 7_500_000, 120_000_000
+CPU_ELEMENTS = 7_500_000
+GPU_ELEMENTS = 120_000_000
 
 
 class Backend(Actor, Protocol):
@@ -77,7 +78,9 @@ class TorchBackend(TorchActor):
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         """The objective's terms on all of `batch`, and its loss under TOTAL."""
-        decision, minibatch, agent = self.decide(batch), self.minibatch(batch), self.policy.spec.who
+        decision = self.decide(batch)
+        minibatch = self.minibatch(batch)
+        agent = self.policy.spec.who
         try:
             result = self.objective(decision, minibatch)
         except Fault:
@@ -125,7 +128,8 @@ def gradients_in_parts(backend: Backend, flat: FlatParameters, batch: Batch, ind
     parts = np.array_split(index, min(len(index), -(-len(index) * _elements(batch) // budget)))
     if len(parts) == 1:
         return backend.gradients(batch, index)
-    total, sums = torch.zeros_like(flat.gradients), Losses()
+    total = torch.zeros_like(flat.gradients)
+    sums = Losses()
     for part in parts:
         share = len(part) / len(index)
         for name, value in backend.gradients(batch, part).items():

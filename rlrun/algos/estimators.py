@@ -97,7 +97,8 @@ class MovingAverage(Returns):
         size = max(self.ranks.gather(int(positions.max()) + 1))
         sums = [np.bincount(positions[valid], weights, size) for weights in (returns[valid], None)]
         totals, counts = self.ranks.all_reduce_sum(np.array(sums, np.float64))
-        means, known = totals[counts > 0] / counts[counts > 0], self.averages
+        means = totals[counts > 0] / counts[counts > 0]
+        known = self.averages
         # Steps that no episode has reached before start from what they show now.
         averages = np.concatenate([known, means[len(known) :]])
         averages[: len(means)] += (1 - self.decay) * (means - averages[: len(means)])

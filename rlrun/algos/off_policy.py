@@ -119,7 +119,8 @@ class OffPolicy(Algorithm):
     def _updates_due(self, rollout: Rollout) -> int:
         """The same number on every rank."""
         stepped = rollout.valid if rollout.valid.shape[2] == 1 else rollout.valid.any(2)
-        steps, empty = int(np.count_nonzero(stepped)), not len(self.buffer)
+        steps = int(np.count_nonzero(stepped))
+        empty = not len(self.buffer)
         if self.setup.ranks.size > 1:
             steps, empty = self.setup.ranks.all_reduce_sum(np.array([steps, empty])).tolist()
         early = max(self.replay.learning_starts - self.setup.progress.steps, 0)

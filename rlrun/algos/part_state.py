@@ -41,7 +41,8 @@ _CONTAINERS = (list, deque, set, dict, defaultdict, OrderedDict, Counter)
 _STATELESS = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
 _GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__, torch.default_generator)  # type: ignore[attr-defined]
 _TORCHS_ATTRIBUTES = {*vars(nn.Module()), "defaults", "state", "param_groups"} - {"training"}
-_SCALAR, _ON_DEVICE = "__scalar__", "__on_device__"
+_SCALAR = "__scalar__"
+_ON_DEVICE = "__on_device__"
 _ABSENT = object()
 
 
@@ -225,7 +226,8 @@ class PartState:
             elif not trial or (isinstance(value, np.ndarray) and value.dtype.hasobject):
                 entries.append((path, _contents(value)))
         for path, read in self._holders.items():
-            built, present = self._members[path], read()
+            built = self._members[path]
+            present = read()
             changed = [name for name in present if not self._is_as_built(built.get(name, _ABSENT), present[name])]
             entries += [((*path, name), ("new", present[name])) for name in changed]
             entries += [((*path, name), ("deleted", None)) for name in built if name not in present]
@@ -233,7 +235,8 @@ class PartState:
 
     def _can_leave_out(self, path: Path, container: Any) -> bool:
         """If it is as it was built. Numbers alone may have been drawn at random, and are always saved."""
-        built, present = self._members[path], _items(container)
+        built = self._members[path]
+        present = _items(container)
         if isinstance(container, dict) and not all(map(_is_plain_key, container)):
             return False
         if list(built) != list(present) or all(isinstance(item, numbers.Number) for item in present.values()):

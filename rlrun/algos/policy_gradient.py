@@ -158,7 +158,8 @@ class PolicyGradient(Algorithm):
         return self.policy.evidence(batch=batch.take(index).as_dict())
 
     def _anneal(self) -> dict[str, float]:
-        progress, metrics = self.setup.progress, {}
+        progress = self.setup.progress
+        metrics = {}
         for name, (peak, schedule) in self._schedules.items():
             metrics[f"train/{name}"] = value = peak * schedule.factor(progress.iterations, progress.steps)
             setattr(self.objective, name, value)

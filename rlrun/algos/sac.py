@@ -77,7 +77,8 @@ class Sac(OffPolicy):
     def update(self) -> dict[str, float]:
         """One step each for the critics, the policy and the temperature. Then the target critics follow."""
         batch = self.sample(self.n_steps)
-        noise, next_noise = self.noise(batch), self.noise(batch)
+        noise = self.noise(batch)
+        next_noise = self.noise(batch)
         # A tuned temperature is in the values' units, and a fixed one in the env's.
         temperature = self.backend.temperature() / (1.0 if self.temperature_updater else self.units.scale)
         self.backend.prepare(batch, noise, next_noise)

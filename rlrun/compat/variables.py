@@ -14,7 +14,8 @@ from typing import Any
 
 def outside_variables(code: Iterable[Any], is_users: Callable[[Any], bool]) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Where the user's classes and functions can keep state that is no attribute: a name, and a function to read it."""
-    pending, seen = list(code), set()
+    pending = list(code)
+    seen = set()
     while pending:
         item = pending.pop()
         if id(item) in seen or not (isinstance(item, type | FunctionType) and is_users(item)):

@@ -79,10 +79,8 @@ class UpdateGuard:
             hint = f"Look in {culprit} for a root, log, norm or division at 0; an epsilon inside it usually helps."
             return Diagnostic("gradient_not_finite", message, hint, "objective", f"loss/{culprit}", self.agent)
         if field is None:
-            message, hint = (
-                "the gradient's norm overflows float32.",
-                "Set optim.max_grad_norm, which survives this.",
-            )
+            message = "the gradient's norm overflows float32."
+            hint = "Set optim.max_grad_norm, which survives this."
         else:
             message = f"the gradient of {field} is not finite, though the loss is."
             hint = f"Look near {field} for a root, log, norm or division at 0; an epsilon inside it usually helps."

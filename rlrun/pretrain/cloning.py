@@ -197,7 +197,9 @@ class Cloner:
         if self._sequences:
             self._sequences.replay()
         firsts = self._sample(chosen, MEASURED_MINIBATCHES)
-        losses, modes, logged = [], [], []
+        losses = []
+        modes = []
+        logged = []
         for part in np.array_split(firsts, -(-len(firsts) // (4 * self._per_minibatch))):
             distribution, actions = self._decide(part)
             losses.append(self._loss(distribution, actions).item() * len(actions))

@@ -73,7 +73,7 @@ class PairedSamples:
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-class Evaluator:
+class TextEvaluator:
     """All evaluations during training share their noise, so the reference writes its side once."""
 
     def __init__(self, tokens: Mapping[Prompt, Tokens], judge: Judge, max_new_tokens: int, seed: int) -> None:

@@ -15,7 +15,7 @@ from rlrun.config.sections.algo import PolicyGradientAlgo
 from rlrun.domains.preference.data import Prompt, digest, read_answers, read_data
 from rlrun.domains.preference.files import write_sheet
 from rlrun.domains.preference.keys import NashAlgo
-from rlrun.domains.preference.text.evaluation import Evaluator, summary_lines
+from rlrun.domains.preference.text.evaluation import TextEvaluator, summary_lines
 from rlrun.domains.preference.text.fitted import FittedJudge
 from rlrun.domains.preference.text.judges import ClassifierJudge, CustomJudge, Judge
 from rlrun.domains.preference.text.keys import CHOSEN, LanguageModel, TextEnv
@@ -242,9 +242,9 @@ class TextTask(Task):
         return judge
 
     @cached_property
-    def evaluator(self) -> Evaluator:
+    def evaluator(self) -> TextEvaluator:
         """Keeps the reference's completions from one evaluation to the next."""
-        return Evaluator(self.encoded, self.judge, self.env.max_new_tokens, self.config.seed)
+        return TextEvaluator(self.encoded, self.judge, self.env.max_new_tokens, self.config.seed)
 
     def _collector(self, seed: int) -> TextCollector:
         if not self.splits.training:

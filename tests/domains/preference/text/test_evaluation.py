@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rlrun.domains.preference.text.evaluation import Evaluator, PairedSamples, Samples, summary_lines
+from rlrun.domains.preference.text.evaluation import PairedSamples, Samples, TextEvaluator, summary_lines
 from rlrun.domains.preference.text.judges import Judge
 from rlrun.domains.preference.text.sampling import Completions
 
@@ -47,6 +47,6 @@ class Liking(Judge):
 @pytest.mark.parametrize(("words", "fooled"), [("good", True), ("good and clear", False)])
 def test_the_summary_says_when_nonsense_wins_too(words, fooled):
     played = match([0.99] * 100)
-    nonsense = Evaluator({}, Liking(words), max_new_tokens=2, seed=0).nonsense_win_rate(played)
+    nonsense = TextEvaluator({}, Liking(words), max_new_tokens=2, seed=0).nonsense_win_rate(played)
     judge = {"held_out_prompts": {"accuracy": 0.917, "length_accuracy": 0.5, "pairs": 60}}
     assert ("nonsense gains too" in summary(played, judge=judge, nonsense_win_rate=nonsense)) == fooled
