@@ -83,9 +83,9 @@ class OnPolicyStart(WarmStart):
     ROUNDS = 6  # each takes the values as far ahead as the estimator looks
     EPOCHS = 8  # of a round; with smaller minibatches fewer, for as many updates
     MOST_ROWS = 2_048
-    KL_WEIGHT = 0.03  # at first, in deviations of the advantages
+    KL_WEIGHT = 0.01  # at first, in deviations of the advantages
     KL_HALF_LIFE = 100_000  # steps
-    LEAST_KL_WEIGHT = 0.003  # one below this is not worth a pass through the network
+    LEAST_KL_WEIGHT = 0.002  # one below this is not worth a pass through the network
     LARGEST_LOG_RATIO = 10.0
 
     def __init__(self, algorithm: PolicyGradient) -> None:

@@ -97,15 +97,19 @@ def test_keys_that_the_user_sets_are_kept():
     assert gentle() == (0.1, 0, -1.2)
     assert gentle("algo.epsilon_start=1", "algo.learning_starts=1000", "model.init_log_std=0") == (1, 1000, 0)
     assert gentle("pretrain.protect=false")[:2] == (1, 1000)
+    for asked, expected in (([], 0.02), (["algo.target_kl=null"], None), (["algo.target_kl=0.1"], 0.1)):
+        assert compose(["algo=ppo", "pretrain.expert=a.py:b", *asked]).config.algo.target_kl == expected
 
 
 def test_noise_moves_the_actor_less_the_further_the_returns_have_fallen(train, cloning, monkeypatch):
     start = train(*cloning(), "total_steps=0")
     settings = [*envs.named("Lottery"), *QUICK, f"init_from={start.dir}", "total_steps=2048", "optim.lr=0.01"]
     moved = []
-    for leeway in (16, 1 / 16):
+    for leeway in (16, 1 / 64):
         monkeypatch.setattr(OnPolicyStart, "leeway", leeway)
-        moved.append(np.abs(actions(train(*settings, "algo.rollout_steps=64")) - actions(start)).mean())
+        moved.append(
+            np.abs(actions(train(*settings, "algo.rollout_steps=64", "algo.target_kl=null")) - actions(start)).mean()
+        )
     assert moved[1] < moved[0] / 2
 
 

@@ -12,6 +12,7 @@ COLUMN_KEYS = ("obs_columns", "action_columns", "mask_columns", "episode_column"
 
 WARM_LOG_STD = -1.2
 WARM_EPSILON = 0.1
+WARM_KL = 0.02  # a trained network's outputs answer far more strongly to a step than a new one's
 WARM_STEPS = 250  # of exploring before a critic is fitted: logs alone do not show what other actions would do
 
 
@@ -84,6 +85,8 @@ def exploring_little(config: Sections, asked: Collection[str]) -> Sections:
     gentle: dict[str, Any] = {}
     if config.pretrain.wanted:  # stored weights bring their own
         gentle["model.init_log_std"] = min(WARM_LOG_STD, config.model.init_log_std)
+    if config.env.stepwise and getattr(config.algo, "epochs", 1) > 1 and hasattr(config.algo, "target_kl"):
+        gentle["algo.target_kl"] = config.algo.target_kl or WARM_KL
     if hasattr(config.algo, "epsilon_end"):
         gentle["algo.epsilon_start"] = max(WARM_EPSILON, config.algo.epsilon_end)
     if config.pretrain.wanted and hasattr(config.algo, "learning_starts"):  # an expert's steps fill the buffer
