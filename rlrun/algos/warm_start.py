@@ -191,6 +191,7 @@ class OffPolicyStart(WarmStart):
     # At first and at last: a root mean square, in halves of the actions' range or with another choice as 1.
     DISTANCES = (0.02, 1.0)
     TIES = 0.01  # a share of other choices that is put down to near ties
+    UNDONE_SHARE = 0.9  # of updates that change too many choices. The rest keeps the values moving
     PULL_EVERY = 5  # updates
     WEIGHTS = (0.3, 0.001)  # the least of the tie, likewise
     WEIGHT_FACTORS = (0.98, 1.04)  # in one update, when it is near and when it is far
@@ -306,7 +307,7 @@ class OffPolicyStart(WarmStart):
 
         if (share := changed()) > 2 * self.TIES + self._allowed**2:
             after = weights.clone()
-            weights.copy_(before)
+            weights.lerp_(before, self.UNDONE_SHARE)
             if changed() >= share:
                 weights.copy_(after)
 

@@ -24,7 +24,7 @@ def compare(cli, tmp_path):
 EARLIER_CRITIC = "model.normalize_obs=false algo.normalize_values=false"
 EARLIER_CARTPOLE = (
     f"{EARLIER_CRITIC} env.vectorization=sync model.init_log_std=0 model.max_action_range=1e4 algo.gamma=0.98 "
-    "algo.gae_lambda=0.8 algo.entropy_coef=0 algo.noise_beta=0"
+    "algo.gae_lambda=0.8 algo.entropy_coef=0 algo.noise_beta=0 algo.bootstrap_payoffs=true"
 )
 
 
