@@ -1,10 +1,10 @@
-"""Six harder simulators in engineers' units, each with a hand-written rule: unstable, delayed, noisy or paid late."""
+"""Six harder simulators in engineers' units, with their controllers: unstable, delayed, noisy or paid late."""
 
 import math
 
 import numpy as np
 from gymnasium import spaces
-from simulators import Simulator, clip, unbounded, vector
+from simulators import Case, Simulator, clip, unbounded, vector
 
 
 class Reactor(Simulator):
@@ -35,6 +35,11 @@ class Reactor(Simulator):
 def reactor_rule(obs):
     """Take away the reaction's heat, and correct the error."""
     return vector(clip(-2e6 * obs["feed"][0] - 15_000 * (obs["kelvin"][0] - 350), -2e5, 3e4))
+
+
+def reactor_mediocre(obs):
+    """A proportional controller that ignores the feed."""
+    return vector(clip(-6e4 - 8_000 * (obs["kelvin"][0] - 350), -2e5, 3e4))
 
 
 class Link(Simulator):
@@ -72,6 +77,11 @@ def link_rule(obs):
     return vector(clip(0.97 * obs[0] - 4 * obs[1], 1e6, 1.25e8))
 
 
+def link_mediocre(obs):
+    """Leave a wide margin, and ignore the queue."""
+    return vector(0.7 * obs[0])
+
+
 class Hoist(Simulator):
     """A winch (N) brings a load to rest at a height, which ends the episode, as does hitting either end.
 
@@ -104,6 +114,11 @@ def hoist_rule(obs):
     """Carry the weight, and add a proportional and a derivative term."""
     height, speed, goal, mass = obs
     return vector(clip(mass * (9.81 + (goal - height) / 1e3 - 1.8 * speed), 0, 4e4))
+
+
+def hoist_mediocre(obs):
+    """The rule, for an average mass."""
+    return hoist_rule([*obs[:3], 1700.0])
 
 
 class Pricing(Simulator):
@@ -139,6 +154,11 @@ def pricing_rule(obs):
     return int(clip(round((obs[0] * (1 + 0.4 * obs[1]) - 15 - 70) / 20), 0, 6))
 
 
+def pricing_mediocre(obs):
+    """Match the rival."""
+    return int(clip(round((obs[0] - 70) / 20), 0, 6))
+
+
 class Crop(Simulator):
     """A season of irrigation. Water costs every day, and the harvest pays at the last step, which is truncated.
 
@@ -169,6 +189,11 @@ class Crop(Simulator):
 def crop_rule(obs):
     """Water the more, the drier the soil."""
     return 2 if obs[0] < 0.22 else int(obs[0] < 0.24)
+
+
+def crop_mediocre(obs):
+    """Water a little every day."""
+    return 1
 
 
 class Chillers(Simulator):
@@ -213,12 +238,16 @@ def chillers_rule(obs):
     return np.array([large, int(clip(round((need - 3e5 * large) / 1.5e5 - 0.3), 0, 2)), 0])
 
 
-# Each with its rule.
+def chillers_mediocre(obs):
+    """Use only the large chillers."""
+    return np.array([chillers_rule(obs)[0], 0, 0])
+
+
 HARD_SIMULATORS = {
-    "Reactor": (Reactor, reactor_rule),
-    "Link": (Link, link_rule),
-    "Hoist": (Hoist, hoist_rule),
-    "Pricing": (Pricing, pricing_rule),
-    "Crop": (Crop, crop_rule),
-    "Chillers": (Chillers, chillers_rule),
+    "Reactor": Case(Reactor, reactor_rule, reactor_mediocre),
+    "Link": Case(Link, link_rule, link_mediocre),
+    "Hoist": Case(Hoist, hoist_rule, hoist_mediocre),
+    "Pricing": Case(Pricing, pricing_rule, pricing_mediocre),
+    "Crop": Case(Crop, crop_rule, crop_mediocre),
+    "Chillers": Case(Chillers, chillers_rule, chillers_mediocre),
 }

@@ -18,7 +18,7 @@ from simulators import SIMULATORS, mean_return, random_return
 
 import rlrun
 
-CASES = {name: (case.env, case.rule) for name, case in SIMULATORS.items()} | HARD_SIMULATORS
+CASES = SIMULATORS | HARD_SIMULATORS
 STEPS = {"ppo": 200_000, "a2c": 200_000, "reinforce": 200_000, "sac": 20_000, "dqn": 60_000}
 NEEDS = {"sac": spaces.Box, "dqn": spaces.Discrete}
 EPISODES = 100
@@ -27,13 +27,13 @@ EPISODES = 100
 @functools.cache
 def gain(name):
     """That of the rule over random play."""
-    env, rule = CASES[name]
+    env, rule, _ = CASES[name]
     return mean_return(env(), rule, EPISODES) - random_return(env(), EPISODES)
 
 
 def score(name, algo, seed):
     """That of one run, with its warnings."""
-    file = inspect.getfile(CASES[name][0])
+    file = inspect.getfile(CASES[name].env)
     settings = [f"env.id={file}:{name}", f"algo={algo}", f"total_steps={STEPS[algo]}", f"seed={seed}", "logger=none"]
     settings += [f"eval.baseline={file}:{name.lower()}_rule", "eval.episodes=0", f"eval.final_episodes={EPISODES}"]
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
@@ -52,7 +52,7 @@ def main():
     for name in arguments.names:
         cells = [name]
         for algo in arguments.algos:
-            applies = isinstance(CASES[name][0].action_space, NEEDS.get(algo, spaces.Space))
+            applies = isinstance(CASES[name].env.action_space, NEEDS.get(algo, spaces.Space))
             cells.append("; ".join(score(name, algo, seed) for seed in arguments.seeds) if applies else "")
         print(f"| {' | '.join(cells)} |", flush=True)
 

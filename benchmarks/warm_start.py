@@ -8,22 +8,22 @@ once the paired 95% interval lies above 0. The steps of `pretrain.expert` are co
 
 import argparse
 import contextlib
+import inspect
 import io
 import itertools
 import tempfile
-from pathlib import Path
 
 import lightning
 import numpy as np
 from gymnasium import spaces
+from natural_units import CASES
 from scipy import stats
-from simulators import SIMULATORS
 
 import rlrun
 from rlrun.collect.random_play import RandomActor
 from rlrun.training.controllers import load_controller
 
-FILE = Path(__file__).with_name("simulators.py")
+NAMES = ("Battery", "Inventory", "Room", "Motor", "Reactor", "Link", "Hoist")
 STEPS = {"ppo": 30_000, "sac": 4_000, "dqn": 60_000}
 EPISODES = 20
 LOGGED_EPISODES = 30
@@ -66,7 +66,7 @@ class Checks(lightning.Callback):
 
 def write_logs(name, path):
     """The mediocre controller's episodes as an .npz."""
-    case = SIMULATORS[name]
+    case = CASES[name]
     env = case.env()
     rows = []
     for seed in range(LOGGED_EPISODES):
@@ -83,10 +83,11 @@ def write_logs(name, path):
 
 def train(name, algo, seed, start, overrides=()):
     """What its checks found, and the run's record. `start` is expert, logs or scratch, which stops once it wins."""
-    controller = f"{FILE}:{name.lower()}_mediocre"
+    file = inspect.getfile(CASES[name].env)
+    controller = f"{file}:{name.lower()}_mediocre"
     checks = Checks(controller, stop=start == "scratch")
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        settings = ["env=gym", f"env.id={FILE}:{name}", f"algo={algo}", f"seed={seed}", f"total_steps={STEPS[algo]}"]
+        settings = ["env=gym", f"env.id={file}:{name}", f"algo={algo}", f"seed={seed}", f"total_steps={STEPS[algo]}"]
         settings += ["logger=none", "eval.episodes=0", f"hydra.run.dir={folder}/run"]
         if start == "logs":
             write_logs(name, f"{folder}/logs.npz")
@@ -119,12 +120,12 @@ def main():
     parser.add_argument("--algos", nargs="+", choices=("ppo", "off"), default=["ppo", "off"])
     arguments = parser.parse_args()
     overrides = [word for word in arguments.words if "=" in word]
-    names = [word for word in arguments.words if "=" not in word] or ["Battery", "Inventory", "Room", "Motor"]
+    names = [word for word in arguments.words if "=" not in word] or NAMES
     header = ["Simulator", "Algorithm", "Seed", "Start", "Lowest share", "Last share", "Verdict"]
     header += ["Steps to beat it (the expert's)", "From scratch", "Ratio"]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for name, algo, seed in itertools.product(names, arguments.algos, arguments.seeds):
-        off_policy = "dqn" if isinstance(SIMULATORS[name].env.action_space, spaces.Discrete) else "sac"
+        off_policy = "dqn" if isinstance(CASES[name].env.action_space, spaces.Discrete) else "sac"
         run = (name, off_policy if algo == "off" else algo, seed)
         scratch = train(*run, "scratch", overrides)[0]["beaten_at"]
         for start in arguments.starts:
