@@ -26,6 +26,7 @@ from rlrun.envs.spaces.observations import Leaf
 from rlrun.envs.spaces.spec import PolicySpec
 from rlrun.guards.diagnostics import Diagnostic, Warn
 from rlrun.guards.values import element_name
+from rlrun.models.distributions import unbounded
 from rlrun.seeding import generator
 
 
@@ -115,6 +116,8 @@ def _confirm_idle(lab: Lab, name: str, others: Conditions) -> Iterator[Diagnosti
             f"steps ({episodes:,} episode{'s' * (episodes > 1)}) gave the very same observations and rewards."
         )
         hint = "Check that step() uses its argument: its type, its scale, and any cast to int or comparison."
+        if unbounded(lab.specs[name].actions).any():
+            hint = f"Give the action's Box its bounds: without them, the policy tries only values near 0. {hint}"
         yield Diagnostic("actions_ignored", message, hint, "env", "action", who)
 
 

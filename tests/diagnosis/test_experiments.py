@@ -64,6 +64,17 @@ def test_each_fault_of_an_env_is_told_from_the_others(make, code, words):
     assert found.code == code and words in found.message
 
 
+def test_an_action_that_is_idle_near_zero_is_asked_for_bounds():
+    def make(most):
+        newtons = gym.spaces.Box(-most, most, (1,))
+        return gym.wrappers.TransformAction(cases.Homing(), lambda force: force[0] > 200, newtons)
+
+    assert [(found.code, "bounds" in found.hint) for found in experiments(lambda: make(np.inf))] == [
+        ("actions_ignored", True)
+    ]
+    assert experiments(lambda: make(1000.0)) == []
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "make", [cases.Cue, cases.Homing, cases.Picture, cases.Curriculum, cases.Switchback, toy_envs.Aim]
