@@ -65,4 +65,5 @@ def test_frames_take_under_twice_their_size(tmp_path, algo):
         shown = subprocess.check_output([sys.executable, "-c", script, *overrides], cwd=root, text=True)
         return 1024 * int(shown.partition("VmHWM:")[2].split()[0])
 
+    peak(4)  # compiling the kernels takes memory too
     assert peak(512) - peak(8) < 2 * 16 * 512 * 84 * 84 * 4
