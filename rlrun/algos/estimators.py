@@ -248,3 +248,11 @@ def standardized(advantages: np.ndarray, valid: np.ndarray) -> np.ndarray:
     if deviation <= CONSTANT * abs(mean):
         return np.zeros_like(advantages)
     return ((advantages - mean) / deviation).astype(np.float32)
+
+
+@np.errstate(all="ignore")  # a NaN or inf is for the guards to report
+def explained_variance(values: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+    """1 is a perfect critic, and 0 one no better than a constant. Targets that do not vary have no such figure."""
+    targets = targets.astype(np.float64)
+    variance = targets.var()
+    return {"train/explained_variance": float(1 - (targets - values).var() / variance)} if variance > 0 else {}

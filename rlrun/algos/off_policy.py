@@ -10,12 +10,15 @@ import numpy as np
 import torch
 
 from rlrun.algos.algorithm import Algorithm, Setup
+from rlrun.algos.estimators import explained_variance
 from rlrun.algos.replay import ReplayBuffer, Transitions
 from rlrun.algos.value_units import ValueUnits
 from rlrun.collect.actor import Acted
 from rlrun.collect.rollout import Batch, Rollout
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.guards.q_values import QWatcher, no_updates_record
+
+FIT_EVERY = 8  # updates between two measures of the explained variance, of which a row of metrics takes the mean
 
 
 @dataclass(frozen=True)
@@ -106,9 +109,9 @@ class OffPolicy(Algorithm):
         if "q" in metrics:
             metrics["q"] = self.units.center + self.units.scale * metrics["q"]
             metrics["q_scale"] = self.units.scale
-        if self.fit:
-            metrics["explained_variance"] = _explained_variance(*map(_array, self.fit))
-            self.fit = None
+        if self.fit and (self.updates - 1) % FIT_EVERY < due:
+            metrics |= explained_variance(*map(_array, self.fit))
+        self.fit = None
         # A skipped update is reported by its own guard, and would spoil the means of a whole row.
         metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         if self.setup.guarded:
@@ -141,16 +144,3 @@ class OffPolicy(Algorithm):
 
 def _array(value: Any) -> Any:
     return value.cpu().numpy() if isinstance(value, torch.Tensor) else value
-
-
-@np.errstate(all="ignore")  # a NaN or inf is for the guards to report
-def _explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
-    """NaN if the targets do not vary."""
-    variance = _variance(targets)
-    return 1 - _variance((targets - values).ravel()) / variance if variance > 0 else math.nan
-
-
-def _variance(values: np.ndarray) -> float:
-    """`var` takes several times as long on one minibatch."""
-    deviations = values - np.add.reduce(values) / len(values)
-    return float(deviations.dot(deviations)) / len(values)

@@ -91,8 +91,10 @@ class CustomNetwork(nn.Module):
         if value is None:
             return None
         if isinstance(value, Tensor) and (value.shape in ((rows,), (rows, 1)) or (value.ndim == 0 and rows == 1)):
-            self.ignores_value = not self.critic
-            return value.reshape(rows) if self.critic else None
+            if self.critic:
+                return value.reshape(rows)
+            self.ignores_value = True
+            return None
         fix = "Give the value head one output for each observation; pool over nodes or pixels before it."
         if isinstance(value, Tensor) and value.numel() == rows:
             fix = "Return value.reshape(-1)."

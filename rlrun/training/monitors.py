@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.algos.estimators import standardized
+from rlrun.algos.estimators import explained_variance, standardized
 from rlrun.algos.learner import Learner
 from rlrun.collect.rollout import Rollout, Targets, make_batch
 from rlrun.config.per_policy import policy_configs
@@ -141,13 +141,6 @@ def rollout_signals(rollout: Rollout, targets: np.ndarray | None, layout: Action
         clipped = ((actions <= layout.low) | (actions >= layout.high)) & (layout.low < layout.high)
         signals["train/actions_at_bounds"] = float(clipped.mean(0).max())
     return signals
-
-
-def explained_variance(values: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-    """1 is a perfect critic, and 0 one no better than a constant. Targets that do not vary have no such figure."""
-    targets = targets.astype(np.float64)
-    variance = targets.var()
-    return {"train/explained_variance": float(1 - (targets - values).var() / variance)} if variance > 0 else {}
 
 
 def _comparison_due(before: int, now: int) -> bool:

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from rlrun.algos.estimators import explained_variance
 from rlrun.collect.random_play import random_actions
 from rlrun.diagnosis.case import Case
 from rlrun.diagnosis.evidence import ranked
 from rlrun.envs.spaces.actions import ActionLayout
 from rlrun.guards.watchers import EnvWatcher
 from rlrun.runs.folder import RunFolder
-from rlrun.training.monitors import explained_variance
 from tests import toys
 from tests.diagnosis import cases
 
