@@ -24,6 +24,7 @@ from rlrun.runs.folder import RunFolder
 PLANTED = Path(__file__).with_name("planted.py")
 COMMON = ["logger=none", "trainer.threads=1", "total_steps=5120", "eval.episodes=0", "eval.final_episodes=8"]
 RAW = "model.normalize_obs=false"
+RAW_VALUES = "algo.normalize_values=false"
 VERDICTS = ("not_learning", "eval_gap")
 
 
@@ -61,7 +62,7 @@ FAULTS = {
     "features in changing order": (wrapped(POLE, "Shuffled"), "critic_poor"),
     "a reward of 0": (wrapped(POLE, "Rewards", factor=0.0), "rewards_rare no_learning_signal"),
     "a reward of pure noise": (wrapped(REACHER, "Rewards", factor=0.0, noise=1.0), "reward_ignores_actions"),
-    "rewards times 100,000": (wrapped(LANDER, "Rewards", factor=1e5), "value_loss_runaway"),
+    "raw rewards times 100,000": ([*wrapped(LANDER, "Rewards", factor=1e5), RAW_VALUES], "value_loss_runaway"),
     "a reward with the wrong sign": (wrapped(POLE, "Rewards", factor=-1.0), "reward_sign"),
     "a goal that random play never reaches": ([f"env.id={CAR}"], "rewards_rare no_learning_signal"),
     "`terminated` inverted": (wrapped(LANDER, "AlwaysDone"), "episodes_one_step"),
@@ -71,7 +72,7 @@ FAULTS = {
     "attention over the batch": (flawed(LANDER, "attention"), "policy_not_repeatable"),
     "a tanh on means that must reach 3": (flawed(POLE, "tanh"), "outputs_squashed"),
     "an inverted mask in the model": (flawed(LANDER, "inverted_mask"), "logits_all_masked"),
-    "a shared trunk under large returns": (flawed(LANDER, "shared"), "value_drowns_policy"),
+    "a shared trunk under raw returns": ([*flawed(LANDER, "shared"), RAW_VALUES], "value_drowns_policy"),
     "a rate of 1e-7": ([f"env.id={POLE}", "optim.lr=1e-7"], "updates_too_small"),
     "a rate of 0.1": ([f"env.id={POLE}", "optim.lr=0.1"], "updates_too_large kl_runaway step_too_large"),
     "an entropy bonus of 5": ([f"env.id={TAXI}", "algo.entropy_coef=5"], "entropy_flat"),

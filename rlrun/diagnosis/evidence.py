@@ -256,6 +256,7 @@ def gradient(case: Case) -> Iterator[Evidence]:
 
 RARE = 0.002
 REWARD_RATE = "train/reward_rate"
+WRAPPED_RETURN = "train/info/wrapped_return"  # what the policy learns from, where a wrapper changes the rewards
 
 
 def rewards(case: Case) -> Iterator[Evidence]:
@@ -265,7 +266,7 @@ def rewards(case: Case) -> Iterator[Evidence]:
     if not case.struggling or not len(rates):
         return
     rate = float(rates.mean())
-    usual = case.late("train/return", 1.0)
+    usual = case.late(WRAPPED_RETURN if len(case.series(WRAPPED_RETURN)[1]) else RETURN, 1.0)
     # With one reward at every step, as in CartPole, it is the episode's length that tells.
     lengths_tell = usual != 0 and len(lengths) > 0 and np.mean(lengths != np.median(lengths)) > 0.25
     if rate < RARE and not lengths_tell:

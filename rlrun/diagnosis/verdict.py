@@ -293,7 +293,9 @@ def eval_gap(case: Case) -> Diagnostic | None:
             "information or training."
         )
         return Diagnostic("eval_gap", message, unfinished or hint, "model", "eval.deterministic")
-    late = {"mean_return": trained, "std_return": sampled["std_return"], "episodes": episodes}
+    # Where success is rare, the sampled episodes may all fail, and so show no spread.
+    deviation = sampled["std_return"] or case.late_deviation()
+    late = {"mean_return": trained, "std_return": deviation, "episodes": episodes}
     # While few episodes have ended in each copy, those that have are the short ones.
     seasoned = case.steps / case.setting("env.num_envs", 1) >= 3 * sampled["mean_episode_length"]
     expected = case.setting("eval.max_episode_steps") or case.evaluation.get("cut_episodes")

@@ -78,6 +78,22 @@ def test_a_gap_while_most_actions_are_random_points_to_epsilon(epsilon, key):
     assert key in eval_gap(Case(run.record | {"eval": side(10), "diagnosis": found}, run.rows, run.config)).hint
 
 
+@pytest.mark.parametrize(("rate", "warns"), [(0.01, False), (0.8, True)])
+def test_an_evaluation_without_a_success_is_a_gap_only_if_successes_were_common(rate, warns):
+    failures = {"mean_return": 0.0, "std_return": 0.0, "episodes": 40, "mean_episode_length": 40}
+    found = dict.fromkeys(("random", "sampled", "evaluated"), failures) | {"better": False, "at_chance": True}
+    for seed in range(20):
+        returns = np.random.default_rng(seed).binomial(25, rate, 50) / 25
+        run = case({"train/return": returns, "train/episodes": 1250 * T})
+        assert bool(eval_gap(Case(run.record | {"eval": failures, "diagnosis": found}, run.rows, run.config))) == warns
+
+
+def test_a_wrapper_that_leaves_no_reward_is_not_hidden_by_the_envs_own_return():
+    balancing = {"train/return": 20 + NOISE, "train/episode_length": 20 + NOISE, "train/reward_rate": 0.0}
+    assert ranked(case(balancing)) == []
+    assert [item.code for item in ranked(case(balancing | {"train/info/wrapped_return": 0.0}))] == ["rewards_rare"]
+
+
 def test_the_late_return_weighs_rows_by_their_episodes():
     rows = [
         {"step": 100, "train/return": 50.0, "train/episodes": 10},
