@@ -166,10 +166,14 @@ def test_a_hangup_counts_as_sigterm_except_under_nohup(before, received):
 
 @pytest.mark.slow
 def test_a_run_whose_terminal_closes_saves(spawn, tmp_path):
+    def log_in():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+        os.login_tty(0)
+
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "env": os.environ | {"TERM": "xterm"}}
     settings = [*QUIET, *TINY, "total_steps=1e9", "hydra.run.dir=run"]
-    process = spawn(*settings, preexec_fn=lambda: os.login_tty(0), **streams)
+    process = spawn(*settings, preexec_fn=log_in, **streams)
     os.close(theirs)
     seen, deadline = b"", time.monotonic() + 300
     while seen.count(b"steps/s") < 3 and time.monotonic() < deadline:
