@@ -1,4 +1,4 @@
-"""Six harder simulators in engineers' units, with their controllers: unstable, delayed, noisy or paid late."""
+"""Six harder simulators in engineers' units (unstable, delayed, noisy or paid late), and their controllers."""
 
 import math
 

@@ -18,7 +18,7 @@ from rlrun.collect.rollout import Batch, Rollout
 from rlrun.envs.spaces.observations import Arrays
 from rlrun.guards.q_values import QWatcher, no_updates_record
 
-FIT_EVERY = 8  # updates between two measures of the explained variance, of which a row of metrics takes the mean
+EXPLAINED_VARIANCE_EVERY = 8  # updates. A row of metrics averages it, so measuring each one would only cost time
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class OffPolicy(Algorithm):
         if "q" in metrics:
             metrics["q"] = self.units.center + self.units.scale * metrics["q"]
             metrics["q_scale"] = self.units.scale
-        if self.fit and (self.updates - 1) % FIT_EVERY < due:
+        if self.fit and (self.updates - 1) % EXPLAINED_VARIANCE_EVERY < due:
             metrics |= explained_variance(*map(_array, self.fit))
         self.fit = None
         # A skipped update is reported by its own guard, and would spoil the means of a whole row.

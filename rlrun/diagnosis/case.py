@@ -180,7 +180,7 @@ class Case:
         return total / count if count else math.nan, count
 
     def late_deviation(self) -> float:
-        """That of one training episode's return, estimated from the second half of the curve."""
+        """The standard deviation of a training episode's return, estimated from the second half of the curve."""
         returns = self.series("train/return")[1]
         episodes = self.series("train/episodes")[1]
         return noise(returns[len(returns) // 2 :]) * math.sqrt(episodes[-1] / len(returns))
